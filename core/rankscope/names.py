@@ -11,6 +11,8 @@ SCHEDULES = "profileschedules"
 INJECT_LABEL = f"{GROUP}/inject"
 STORAGE_LABEL = f"{GROUP}/storage"
 
+READER_SECRET = "rankscope-reader"  # in a namespace, for users who have no key to the bucket
+
 # Written on the ProfileSessions of a schedule.
 SCHEDULE_LABEL = f"{GROUP}/schedule"
 TEMPLATE_ANNOTATION = f"{GROUP}/template"
@@ -53,6 +55,11 @@ ASCEND_FOLDERS_VARIABLE = "RANKSCOPE_ASCEND_FOLDERS"
 OUTPUT_FOLDERS_VARIABLE = "RANKSCOPE_OUTPUT_FOLDERS"
 UNPREPARED_VARIABLE = "RANKSCOPE_UNPREPARED"  # why an annotation for nsys or ascend was not followed
 OUTPUT_DIR_VARIABLE = "RANKSCOPE_OUTPUT_DIR"  # for the job's own profiler
+
+
+def api_path(namespace: str, plural: str, name: str = "") -> str:
+    """Where the API keeps one of our resources, or with no name, their list."""
+    return f"/apis/{API_VERSION}/namespaces/{namespace}/{plural}/{name}".rstrip("/")
 
 
 def module_name(collector: str) -> str:

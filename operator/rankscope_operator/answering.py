@@ -54,7 +54,7 @@ async def _baseline(context: Context, name: str) -> Profile:
         found = await context.kube.find(Key(namespace, name, "").path)
         if found is None:
             raise ValueError("there is no such ProfileSession in this namespace.")
-        status = Status.model_validate(found["status"], extra="ignore")
+        status = Status.read(found)
         if not (status.report and status.run and status.url):
             raise ValueError("it has no finished run with an analysis.")
         bucket = await context.buckets.open(status.run.destination, namespace)

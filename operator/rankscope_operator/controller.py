@@ -13,6 +13,7 @@ import kopf
 from pydantic import ValidationError
 
 from rankscope import names
+from rankscope.api.model import causes
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason, Status
 from rankscope_operator import lifecycle, metrics
@@ -63,7 +64,7 @@ class Worker:
         while True:
             await reporter.flush()
             status = reporter.status
-            ended = status.phase is not None and status.phase.is_final
+            ended = status.has_ended
             if reporter.deleted or (ended and status.observed_generation >= self._generation):
                 return self._generation
             self._committed = not ended and status.run is not None
@@ -91,8 +92,9 @@ class Worker:
         try:
             spec = Spec.model_validate(self._spec)
         except ValidationError as error:
-            causes = "; ".join(f"spec.{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
-            reporter.say(Phase.FAILED, Reason.INVALID_SPEC, f"{causes}. Is the CRD newer than the controller?")
+            reporter.say(
+                Phase.FAILED, Reason.INVALID_SPEC, f"{causes(error, 'spec.')}. Is the CRD newer than the controller?"
+            )
         else:
             await lifecycle.run_generation(self._context, spec, self._commit)
 
@@ -112,10 +114,10 @@ class Controller:
         if worker := self._workers.get(uid):
             return worker.observe(body, deleted)
         try:
-            status = Status.model_validate(body.get("status") or {}, extra="ignore")
+            status = Status.read(body)
         except ValidationError:
             status = Status()
-        caught_up = status.phase is not None and status.phase.is_final and status.observed_generation >= generation
+        caught_up = status.has_ended and status.observed_generation >= generation
         if deleted or caught_up:
             self._ended.pop(uid, None)
         elif self._ended.get(uid, -1) < generation:

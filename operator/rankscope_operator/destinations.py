@@ -1,13 +1,13 @@
 """Which bucket a namespace may write to, and as whom. No I/O."""
 
 import json
-from base64 import b64decode
 from dataclasses import dataclass, replace
 from typing import Any
 
 from rankscope import names
 from rankscope.api.spec import Destination
-from rankscope.storage import Access, Location, S3Keys
+from rankscope.cluster import secrets
+from rankscope.storage import Access, Location
 from rankscope_operator.settings import Settings
 
 _GOOGLE = "googleapis.com"
@@ -84,7 +84,7 @@ def route(wish: Destination | None, namespace: str, settings: Settings) -> Route
 def _google_key(text: str, name: str, settings: Settings) -> str:
     """Only what a plain key needs. Other kinds of credentials file can name files to read and programs to run."""
     try:
-        key = json.loads(text.lstrip("\ufeff"))
+        key = json.loads(text)
         usable = key["type"] == "service_account" and key.get("universe_domain", _GOOGLE) == _GOOGLE
         fields = {field: str(key[field]) for field in ("type", "client_email", "private_key", "token_uri")}
     except (ValueError, KeyError, TypeError, RecursionError):
@@ -104,15 +104,13 @@ def with_secret(way: Route, secret: dict[str, Any] | None, settings: Settings) -
         # One sentence for both, so that the status does not reveal which Secrets exist.
         label = f' with the label {names.STORAGE_LABEL}: "true"' if way.is_tenants else ""
         raise SecretMissing(f"There is no {name}{label}. Create or label it, then change spec.runId.")
-    data = {key: b64decode(value).decode(errors="replace").strip() for key, value in (secret.get("data") or {}).items()}
+    data = secrets.entries(secret)
     if way.location.scheme == "gs":
-        files = [value for key, value in sorted(data.items()) if key.endswith(".json")]
-        if not (text := data.get("credentials.json") or (files[0] if len(files) == 1 else "")):
+        if not (text := secrets.google_key(data)):
             raise DestinationRefused(f"{name} needs the key credentials.json, with a service account's JSON key.")
         return replace(way.access, google_key=_google_key(text, name, settings))
     access = replace(way.access, ca=data.get("ca.crt") or None)
-    if data.get("AWS_ACCESS_KEY_ID") and data.get("AWS_SECRET_ACCESS_KEY"):
-        keys = S3Keys(data["AWS_ACCESS_KEY_ID"], data["AWS_SECRET_ACCESS_KEY"], data.get("AWS_SESSION_TOKEN") or None)
+    if keys := secrets.s3_keys(data):
         return replace(access, s3_keys=keys)
     if not way.is_tenants and access.ca:
         return access  # the chart's Secret may hold just a CA, beside the operator's identity

@@ -20,6 +20,7 @@ def main() -> None:
     try:
         from pydantic import ValidationError
 
+        from rankscope.api.model import causes
         from rankscope_operator import controller, runtime, webhook
         from rankscope_operator.settings import Settings
     except ModuleNotFoundError as error:
@@ -29,8 +30,7 @@ def main() -> None:
     except KeyError as missing:
         sys.exit(f"The variable {missing} is not set. The Helm chart sets it; see docs/install.md.")
     except ValidationError as error:
-        causes = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
-        sys.exit(f"RANKSCOPE_SETTINGS is not valid: {causes}.")
+        sys.exit(f"RANKSCOPE_SETTINGS is not valid: {causes(error)}.")
     # A connection for each pod of a job, and container runtimes commonly start at 1,024 files.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))

@@ -29,7 +29,7 @@ class Key:
 
     @property
     def path(self) -> str:
-        return f"/apis/{names.API_VERSION}/namespaces/{self.namespace}/{names.SESSIONS}/{self.name}"
+        return names.api_path(self.namespace, names.SESSIONS, self.name)
 
 
 class Reporter:
@@ -54,7 +54,7 @@ class Reporter:
 
     def say(self, phase: Phase, reason: Reason, message: str, **fields: object) -> None:
         before = self.status.condition(ConditionType.READY)
-        had_ended = self.status.phase is not None and self.status.phase.is_final
+        had_ended = self.status.has_ended
         self.status = advance(self.status, phase, reason, message, time.time(), **fields)
         if phase.is_final and not had_ended:
             metrics.count_ending(self.status)

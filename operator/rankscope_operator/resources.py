@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, Decimal
-from typing import Any
 
-from rankscope_operator.quantities import quantity
+from rankscope.cluster import Json
+from rankscope.cluster.quantities import quantity
 from rankscope_operator.settings import SidecarSettings
-
-Json = dict[str, Any]
 
 _LEAST_MEMORY = 128 << 20  # with less, an upload could get the sidecar killed
 

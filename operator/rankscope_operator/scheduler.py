@@ -10,22 +10,18 @@ import msgspec
 from rankscope import names
 from rankscope.api.schedule import ScheduleConditionType, TurnResult
 from rankscope.api.target import Target
+from rankscope.cluster import Json
 from rankscope_operator import metrics
 from rankscope_operator.events import post_event
 from rankscope_operator.kube import JSON_PATCH, ApiError, Kube
 from rankscope_operator.schedule import history
 from rankscope_operator.schedule.decision import Decision, Obstacle, decide, status_of
-from rankscope_operator.schedule.history import Json
 from rankscope_operator.targets import find_pod_set, list_pods
 
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 8  # most schedules fall on the full hour
 _LONGEST_SLEEP = 300.0  # so that a jump of the clock, or a lost event, costs no turn
-
-
-def _path(namespace: str, plural: str) -> str:
-    return f"/apis/{names.API_VERSION}/namespaces/{namespace}/{plural}"
 
 
 def _reading(decision: Decision) -> metrics.Reading:
@@ -81,8 +77,8 @@ class Scheduler:
         """Returns the seconds to sleep, or None if the schedule is gone. It reads afresh, since the watch lags."""
         kube, path, sessions = (
             self._kube,
-            f"{_path(namespace, names.SCHEDULES)}/{name}",
-            _path(namespace, names.SESSIONS),
+            names.api_path(namespace, names.SCHEDULES, name),
+            names.api_path(namespace, names.SESSIONS),
         )
         schedule = await kube.find(path)
         if schedule is None or schedule["metadata"].get("deletionTimestamp"):
@@ -123,7 +119,7 @@ class Scheduler:
             pods = await list_pods(self._kube, namespace, pod_set) if pod_set else []
             if not any(pod.status.phase == "Running" and not pod.is_leaving for pod in pods):
                 return Obstacle(TurnResult.JOB_NOT_RUNNING, f"{target} has no running pod.")
-            await self._kube.raw("POST", _path(namespace, names.SESSIONS), session)
+            await self._kube.raw("POST", names.api_path(namespace, names.SESSIONS), session)
         except ApiError as error:
             if error.is_passing:
                 raise

@@ -1,10 +1,10 @@
 """Ask the API server for a target's workload and pods."""
 
 from rankscope.api.target import Target
-from rankscope_operator import workloads
+from rankscope.cluster import workloads
+from rankscope.cluster.pods import Pod, parse_pods
+from rankscope.cluster.workloads import PodSet
 from rankscope_operator.kube import ApiError, Kube
-from rankscope_operator.pods import Pod, parse_pods
-from rankscope_operator.workloads import PodSet
 
 
 async def find_pod_set(kube: Kube, namespace: str, target: Target) -> PodSet | None:
@@ -19,7 +19,4 @@ async def find_pod_set(kube: Kube, namespace: str, target: Target) -> PodSet | N
 
 
 async def list_pods(kube: Kube, namespace: str, pods: PodSet) -> list[Pod]:
-    query = (
-        {"labelSelector": str(pods.selector)} if pods.selector else {"fieldSelector": f"metadata.name={pods.pod_name}"}
-    )
-    return parse_pods(await kube.raw("GET", f"/api/v1/namespaces/{namespace}/pods", query=query))
+    return parse_pods(await kube.raw("GET", f"/api/v1/namespaces/{namespace}/pods", query=pods.query))

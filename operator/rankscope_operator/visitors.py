@@ -8,11 +8,11 @@ import hmac
 from typing import Any
 
 from rankscope import names
+from rankscope.cluster.pods import Pod
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem
 from rankscope.wording import clip
 from rankscope_operator.kube import ApiError, Kube
-from rankscope_operator.pods import Pod
 from rankscope_operator.settings import Settings
 from rankscope_operator.tls import Tls
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase
+from rankscope.cluster.pods import Pod
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem
 from rankscope_operator.context import Context
 from rankscope_operator.kube import ApiError
-from rankscope_operator.pods import Pod
 from rankscope_operator.session import plan, roster, status
 from rankscope_operator.session.roster import Roster
 from rankscope_operator.session.seats import visitor_seat

@@ -18,8 +18,9 @@ from pydantic import ValidationError
 from rankscope import durations, names
 from rankscope.api.status import Phase
 from rankscope.api.target import Target
-from rankscope_operator import metrics, workloads
-from rankscope_operator.inject import Injection, Json, has_sidecar, inject
+from rankscope.cluster import Json, workloads
+from rankscope_operator import metrics
+from rankscope_operator.inject import Injection, has_sidecar, inject
 from rankscope_operator.kube import ApiError, Kube
 from rankscope_operator.runtime import Runtime, listening
 from rankscope_operator.targets import find_pod_set

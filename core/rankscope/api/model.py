@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from rankscope import durations
@@ -20,6 +20,11 @@ class Model(BaseModel):
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
+
+
+def causes(error: ValidationError, root: str = "") -> str:
+    """Each field that is wrong, and how. `root` leads the fields' paths."""
+    return "; ".join(f"{root}{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
 
 
 def rule(expression: str, message: str, field: str | None = None) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """What the controller reports."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -166,6 +167,15 @@ class Status(Model):
     """The outcome of at most 64 pods, those with problems first."""
     run: RunRecord | None = None
     """What the controller needs to resume the run after a restart."""
+
+    @classmethod
+    def read(cls, session: Mapping[str, Any]) -> Self:
+        """A ProfileSession's status, without the fields that a later release added."""
+        return cls.model_validate(session.get("status") or {}, extra="ignore")
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase is not None and self.phase.is_final
 
     def condition(self, kind: ConditionType) -> Condition | None:
         return next((item for item in self.conditions or () if item.type == kind), None)

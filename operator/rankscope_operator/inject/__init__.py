@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rankscope import names
+from rankscope.cluster import Json
 from rankscope_operator.inject import ascend, kineto, nsys
-from rankscope_operator.inject.editing import ROOT, VOLUME, Json, Sharing, extend, mount, variables_of
+from rankscope_operator.inject.editing import ROOT, VOLUME, Sharing, extend, mount, variables_of
 from rankscope_operator.resources import NoRoom, sidecar_resources
 from rankscope_operator.settings import InjectionSettings, SidecarSettings
 
-__all__ = ["Injection", "Json", "has_sidecar", "inject"]
+__all__ = ["Injection", "has_sidecar", "inject"]
 
 _IMAGE_USER = 65532
 _NEVER_TRAINERS = {"istio-proxy", "linkerd-proxy", "vault-agent"}

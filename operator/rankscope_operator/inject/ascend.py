@@ -1,7 +1,8 @@
 """Prepare containers for torch_npu's dynamic profile, which watches a folder for its configuration."""
 
 from rankscope import names
-from rankscope_operator.inject.editing import Json, Sharing, set_defaults, variables_of
+from rankscope.cluster import Json
+from rankscope_operator.inject.editing import Sharing, set_defaults, variables_of
 
 _VARIABLE = "PROF_CONFIG_PATH"
 

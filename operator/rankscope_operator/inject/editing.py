@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-Json = dict[str, Any]
+from rankscope.cluster import Json
 
 ROOT = "/rankscope"  # short: Kineto copies a socket's folder into a fixed field, unchecked
 CONFIG = f"{ROOT}/config"

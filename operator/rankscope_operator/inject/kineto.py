@@ -3,7 +3,8 @@
 from importlib import resources
 
 from rankscope import names
-from rankscope_operator.inject.editing import CONFIG, Json, Sharing, set_defaults, variables_of
+from rankscope.cluster import Json
+from rankscope_operator.inject.editing import CONFIG, Sharing, set_defaults, variables_of
 from rankscope_operator.settings import InjectionSettings
 
 _KINETO_CONFIG = "ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n"

@@ -4,7 +4,8 @@ import re
 from importlib import resources
 
 from rankscope import names
-from rankscope_operator.inject.editing import Json, Sharing
+from rankscope.cluster import Json
+from rankscope_operator.inject.editing import Sharing
 
 WRAPPER = (resources.files("rankscope_operator.inject") / "nsys.sh").read_text()
 _DEFAULT_TRACE = "cuda,nvtx"

@@ -6,14 +6,16 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from rankscope.api.model import causes
 from rankscope.api.schedule import LastRun, ScheduleCondition, ScheduleSpec, ScheduleStatus, Turn, TurnResult
 from rankscope.api.schedule import ScheduleConditionType as Kind
 from rankscope.api.schedule import ScheduleReason as Reason
 from rankscope.api.status import Phase
+from rankscope.cluster import Json
 from rankscope.diagnosis.model import Cause
 from rankscope.wording import clip
 from rankscope_operator.schedule import history
-from rankscope_operator.schedule.history import Json, PastRun
+from rankscope_operator.schedule.history import PastRun
 from rankscope_operator.schedule.timetable import Stall, timing
 
 Truth = Literal["True", "False", "Unknown"]
@@ -123,8 +125,7 @@ def _spec_of(schedule: Json) -> ScheduleSpec:
     try:
         return ScheduleSpec.model_validate(schedule["spec"])
     except ValidationError as error:
-        causes = "; ".join(f"spec.{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
-        raise Stall(Reason.INVALID_SPEC, f"{causes}. Is the CRD newer than the controller?") from None
+        raise Stall(Reason.INVALID_SPEC, f"{causes(error, 'spec.')}. Is the CRD newer than the controller?") from None
 
 
 def _review(decision: Decision, spec: ScheduleSpec, runs: list[PastRun], now: datetime) -> None:

@@ -4,16 +4,14 @@ import hashlib
 import json
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from pydantic import ValidationError
 
 from rankscope import names
 from rankscope.api.schedule import ScheduleSpec, Template, TemplateMetadata
 from rankscope.api.status import FindingEntry, Phase, Status
+from rankscope.cluster import Json
 from rankscope.diagnosis.model import FindingType
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -58,7 +56,7 @@ def runs_of(schedule_uid: str, sessions: list[Json]) -> list[PastRun]:
         if owner(session) != schedule_uid or metadata.get("deletionTimestamp"):
             continue
         try:
-            status = Status.model_validate(session.get("status") or {}, extra="ignore")
+            status = Status.read(session)
         except ValidationError:
             status = Status()
         ended = bool(status.phase and status.phase.is_final and status.observed_generation >= metadata["generation"])

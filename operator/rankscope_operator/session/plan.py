@@ -9,10 +9,10 @@ import msgspec
 
 from rankscope import durations, names, protocol
 from rankscope.api.spec import Spec
+from rankscope.cluster.pods import in_rank_order
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Grant, Problem, State
 from rankscope.storage.location import POD_REPORT, POD_SUMMARIES
-from rankscope_operator.pods import in_rank_order
 from rankscope_operator.session.roster import Roster
 from rankscope_operator.session.seats import VISITOR_COLLECTOR, is_visitor, share_of, visitor_seat
 

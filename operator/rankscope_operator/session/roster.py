@@ -7,8 +7,8 @@ from itertools import chain, zip_longest
 from rankscope import durations
 from rankscope.api.spec import Spec
 from rankscope.api.status import Reason
+from rankscope.cluster.pods import Pod
 from rankscope.wording import count
-from rankscope_operator.pods import Pod
 from rankscope_operator.session.standing import Assessment, Candidate, Standing, assess
 
 # Once enough pods are ready, the others get this long: they may be a moment behind, or dialling again.

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from rankscope import names
+from rankscope.cluster.pods import Pod
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem, State
-from rankscope_operator.pods import Pod
 from rankscope_operator.session.seats import VISITOR_COLLECTOR, visitor_seat
 
 _LAUNCH_SECONDS = 120.0  # how long torchrun may take to start the processes that it was told to

@@ -1,7 +1,7 @@
 import msgspec
 
 from rankscope.api.spec import Spec
-from rankscope_operator.pods import Pod
+from rankscope.cluster.pods import Pod
 from rankscope_operator.settings import Settings
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from rankscope.api.target import Selector, Target
-from rankscope_operator.pods import in_rank_order
-from rankscope_operator.workloads import pod_set
+from rankscope.cluster.pods import in_rank_order
+from rankscope.cluster.workloads import pod_set
 from tests.unit.operator.builders import pod
 
 JOB = {"spec": {"parallelism": 4}}

@@ -1,13 +1,11 @@
 """How each kind of workload marks its pods, and how many of them hold ranks. No I/O."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from rankscope.api.target import Selector, Target
 from rankscope.api.target import WorkloadKind as Kind
-
-Json = dict[str, Any]
+from rankscope.cluster import Json
 
 # The names that launchers and other pods without a rank go by in JobSets and Volcano Jobs.
 RANKLESS_PARTS = {"launcher", "mpimaster", "dataset-initializer", "model-initializer"}
@@ -23,6 +21,13 @@ class PodSet:
 
     def contains(self, name: str | None, labels: dict[str, str]) -> bool:
         return self.selector.matches(labels) if self.selector else name == self.pod_name
+
+    @property
+    def query(self) -> dict[str, str]:
+        """For the API's list of pods."""
+        if self.selector:
+            return {"labelSelector": str(self.selector)}
+        return {"fieldSelector": f"metadata.name={self.pod_name}"}
 
 
 def _job_size(spec: Json) -> int:
@@ -91,13 +96,41 @@ _RULES = {
 }
 
 
+def list_paths(kind: Kind, namespace: str) -> list[str]:
+    """Where the API may keep the workloads of a kind, the newest version first."""
+    rule = _RULES[kind]
+    return [f"/apis/{api}/namespaces/{namespace}/{rule.plural}" for api in rule.api.split()]
+
+
+def name_label(kind: Kind) -> str | None:
+    """The label in which a kind's pods carry their workload's name."""
+    return _RULES[kind].label
+
+
 def object_paths(target: Target, namespace: str) -> list[str]:
     """Where the API may keep the target's workload."""
     workload = target.workload
     if workload is None or workload.kind is Kind.POD:
         return []
-    rule = _RULES[workload.exact_kind]
-    return [f"/apis/{api}/namespaces/{namespace}/{rule.plural}/{workload.name}" for api in rule.api.split()]
+    return [f"{path}/{workload.name}" for path in list_paths(workload.exact_kind, namespace)]
+
+
+def pod_templates(node: object) -> Iterator[Json]:
+    """Every pod template in a workload's spec, wherever its kind keeps them."""
+    if isinstance(node, dict) and isinstance(node.get("spec"), dict) and "containers" in node["spec"]:
+        yield node
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from pod_templates(child)
+
+
+def has_ended(found: Json) -> bool:
+    """Whether a workload has finished, for good or ill."""
+    status = found.get("status") or {}
+    said = {item.get("type") for item in status.get("conditions") or () if item.get("status") == "True"}
+    state = status.get("state")  # Volcano's is an object, and a RayCluster's a word
+    said |= {status.get("jobDeploymentStatus"), state.get("phase") if isinstance(state, dict) else None}
+    return bool(said & {"Complete", "Completed", "Succeeded", "Failed", "Terminated"})
 
 
 def pod_set(target: Target, found: Json | None) -> PodSet | None:

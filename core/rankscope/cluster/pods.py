@@ -1,4 +1,4 @@
-"""The parts of a pod that the controller reads, and what they say about the ranks in it. No I/O."""
+"""The parts of a pod that Rankscope reads, and what they say about the ranks in it. No I/O."""
 
 import re
 from datetime import datetime
@@ -7,11 +7,16 @@ from typing import Any
 import msgspec
 
 from rankscope import names
-from rankscope_operator.quantities import quantity
-from rankscope_operator.workloads import RANKLESS_PARTS
+from rankscope.cluster.quantities import quantity
+from rankscope.cluster.workloads import RANKLESS_PARTS
 
 _PROCESSES_FLAG = re.compile(r"--nproc[-_]per[-_]node[= ]+['\"]?(\d{1,3})(?![\w$])")
 _REPLICA_TYPE = "training.kubeflow.org/replica-type"
+_TRACERS = {
+    "torch": names.FOLDERS_VARIABLE,
+    "nsys": names.NSYS_FOLDERS_VARIABLE,
+    "ascend": names.ASCEND_FOLDERS_VARIABLE,
+}
 _INDEX_KEYS = (
     "training.kubeflow.org/replica-index",
     "batch.kubernetes.io/job-completion-index",
@@ -43,12 +48,17 @@ class Container(_Part, frozen=True):
         return next((variable.value for variable in self.env if variable.name == name), None)
 
 
+class Owner(_Part, frozen=True):
+    kind: str
+
+
 class Metadata(_Part, frozen=True):
     name: str
     uid: str
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     deletion_timestamp: str | None = None
+    owner_references: list[Owner] = []
 
 
 class PodSpec(_Part, frozen=True):
@@ -68,6 +78,7 @@ class ContainerStatus(_Part, frozen=True):
 class PodStatus(_Part, frozen=True):
     phase: str = "Pending"
     start_time: datetime | None = None
+    init_container_statuses: list[ContainerStatus] = []
     ephemeral_container_statuses: list[ContainerStatus] = []
 
 
@@ -85,8 +96,23 @@ class Pod(_Part, frozen=True):
         return self.has_ended or self.metadata.deletion_timestamp is not None
 
     @property
+    def sidecar(self) -> Container | None:
+        return next((item for item in self.spec.init_containers if item.variable(names.HUB_HOST_VARIABLE)), None)
+
+    @property
     def is_injected(self) -> bool:
-        return any(container.variable(names.HUB_HOST_VARIABLE) for container in self.spec.init_containers)
+        return self.sidecar is not None
+
+    @property
+    def tracer(self) -> str | None:
+        """The collector that the webhook prepared it for, of the three that exclude each other."""
+        sidecar = self.sidecar
+        return next((name for name, folders in _TRACERS.items() if sidecar and sidecar.variable(folders)), None)
+
+    @property
+    def is_unguarded(self) -> bool:
+        """Whether its trainers would crash if they ended inside a torch window."""
+        return self.tracer == "torch" and names.GUARD_SOURCE_ANNOTATION not in self.metadata.annotations
 
     @property
     def default_container(self) -> str:
