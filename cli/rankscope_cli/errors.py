@@ -1,5 +1,13 @@
-"""The one kind of failure that a user is expected to mend."""
+"""The failures that a user is expected to mend."""
 
 
 class UserError(Exception):
     """Shown as one sentence, without a traceback: what happened, and what to do next."""
+
+    exit_code = 1
+
+
+class UsageError(UserError):
+    """The command line itself is wrong, whatever the cluster holds."""
+
+    exit_code = 2

@@ -13,6 +13,9 @@ from rankscope_cli.errors import UserError
 
 _P = ParamSpec("_P")
 
+# The sandbox runs the operator and the sidecar in this same Python environment.
+SANDBOX_MODULES = ("aiohttp", "boto3", "cryptography", "kopf", "kubernetes", "rattler")
+
 
 def require(extra: str, *modules: str) -> None:
     """Check, without importing them, that these top-level modules of the extra are installed."""

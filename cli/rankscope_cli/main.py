@@ -2,30 +2,17 @@
 
 import io
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from rankscope import __version__
-from rankscope_cli.commands.analyze import analyze
-from rankscope_cli.commands.compare import compare
-from rankscope_cli.commands.demo import demo
-from rankscope_cli.commands.get import get
-from rankscope_cli.commands.sandbox import sandbox
 from rankscope_cli.errors import UserError
-from rankscope_cli.extras import needs
-from rankscope_cli.terminal import plain
+from rankscope_cli.terminal import tell
 
-# The sandbox runs the operator and the sidecar in this same Python environment.
-_SANDBOX_MODULES = ("aiohttp", "boto3", "cryptography", "kopf", "kubernetes", "rattler")
-
-# A traceback's local variables could hold storage keys.
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(get)
-app.command()(analyze)
-app.command()(compare)
-app.command()(needs("demo", *_SANDBOX_MODULES, "torch")(demo))
-app.command()(needs("demo", *_SANDBOX_MODULES)(sandbox))
+COMMANDS = ("get", "analyze", "compare", "demo", "sandbox")
+_CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
 def _show_version(asked: bool) -> None:
@@ -34,7 +21,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
@@ -43,10 +29,34 @@ def _options(
     """Profile every rank of a distributed training job on Kubernetes."""
 
 
+def application(wanted: str | None = None) -> typer.Typer:
+    """With only the `wanted` command, if it is one: importing them all would double the time to start."""
+    # A traceback's local variables could hold storage keys.
+    app = typer.Typer(
+        no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    )
+    app.callback()(_options)
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+        app.command()(getattr(import_module(f"rankscope_cli.commands.{name}"), name))
+    return app
+
+
+def as_kubectl_reads(words: list[str]) -> list[str]:
+    """kubectl takes its own flags before the command too, and --dry-run with or without a value."""
+    at = 0
+    while at < len(words) and words[at].partition("=")[0] in _CLUSTER_FLAGS:
+        at += 1 if "=" in words[at] else 2
+    ordered = [*words[at : at + 1], *words[:at], *words[at + 1 :]]
+    return ["--dry-run=client" if word == "--dry-run" else word for word in ordered]
+
+
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a kernel's name need not fit the locale
+    words = as_kubectl_reads(sys.argv[1:])
     try:
-        app()
+        application(words[0] if words else None)(words, prog_name="rankscope")
     except UserError as error:
-        sys.exit("\n".join(map(plain, str(error).expandtabs().split("\n"))))
+        for line in str(error).expandtabs().split("\n"):
+            tell(line)
+        sys.exit(error.exit_code)

@@ -78,7 +78,7 @@ def _scratch_folder() -> Iterator[Path]:
 
 def _describe(status: Status) -> str:
     """The phase and its cause."""
-    ended = status.phase is not None and status.phase.is_final
+    ended = status.has_ended
     condition = status.condition(ConditionType.COMPLETE if ended else ConditionType.RECONCILING)
     return f"{status.phase}: {condition.message}" if condition else str(status.phase)
 
@@ -122,7 +122,7 @@ class _Walkthrough:
             self._narrator.progress(_describe(status))
             if status.phase is Phase.PENDING:
                 self._check_job()
-            return status if status.phase is not None and status.phase.is_final else None
+            return status if status.has_ended else None
 
         # Longer than the ProfileSession's own timeouts, whose status gives the better explanation.
         return _wait_for("the run to end", 1200, ended)
@@ -153,7 +153,7 @@ class _Walkthrough:
                 raise UserError("\n".join([f"The example job's pod {name} failed. Its log ends:", *log]))
 
     def _status(self) -> Status:
-        return Status.model_validate(json.loads(self._kubectl("get", _SESSION, "--output=json")).get("status", {}))
+        return Status.read(json.loads(self._kubectl("get", _SESSION, "--output=json")))
 
     def _pods(self) -> list[dict[str, Any]]:
         return list(json.loads(self._kubectl("get", "pods", _JOB_PODS, "--output=json"))["items"])

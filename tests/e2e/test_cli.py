@@ -87,7 +87,7 @@ def test_a_session_compares_with_its_own_download(job, rankscope):
 
 
 def test_mistakes_get_a_sentence(job, rankscope):
-    assert '"absent" not found' in rankscope("get", "absent", "-n", job.name, code=1)
+    assert "Did you mean first?" in rankscope("get", "frist", "-n", job.name, code=1)
     assert "elsewhere" in rankscope("get", "first", "--context=elsewhere", code=1)
     job.session("waiting", {"selector": {"matchLabels": {"role": "none"}}})
     assert "is still Pending" in rankscope("get", "waiting", "-n", job.name, code=1)

@@ -1,1 +1,1 @@
-"""One module for each command. Each imports what is heavy, or comes with an extra, only when it runs."""
+"""One module for each command, with a function of its name. Each imports an extra only when it runs."""

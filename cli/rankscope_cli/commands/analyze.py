@@ -8,10 +8,8 @@ import typer
 
 from rankscope.wording import some
 from rankscope_cli.errors import UserError
+from rankscope_cli.options import AsJson, Jobs
 from rankscope_cli.terminal import tell
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
-Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Traces to read at once. The default is all cores.")]
 
 
 def analyze(

@@ -7,17 +7,19 @@ from typing import Annotated
 import typer
 
 from rankscope.diagnosis.model import Analysis, Profile
-from rankscope_cli.commands.analyze import AsJson, Jobs
-from rankscope_cli.connection import Context, Kubeconfig, KubeOptions, Namespace, session_name
+from rankscope_cli import completion
+from rankscope_cli.connection import KubeOptions
 from rankscope_cli.errors import UserError
-from rankscope_cli.fetch.remote import Endpoint, find_run
+from rankscope_cli.fetch.remote import find_run
+from rankscope_cli.options import AsJson, Context, Endpoint, Jobs, Kubeconfig, Namespace
+from rankscope_cli.sessions import session_name
 
 _RUN = "Trace files' path, a ProfileSession's name, or a run's URL."
 
 
 def compare(
-    before: Annotated[str, typer.Argument(metavar="BEFORE", help=_RUN)],
-    after: Annotated[str, typer.Argument(metavar="AFTER", help=_RUN)],
+    before: Annotated[str, typer.Argument(metavar="BEFORE", help=_RUN, autocompletion=completion.sessions)],
+    after: Annotated[str, typer.Argument(metavar="AFTER", help=_RUN, autocompletion=completion.sessions)],
     as_json: AsJson = False,
     jobs: Jobs = None,
     namespace: Namespace = None,

@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
+from rankscope_cli.extras import SANDBOX_MODULES, needs
 
+
+@needs("demo", *SANDBOX_MODULES, "torch")
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the report and the traces are left.")] = Path(
         "rankscope-demo"

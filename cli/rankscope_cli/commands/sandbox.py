@@ -2,14 +2,17 @@
 
 import contextlib
 import shlex
-import signal
 import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from rankscope_cli.extras import SANDBOX_MODULES, needs
+from rankscope_cli.interrupts import interrupt_once
 
+
+@needs("demo", *SANDBOX_MODULES)
 def sandbox(
     directory: Annotated[
         Path, typer.Option("--dir", help="Folder for the cluster's state and logs: new, empty or an earlier sandbox's.")
@@ -31,8 +34,7 @@ def sandbox(
     from rankscope_cli.sandbox.cluster import Sandbox
 
     helm_args = [*(f"--values={file}" for file in values or ()), *(f"--set={setting}" for setting in settings or ())]
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _interrupt_once)
+    interrupt_once()
     with (
         contextlib.suppress(KeyboardInterrupt),
         Sandbox(directory, helm_args=helm_args, install_chart=chart, isolate=isolate, progress=typer.echo) as running,
@@ -42,9 +44,3 @@ def sandbox(
         while True:
             running.check()
             time.sleep(0.5)
-
-
-def _interrupt_once(*_: object) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)  # a second one would cut the clean-up short
-    raise KeyboardInterrupt

@@ -12,8 +12,8 @@ from rankscope.report import move_links
 from rankscope.storage.location import MANIFEST, REPORT
 from rankscope.trace.reader import TraceError, chunks_of
 from rankscope_cli.atomic import replacing
-from rankscope_cli.download import download_run
 from rankscope_cli.errors import UserError
+from rankscope_cli.fetch.download import download_run
 from rankscope_cli.fetch.gzipped import create_gzip
 from rankscope_cli.fetch.layout import BUCKET, first_traces, rank_traces, trace_name
 from rankscope_cli.fetch.remote import RemoteRun

@@ -2,31 +2,27 @@
 
 import hashlib
 import os
-from base64 import b64decode
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
 
-import typer
-
+from rankscope import names
+from rankscope.api.spec import Destination
+from rankscope.cluster import secrets
 from rankscope.diagnosis.model import Analysis, read_analysis
 from rankscope.manifest import Manifest, read_manifest
-from rankscope.storage import Access, Location, S3Keys, StorageError, Store, open_store
+from rankscope.storage import Access, Location, StorageError, Store, open_store
 from rankscope.storage.location import ANALYSIS, MANIFEST
 from rankscope.storage.store import NoSuchObject
-from rankscope_cli.connection import ApiRefused, Connection, KubeOptions, session_name
+from rankscope_cli.connection import ApiRefused, Connection, KubeOptions
 from rankscope_cli.errors import UserError
 from rankscope_cli.extras import require
-
-Endpoint = Annotated[
-    str | None,
-    typer.Option(metavar="URL", help="The bucket's service. The default is the session's, or $AWS_ENDPOINT_URL."),
-]
+from rankscope_cli.sessions import Session, read_session, session_name
 
 _ADVICE = {
     "s3": "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Outside AWS, set AWS_ENDPOINT_URL too.",
     "gs": "Run gcloud auth application-default login, or set GOOGLE_APPLICATION_CREDENTIALS.",
 }
+_WITHOUT_KEYS = f"With no key of your own, ask an administrator for the Secret {names.READER_SECRET} (docs/storage.md)."
 
 
 @dataclass(frozen=True)
@@ -57,20 +53,32 @@ def find_run(text: str, kube: KubeOptions, endpoint: str | None = None) -> Remot
     if (name := session_name(text)) is None:
         raise UserError(f"{text} is neither a ProfileSession's name nor a run's s3:// or gs:// URL.")
     cluster = Connection(kube)
-    status = cluster.session(name).get("status", {})
-    location = _parse(_finished_url(f"{cluster.namespace}/{name}", status))
+    return run_of(cluster, read_session(cluster, name), endpoint)
+
+
+def run_of(cluster: Connection, session: Session, endpoint: str | None = None) -> RemoteRun:
+    """Tries the session's own Secret, then the namespace's reader, then the user's keys."""
+    require("cli", "boto3")
+    location = _parse(_finished_url(session))
     # The status has the destination that the controller accepted. The spec may name any endpoint at all.
-    destination = status.get("run", {}).get("destination") or {}
-    access = _access(location, endpoint or destination.get("endpoint"), destination.get("region"))
+    destination = (session.status.run and session.status.run.destination) or Destination()
+    endpoint = endpoint or destination.endpoint
+    own = destination.secret_ref.name if destination.secret_ref else None
     failures: list[str] = []
 
     def ways() -> Iterator[tuple[str, Access]]:
-        if secret := destination.get("secretRef", {}).get("name"):
+        for name in filter(None, (own, names.READER_SECRET)):
             try:
-                yield f"the Secret {secret}", with_secret(access, location, cluster.secret(secret))
+                secret = cluster.call(f"read the Secret {cluster.namespace}/{name}", cluster.path("secrets", name))
             except ApiRefused as error:
-                failures.append(str(error))
-        yield "your own keys", access
+                if name == own or error.status != 404:
+                    failures.append(str(error))
+                continue
+            if access := _from_secret(location, secrets.entries(secret), endpoint, destination.region):
+                yield f"the Secret {name}", access
+            else:
+                failures.append(f"The Secret {name} holds no key for {location.scheme}://.")
+        yield "your own keys", _access(location, endpoint, destination.region)
 
     return _open(location, ways(), failures)
 
@@ -79,17 +87,16 @@ def open_run(location: Location, access: Access) -> RemoteRun:
     return _open(location, iter([("your own keys", access)]), [])
 
 
-def _finished_url(name: str, status: dict[str, Any]) -> str:
-    complete: dict[str, str] = next((item for item in status.get("conditions", ()) if item["type"] == "Complete"), {})
-    if complete.get("status") != "True":
-        namespace, _, short = name.partition("/")
+def _finished_url(session: Session) -> str:
+    name, status = f"{session.namespace}/{session.name}", session.status
+    if not status.has_ended:
         raise UserError(
-            f"The ProfileSession {name} is still {status.get('phase', 'Pending')}. Wait for it with: "
-            f"kubectl wait -n {namespace} --for=condition=Complete --timeout=15m prof/{short}"
+            f"The ProfileSession {name} is still {session.phase}. Follow it with: "
+            f"rankscope capture prof/{session.name} -n {session.namespace}"
         )
-    if not status.get("url"):
-        raise UserError(f"The ProfileSession {name} left nothing in the bucket. {complete['message']}")
-    return str(status["url"])
+    if not status.url:
+        raise UserError(f"The ProfileSession {name} left nothing in the bucket. {session.message}")
+    return status.url
 
 
 def _parse(url: str) -> Location:
@@ -106,14 +113,13 @@ def _access(location: Location, endpoint: str | None, region: str | None) -> Acc
     return Access(endpoint=endpoint or None, region=region)
 
 
-def with_secret(access: Access, location: Location, secret: dict[str, Any]) -> Access:
-    data = {key: b64decode(value).decode(errors="replace").strip() for key, value in (secret.get("data") or {}).items()}
+def _from_secret(location: Location, data: dict[str, str], endpoint: str | None, region: str | None) -> Access | None:
     if location.scheme == "gs":
-        only = next((value for key, value in data.items() if key.endswith(".json")), "")
-        return replace(access, google_key=(data.get("credentials.json") or only).lstrip("\ufeff") or None)
-    key_id, key = data.get("AWS_ACCESS_KEY_ID"), data.get("AWS_SECRET_ACCESS_KEY")
-    keys = S3Keys(key_id, key, data.get("AWS_SESSION_TOKEN") or None) if key_id and key else None
-    return replace(access, s3_keys=keys, ca=data.get("ca.crt") or None)
+        key = secrets.google_key(data)
+        return Access(endpoint=endpoint, google_key=key) if key else None
+    access = _access(location, endpoint or data.get("AWS_ENDPOINT_URL"), region or data.get("AWS_REGION"))
+    keys = secrets.s3_keys(data)
+    return replace(access, s3_keys=keys, ca=data.get("ca.crt") or None) if keys else None
 
 
 def _open(location: Location, ways: Iterator[tuple[str, Access]], failures: list[str]) -> RemoteRun:
@@ -130,4 +136,4 @@ def _open(location: Location, ways: Iterator[tuple[str, Access]], failures: list
             failures.append(f"With {whose}: {error}")
         except ValueError as error:
             raise UserError(f"Could not read {location.url}{MANIFEST}. {error}") from None
-    raise UserError("\n".join([*failures, _ADVICE[location.scheme]]))
+    raise UserError("\n".join([*failures, _ADVICE[location.scheme], _WITHOUT_KEYS]))

@@ -18,11 +18,6 @@ def rankscope(monkeypatch, capsys, tmp_path):
         with pytest.raises(SystemExit) as ending:
             main()
         out, err = capsys.readouterr()
-        code = ending.value.code
-        return (
-            CompletedProcess(args, 1, out, err + code)
-            if isinstance(code, str)
-            else CompletedProcess(args, code, out, err)
-        )
+        return CompletedProcess(args, ending.value.code, out, err)
 
     return run

@@ -1,0 +1,28 @@
+"""The ProfileSession for a target. It holds only what was asked for, so that the defaults stay the cluster's."""
+
+import re
+
+from rankscope import names
+from rankscope.api.target import Target
+from rankscope.cluster import Json
+
+_LONGEST_PREFIX = 50
+
+
+def stem(target: Target) -> str:
+    """What a ProfileSession of this target is called, unless the user says."""
+    labels = (target.selector.match_labels or {}) if target.selector else {}
+    word = target.workload.name if target.workload else next(iter(labels.values()), "")
+    return re.sub(r"[^a-z0-9]+", "-", word.lower())[:_LONGEST_PREFIX].strip("-") or "pods"
+
+
+def session_manifest(target: Target, fields: Json, name: str | None = None, namespace: str | None = None) -> Json:
+    """`fields` is the rest of the spec. Without a name, the API server makes a new one each time."""
+    metadata = {"name": name} if name else {"generateName": f"{stem(target)}-"}
+    aim = target.model_dump(mode="json", exclude_defaults=True) | fields.get("target", {})
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": names.SESSION_KIND,
+        "metadata": metadata | ({"namespace": namespace} if namespace else {}),
+        "spec": {"target": aim} | {key: value for key, value in fields.items() if key != "target"},
+    }

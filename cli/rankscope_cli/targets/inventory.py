@@ -1,0 +1,154 @@
+"""A namespace's workloads with their pods, and how ready each is to profile. No I/O."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from rankscope import names
+from rankscope.api.target import Target, Workload
+from rankscope.api.target import WorkloadKind as Kind
+from rankscope.cluster import Json, workloads
+from rankscope.cluster.pods import Pod
+from rankscope.wording import count
+from rankscope_cli.targets.naming import reference
+
+_ANY_PURPOSE = {Kind.JOB, Kind.STATEFUL_SET, Kind.DEPLOYMENT, Kind.POD}
+_ACCELERATOR = re.compile(r"/.*(gpu|mig-|tpu|npu|ascend|neuron|gaudi)", re.IGNORECASE)
+# For pods whose workload cannot be listed. A JobSet's pods have a Job's label too, so Job comes last.
+_BY_LABEL = (Kind.PYTORCH_JOB, Kind.JOB_SET, Kind.LEADER_WORKER_SET, Kind.RAY_CLUSTER, Kind.VOLCANO_JOB, Kind.JOB)
+
+HOW_TO_INJECT = (
+    f"Put the label {names.INJECT_LABEL}: {names.ENABLED} on the pod template or the namespace; "
+    "it takes effect when the pods are next created."
+)
+
+
+class Readiness(StrEnum):
+    READY = "Ready"
+    PARTLY = "Partly"
+    NOT_PREPARED = "NotPrepared"
+    NOT_RUNNING = "NotRunning"
+    ENDED = "Ended"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A target, with what the cluster holds of it."""
+
+    target: Target
+    all_pods: list[Pod]
+    body: Json | None = None  # the workload's object, if it could be read
+    size: int | None = None
+    is_part: bool = False  # of another workload, as a JobSet's Job is, or a Job's pod
+
+    @property
+    def reference(self) -> str:
+        return reference(self.target)
+
+    @property
+    def pods(self) -> list[Pod]:
+        return [pod for pod in self.all_pods if not pod.is_leaving]
+
+    @property
+    def workers(self) -> list[Pod]:
+        return [pod for pod in self.pods if not pod.may_hold_no_rank] or self.pods
+
+    @property
+    def tracer(self) -> str | None:
+        """The collector for GPUs that its pods are prepared for."""
+        return next((pod.tracer for pod in self.workers if pod.tracer), None)
+
+    @property
+    def has_ended(self) -> bool:
+        if self.body:
+            return workloads.has_ended(self.body) and not self.pods
+        return bool(self.all_pods) and all(pod.has_ended for pod in self.all_pods)
+
+    @property
+    def looks_like_training(self) -> bool:
+        if self.target.workload and self.target.workload.kind not in _ANY_PURPOSE:
+            return True
+        templates = workloads.pod_templates((self.body or {}).get("spec"))
+        labels = (((template.get("metadata") or {}).get("labels") or {}) for template in templates)
+        return any(item.get(names.INJECT_LABEL) == names.ENABLED for item in labels) or any(map(_trains, self.all_pods))
+
+    @property
+    def readiness(self) -> tuple[Readiness, str]:
+        """As far as the pods' specs can say. Whether their processes poll is for `doctor` to find."""
+        workers = self.workers
+        running = [pod for pod in workers if pod.status.phase == "Running"]
+        ready = [pod for pod in running if pod.tracer]
+        if self.has_ended:
+            return Readiness.ENDED, "It has finished."
+        if not running:
+            return Readiness.NOT_RUNNING, "None of its pods runs yet." if workers else "It has no pods."
+        if not ready:
+            return Readiness.NOT_PREPARED, why_unprepared(running[0])
+        if len(ready) < (wanted := max(len(workers), self.size or 0)):
+            return Readiness.PARTLY, f"{len(ready):,} of its {count(wanted, 'pod')} run and have the sidecar."
+        return Readiness.READY, "Every pod runs and has the sidecar."
+
+
+def why_unprepared(pod: Pod) -> str:
+    """Why a pod has no tracer, and what to do about it."""
+    if note := pod.metadata.annotations.get(names.SKIPPED_ANNOTATION):
+        return note
+    if pod.is_injected:
+        return f"It has the annotation {names.KINETO_ANNOTATION}: {names.DISABLED}. Remove it from the pod template."
+    if pod.metadata.labels.get(names.INJECT_LABEL) == names.DISABLED:
+        return (
+            f"It has the label {names.INJECT_LABEL}: {names.DISABLED}. Make that {names.ENABLED} in the pod template."
+        )
+    if pod.metadata.labels.get(names.INJECT_LABEL) == names.ENABLED:
+        return "It has the label but no sidecar: the webhook did not see it. Create it again once the webhook works."
+    return f"It was created without the sidecar. {HOW_TO_INJECT}"
+
+
+def _trains(pod: Pod) -> bool:
+    limits = (name for container in pod.spec.containers for name in container.resources.get("limits") or ())
+    return pod.is_injected or pod.launcher_levels > 0 or any(map(_ACCELERATOR.search, limits))
+
+
+def _target(kind: Kind, name: str) -> Target:
+    return Target.model_construct(workload=Workload.model_construct(kind=kind, name=name))
+
+
+def take_stock(objects: Mapping[Kind, list[Json] | None], pods: list[Pod]) -> list[Entry]:
+    """Every workload and every pod. In `objects`, None stands for a kind that could not be listed."""
+    by_label: dict[tuple[str, str], list[Pod]] = defaultdict(list)
+    for pod in pods:
+        for pair in pod.metadata.labels.items():
+            by_label[pair].append(pod)
+    entries = [_of_object(kind, body, pods, by_label) for kind, found in objects.items() for body in found or ()]
+    claimed = {pod.metadata.uid for entry in entries if not entry.is_part for pod in entry.all_pods}
+    for kind in _BY_LABEL:
+        if objects.get(kind) is None:
+            for entry in _of_labels(kind, [pod for pod in pods if pod.metadata.uid not in claimed]):
+                entries.append(entry)
+                claimed |= {pod.metadata.uid for pod in entry.all_pods}
+    alone = [Entry(_target(Kind.POD, pod.metadata.name), [pod], None, 1, pod.metadata.uid in claimed) for pod in pods]
+    return entries + alone
+
+
+def _of_object(kind: Kind, body: Json, pods: list[Pod], by_label: Mapping[tuple[str, str], list[Pod]]) -> Entry:
+    target = _target(kind, body["metadata"]["name"])
+    is_part = any(owner["kind"] in tuple(Kind) for owner in body["metadata"].get("ownerReferences") or ())
+    found = workloads.pod_set(target, body)
+    if found is None or found.selector is None:
+        return Entry(target, [], body, None, is_part)
+    first = next(iter((found.selector.match_labels or {}).items()), None)
+    own = [pod for pod in (by_label.get(first, []) if first else pods) if found.selector.matches(pod.metadata.labels)]
+    return Entry(target, own, body, found.size, is_part)
+
+
+def _of_labels(kind: Kind, pods: list[Pod]) -> Iterator[Entry]:
+    groups: dict[str, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        if name := pod.metadata.labels.get(workloads.name_label(kind) or ""):
+            groups[name].append(pod)
+    for name, group in groups.items():
+        # An MPIJob's pods have a PyTorchJob's label.
+        is_mpi = any(owner.kind == Kind.MPI_JOB for pod in group for owner in pod.metadata.owner_references)
+        yield Entry(_target(Kind.MPI_JOB if is_mpi else kind, name), group)

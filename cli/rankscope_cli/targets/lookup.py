@@ -1,0 +1,110 @@
+"""Ask the cluster for a target, or for all that a namespace has."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from rankscope.api.target import Target
+from rankscope.api.target import WorkloadKind as Kind
+from rankscope.cluster import Json, workloads
+from rankscope.cluster.pods import Pod, parse_pods
+from rankscope.wording import some
+from rankscope_cli.connection import ApiRefused, Connection
+from rankscope_cli.errors import UsageError, UserError
+from rankscope_cli.targets import naming
+from rankscope_cli.targets.inventory import Entry, take_stock
+
+
+class NoSuchTarget(UserError):
+    pass
+
+
+def _pods(cluster: Connection, query: dict[str, str] | None = None) -> list[Pod]:
+    return parse_pods(cluster.raw(f"list the pods of {cluster.namespace}", cluster.path("pods"), query))
+
+
+def _first_readable(cluster: Connection, action: str, paths: Sequence[str]) -> Json | None:
+    """None if the cluster has no such thing, or the user may not see it. Its pods may still give it away."""
+    for path in paths:
+        try:
+            return cluster.call(action, path)
+        except ApiRefused as error:
+            if error.status not in (403, 404):
+                raise
+    return None
+
+
+def survey(cluster: Connection) -> list[Entry]:
+    def objects(kind: Kind) -> list[Json] | None:
+        found = _first_readable(cluster, f"list the {kind}s", workloads.list_paths(kind, cluster.namespace))
+        return None if found is None else list(found["items"])
+
+    pods = _pods(cluster)
+    kinds = [kind for kind in Kind if kind is not Kind.POD]
+    with ThreadPoolExecutor(len(kinds)) as pool:
+        return take_stock(dict(zip(kinds, pool.map(objects, kinds), strict=True)), pods)
+
+
+def look_up(cluster: Connection, target: Target) -> Entry:
+    """The entry has neither a body nor pods if there is no such target."""
+    body = _first_readable(cluster, f"read {target}", workloads.object_paths(target, cluster.namespace))
+    found = workloads.pod_set(target, body)
+    return Entry(target, _pods(cluster, found.query), body, found.size) if found else Entry(target, [], body)
+
+
+def named_target(words: Sequence[str], selector: str | None) -> Target | str:
+    """The target that the command line gives; or a bare name, which only the cluster can give a kind."""
+    if bool(words) == (selector is not None):
+        raise UsageError("Name one workload, such as job/llama or pod/llama-0, or select pods with -l app=llama.")
+    if selector is not None:
+        return Target(selector=naming.parse_selector(selector))
+    kind, name = naming.split_reference(words)
+    return naming.workload_target(kind, name) if kind else name
+
+
+def resolve(cluster: Connection, wanted: Target | str) -> Entry:
+    """Raises NoSuchTarget, with the near matches."""
+    if isinstance(wanted, Target):
+        entry = look_up(cluster, wanted)
+        if entry.body or entry.all_pods:
+            return entry
+        raise NoSuchTarget(_not_found(cluster, wanted, survey(cluster)))
+    entries = survey(cluster)
+    same = [entry for entry in entries if entry.target.workload and entry.target.workload.name == wanted]
+    match [entry for entry in same if not entry.is_part] or same:
+        case []:
+            raise NoSuchTarget(_not_found(cluster, wanted, entries))
+        case [entry]:
+            return entry
+        case several:
+            raise UsageError(f"{wanted} could be {' or '.join(entry.reference for entry in several)}. Say which.")
+
+
+def _not_found(cluster: Connection, wanted: Target | str, entries: list[Entry]) -> str:
+    where = f"in the namespace {cluster.namespace}"
+    if isinstance(wanted, str):
+        missing, guesses = f"There is no workload or pod {wanted} {where}.", _near_workloads(wanted, None, entries)
+    elif wanted.workload:
+        missing = f"There is no {wanted} {where}."
+        guesses = _near_workloads(wanted.workload.name, wanted.workload.kind, entries)
+    else:
+        pairs = {f"{key}={value}" for e in entries for pod in e.pods for key, value in pod.metadata.labels.items()}
+        asked = str(wanted.selector)
+        missing = f"No pod {where} matches {asked}."
+        guesses = [
+            f"-l {pair}" for term in asked.split(",") if term not in pairs for pair in naming.near(term, pairs, 2)
+        ]
+    if guesses:
+        return f"{missing} Did you mean {' or '.join(guesses[:4])}?"
+    if others := [entry.reference for entry in entries if not entry.is_part and not entry.has_ended]:
+        return f"{missing} It has {some(others, 6)}."
+    return f"{missing} Nothing runs there. Name another with -n."
+
+
+def _near_workloads(name: str, kind: Kind | None, entries: list[Entry]) -> list[str]:
+    """A workload's own pods are all named like it, so they are offered only to someone who asked for a pod."""
+    named = [
+        (entry.target.workload.name, entry.reference)
+        for entry in entries
+        if entry.target.workload and (entry.target.workload.kind is kind or not entry.is_part)
+    ]
+    return [found for close in naming.near(name, (own for own, _ in named)) for own, found in named if own == close]
