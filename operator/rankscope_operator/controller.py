@@ -16,7 +16,7 @@ from rankscope import names
 from rankscope.api.model import causes
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason, Status
-from rankscope_operator import lifecycle, metrics
+from rankscope_operator import checking, lifecycle, metrics
 from rankscope_operator.buckets import Buckets
 from rankscope_operator.context import Context
 from rankscope_operator.hub import Hub
@@ -95,6 +95,9 @@ class Worker:
             reporter.say(
                 Phase.FAILED, Reason.INVALID_SPEC, f"{causes(error, 'spec.')}. Is the CRD newer than the controller?"
             )
+            return
+        if spec.check_only:
+            await checking.check(self._context, spec)
         else:
             await lifecycle.run_generation(self._context, spec, self._commit)
 

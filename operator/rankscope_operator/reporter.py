@@ -38,6 +38,7 @@ class Reporter:
     def __init__(self, kube: Kube, key: Key, status: Status) -> None:
         self.status = status
         self.deleted = False
+        self.is_counted = True  # in the metrics of runs, which a check is not
         self._kube = kube
         self._key = key
         self._said = self._written = status
@@ -48,6 +49,7 @@ class Reporter:
 
     def begin(self, generation: int, requested_at: datetime) -> None:
         """Forget the last run. The next `say` writes it."""
+        self.is_counted = True
         self.status = Status(
             observed_generation=generation, requested_at=requested_at, conditions=self.status.conditions
         )
@@ -56,7 +58,7 @@ class Reporter:
         before = self.status.condition(ConditionType.READY)
         had_ended = self.status.has_ended
         self.status = advance(self.status, phase, reason, message, time.time(), **fields)
-        if phase.is_final and not had_ended:
+        if phase.is_final and not had_ended and self.is_counted:
             metrics.count_ending(self.status)
         after = self.status.condition(ConditionType.READY)
         assert after

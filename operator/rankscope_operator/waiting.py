@@ -55,7 +55,9 @@ async def _send_visitors(
     return refusals | dict.fromkeys(outside, Problem(Outcome.NOT_SAMPLED))
 
 
-async def _candidates(context: Context, spec: Spec, refusals: dict[str, Problem]) -> tuple[int | None, list[Candidate]]:
+async def look_at_pods(
+    context: Context, spec: Spec, refusals: dict[str, Problem]
+) -> tuple[int | None, list[Candidate]]:
     pod_set = await find_pod_set(context.kube, context.key.namespace, spec.target)
     if pod_set is None:
         return None, []
@@ -86,7 +88,7 @@ async def wait_for_pods(context: Context, spec: Spec, since: float) -> Muster:
     began, refusals = time.time(), dict[str, Problem]()
     while True:
         try:
-            size, candidates = await _candidates(context, spec, refusals)
+            size, candidates = await look_at_pods(context, spec, refusals)
         except ApiError as error:
             if not error.is_passing:
                 raise

@@ -572,6 +572,10 @@ spec:
                 required: *id001
                 type: object
                 description: A finished ProfileSession to compare with. A slower step gives a Regression finding.
+              checkOnly:
+                type: boolean
+                description: Capture and inject nothing; only try the bucket and each pod's readiness, as rankscope doctor
+                  does.
               runId:
                 maxLength: 253
                 type: string

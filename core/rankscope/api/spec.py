@@ -8,9 +8,9 @@ from rankscope import durations
 from rankscope.api.collectors import Collectors, Torch
 from rankscope.api.model import Model, ObjectName, duration_within, rule, rules
 from rankscope.api.target import Target
+from rankscope.protocol import DEFAULT_SECONDS
 from rankscope.storage.location import URL_PATTERN
 
-DEFAULT_DURATION = "5s"
 _OTHERS = [field.alias for name, field in Collectors.model_fields.items() if name != "torch"]
 
 
@@ -42,7 +42,8 @@ class Window(Model):
     @property
     def seconds(self) -> float:
         """The window's length; by steps, the longest that it is waited for."""
-        return durations.seconds(self.steps_timeout if self.steps else self.duration or DEFAULT_DURATION)
+        text = self.steps_timeout if self.steps else self.duration
+        return durations.seconds(text) if text else DEFAULT_SECONDS
 
 
 class Reference(Model):
@@ -105,5 +106,7 @@ class Spec(Model):
     """The bucket. The default is the chart's."""
     baseline: Reference | None = None
     """A finished ProfileSession to compare with. A slower step gives a Regression finding."""
+    check_only: bool | None = None
+    """Capture and inject nothing; only try the bucket and each pod's readiness, as rankscope doctor does."""
     run_id: Annotated[str, Field(max_length=253)] | None = None
     """Any change of the spec starts a new run. This field does nothing else: change it to capture again."""

@@ -44,6 +44,8 @@ class Reason(StrEnum):
     UPLOADING = "Uploading"
     SUCCEEDED = "Succeeded"
     PARTIALLY_SUCCEEDED = "PartiallySucceeded"
+    CHECKING = "Checking"
+    CHECKED = "Checked"
     NO_PODS = "NoPods"
     NO_POD_READY = "NoPodReady"
     NOTHING_CAPTURED = "NothingCaptured"

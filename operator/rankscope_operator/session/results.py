@@ -36,6 +36,11 @@ class Conclusion:
     ended_in_window: list[str]  # pods
 
 
+def holds_no_rank(outcome: Outcome, is_head: bool) -> bool:
+    """Whether this is what a pod without a rank would show. A head or a launcher need not even have a sidecar."""
+    return outcome in _HOLDS_NO_RANK or (is_head and outcome in _RANKLESS_TOO)
+
+
 def _trainers(report: Report | None, collector: str) -> list[Trainer]:
     """Where another collector knows the rank of the same process, this one's trainer gets it too."""
     results = report.results if report else []
@@ -149,8 +154,8 @@ def conclude(
             if any(result.ended_in_window for result in report.results):
                 ended_in_window.append(member.name)
         if problems and all(item.collector == "gpuMetrics" for item in artifacts):  # which even a launcher has
-            excused = _HOLDS_NO_RANK | _RANKLESS_TOO if member.place is None else set()
-            if problems[0].outcome in (excused or (_HOLDS_NO_RANK if 0 < world_size <= working else ())):
+            is_head = member.place is None
+            if (is_head or 0 < world_size <= working) and holds_no_rank(problems[0].outcome, is_head):
                 problems = [Problem(Outcome.NO_RANK)]
         pods.append(_entry(member, watch, problems, artifacts))
         all_artifacts += artifacts

@@ -53,19 +53,21 @@ def advance(status: Status, phase: Phase, reason: Reason, message: str, now: flo
     return status.model_copy(update={"phase": phase, "conditions": conditions, **fields})
 
 
-def _listed(results: list[PodResult]) -> list[PodResult]:
+def listed(results: list[PodResult]) -> list[PodResult]:
+    """As many as the status has room for, those with problems first."""
+
     def urgency(result: PodResult) -> int:
         if result.outcome and result.outcome.is_problem:
             return 0
         return 2 if result.outcome in (Outcome.NOT_SAMPLED, Outcome.NO_RANK) else 1
 
-    listed, room = [], _RESULTS_BYTES
+    kept, room = [], _RESULTS_BYTES
     for result in sorted(results, key=urgency)[:MAX_RESULTS]:
         room -= len(msgspec.json.encode(result.as_json()))
         if room < 0:
             break
-        listed.append(result)
-    return listed
+        kept.append(result)
+    return kept
 
 
 def of_members(members: list[Member], selected: int, message: str) -> dict[str, object]:
@@ -81,7 +83,7 @@ def of_members(members: list[Member], selected: int, message: str) -> dict[str, 
         )
         for member in members
     ]
-    return {"pods": PodCounts(matched=len(members), selected=selected), "results": _listed(results)}
+    return {"pods": PodCounts(matched=len(members), selected=selected), "results": listed(results)}
 
 
 def of_entries(done: Conclusion, selected: int, url: str, pending: Collection[str] = ()) -> dict[str, object]:
@@ -104,5 +106,5 @@ def of_entries(done: Conclusion, selected: int, url: str, pending: Collection[st
     return {
         "pods": PodCounts(matched=len(results), selected=selected, captured=captured),
         "ranks": sum(len(pod.ranks) for pod in done.pods),
-        "results": _listed(results),
+        "results": listed(results),
     }
