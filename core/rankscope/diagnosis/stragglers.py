@@ -22,8 +22,10 @@ LEAST_SHARE_ON_CPUS = 0.08
 _POINTS = 60  # at which the ranks' steps are compared
 _ABOVE_NOISE = 3
 _CROWD = 16
+_FEW_STEPS = 10
 _STALL_SHARE, _STALL_US = 0.3, 250_000
 _WAITING = 4  # the column of the collectives
+_COMPUTING = 1  # its column in _CAUSES
 _CAUSES = np.array(
     [[1, 0, 0, 0, 1], [0, 1, 0, 0, 1], [0, 1, 0, 0, 1], [0, 0, 1, 0, 1], [0, 0, 0, 0, 0], [0, 0, 0, 1, 1]]
 )
@@ -78,7 +80,8 @@ def _slow(peers: list[Rank], without_worst: bool) -> list[Straggler]:
     lighter = np.argsort(work.mean(axis=1), kind="stable")[: max(1, len(peers) // 2)]
     usual = np.median(curves[lighter], axis=0)
     usual_work = usual.sum(axis=1) - usual[:, _WAITING]
-    least = LEAST_SHARE_ON_CPUS if peers[0].digest.device is None else LEAST_SHARE_ON_GPUS
+    on_cpus = peers[0].digest.device is None
+    least = LEAST_SHARE_ON_CPUS if on_cpus else LEAST_SHARE_ON_GPUS
     # One column for each cause, and a last one for all of the work. Each has its own noise: on a crowded node
     # computing is erratic, and a slow loader still stands out.
     parts = curves @ _CAUSES
@@ -99,19 +102,38 @@ def _slow(peers: list[Rank], without_worst: bool) -> list[Straggler]:
             # Steps that differ alike on all ranks are no noise, and a crowd's own spread shows how much is.
             by_steps = np.minimum(by_steps, 1.5 * among_ranks)
         clear = grown > _ABOVE_NOISE * np.maximum(by_steps, among_ranks)
-        in_one_cause = (clear & (grown >= least * step))[:-1].any()
+        needed = np.full(len(grown), least * step)
+        if on_cpus and rank.digest.steps < _FEW_STEPS:
+            needed[_COMPUTING] *= 2  # a healthy rank can share its core with another process for that long
+        in_one_cause = (clear & (grown >= needed))[:-1].any()
         slow_steps = float((excess > max(least * step, excess.mean() / 2)).mean())
         if in_one_cause or (clear[-1] and lost >= 2 * least * step):
             own, reference = Phases(*curve.mean(axis=0).tolist()), Phases(*usual.mean(axis=0).tolist())
-            share = float(lost / step)
-            found.append(Straggler(rank, share, _cause(own, reference), own, reference, len(peers), slow_steps))
+            cause = _cause(own, reference, on_cpus)
+            found.append(Straggler(rank, float(lost / step), cause, own, reference, len(peers), slow_steps))
     return found
 
 
-def _cause(own: Phases, usual: Phases) -> Cause:
+def _growth(own: Phases, usual: Phases) -> dict[Cause, float]:
     mine, theirs = by_cause(own), by_cause(usual)
-    growth = {cause: mine[cause] - theirs[cause] for cause in mine if cause is not Cause.COMMUNICATION}
+    return {cause: mine[cause] - theirs[cause] for cause in mine if cause is not Cause.COMMUNICATION}
+
+
+def _loader_takes_the_cores(own: Phases, usual: Phases) -> bool:
+    """Workers that cannot keep up never rest, and so slow the computing of the rank whose cores they share.
+
+    A rank that computes slowly for another reason gives its loader more time, or is slower in both alike.
+    """
+    growth, mine, theirs = _growth(own, usual), by_cause(own), by_cause(usual)
+    falls_behind = growth[Cause.DATA_LOADING] >= max(LEAST_SHARE_ON_CPUS * own.total, growth[Cause.COMPUTE] / 3)
+    return falls_behind and own.data_loading * theirs[Cause.COMPUTE] >= 2 * usual.data_loading * mine[Cause.COMPUTE]
+
+
+def _cause(own: Phases, usual: Phases, on_cpus: bool) -> Cause:
+    growth = _growth(own, usual)
     cause = max(growth, key=growth.__getitem__)
+    if on_cpus and cause is Cause.COMPUTE and _loader_takes_the_cores(own, usual):
+        return Cause.DATA_LOADING
     return cause if growth[cause] >= 0.45 * sum(value for value in growth.values() if value > 0) else Cause.UNKNOWN
 
 
@@ -146,10 +168,13 @@ def finding(straggler: Straggler, on_slow_node: bool) -> Finding:
         "that do the same work."
     )
     if cause is not Cause.UNKNOWN:
-        evidence += (
-            f" It spends {duration(by_cause(own)[cause])} {IN_CAUSE[cause]}, against "
-            f"{duration(by_cause(usual)[cause])}."
+        growth = _growth(own, usual)
+        also = [other for other in growth if other is not cause and growth[other] >= growth[cause] / 2]
+        spent = (
+            f"{duration(by_cause(own)[each])} {IN_CAUSE[each]}, against {duration(by_cause(usual)[each])}"
+            for each in (cause, *also)
         )
+        evidence += f" It spends {', and '.join(spent)}."
     node = (
         f"Every rank of node {rank.node} is slow: check the node itself, or move the job off it. "
         if on_slow_node

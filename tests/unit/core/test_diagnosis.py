@@ -74,6 +74,26 @@ def test_a_healthy_job_gets_no_straggler(size, steps, noise):
         assert f"no straggler among {size} ranks" in analysis.verdict
 
 
+def test_a_loader_whose_workers_slow_the_computing_too_is_the_cause():
+    starved = on({1}, data_loading=30, forward=40)
+    (finding,) = diagnose(job(2, starved, noise=0)).findings
+    assert finding.cause == "DataLoading"
+    assert "32 ms in data loading, against 2.0 ms, and 100 ms in forward and backward" in finding.evidence
+    assert found(job(2, starved, **GPU)) == [("Straggler", 1, "Compute")]
+
+
+def test_a_rank_that_loads_and_computes_slower_alike_is_not_blamed_on_its_loader():
+    ranks = job(2, lambda rank, step: {"data_loading": 28 + 30 * rank, "forward": 20 * rank, "backward": 40 * rank})
+    assert ("Straggler", 1, "Compute") in found(ranks)
+
+
+def test_on_cpus_a_few_steps_of_slightly_slower_computing_are_no_finding():
+    assert found(job(2, on({1}, forward=11), steps=5)) == []
+    assert found(job(2, on({1}, forward=11), steps=20)) == [("Straggler", 1, "Compute")]
+    assert found(job(2, on({1}, forward=11), steps=5, **GPU)) == [("Straggler", 1, "Compute")]
+    assert found(job(2, on({1}, forward=25), steps=5)) == [("Straggler", 1, "Compute")]
+
+
 def test_several_stragglers_each_with_its_cause():
     ranks = job(8, lambda rank, step: {1: {"host": 20}, 6: {"optimizer": 40}}.get(rank, {}))
     assert found(ranks) == [("Straggler", 6, "Optimizer"), ("Straggler", 1, "Host")]
