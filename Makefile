@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; 
 BIN = .venv/bin
 NEED_NETWORK = tests/e2e/test_packaging.py
 
-.PHONY: install demo generate lint browser test bench
+.PHONY: install demo generate lint browser model test bench
 .NOTPARALLEL:
 
 install: .venv/installed-demo
@@ -28,7 +28,12 @@ browser:
 		apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
 		apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core; fi
 
-test: lint browser
+# For tests/e2e/test_huggingface.py, which runs without a network.
+model: .venv/installed-dev
+	$(BIN)/hf download --quiet sentence-transformers/all-MiniLM-L6-v2 \
+		config.json model.safetensors tokenizer.json tokenizer_config.json
+
+test: lint browser model
 	$(BIN)/python -c 'from rankscope_cli.sandbox.tools import ensure_tools; ensure_tools(); ensure_tools(["actionlint"])'
 	$(BIN)/pytest $(NEED_NETWORK)
 	tests/loopback.sh $(BIN)/pytest --numprocesses=2 --dist=loadfile $(addprefix --ignore=,$(NEED_NETWORK))

@@ -12,11 +12,13 @@ from tests.e2e.tenant import SYSTEM, Tenant
 EXAMPLES = assets.examples()
 FILES = sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("*") if path.is_file())
 # The sandbox has neither Flux nor Argo CD. Each of their objects is named here, and has a test below.
+# kustomize's own file is for kubectl alone, and test_huggingface.py builds it.
 FOREIGN = {
     "argocd/operator.yaml": ["Application"],
     "argocd/sessions.yaml": ["Application"],
     "flux/operator.yaml": ["GitRepository", "HelmRelease"],
     "flux/sessions.yaml": ["Kustomization"],
+    "huggingface/kustomization.yaml": ["Kustomization"],
 }
 
 
