@@ -1,8 +1,8 @@
 """An analysis, for a terminal and as JSON."""
 
 import json
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from rich import box
@@ -15,6 +15,9 @@ from rankscope.report.units import duration
 from rankscope.wording import clip, count
 from rankscope_cli.terminal import console, plain
 
+if TYPE_CHECKING:  # pydantic would slow the start of analyze
+    from rankscope.api.status import FindingEntry
+
 _FINDINGS = 8
 
 
@@ -26,8 +29,26 @@ def brief(finding: Finding) -> dict[str, Any]:
     return {"type": finding.type, "rank": finding.rank, "cause": finding.cause, "message": finding.message}
 
 
+class Line(NamedTuple):
+    text: str = ""
+    style: str | None = None
+
+
 def _say(text: str, style: str | None = None) -> None:
     console().print(plain(text), style=style, soft_wrap=True)
+
+
+def print_lines(lines: Iterable[Line]) -> None:
+    for line in lines:
+        _say(*line)
+
+
+def finding_lines(verdict: str, findings: "Iterable[Finding | FindingEntry]") -> Iterator[Line]:
+    for finding in findings:
+        yield Line()
+        yield Line(finding.type if finding.message == verdict else f"{finding.type}: {finding.message}", "bold red")
+        yield Line(f"  Evidence:  {finding.evidence}")
+        yield Line(f"  Next step: {finding.next_step}")
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -42,11 +63,7 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def print_analysis(analysis: Analysis, ranks: Sequence[Rank] = ()) -> None:
     _say(analysis.verdict, "bold")
-    for finding in analysis.findings[:_FINDINGS]:
-        print()
-        _say(finding.type if finding.message == analysis.verdict else f"{finding.type}: {finding.message}", "bold red")
-        _say(f"  Evidence:  {finding.evidence}")
-        _say(f"  Next step: {finding.next_step}")
+    print_lines(finding_lines(analysis.verdict, analysis.findings[:_FINDINGS]))
     if more := analysis.findings[_FINDINGS:]:
         _say(f"\u2026 and {count(len(more), 'more finding')}; see --json or --report.")
     if stepping := [rank for rank in ranks if rank.digest.bands]:

@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from rankscope.cluster import Json
 from rankscope_cli import completion
 
 _PANEL = "Cluster"
+_BUCKET = "Destination"
 
 Namespace = Annotated[
     str | None,
@@ -45,3 +47,35 @@ Selector = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else, on standard output.")]
 Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Traces to read at once. The default is all cores.")]
+
+BucketUrl = Annotated[
+    str | None,
+    typer.Option(
+        "--destination",
+        metavar="URL",
+        help="s3://bucket/prefix or gs://bucket/prefix. The default is the chart's.",
+        rich_help_panel=_BUCKET,
+    ),
+]
+BucketSecret = Annotated[
+    str | None,
+    typer.Option("--secret", metavar="NAME", help="A labelled Secret with its keys.", rich_help_panel=_BUCKET),
+]
+BucketEndpoint = Annotated[
+    str | None,
+    typer.Option(
+        "--destination-endpoint",
+        metavar="URL",
+        help="Its service, if that is not AWS, Google or the chart's.",
+        rich_help_panel=_BUCKET,
+    ),
+]
+BucketRegion = Annotated[
+    str | None, typer.Option("--region", metavar="NAME", help="Its region, for S3.", rich_help_panel=_BUCKET)
+]
+
+
+def destination_of(url: str | None, secret: str | None, endpoint: str | None, region: str | None) -> Json:
+    """The four options above, as a ProfileSession's spec.destination."""
+    given = {"url": url, "secretRef": secret and {"name": secret}, "endpoint": endpoint, "region": region}
+    return {key: value for key, value in given.items() if value}

@@ -16,6 +16,7 @@ from rankscope_cli.connection import ApiRefused, Connection, Unreachable
 from rankscope_cli.errors import UserError
 from rankscope_cli.targets.naming import near
 
+TAKE_UP_SECONDS = 15  # a controller that has not answered by then is probably down
 _POLL_SECONDS = 0.5
 _OUTAGE_SECONDS = 120.0
 

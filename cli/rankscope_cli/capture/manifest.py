@@ -1,10 +1,12 @@
 """The ProfileSession for a target. It holds only what was asked for, so that the defaults stay the cluster's."""
 
 import re
+import secrets
 
 from rankscope import names
 from rankscope.api.target import Target
 from rankscope.cluster import Json
+from rankscope_cli.errors import UsageError
 
 _LONGEST_PREFIX = 50
 
@@ -14,6 +16,17 @@ def stem(target: Target) -> str:
     labels = (target.selector.match_labels or {}) if target.selector else {}
     word = target.workload.name if target.workload else next(iter(labels.values()), "")
     return re.sub(r"[^a-z0-9]+", "-", word.lower())[:_LONGEST_PREFIX].strip("-") or "pods"
+
+
+def fresh_name(target: Target) -> str:
+    """Chosen here, so that it is known even if the API server's answer is lost."""
+    return f"{stem(target)}-{secrets.token_hex(3)}"
+
+
+def checked_name(name: str) -> str:
+    if len(name) > 253 or not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*", name):
+        raise UsageError(f"--name: {name!r} cannot be a name; use lower-case letters, digits and dashes.")
+    return name
 
 
 def session_manifest(target: Target, fields: Json, name: str | None = None, namespace: str | None = None) -> Json:

@@ -136,4 +136,4 @@ def _open(location: Location, ways: Iterator[tuple[str, Access]], failures: list
             failures.append(f"With {whose}: {error}")
         except ValueError as error:
             raise UserError(f"Could not read {location.url}{MANIFEST}. {error}") from None
-    raise UserError("\n".join([*failures, _ADVICE[location.scheme], _WITHOUT_KEYS]))
+    raise UserError("\n".join([*failures, f"{_ADVICE[location.scheme]} {_WITHOUT_KEYS}"]))

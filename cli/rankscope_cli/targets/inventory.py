@@ -23,6 +23,10 @@ HOW_TO_INJECT = (
     f"Put the label {names.INJECT_LABEL}: {names.ENABLED} on the pod template or the namespace; "
     "it takes effect when the pods are next created."
 )
+GUARD_ADVICE = (
+    f"Do not capture when the job is about to end. To be safe, add the annotation {names.GUARD_ANNOTATION}: "
+    f"{names.ENABLED} to the pod template; see docs/safety.md."
+)
 
 
 class Readiness(StrEnum):

@@ -1,0 +1,71 @@
+"""What the user reads when a run has ended, or when they stop following it. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rankscope.api.status import Phase, PodResult
+from rankscope.outcomes import Outcome
+from rankscope.wording import some
+from rankscope_cli.capture.flags import in_flags
+from rankscope_cli.connection import KubeOptions
+from rankscope_cli.display import Line, finding_lines
+from rankscope_cli.sessions import Session
+from rankscope_cli.targets.naming import reference
+
+EXIT_CODES = {Phase.SUCCEEDED: 0, Phase.FAILED: 1, Phase.PARTIALLY_SUCCEEDED: 3}
+INTERRUPTED = 130
+
+_STYLES = {Phase.SUCCEEDED: "green", Phase.PARTIALLY_SUCCEEDED: "yellow", Phase.FAILED: "bold red"}
+_WORTH_A_DOCTOR = {Outcome.UNREACHABLE, Outcome.NO_PROCESS, Outcome.UPLOAD_FAILED, Outcome.NOT_RUNNING}
+
+
+def result_lines(session: Session, kube: KubeOptions) -> Iterator[Line]:
+    status, message = session.status, session.message
+    results = status.results or []
+    problems: dict[Outcome, list[PodResult]] = defaultdict(list)
+    for result in results:
+        if result.outcome and result.outcome.is_problem:
+            problems[result.outcome].append(result)
+            message = message.replace(f" {result.pod}: {result.message}", "")  # it is told below, with its like
+    yield Line(f"{session.phase}: {in_flags(message)}", _STYLES[session.phase])
+    for outcome, pods in problems.items():
+        yield Line(f"  {outcome}: {some(pod.pod for pod in pods)}. {in_flags(pods[0].message or '')}")
+    for warning in dict.fromkeys(_warning(result) for result in results if result.outcome is Outcome.CAPTURED):
+        if warning:
+            yield Line(f"  Warning: {in_flags(warning)}")
+
+    if status.verdict:
+        yield Line()
+        yield Line(f"Verdict: {in_flags(status.verdict)}", "bold")
+        lines = finding_lines(status.verdict, status.findings or [])
+        yield from (Line(in_flags(line.text), line.style) for line in lines)
+        yield from (Line(f"Note: {in_flags(note)}") for note in status.notes or ())
+
+    target = reference(session.target) + kube.flags
+    if Outcome.NOT_INJECTED in problems and "pyspy" not in session.body["spec"].get("collectors", {}):
+        yield from (Line(), Line(f"Python stacks need no sidecar and no restart: rankscope capture {target} --pyspy"))
+    elif problems.keys() & _WORTH_A_DOCTOR or (session.phase is Phase.FAILED and not status.url):
+        yield from (Line(), Line(f"To find the broken link: rankscope doctor {target}"))
+
+
+def _warning(result: PodResult) -> str:
+    """What a pod that delivered everything has to say besides."""
+    message = result.message or ""
+    return message.partition(". ")[2] if message.startswith("Delivered ") else message
+
+
+def left_running(session: Session, kube: KubeOptions) -> str:
+    """What goes on in the cluster without this command."""
+    name, flags = session.name, kube.flags
+    if session.phase.is_final:
+        return f"The ProfileSession {name} has ended; nothing goes on.\n  Fetch it:  rankscope get {name}{flags}"
+    again = f"  Follow it: rankscope capture prof/{name}{flags}"
+    if session.phase is Phase.PENDING:
+        return (
+            f"The ProfileSession {name} stays in the cluster. It had not begun, and captures as soon as the pods are "
+            f"ready, waiting up to {session.target.timeout} for them.\n{again}\n  Cancel it: kubectl delete prof/{name}{flags}"
+        )
+    doing = "A window that has been set cannot be cancelled; it ends by itself, and the pods upload"
+    if session.phase is Phase.UPLOADING:
+        doing = "Its window is over, and the pods are uploading"
+    return f"The ProfileSession {name} goes on in the cluster. {doing} to {session.status.url}\n{again}"

@@ -1,0 +1,140 @@
+"""A flag for each field of the window, the target and every collector, made from the resource's schema."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from rankscope.api.crd import Schema, structural_schema
+from rankscope.api.spec import Spec
+from rankscope.cluster import Json
+
+_Command = TypeVar("_Command", bound=Callable[..., None])
+
+SPEC = structural_schema(Spec)
+
+
+@dataclass(frozen=True)
+class Flag:
+    path: tuple[str, ...]  # below spec
+    schema: Schema
+    panel: str
+
+    @property
+    def turns_off(self) -> bool:
+        return self.schema.get("default") is True
+
+    @property
+    def name(self) -> str:
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])", "-", "-".join(self.path[1:])).lower()
+        return f"--{'no-' * self.turns_off}{words}"
+
+    @property
+    def parameter(self) -> str:
+        return self.name.removeprefix("--").replace("-", "_")
+
+    @property
+    def is_duration(self) -> bool:
+        return any("duration(self)" in item["rule"] for item in self.schema.get("x-kubernetes-validations", ()))
+
+    def value(self, given: Any) -> Any:
+        if self.schema["type"] == "object":
+            return {}
+        if self.schema["type"] == "boolean":
+            return not self.turns_off
+        if self.schema["type"] == "array":
+            return [word for item in given for word in item.split(",")]
+        if self.is_duration and re.fullmatch(r"[0-9.]+", given):
+            return f"{given}s"
+        return str(given) if isinstance(given, StrEnum) else given
+
+
+def _flags() -> Iterator[Flag]:
+    parts = SPEC["properties"]
+    for key, field in parts["window"]["properties"].items():
+        yield Flag(("window", key), field, "Window")
+    for key, field in parts["target"]["properties"].items():
+        if field["type"] != "object":
+            yield Flag(("target", key), field, "Pods")
+    for name, collector in parts["collectors"]["properties"].items():
+        yield Flag(("collectors", name), collector, f"Collector {name}")
+        for key, field in collector["properties"].items():
+            yield Flag(("collectors", name, key), field, f"Collector {name}")
+
+
+FLAGS = list(_flags())
+_NAMES = {".".join(flag.path): flag.name for flag in FLAGS} | {
+    "window": "--duration or --steps",
+    "destination": "--destination",
+    "destination.url": "--destination",
+    "destination.secretRef": "--secret",
+    "destination.secretRef.name": "--secret",
+    "destination.endpoint": "--destination-endpoint",
+    "destination.region": "--region",
+    "baseline.name": "--baseline",
+    "target.selector": "-l",
+}
+_PHRASES = {
+    r"\bchange spec\.runId( to capture again)?": "capture again",
+    r"\bChange spec\.runId( to capture again)?": "Capture again",
+    r"\bset (window\.)?allowLong(: true)?": "add --allow-long",
+    r"spec\.window or its delay": "--duration, --steps or --delay",
+    r"\bminPods\b(?<!\.minPods)": "--min-pods",
+    r"\bmaxPods\b(?<!\.maxPods)": "--max-pods",
+}
+
+
+def in_flags(text: str) -> str:
+    """The controller's advice names fields, and a user of the command line needs the flags."""
+    for phrase, replacement in _PHRASES.items():
+        text = re.sub(phrase, replacement, text)
+    return re.sub(r"\bspec\.([A-Za-z.]*[A-Za-z])", lambda found: _NAMES.get(found[1], found[0]), text)
+
+
+def fields_of(given: Mapping[str, Any]) -> Json:
+    """The part of a spec that the flags set. Any flag of a collector turns that collector on."""
+    spec: Json = {}
+    for flag in FLAGS:
+        if (value := given.get(flag.parameter)) is not None and value is not False:
+            parent = spec
+            for key in flag.path[:-1]:
+                parent = parent.setdefault(key, {})
+            parent[flag.path[-1]] = flag.value(value)
+    return spec
+
+
+def _parameter(flag: Flag) -> inspect.Parameter:
+    schema = flag.schema
+    kinds: dict[str, tuple[Any, str | None]] = {
+        "object": (bool, None),
+        "boolean": (bool, None),
+        "integer": (int, "N"),
+        "array": (list[str], "A,B"),
+        "string": (str, "TIME" if flag.is_duration else "TEXT"),
+    }
+    kind, metavar = kinds[schema["type"]]
+    text = in_flags(schema["description"])
+    if "enum" in schema:
+        kind, metavar = StrEnum("Choice", {word: word for word in schema["enum"]}), "CHOICE"
+        text += f" One of {', '.join(schema['enum'])}."
+    if flag.turns_off:
+        text = f"Leave this undone: {text[0].lower()}{text[1:]}"
+    elif kind is not bool and (default := schema.get("default")) is not None:
+        text += f" The default is {','.join(default) if isinstance(default, list) else default}."
+    short = [f"--{flag.path[2]}"] if flag.path[:2] == ("collectors", "torch") and schema["type"] == "boolean" else []
+    option = typer.Option(flag.name, *short, metavar=metavar, help=text, rich_help_panel=flag.panel)
+    annotation = Annotated[kind | None, option]  # type: ignore[valid-type]
+    return inspect.Parameter(flag.parameter, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def with_spec_flags(command: _Command) -> _Command:
+    """Give a command these flags, which it takes as its **keywords."""
+    own = [item for item in inspect.signature(command).parameters.values() if item.kind is not item.VAR_KEYWORD]
+    parameters = [*own, *map(_parameter, FLAGS)]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {item.name: item.annotation for item in parameters}
+    return command

@@ -1,0 +1,85 @@
+"""Create a ProfileSession, follow it and fetch its run. However this is cut short, it says what goes on."""
+
+import time
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from rankscope.cluster import Json
+from rankscope.storage.location import REPORT
+from rankscope_cli.capture import ending, progress
+from rankscope_cli.capture.flags import in_flags
+from rankscope_cli.connection import ApiRefused, Connection, Unreachable
+from rankscope_cli.errors import UserError
+from rankscope_cli.fetch.layout import default_folder
+from rankscope_cli.fetch.remote import run_of
+from rankscope_cli.interrupts import interrupt_once
+from rankscope_cli.sessions import TAKE_UP_SECONDS, Session, create_session, follow
+from rankscope_cli.terminal import tell
+
+
+def _interrupted(message: str) -> NoReturn:
+    for line in f"\nInterrupted. {message}".split("\n"):
+        tell(line)
+    raise typer.Exit(ending.INTERRUPTED)
+
+
+def create(cluster: Connection, manifest: Json, dry_run: bool = False) -> Session:
+    name, flags = manifest["metadata"]["name"], cluster.options.flags
+    unsure = f"The ProfileSession may have been created. See with: kubectl get prof/{name}{flags}"
+    try:
+        return create_session(cluster, manifest, dry_run)
+    except KeyboardInterrupt:
+        _interrupted(unsure)
+    except Unreachable as error:
+        raise UserError(f"{error}\n{unsure}") from None
+    except ApiRefused as error:
+        advice = ""
+        if error.status == 409:
+            advice = f"\nChoose another --name, or follow that one with: rankscope capture prof/{name}{flags}"
+        elif error.status == 403 and "cannot create" in error.said:
+            advice = f"\nAsk for the role edit in {cluster.namespace}, or name your own namespace with -n."
+        raise UserError(in_flags(str(error)) + advice) from None
+
+
+def wait(cluster: Connection, session: Session) -> Session:
+    told: set[str] = set()
+
+    def tell_once(text: str) -> None:
+        if text not in told:
+            told.add(text)
+            tell(text)
+
+    began = time.monotonic()
+    try:
+        interrupt_once()
+        with progress.showing() as show:
+            for session in follow(cluster, session, lambda error: tell_once(f"{error} Trying again.")):  # noqa: B020
+                show(session)
+                if not session.is_taken_up and not session.status.run and time.monotonic() - began > TAKE_UP_SECONDS:
+                    tell_once(f"The controller does not answer. See why with: rankscope doctor{cluster.options.flags}")
+    except KeyboardInterrupt:
+        _interrupted(ending.left_running(session, cluster.options))
+    except (Unreachable, ApiRefused) as error:
+        raise UserError(f"{error}\n{ending.left_running(session, cluster.options)}") from None
+    return session
+
+
+def download(cluster: Connection, session: Session, out: Path | None, opened: bool, endpoint: str | None) -> None:
+    from rankscope_cli.fetch.showing import describe_download, fetch_with_progress, open_report
+
+    try:
+        run = run_of(cluster, session, endpoint)
+        folder = out or default_folder(run.manifest)
+        notes = fetch_with_progress(run, folder)
+    except KeyboardInterrupt:
+        _interrupted(ending.left_running(session, cluster.options))
+    except UserError as error:
+        again = f"rankscope get {session.name}{cluster.options.flags}"
+        raise UserError(f"\n{error}\nThe run is safe in the bucket. Fetch it later with: {again}") from None
+    for line in "", describe_download(run.manifest, folder), *(f"Warning: {note}" for note in notes):
+        tell(line)
+    tell(f"Report: {folder / REPORT}")
+    if opened:
+        open_report(folder)

@@ -1,0 +1,90 @@
+"""rankscope doctor"""
+
+import json
+from dataclasses import asdict
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from rich.table import Table
+from rich.text import Text
+
+from rankscope.wording import count
+from rankscope_cli import completion
+from rankscope_cli.capture.flags import in_flags
+from rankscope_cli.connection import Connection, KubeOptions
+from rankscope_cli.doctor import Check, Result, examine
+from rankscope_cli.options import (
+    BucketEndpoint,
+    BucketRegion,
+    BucketSecret,
+    BucketUrl,
+    Context,
+    Endpoint,
+    Kubeconfig,
+    Namespace,
+    Selector,
+    destination_of,
+)
+from rankscope_cli.targets.lookup import named_target, resolve
+from rankscope_cli.terminal import console, plain
+
+_STYLES = {Result.OK: "green", Result.WARNING: "yellow", Result.FAILED: "bold red", Result.SKIPPED: "dim"}
+_WORKLOAD = "Such as job/llama. Without one, only the install is checked."
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def doctor(
+    workload: Annotated[
+        list[str] | None, typer.Argument(metavar="[WORKLOAD]", help=_WORKLOAD, autocompletion=completion.workloads)
+    ] = None,
+    selector: Selector = None,
+    output: Annotated[Output, typer.Option("--output", "-o", help="What is printed.")] = Output.TEXT,
+    destination: BucketUrl = None,
+    secret: BucketSecret = None,
+    destination_endpoint: BucketEndpoint = None,
+    region: BucketRegion = None,
+    endpoint: Endpoint = None,
+    namespace: Namespace = None,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
+) -> None:
+    """Check the install and each link from a workload to the bucket, and say how to mend what is broken.
+
+    No pod is changed and no trainer is disturbed. The exit code is 1 if a check failed.
+    """
+    wanted = named_target(workload or [], selector) if workload or selector is not None else None
+    cluster = Connection(KubeOptions(namespace, context, kubeconfig))
+    entry = resolve(cluster, wanted) if wanted else None
+    checks = []
+    for check in examine(cluster, entry, destination_of(destination, secret, destination_endpoint, region), endpoint):
+        checks.append(check)
+        if output is Output.TEXT:
+            _print(check)
+
+    failed = sum(check.result is Result.FAILED for check in checks)
+    if output is Output.JSON:
+        print(json.dumps({"ok": not failed, "checks": [asdict(check) for check in checks]}, indent=1))
+    elif failed:
+        print(f"\n{count(failed, 'check')} failed.")
+    elif entry:
+        print(plain(f"\nNothing failed. Profile it with: rankscope capture {entry.reference}{cluster.options.flags}"))
+    else:
+        print(plain(f"\nNothing failed. Check a workload with: rankscope doctor job/NAME{cluster.options.flags}"))
+    raise typer.Exit(1 if failed else 0)
+
+
+def _print(check: Check) -> None:
+    screen, table = console(), Table.grid(padding=(0, 1))
+    lines = [plain(check.message), *([f"Fix: {plain(in_flags(check.fix))}"] if check.fix else ())]
+    if not screen.is_terminal:  # unfolded, for grep and for bug reports
+        print(f"{check.result:<8}{check.name:<13}" + f"\n{'':<21}".join(lines), flush=True)
+        return
+    for width in 7, 12, None:
+        table.add_column(width=width, overflow="fold")
+    table.add_row(Text(check.result, _STYLES[check.result]), Text(check.name, "bold"), "\n".join(lines))
+    screen.print(table)

@@ -1,0 +1,124 @@
+"""Dry runs: what the API server, with all its webhooks, quotas and policies, would make of an injected pod."""
+
+import copy
+from dataclasses import dataclass
+
+from rankscope import names
+from rankscope.cluster import Json, workloads
+from rankscope.wording import clip, count
+from rankscope_cli.connection import ApiRefused, Connection
+from rankscope_cli.doctor.model import Check, Result
+from rankscope_cli.targets.inventory import Entry
+
+# It passes the Pod Security level restricted, and a quota that wants resources stated.
+PROBE: Json = {
+    "spec": {
+        "containers": [
+            {
+                "name": "trainer",
+                "image": "never-pulled",
+                "resources": {"limits": {"cpu": "100m", "memory": "128Mi"}, "requests": {"cpu": "50m"}},
+                "securityContext": {
+                    "runAsNonRoot": True,
+                    "allowPrivilegeEscalation": False,
+                    "capabilities": {"drop": ["ALL"]},
+                    "seccompProfile": {"type": "RuntimeDefault"},
+                },
+            }
+        ]
+    }
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    pod: Json | None = None  # as it would be admitted
+    refusal: str | None = None
+    is_our_fault: bool = False  # it is admitted without the sidecar
+
+    @property
+    def sidecar(self) -> Json | None:
+        containers = self.pod["spec"].get("initContainers", ()) if self.pod else ()
+        return next((item for item in containers if item["name"] == names.SIDECAR and "restartPolicy" in item), None)
+
+    @property
+    def note(self) -> str | None:
+        """What the webhook left undone, in its own words."""
+        return (self.pod["metadata"].get("annotations") or {}).get(names.SKIPPED_ANNOTATION) if self.pod else None
+
+    @property
+    def fix(self) -> str:
+        cause = self.refusal or self.note or ""
+        if "quota" in cause or "LimitRange" in cause:
+            return "Give the namespace's quota and limits room for the sidecar, or lower the chart's sidecar.resources."
+        if self.refusal:
+            return (
+                f"Have that policy allow the container {names.SIDECAR}, or change the chart's sidecar values to suit "
+                "it. Until then, do not label these pods: they could not be created."
+            )
+        return "Change that in the pod template. See docs/profilesession.md."
+
+
+def _as_pod(template: Json, label: str) -> Json:
+    metadata, spec = template.get("metadata") or {}, copy.deepcopy(template["spec"])
+    for key in "nodeName", "ephemeralContainers":
+        spec.pop(key, None)
+    # A StatefulSet's claims, and what some operators add, are mounted by the template but not declared in it.
+    containers = [*spec["containers"], *(spec.get("initContainers") or ())]
+    mounted = {mount["name"] for container in containers for mount in container.get("volumeMounts") or ()}
+    volumes = spec.get("volumes") or []
+    spec["volumes"] = volumes + [
+        {"name": name, "emptyDir": {}} for name in mounted - {item["name"] for item in volumes}
+    ]
+    marks = {
+        "labels": (metadata.get("labels") or {}) | {names.INJECT_LABEL: label},
+        "annotations": metadata.get("annotations") or {},
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "rankscope-doctor-", **marks}, "spec": spec}
+
+
+def try_pod(cluster: Connection, template: Json) -> Trial:
+    def admit(label: str) -> Json:
+        return cluster.call("try a pod", cluster.path("pods"), {"dryRun": "All"}, "POST", _as_pod(template, label))
+
+    try:
+        return Trial(admit(names.ENABLED))
+    except ApiRefused as error:
+        refusal = clip(error.said.partition("is forbidden: ")[2] or error.said, 500)
+    try:
+        admit(names.DISABLED)
+    except ApiRefused:
+        return Trial(refusal=refusal)
+    return Trial(refusal=refusal, is_our_fault=True)
+
+
+def try_workload(cluster: Connection, entry: Entry) -> list[Trial]:
+    """Each of its pod templates; or where it has none to read, one of its pods."""
+    templates = list(workloads.pod_templates((entry.body or {}).get("spec")))
+    if not templates and entry.all_pods:
+        name = (entry.workers or entry.all_pods)[0].metadata.name
+        try:
+            pod = cluster.call(f"read the pod {name}", cluster.path("pods", name))
+        except ApiRefused as error:
+            return [Trial(refusal=error.said)]
+        if Trial(pod).sidecar:
+            return [Trial(pod)]
+        templates = [pod]
+    return [try_pod(cluster, template) for template in templates]
+
+
+def check_trials(entry: Entry, trials: list[Trial]) -> Check:
+    def check(result: Result, message: str, fix: str = "") -> Check:
+        return Check("dry run", result, message, fix)
+
+    if not trials:
+        return check(Result.SKIPPED, f"{entry.reference} has no pod template and no pod to try.")
+    if trial := next((trial for trial in trials if trial.is_our_fault), None):
+        return check(Result.FAILED, f"Its pod is refused once it has the sidecar: {trial.refusal}", trial.fix)
+    if trial := next((trial for trial in trials if trial.note), None):
+        return check(Result.FAILED, f"The webhook cannot prepare its pod. {trial.note}", trial.fix)
+    if trial := next((trial for trial in trials if trial.refusal), None):
+        return check(Result.SKIPPED, f"One more pod of it is refused, with and without the sidecar: {trial.refusal}")
+    if not all(trial.sidecar for trial in trials):
+        return check(Result.SKIPPED, "The webhook added no sidecar to try; see above.")
+    return check(Result.OK, f"Its {count(len(trials), 'kind')} of pod would be admitted with the sidecar.")

@@ -1,0 +1,122 @@
+"""The links that only the controller can try. It is asked by a ProfileSession with checkOnly, which is then deleted."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from rankscope import names
+from rankscope.api.status import ConditionType, Phase, Reason, Status
+from rankscope.api.target import Selector, Target
+from rankscope.cluster import Json
+from rankscope.outcomes import Outcome
+from rankscope.wording import count, some
+from rankscope_cli.capture.manifest import session_manifest
+from rankscope_cli.connection import ApiRefused, Connection
+from rankscope_cli.doctor.install import Operator
+from rankscope_cli.doctor.model import Check, Result
+from rankscope_cli.errors import UserError
+from rankscope_cli.fetch.remote import run_of
+from rankscope_cli.sessions import TAKE_UP_SECONDS, Session, create_session, delete_session, follow
+from rankscope_cli.targets.inventory import Entry
+
+_NO_PODS = Target(selector=Selector(match_labels={f"{names.GROUP}/doctor": "no-pod"}))
+_ANSWER_SECONDS = 120
+_NOT_CONNECTED = {Outcome.NOT_INJECTED, Outcome.NOT_RUNNING, Outcome.UNREACHABLE, Outcome.NO_RANK}
+_BUCKET_FIXES = {
+    Reason.DESTINATION_REFUSED: "Mend the chart's destination, or name yours with --destination and --secret.",
+    Reason.STORAGE_FAILED: "Check the bucket's name, region and endpoint, and the rights that docs/storage.md lists.",
+}
+
+
+def _ask(cluster: Connection, entry: Entry | None, destination: Json | None) -> Session:
+    """Returns it unfinished if the controller does not answer in time."""
+    fields: Json = {"target": {"timeout": "5s"}, "checkOnly": True} | (
+        {"destination": destination} if destination else {}
+    )
+    if entry and entry.tracer not in (None, "torch"):
+        fields["collectors"] = {"files": {}}  # any collector but torch, for which processes would have to poll
+    manifest = session_manifest(entry.target if entry else _NO_PODS, fields) | {"metadata": {"generateName": "doctor-"}}
+    session, began = create_session(cluster, manifest), time.monotonic()
+    try:
+        for session in follow(cluster, session, lambda _: None):  # noqa: B020
+            if time.monotonic() - began > (_ANSWER_SECONDS if session.is_taken_up else TAKE_UP_SECONDS):
+                break
+        return session
+    finally:
+        with suppress(UserError):
+            delete_session(cluster, session.name)
+
+
+def check_chain(
+    cluster: Connection, entry: Entry | None, operator: Operator, destination: Json | None, endpoint: str | None
+) -> Iterator[Check]:
+    try:
+        session = _ask(cluster, entry, destination)
+    except ApiRefused as error:
+        fix = "Correct --destination and its flags; if they are right, upgrade the chart to this command's version."
+        if error.status in (403, 404):
+            fix = f"Ask for the role edit in {cluster.namespace}, or name your own namespace with -n."
+        yield Check("controller", Result.FAILED, str(error), fix)
+        return
+    ready = session.status.condition(ConditionType.READY)
+    if not session.phase.is_final or ready is None or ready.reason not in (Reason.CHECKED, *_BUCKET_FIXES):
+        said = session.message if session.is_taken_up else f"It did not take up a check in {TAKE_UP_SECONDS} s."
+        yield Check(
+            "controller", Result.FAILED, said + operator.trouble("controller"), operator.how_to_look("controller")
+        )
+        return
+
+    yield Check("controller", Result.OK, "It answers.")
+    if session.phase is Phase.FAILED:
+        yield Check("bucket", Result.FAILED, session.message, _BUCKET_FIXES[Reason(ready.reason)])
+    else:
+        yield Check("bucket", Result.OK, f"The controller wrote and read {session.status.url}")
+    if entry:
+        yield from judge_pods(session.status, polls=entry.tracer in (None, "torch"))
+    if session.phase is not Phase.FAILED:
+        yield _check_download(cluster, session, endpoint)
+
+
+def judge_pods(status: Status, polls: bool) -> Iterator[Check]:
+    results, pods = status.results or [], status.pods.matched if status.pods else 0
+
+    def trouble(name: str, result: Result, *outcomes: Outcome) -> Check | None:
+        if not (found := [item for item in results if item.outcome in outcomes]):
+            return None
+        advice = (found[0].outcome or Outcome.ERROR).explain()
+        cause = (found[0].message or "").removesuffix(advice).strip()
+        more = " or more" * (len(results) < pods and results[-1].outcome is not None)  # the status lists only so many
+        return Check(name, result, f"{some(item.pod for item in found)}{more}: {cause}", advice)
+
+    connected = pods - sum(item.outcome in _NOT_CONNECTED for item in results)
+    if not any(item.outcome not in _NOT_CONNECTED for item in results):
+        connected = 0
+    yield trouble("connection", Result.FAILED, Outcome.UNREACHABLE) or (
+        Check("connection", Result.OK, f"The controller hears from {count(connected, 'sidecar')}.")
+        if connected
+        else Check("connection", Result.SKIPPED, "No sidecar runs.")
+    )
+    if not connected:
+        return
+    if polls:
+        yield (
+            trouble("polling", Result.FAILED, Outcome.NO_PROCESS, Outcome.CONFLICT, Outcome.NOT_PREPARED, Outcome.ERROR)
+            or trouble("polling", Result.WARNING, Outcome.TOO_YOUNG, Outcome.BUSY)
+            or Check("polling", Result.OK, f"Processes ask for requests in {count(connected, 'pod')}.")
+        )
+    tried = status.pods.selected if status.pods else 0
+    yield trouble("upload", Result.FAILED, Outcome.UPLOAD_FAILED) or (
+        Check("upload", Result.OK, f"Tried from {count(tried, 'pod')}, and it arrived.")
+        if tried
+        else Check("upload", Result.SKIPPED, "It needs a bucket that works, and a sidecar that is in no run.")
+    )
+
+
+def _check_download(cluster: Connection, session: Session, endpoint: str | None) -> Check:
+    try:
+        run_of(cluster, session, endpoint)
+    except UserError as error:
+        *causes, advice = str(error).split("\n")
+        message = " ".join(["You would get verdicts, but no report or trace.", *causes])
+        return Check("download", Result.WARNING, message, advice)
+    return Check("download", Result.OK, "You can read the bucket from this machine.")

@@ -1,0 +1,116 @@
+"""The cluster, the CRDs and the webhook."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from rankscope import names
+from rankscope.cluster import Json
+from rankscope_cli.connection import ApiRefused, Connection
+from rankscope_cli.doctor.admission import Trial
+from rankscope_cli.doctor.model import Check, Result
+
+_OLDEST = (1, 29)
+_OURS = {"labelSelector": "app.kubernetes.io/name=rankscope"}
+_INSTALL = "Install the chart, as docs/install.md shows."
+
+
+@dataclass(frozen=True)
+class Operator:
+    """What the user may see of the install. None stands for what they may not."""
+
+    configurations: list[Json] | None = None
+    namespace: str | None = None
+    pods: list[Json] | None = None
+
+    def trouble(self, role: str) -> str:
+        """Why no pod of a role is ready, if that can be seen."""
+        if self.pods is None:
+            return ""
+        own = [pod for pod in self.pods if pod["metadata"]["labels"].get("app.kubernetes.io/component") == role]
+        if not own:
+            return f" It has no pod in {self.namespace}."
+        conditions = (item for pod in own for item in pod["status"].get("conditions") or ())
+        if any((item["type"], item["status"]) == ("Ready", "True") for item in conditions):
+            return ""
+        status = own[0]["status"]
+        containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+        reason = next(
+            (item["state"]["waiting"].get("reason") for item in containers if "waiting" in item["state"]), None
+        )
+        return f" Its pod {own[0]['metadata']['name']} is not ready ({reason or status.get('phase')})."
+
+    def how_to_look(self, role: str) -> str:
+        where = f"-n {self.namespace or 'rankscope-system'} -l app.kubernetes.io/component={role}"
+        return f"See why with kubectl describe deployments,pods {where} and kubectl logs {where}."
+
+
+def find_operator(cluster: Connection) -> Operator:
+    configurations = namespace = pods = None
+    with suppress(ApiRefused):
+        path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+        configurations = cluster.call("list the webhooks", path, _OURS)["items"]
+        for hook in configurations[0].get("webhooks", ())[:1] if configurations else ():
+            namespace = hook["clientConfig"]["service"]["namespace"]
+            pods = cluster.call("list the operator's pods", cluster.in_namespace(namespace).path("pods"), _OURS)[
+                "items"
+            ]
+    return Operator(configurations, namespace, pods)
+
+
+def check_cluster(cluster: Connection) -> Check:
+    version = cluster.call("read the cluster's version", "/version").get("gitVersion", "")
+    with suppress(ApiRefused):
+        if cluster.find("read the namespace", f"/api/v1/namespaces/{cluster.namespace}") is None:
+            return Check("cluster", Result.FAILED, f"There is no namespace {cluster.namespace}.", "Name yours with -n.")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
+        message = f"Kubernetes {version} has no native sidecars."
+        return Check("cluster", Result.FAILED, message, "Upgrade it to {}.{} or later.".format(*_OLDEST))
+    return Check(
+        "cluster", Result.OK, f"Kubernetes {version}, context {cluster.context}, namespace {cluster.namespace}."
+    )
+
+
+def check_resources(cluster: Connection) -> Check:
+    found = cluster.find("look for the CRDs", f"/apis/{names.API_VERSION}") or {}
+    served = {resource["name"] for resource in found.get("resources", ())}
+    if missing := [plural for plural in (names.SESSIONS, names.SCHEDULES) if plural not in served]:
+        fix = f"{_INSTALL} With crds.install: false, also run kubectl apply -f crds/."
+        return Check("CRDs", Result.FAILED, f"The cluster does not serve {' or '.join(missing)}.", fix)
+    return Check("CRDs", Result.OK, f"ProfileSession and ProfileSchedule are served at {names.API_VERSION}.")
+
+
+def _is_excluded(namespace: str, hooks: list[Json]) -> bool:
+    terms = (term for hook in hooks for term in hook["namespaceSelector"].get("matchExpressions", ()))
+    by_name = (term for term in terms if term["key"] == "kubernetes.io/metadata.name")
+    return any(term["operator"] == "NotIn" and namespace in term["values"] for term in by_name)
+
+
+def check_webhook(namespace: str, operator: Operator, probe: Trial) -> Check:
+    def check(result: Result, message: str, fix: str = "") -> Check:
+        return Check("webhook", result, message, fix)
+
+    if probe.sidecar:
+        return check(Result.OK, "It added the sidecar to a labelled pod, in a dry run.")
+    if probe.is_our_fault:
+        return check(Result.FAILED, f"A pod is refused once it has the sidecar: {probe.refusal}", probe.fix)
+    if probe.note:
+        return check(Result.FAILED, f"It leaves a plain pod without the sidecar. {probe.note}", probe.fix)
+    hooks = [hook for configuration in operator.configurations or () for hook in configuration.get("webhooks", ())]
+    if operator.configurations is not None and not hooks:
+        return check(Result.FAILED, "The cluster has no MutatingWebhookConfiguration of Rankscope's.", _INSTALL)
+    if _is_excluded(namespace, hooks):
+        fix = "Train in another namespace, or take this one out of the chart's injection.excludedNamespaces."
+        return check(Result.FAILED, f"Pods of {namespace} are never injected.", fix)
+    if trouble := operator.trouble("webhook"):
+        return check(Result.FAILED, f"New pods get no sidecar.{trouble}", operator.how_to_look("webhook"))
+    if not all(hook["clientConfig"].get("caBundle") for hook in hooks):
+        fix = "The operator fills it in. Tell your GitOps tool to leave that field alone: see docs/gitops.md."
+        return check(Result.FAILED, "Its configuration has no caBundle, so the API server does not trust it.", fix)
+    if probe.refusal:
+        return check(Result.SKIPPED, f"A dry run of a pod was refused, with and without the sidecar: {probe.refusal}")
+    fix = (
+        "Check that the namespace is not in the chart's injection.excludedNamespaces, and that no firewall or "
+        f"NetworkPolicy keeps the API server from the chart's webhook.port. {operator.how_to_look('webhook')}"
+    )
+    return check(Result.FAILED, "A labelled pod was admitted without the sidecar, in a dry run.", fix)

@@ -1,0 +1,28 @@
+"""What a workload's pods show by their specs. No I/O."""
+
+from collections.abc import Iterator
+
+from rankscope.wording import count, some
+from rankscope_cli.doctor.model import Check, Result
+from rankscope_cli.targets.inventory import GUARD_ADVICE, Entry, Readiness, why_unprepared
+
+
+def check_pods(entry: Entry) -> Iterator[Check]:
+    readiness, why = entry.readiness
+    if readiness is Readiness.ENDED:
+        yield Check("pods", Result.FAILED, f"{entry.reference} has finished.", "Start it again.")
+    elif bare := [pod for pod in entry.workers if not pod.tracer]:
+        message = f"{len(bare):,} of {count(len(entry.workers), 'pod')} cannot be traced: "
+        fix = f"{why_unprepared(bare[0])} Meanwhile, rankscope capture --pyspy works on any running pod."
+        yield Check("pods", Result.FAILED, message + f"{some(pod.metadata.name for pod in bare)}.", fix)
+    elif readiness is not Readiness.READY:
+        fix = f"A capture waits for the rest. See why they do not run with kubectl describe {entry.reference}."
+        yield Check("pods", Result.WARNING, why, fix)
+    else:
+        yield Check("pods", Result.OK, f"{count(len(entry.workers), 'pod')} running, prepared for {entry.tracer}.")
+
+    if unguarded := [pod for pod in entry.workers if pod.is_unguarded]:
+        message = f"It is off in {count(len(unguarded), 'pod')}, whose trainers would crash if they ended in a window."
+        yield Check("exit guard", Result.WARNING, message, GUARD_ADVICE)
+    elif entry.tracer == "torch":
+        yield Check("exit guard", Result.OK, "It is on, so a trainer may end during a capture.")
