@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rankscope.diagnosis.model import Analysis, Profile
+from rankscope.diagnosis.model import Analysis
 from rankscope_cli import completion
 from rankscope_cli.connection import KubeOptions
 from rankscope_cli.errors import UserError
@@ -28,25 +28,22 @@ def compare(
     endpoint: Endpoint = None,
 ) -> None:
     """Show how the step time changed between two runs, by phase and by kernel."""
-    from rankscope.diagnosis import comparison
-    from rankscope.report.units import duration, growth
+    from rankscope_cli.comparing import compared
     from rankscope_cli.display import brief, print_analysis, print_json
 
     kube = KubeOptions(namespace, context, kubeconfig)
-    (old, old_notes), (new, new_notes) = (_profile(run, jobs, kube, endpoint) for run in (before, after))
-    changes = comparison.compare(before, old, new)
-    finding = comparison.regression(changes, old, new)
-    steady = f"no regression: a step takes {duration(changes.step.after_us)}, {growth(changes.step)} from {before}"
-    verdict, findings = (finding.message, [finding]) if finding else (steady, [])
-    notes = old_notes + new_notes
+    found = compared(*((run, _analysis(run, jobs, kube, endpoint)) for run in (before, after)))
     if as_json:
-        print_json({"comparison": changes, "findings": list(map(brief, findings)), "verdict": verdict, "notes": notes})
+        findings = list(map(brief, found.findings))
+        print_json(
+            {"comparison": found.comparison, "findings": findings, "verdict": found.verdict, "notes": found.notes}
+        )
     else:
-        print_analysis(Analysis(verdict, findings, new, changes, notes))
+        print_analysis(found)
 
 
-def _profile(run: str, jobs: int | None, kube: KubeOptions, endpoint: str | None) -> tuple[Profile, list[str]]:
-    from rankscope_cli.local.job import load_job, profile_of
+def _analysis(run: str, jobs: int | None, kube: KubeOptions, endpoint: str | None) -> Analysis:
+    from rankscope_cli.local.job import load_job
 
     if "://" in run:
         analysis = find_run(run, kube, endpoint).analysis()
@@ -57,4 +54,4 @@ def _profile(run: str, jobs: int | None, kube: KubeOptions, endpoint: str | None
             analysis = find_run(run, kube, endpoint).analysis()
         except UserError as error:
             raise UserError(f"There is no file or folder {run}, so it is taken for a ProfileSession. {error}") from None
-    return profile_of(run, analysis), [f"{run}: {note}" for note in analysis.notes]
+    return analysis

@@ -1,0 +1,17 @@
+"""Two analysed runs, side by side."""
+
+from rankscope.diagnosis import comparison
+from rankscope.diagnosis.model import Analysis
+from rankscope.report.units import duration, growth
+from rankscope_cli.local.job import profile_of
+
+
+def compared(before: tuple[str, Analysis], after: tuple[str, Analysis]) -> Analysis:
+    """Each run comes with the name that the user knows it by."""
+    baseline, old, new = before[0], profile_of(*before), profile_of(*after)
+    changes = comparison.compare(baseline, old, new)
+    notes = [f"{name}: {note}" for name, analysis in (before, after) for note in analysis.notes]
+    if finding := comparison.regression(changes, old, new):
+        return Analysis(finding.message, [finding], new, changes, notes)
+    steady = f"no regression: a step takes {duration(changes.step.after_us)}, {growth(changes.step)} from {baseline}"
+    return Analysis(steady, [], new, changes, notes)
