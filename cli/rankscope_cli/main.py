@@ -11,7 +11,7 @@ from rankscope import __version__
 from rankscope_cli.errors import UserError
 from rankscope_cli.terminal import tell
 
-COMMANDS = ("capture", "doctor", "get", "analyze", "compare", "demo", "sandbox")
+COMMANDS = ("capture", "doctor", "ui", "get", "analyze", "compare", "demo", "sandbox")
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 

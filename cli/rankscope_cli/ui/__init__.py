@@ -1,0 +1,1 @@
+"""`rankscope ui`: a page on loopback that profiles a job with one click."""

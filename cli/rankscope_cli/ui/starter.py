@@ -1,0 +1,28 @@
+"""Starts runs, and makes one of two clicks."""
+
+import json
+from threading import Lock
+
+from rankscope import names
+from rankscope.cluster import Json
+from rankscope_cli.connection import Connection
+from rankscope_cli.sessions import Session, create_session
+
+
+class Starter:
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._started: dict[str, str] = {}
+
+    def start(self, cluster: Connection, manifest: Json) -> str:
+        """The run's name. While the same request's last run has not ended, that one is the answer. It blocks."""
+        request = json.dumps([cluster.namespace, manifest], sort_keys=True)
+        with self._lock:
+            if (name := self._started.get(request)) is None or not _is_under_way(cluster, name):
+                name = self._started[request] = create_session(cluster, manifest).name
+            return name
+
+
+def _is_under_way(cluster: Connection, name: str) -> bool:
+    body = cluster.find(f"read the ProfileSession {name}", names.api_path(cluster.namespace, names.SESSIONS, name))
+    return body is not None and not Session(body).phase.is_final

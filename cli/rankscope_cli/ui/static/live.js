@@ -1,0 +1,54 @@
+// Keeps the page current. It changes only what differs, so that focus, ticks and typing survive.
+
+import { GONE, pause } from "./asking.js";
+
+const main = document.querySelector("main");
+const stale = document.getElementById("stale");
+
+export async function keepCurrent() {
+  for (let took = 0; Number(main.dataset.refresh); ) {
+    // A namespace that is slow to list is asked less often.
+    await pause(Math.min(Math.max(1000 * main.dataset.refresh, 4 * took), 60_000));
+    while (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+    const began = performance.now();
+    const why = await refresh().catch(() => GONE);
+    took = performance.now() - began;
+    stale.hidden = !why;
+    stale.textContent = why ? `This page may be out of date. ${why}` : "";
+  }
+}
+
+async function refresh() {
+  const response = await fetch(location.href);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const fresh = page.querySelector("main");
+  if (!fresh) return page.body.textContent;
+  const isPassing = response.status >= 500 && !document.getElementById("problem");
+  if (isPassing) return page.getElementById("sentence").textContent;
+  document.title = page.title;
+  update(main, fresh);
+}
+
+function update(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.hasAttribute("aria-busy")) return;
+  for (const name of old.getAttributeNames()) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+
+  // Rows have ids, so that a button which has the focus never becomes another workload's.
+  const spare = new Map([...old.childNodes].map((node) => [kind(node), []]));
+  for (const node of old.childNodes) spare.get(kind(node)).push(node);
+  const pairs = [...fresh.childNodes].map((node) => [spare.get(kind(node))?.shift(), node]);
+  for (const node of [...spare.values()].flat()) node.remove();
+  pairs.forEach(([kept, node], place) => {
+    // Moving an element takes its focus, so what stands in its way makes room instead.
+    while (kept?.nodeType === Node.ELEMENT_NODE && old.childNodes[place].nodeType === Node.TEXT_NODE) old.childNodes[place].remove();
+    if (old.childNodes[place] !== (kept ?? node)) old.insertBefore(kept ?? node, old.childNodes[place] ?? null);
+    if (kept) update(kept, node);
+  });
+}
+
+const kind = (node) => `${node.nodeName} ${node.id ?? ""}`;

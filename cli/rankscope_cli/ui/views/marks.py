@@ -1,0 +1,18 @@
+"""A state in a word or two, with its colour."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Tone(StrEnum):
+    GOOD = "good"
+    WARNING = "warning"
+    BAD = "bad"
+    BUSY = "busy"
+    QUIET = "quiet"
+
+
+@dataclass(frozen=True)
+class Mark:
+    text: str
+    tone: Tone
