@@ -11,7 +11,7 @@ from functools import cache
 import msgspec
 from msgspec.structs import replace
 
-from rankscope.protocol import SUMMARY_COLLECTOR, CollectorResult, Process, State, Trainer, Upload, trace_name
+from rankscope.protocol import SUMMARY_COLLECTOR, CollectorResult, Process, State, Trainer, trace_name
 from rankscope.storage.location import POD_SUMMARIES
 from rankscope.summary import Phases, Step
 from rankscope.trace.digest import digest
@@ -88,6 +88,5 @@ async def collect(capture: Capture) -> CollectorResult:
         trainers.append(Trainer("trainer", pid, False, rank, "trace", pod.world_size))
         summaries[name] = msgspec.Raw(summary)
     body = msgspec.json.encode({"formatVersion": 1, "summaries": summaries})
-    stored = await capture.uploader.send(POD_SUMMARIES, lambda: [body])
-    capture.uploads.append(Upload(POD_SUMMARIES, SUMMARY_COLLECTOR, *stored))
+    await capture.deliver_bytes(POD_SUMMARIES, body, collector=SUMMARY_COLLECTOR)
     return CollectorResult(capture.collector, trainers=trainers)

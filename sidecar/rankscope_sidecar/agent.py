@@ -13,11 +13,10 @@ from msgspec.structs import replace
 from rankscope import __version__, names
 from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Message, Plan, Probe, Problem, Progress, Report
-from rankscope_sidecar import leftovers
+from rankscope_sidecar import folder, leftovers
 from rankscope_sidecar.journal import Entry, Journal
 from rankscope_sidecar.kineto.responder import Responder
 from rankscope_sidecar.link import Hub, Link
-from rankscope_sidecar.supervisor import folders
 
 log = logging.getLogger("rankscope_sidecar")
 
@@ -107,7 +106,7 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     log.info("Rankscope sidecar %s", __version__)
     os.umask(0)  # the trainers may have any UID, and must be able to write to the socket
-    kineto = Responder(folders())
+    kineto = Responder(folder.listed_in(names.FOLDERS_VARIABLE))
     kineto.start()
     try:
         asyncio.run(_serve(kineto))

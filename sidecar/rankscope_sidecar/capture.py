@@ -6,10 +6,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
-from rankscope.protocol import CollectorResult, Plan, Upload
+from rankscope.outcomes import Outcome
+from rankscope.protocol import CollectorResult, Plan, Problem, Upload
 from rankscope_sidecar.folder import chunks
 from rankscope_sidecar.kineto.responder import Responder
-from rankscope_sidecar.upload import Uploader, gzipped
+from rankscope_sidecar.upload import Source, Uploader, gzipped
 
 
 @dataclass
@@ -37,10 +38,22 @@ class Capture:
     async def deliver(self, name: str, file: BinaryIO, *, gzip: bool = False, **about: Any) -> None:
         """Upload a file as the pod's artifact `name`. Raises UploadError."""
         size = os.fstat(file.fileno()).st_size
-        stored, sha256 = await self.uploader.send(
-            name, lambda: gzipped(chunks(file, size)) if gzip else chunks(file, size)
-        )
-        self.uploads.append(Upload(name, self.collector, stored, sha256, **about))
+        await self.deliver_stream(name, lambda: gzipped(chunks(file, size)) if gzip else chunks(file, size), **about)
+
+    async def deliver_bytes(self, name: str, body: bytes, **about: Any) -> None:
+        await self.deliver_stream(name, lambda: [body], **about)
+
+    async def deliver_stream(self, name: str, source: Source, *, collector: str | None = None, **about: Any) -> None:
+        stored, sha256 = await self.uploader.send(name, source)
+        self.uploads.append(Upload(name, collector or self.collector, stored, sha256, **about))
+
+    def timed_window_closed(self) -> None:
+        """For a collector that cannot count steps. Beside one that does, the window is that one's to close."""
+        if not self.plan.steps or len(self.plan.collectors) == 1:
+            self.window_closed(None)
+
+    def failed(self, outcome: Outcome, detail: str) -> CollectorResult:
+        return CollectorResult(self.collector, [Problem(outcome, detail)])
 
 
 Collector = Callable[[Capture], Awaitable[CollectorResult]]

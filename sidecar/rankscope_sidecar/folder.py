@@ -7,6 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
+from rankscope import names
+
 CHUNK = 1 << 20
 _MOST_ENTRIES = 20_000
 _MOST_DEPTH = 16
@@ -16,6 +18,11 @@ def listed_in(variable: str) -> dict[str, str]:
     """The folder of each container that the webhook prepared for a profiler."""
     pairs = (pair.partition("=") for pair in os.environ.get(variable, "").split())
     return {container: place for container, _, place in pairs}
+
+
+def why_unprepared(annotation: str) -> str:
+    """Why the webhook listed no folder for the profiler that this annotation asks for."""
+    return os.environ.get(names.UNPREPARED_VARIABLE) or f"It lacks the annotation {annotation}: enabled."
 
 
 @contextmanager

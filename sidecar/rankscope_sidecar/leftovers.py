@@ -1,6 +1,7 @@
 """What piles up in the shared folders: traces that came too late or failed to upload, and ended processes' files."""
 
 import os
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -9,9 +10,12 @@ from rankscope_sidecar.kineto.endpoint import is_bound
 
 PREFIX = "rankscope-"
 KEPT_SECONDS = 6 * 3600  # time enough to copy one out with kubectl cp
-
-
 _NOTES_KEPT_SECONDS = 600
+
+
+def stem(run: str) -> str:
+    """The start of the names of a run's files, for a profiler or a script that takes only plain names."""
+    return PREFIX + re.sub(r"[^\w-]", "_", run)
 
 
 def is_spent(name: str, age: float, is_listening: Callable[[], bool]) -> bool:

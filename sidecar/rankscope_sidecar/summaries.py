@@ -8,7 +8,7 @@ from typing import BinaryIO
 import msgspec
 
 from rankscope import names
-from rankscope.protocol import SUMMARY_COLLECTOR, Upload
+from rankscope.protocol import SUMMARY_COLLECTOR
 from rankscope.storage.location import POD_SUMMARIES
 from rankscope.summary import FORMAT_VERSION
 from rankscope.wording import clip
@@ -65,12 +65,10 @@ async def deliver_summaries(capture: Capture, traces: dict[str, tuple[str, str]]
     digests, summaries, failures = {}, {}, {}
     give_up = asyncio.create_task(_shortly_after(capture.terminating))
     try:
-        for name, place in [(item.name, traces[item.name]) for item in capture.uploads if item.name in traces][
-            :_MOST_TRACES
-        ]:
+        for name in [item.name for item in capture.uploads if item.name in traces][:_MOST_TRACES]:
             try:
                 async with capture.heavy:
-                    with folder.open_regular(*place) as file:
+                    with folder.open_regular(*traces[name]) as file:
                         digests[name], summary = await summarise(file, give_up)
                 summaries[name] = msgspec.Raw(summary)
             except (NoSummary, OSError) as error:
@@ -84,7 +82,7 @@ async def deliver_summaries(capture: Capture, traces: dict[str, tuple[str, str]]
         body = msgspec.json.encode({"formatVersion": FORMAT_VERSION, "summaries": summaries})
         name = POD_SUMMARIES if capture.collector == "torch" else f"{capture.collector}-{POD_SUMMARIES}"
         try:
-            capture.uploads.append(Upload(name, SUMMARY_COLLECTOR, *await capture.uploader.send(name, lambda: [body])))
+            await capture.deliver_bytes(name, body, collector=SUMMARY_COLLECTOR)
         except UploadError as error:
             warnings.append(f"The summaries were not uploaded: {error}")
     return warnings

@@ -9,18 +9,12 @@ import signal
 import sys
 import time
 
-from rankscope import __version__, names
+from rankscope import __version__
 
 AGENT = [sys.executable, "-m", "rankscope_sidecar.agent"]
 USAGE = "usage: rankscope-sidecar [--check | --version]\nThe Rankscope webhook adds this program to training pods."
 _STOP = {signal.SIGTERM, signal.SIGINT}
 _SIGNALS = {*_STOP, signal.SIGCHLD}
-
-
-def folders() -> dict[str, str]:
-    """The folder that each container shares with the sidecar."""
-    pairs = (pair.partition("=") for pair in os.environ.get(names.FOLDERS_VARIABLE, "").split())
-    return {container: folder for container, _, folder in pairs}
 
 
 def _wait_for(agent: int) -> bool:

@@ -190,23 +190,18 @@ def _clear(folders: dict[str, str], run: str) -> list[str]:
 
 
 async def collect(capture: Capture) -> CollectorResult:
-    def failed(outcome: Outcome, detail: str) -> CollectorResult:
-        return CollectorResult(capture.collector, [Problem(outcome, detail)])
-
     plan, pace = capture.plan, Pace(capture)
-    run = leftovers.PREFIX + re.sub(r"[^\w-]", "_", plan.run)
+    run = leftovers.stem(plan.run)
     if not (prepared := folder.listed_in(names.ASCEND_FOLDERS_VARIABLE)):
-        cause = (
-            os.environ.get(names.UNPREPARED_VARIABLE) or f"It lacks the annotation {names.ASCEND_ANNOTATION}: enabled."
-        )
-        return failed(Outcome.NOT_PREPARED, f"It is not set up for ascend. {cause}")
+        cause = folder.why_unprepared(names.ASCEND_ANNOTATION)
+        return capture.failed(Outcome.NOT_PREPARED, f"It is not set up for ascend. {cause}")
     await pace.until_start()
     if not (folders := await _watched(prepared, pace, capture.start + plan.seconds / 5)):
         detail = "ascend found no process that has imported torch_npu with PROF_CONFIG_PATH set."
-        return failed(Outcome.EMPTY, f"{detail} If the job starts slowly, raise spec.window.delay.")
+        return capture.failed(Outcome.EMPTY, f"{detail} If the job starts slowly, raise spec.window.delay.")
     if "asked" not in capture.notes:
         if shortage := _shortage(plan, folders):
-            return failed(Outcome.NO_SPACE, f"ascend was not started. {shortage}")
+            return capture.failed(Outcome.NO_SPACE, f"ascend was not started. {shortage}")
         capture.notes["asked"] = time.time()
         capture.save()
         for place in folders.values():
@@ -219,9 +214,9 @@ async def collect(capture: Capture) -> CollectorResult:
             _trigger(place, {"start_step": 0})  # or a job that steps later would profile itself for nobody
         _clear(folders, run)
         if pace.ending:
-            return failed(Outcome.POD_GONE, "The pod ended before ascend's first step.")
+            return capture.failed(Outcome.POD_GONE, "The pod ended before ascend's first step.")
         detail = "No rank began ascend's profile: there was no optimizer step, or startStep has passed"
-        return failed(Outcome.EMPTY, f"{detail}, or torch_npu is as old as 2.5.1 and needs startStep.")
+        return capture.failed(Outcome.EMPTY, f"{detail}, or torch_npu is as old as 2.5.1 and needs startStep.")
 
     whole = [rank for rank in ranks if rank.collected][:MAX_PROCESSES]
     problems = ([_unreadable(closed)] if closed else []) + await _deliver(capture, whole, pace)

@@ -136,8 +136,8 @@ async def _watch(capture: Capture, place: str, harvest: _Harvest, pace: Pace) ->
 async def collect(capture: Capture) -> CollectorResult:
     folders = folder.listed_in(names.OUTPUT_FOLDERS_VARIABLE)
     if not folders:
-        problem = Problem(Outcome.NOT_PREPARED, "It has no shared folder for files, as an older webhook admitted it.")
-        return CollectorResult(capture.collector, [problem])
+        detail = "It has no shared folder for files, as an older webhook admitted it."
+        return capture.failed(Outcome.NOT_PREPARED, detail)
     container, place = next(iter(folders.items()))
     harvest, pace = _Harvest(capture, container if len(folders) == 1 else None, place), Pace(capture)
     try:

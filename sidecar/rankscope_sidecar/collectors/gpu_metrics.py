@@ -2,23 +2,22 @@
 
 import asyncio
 import time
-from contextlib import suppress
 
 from rankscope import protocol
 from rankscope.outcomes import Outcome
-from rankscope.protocol import CollectorResult, Problem, Upload
+from rankscope.protocol import CollectorResult, Problem
 from rankscope.traffic import Traffic
 from rankscope.wording import clip
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.link_counters import Counters, growth, read_infiniband, read_network
+from rankscope_sidecar.pacing import Pace
 from rankscope_sidecar.upload import UploadError
 
 _FILE = "network.json"
 
 
 async def _read_at(moment: float, capture: Capture) -> tuple[float, Counters, Counters]:
-    with suppress(TimeoutError):
-        await asyncio.wait_for(capture.terminating.wait(), moment - time.time())
+    await Pace(capture).wait(moment - time.time())
     now, network = time.time(), read_network()
     # Each of these files is a query to the adapter's firmware.
     return now, network, await asyncio.to_thread(read_infiniband) if capture.options.get("infiniband", True) else {}
@@ -32,16 +31,15 @@ async def collect(capture: Capture) -> CollectorResult:
     began, network, ports = capture.notes["first"]
     if began >= end:
         detail = f"gpuMetrics got to the network's counters {began - end:.1f} s after the window had closed."
-        return CollectorResult(capture.collector, [Problem(Outcome.MISSED_WINDOW, detail)])
+        return capture.failed(Outcome.MISSED_WINDOW, detail)
     ended, network_after, ports_after = await _read_at(end, capture)
-    if not capture.plan.steps or len(capture.plan.collectors) == 1:
-        capture.window_closed(None)
+    capture.timed_window_closed()
 
     links = growth("network", network, network_after) + growth("infiniband", ports, ports_after)
     body = protocol.encode(Traffic(max(round(ended - began, 3), 0.001), links))
     problems = []
     try:
-        capture.uploads.append(Upload(_FILE, capture.collector, *await capture.uploader.send(_FILE, lambda: [body])))
+        await capture.deliver_bytes(_FILE, body)
     except UploadError as error:
         problems.append(Problem(Outcome.UPLOAD_FAILED, f"gpuMetrics could not upload {_FILE}: {clip(str(error), 300)}"))
     return CollectorResult(capture.collector, problems, data=body.decode())

@@ -1,6 +1,5 @@
 """Nsight Systems. The wrapper in the trainer's container runs it; nsys.sh lists the files that the two exchange."""
 
-import os
 import re
 import shutil
 import time
@@ -76,7 +75,7 @@ class _Exchange:
 
     def __init__(self, capture: Capture, place: str) -> None:
         self._capture, self._place, self._pace = capture, place, Pace(capture)
-        self.id = leftovers.PREFIX + re.sub(r"[^\w-]", "_", capture.plan.run)
+        self.id = leftovers.stem(capture.plan.run)
 
     def answer(self, kind: str) -> str | None:
         text = folder.read_text(self._place, f"{self.id}.{kind}")
@@ -149,10 +148,8 @@ async def _deliver(capture: Capture, place: str, report: str, name: str, **about
 async def collect(capture: Capture) -> CollectorResult:
     folders = folder.listed_in(names.NSYS_FOLDERS_VARIABLE)
     if not folders:
-        cause = (
-            os.environ.get(names.UNPREPARED_VARIABLE) or f"It lacks the annotation {names.NSYS_ANNOTATION}: enabled."
-        )
-        return CollectorResult(capture.collector, [Problem(Outcome.NOT_PREPARED, f"nsys did not launch it. {cause}")])
+        cause = folder.why_unprepared(names.NSYS_ANNOTATION)
+        return capture.failed(Outcome.NOT_PREPARED, f"nsys did not launch it. {cause}")
     [(container, place)] = folders.items()
     exchange = _Exchange(capture, place)
     capture.spent += [(place, f"{exchange.id}.{kind}") for kind in _ANSWERS]

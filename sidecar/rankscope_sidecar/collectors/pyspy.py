@@ -6,7 +6,6 @@ import os
 import re
 import signal
 import tempfile
-import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,11 +16,12 @@ import msgspec
 from rankscope import names
 from rankscope.manifest import RankSource
 from rankscope.outcomes import Outcome
-from rankscope.protocol import MAX_DATA_CHARACTERS, CollectorResult, Problem, Trainer, Upload
+from rankscope.protocol import MAX_DATA_CHARACTERS, CollectorResult, Problem, Trainer
 from rankscope.stacks import formats
 from rankscope.stacks.model import PodStacks, Sitting, Stack, is_helper, parse_folded, without_lines
 from rankscope.wording import clip
 from rankscope_sidecar.capture import Capture
+from rankscope_sidecar.pacing import Pace
 from rankscope_sidecar.processes import PythonProcess, python_processes, ranks_among, status_field
 from rankscope_sidecar.upload import UploadError
 
@@ -67,19 +67,16 @@ async def _py_spy(*arguments: str, seconds: float, stop: asyncio.Event | None = 
     return output
 
 
+def _rate(capture: Capture) -> int:
+    return int(capture.options.get("rate", 50))
+
+
 async def _record(capture: Capture, pid: int, seconds: int) -> _Recording:
     native = bool(capture.options.get("native"))
     target = ["--pid", str(pid), "--native" if native else "--nonblocking"]
     with tempfile.TemporaryDirectory() as folder:
         output, before = Path(folder, "folded"), status_field(pid, _SWITCHES)
-        sampling = [
-            "--duration",
-            str(seconds),
-            "--rate",
-            str(int(capture.options.get("rate", 50))),
-            "--idle",
-            "--threads",
-        ]
+        sampling = ["--duration", str(seconds), "--rate", str(_rate(capture)), "--idle", "--threads"]
         arguments = ["record", *target, *sampling, "--format", "raw", "--output", str(output)]
         await _py_spy(*arguments, seconds=seconds + 5, stop=capture.terminating)
         after, counts = status_field(pid, _SWITCHES), parse_folded(output.read_text(errors="replace"))
@@ -141,28 +138,25 @@ def _for_controller(recordings: list[tuple[PythonProcess, _Recording]], seconds:
 
 async def _deliver(capture: Capture, container: str, process: PythonProcess, recording: _Recording) -> None:
     title = f"{capture.plan.pod}, process {process.pid}" + ("" if process.rank is None else f", rank {process.rank}")
+    threads = recording.dump.partition(b"\nPython v")[2]  # the heading has the command line, which may hold a secret
     files = {
         "svg": formats.flame_graph(title, recording.counts),
-        "speedscope.json": formats.speedscope(title, recording.counts, int(capture.options.get("rate", 50))),
-        # py-spy's heading has the command line, which may hold a secret.
-        "stacks.txt": recording.dump.partition(b"\nPython v")[2]
-        and b"Python v" + recording.dump.partition(b"\nPython v")[2],
+        "speedscope.json": formats.speedscope(title, recording.counts, _rate(capture)),
+        "stacks.txt": threads and b"Python v" + threads,
     }
     for ending, body in files.items():
         if body:
             name = f"{names.VISITOR_FOLDER}{container}-{process.pid}.{ending}"
-            stored = await capture.uploader.send(name, lambda: [body])  # noqa: B023
-            capture.uploads.append(Upload(name, capture.collector, *stored, container, process.pid))
+            await capture.deliver_bytes(name, body, container=container, pid=process.pid)
 
 
 async def collect(capture: Capture) -> CollectorResult:
     container, seconds = os.environ.get(names.TARGET_VARIABLE, ""), math.ceil(capture.plan.timed_seconds)
-    with suppress(TimeoutError):
-        await asyncio.wait_for(capture.terminating.wait(), max(0, capture.start - time.time()))
+    await Pace(capture).until_start()
     found = ranks_among(list(python_processes()))
     if not found:
         detail = f"py-spy found no Python process in container {container}; see spec.collectors.pyspy.container."
-        return CollectorResult(capture.collector, [Problem(Outcome.PROFILER_FAILED, detail)])
+        return capture.failed(Outcome.PROFILER_FAILED, detail)
     warnings = [f"py-spy sampled only {_MOST_PROCESSES} of {len(found)} processes."] * (len(found) > _MOST_PROCESSES)
     found = found[:_MOST_PROCESSES]
     results = await asyncio.gather(

@@ -129,7 +129,7 @@ def _trainer(subject: Subject, idle: bool) -> Trainer:
 async def collect(capture: Capture) -> CollectorResult:
     earlier = capture.notes.get("processes", [])
     if not earlier and (cause := _shortage(capture)):
-        return CollectorResult(capture.collector, [Problem(Outcome.NO_SPACE, cause)])
+        return capture.failed(Outcome.NO_SPACE, cause)
 
     with RequestOnOffer(capture.kineto.endpoints, capture.plan, capture.options, capture.start, earlier) as offer:
         harvest = _Harvest(capture, offer)

@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 
 from rankscope.outcomes import Outcome
-from rankscope.protocol import CollectorResult, Problem, Upload
+from rankscope.protocol import CollectorResult, Problem
 from rankscope.wording import clip
 from rankscope_sidecar import folder, leftovers
 from rankscope_sidecar.capture import Capture
@@ -53,8 +53,7 @@ async def _profile(capture: Capture, port: int, cap: int) -> tuple[Problem | Non
             warnings.append(f"xla: port {port} began {reply.late:.1f} s late. Raise spec.window.warmup.")
         try:
             if reply.ending is Ending.PROFILE:
-                stored = await capture.uploader.send(name, lambda: call.chunks(reply.size))
-                capture.uploads.append(Upload(name, capture.collector, *stored))
+                await capture.deliver_stream(name, lambda: call.chunks(reply.size))
             # Such a file may also be from before the agent restarted.
             elif reply.ending in (Ending.NO_PROFILE, Ending.TOO_LATE) and folder.regular_files(*written):
                 with folder.open_regular(*written) as file:
@@ -70,8 +69,7 @@ async def _profile(capture: Capture, port: int, cap: int) -> tuple[Problem | Non
 
 async def _show_progress(capture: Capture) -> None:
     await asyncio.sleep(capture.start + capture.plan.timed_seconds - time.time())
-    if not capture.plan.steps or len(capture.plan.collectors) == 1:
-        capture.window_closed(None)
+    capture.timed_window_closed()
     while True:
         await asyncio.sleep(_ALIVE_SECONDS)
         await capture.alive()

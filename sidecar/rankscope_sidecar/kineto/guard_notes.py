@@ -17,12 +17,8 @@ _MOST = 2**24
 def announce(place: str, stem: str, plan: Plan, start: float) -> None:
     """Before the first offer. A guard marks its exit before it reads this, so one of the two always sees the other."""
     note = f"{stem} {start} {plan.seconds} {plan.steps or 0} {codec.FALLBACK_SECONDS}\n"
-    draft = f"{place}/{_WINDOW}.new"
-    folder.remove(place, f"{_WINDOW}.new")
     with suppress(OSError):
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644), "w") as file:
-            file.write(note)
-        os.replace(draft, f"{place}/{_WINDOW}")
+        folder.put(place, _WINDOW, note)
 
 
 def withdraw(place: str) -> None:

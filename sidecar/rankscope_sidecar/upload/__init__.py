@@ -6,7 +6,7 @@ from rankscope_sidecar.upload import multipart, resumable
 from rankscope_sidecar.upload.parts import Source, gzipped
 from rankscope_sidecar.upload.transfer import Transfer, UploadError
 
-__all__ = ["Transfer", "UploadError", "Uploader", "gzipped"]
+__all__ = ["Source", "Transfer", "UploadError", "Uploader", "gzipped"]
 
 
 class Uploader:
