@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from rankscope_cli.sandbox.node.objects import Json, Key, key
+from rankscope.cluster import Json
+from rankscope_cli.sandbox.node.objects import Key, key
 
 log = logging.getLogger(__name__)
 _RETRY_SECONDS = 0.25

@@ -6,8 +6,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from rankscope.cluster import Json
 from rankscope_cli.sandbox.network import LOOPBACK
-from rankscope_cli.sandbox.node.objects import CannotStart, Json, Key, all_containers, quantity
+from rankscope_cli.sandbox.node.objects import CannotStart, Key, all_containers, quantity
 from rankscope_cli.sandbox.node.scheduling import CAPACITY
 
 

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from rankscope.cluster import Json
 from rankscope_cli.sandbox.node.environment import expand
-from rankscope_cli.sandbox.node.objects import CannotStart, Json
+from rankscope_cli.sandbox.node.objects import CannotStart
 
 # Stands for the USER of an image that does not run as root.
 _IMAGE_USER = 65532

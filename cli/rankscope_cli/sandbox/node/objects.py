@@ -1,19 +1,12 @@
 """Reads Kubernetes objects, which the node keeps as plain JSON."""
 
 import math
-import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from decimal import Decimal
-from typing import Any
 
-Json = dict[str, Any]
+from rankscope.cluster import Json, quantities
+
 Key = tuple[str, str]
-
-_UNITS = {
-    **{unit: Decimal(1000) ** power for power, unit in enumerate(["n", "u", "m", "", *"kMGTPE"], start=-3)},
-    **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", start=1)},
-}
 
 
 class CannotStart(Exception):
@@ -53,12 +46,7 @@ def port_number(port: int | str, containers: list[Json]) -> int | None:
 
 def quantity(text: str, divisor: str = "1") -> int:
     """A quantity such as 500m or 2Gi, in units of the divisor, rounded up."""
-
-    def value(text: str) -> Decimal:
-        unit = re.sub(r".*[\d.]", "", text)
-        return Decimal(text.removesuffix(unit)) * _UNITS[unit]
-
-    return math.ceil(value(text) / (value(divisor) or 1))
+    return math.ceil(quantities.quantity(text) / (quantities.quantity(divisor) or 1))
 
 
 def now() -> str:

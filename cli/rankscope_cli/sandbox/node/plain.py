@@ -4,8 +4,9 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterable, Mapping
 
+from rankscope.cluster import Json
 from rankscope_cli.sandbox.node.launch import Launch
-from rankscope_cli.sandbox.node.objects import Json, key
+from rankscope_cli.sandbox.node.objects import key
 from rankscope_cli.sandbox.node.services import DOMAIN, is_headless, spellings
 
 _NAME = re.compile(r"(?<![\w.-])(?:(?<=//)|(?<!/))[a-z0-9][a-z0-9.-]*(?![\w.-])")

@@ -6,12 +6,13 @@ import logging
 import os
 import shutil
 
+from rankscope.cluster import Json
 from rankscope_cli.sandbox.directory import remove_tree
 from rankscope_cli.sandbox.node import environment, launch, services, status
 from rankscope_cli.sandbox.node.api import Refused
 from rankscope_cli.sandbox.node.container import Container
 from rankscope_cli.sandbox.node.machine import IMAGE_VARIABLES, Machine
-from rankscope_cli.sandbox.node.objects import CannotStart, Json, hostname, is_sidecar, key, now
+from rankscope_cli.sandbox.node.objects import CannotStart, hostname, is_sidecar, key, now
 from rankscope_cli.sandbox.node.volumes import Volumes, make_sub_path
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import aiohttp
 
-from rankscope_cli.sandbox.node.objects import Json, port_number
+from rankscope.cluster import Json
+from rankscope_cli.sandbox.node.objects import port_number
 
 _EAGER_SECONDS = 0.1
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from rankscope.cluster import Json
 from rankscope_cli.sandbox.network import LOOPBACK
-from rankscope_cli.sandbox.node.objects import Json, is_sidecar
+from rankscope_cli.sandbox.node.objects import is_sidecar
 
 
 @dataclass
