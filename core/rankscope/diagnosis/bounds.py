@@ -1,7 +1,7 @@
 """What holds back the whole job."""
 
 from collections.abc import Iterator
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 
 from rankscope.diagnosis.model import Cause, Finding, FindingType, Rank
 from rankscope.diagnosis.phrases import duration, percent
@@ -19,11 +19,8 @@ def find(
     ranks: list[Rank], means: dict[int, Phases], peer_sets: list[list[Rank]], some_unseen: bool
 ) -> Iterator[Finding]:
     step = median(phases.total for phases in means.values())
-    # In a pipeline only the first stage loads data, so each stage is looked at alone. Most of its ranks must be held
-    # up.
-    loading = max(
-        sorted(means[rank.number].data_loading for rank in peers)[(len(peers) - 1) // 2] for peers in peer_sets
-    )
+    # In a pipeline only the first stage loads data, so each stage is looked at alone. Most of its ranks must wait.
+    loading = max(median_low(means[rank.number].data_loading for rank in peers) for peers in peer_sets)
     if loading >= INPUT_SHARE * step:
         yield Finding(
             FindingType.INPUT_BOUND,
@@ -59,7 +56,7 @@ def find(
         )
 
     if fed := [rank.digest.launches for rank in ranks if rank.digest.launches and rank.digest.launches.kernels]:
-        starved = sorted(launches.starved_us for launches in fed)[(len(fed) - 1) // 2]
+        starved = median_low(launches.starved_us for launches in fed)
         kernel = fmean(launches.mean_kernel_us for launches in fed)
         if starved >= LAUNCH_SHARE * step and kernel < _SHORT_KERNEL_US:
             yield Finding(

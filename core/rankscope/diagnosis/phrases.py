@@ -2,6 +2,7 @@
 
 from rankscope.diagnosis.model import Cause
 from rankscope.summary import Phases
+from rankscope.wording import some
 
 IN_CAUSE = {
     Cause.DATA_LOADING: "in data loading",
@@ -40,9 +41,14 @@ def by_cause(phases: Phases) -> dict[Cause, float]:
 
 
 def duration(us: float) -> str:
+    """For a sentence, so with as few digits as tell the story. Tables use report.units."""
     if us >= 1e6:
         return f"{us / 1e6:.2f} s"
     return f"{us / 1000:.{0 if us >= 20_000 else 1}f} ms" if us >= 1000 else f"{us:.0f} us"
+
+
+def ranks_named(numbers: list[int]) -> str:
+    return f"{'rank' if len(numbers) == 1 else 'ranks'} {some(numbers)}"
 
 
 def percent(share: float) -> str:

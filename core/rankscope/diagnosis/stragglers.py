@@ -10,11 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankscope.diagnosis.model import Cause, Finding, FindingType, Rank
-from rankscope.diagnosis.phrases import ADVICE, IN_CAUSE, by_cause, duration, percent
+from rankscope.diagnosis.model import Cause, Rank
+from rankscope.diagnosis.phrases import by_cause
 from rankscope.summary import Phases
 from rankscope.trace.intervals import Floats
-from rankscope.wording import count, some
 
 # The least share of a step that is worth a finding. Ranks on CPUs compete for cores, and differ more when healthy.
 LEAST_SHARE_ON_GPUS = 0.04
@@ -114,7 +113,7 @@ def _slow(peers: list[Rank], without_worst: bool) -> list[Straggler]:
     return found
 
 
-def _growth(own: Phases, usual: Phases) -> dict[Cause, float]:
+def growth_by_cause(own: Phases, usual: Phases) -> dict[Cause, float]:
     mine, theirs = by_cause(own), by_cause(usual)
     return {cause: mine[cause] - theirs[cause] for cause in mine if cause is not Cause.COMMUNICATION}
 
@@ -124,13 +123,13 @@ def _loader_takes_the_cores(own: Phases, usual: Phases) -> bool:
 
     A rank that computes slowly for another reason gives its loader more time, or is slower in both alike.
     """
-    growth, mine, theirs = _growth(own, usual), by_cause(own), by_cause(usual)
+    growth, mine, theirs = growth_by_cause(own, usual), by_cause(own), by_cause(usual)
     falls_behind = growth[Cause.DATA_LOADING] >= max(LEAST_SHARE_ON_CPUS * own.total, growth[Cause.COMPUTE] / 3)
     return falls_behind and own.data_loading * theirs[Cause.COMPUTE] >= 2 * usual.data_loading * mine[Cause.COMPUTE]
 
 
 def _cause(own: Phases, usual: Phases, on_cpus: bool) -> Cause:
-    growth = _growth(own, usual)
+    growth = growth_by_cause(own, usual)
     cause = max(growth, key=growth.__getitem__)
     if on_cpus and cause is Cause.COMPUTE and _loader_takes_the_cores(own, usual):
         return Cause.DATA_LOADING
@@ -149,55 +148,3 @@ def slow_nodes(stragglers: list[Straggler], ranks: list[Rank]) -> dict[str, list
         for node, found in slow.items()
         if node and len(everyone) > 1 and 1 < len(found) == len(everyone[node])
     }
-
-
-def _effect(straggler: Straggler) -> str:
-    where = IN_CAUSE[straggler.cause]
-    if straggler.slow_steps * straggler.rank.digest.steps < 1.5:
-        return f"{percent(straggler.share)} of the window, {where}, in a single step"
-    if straggler.slow_steps < 0.6:
-        return f"{percent(straggler.share)} of the time, {where}, on about {percent(straggler.slow_steps)} of the steps"
-    return f"{percent(straggler.share)} of each step, {where}"
-
-
-def finding(straggler: Straggler, on_slow_node: bool) -> Finding:
-    rank, own, usual, cause = straggler.rank, straggler.own, straggler.usual, straggler.cause
-    evidence = (
-        f"Over {count(rank.digest.steps, 'step')} of {duration(own.total)} it waits {duration(own.collectives)} a step "
-        f"in collectives, against {duration(usual.collectives)} for a quick rank of the {straggler.peers} "
-        "that do the same work."
-    )
-    if cause is not Cause.UNKNOWN:
-        growth = _growth(own, usual)
-        also = [other for other in growth if other is not cause and growth[other] >= growth[cause] / 2]
-        spent = (
-            f"{duration(by_cause(own)[each])} {IN_CAUSE[each]}, against {duration(by_cause(usual)[each])}"
-            for each in (cause, *also)
-        )
-        evidence += f" It spends {', and '.join(spent)}."
-    node = (
-        f"Every rank of node {rank.node} is slow: check the node itself, or move the job off it. "
-        if on_slow_node
-        else ""
-    )
-    return Finding(
-        FindingType.STRAGGLER,
-        f"{rank} makes the others wait {_effect(straggler)}",
-        evidence,
-        node + ADVICE[cause],
-        share=round(straggler.share, 3),
-        cause=cause,
-        rank=rank.number,
-        pod=rank.pod,
-        node=rank.node,
-    )
-
-
-def verdict(stragglers: list[Straggler], nodes: dict[str, list[Straggler]]) -> str:
-    worst = stragglers[0]
-    named = nodes.get(worst.rank.node or "", [worst])
-    numbers = sorted(straggler.rank.number for straggler in named)
-    who = f"node {worst.rank.node} (ranks {some(numbers, 8)})" if len(named) > 1 else str(worst.rank)
-    others = [straggler.rank.number for straggler in stragglers if straggler.rank.number not in numbers]
-    also = f"; also slow: {'rank' if len(others) == 1 else 'ranks'} {some(others)}" if others else ""
-    return f"{who} makes the others wait {_effect(worst)}{also}"

@@ -3,12 +3,12 @@
 from collections import Counter
 from statistics import median
 
-from rankscope.diagnosis import bounds, comparison, stragglers
+from rankscope.diagnosis import blame, bounds, comparison, stragglers
 from rankscope.diagnosis.model import Analysis, Profile, Rank
 from rankscope.diagnosis.peers import peer_sets
-from rankscope.diagnosis.phrases import duration
+from rankscope.diagnosis.phrases import duration, ranks_named
 from rankscope.summary import Phases
-from rankscope.wording import count, some
+from rankscope.wording import count
 
 LEAST_STEPS = 2
 _UNEVEN_STAGES = 0.25
@@ -27,7 +27,7 @@ def _too_little(ranks: list[Rank]) -> str:
 
 
 def _ranks(numbers: list[int]) -> str:
-    return f"{'rank' if len(numbers) == 1 else 'ranks'} {some(sorted(numbers))}"
+    return ranks_named(sorted(numbers))
 
 
 def _slow_stage(sets: list[list[Rank]], means: dict[int, Phases]) -> str | None:
@@ -57,14 +57,14 @@ def analyse(everyone: list[Rank], baseline: tuple[str, Profile] | None, job_size
     sets = peer_sets(ranks)
     slow = sorted((found for peers in sets for found in stragglers.find(peers)), key=lambda found: -found.share)
     nodes = stragglers.slow_nodes(slow, ranks)
-    findings = [stragglers.finding(found, found.rank.node in nodes) for found in slow[:MOST_STRAGGLERS]]
+    findings = [blame.finding(found, found.rank.node in nodes) for found in slow[:MOST_STRAGGLERS]]
     job_size = max(job_size, len(everyone), *(rank.digest.world_size or 0 for rank in ranks))
     findings += sorted(
         bounds.find(ranks, means, sets, len(ranks) < job_size), key=lambda finding: -(finding.share or 0)
     )
     alone = [peers[0].number for peers in sets if len(peers) == 1]
     if slow:
-        verdict = stragglers.verdict(slow, nodes)
+        verdict = blame.verdict(slow, nodes)
     else:
         judged = len(ranks) - len(alone)
         healthy = f"no straggler among {f'{judged:,} of ' * (judged < job_size)}{count(job_size, 'rank')}"

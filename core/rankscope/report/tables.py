@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from statistics import median_low
 
 from rankscope.diagnosis.model import Change, Comparison, Rank
 from rankscope.report.section import Section
@@ -15,8 +16,8 @@ Readings = list[tuple[float, int]]  # a value, and the rank that has it
 
 
 def _spread(readings: Readings, write: Callable[[float], str]) -> list[str]:
-    ordered = sorted(readings)
-    (least, low), (middle, _), (most, high) = ordered[0], ordered[(len(ordered) - 1) // 2], ordered[-1]
+    (least, low), (most, high) = min(readings), max(readings)
+    middle = median_low(value for value, _ in readings)
     return [f"{write(least)} (rank {low})", write(middle), f"{write(most)} (rank {high})"]
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rankscope.summary import Collective
-from rankscope.trace.gathering import Call
+from rankscope.trace.events import Call
 from rankscope.trace.intervals import Floats
 from rankscope.trace.kinds import operation
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from rankscope.trace.events import Args, Call, Event, call_of, whole
 from rankscope.trace.intervals import Collecting, Floats
 from rankscope.trace.kinds import Kind, kind_of
 
@@ -18,73 +18,6 @@ _MAX_NAME_LENGTH = 4000
 _MAX_THREADS = 64
 _MAX_MARKS = 200_000  # of each rare kind
 _MAX_INTERVALS = 200_000  # of one kind on one thread
-_NO_ARGS = msgspec.Raw(b"null")
-
-
-class Args(msgspec.Struct, gc=False):
-    correlation: int | None = None
-    collective: Any = msgspec.field(default=None, name="Collective name")
-    elements: Any = msgspec.field(default=None, name="In msg nelems")
-    dtype: Any = None
-    group_size: Any = msgspec.field(default=None, name="Group size")
-    group: Any = msgspec.field(default=None, name="Process Group Name")
-    group_name: Any = msgspec.field(default=None, name="Process Group Description")
-    group_ranks: Any = msgspec.field(default=None, name="Process Group Ranks")
-    dims: msgspec.Raw = msgspec.field(default=_NO_ARGS, name="Input Dims")
-    types: msgspec.Raw = msgspec.field(default=_NO_ARGS, name="Input type")
-    allocated: Any = msgspec.field(default=None, name="Total Allocated")
-    reserved: Any = msgspec.field(default=None, name="Total Reserved")
-    device_type: Any = msgspec.field(default=None, name="Device Type")
-    device_id: Any = msgspec.field(default=None, name="Device Id")
-
-
-class Event(msgspec.Struct, gc=False):
-    ph: str
-    cat: str = ""
-    name: str = ""
-    tid: int | str | None = None
-    ts: float = 0.0
-    dur: float = 0.0
-    args: Args | None = None
-
-
-@dataclass(frozen=True)
-class Call:
-    """What the arguments say about a collective."""
-
-    name: str
-    group: str = ""
-    group_name: str = ""
-    group_ranks: str = ""
-    group_size: int = 0
-    elements: int = 0
-    dtype: str = ""
-
-
-def _whole(value: object) -> int:
-    return int(value) if isinstance(value, int | float) and 0 <= value < 2**48 else 0
-
-
-def _call(event: Event) -> Call:
-    args = event.args or Args()
-    elements, dtype = _whole(args.elements), str(args.dtype or "")
-    if not elements and args.dims is not _NO_ARGS:
-        try:
-            elements = _whole(float(np.prod(msgspec.json.decode(args.dims)[0], dtype=float)))
-            dtype = str(msgspec.json.decode(args.types)[0])
-        except (ValueError, TypeError, LookupError, msgspec.DecodeError):
-            elements = 0
-    texts = (str(text)[:200] if text is not None else "" for text in (args.group, args.group_name, args.group_ranks))
-    group, group_name, ranks = texts
-    return Call(
-        str(args.collective or event.name)[:200],
-        group,
-        group_name,
-        ranks,
-        _whole(args.group_size),
-        elements,
-        dtype[:40],
-    )
 
 
 class _Names(dict[tuple[str, str], int]):
@@ -136,6 +69,10 @@ class Columns:
         return [np.frombuffer(column) for column in columns]
 
 
+def _by_kind(width: int) -> dict[Kind, Columns]:
+    return defaultdict(lambda: Columns(width))
+
+
 _KEY, _TS, _DUR, _TID = attrgetter("cat", "name"), attrgetter("ts"), attrgetter("dur"), attrgetter("tid")
 _SETS = (Kind.WORK, Kind.WRAPPER, Kind.BACKWARD, Kind.FORWARD_MARK, Kind.DATA, Kind.OPTIMIZER, Kind.COLLECTIVE_CALL)
 _MARKS = (Kind.PROFILER_STEP, Kind.OPTIMIZER_STEP, Kind.DATA, Kind.FORWARD_MARK, Kind.WINDOW)
@@ -153,17 +90,11 @@ class Gathered:
     counts: Floats = field(default_factory=lambda: np.zeros(0))
     totals: Floats = field(default_factory=lambda: np.zeros(0))
     host: dict[tuple[Kind, int], Collecting] = field(default_factory=dict)  # by kind and thread
-    marks: dict[Kind, Columns] = field(
-        default_factory=lambda: defaultdict(lambda: Columns(4))
-    )  # start, end, name, thread
+    marks: dict[Kind, Columns] = field(default_factory=lambda: _by_kind(4))  # start, end, name, thread
     launches: Columns = field(default_factory=lambda: Columns(2))  # correlation, time
-    device: dict[Kind, Columns] = field(
-        default_factory=lambda: defaultdict(lambda: Columns(3))
-    )  # start, end, correlation
+    device: dict[Kind, Columns] = field(default_factory=lambda: _by_kind(3))  # start, end, correlation
     calls: dict[Call, int] = field(default_factory=dict)
-    collectives: dict[Kind, Columns] = field(
-        default_factory=lambda: defaultdict(lambda: Columns(4))
-    )  # the same, and call
+    collectives: dict[Kind, Columns] = field(default_factory=lambda: _by_kind(4))  # the same, and call
     memory: dict[str, tuple[int, int]] = field(default_factory=dict)
     _threads: _Threads = field(default_factory=_Threads)
 
@@ -205,7 +136,7 @@ class Gathered:
             elif kind in (Kind.COLLECTIVE_KERNEL, Kind.HOST_COLLECTIVE, Kind.COLLECTIVE_CALL):
                 if kind is Kind.COLLECTIVE_CALL:  # only the annotations say what a kernel without arguments was for
                     at = at[[events[index].name.startswith("nccl:") for index in at.tolist()]]
-                calls = np.array([self._number(_call(events[index])) for index in at.tolist()])
+                calls = np.array([self._number(call_of(events[index])) for index in at.tolist()])
                 self.collectives[kind].extend(starts[at], ends[at], _correlations(events, at), calls)
 
     def _tally(self, names: NDArray[np.intp], lengths: Floats) -> None:
@@ -222,9 +153,9 @@ class Gathered:
 
     def _note_memory(self, args: Args | None) -> None:
         if args and len(self.memory) < 64:
-            device = "cpu" if not args.device_type else f"gpu {_whole(args.device_id)}"
+            device = "cpu" if not args.device_type else f"gpu {whole(args.device_id)}"
             allocated, reserved = self.memory.get(device, (0, 0))
-            self.memory[device] = max(allocated, _whole(args.allocated)), max(reserved, _whole(args.reserved))
+            self.memory[device] = max(allocated, whole(args.allocated)), max(reserved, whole(args.reserved))
 
 
 def _correlations(events: list[Event], at: NDArray[np.intp]) -> Floats:

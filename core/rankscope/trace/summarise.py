@@ -8,7 +8,8 @@ import numpy as np
 from rankscope.summary import MemoryPeak, Phases, Step, Summary, Tally
 from rankscope.trace import collectives
 from rankscope.trace.device import LaunchTimes, attribute, read_device
-from rankscope.trace.gathering import Event, Gathered
+from rankscope.trace.events import Event
+from rankscope.trace.gathering import Gathered
 from rankscope.trace.host import read_host, split
 from rankscope.trace.intervals import Intervals
 from rankscope.trace.kinds import Kind

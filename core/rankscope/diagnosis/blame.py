@@ -1,0 +1,58 @@
+"""What is said of stragglers: a finding for each, and the verdict."""
+
+from rankscope.diagnosis.model import Cause, Finding, FindingType
+from rankscope.diagnosis.phrases import ADVICE, IN_CAUSE, by_cause, duration, percent, ranks_named
+from rankscope.diagnosis.stragglers import Straggler, growth_by_cause
+from rankscope.wording import count, some
+
+
+def _effect(straggler: Straggler) -> str:
+    where = IN_CAUSE[straggler.cause]
+    if straggler.slow_steps * straggler.rank.digest.steps < 1.5:
+        return f"{percent(straggler.share)} of the window, {where}, in a single step"
+    if straggler.slow_steps < 0.6:
+        return f"{percent(straggler.share)} of the time, {where}, on about {percent(straggler.slow_steps)} of the steps"
+    return f"{percent(straggler.share)} of each step, {where}"
+
+
+def finding(straggler: Straggler, on_slow_node: bool) -> Finding:
+    rank, own, usual, cause = straggler.rank, straggler.own, straggler.usual, straggler.cause
+    evidence = (
+        f"Over {count(rank.digest.steps, 'step')} of {duration(own.total)} it waits {duration(own.collectives)} a step "
+        f"in collectives, against {duration(usual.collectives)} for a quick rank of the {straggler.peers} "
+        "that do the same work."
+    )
+    if cause is not Cause.UNKNOWN:
+        growth = growth_by_cause(own, usual)
+        also = [other for other in growth if other is not cause and growth[other] >= growth[cause] / 2]
+        spent = (
+            f"{duration(by_cause(own)[each])} {IN_CAUSE[each]}, against {duration(by_cause(usual)[each])}"
+            for each in (cause, *also)
+        )
+        evidence += f" It spends {', and '.join(spent)}."
+    node = (
+        f"Every rank of node {rank.node} is slow: check the node itself, or move the job off it. "
+        if on_slow_node
+        else ""
+    )
+    return Finding(
+        FindingType.STRAGGLER,
+        f"{rank} makes the others wait {_effect(straggler)}",
+        evidence,
+        node + ADVICE[cause],
+        share=round(straggler.share, 3),
+        cause=cause,
+        rank=rank.number,
+        pod=rank.pod,
+        node=rank.node,
+    )
+
+
+def verdict(stragglers: list[Straggler], nodes: dict[str, list[Straggler]]) -> str:
+    worst = stragglers[0]
+    named = nodes.get(worst.rank.node or "", [worst])
+    numbers = sorted(straggler.rank.number for straggler in named)
+    who = f"node {worst.rank.node} (ranks {some(numbers, 8)})" if len(named) > 1 else str(worst.rank)
+    others = [straggler.rank.number for straggler in stragglers if straggler.rank.number not in numbers]
+    also = f"; also slow: {ranks_named(others)}" if others else ""
+    return f"{who} makes the others wait {_effect(worst)}{also}"

@@ -1,0 +1,75 @@
+"""The fields that are read of an event, and what they say about a collective."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+_NO_ARGS = msgspec.Raw(b"null")
+
+
+class Args(msgspec.Struct, gc=False):
+    correlation: int | None = None
+    collective: Any = msgspec.field(default=None, name="Collective name")
+    elements: Any = msgspec.field(default=None, name="In msg nelems")
+    dtype: Any = None
+    group_size: Any = msgspec.field(default=None, name="Group size")
+    group: Any = msgspec.field(default=None, name="Process Group Name")
+    group_name: Any = msgspec.field(default=None, name="Process Group Description")
+    group_ranks: Any = msgspec.field(default=None, name="Process Group Ranks")
+    dims: msgspec.Raw = msgspec.field(default=_NO_ARGS, name="Input Dims")
+    types: msgspec.Raw = msgspec.field(default=_NO_ARGS, name="Input type")
+    allocated: Any = msgspec.field(default=None, name="Total Allocated")
+    reserved: Any = msgspec.field(default=None, name="Total Reserved")
+    device_type: Any = msgspec.field(default=None, name="Device Type")
+    device_id: Any = msgspec.field(default=None, name="Device Id")
+
+
+class Event(msgspec.Struct, gc=False):
+    ph: str
+    cat: str = ""
+    name: str = ""
+    tid: int | str | None = None
+    ts: float = 0.0
+    dur: float = 0.0
+    args: Args | None = None
+
+
+@dataclass(frozen=True)
+class Call:
+    """What the arguments say about a collective."""
+
+    name: str
+    group: str = ""
+    group_name: str = ""
+    group_ranks: str = ""
+    group_size: int = 0
+    elements: int = 0
+    dtype: str = ""
+
+
+def whole(value: object) -> int:
+    return int(value) if isinstance(value, int | float) and 0 <= value < 2**48 else 0
+
+
+def call_of(event: Event) -> Call:
+    args = event.args or Args()
+    elements, dtype = whole(args.elements), str(args.dtype or "")
+    if not elements and args.dims is not _NO_ARGS:
+        try:
+            elements = whole(float(np.prod(msgspec.json.decode(args.dims)[0], dtype=float)))
+            dtype = str(msgspec.json.decode(args.types)[0])
+        except (ValueError, TypeError, LookupError, msgspec.DecodeError):
+            elements = 0
+    texts = (str(text)[:200] if text is not None else "" for text in (args.group, args.group_name, args.group_ranks))
+    group, group_name, ranks = texts
+    return Call(
+        str(args.collective or event.name)[:200],
+        group,
+        group_name,
+        ranks,
+        whole(args.group_size),
+        elements,
+        dtype[:40],
+    )
