@@ -7,20 +7,15 @@ token; a chunk that is not the last is a multiple of 256 KiB; and its Content-Ra
 import contextlib
 import json
 import re
-import socket
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from gcp_storage_emulator.server import create_server
 
 from tests.e2e.relay import Relay
+from tests.ports import free_port
 
 TOKEN = "an-access-token"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def breach(request):

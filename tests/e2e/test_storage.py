@@ -25,8 +25,8 @@ from rankscope_operator.certificates import renewed
 from rankscope_operator.signing import Signer
 from rankscope_sidecar.link import ControllerAway
 from rankscope_sidecar.upload import Transfer, Uploader, UploadError, multipart
-from tests.e2e.google import free_port
 from tests.e2e.relay import Relay, times
+from tests.ports import free_port
 from tests.waiting import eventually
 
 KEYS = S3Keys("tester", uuid.uuid4().hex)

@@ -2,19 +2,14 @@
 
 import gzip
 import json
-import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
+from tests.ports import free_port
 from tests.waiting import eventually
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @contextmanager

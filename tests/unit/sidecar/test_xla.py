@@ -21,7 +21,7 @@ from rankscope_sidecar.collectors import xla
 from rankscope_sidecar.upload import UploadError
 from rankscope_sidecar.xla import messages
 from rankscope_sidecar.xla.messages import encode, parts
-from tests.e2e.xprof_server import free_port
+from tests.ports import free_port
 from tests.waiting import eventually
 
 ONE_EVENT = encode({1: encode({3: encode({4: encode({1: 1})})})})

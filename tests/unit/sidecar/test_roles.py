@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import pytest
+
+from rankscope.protocol import Plan
+from rankscope.trace.glance import Glance
+from rankscope_sidecar.kineto import roles
+from rankscope_sidecar.kineto.fates import Fate
+from rankscope_sidecar.kineto.roles import Subject
+
+BY_TIME = Plan("run", start=100, seconds=5, warmup=2, collectors={})
+TRAINS = Glance(operators=True, training=True, steps=8, whole=True, ended=105)
+LOADS, NOTHING = Glance(operators=True, whole=True), Glance(whole=True)
+
+
+def chain(*glances):
+    """Each process is the child of the one before. None stands for a process that ended with no trace."""
+    return [
+        Subject("c", pid, tuple(range(1, pid)), Fate.WHOLE if seen else Fate.GONE, seen)
+        for pid, seen in enumerate(glances, 1)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("everyone", "expected", "problem"),
+    [
+        (chain(TRAINS), "RANK", None),
+        (chain(NOTHING, TRAINS, LOADS), "HELPER RANK HELPER", None),
+        (chain(None, TRAINS, None), "HELPER RANK HELPER", None),
+        (chain(LOADS, TRAINS), "HELPER RANK", None),
+        (chain(TRAINS, TRAINS), "RANK RANK", None),
+        (chain(NOTHING, LOADS, LOADS), "HELPER RANK HELPER", None),
+        (chain(NOTHING, NOTHING, NOTHING), "HELPER IDLE HELPER", "Empty"),
+        (chain(NOTHING, None), "HELPER LOST", "ProcessGone"),
+        ([], "", "NoProcess"),
+    ],
+)
+def test_roles(everyone, expected, problem):
+    assert " ".join(roles.role(subject, everyone).name for subject in everyone) == expected
+    assert [item.outcome for item in roles.losses(everyone)] == ([problem] if problem else [])
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({}, None),
+        ({"gpu": True, "kernels": True}, None),
+        ({"gpu": True}, "no GPU kernels"),
+        ({"ended": 102}, "gpuBufferMB"),
+        ({"steps": 2}, "spec.window"),
+        ({"whole": False}, "cut off"),
+    ],
+)
+def test_warnings(change, words):
+    found = roles.warnings(chain(replace(TRAINS, **change)), BY_TIME, 100)
+    assert [words in warning for warning in found] == ([True] if words else [])
