@@ -9,7 +9,6 @@ import asyncio
 import json
 import logging
 import random
-import re
 import resource
 import socket
 import sys
@@ -18,6 +17,8 @@ import time
 from collections import Counter
 from datetime import datetime
 from pathlib import Path
+
+from prometheus_client.samples import Sample
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -46,11 +47,11 @@ async def one_window(cluster: Cluster, members: list[job.Member], slow_rank: int
     }
 
 
-def p99_edge_ms(buckets: list[tuple[str, float]]) -> float:
+def p99_edge_ms(buckets: list[Sample]) -> float:
     """The first edge of a histogram that holds 99% of its calls."""
     below = Counter[float]()
-    for labels, value in buckets:
-        below[float(re.search(r'le="([^"]+)"', labels)[1])] += value
+    for bucket in buckets:
+        below[float(bucket.labels["le"])] += bucket.value
     return min(edge for edge in below if below[edge] >= 0.99 * below[float("inf")]) * 1000
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import aiohttp
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from rankscope_cli.sandbox.cluster import Sandbox
 from tests.e2e import faults
@@ -36,9 +38,10 @@ async def until(condition: Callable[[], object], seconds: float = 300) -> None:
             await asyncio.sleep(0.1)
 
 
-def series(text: str, name: str, *words: str) -> list[tuple[str, float]]:
+def series(text: str, name: str, *words: str) -> list[Sample]:
+    """The lines are chosen before they are parsed, since the API server's page has tens of thousands."""
     lines = [line for line in text.splitlines() if line.startswith(name + "{") and all(word in line for word in words)]
-    return [(labels, float(value)) for labels, _, value in (line.rpartition(" ") for line in lines)]
+    return [sample for family in text_string_to_metric_families("\n".join(lines)) for sample in family.samples]
 
 
 class Cluster:
@@ -46,10 +49,7 @@ class Cluster:
         self.sandbox = sandbox
         config = yaml.safe_load(Path(sandbox.env["KUBECONFIG"]).read_text())
         cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
-        data = cluster.get("certificate-authority-data")
-        tls = ssl.create_default_context(
-            cafile=cluster.get("certificate-authority"), cadata=data and b64decode(data).decode()
-        )
+        tls = ssl.create_default_context(cadata=b64decode(cluster["certificate-authority-data"]).decode())
         self.http = aiohttp.ClientSession(
             cluster["server"],
             headers={"Authorization": f"Bearer {user['token']}"},
@@ -65,12 +65,12 @@ class Cluster:
         async with self.http.request(method, path, json=body) as response:
             return await response.json()
 
-    async def metric(self, name: str, *words: str) -> list[tuple[str, float]]:
+    async def metric(self, name: str, *words: str) -> list[Sample]:
         """The API server's own series of that name, whose labels hold all the words."""
         async with self.http.get("/metrics") as response:
             return series(await response.text(), name, *words)
 
-    async def webhook_metric(self, name: str) -> list[tuple[str, float]]:
+    async def webhook_metric(self, name: str) -> list[Sample]:
         """From all of the webhook's pods."""
         found = []
         for pod in await asyncio.to_thread(faults.operator_pods, self.sandbox, "webhook"):
@@ -79,7 +79,7 @@ class Cluster:
         return found
 
     async def requests(self, *words: str) -> int:
-        return round(sum(value for _, value in await self.metric("apiserver_request_total", *words)))
+        return round(sum(sample.value for sample in await self.metric("apiserver_request_total", *words)))
 
     def controller_mib(self, field: str = "VmHWM") -> int:
         status = Path(f"/proc/{self.controller.pid}/status").read_text()
