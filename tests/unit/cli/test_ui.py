@@ -1,0 +1,347 @@
+"""The server of rankscope ui over loopback, with a cluster and a bucket in memory."""
+
+import asyncio
+import hashlib
+import html
+import json
+import re
+import socket
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from http.client import HTTPConnection, IncompleteRead
+from pathlib import Path
+from threading import Event, Thread
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import msgspec
+import pytest
+from aiohttp import web
+
+from rankscope import names
+from rankscope.manifest import Artifact
+from rankscope_cli.connection import ApiRefused, Connection, Unreachable
+from rankscope_cli.errors import UserError
+from rankscope_cli.ui import library, pages, server
+from rankscope_cli.ui.app import application
+from rankscope_cli.ui.site import Site
+from tests.unit.cli.runs import remote, slow_job
+
+BEGAN = datetime(2026, 1, 1, tzinfo=UTC)
+MARKUP = "<img src=x onerror=alert(1)>\"'"
+TRACE = "pods/train-0/trainer-7.pt.trace.json.gz"
+
+
+def pod(name, folders=names.FOLDERS_VARIABLE, phase="Running", guarded=True, job="llama", **spec):
+    env = [{"name": variable, "value": "x"} for variable in (names.HUB_HOST_VARIABLE, folders)]
+    metadata = {"name": name, "uid": name, "labels": {"batch.kubernetes.io/job-name": job}}
+    metadata["annotations"] = {names.GUARD_SOURCE_ANNOTATION: ""} if guarded else {}
+    spec |= {"containers": [{"name": "trainer", "command": ["torchrun"]}]}
+    spec["initContainers"] = [{"name": "rankscope", "env": env}] if folders else []
+    return {"metadata": metadata, "spec": spec, "status": {"phase": phase}}
+
+
+def session(name, target=None, spec=None, **status):
+    metadata = {"name": name, "namespace": "ml", "uid": name, "generation": 1, "creationTimestamp": BEGAN.isoformat()}
+    spec = {"target": target or {"workload": {"kind": "Job", "name": "llama"}}, **(spec or {})}
+    run = {"url": "s3://profiles/ml/first/run-1/", "run": {"id": "run-1", "planSha256": ""}}
+    return {
+        "metadata": metadata,
+        "spec": spec,
+        "status": {"observedGeneration": 1, "phase": "Succeeded"} | run | status,
+    }
+
+
+class Cluster(Connection):
+    def __init__(self):
+        self.context, self.namespace = "lab", "ml"
+        self.held = SimpleNamespace(pods=[pod("llama-0")], sessions={"first": session("first")})
+        self.held.failure, self.held.installed, self.held.allowed = None, True, True
+
+    def raw(self, action, path, query=None, method="GET", body=None):
+        if self.held.failure:
+            raise self.held.failure
+        if (answer := self._answer(path, query or {}, body)) is None:
+            raise ApiRefused(action, 404, {"details": {"name": "it"}} if self.held.installed else {})
+        return msgspec.json.encode(answer)
+
+    def _answer(self, path, query, body):
+        held = self.held
+        match path.split("/")[1:]:
+            case ["api", "v1", "namespaces"]:
+                return {"items": [{"metadata": {"name": "ml"}}]}
+            case ["api", "v1", "namespaces", namespace, "pods"]:
+                wanted = "=".join(query.values()).rpartition("=")[2]
+                found = [
+                    one
+                    for one in held.pods
+                    if wanted in ("", one["metadata"]["name"], *one["metadata"]["labels"].values())
+                ]
+                return {"items": found if namespace == "ml" else []}
+            case [*_, "selfsubjectaccessreviews"]:
+                return {"status": {"allowed": held.allowed}}
+            case ["apis", names.GROUP, _] if held.installed:
+                return {}
+            case [*_, names.SESSIONS] if body:
+                name = f"new-{len(held.sessions)}"
+                return held.sessions.setdefault(name, session(name, spec=body["spec"], phase="Pending"))
+            case [*_, names.SESSIONS] if held.installed:
+                return {"items": list(held.sessions.values())}
+            case [*_, names.SESSIONS, name]:
+                return held.sessions.get(name)
+
+
+@contextmanager
+def serving(site):
+    loop, runner = asyncio.new_event_loop(), web.AppRunner(application(site))
+    with server.listen(0) as listener:
+        loop.run_until_complete(runner.setup())
+        loop.run_until_complete(web.SockSite(runner, listener).start())
+        (thread := Thread(target=loop.run_forever)).start()
+        try:
+            yield "{}:{}".format(*listener.getsockname())
+        finally:
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            loop.run_until_complete(runner.cleanup())
+            loop.close()
+
+
+@pytest.fixture
+def ui(monkeypatch):
+    site, run = Site(Cluster(), library.Library(None), "http://127.0.0.1"), remote(slow_job())
+    monkeypatch.setattr(library, "run_of", lambda *_: run)
+
+    def ask(path, form=None, **headers):
+        """As the page's own script asks. A header that is None is left out."""
+        own = {"Sec_Fetch_Site": "same-origin"}
+        own |= {"Origin": f"http://{host}", "Content_Type": "application/x-www-form-urlencoded"} if form else {}
+        sent = {name.replace("_", "-"): value for name, value in (own | headers).items() if value is not None}
+        with closing(HTTPConnection(host, timeout=20)) as connection:
+            connection.request("POST" if form else "GET", path, form, sent)
+            response = connection.getresponse()
+            response.body = response.read()
+        response.text = response.body.decode(errors="replace")
+        return response
+
+    with serving(site) as host:
+        home, files = site.home("ml"), site.guard.files_of("ml", "first", "run-1")
+        click = lambda **headers: ask(f"{home}/workloads/job/llama/profile", "side=gpu&window=5+steps", **headers)  # noqa: E731
+        yield SimpleNamespace(
+            ask=ask,
+            click=click,
+            home=home,
+            files=files,
+            run=run,
+            cluster=site.cluster.held,
+            token=site.guard.token,
+            host=host,
+        )
+
+
+def add_file(run, path, data):
+    run.store[run.location.key(path)] = data
+    about = {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+    run.manifest.artifacts.append(Artifact(path=path, pod=None, collector="files", **about))
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "evil.example", "Origin": "http://evil.example"},
+        {"Host": "localhost.evil.example", "Origin": "http://localhost.evil.example"},
+        {"Origin": "http://127.0.0.1:1", "Sec_Fetch_Site": None},
+        {"Origin": "null"},
+        {"Origin": None, "Sec_Fetch_Site": None},
+        {"Sec_Fetch_Site": "same-site"},
+        {"Sec_Fetch_Site": "cross-site", "Sec_Fetch_Dest": "document"},
+    ],
+)
+def test_only_its_own_page_starts_a_run(ui, headers):
+    assert (ui.click(**headers).status, list(ui.cluster.sessions)) == (403, ["first"])
+
+
+def test_a_tunnel_may_change_the_port(ui):
+    assert ui.click(Host="localhost:9000", Origin="http://localhost:9000").status == 200
+
+
+def test_another_site_may_link_to_a_page_but_not_load_it_and_a_link_starts_nothing(ui):
+    found = {
+        kind: ui.ask(ui.home, Sec_Fetch_Site="cross-site", Sec_Fetch_Dest=kind).status
+        for kind in ("document", "iframe", "script", "empty")
+    }
+    assert found == {"document": 200, "iframe": 403, "script": 403, "empty": 403}
+    assert ui.ask(ui.home, Host="evil.example").status == 403
+    assert ui.ask(f"{ui.home}/workloads/job/llama/profile?side=gpu&window=5+steps").status == 405
+
+
+def test_nothing_is_told_without_the_secret(ui):
+    key = ui.files.split("/")[2]
+    for path in (
+        "/",
+        "/n/ml",
+        f"/{ui.token[:-1]}/",
+        "/%C3%A9/",
+        f"/{key}/n/ml",
+        ui.files.replace("first", "other") + "/report.html",
+    ):
+        response = ui.ask(path)
+        assert (response.status, ui.token in response.text) == (403, False), path
+
+
+def test_the_address_of_a_file_never_leads_to_the_token(ui):
+    for path in "", "/", "/absent", "/report.html", "/../../../../../n/ml":
+        assert ui.token not in ui.ask(ui.files + path).text
+    ui.cluster.failure = Unreachable("No answer.")
+    assert ui.ask(f"{ui.files}/report.html").text == "No answer."
+
+
+def test_every_answer_has_the_headers(ui):
+    for path in "/", f"/{ui.token}/", ui.home, f"{ui.home}/absent", f"/{ui.token}/static/ui.js", f"{ui.files}/{TRACE}":
+        headers = ui.ask(path).headers
+        assert re.search("default-src 'none'.*frame-ancestors 'none'", headers["Content-Security-Policy"])
+        assert (headers["Referrer-Policy"], headers["X-Content-Type-Options"]) == ("no-referrer", "nosniff")
+        assert "Set-Cookie" not in headers
+
+
+def test_clicks_give_one_run_until_it_has_ended(ui):
+    with ThreadPoolExecutor(4) as pool:
+        assert {json.loads(one.text)["page"] for one in pool.map(lambda _: ui.click(), range(4))} == {
+            f"{ui.home}/runs/new-1"
+        }
+    ui.cluster.sessions["new-1"]["status"]["phase"] = "Failed"
+    assert "new-2" in ui.click().text
+
+
+def test_what_the_cluster_and_the_bucket_say_stays_text(ui):
+    ui.cluster.pods = [pod("llama-0", folders=None, nodeName=MARKUP)]
+    ui.cluster.pods[0]["metadata"]["annotations"][names.SKIPPED_ANNOTATION] = MARKUP
+    finding = {"type": "Hang", "message": f"{MARKUP}.", "evidence": MARKUP, "nextStep": MARKUP}
+    ui.cluster.sessions["first"] = session("first", verdict=MARKUP, findings=[finding], notes=[MARKUP])
+    ui.run.manifest.pods[0] = msgspec.structs.replace(ui.run.manifest.pods[0], pod=MARKUP, message=MARKUP)
+    query = "?pods=%3Cimg&%3Cimg=%22%3E%3Cimg"
+    for path in (
+        "",
+        f"/workloads/job/llama{query}",
+        "/runs",
+        "/runs/first",
+        "/compare?before=%3Cimg+src=x&after=b",
+        "/runs/%3Cimg%20src=x",
+    ):
+        page = ui.ask(ui.home + path).text
+        assert page.count("<img") == 1 and "&lt;img src=x" in page, path
+
+
+def test_only_listed_files_are_served_and_none_can_run(ui):
+    for path in "a.svg", "a.html", "a.js", "../outside":
+        add_file(ui.run, path, b"<script>")
+    ui.run.store[ui.run.location.key("plan.json")] = b"{}"
+    assert [ui.ask(f"{ui.files}/{path}").status for path in ("plan.json", "..%2Foutside")] == [404, 404]
+    kinds = {}
+    for path in "a.svg", "a.html", "a.js", "report.html":
+        response = ui.ask(f"{ui.files}/{path}")
+        assert response.body == ui.run.store[ui.run.location.key(path)]
+        assert response.headers["Content-Security-Policy"].startswith("sandbox allow-downloads; default-src 'none';")
+        kinds[path] = response.headers.get_content_type(), response.headers.get_content_disposition()
+    download = "application/octet-stream", "attachment"
+    assert list(kinds.values()) == [("image/svg+xml", "inline"), download, download, ("text/html", "inline")]
+
+
+def test_a_changed_file_never_arrives_whole(ui):
+    add_file(ui.run, "small", b"abc")
+    ui.run.store[ui.run.location.key("small")] = b"abd"
+    assert "checksum" in ui.ask(f"{ui.files}/small").text
+    ui.run.store[key] = ui.run.store[key := ui.run.location.key(TRACE)][:-1] + b"?"
+    with pytest.raises(IncompleteRead):
+        ui.ask(f"{ui.files}/{TRACE}")
+
+
+def test_a_file_is_passed_on_before_all_of_it_is_read(ui):
+    add_file(ui.run, "large", b"abc")
+    heard = Event()
+
+    def stream(_):
+        yield from (b"a", b"b")
+        assert heard.wait(20)
+        yield b"c"
+
+    ui.run.store.stream = stream
+    with closing(HTTPConnection(ui.host, timeout=10)) as connection:
+        connection.request("GET", f"{ui.files}/large")
+        response = connection.getresponse()
+        assert response.read(1) == b"a"
+        heard.set()
+        assert response.read() == b"bc"
+
+
+def test_a_merge_that_cannot_be_made_gets_a_sentence(ui, monkeypatch):
+    merged = f"{ui.home}/runs/first/merged"
+    assert ui.ask(merged, "ranks=0,2").body[:2] == b"\x1f\x8b"
+    assert "Write it like 0,3-5" in ui.ask(merged, "ranks=all").text
+    monkeypatch.setattr(library, "MERGE_BYTES", 10)
+    assert "Choose fewer ranks" in ui.ask(merged, "ranks=0-2").text
+
+
+def test_the_verdict_waits_for_no_bucket(ui, monkeypatch):
+    answered = Event()
+
+    def refuse(*_):
+        answered.wait(20)
+        raise UserError("No key.")
+
+    monkeypatch.setattr(library, "run_of", refuse)
+    monkeypatch.setattr(pages, "_BUCKET_PATIENCE", 0.01)
+    ui.cluster.sessions["first"]["status"]["verdict"] = "rank 1 is slow"
+    assert re.search('data-refresh="1".*rank 1 is slow.*Reading the', ui.ask(f"{ui.home}/runs/first").text, re.DOTALL)
+    answered.set()
+    monkeypatch.setattr(pages, "_BUCKET_PATIENCE", 20)
+    assert re.search('data-refresh="0".*rank 1 is slow.*No key', ui.ask(f"{ui.home}/runs/first").text, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("change", "path", "sentence"),
+    [
+        ({"failure": Unreachable("No usable answer.")}, "", "No usable answer."),
+        ({"failure": KeyError("secret")}, "", "a fault in Rankscope (KeyError)"),
+        ({"installed": False}, "", "Rankscope is not installed"),
+        ({"allowed": False}, "", "You may not create ProfileSessions in ml"),
+        ({"pods": []}, "", "No training job runs in ml"),
+        ({}, "x", "The cluster has no namespace mlx"),
+        ({}, "_X", "cannot be a namespace"),
+        ({}, "/workloads/job/lama", "Did you mean job/llama?"),
+        ({}, "/runs/frist", "Did you mean first?"),
+        ({}, "/compare", "ml has none"),
+        ({}, "/compare?run=a&run=b&run=c", "a comparison takes two"),
+        ({}, "/elsewhere", "no such page"),
+    ],
+)
+def test_trouble_gets_a_page_with_a_sentence(ui, change, path, sentence):
+    vars(ui.cluster).update(change)
+    page = html.unescape(ui.ask(ui.home + path).text)
+    assert sentence in page and 'name="namespace"' in page
+
+
+def test_pages_stay_small_with_1000_pods_and_200_runs(ui):
+    ui.cluster.pods = [pod(f"llama-{number}") for number in range(1000)]
+    ui.cluster.sessions |= {f"run-{number}": session(f"run-{number}", stepMicros=9) for number in range(199)}
+    for path, total in ("", "All 200 runs"), ("/workloads/job/llama", "1 to 20 of 1,000"), ("/runs", "1 to 50 of 200"):
+        page = ui.ask(ui.home + path).text
+        assert total in page and len(page) < 60_000
+    assert 'id="pod/llama-999"' in ui.ask(f"{ui.home}/workloads/job/llama?pods=999").text
+
+
+def test_the_browser_is_given_a_private_file_and_not_the_token(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with server._signpost("http://127.0.0.1:1/token/") as address:
+        file = Path(urlsplit(address).path)
+        assert (stat.S_IMODE(file.stat().st_mode), "url=http://127.0.0.1:1/token/" in file.read_text()) == (0o600, True)
+    assert not file.exists()
+
+
+def test_a_start_that_cannot_work_gets_a_sentence(rankscope):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "another program has it" in rankscope("ui", "--port", taken.getsockname()[1]).stderr
+    assert "There is no kubeconfig" in rankscope("ui").stderr
+    assert rankscope("ui", "--perfetto", "javascript:alert(1)").returncode == 2
