@@ -170,6 +170,11 @@ metrics:
     # More labels, for your Prometheus's ruleSelector.
     labels: {}
 
+# The rights of your users.
+rbac:
+  # Let the built-in role view read ProfileSessions and ProfileSchedules, and edit and admin change them.
+  aggregate: true
+
 # The CustomResourceDefinitions.
 crds:
   # Install and upgrade them with the release. They stay after an uninstall.
