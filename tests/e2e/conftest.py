@@ -3,6 +3,7 @@ import os
 import pytest
 
 from rankscope_cli.sandbox.cluster import Sandbox
+from tests.e2e.command import Command
 from tests.e2e.google import google
 from tests.e2e.relay import Relay
 from tests.e2e.tenant import Tenant
@@ -65,3 +66,8 @@ def solo(cluster):
     tenant.await_training("solo")
     yield tenant
     tenant.close()
+
+
+@pytest.fixture
+def rankscope(cluster, tmp_path):
+    return Command(cluster, tmp_path)

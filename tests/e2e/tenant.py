@@ -20,10 +20,10 @@ QUICK = {"duration": "1s", "warmup": "0s", "delay": "1s"}
 _ports = itertools.count(20000 + os.getpid() % 100 * 90)  # pods of all sandboxes share the machine's ports
 
 
-def s3_client(sandbox):
+def s3_client(sandbox, service="s3"):
     env = sandbox.env
     return boto3.session.Session().client(
-        "s3",
+        service,
         endpoint_url=env["AWS_ENDPOINT_URL"],
         aws_access_key_id=env["AWS_ACCESS_KEY_ID"],
         aws_secret_access_key=env["AWS_SECRET_ACCESS_KEY"],
@@ -131,6 +131,29 @@ class Tenant:
         metadata = {"name": name, "labels": {"rankscope.dev/storage": "true"} if labelled else {}}
         self.apply({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})
         return {"name": name}
+
+    def user(self, role, folder):
+        """The kubeconfig of someone who has only this built-in role, here."""
+        self.kubectl("create", "serviceaccount", role)
+        self.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--serviceaccount={self.name}:{role}")
+        config = json.loads(self.kubectl("config", "view", "--raw", "--flatten", "-o", "json").stdout)
+        config["users"][0]["user"] = {"token": self.kubectl("create", "token", role).stdout.strip()}
+        config["contexts"][0]["context"]["namespace"] = self.name
+        (path := folder / f"{role}.kubeconfig").write_text(json.dumps(config))
+        return str(path)
+
+    def read_only_keys(self):
+        """A Secret's entries, with keys that can only read this namespace's runs."""
+        rule = {"Effect": "Allow", "Action": ["s3:GetObject"], "Resource": [f"arn:aws:s3:::profiles/{self.name}/*"]}
+        policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+        role = {"RoleArn": "arn:minio:iam:::role/unused", "RoleSessionName": "reader", "Policy": policy}
+        keys = s3_client(self.sandbox, "sts").assume_role(**role)["Credentials"]
+        return {
+            "AWS_ACCESS_KEY_ID": keys["AccessKeyId"],
+            "AWS_SECRET_ACCESS_KEY": keys["SecretAccessKey"],
+            "AWS_SESSION_TOKEN": keys["SessionToken"],
+            "AWS_ENDPOINT_URL": self.sandbox.env["AWS_ENDPOINT_URL"],
+        }
 
     def through(self, relay):
         return {"url": "s3://profiles", "endpoint": relay.url, "secretRef": self.secret()}

@@ -63,7 +63,8 @@ def left_running(session: Session, kube: KubeOptions) -> str:
     if session.phase is Phase.PENDING:
         return (
             f"The ProfileSession {name} stays in the cluster. It had not begun, and captures as soon as the pods are "
-            f"ready, waiting up to {session.target.timeout} for them.\n{again}\n  Cancel it: kubectl delete prof/{name}{flags}"
+            f"ready, waiting up to {session.target.timeout} for them.\n{again}\n"
+            f"  Cancel it: kubectl delete prof/{name}{flags}"
         )
     doing = "A window that has been set cannot be cancelled; it ends by itself, and the pods upload"
     if session.phase is Phase.UPLOADING:

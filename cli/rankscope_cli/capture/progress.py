@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from rich.console import Group, RenderableType
+from rich.constrain import Constrain
 from rich.live import Live
 from rich.spinner import Spinner
 from rich.table import Table
@@ -102,6 +103,7 @@ def showing() -> Iterator[Callable[[Session], None]]:
 
         def draw(session: Session) -> None:
             spinner.update(text=Text(plain(headline(session) + _clock(session, datetime.now(UTC)))))
-            live.update(Group(spinner, table(session)), refresh=True)
+            # The margin keeps a terminal's echo of ^C from wrapping, which would leave a line behind.
+            live.update(Constrain(Group(spinner, table(session)), screen.width - 3), refresh=True)
 
         yield draw

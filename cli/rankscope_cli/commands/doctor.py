@@ -69,12 +69,9 @@ def doctor(
     failed = sum(check.result is Result.FAILED for check in checks)
     if output is Output.JSON:
         print(json.dumps({"ok": not failed, "checks": [asdict(check) for check in checks]}, indent=1))
-    elif failed:
-        print(f"\n{count(failed, 'check')} failed.")
-    elif entry:
-        print(plain(f"\nNothing failed. Profile it with: rankscope capture {entry.reference}{cluster.options.flags}"))
     else:
-        print(plain(f"\nNothing failed. Check a workload with: rankscope doctor job/NAME{cluster.options.flags}"))
+        then = f"Profile it with: rankscope capture {entry.reference}" if entry else "Next: rankscope doctor job/NAME"
+        print(f"\n{count(failed, 'check')} failed." if failed else f"\nNothing failed. {then}{cluster.options.flags}")
     raise typer.Exit(1 if failed else 0)
 
 

@@ -15,7 +15,9 @@ def examine(
     cluster: Connection, entry: Entry | None, destination: Json | None = None, endpoint: str | None = None
 ) -> Iterator[Check]:
     """Each check as soon as it is made. `destination` is as in a ProfileSession's spec."""
-    yield install.check_cluster(cluster)
+    yield (place := install.check_cluster(cluster))
+    if place.result is Result.FAILED:
+        return
     yield (resources := install.check_resources(cluster))
     operator = install.find_operator(cluster)
     if resources.result is Result.FAILED and not operator.configurations:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rankscope import names
 from rankscope.cluster import Json, workloads
-from rankscope.wording import clip, count
+from rankscope.wording import clip
 from rankscope_cli.connection import ApiRefused, Connection
 from rankscope_cli.doctor.model import Check, Result
 from rankscope_cli.targets.inventory import Entry
@@ -121,4 +121,4 @@ def check_trials(entry: Entry, trials: list[Trial]) -> Check:
         return check(Result.SKIPPED, f"One more pod of it is refused, with and without the sidecar: {trial.refusal}")
     if not all(trial.sidecar for trial in trials):
         return check(Result.SKIPPED, "The webhook added no sidecar to try; see above.")
-    return check(Result.OK, f"Its {count(len(trials), 'kind')} of pod would be admitted with the sidecar.")
+    return check(Result.OK, "Its pods would be admitted with the sidecar.")

@@ -85,8 +85,9 @@ def judge_pods(status: Status, polls: bool) -> Iterator[Check]:
             return None
         advice = (found[0].outcome or Outcome.ERROR).explain()
         cause = (found[0].message or "").removesuffix(advice).strip()
-        more = " or more" * (len(results) < pods and results[-1].outcome is not None)  # the status lists only so many
-        return Check(name, result, f"{some(item.pod for item in found)}{more}: {cause}", advice)
+        is_cut = len(results) < pods and results[-1].outcome is not None  # the status lists only so many
+        which = f"In at least {len(found)} pods, such as {found[0].pod}" if is_cut else some(item.pod for item in found)
+        return Check(name, result, f"{which}: {cause}", advice)
 
     connected = pods - sum(item.outcome in _NOT_CONNECTED for item in results)
     if not any(item.outcome not in _NOT_CONNECTED for item in results):

@@ -9,6 +9,7 @@ from rankscope.cluster import Json
 from rankscope_cli.connection import ApiRefused, Connection
 from rankscope_cli.doctor.admission import Trial
 from rankscope_cli.doctor.model import Check, Result
+from rankscope_cli.targets.lookup import no_such_namespace
 
 _OLDEST = (1, 29)
 _OURS = {"labelSelector": "app.kubernetes.io/name=rankscope"}
@@ -60,9 +61,8 @@ def find_operator(cluster: Connection) -> Operator:
 
 def check_cluster(cluster: Connection) -> Check:
     version = cluster.call("read the cluster's version", "/version").get("gitVersion", "")
-    with suppress(ApiRefused):
-        if cluster.find("read the namespace", f"/api/v1/namespaces/{cluster.namespace}") is None:
-            return Check("cluster", Result.FAILED, f"There is no namespace {cluster.namespace}.", "Name yours with -n.")
+    if missing := no_such_namespace(cluster):
+        return Check("cluster", Result.FAILED, missing, "Name yours with -n.")
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
         message = f"Kubernetes {version} has no native sidecars."
         return Check("cluster", Result.FAILED, message, "Upgrade it to {}.{} or later.".format(*_OLDEST))

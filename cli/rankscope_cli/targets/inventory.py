@@ -24,8 +24,8 @@ HOW_TO_INJECT = (
     "it takes effect when the pods are next created."
 )
 GUARD_ADVICE = (
-    f"Do not capture when the job is about to end. To be safe, add the annotation {names.GUARD_ANNOTATION}: "
-    f"{names.ENABLED} to the pod template; see docs/safety.md."
+    "Do not capture when the job is about to end. To turn the guard on, set PYTHONPATH in the container's env, to the "
+    'image\'s value or to ""; docs/safety.md has the other ways.'
 )
 
 

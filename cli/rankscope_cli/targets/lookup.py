@@ -97,14 +97,29 @@ def _not_found(cluster: Connection, wanted: Target | str, entries: list[Entry]) 
         return f"{missing} Did you mean {' or '.join(guesses[:4])}?"
     if others := [entry.reference for entry in entries if not entry.is_part and not entry.has_ended]:
         return f"{missing} It has {some(others, 6)}."
-    return f"{missing} Nothing runs there. Name another with -n."
+    return no_such_namespace(cluster) or f"{missing} Nothing runs there. Name another with -n."
+
+
+def no_such_namespace(cluster: Connection) -> str | None:
+    """None if it exists, or the user may not know."""
+    try:
+        if cluster.find("read the namespace", f"/api/v1/namespaces/{cluster.namespace}"):
+            return None
+        known = [item["metadata"]["name"] for item in cluster.call("list namespaces", "/api/v1/namespaces")["items"]]
+    except ApiRefused:
+        return None
+    guesses = " or ".join(f"-n {name}" for name in naming.near(cluster.namespace, known))
+    return f"There is no namespace {cluster.namespace}." + f" Did you mean {guesses}?" * bool(guesses)
 
 
 def _near_workloads(name: str, kind: Kind | None, entries: list[Entry]) -> list[str]:
     """A workload's own pods are all named like it, so they are offered only to someone who asked for a pod."""
     named = [
-        (entry.target.workload.name, entry.reference)
+        (own.kind is not kind, own.name, entry.reference)
         for entry in entries
-        if entry.target.workload and (entry.target.workload.kind is kind or not entry.is_part)
+        if (own := entry.target.workload) and (own.kind is kind or not entry.is_part)
     ]
-    return [found for close in naming.near(name, (own for own, _ in named)) for own, found in named if own == close]
+    close = naming.near(name, (own for _, own, _ in named))
+    return [
+        found for *_, found in sorted((other, close.index(own), found) for other, own, found in named if own in close)
+    ]

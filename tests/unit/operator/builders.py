@@ -5,8 +5,11 @@ from rankscope.cluster.pods import Pod
 from rankscope_operator.settings import Settings
 
 
-def pod(name, node="node-1", labels=None, injected=True, phase="Running", **trainer):
-    sidecar = {"name": "rankscope", "env": [{"name": "RANKSCOPE_HUB_HOST", "value": "hub"}]}
+def pod(name, node="node-1", labels=None, injected=True, phase="Running", folders="RANKSCOPE_FOLDERS", **trainer):
+    sidecar = {
+        "name": "rankscope",
+        "env": [{"name": "RANKSCOPE_HUB_HOST", "value": "hub"}, {"name": folders, "value": "a=/b"}],
+    }
     trainer["env"] = [{"name": "KINETO_USE_DAEMON", "value": "1"}, *trainer.get("env", ())]
     spec = {"nodeName": node, "containers": [{"name": "trainer", **trainer}], "initContainers": [sidecar] * injected}
     metadata = {"name": name, "uid": name, "labels": labels or {}}
