@@ -18,11 +18,11 @@ MOST_STRAGGLERS = 32  # that get a finding each
 def _too_little(ranks: list[Rank]) -> str:
     if not ranks:
         return "too little data: no trace could be summarised"
+    advice = "capture again if the job had only just started, or else lengthen spec.window"
     if any(rank.digest.steps for rank in ranks):
-        return "too little data: no rank has two whole steps; lengthen spec.window, or give it as steps: 5"
+        return f"too little data: no rank has two whole steps; {advice}"
     return (
-        "too little data: no trace holds a whole step; lengthen spec.window or give it as steps: 5, and check that "
-        "the job steps a torch.optim optimizer"
+        f"too little data: no trace holds a whole step; {advice}, and check that the job steps a torch.optim optimizer"
     )
 
 

@@ -8,6 +8,7 @@ from rankscope.outcomes import Outcome
 from rankscope.protocol import Plan, Problem
 from rankscope.trace.glance import Glance
 from rankscope.wording import some
+from rankscope_sidecar.kineto.codec import FALLBACK_SECONDS
 from rankscope_sidecar.kineto.fates import Fate
 
 
@@ -89,6 +90,12 @@ def warnings(ranks: Sequence[Subject], plan: Plan, start: float) -> list[str]:
 
     # Two whole steps lie between three ends of steps, unless the window itself is cut at steps.
     least_steps = 2 if plan.steps else 3
+    for_more_steps = (
+        f"a process that had made none when it was asked is captured for {FALLBACK_SECONDS} s instead. "
+        "If the job had only just started, capture again, or raise spec.window.delay"
+        if (plan.steps or 0) >= least_steps
+        else "lengthen spec.window"
+    )
     wants_memory = bool(plan.collectors.get("torch", {}).get("memory"))
     checks: list[tuple[Callable[[Glance], bool], str]] = [
         (lambda seen: not seen.whole, "is cut off, and is stored as it is"),
@@ -103,7 +110,7 @@ def warnings(ranks: Sequence[Subject], plan: Plan, start: float) -> list[str]:
         (stopped_early, "stops early, as when the GPU buffer is full: raise spec.collectors.torch.gpuBufferMB"),
         (
             lambda seen: seen.whole and seen.steps < least_steps,
-            "holds fewer than two whole optimizer steps: lengthen spec.window, or give it in steps",
+            f"holds fewer than two whole optimizer steps: {for_more_steps}",
         ),
     ]
     return [
