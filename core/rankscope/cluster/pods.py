@@ -12,13 +12,14 @@ from rankscope.cluster.workloads import RANKLESS_PARTS
 
 _PROCESSES_FLAG = re.compile(r"--nproc[-_]per[-_]node[= ]+['\"]?(\d{1,3})(?![\w$])")
 _REPLICA_TYPE = "training.kubeflow.org/replica-type"
+_REPLICA_INDEX = "training.kubeflow.org/replica-index"
 _TRACERS = {
     "torch": names.FOLDERS_VARIABLE,
     "nsys": names.NSYS_FOLDERS_VARIABLE,
     "ascend": names.ASCEND_FOLDERS_VARIABLE,
 }
 _INDEX_KEYS = (
-    "training.kubeflow.org/replica-index",
+    _REPLICA_INDEX,
     "batch.kubernetes.io/job-completion-index",
     "leaderworkerset.sigs.k8s.io/worker-index",
     "volcano.sh/task-index",
@@ -132,6 +133,8 @@ class Pod(_Part, frozen=True):
     def may_hold_no_rank(self) -> bool:
         labels = self.metadata.labels
         parts = (_REPLICA_TYPE, "jobset.sigs.k8s.io/replicatedjob-name", "volcano.sh/task-spec")
+        if labels.get("training.kubeflow.org/job-role") == "launcher":
+            return _REPLICA_INDEX not in labels or _REPLICA_TYPE in labels  # mpi-operator numbers one that trains too
         return labels.get("ray.io/node-type") == "head" or any(labels.get(key) in RANKLESS_PARTS for key in parts)
 
     @property

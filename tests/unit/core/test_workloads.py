@@ -79,3 +79,11 @@ def replica(kind, index):
 def test_a_pod_s_place(pods, places):
     placed = {item.metadata.name: place for item, place in in_rank_order(pods)}
     assert [placed[item.metadata.name] for item in pods] == places
+
+
+@pytest.mark.parametrize(("own", "places"), [({}, [None, 0]), ({"training.kubeflow.org/replica-index": "0"}, [0, 1])])
+def test_mpi_operator_s_launcher_holds_a_rank_only_where_it_runs_as_a_worker(own, places):
+    role, index = "training.kubeflow.org/job-role", "training.kubeflow.org/replica-index"
+    launcher = pod("j-launcher-x7k2p", labels={role: "launcher"} | own)
+    worker = pod("j-worker-0", labels={role: "worker", index: str(places[1])})
+    assert in_rank_order([worker, launcher]) == list(zip([launcher, worker], places, strict=True))
