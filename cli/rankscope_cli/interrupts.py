@@ -5,11 +5,15 @@ import signal
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
+def endings() -> list[signal.Signals]:
+    """The signals that mean stop. Under nohup, a hang-up does not."""
+    return [one for one in _ENDINGS if one != signal.SIGHUP or signal.getsignal(one) != signal.SIG_IGN]
+
+
 def interrupt_once() -> None:
     """The first signal raises KeyboardInterrupt. Later ones are ignored, since they would cut the clean-up short."""
-    for ending in _ENDINGS:
-        if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
-            signal.signal(ending, _interrupt)
+    for ending in endings():
+        signal.signal(ending, _interrupt)
 
 
 def _interrupt(*_: object) -> None:

@@ -1,24 +1,12 @@
 """report.html in real Chromium."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from rankscope.report import render
+from tests.e2e import chromium
 from tests.unit.core.test_report import MARKUP, job, page_full_of
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not on PATH; install the package chromium")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        # Chromium refuses to use its sandbox as root. Its own background requests find no host.
-        options = {"chromium_sandbox": os.geteuid() != 0, "args": ["--host-resolver-rules=MAP * ~NOTFOUND"]}
-        yield playwright.chromium.launch(executable_path=CHROMIUM, **options)
+browser, pytestmark = chromium.browser, chromium.needed
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 from asyncio import to_thread
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from aiohttp import web
@@ -88,7 +89,7 @@ async def all_runs(request: web.Request) -> web.Response:
 
 async def one_run(request: web.Request) -> web.Response:
     site, cluster, session = request.app[SITE], cluster_of(request), await session_of(request)
-    run = runs.run_view(session)
+    run, now = runs.run_view(session), datetime.now(UTC)
     manifest, no_files, is_reading = None, "", False
     if run.status.has_ended and run.status.url:
         try:
@@ -103,12 +104,14 @@ async def one_run(request: web.Request) -> web.Response:
         "run",
         refresh=int(run.is_live or is_reading),
         run=run,
-        stages=progress.stages(run, datetime.now(UTC)),
+        stages=progress.stages(run, now),
+        countdown=progress.countdown(run, now),
         tally=progress.tally(run),
         pods=Listing("pods", progress.pod_outcomes(run, manifest), progress.outcome_text, request.query, 20),
         found=found,
         files=Listing("files", found.all if found else [], files.file_text, request.query, 20),
         folder=site.guard.files_of(cluster.namespace, run.name, run.id),
+        flags=replace(cluster.options, namespace=cluster.namespace).flags,
         no_files=no_files,
         is_reading=is_reading,
     )

@@ -16,11 +16,10 @@ from aiohttp import web
 
 from rankscope_cli.browser import open_page
 from rankscope_cli.errors import UserError
+from rankscope_cli.interrupts import endings
 from rankscope_cli.terminal import plain, tell
 from rankscope_cli.ui.app import application
 from rankscope_cli.ui.site import Site
-
-_ENDINGS = (signal.SIGINT, signal.SIGTERM)
 
 
 def listen(port: int) -> socket.socket:
@@ -37,7 +36,7 @@ async def serve(site: Site, listener: socket.socket, opens: bool) -> None:
     logging.disable()  # the libraries would print tracebacks, and addresses with the token
     loop, stopped = asyncio.get_running_loop(), asyncio.Event()
     loop.set_default_executor(ThreadPoolExecutor(32))  # these wait for the network, so cores are no measure
-    for ending in _ENDINGS:
+    for ending in endings():
         loop.add_signal_handler(ending, stopped.set)
     runner = web.AppRunner(application(site), access_log=None, shutdown_timeout=0.5)
     await runner.setup()
@@ -52,7 +51,7 @@ async def serve(site: Site, listener: socket.socket, opens: bool) -> None:
             Thread(target=open_page, args=(signpost, "that address"), daemon=True).start()  # a browser may not return
         await stopped.wait()
 
-    for ending in _ENDINGS:  # a call to the cluster may take a while yet, and a second Ctrl-C need not wait for it
+    for ending in endings():  # a call to the cluster may take a while yet, and a second Ctrl-C need not wait for it
         loop.remove_signal_handler(ending)
         signal.signal(ending, signal.SIG_DFL)
     tell("The page has stopped. Runs that have begun go on in the cluster, and will be there at its next start.")

@@ -22,7 +22,7 @@ from aiohttp import web
 
 from rankscope import names
 from rankscope.manifest import Artifact
-from rankscope_cli.connection import ApiRefused, Connection, Unreachable
+from rankscope_cli.connection import ApiRefused, Connection, KubeOptions, Unreachable
 from rankscope_cli.errors import UserError
 from rankscope_cli.ui import library, pages, server
 from rankscope_cli.ui.app import application
@@ -56,7 +56,7 @@ def session(name, target=None, spec=None, **status):
 
 class Cluster(Connection):
     def __init__(self):
-        self.context, self.namespace = "lab", "ml"
+        self.context, self.namespace, self.options = "lab", "ml", KubeOptions()
         self.held = SimpleNamespace(pods=[pod("llama-0")], sessions={"first": session("first")})
         self.held.failure, self.held.installed, self.held.allowed = None, True, True
 

@@ -136,19 +136,20 @@ def test_the_older_of_two_ticked_runs_is_the_baseline():
 
 
 @pytest.mark.parametrize(
-    ("phase", "second", "done"),
+    ("phase", "second", "done", "countdown"),
     [
-        ("Pending", 0, [None, 0, 0]),
-        ("Capturing", -1, [1, None, 0]),
-        ("Capturing", 1, [1, 0.25, 0]),
-        ("Uploading", 5, [1, 1, 0.5]),
-        ("Failed", 5, []),
+        ("Pending", 0, [None, 0, 0], ""),
+        ("Capturing", -1, [1, None, 0], "The window opens in 1 s."),
+        ("Capturing", 1, [1, 0.25, 0], "3 s left."),
+        ("Uploading", 5, [1, 1, 0.5], ""),
+        ("Failed", 5, [], ""),
     ],
 )
-def test_progress_claims_only_what_is_known(phase, second, done):
+def test_progress_claims_only_what_is_known(phase, second, done, countdown):
     window = {"start": BEGAN, "end": BEGAN + timedelta(seconds=4)}
     run = view("a", phase=phase, window=window, pods={"matched": 4, "selected": 4, "captured": 2})
-    assert [stage.done for stage in progress.stages(run, BEGAN + timedelta(seconds=second))] == done
+    now = BEGAN + timedelta(seconds=second)
+    assert ([stage.done for stage in progress.stages(run, now)], progress.countdown(run, now)) == (done, countdown)
 
 
 def test_pods_with_problems_come_first_with_advice_for_a_page():

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from rankscope import names
 from rankscope.cluster import Json
 from rankscope.cluster.pods import Pod
 from rankscope_cli.capture.manifest import session_manifest
 from rankscope_cli.errors import UserError
-from rankscope_cli.targets.inventory import Entry, Readiness
+from rankscope_cli.targets.inventory import GUARD_ADVICE, Entry, Readiness
 
 _PATIENCE = "30s"  # someone is watching, and the pods were running at the click
 _SECONDS: Json = {"duration": "5s"}
@@ -94,10 +93,7 @@ def _cpu_caution(entry: Entry, rights: Rights) -> str:
 
 def _gpu_caution(entry: Entry) -> str:
     if any(pod.is_unguarded for pod in entry.pods):
-        return (
-            "It has no exit guard: a process that ends during the profile will crash, so do not profile near the job's "
-            f"end. For next time, annotate the pods with {names.GUARD_ANNOTATION}: {names.ENABLED} (docs/safety.md)."
-        )
+        return f"It has no exit guard, so a process that ends during the profile will crash. {GUARD_ADVICE}"
     return ""
 
 

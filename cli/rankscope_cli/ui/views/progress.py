@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from math import ceil
 
 from rankscope.api.status import Phase
 from rankscope.manifest import Manifest
@@ -26,7 +27,6 @@ class PodRow:
     pod: str
     node: str
     mark: Mark
-    ranks: int | None
     message: str
 
 
@@ -49,6 +49,14 @@ def _share_done(run: Run, now: datetime) -> float | None:
     return None
 
 
+def countdown(run: Run, now: datetime) -> str:
+    if run.phase is not Phase.CAPTURING or (window := run.status.window) is None:
+        return ""
+    if now < window.start:
+        return f"The window opens in {ceil((window.start - now).total_seconds())} s."
+    return f"{ceil((window.end - now).total_seconds())} s left." if window.end and now < window.end else ""
+
+
 def tally(run: Run) -> str:
     if (pods := run.status.pods) is None or not pods.matched:
         return ""
@@ -61,19 +69,18 @@ def tally(run: Run) -> str:
 
 def pod_outcomes(run: Run, manifest: Manifest | None) -> list[PodRow]:
     """Those with problems first. The status lists only some pods of a large job, and the manifest all."""
-    found: list[tuple[str, str | None, Outcome | None, int | None, str | None]]
+    found: list[tuple[str, str | None, Outcome | None, str | None]]
     if manifest:
         found = [
-            (pod.pod, pod.node, pod.outcome, len(pod.ranks), " ".join([pod.message, *pod.warnings]).strip())
-            for pod in manifest.pods
+            (pod.pod, pod.node, pod.outcome, " ".join([pod.message, *pod.warnings]).strip()) for pod in manifest.pods
         ]
     else:
-        found = [(pod.pod, pod.node, pod.outcome, pod.ranks, pod.message) for pod in run.status.results or ()]
+        found = [(pod.pod, pod.node, pod.outcome, pod.message) for pod in run.status.results or ()]
     rows = []
-    for pod, node, outcome, ranks, message in found:
+    for pod, node, outcome, message in found:
         mark = _mark(outcome, run)
         message = "" if message == f"{mark.text}." else for_the_page(message or "")
-        rows.append(PodRow(pod, node or "", mark, ranks, message))
+        rows.append(PodRow(pod, node or "", mark, message))
     return sorted(rows, key=lambda row: row.mark.tone not in (Tone.BAD, Tone.WARNING))
 
 
