@@ -173,6 +173,9 @@ def test_a_double_click_gives_one_gpu_profile_its_report_and_a_comparison(job, h
         f"{compared['comparison']['step']['beforeUs'] / 1000:.1f} ms"
     )
     page.shoot("comparison")
+    page.set_viewport_size({"width": 320, "height": 700})
+    page.shoot("narrow-comparison")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
 def test_a_cpu_profile_of_one_pod_by_keyboard_on_a_narrow_screen(job, home, page):

@@ -12,9 +12,9 @@ from rankscope.report import tables
 from rankscope_cli.comparing import compared
 from rankscope_cli.errors import UserError
 from rankscope_cli.sessions import read_session
-from rankscope_cli.targets.lookup import survey
+from rankscope_cli.targets.lookup import look_up, survey
 from rankscope_cli.ui.namespaces import history
-from rankscope_cli.ui.site import SITE, cluster_of, entry_of, session_of, show
+from rankscope_cli.ui.site import SITE, cluster_of, session_of, show, target_of
 from rankscope_cli.ui.views import files, progress, runs, workloads
 from rankscope_cli.ui.views.listing import Listing
 
@@ -64,7 +64,9 @@ async def overview(request: web.Request) -> web.Response:
 async def workload(request: web.Request) -> web.Response:
     cluster = cluster_of(request)
     entry, rights, (past, no_history) = await asyncio.gather(
-        entry_of(request), to_thread(request.app[SITE].namespaces.rights, cluster), to_thread(history, cluster)
+        to_thread(look_up, cluster, target_of(request)),  # one that has been deleted still has its runs
+        to_thread(request.app[SITE].namespaces.rights, cluster),
+        to_thread(history, cluster),
     )
     row, own = workloads.workload_row(entry, rights), runs.runs_of(entry, past)
     pods = Listing("pods", workloads.pods_of(entry), workloads.pod_text, request.query, 20)
@@ -73,6 +75,7 @@ async def workload(request: web.Request) -> web.Response:
         "workload",
         refresh=_pace(own),
         row=row,
+        is_absent=not (entry.body or entry.all_pods),
         rights=rights,
         pods=pods,
         pod_rows=workloads.pod_rows(pods.rows, row, rights),

@@ -8,6 +8,7 @@ from functools import cache
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rankscope.api.target import Target
 from rankscope.report.units import duration
 from rankscope.wording import count, size
 from rankscope_cli.connection import Connection
@@ -44,9 +45,12 @@ def cluster_of(request: web.Request) -> Connection:
     return cluster.in_namespace(request.match_info.get("namespace", cluster.namespace))
 
 
+def target_of(request: web.Request) -> Target:
+    return workload_target(parse_kind(request.match_info["kind"]), request.match_info["name"])
+
+
 async def entry_of(request: web.Request) -> Entry:
-    target = workload_target(parse_kind(request.match_info["kind"]), request.match_info["name"])
-    return await asyncio.to_thread(resolve, cluster_of(request), target)
+    return await asyncio.to_thread(resolve, cluster_of(request), target_of(request))
 
 
 async def session_of(request: web.Request) -> Session:
