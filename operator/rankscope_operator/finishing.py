@@ -73,11 +73,11 @@ async def _write_last_files(context: Context, run: Run, done: Conclusion, answer
 
 async def close(context: Context, run: Run) -> tuple[Conclusion, Answer | None]:
     """Leave the run's folder finished, as far as the bucket allows."""
-    done = results.conclude(run.plan, run.by_pod)
-    if run.watches:
-        gone = await run.departed(ended_only=False) if done.phase is not Phase.SUCCEEDED else set()
+    watches, stored = run.by_pod, None
+    gone = await run.departed(ended_only=False) if results.lost_a_process(watches) else set()
+    if watches:
         stored, _ = await asyncio.gather(_stored_sizes(run), run.signer.abort_unfinished(run.keys_before_restart()))
-        done = results.conclude(run.plan, run.by_pod, stored, gone)
+    done = results.conclude(run.plan, watches, stored, gone)
     answer = await answering.answer(context, run, done)
     try:
         await _write_last_files(context, run, done, answer)

@@ -1,6 +1,6 @@
 """The base of every resource model, and the ways to attach rules that the API server enforces."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
@@ -20,6 +20,13 @@ class Model(BaseModel):
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
+
+
+class Collector(Model):
+    """A collector's options."""
+
+    has_every_rank: ClassVar[bool] = False  # so a rank without a file makes its pod Incomplete
+    needs_a_rank: ClassVar[bool] = True  # if not, its files do not show that a pod trains
 
 
 def causes(error: ValidationError, root: str = "") -> str:

@@ -5,13 +5,13 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from rankscope import durations
-from rankscope.api.collectors import Collectors, Torch
+from rankscope.api.collectors import MODELS, Collectors, Torch
 from rankscope.api.model import Model, ObjectName, duration_within, rule, rules
 from rankscope.api.target import Target
 from rankscope.protocol import DEFAULT_SECONDS
 from rankscope.storage.location import URL_PATTERN
 
-_OTHERS = [field.alias for name, field in Collectors.model_fields.items() if name != "torch"]
+_OTHERS = [name for name in MODELS if name != "torch"]
 
 
 class Window(Model):

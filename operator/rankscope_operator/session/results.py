@@ -7,6 +7,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from rankscope.api.collectors import MODELS
 from rankscope.api.status import Phase, Reason
 from rankscope.manifest import Artifact, PodEntry, RankSource
 from rankscope.outcomes import Outcome
@@ -21,6 +22,8 @@ EXIT_CRASH = (
     "A trainer ended inside the window. Unless the exit guard was on, torch crashes on such an exit (SIGSEGV), so a "
     "job that had finished may count as failed: see docs/safety.md."
 )
+_OF_EVERY_RANK = {name for name, model in MODELS.items() if model.has_every_rank}
+_OF_ANY_POD = {name for name, model in MODELS.items() if not model.needs_a_rank}
 _HOLDS_NO_RANK = {Outcome.EMPTY, Outcome.NO_PROCESS}
 _RANKLESS_TOO = {Outcome.NOT_INJECTED, Outcome.NOT_RUNNING, Outcome.UNREACHABLE, Outcome.TOO_YOUNG}
 
@@ -113,6 +116,12 @@ def _entry(member: Member, watch: Watch | None, problems: list[Problem], artifac
     )
 
 
+def lost_a_process(watches: Mapping[str, Watch]) -> bool:
+    """Only then does `conclude` need to know which pods have gone."""
+    results = (result for watch in watches.values() if watch.report for result in watch.report.results)
+    return any(problem.outcome is Outcome.PROCESS_GONE for result in results for problem in result.problems)
+
+
 def conclude(
     plan: RunPlan, watches: Mapping[str, Watch], stored: Mapping[str, int] | None = None, gone: Collection[str] = ()
 ) -> Conclusion:
@@ -129,7 +138,7 @@ def conclude(
     everyone = [list(chain(*trainers.values())) for trainers in seen.values()]
     world_size = max((trainer.world_size or 0 for trainer in chain(*everyone)), default=0)
     working = max((sum(not trainer.idle for trainer in trainers) for trainers in everyone), default=0)
-    of_every_rank = "ascend" if "ascend" in collectors else "torch"
+    of_every_rank = min(collectors & _OF_EVERY_RANK, default="")  # they exclude each other
     sampled = any(member.left_out and member.left_out.outcome is Outcome.NOT_SAMPLED for member in plan.members)
 
     pods, all_artifacts, derived, ended_in_window = [], [], [], []
@@ -153,7 +162,7 @@ def conclude(
                 problems.insert(0, Problem(Outcome.POD_GONE, "The pod was deleted, or its job ended, during the run."))
             if any(result.ended_in_window for result in report.results):
                 ended_in_window.append(member.name)
-        if problems and all(item.collector == "gpuMetrics" for item in artifacts):  # which even a launcher has
+        if problems and all(item.collector in _OF_ANY_POD for item in artifacts):
             is_head = member.place is None
             if (is_head or 0 < world_size <= working) and holds_no_rank(problems[0].outcome, is_head):
                 problems = [Problem(Outcome.NO_RANK)]

@@ -1,6 +1,6 @@
 """The profilers that a ProfileSession can ask for, one model each."""
 
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ConfigDict
 
@@ -11,9 +11,9 @@ from rankscope.api.collectors.nsys import Nsys
 from rankscope.api.collectors.pyspy import Pyspy
 from rankscope.api.collectors.torch import Torch
 from rankscope.api.collectors.xla import Xla
-from rankscope.api.model import Model, rule, rules
+from rankscope.api.model import Collector, Model, rule, rules
 
-__all__ = ["Collectors", "Torch"]
+__all__ = ["MODELS", "Collectors", "Torch"]
 
 _CONFLICTS = [
     ("torch", "nsys", "CUPTI takes one subscriber"),
@@ -51,3 +51,8 @@ class Collectors(Model):
     def chosen(self) -> dict[str, dict[str, Any]]:
         """Each collector that runs, with its options."""
         return self.as_json() or {"torch": Torch().as_json()}
+
+
+MODELS: dict[str, type[Collector]] = {
+    field.alias or name: get_args(field.annotation)[0] for name, field in Collectors.model_fields.items()
+}

@@ -4,10 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rankscope.api.model import Model, duration_within
+from rankscope.api.model import Collector, duration_within
 
 
-class Ascend(Model):
+class Ascend(Collector):
+    has_every_rank = True
+
     level: Literal["Level0", "Level1", "Level2"] = "Level1"
     """How much CANN records. Communication, which msprof-analyze compares across ranks, needs Level1."""
     aic_metrics: Literal[

@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rankscope.api.model import Model, duration_within
+from rankscope.api.model import Collector, duration_within
 
 _Glob = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^/]")]
 
 
-class Files(Model):
+class Files(Collector):
     globs: Annotated[list[_Glob], Field(min_length=1, max_length=16)] = ["**"]
     """Paths below $RANKSCOPE_OUTPUT_DIR. * stays within a name, ** spans folders, and a folder brings all it holds."""
     only_new: bool = False

@@ -1,9 +1,11 @@
 """spec.collectors.gpuMetrics"""
 
-from rankscope.api.model import Model
+from rankscope.api.model import Collector
 
 
-class GpuMetrics(Model):
+class GpuMetrics(Collector):
+    needs_a_rank = False
+
     gpus: bool = True
     """Read dcgm-exporter. Turn it off to get only the network's counters, as on a cluster without NVIDIA GPUs."""
     infiniband: bool = True

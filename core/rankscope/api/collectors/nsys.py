@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rankscope.api.model import Model
+from rankscope.api.model import Collector
 
 _Api = Annotated[str, Field(max_length=32, pattern=r"^[a-z][-a-z0-9]*$")]
 
 
-class Nsys(Model):
+class Nsys(Collector):
     trace: Annotated[list[_Api], Field(min_length=1, max_length=16)] | None = None
     """The APIs to trace. The pod's rankscope.dev/nsys-trace fixes them at launch; the status says if they differ."""
     cuda_memory_usage: bool | None = None

@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rankscope.api.model import Model, ObjectName
+from rankscope.api.model import Collector, ObjectName
 
 
-class Pyspy(Model):
+class Pyspy(Collector):
     rate: Annotated[int, Field(ge=1, le=1000)] = 50
     """Samples a second."""
     native: bool = False

@@ -4,10 +4,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rankscope.api.model import Model
+from rankscope.api.model import Collector
 
 
-class Torch(Model):
+class Torch(Collector):
+    has_every_rank = True
+
     shapes: bool = False
     """Record the shapes of each operator's inputs."""
     stacks: bool = False

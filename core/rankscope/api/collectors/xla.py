@@ -4,10 +4,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rankscope.api.model import Model
+from rankscope.api.model import Collector
 
 
-class Xla(Model):
+class Xla(Collector):
     port: Annotated[int, Field(ge=1, le=65535)] = 9012
     """The port that the trainer gave to start_server."""
     processes: Annotated[int, Field(ge=1, le=16)] = 1
