@@ -71,7 +71,9 @@ def doctor(
         print(json.dumps({"ok": not failed, "checks": [asdict(check) for check in checks]}, indent=1))
     else:
         then = f"Profile it with: rankscope capture {entry.reference}" if entry else "Next: rankscope doctor job/NAME"
-        print(f"\n{count(failed, 'check')} failed." if failed else f"\nNothing failed. {then}{cluster.options.flags}")
+        unsure = ", but not all could be checked" * any(check.result is Result.SKIPPED for check in checks)
+        passed = f"Nothing failed{unsure}. {then}{cluster.options.flags}"
+        print(f"\n{count(failed, 'check')} failed." if failed else f"\n{passed}")
     raise typer.Exit(1 if failed else 0)
 
 

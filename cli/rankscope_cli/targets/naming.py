@@ -15,7 +15,6 @@ _SHORT_NAMES = {
     "deploy": Kind.DEPLOYMENT,
     "sts": Kind.STATEFUL_SET,
     "lws": Kind.LEADER_WORKER_SET,
-    "js": Kind.JOB_SET,
     "vcjob": Kind.VOLCANO_JOB,
     "vj": Kind.VOLCANO_JOB,
 }
