@@ -8,8 +8,8 @@ from pathlib import Path
 
 import yaml
 
-from rankscope.api.crd import RESOURCES, Schema, definition, structural_schema
-from rankscope.outcomes import ADVICE
+from rankscope.api import reference
+from rankscope.api.crd import RESOURCES, Schema, definition
 
 HEADER = "# Generated from core/rankscope/api by `make generate`. Do not edit.\n"
 _REGION = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -17,29 +17,6 @@ _REGION = re.compile(r"(<!-- generated: (\S+) -->\n).*?(<!-- end -->)", re.DOTAL
 
 def _yaml(document: Schema) -> str:
     return yaml.safe_dump(document, sort_keys=False, width=120)
-
-
-def _field_rows(schema: Schema, path: str) -> Iterator[str]:
-    for key, field in schema.get("properties", {}).items():
-        name = f"{path}{key}" + ("[]" if field["type"] == "array" else "")
-        default = field.get("default")
-        default = str(default).lower() if isinstance(default, bool) else default
-        shown = "" if default is None or isinstance(default, dict) else f"`{default}`"
-        choices = " One of " + ", ".join(f"`{item}`" for item in field["enum"]) + "." if "enum" in field else ""
-        required = "required" if key in schema.get("required", ()) else ""
-        yield f"| `{name}` | {field['type']} | {shown or required} | {field['description']}{choices} |"
-        if name != "template.spec":  # a ProfileSession's, which has its own page
-            yield from _field_rows(field.get("items", field), f"{name}.")
-
-
-def _tables() -> dict[str, str]:
-    advice = [f"| `{outcome}` | {text or 'Everything was delivered.'} |" for outcome, text in ADVICE.items()]
-    tables = {"outcomes": ["| Outcome | What to do |", "|---|---|", *advice]}
-    for resource in RESOURCES:
-        for part, schema in structural_schema(resource.model)["properties"].items():
-            head = ["| Field | Type | Default | Meaning |", "|---|---|---|---|"]
-            tables[f"{resource.plural}.{part}"] = [*head, *_field_rows(schema, "")]
-    return {name: "\n".join(rows) + "\n" for name, rows in tables.items()}
 
 
 def generated_files(root: Path) -> Iterator[tuple[Path, str]]:
@@ -52,7 +29,7 @@ def generated_files(root: Path) -> Iterator[tuple[Path, str]]:
         }
         template = f"{{{{- if .Values.crds.install }}}}\n{HEADER}{_yaml(crd)}{{{{- end }}}}\n"
         yield root / "charts/rankscope/templates" / f"crd-{resource.plural}.yaml", template
-    tables = _tables()
+    tables = reference.tables((root / "charts/rankscope/values.yaml").read_text())
     for page in sorted((root / "docs").rglob("*.md")):
         yield page, _REGION.sub(lambda found: found[1] + tables[found[2]] + found[3], page.read_text())
 

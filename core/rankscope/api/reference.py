@@ -1,0 +1,66 @@
+"""The manual's reference tables: from the resources' schemas, the outcomes, and the comments of the chart's values."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import yaml
+
+from rankscope.api.crd import RESOURCES, Schema, structural_schema
+from rankscope.api.spec import Spec
+from rankscope.outcomes import ADVICE
+
+_FIELDS = ("Field", "Type", "Default", "Meaning")
+_HAS_ITS_OWN_PAGE = re.compile(r"template\.spec|collectors\.(?!torch$)\w+")
+
+
+def _table(head: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    lines = [f"| {' | '.join(head)} |", "|---" * len(head) + "|", *(f"| {' | '.join(row)} |" for row in rows)]
+    return "\n".join(lines) + "\n"
+
+
+def _code(value: Any) -> str:
+    return f"`{value if value and isinstance(value, str) else json.dumps(value)}`"
+
+
+def _field_rows(schema: Schema, path: str = "") -> Iterator[tuple[str, ...]]:
+    for key, field in schema.get("properties", {}).items():
+        name = f"{path}{key}" + ("[]" if field["type"] == "array" else "")
+        default = field.get("default")
+        shown = "" if default is None or isinstance(default, dict) else _code(default)
+        choices = f" One of {', '.join(map(_code, field['enum']))}." if "enum" in field else ""
+        choices += f" From {field['minimum']:,} to {field['maximum']:,}." if 1 < field.get("maximum", 0) < 10**5 else ""
+        required = "required" if key in schema.get("required", ()) else ""
+        yield _code(name), field["type"], shown or required, field["description"] + choices
+        if not _HAS_ITS_OWN_PAGE.fullmatch(name):
+            yield from _field_rows(field.get("items", field), f"{name}.")
+
+
+def _value_rows(text: str) -> Iterator[tuple[str, ...]]:
+    """Each value has its comment above it. One with nothing after its colon is a group."""
+    values, path, comment = yaml.safe_load(text), list[str](), list[str]()
+    for line in text.splitlines():
+        if line.lstrip().startswith("#"):
+            comment.append(line.partition("#")[2].strip() + ("." if "#   " in line else ""))
+        elif found := re.fullmatch(r"( *)(\w+):(.*)", line):
+            path[len(found[1]) // 2 :], value = [found[2]], values
+            for key in path:
+                value = value[key]
+            yield _code(".".join(path)), _code(value) if found[3] else "", " ".join(comment)
+            comment = []
+
+
+def tables(chart_values: str) -> dict[str, str]:
+    """By the name that a page gives in `<!-- generated: NAME -->`."""
+    advice = ((_code(outcome), text or "Everything was delivered.") for outcome, text in ADVICE.items())
+    made = {
+        "outcomes": _table(("Outcome", "What to do"), advice),
+        "chart": _table(("Value", "Default", "Meaning"), _value_rows(chart_values)),
+    }
+    for resource in RESOURCES:
+        for part, schema in structural_schema(resource.model)["properties"].items():
+            made[f"{resource.plural}.{part}"] = _table(_FIELDS, _field_rows(schema))
+    for name, schema in structural_schema(Spec)["properties"]["collectors"]["properties"].items():
+        made[f"collectors.{name}"] = _table((f"Under `spec.collectors.{name}`", *_FIELDS[1:]), _field_rows(schema))
+    return made

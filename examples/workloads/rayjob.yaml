@@ -1,0 +1,30 @@
+# The head holds no rank, and needs no sidecar.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: llama
+spec:
+  entrypoint: python train.py
+  rayClusterSpec:
+    headGroupSpec:
+      rayStartParams: {}
+      template:
+        spec:
+          containers:
+            - name: head
+              image: registry.example.com/ml/llama:1
+    workerGroupSpecs:
+      - groupName: gpus
+        replicas: 2
+        minReplicas: 2
+        maxReplicas: 2
+        rayStartParams: {}
+        template:
+          metadata:
+            labels: {rankscope.dev/inject: enabled}
+            annotations: {rankscope.dev/guard: enabled}
+          spec:
+            containers:
+              - name: worker
+                image: registry.example.com/ml/llama:1
+                resources: {limits: {nvidia.com/gpu: 8}}
