@@ -19,6 +19,7 @@ from playwright.sync_api import expect
 
 from tests.e2e import chromium
 from tests.e2e.tenant import QUICK, Tenant, sleeper
+from tests.waiting import eventually
 
 browser, pytestmark = chromium.browser, chromium.needed
 expect.set_options(timeout=60_000)
@@ -212,6 +213,11 @@ def test_traces_reach_a_perfetto_that_is_slow_to_listen(job, home, page):
     page.get_by_label("Ranks", exact=True).fill("7")
     button(page, "Open in Perfetto").click()
     expect(page.get_by_role("alert")).to_contain_text("The run has no trace of rank 7. It has 0-1.")
+
+    page.clock.install()
+    opened_by(page, button(page, f"Open {path} in Perfetto"))  # and it never listens
+    silent = page.get_by_role("alert").filter(has_text="did not answer")
+    eventually(lambda: page.clock.fast_forward(60_000) or silent.is_visible(), "the page to give up", seconds=30)
 
 
 def test_another_origin_can_neither_act_nor_read_even_with_the_address(job, home, page, elsewhere):
