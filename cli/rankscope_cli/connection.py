@@ -1,11 +1,14 @@
 """The user's cluster, found as kubectl finds it. The client is imported only once a connection is made."""
 
 import copy
+import logging
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote, urlencode
@@ -43,11 +46,12 @@ class Unreachable(UserError):
 class ApiRefused(UserError):
     def __init__(self, action: str, status: int, answer: Json) -> None:
         self.status = status
-        self.said: str = answer.get("message") or _UNEXPLAINED.get(status, f"HTTP {status}")
-        self.causes: list[Json] = (answer.get("details") or {}).get("causes") or []
+        self.said: str = answer.get("message") or f"HTTP {status}"
         self.is_unknown_resource = status == 404 and not (answer.get("details") or {}).get("name")
-        if status == 401 or self.is_unknown_resource:
-            self.said = _UNEXPLAINED[status]
+        if '"system:anonymous"' in self.said:
+            self.status = 401
+        if self.status == 401 or self.is_unknown_resource:
+            self.said = _UNEXPLAINED[self.status]
         super().__init__(f"Could not {action}: {self.said.rstrip('.')}.")
 
 
@@ -65,7 +69,8 @@ class Connection:
         self._configuration.connection_pool_maxsize = 16
         self.context, own_namespace = _load(options, self._configuration)
         self.namespace = _checked(options.namespace or own_namespace)
-        self.server: str = self._configuration.host
+        host: str = self._configuration.host
+        self.server = host if "://" in host else f"https://{host}"
         try:
             self._http = RESTClientObject(self._configuration).pool_manager
         except (OSError, ValueError) as error:
@@ -97,7 +102,8 @@ class Connection:
             raise Unreachable(f"{self._no_answer(action)} ({cause}). Check --context.") from None
         content: bytes = response.data
         if response.status >= 300:
-            raise ApiRefused(action, response.status, _object(content) or {})
+            unexplained = {"message": f"{self.server} answered {response.status}, and not as an API server does"}
+            raise ApiRefused(action, response.status, _object(content) or unexplained)
         if not content.lstrip().startswith(b"{"):
             raise Unreachable(f"{self._no_answer(action)}.")
         return content
@@ -152,6 +158,25 @@ def _files(options: KubeOptions) -> str:
     return str(options.kubeconfig or os.environ.get("KUBECONFIG") or Path("~/.kube/config").expanduser())
 
 
+class _LoginFailed(Exception):
+    pass
+
+
+@contextmanager
+def _raising_what_is_logged() -> Iterator[None]:
+    """The client only logs that a login plugin has failed, and would go on as nobody."""
+    handler = BufferingHandler(capacity=100)
+    handler.setLevel(logging.ERROR)
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
+    if handler.buffer:
+        cause = handler.buffer[0].getMessage().strip()
+        raise _LoginFailed(f"its login plugin failed ({cause}). Log in again, and try it with kubectl get pods.")
+
+
 def _load(options: KubeOptions, configuration: Any) -> tuple[str, str]:
     """Fill in the client's configuration, and return the context's name and namespace."""
     from kubernetes import config
@@ -166,9 +191,10 @@ def _load(options: KubeOptions, configuration: Any) -> tuple[str, str]:
             return "in-cluster", _POD_NAMESPACE.read_text().strip()
         merged = config.kube_config.KubeConfigMerger(files).config
         loader = config.kube_config.KubeConfigLoader(merged, active_context=options.context, config_base_path=None)
-        loader.load_and_set(configuration)
+        with _raising_what_is_logged():
+            loader.load_and_set(configuration)
         return str(loader.current_context["name"]), str(loader.current_context["context"].get("namespace") or "default")
-    except (config.ConfigException, OSError) as error:
+    except (config.ConfigException, OSError, _LoginFailed) as error:
         raise UserError(f"Cannot use the kubeconfig {files}: {error}") from None
     except Exception:  # whatever a malformed file makes the client raise, and its text may quote a key
         raise UserError(f"{files} is not a valid kubeconfig. Check it with kubectl config view.") from None

@@ -121,4 +121,4 @@ def check_trials(entry: Entry, trials: list[Trial]) -> Check:
         return check(Result.SKIPPED, f"One more pod of it is refused, with and without the sidecar: {trial.refusal}")
     if not all(trial.sidecar for trial in trials):
         return check(Result.SKIPPED, "The webhook added no sidecar to try; see above.")
-    return check(Result.OK, "Its pods would be admitted with the sidecar.")
+    return check(Result.OK, "A new pod of it, with the label, would be admitted with the sidecar.")

@@ -146,6 +146,15 @@ def test_no_cluster_is_a_sentence(rankscope, tmp_path, command):
     assert result.returncode == 1 and "no usable answer from the cluster at https://127.0.0.1:1" in result.stderr
     assert "cannot be a namespace" in rankscope(command, "job/x", "-n", "../x").stderr
 
+    plugin = {
+        "apiVersion": "client.authentication.k8s.io/v1beta1",
+        "command": "sh",
+        "args": ["-c", "echo expired >&2; exit 1"],
+    }
+    config["users"], config["contexts"][0]["context"]["user"] = [{"name": "u", "user": {"exec": plugin}}], "u"
+    (tmp_path / "kubeconfig").write_text(json.dumps(config))
+    assert "its login plugin failed (exec: process returned 1. expired)" in rankscope(command, "job/x").stderr
+
 
 def test_no_advice_names_a_field_that_has_a_flag():
     assert [text for text in map(in_flags, ADVICE.values()) if "spec." in text] == []
