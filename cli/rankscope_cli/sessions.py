@@ -4,7 +4,9 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
+from math import ceil
 
 from pydantic import ValidationError
 
@@ -58,6 +60,14 @@ class Session:
         """The cause of its phase."""
         condition = self.status.condition(ConditionType.READY)
         return condition.message if condition and self.is_taken_up else "Waiting for the controller to take it up."
+
+
+def countdown(status: Status, now: datetime) -> str:
+    if status.phase is not Phase.CAPTURING or (window := status.window) is None:
+        return ""
+    if now < window.start:
+        return f"The window opens in {ceil((window.start - now).total_seconds())} s."
+    return f"{ceil((window.end - now).total_seconds())} s left." if window.end and now < window.end else ""
 
 
 def session_name(text: str) -> str | None:

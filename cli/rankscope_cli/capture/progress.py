@@ -17,7 +17,7 @@ from rankscope.api.status import Phase, PodResult
 from rankscope.outcomes import Outcome
 from rankscope.wording import count, some
 from rankscope_cli.capture.flags import in_flags
-from rankscope_cli.sessions import Session
+from rankscope_cli.sessions import Session, countdown
 from rankscope_cli.terminal import console, plain, tell
 
 _ROWS = 12
@@ -37,15 +37,6 @@ def _detail(result: PodResult) -> str:
 
 def headline(session: Session) -> str:
     return f"{session.phase}: {in_flags(session.message)}"
-
-
-def _clock(session: Session, now: datetime) -> str:
-    window = session.status.window
-    if session.phase is not Phase.CAPTURING or window is None:
-        return ""
-    if now < window.start:
-        return f" The window opens in {(window.start - now).total_seconds():.0f} s."
-    return f" {(window.end - now).total_seconds():.0f} s left." if window.end and now < window.end else ""
 
 
 def table(session: Session) -> RenderableType:
@@ -102,7 +93,7 @@ def showing() -> Iterator[Callable[[Session], None]]:
     with Live(console=screen, transient=True, redirect_stdout=False) as live:
 
         def draw(session: Session) -> None:
-            spinner.update(text=Text(plain(headline(session) + _clock(session, datetime.now(UTC)))))
+            spinner.update(text=Text(plain(f"{headline(session)} {countdown(session.status, datetime.now(UTC))}")))
             # The margin keeps a terminal's echo of ^C from wrapping, which would leave a line behind.
             live.update(Constrain(Group(spinner, table(session)), screen.width - 3), refresh=True)
 

@@ -11,7 +11,7 @@ from rankscope.diagnosis.model import Analysis
 from rankscope.report import tables
 from rankscope_cli.comparing import compared
 from rankscope_cli.errors import UserError
-from rankscope_cli.sessions import read_session
+from rankscope_cli.sessions import countdown, read_session
 from rankscope_cli.targets.lookup import look_up, survey
 from rankscope_cli.ui.namespaces import history
 from rankscope_cli.ui.site import SITE, cluster_of, session_of, show, target_of
@@ -108,7 +108,7 @@ async def one_run(request: web.Request) -> web.Response:
         refresh=int(run.is_live or is_reading),
         run=run,
         stages=progress.stages(run, now),
-        countdown=progress.countdown(run, now),
+        countdown=countdown(run.status, now),
         tally=progress.tally(run),
         pods=Listing("pods", progress.pod_outcomes(run, manifest), progress.outcome_text, request.query, 20),
         found=found,

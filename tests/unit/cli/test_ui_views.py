@@ -136,7 +136,7 @@ def test_the_older_of_two_ticked_runs_is_the_baseline():
 
 
 @pytest.mark.parametrize(
-    ("phase", "second", "done", "countdown"),
+    ("phase", "second", "done", "words"),
     [
         ("Pending", 0, [None, 0, 0], ""),
         ("Capturing", -1, [1, None, 0], "The window opens in 1 s."),
@@ -145,11 +145,11 @@ def test_the_older_of_two_ticked_runs_is_the_baseline():
         ("Failed", 5, [], ""),
     ],
 )
-def test_progress_claims_only_what_is_known(phase, second, done, countdown):
+def test_progress_claims_only_what_is_known(phase, second, done, words):
     window = {"start": BEGAN, "end": BEGAN + timedelta(seconds=4)}
     run = view("a", phase=phase, window=window, pods={"matched": 4, "selected": 4, "captured": 2})
     now = BEGAN + timedelta(seconds=second)
-    assert ([stage.done for stage in progress.stages(run, now)], progress.countdown(run, now)) == (done, countdown)
+    assert ([stage.done for stage in progress.stages(run, now)], countdown(run.status, now)) == (done, words)
 
 
 def test_pods_with_problems_come_first_with_advice_for_a_page():

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from math import ceil
 
 from rankscope.api.status import Phase
 from rankscope.manifest import Manifest
@@ -49,14 +48,6 @@ def _share_done(run: Run, now: datetime) -> float | None:
     return None
 
 
-def countdown(run: Run, now: datetime) -> str:
-    if run.phase is not Phase.CAPTURING or (window := run.status.window) is None:
-        return ""
-    if now < window.start:
-        return f"The window opens in {ceil((window.start - now).total_seconds())} s."
-    return f"{ceil((window.end - now).total_seconds())} s left." if window.end and now < window.end else ""
-
-
 def tally(run: Run) -> str:
     if (pods := run.status.pods) is None or not pods.matched:
         return ""
@@ -71,9 +62,7 @@ def pod_outcomes(run: Run, manifest: Manifest | None) -> list[PodRow]:
     """Those with problems first. The status lists only some pods of a large job, and the manifest all."""
     found: list[tuple[str, str | None, Outcome | None, str | None]]
     if manifest:
-        found = [
-            (pod.pod, pod.node, pod.outcome, " ".join([pod.message, *pod.warnings]).strip()) for pod in manifest.pods
-        ]
+        found = [(pod.pod, pod.node, pod.outcome, pod.message) for pod in manifest.pods]
     else:
         found = [(pod.pod, pod.node, pod.outcome, pod.message) for pod in run.status.results or ()]
     rows = []
