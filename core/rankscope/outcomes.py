@@ -38,6 +38,9 @@ class Outcome(StrEnum):
     def explain(self, what_happened: str = "") -> str:
         return f"{what_happened} {ADVICE[self]}".strip()
 
+    def what_happened(self, explained: str) -> str:
+        return explained.removesuffix(ADVICE[self]).strip()
+
 
 _AGAIN = "change spec.runId to capture again"
 
@@ -54,7 +57,7 @@ ADVICE = {
     Outcome.UNREACHABLE: (
         "Check that no NetworkPolicy or service mesh blocks the pod from the controller's Service, and that the "
         f"Service's name resolves (hostNetwork pods need dnsPolicy ClusterFirstWithHostNet). kubectl logs -c "
-        f"{names.SIDECAR} shows the error."
+        f"{names.SIDECAR}, or for py-spy -c {names.VISITOR}, shows the error."
     ),
     Outcome.NO_PROCESS: (
         "Check that the trainer has imported torch 2.3 or later, that it runs in an injected container "

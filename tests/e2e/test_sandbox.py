@@ -18,8 +18,6 @@ from rankscope_cli.sandbox.cluster import Sandbox
 from tests.e2e.tenant import s3_client
 from tests.waiting import eventually
 
-Json = dict[str, Any]
-
 UNTIL_STOPPED = """
 import signal, sys, time
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

@@ -122,7 +122,7 @@ def _parameter(flag: Flag) -> inspect.Parameter:
         kind, metavar = StrEnum("Choice", {word: word for word in schema["enum"]}), "CHOICE"
         text += f" One of {', '.join(schema['enum'])}."
     if flag.turns_off:
-        text = f"Leave this undone: {text[0].lower()}{text[1:]}"
+        text = f"Turn off {flag.path[-1]}, which means: {text}"
     elif kind is not bool and (default := schema.get("default")) is not None:
         text += f" The default is {','.join(default) if isinstance(default, list) else default}."
     short = [f"--{flag.path[2]}"] if flag.path[:2] == ("collectors", "torch") and schema["type"] == "boolean" else []

@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from rich.console import Group, RenderableType
 from rich.constrain import Constrain
@@ -21,6 +21,7 @@ from rankscope_cli.sessions import Session, countdown
 from rankscope_cli.terminal import console, plain, tell
 
 _ROWS = 12
+_USUAL_WAIT = timedelta(seconds=30)
 
 
 def _results(session: Session) -> list[PodResult]:
@@ -31,8 +32,15 @@ def _state(result: PodResult) -> str:
     return result.outcome or (result.message or "").rstrip(".")
 
 
-def _detail(result: PodResult) -> str:
-    return in_flags(result.message or "") if result.outcome else ""
+def _detail(result: PodResult, session: Session) -> str:
+    """Pods that are starting look broken for a while, so advice is held back until the wait has grown long."""
+    if result.outcome is None:
+        return ""
+    message, since = result.message or "", session.status.requested_at
+    is_early = since is not None and datetime.now(UTC) - since < _USUAL_WAIT
+    if session.phase is Phase.PENDING and (is_early or result.outcome is Outcome.TOO_YOUNG):
+        message = result.outcome.what_happened(message)
+    return in_flags(message)
 
 
 def headline(session: Session) -> str:
@@ -49,7 +57,9 @@ def table(session: Session) -> RenderableType:
             waiting if result.outcome and result.outcome.is_problem else "green" * (result.outcome is Outcome.CAPTURED)
         )
         state = Text(plain(_state(result)), style)
-        grid.add_row(f"  {plain(result.pod)}", plain(result.node or ""), state, Text(plain(_detail(result)), "dim"))
+        grid.add_row(
+            f"  {plain(result.pod)}", plain(result.node or ""), state, Text(plain(_detail(result, session)), "dim")
+        )
     more = (session.status.pods.matched if session.status.pods and results else 0) - min(len(results), _ROWS)
     return Group(grid, *([f"  and {count(more, 'more pod')}"] if more > 0 else ()))
 
@@ -65,15 +75,14 @@ class Log:
         if not session.phase.is_final and self._headline != (line := headline(session)):
             self._headline = line
             yield line
-        changed: dict[str, list[PodResult]] = defaultdict(list)
+        changed: dict[str, list[str]] = defaultdict(list)
         for result in _results(session):
-            if self._states.get(result.pod) != (state := _state(result)):
-                self._states[result.pod] = state
-                changed[state].append(result)
-        for state, results in changed.items():
             # What became of a pod is in the result. Why it is waited for would be nowhere else.
-            why = f". {_detail(results[0])}" if session.phase is Phase.PENDING and results[0].outcome else ""
-            yield f"  {some(result.pod for result in results)}: {state}{why}"
+            why = _detail(result, session) if session.phase is Phase.PENDING else ""
+            if self._states.get(result.pod) != (state := _state(result) + f". {why}" * bool(why)):
+                self._states[result.pod] = state
+                changed[state].append(result.pod)
+        yield from (f"  {some(pods)}: {state}" for state, pods in changed.items())
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """The links that only the controller can try. It is asked by a ProfileSession with checkOnly, which is then deleted."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 from rankscope import names
 from rankscope.api.status import ConditionType, Phase, Reason, Status
@@ -21,6 +22,7 @@ from rankscope_cli.targets.inventory import Entry
 
 _NO_PODS = Target(selector=Selector(match_labels={f"{names.GROUP}/doctor": "no-pod"}))
 _ANSWER_SECONDS = 120
+_START_UP = timedelta(minutes=2)
 _NOT_CONNECTED = {Outcome.NOT_INJECTED, Outcome.NOT_RUNNING, Outcome.UNREACHABLE, Outcome.NO_RANK}
 _BUCKET_FIXES = {
     Reason.DESTINATION_REFUSED: "Mend the chart's destination, or name yours with --destination and --secret.",
@@ -72,19 +74,23 @@ def check_chain(
     else:
         yield Check("bucket", Result.OK, f"The controller wrote and read {session.status.url}")
     if entry:
-        yield from judge_pods(session.status, polls=entry.tracer in (None, "torch"))
+        lately = datetime.now(UTC) - _START_UP
+        young = {pod.metadata.name for pod in entry.pods if pod.status.start_time and pod.status.start_time > lately}
+        yield from judge_pods(session.status, entry.tracer in (None, "torch"), young)
     if session.phase is not Phase.FAILED:
         yield _check_download(cluster, session, endpoint)
 
 
-def judge_pods(status: Status, polls: bool) -> Iterator[Check]:
+def judge_pods(status: Status, polls: bool, young: Collection[str] = ()) -> Iterator[Check]:
     results, pods = status.results or [], status.pods.matched if status.pods else 0
 
     def trouble(name: str, result: Result, *outcomes: Outcome) -> Check | None:
         if not (found := [item for item in results if item.outcome in outcomes]):
             return None
-        advice = (found[0].outcome or Outcome.ERROR).explain()
-        cause = (found[0].message or "").removesuffix(advice).strip()
+        outcome = found[0].outcome or outcomes[0]
+        cause, advice = outcome.what_happened(found[0].message or ""), outcome.explain()
+        if outcome in (Outcome.UNREACHABLE, Outcome.NO_PROCESS) and all(item.pod in young for item in found):
+            advice = f"It has only just started, so first try again in a minute. {advice}"
         is_cut = len(results) < pods and results[-1].outcome is not None  # the status lists only so many
         which = f"In at least {len(found)} pods, such as {found[0].pod}" if is_cut else some(item.pod for item in found)
         return Check(name, result, f"{which}: {cause}", advice)

@@ -18,4 +18,7 @@ def share(part: float, whole: float) -> str:
 def growth(change: Change) -> str:
     difference = change.after_us - change.before_us
     text = "+" * (difference > 0) + duration(difference)
-    return f"{text} ({difference / change.before_us:+.0%})" if change.before_us else text
+    if not change.before_us:
+        return text
+    percent = round(100 * difference / change.before_us)
+    return f"{text} ({percent:{'+' * bool(percent)}d}%)"

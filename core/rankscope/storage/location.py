@@ -14,6 +14,7 @@ PLAN = "plan.json"
 MANIFEST = "manifest.json"
 ANALYSIS = "analysis.json"
 REPORT = "report.html"
+FLAME_GRAPH = "flamegraph.svg"
 POD_REPORT = "report.json"
 POD_SUMMARIES = "summaries.json"
 

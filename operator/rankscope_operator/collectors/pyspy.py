@@ -8,10 +8,10 @@ import msgspec
 from rankscope.report import Section
 from rankscope.stacks import formats, hang
 from rankscope.stacks.model import PodStacks, Stack
+from rankscope.storage.location import FLAME_GRAPH
 from rankscope.wording import count, some
 from rankscope_operator.collectors import Contribution, Material
 
-FLAME_GRAPH = "flamegraph.svg"
 _GROUPS_SHOWN = 12
 
 

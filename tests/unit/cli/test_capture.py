@@ -1,6 +1,7 @@
 """capture, as far as it goes without a cluster."""
 
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
@@ -8,7 +9,7 @@ import yaml
 from rankscope.api.collectors import Collectors
 from rankscope.api.spec import Spec
 from rankscope.api.target import WorkloadKind
-from rankscope.outcomes import ADVICE
+from rankscope.outcomes import ADVICE, Outcome
 from rankscope_cli.capture import ending
 from rankscope_cli.capture.flags import FLAGS, in_flags
 from rankscope_cli.capture.preparing import fit_to_pods
@@ -184,11 +185,21 @@ def session(phase, *results, generation=1, **status):
 
 
 def test_a_log_tells_each_change_once():
-    log, young = Log(), {"pod": "b", "outcome": "TooYoung", "message": "Lower spec.window.delay."}
+    log, young = (
+        Log(),
+        {"pod": "b", "outcome": "TooYoung", "message": Outcome.TOO_YOUNG.explain("Under spec.window.delay.")},
+    )
     waiting = session("Pending", {"pod": "a", "message": "Ready."}, young)
-    assert list(log.news(waiting)) == ["Pending: Why.", "  a: Ready", "  b: TooYoung. Lower --delay."]
+    assert list(log.news(waiting)) == ["Pending: Why.", "  a: Ready", "  b: TooYoung. Under --delay."]
     assert list(log.news(waiting)) == []
     assert list(log.news(session("Pending", *({"pod": name, "message": "Ready."} for name in "ab")))) == ["  b: Ready"]
+
+
+@pytest.mark.parametrize(("waited", "advised"), [(0, False), (600, True)])
+def test_a_pod_that_may_be_starting_gets_advice_only_after_a_while(waited, advised):
+    silent = {"pod": "a", "outcome": "Unreachable", "message": Outcome.UNREACHABLE.explain("Silent.")}
+    *_, line = Log().news(session("Pending", silent, requestedAt=datetime.now(UTC) - timedelta(seconds=waited)))
+    assert line.startswith("  a: Unreachable. Silent.") and ("NetworkPolicy" in line) == advised
 
 
 def test_the_table_of_a_large_job_fits_a_screen_and_obeys_no_pod():

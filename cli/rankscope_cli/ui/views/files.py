@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from rankscope.api.status import FindingEntry
 from rankscope.manifest import Artifact, Manifest
-from rankscope.storage.location import REPORT, is_safe_name
+from rankscope.storage.location import FLAME_GRAPH, REPORT, is_safe_name
 from rankscope_cli.fetch.layout import first_traces
 from rankscope_cli.fetch.merge import spell_ranks
 
-FLAME_GRAPH = "flamegraph.svg"
 MERGE_BYTES = 256 * 2**20  # gzipped. The browser holds them, and Perfetto unpacks them to many times that.
 
 _RANKS_OFFERED = 8
