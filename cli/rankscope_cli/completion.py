@@ -10,8 +10,9 @@ from contextlib import redirect_stdout, suppress
 
 import typer
 
-from rankscope_cli import connection
-from rankscope_cli.connection import Connection, KubeOptions
+from rankscope_cli import kubeconfig
+from rankscope_cli.connection import Connection
+from rankscope_cli.kubeconfig import KubeOptions
 
 _Completer = Callable[[typer.Context, str], list[str]]
 _NO_FILES = 4  # Cobra's ShellCompDirectiveNoFileComp
@@ -30,7 +31,7 @@ def _completer(offer: Callable[[KubeOptions, str], Iterable[str]]) -> _Completer
 
 @_completer
 def contexts(kube: KubeOptions, _: str) -> Iterable[str]:
-    return connection.contexts(kube)
+    return kubeconfig.contexts(kube)
 
 
 @_completer

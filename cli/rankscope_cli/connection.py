@@ -1,16 +1,9 @@
-"""The user's cluster, found as kubectl finds it. The client is imported only once a connection is made."""
+"""Requests to the user's cluster, whose failures are sentences."""
 
 import copy
-import logging
-import os
 import re
-import shlex
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from logging.handlers import BufferingHandler
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Self
 from urllib.parse import quote, urlencode
 
 import msgspec
@@ -18,25 +11,12 @@ import msgspec
 from rankscope.cluster import Json
 from rankscope_cli.errors import UserError
 from rankscope_cli.extras import require
+from rankscope_cli.kubeconfig import KubeOptions, load
 
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _UNEXPLAINED = {
     401: "the cluster does not accept your credentials. Log in again, and try them with kubectl get pods",
     404: "the cluster has no such resource, so Rankscope may not be installed. Run rankscope doctor",
 }
-
-
-@dataclass(frozen=True)
-class KubeOptions:
-    namespace: str | None = None
-    context: str | None = None
-    kubeconfig: Path | None = None
-
-    @property
-    def flags(self) -> str:
-        """What a command that is suggested to the user needs, to go to the same place."""
-        given = {"-n": self.namespace, "--context": self.context, "--kubeconfig": self.kubeconfig}
-        return "".join(f" {flag} {shlex.quote(str(value))}" for flag, value in given.items() if value)
 
 
 class Unreachable(UserError):
@@ -67,7 +47,7 @@ class Connection:
         self._configuration = Configuration()
         self._configuration.retries = 0
         self._configuration.connection_pool_maxsize = 16
-        self.context, own_namespace = _load(options, self._configuration)
+        self.context, own_namespace = load(options, self._configuration)
         self.namespace = _checked(options.namespace or own_namespace)
         host: str = self._configuration.host
         self.server = host if "://" in host else f"https://{host}"
@@ -146,55 +126,3 @@ def _checked(namespace: str) -> str:
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
         raise UserError(f"{namespace!r} cannot be a namespace: those have only lower-case letters, digits and dashes.")
     return namespace
-
-
-def contexts(options: KubeOptions) -> list[str]:
-    from kubernetes.config import list_kube_config_contexts
-
-    return [context["name"] for context in list_kube_config_contexts(_files(options))[0]]
-
-
-def _files(options: KubeOptions) -> str:
-    return str(options.kubeconfig or os.environ.get("KUBECONFIG") or Path("~/.kube/config").expanduser())
-
-
-class _LoginFailed(Exception):
-    pass
-
-
-@contextmanager
-def _raising_what_is_logged() -> Iterator[None]:
-    """The client only logs that a login plugin has failed, and would go on as nobody."""
-    handler = BufferingHandler(capacity=100)
-    handler.setLevel(logging.ERROR)
-    logging.root.addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(handler)
-    if handler.buffer:
-        cause = handler.buffer[0].getMessage().strip()
-        raise _LoginFailed(f"its login plugin failed ({cause}). Log in again, and try it with kubectl get pods.")
-
-
-def _load(options: KubeOptions, configuration: Any) -> tuple[str, str]:
-    """Fill in the client's configuration, and return the context's name and namespace."""
-    from kubernetes import config
-
-    files = _files(options)
-    found = any(os.path.exists(os.path.expanduser(file)) for file in files.split(os.pathsep))
-    if not found and (options.kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
-        raise UserError(f"There is no kubeconfig at {files}. Name one with --kubeconfig.")
-    try:
-        if not found:
-            config.load_incluster_config(configuration)
-            return "in-cluster", _POD_NAMESPACE.read_text().strip()
-        merged = config.kube_config.KubeConfigMerger(files).config
-        loader = config.kube_config.KubeConfigLoader(merged, active_context=options.context, config_base_path=None)
-        with _raising_what_is_logged():
-            loader.load_and_set(configuration)
-        return str(loader.current_context["name"]), str(loader.current_context["context"].get("namespace") or "default")
-    except (config.ConfigException, OSError, _LoginFailed) as error:
-        raise UserError(f"Cannot use the kubeconfig {files}: {error}") from None
-    except Exception:  # whatever a malformed file makes the client raise, and its text may quote a key
-        raise UserError(f"{files} is not a valid kubeconfig. Check it with kubectl config view.") from None

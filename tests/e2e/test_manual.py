@@ -10,8 +10,9 @@ import yaml
 
 from rankscope.api.target import WorkloadKind
 from rankscope.cluster.workloads import list_paths, pod_set, pod_templates
-from rankscope_cli.connection import Connection, KubeOptions
+from rankscope_cli.connection import Connection
 from rankscope_cli.doctor import admission
+from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.main import application, as_kubectl_reads
 from rankscope_cli.targets.inventory import Entry
 from rankscope_cli.targets.lookup import named_target, resolve

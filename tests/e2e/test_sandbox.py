@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 import pytest
 
+from rankscope.cluster import Json
 from rankscope_cli.sandbox.cluster import Sandbox
 from tests.e2e.tenant import s3_client
 from tests.waiting import eventually

@@ -7,8 +7,8 @@ from rankscope.api.status import Phase, PodResult
 from rankscope.outcomes import Outcome
 from rankscope.wording import some
 from rankscope_cli.capture.flags import in_flags
-from rankscope_cli.connection import KubeOptions
 from rankscope_cli.display import Line, finding_lines
+from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.sessions import Session
 from rankscope_cli.targets.naming import reference
 

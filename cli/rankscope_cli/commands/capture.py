@@ -14,9 +14,10 @@ from rankscope_cli.capture import ending, preparing, running
 from rankscope_cli.capture.flags import fields_of, with_spec_flags
 from rankscope_cli.capture.manifest import checked_name, fresh_name, session_manifest, stem
 from rankscope_cli.capture.validation import validate
-from rankscope_cli.connection import Connection, KubeOptions
+from rankscope_cli.connection import Connection
 from rankscope_cli.display import print_lines
 from rankscope_cli.errors import UsageError
+from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import (
     BucketEndpoint,
     BucketRegion,

@@ -12,8 +12,9 @@ from rich.text import Text
 from rankscope.wording import count
 from rankscope_cli import completion
 from rankscope_cli.capture.flags import in_flags
-from rankscope_cli.connection import Connection, KubeOptions
+from rankscope_cli.connection import Connection
 from rankscope_cli.doctor import Check, Result, examine
+from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import (
     BucketEndpoint,
     BucketRegion,

@@ -7,9 +7,9 @@ import typer
 
 from rankscope.storage.location import REPORT
 from rankscope_cli import completion
-from rankscope_cli.connection import KubeOptions
 from rankscope_cli.errors import UserError
 from rankscope_cli.fetch.remote import find_run
+from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import Context, Endpoint, Kubeconfig, Namespace
 from rankscope_cli.terminal import console, plain, tell
 

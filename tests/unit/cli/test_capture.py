@@ -14,7 +14,7 @@ from rankscope_cli.capture import ending
 from rankscope_cli.capture.flags import FLAGS, in_flags
 from rankscope_cli.capture.preparing import fit_to_pods
 from rankscope_cli.capture.progress import Log, table
-from rankscope_cli.connection import KubeOptions
+from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.sessions import Session
 from rankscope_cli.targets.inventory import Entry
 from rankscope_cli.targets.naming import workload_target

@@ -22,8 +22,9 @@ from aiohttp import web
 
 from rankscope import names
 from rankscope.manifest import Artifact
-from rankscope_cli.connection import ApiRefused, Connection, KubeOptions, Unreachable
+from rankscope_cli.connection import ApiRefused, Connection, Unreachable
 from rankscope_cli.errors import UserError
+from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.ui import library, pages, server
 from rankscope_cli.ui.app import application
 from rankscope_cli.ui.site import Site
