@@ -55,6 +55,9 @@ def fate(seen: Sighting, plan: Plan, start: float, now: float) -> Fate | None:
         if seen.draft_bytes is None:
             return Fate.NO_STEP if now > start + max(plan.seconds / 5, min(plan.seconds, 10)) else None
         if seen.draft_bytes == 0:
+            # One that never steps, as a launcher, goes by time, and drops the request if its tick comes late.
+            if seen.idle and seen.last_poll > seen.draft_changed + 2 * TICK_SECONDS:
+                return Fate.LATE
             return Fate.STUCK if now > end else None
         return Fate.STUCK if now > seen.draft_changed + _WRITE_PATIENCE else None
     if seen.idle and seen.last_poll > start + TICK_SECONDS:

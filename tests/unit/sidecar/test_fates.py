@@ -28,6 +28,8 @@ WAITING = {"idle": True, "draft_bytes": None}
         (BY_TIME, {"draft_bytes": 10**9, "draft_changed": 400}, 406, None),
         (BY_STEPS, WAITING, 159, None),
         (BY_STEPS, WAITING, 161, Fate.NO_STEP),
+        (BY_STEPS, {"idle": True, "draft_changed": 102, "last_poll": 103}, 103, None),
+        (BY_STEPS, {"idle": True, "draft_changed": 102, "last_poll": 105}, 105, Fate.LATE),
         (BY_STEPS, {}, 399, None),
         (BY_STEPS, {}, 401, Fate.STUCK),
     ],
