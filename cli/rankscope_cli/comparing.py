@@ -14,4 +14,4 @@ def compared(before: tuple[str, Analysis], after: tuple[str, Analysis]) -> Analy
     if finding := comparison.regression(changes, old, new):
         return Analysis(finding.message, [finding], new, changes, notes)
     steady = f"no regression: a step takes {duration(changes.step.after_us)}, {growth(changes.step)} from {baseline}"
-    return Analysis(steady, [], new, changes, notes)
+    return Analysis(comparison.doubt(changes, old, new) or steady, [], new, changes, notes)

@@ -48,7 +48,8 @@ def find(
             f"collectives that computation does not hide take {percent(exposed / step)} of each step"
             + ", unless that is waiting for a rank that was not captured" * some_unseen,
             evidence,
-            ("Use more micro-batches, to shrink the pipeline's bubble. " if pipelined else "")
+            "Capture the whole job first. " * some_unseen
+            + ("Use more micro-batches, to shrink the pipeline's bubble. " if pipelined else "")
             + "Check that the fast network is used (NCCL_DEBUG=INFO), and do more work between collectives: larger "
             "batches, or gradient accumulation under no_sync.",
             round(exposed / step, 3),

@@ -36,10 +36,27 @@ def compare(name: str, before: Profile, after: Profile) -> Comparison:
     )
 
 
-def regression(comparison: Comparison, before: Profile, after: Profile) -> Finding | None:
+def _growth(before: Profile, after: Profile) -> tuple[float, bool]:
+    """Of a step, or 0 if it is too small to matter; and whether it stands out from the noise."""
     growth = after.phases.total - before.phases.total
     noise = (before.spread_us**2 + after.spread_us**2) ** 0.5
-    if before.phases.total <= 0 or growth < max(LEAST_GROWTH * before.phases.total, _ABOVE_NOISE * noise):
+    return growth if 0 < LEAST_GROWTH * before.phases.total <= growth else 0, growth >= _ABOVE_NOISE * noise
+
+
+def doubt(comparison: Comparison, before: Profile, after: Profile) -> str | None:
+    """For a step that has grown, where that may be chance. It is no finding, and no all-clear either."""
+    growth, is_clear = _growth(before, after)
+    if not growth or is_clear:
+        return None
+    return (
+        f"a step is {percent(growth / before.phases.total)} slower than in {comparison.baseline}, but the steps vary "
+        "too much to be sure: capture more of them"
+    )
+
+
+def regression(comparison: Comparison, before: Profile, after: Profile) -> Finding | None:
+    growth, is_clear = _growth(before, after)
+    if not (growth and is_clear):
         return None
     then, now = by_cause(before.phases), by_cause(after.phases)
     cause = max(now, key=lambda cause: now[cause] - then[cause])

@@ -21,7 +21,7 @@ LEAST_SHARE_ON_CPUS = 0.08
 _POINTS = 60  # at which the ranks' steps are compared
 _ABOVE_NOISE = 3
 _CROWD = 16
-_FEW_STEPS = 10
+FEW_STEPS = 10
 _STALL_SHARE, _STALL_US = 0.3, 250_000
 _WAITING = 4  # the column of the collectives
 _COMPUTING = 1  # its column in _CAUSES
@@ -102,7 +102,7 @@ def _slow(peers: list[Rank], without_worst: bool) -> list[Straggler]:
             by_steps = np.minimum(by_steps, 1.5 * among_ranks)
         clear = grown > _ABOVE_NOISE * np.maximum(by_steps, among_ranks)
         needed = np.full(len(grown), least * step)
-        if on_cpus and rank.digest.steps < _FEW_STEPS:
+        if on_cpus and rank.digest.steps < FEW_STEPS:
             needed[_COMPUTING] *= 2  # a healthy rank can share its core with another process for that long
         in_one_cause = (clear & (grown >= needed))[:-1].any()
         slow_steps = float((excess > max(least * step, excess.mean() / 2)).mean())

@@ -12,6 +12,7 @@ from rankscope.wording import count
 
 LEAST_STEPS = 2
 _UNEVEN_STAGES = 0.25
+_SMALL_SHARE = 0.25
 MOST_STRAGGLERS = 32  # that get a finding each
 
 
@@ -59,9 +60,8 @@ def analyse(everyone: list[Rank], baseline: tuple[str, Profile] | None, job_size
     nodes = stragglers.slow_nodes(slow, ranks)
     findings = [blame.finding(found, found.rank.node in nodes) for found in slow[:MOST_STRAGGLERS]]
     job_size = max(job_size, len(everyone), *(rank.digest.world_size or 0 for rank in ranks))
-    findings += sorted(
-        bounds.find(ranks, means, sets, len(ranks) < job_size), key=lambda finding: -(finding.share or 0)
-    )
+    some_unseen = len(ranks) < max(job_size, 2)  # a rank that spends time in collectives is not alone
+    findings += sorted(bounds.find(ranks, means, sets, some_unseen), key=lambda finding: -(finding.share or 0))
     alone = [peers[0].number for peers in sets if len(peers) == 1]
     if slow:
         verdict = blame.verdict(slow, nodes)
@@ -81,7 +81,14 @@ def analyse(everyone: list[Rank], baseline: tuple[str, Profile] | None, job_size
         if regression := comparison.regression(compared, baseline[1], profile):
             findings.insert(len(findings) if slow else 0, regression)
             verdict = f"{verdict}; {regression.message}" if slow else f"{regression.message}; {verdict}"
-    return Analysis(verdict, findings, profile, compared, _notes(everyone, ranks, alone, len(slow)))
+        elif doubt := comparison.doubt(compared, baseline[1], profile):
+            verdict = f"{verdict}; {doubt}"
+    notes = _notes(everyone, ranks, alone, len(slow))
+    if slow and slow[0].share < _SMALL_SHARE and (steps := slow[0].rank.digest.steps) < stragglers.FEW_STEPS:
+        notes.append(
+            f"This rests on {steps} steps, and a busy moment looks the same. Capture again before you act on it."
+        )
+    return Analysis(verdict, findings, profile, compared, notes)
 
 
 def _notes(everyone: list[Rank], ranks: list[Rank], alone: list[int], slow: int) -> list[str]:

@@ -45,7 +45,7 @@ def job_size(done: Conclusion) -> int:
     """The number of ranks, taking a pod that delivered none, or was not sampled, to hold as many as the fullest."""
     pods = [pod for pod in done.pods if pod.outcome is not Outcome.NO_RANK]
     fullest = max((len(pod.ranks) for pod in pods), default=0)
-    return sum(len(pod.ranks) or fullest for pod in pods)
+    return max(done.world_size, sum(len(pod.ranks) or fullest for pod in pods))
 
 
 def with_contributions(analysis: Analysis | None, contributions: list[Contribution], files: int) -> Analysis:

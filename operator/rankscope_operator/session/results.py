@@ -37,6 +37,7 @@ class Conclusion:
     artifacts: list[Artifact]
     derived: list[Artifact]
     ended_in_window: list[str]  # pods
+    world_size: int = 0  # as the trainers tell it
 
 
 def holds_no_rank(outcome: Outcome, is_head: bool) -> bool:
@@ -169,7 +170,7 @@ def conclude(
         pods.append(_entry(member, watch, problems, artifacts))
         all_artifacts += artifacts
     return Conclusion(
-        *_verdict(plan, pods, all_artifacts, ended_in_window), pods, all_artifacts, derived, ended_in_window
+        *_verdict(plan, pods, all_artifacts, ended_in_window), pods, all_artifacts, derived, ended_in_window, world_size
     )
 
 

@@ -67,7 +67,8 @@ def decide(spec: Spec, size: int | None, candidates: list[Candidate], waited: fl
             message += " spec.window.delay is no shorter than spec.target.timeout, so the wait may end too soon."
         return Roster(False, Reason.WAITING_FOR_PODS, message, pods, enough=enough and bool(ready))
     if not pods:
-        message = f"No running pod of {target} appeared in {target.timeout}. Check the name and the namespace."
+        advice = "Check the name and the namespace, and that it has not finished."
+        message = f"No running pod of {target} appeared in {target.timeout}. {advice}"
         return Roster(True, Reason.NO_PODS, message, pods)
     ready = [item.candidate.pod for item in pods if item.seats]  # now also those that only some collectors reach
     if not ready:

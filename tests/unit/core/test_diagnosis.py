@@ -206,3 +206,21 @@ def test_a_regression_that_a_straggler_causes_names_the_straggler_s_phase():
 def test_among_many_ranks_steps_that_differ_on_all_alike_hide_no_straggler():
     ranks = job(32, lambda rank, step: {"backward": 40 * step + 10 * (rank == 5)}, steps=2, noise=0.005, **GPU)
     assert found(ranks) == [("Straggler", 5, "Compute")]
+
+
+def test_a_slower_step_that_may_be_chance_is_no_finding_and_no_all_clear():
+    bursts = job(extra=lambda rank, step: {"data_loading": 400 * (step % 3 == 0)}, steps=5)
+    analysis = diagnose(bursts, ("before", diagnose(job()).profile))
+    assert "Regression" not in [finding.type for finding in analysis.findings]
+    assert "slower than in before, but the steps vary too much to be sure" in analysis.verdict
+
+
+def test_a_rank_captured_alone_does_not_blame_the_network_outright():
+    (finding,) = diagnose(job(extra=on({3}, data_loading=400))[:1]).findings
+    assert "a rank that was not captured" in finding.message and finding.next_step.startswith("Capture the whole job")
+
+
+@pytest.mark.parametrize(("steps", "ms", "doubted"), [(5, 15, True), (20, 15, False), (5, 80, False)])
+def test_a_small_share_of_a_few_steps_asks_for_another_capture(steps, ms, doubted):
+    analysis = diagnose(job(extra=on({1}, host=ms), steps=steps, noise=0))
+    assert analysis.findings[0].rank == 1 and any("Capture again" in note for note in analysis.notes) == doubted
