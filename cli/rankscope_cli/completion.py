@@ -61,10 +61,9 @@ def workloads(kube: KubeOptions, typed: str) -> Iterable[str]:
 
 def for_kubectl() -> None:
     """kubectl_complete-rankscope: kubectl passes the words after `rankscope`, and reads a candidate from each line."""
-    from rankscope_cli.main import as_kubectl_reads, main
+    from rankscope_cli.main import main
 
-    *before, last = sys.argv[1:] or [""]
-    words = ["rankscope", *as_kubectl_reads(before), last]
+    words = ["rankscope", *(sys.argv[1:] or [""])]
     os.environ |= {
         "_RANKSCOPE_COMPLETE": "complete_bash",
         "COMP_WORDS": shlex.join(words),

@@ -1,5 +1,7 @@
 """The failures that a user is expected to mend."""
 
+INTERRUPTED = 130  # the exit code that a shell gives for Ctrl-C
+
 
 class UserError(Exception):
     """Shown as one sentence, without a traceback: what happened, and what to do next."""

@@ -10,6 +10,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
+from rankscope.wording import some
 from rankscope_cli.errors import UserError
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -70,6 +71,9 @@ def load(options: KubeOptions, configuration: Any) -> tuple[str, str]:
             config.load_incluster_config(configuration)
             return "in-cluster", _POD_NAMESPACE.read_text().strip()
         merged = config.kube_config.KubeConfigMerger(files).config
+        known = [item["name"] for item in merged.value.get("contexts") or ()]
+        if options.context and options.context not in known:
+            raise config.ConfigException(f"it has no context {options.context}, only {some(known, 8) or 'none'}.")
         loader = config.kube_config.KubeConfigLoader(merged, active_context=options.context, config_base_path=None)
         with _raising_what_is_logged():
             loader.load_and_set(configuration)

@@ -1,62 +1,36 @@
-"""The entry point of `rankscope` and `kubectl rankscope`."""
+"""The entry point of `rankscope` and `kubectl rankscope`: whatever ends a command ends it with a sentence."""
 
 import io
+import os
 import sys
-from importlib import import_module
-from typing import Annotated
 
-import typer
-
-from rankscope import __version__
-from rankscope_cli.errors import UserError
-from rankscope_cli.terminal import tell
-
-COMMANDS = ("capture", "doctor", "ui", "get", "analyze", "compare", "demo", "sandbox")
-_CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
+from rankscope_cli.errors import INTERRUPTED, UserError
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"rankscope {__version__}")
-        raise typer.Exit
+def _run() -> None:
+    # Imported here, so that a Ctrl-C in the first half second is caught too.
+    from rankscope_cli.app import application
+    from rankscope_cli.terminal import tell
 
-
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    """Profile every rank of a distributed training job on Kubernetes."""
-
-
-def application(wanted: str | None = None) -> typer.Typer:
-    """With only the `wanted` command, if it is one: importing them all would double the time to start."""
-    # A traceback's local variables could hold storage keys.
-    app = typer.Typer(
-        no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
-    )
-    app.callback()(_options)
-    for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        app.command()(getattr(import_module(f"rankscope_cli.commands.{name}"), name))
-    return app
-
-
-def as_kubectl_reads(words: list[str]) -> list[str]:
-    """kubectl takes its own flags before the command too, and --dry-run with or without a value."""
-    at = 0
-    while at < len(words) and words[at].partition("=")[0] in _CLUSTER_FLAGS:
-        at += 1 if "=" in words[at] else 2
-    ordered = [*words[at : at + 1], *words[:at], *words[at + 1 :]]
-    return ["--dry-run=client" if word == "--dry-run" else word for word in ordered]
+    try:
+        application(sys.argv[1:])(prog_name="rankscope")
+    except UserError as error:
+        for line in str(error).expandtabs().split("\n"):
+            tell(line)
+        sys.exit(error.exit_code)
+    finally:
+        sys.stdout.flush()
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a kernel's name need not fit the locale
-    words = as_kubectl_reads(sys.argv[1:])
     try:
-        application(words[0] if words else None)(words, prog_name="rankscope")
-    except UserError as error:
-        for line in str(error).expandtabs().split("\n"):
-            tell(line)
-        sys.exit(error.exit_code)
+        _run()
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would flush it again, and complain
+        sys.exit(
+            f"Could not {f'use {error.filename}' if error.filename else 'write the output'}: {error.strerror or error}."
+        )

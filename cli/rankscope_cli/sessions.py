@@ -100,6 +100,11 @@ def list_sessions(cluster: Connection) -> list[Session]:
     return [Session(item) for item in sorted(items, key=lambda item: item["metadata"]["creationTimestamp"])[::-1]]
 
 
+def find_session(cluster: Connection, name: str) -> Session | None:
+    body = cluster.find(f"read the ProfileSession {name}", _path(cluster, name))
+    return None if body is None else Session(body)
+
+
 def read_session(cluster: Connection, name: str) -> Session:
     try:
         return Session(cluster.call(f"read the ProfileSession {cluster.namespace}/{name}", _path(cluster, name)))
@@ -118,15 +123,15 @@ def follow(cluster: Connection, session: Session, on_outage: Callable[[str], Non
     while not session.phase.is_final:
         time.sleep(_POLL_SECONDS)
         try:
-            body = cluster.find(f"read the ProfileSession {name}", _path(cluster, name))
+            found = find_session(cluster, name)
         except (Unreachable, ApiRefused) as error:
             passing = isinstance(error, Unreachable) or error.status in (401, 403, 429) or error.status >= 500
             if not passing or time.monotonic() - heard > _OUTAGE_SECONDS:
                 raise
             on_outage(str(error))
             continue
-        if body is None or body["metadata"]["uid"] != uid:
+        if found is None or found.body["metadata"]["uid"] != uid:
             left = f" Its run goes on, and will be in {session.status.url}" if session.status.run else ""
             raise UserError(f"The ProfileSession {name} was deleted.{left}")
-        session, heard = Session(body), time.monotonic()
+        session, heard = found, time.monotonic()
         yield session

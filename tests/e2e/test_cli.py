@@ -11,7 +11,7 @@ from rankscope.api.spec import Spec
 from rankscope_cli.capture.flags import FLAGS
 from tests.e2e.command import KEYS
 from tests.e2e.hta import open_in_hta
-from tests.e2e.tenant import QUICK, Tenant, sleeper
+from tests.e2e.tenant import QUICK, Tenant, pod_template, sleeper
 from tests.unit.cli.flags import sample_words
 
 
@@ -123,6 +123,15 @@ def test_ctrl_c_says_what_goes_on_and_the_run_can_be_followed_again(job, ranksco
     assert job.kubectl("get", "prof/early", check=False).returncode == 1
 
 
+def test_a_job_that_ends_before_its_capture_is_not_waited_for(tenant, rankscope):
+    template = pod_template(sleeper() | {"command": ["sleep", "4"]})
+    tenant.apply(
+        {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "short"}, "spec": {"template": template}}
+    )
+    assert "finished" in rankscope("capture", "job/short", "-n", tenant.name, code=1).splitlines()[-1]
+    assert tenant.get("profilesessions")["items"] == []
+
+
 def test_a_mistake_is_named_at_once_and_creates_nothing(job, rankscope):
     before = job.kubectl("get", "prof", "-o", "name").stdout
     for words, answer in {
@@ -157,9 +166,9 @@ def test_the_shell_completes_commands_flags_workloads_and_runs(job, rankscope):
     assert by_kubectl("get", "-n", job.name, "fi") == ["first"]
     assert by_kubectl("capture", "--context=nowhere", "j") == []
 
-    line = f"rankscope capture -n {job.name} j"
+    line = f"rankscope -n {job.name} capture --dry-run j"
     script = (
-        f'eval "$(rankscope --show-completion; :)"; COMP_WORDS=({line}); COMP_CWORD=4; _rankscope_completion rankscope'
+        f'eval "$(rankscope --show-completion; :)"; COMP_WORDS=({line}); COMP_CWORD=5; _rankscope_completion rankscope'
     )
     assert rankscope(f'{script}; echo "${{COMPREPLY[@]}}"', program=("bash", "-c")) == "job/train\n"
 

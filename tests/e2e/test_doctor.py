@@ -88,6 +88,19 @@ def test_a_quota_that_has_no_room_for_the_sidecar_is_found_before_any_pod_is_ref
     assert tenant.get("pods")["items"] == []
 
 
+def test_a_quota_that_holds_the_job_only_without_its_sidecars_is_found(tenant, rankscope):
+    tenant.kubectl("create", "quota", "exact", "--hard=requests.cpu=4")
+    eventually(lambda: tenant.get("quota/exact")["status"].get("used"), "the quota to be counted")
+    template = pod_template(sleeper() | {"resources": {"requests": {"cpu": "1"}}}, nodeSelector={"never": "scheduled"})
+    spec = {"suspend": True, "parallelism": 4, "template": template}
+    tenant.apply({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "four"}, "spec": spec})
+    assert "requests.cpu is 0.2 short" in faults(examine(rankscope, "job/four", "-n", tenant.name))["quota"]
+
+    tenant.kubectl("patch", "job/four", "-p", '{"spec": {"suspend": false}}')
+    eventually(lambda: tenant.get("quota/exact")["status"]["used"]["requests.cpu"] == "3150m", "three of the pods")
+    assert "requests.cpu is 0.2 short" in faults(examine(rankscope, "job/four", "-n", tenant.name))["quota"]
+
+
 def test_a_check_causes_no_injection_and_adds_no_container(tenant):
     tenant.pod("no-torch", sleeper())
     tenant.session(

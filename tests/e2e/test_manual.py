@@ -10,10 +10,10 @@ import yaml
 
 from rankscope.api.target import WorkloadKind
 from rankscope.cluster.workloads import list_paths, pod_set, pod_templates
+from rankscope_cli.app import application, as_kubectl_reads
 from rankscope_cli.connection import Connection
 from rankscope_cli.doctor import admission
 from rankscope_cli.kubeconfig import KubeOptions
-from rankscope_cli.main import application, as_kubectl_reads
 from rankscope_cli.targets.inventory import Entry
 from rankscope_cli.targets.lookup import named_target, resolve
 from tests.e2e.tenant import Tenant, sleeper
@@ -60,7 +60,7 @@ def test_a_command_passes_a_dry_run(reader, rankscope, tmp_path, words):
         assert_accepted(reader, rankscope(*args, "--dry-run", "-o", "yaml"))
     elif program == "rankscope":
         name, *rest = as_kubectl_reads(args)
-        assert typer.main.get_command(application(name)).commands[name].make_context(name, rest).params
+        assert typer.main.get_command(application([name])).commands[name].make_context(name, rest).params
     elif program == "helm":
         rankscope(*args, "--dry-run", program=("helm",))
     elif program == "kubectl":

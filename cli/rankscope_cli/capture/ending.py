@@ -1,4 +1,4 @@
-"""What the user reads when a run has ended, or when they stop following it. No I/O."""
+"""What the user reads when a run has ended or stalls, or when they stop following it. No I/O."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,11 +9,10 @@ from rankscope.wording import some
 from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.display import Line, finding_lines
 from rankscope_cli.kubeconfig import KubeOptions
-from rankscope_cli.sessions import Session
+from rankscope_cli.sessions import TAKE_UP_SECONDS, Session
 from rankscope_cli.targets.naming import reference
 
 EXIT_CODES = {Phase.SUCCEEDED: 0, Phase.FAILED: 1, Phase.PARTIALLY_SUCCEEDED: 3}
-INTERRUPTED = 130
 
 _STYLES = {Phase.SUCCEEDED: "green", Phase.PARTIALLY_SUCCEEDED: "yellow", Phase.FAILED: "bold red"}
 _WORTH_A_DOCTOR = {Outcome.UNREACHABLE, Outcome.NO_PROCESS, Outcome.UPLOAD_FAILED, Outcome.NOT_RUNNING}
@@ -52,6 +51,20 @@ def _warning(result: PodResult) -> str:
     """What a pod that delivered everything has to say besides."""
     message = result.message or ""
     return message.partition(". ")[2] if message.startswith("Delivered ") else message
+
+
+def overdue(session: Session, unchanged_for: float) -> str | None:
+    """Only the controller writes the status, so without one it stands still."""
+    window = session.status.window
+    if not session.is_taken_up:
+        is_next_in_line = session.status.run is not None and not session.status.has_ended
+        return "Nobody has taken it up." if unchanged_for > TAKE_UP_SECONDS and not is_next_in_line else None
+    if session.phase is Phase.CAPTURING and window and window.end:
+        is_late = unchanged_for > (window.end - window.start).total_seconds() + 2 * TAKE_UP_SECONDS
+        return "The window is over, and the status has not moved." if is_late else None
+    if session.phase in (Phase.CAPTURING, Phase.UPLOADING) and unchanged_for > 60:
+        return "The status has not moved for a minute. Slow steps and large traces can take longer."
+    return None
 
 
 def left_running(session: Session, kube: KubeOptions) -> str:

@@ -3,14 +3,13 @@
 from rankscope.api.target import Target
 from rankscope.cluster import Json
 from rankscope.wording import count
+from rankscope_cli.capture.manifest import USUAL_STEPS
 from rankscope_cli.connection import ApiRefused, Connection
 from rankscope_cli.errors import UserError
 from rankscope_cli.sessions import read_session
 from rankscope_cli.targets.inventory import GUARD_ADVICE, Entry
 from rankscope_cli.targets.lookup import NoSuchTarget, resolve
 from rankscope_cli.terminal import tell
-
-_ASCEND_STEPS = 5
 
 
 def find_target(cluster: Connection, wanted: Target | str, allow_missing: bool) -> Entry:
@@ -37,7 +36,7 @@ def fit_to_pods(fields: Json, entry: Entry) -> Json:
         return fields
     window = fields.get("window", {})
     if entry.tracer == "ascend" and "duration" not in window:
-        fields = fields | {"window": {"steps": _ASCEND_STEPS} | window}
+        fields = fields | {"window": {"steps": USUAL_STEPS} | window}
     return fields | {"collectors": {entry.tracer: {}}}
 
 

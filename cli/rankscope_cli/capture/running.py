@@ -1,28 +1,33 @@
 """Create a ProfileSession, follow it and fetch its run. However this is cut short, it says what goes on."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
 import typer
 
+from rankscope.api.status import Phase
 from rankscope.cluster import Json
 from rankscope.storage.location import REPORT
 from rankscope_cli.capture import ending, progress
 from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.connection import ApiRefused, Connection, Unreachable
-from rankscope_cli.errors import UserError
+from rankscope_cli.errors import INTERRUPTED, UserError
 from rankscope_cli.fetch.layout import default_folder
 from rankscope_cli.fetch.remote import run_of
 from rankscope_cli.interrupts import interrupt_once
-from rankscope_cli.sessions import TAKE_UP_SECONDS, Session, create_session, follow
+from rankscope_cli.sessions import Session, create_session, delete_session, follow
+from rankscope_cli.targets.lookup import look_up
 from rankscope_cli.terminal import tell
+
+_LOOK_SECONDS = 3.0
 
 
 def _interrupted(message: str) -> NoReturn:
     for line in f"\nInterrupted. {message}".split("\n"):
         tell(line)
-    raise typer.Exit(ending.INTERRUPTED)
+    raise typer.Exit(INTERRUPTED)
 
 
 def create(cluster: Connection, manifest: Json, dry_run: bool = False) -> Session:
@@ -38,12 +43,24 @@ def create(cluster: Connection, manifest: Json, dry_run: bool = False) -> Sessio
         advice = ""
         if error.status == 409:
             advice = f"\nChoose another --name, or follow that one with: rankscope capture prof/{name}{flags}"
+        elif "ephemeralcontainers" in error.said:
+            advice = "\nAsk an administrator for it: docs/security.md has the two commands, under Users' roles."
         elif error.status == 403 and "cannot create" in error.said:
             advice = f"\nAsk for the role edit in {cluster.namespace}, or name your own namespace with -n."
         raise UserError(in_flags(str(error)) + advice) from None
 
 
-def wait(cluster: Connection, session: Session) -> Session:
+def _give_up_if_gone(cluster: Connection, session: Session) -> None:
+    """The controller would wait for the workload to come back, which someone who is watching does not want."""
+    entry = look_up(cluster, session.target)
+    if entry.has_ended or (session.target.workload and not entry.body and not entry.all_pods):
+        delete_session(cluster, session.name)
+        fate = "finished" if entry.has_ended else "was deleted"
+        raise UserError(f"{session.target} {fate} before it could be captured, so {session.name} was deleted too.")
+
+
+def wait(cluster: Connection, session: Session, was_there: bool) -> Session:
+    """`was_there` says that this command made the session, for a target that it saw."""
     told: set[str] = set()
 
     def tell_once(text: str) -> None:
@@ -51,14 +68,21 @@ def wait(cluster: Connection, session: Session) -> Session:
             told.add(text)
             tell(text)
 
-    began = time.monotonic()
+    last, changed, looked = session, time.monotonic(), 0.0
     try:
         interrupt_once()
         with progress.showing() as show:
             for session in follow(cluster, session, lambda error: tell_once(f"{error} Trying again.")):  # noqa: B020
                 show(session)
-                if not session.is_taken_up and not session.status.run and time.monotonic() - began > TAKE_UP_SECONDS:
-                    tell_once(f"The controller does not answer. See why with: rankscope doctor{cluster.options.flags}")
+                if session != last:
+                    last, changed = session, time.monotonic()
+                if silence := ending.overdue(session, time.monotonic() - changed):
+                    tell_once(f"{silence} Is the controller running? See with: rankscope doctor{cluster.options.flags}")
+                has_no_pods = session.phase is Phase.PENDING and session.status.pods and not session.status.pods.matched
+                if was_there and has_no_pods and time.monotonic() - looked > _LOOK_SECONDS:
+                    looked = time.monotonic()
+                    with suppress(Unreachable, ApiRefused):
+                        _give_up_if_gone(cluster, session)
     except KeyboardInterrupt:
         _interrupted(ending.left_running(session, cluster.options))
     except (Unreachable, ApiRefused) as error:

@@ -105,7 +105,7 @@ def capture(
         if fields or name or selector is not None or dry_run is not DryRun.NONE:
             raise UsageError(f"{words[0]} is only followed, and cannot be changed. Name a workload to start a new run.")
         cluster = Connection(kube)
-        session = read_session(cluster, existing)
+        session, was_there = read_session(cluster, existing), False
     else:
         wanted, name = named_target(words, selector), name and checked_name(name)
         if not isinstance(wanted, str):
@@ -123,14 +123,14 @@ def capture(
             running.create(cluster, manifest, dry_run=True)
         if dry_run is not DryRun.NONE:
             return _print_object(manifest, output)
+        session, was_there = running.create(cluster, manifest), not allow_missing
         preparing.warn_of_effects(fields, entry)
-        session = running.create(cluster, manifest)
         tell(f"Created the ProfileSession {session.namespace}/{session.name} for {entry.target}.")
 
     if no_wait:
         tell(f"Follow it with: rankscope capture prof/{session.name}{kube.flags}")
         return _print_object(session.body, Output.NAME if output is Output.TEXT else output)
-    session = running.wait(cluster, session)
+    session = running.wait(cluster, session, was_there)
     if output is Output.TEXT:
         print_lines(ending.result_lines(session, kube))
     else:

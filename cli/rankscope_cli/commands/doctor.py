@@ -12,6 +12,7 @@ from rich.text import Text
 from rankscope.wording import count
 from rankscope_cli import completion
 from rankscope_cli.capture.flags import in_flags
+from rankscope_cli.capture.validation import validate
 from rankscope_cli.connection import Connection
 from rankscope_cli.doctor import Check, Result, examine
 from rankscope_cli.kubeconfig import KubeOptions
@@ -59,10 +60,12 @@ def doctor(
     No pod is changed and no trainer is disturbed. The exit code is 1 if a check failed.
     """
     wanted = named_target(workload or [], selector) if workload or selector is not None else None
+    if bucket := destination_of(destination, secret, destination_endpoint, region):
+        validate({"target": {"workload": {"kind": "Pod", "name": "any"}}, "destination": bucket})
     cluster = Connection(KubeOptions(namespace, context, kubeconfig))
     entry = resolve(cluster, wanted) if wanted else None
     checks = []
-    for check in examine(cluster, entry, destination_of(destination, secret, destination_endpoint, region), endpoint):
+    for check in examine(cluster, entry, bucket, endpoint):
         checks.append(check)
         if output is Output.TEXT:
             _print(check)
@@ -80,7 +83,7 @@ def doctor(
 
 def _print(check: Check) -> None:
     screen, table = console(), Table.grid(padding=(0, 1))
-    lines = [plain(check.message), *([f"Fix: {plain(in_flags(check.fix))}"] if check.fix else ())]
+    lines = [plain(in_flags(check.message)), *([f"Fix: {plain(in_flags(check.fix))}"] if check.fix else ())]
     if not screen.is_terminal:  # unfolded, for grep and for bug reports
         print(f"{check.result:<8}{check.name:<13}" + f"\n{'':<21}".join(lines), flush=True)
         return

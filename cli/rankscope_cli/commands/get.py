@@ -7,7 +7,7 @@ import typer
 
 from rankscope.storage.location import REPORT
 from rankscope_cli import completion
-from rankscope_cli.errors import UserError
+from rankscope_cli.errors import UsageError, UserError
 from rankscope_cli.fetch.remote import find_run
 from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import Context, Endpoint, Kubeconfig, Namespace
@@ -32,6 +32,8 @@ def get(
     from rankscope_cli.fetch.merge import choose_tracks, merge, merged_path, parse_ranks
     from rankscope_cli.fetch.showing import describe_download, fetch_with_progress, open_report
 
+    if str(out) in ("json", "yaml") and not Path(str(out)).is_dir():
+        raise UsageError(f"-o names a folder here. For the ProfileSession, run: kubectl get prof/NAME -o {out}")
     if ranks is not None and not merged:
         raise UserError("--ranks chooses the ranks to merge. Add --merge.")
     spans = None if ranks is None else parse_ranks(ranks)

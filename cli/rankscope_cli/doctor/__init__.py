@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rankscope.cluster import Json
 from rankscope_cli.connection import Connection
-from rankscope_cli.doctor import admission, chain, images, install, workload
+from rankscope_cli.doctor import admission, chain, images, install, quota, workload
 from rankscope_cli.doctor.model import Check, Result
 from rankscope_cli.targets.inventory import Entry
 
@@ -28,9 +28,10 @@ def examine(
     yield images.check_image(probe, operator.pods or [], entry.pods if entry else [])
     trials = admission.try_workload(cluster, entry) if entry else []
     injected = next((trial.pod for trial in (*trials, probe) if trial.pod and trial.sidecar), None)
-    yield images.check_pull_secrets(cluster, injected, operator.pods or [])
+    yield images.check_pull_secrets(cluster, injected, probe, operator.pods or [])
     if entry:
         yield admission.check_trials(entry, trials)
-        yield from workload.check_pods(entry)
+        yield quota.check_quota(cluster, entry, trials, probe)
+        yield from workload.check_pods(entry, cluster.namespace)
     if resources.result is not Result.FAILED:
         yield from chain.check_chain(cluster, entry, operator, destination, endpoint)

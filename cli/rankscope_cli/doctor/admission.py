@@ -8,7 +8,9 @@ from rankscope.cluster import Json, workloads
 from rankscope.wording import clip
 from rankscope_cli.connection import ApiRefused, Connection
 from rankscope_cli.doctor.model import Check, Result
-from rankscope_cli.targets.inventory import Entry
+from rankscope_cli.targets.inventory import HOW_TO_INJECT, Entry
+
+ROOM_ADVICE = "Give the namespace's quota and limits room for the sidecar, or lower the chart's sidecar.resources."
 
 # It passes the Pod Security level restricted, and a quota that wants resources stated.
 PROBE: Json = {
@@ -35,6 +37,7 @@ class Trial:
     pod: Json | None = None  # as it would be admitted
     refusal: str | None = None
     is_our_fault: bool = False  # it is admitted without the sidecar
+    needs_label: bool = False  # with only its own labels, it gets no sidecar
 
     @property
     def sidecar(self) -> Json | None:
@@ -50,7 +53,7 @@ class Trial:
     def fix(self) -> str:
         cause = self.refusal or self.note or ""
         if "quota" in cause or "LimitRange" in cause:
-            return "Give the namespace's quota and limits room for the sidecar, or lower the chart's sidecar.resources."
+            return ROOM_ADVICE
         if self.refusal:
             return (
                 f"Have that policy allow the container {names.SIDECAR}, or change the chart's sidecar values to suit "
@@ -59,7 +62,7 @@ class Trial:
         return "Change that in the pod template. See docs/profilesession.md."
 
 
-def _as_pod(template: Json, label: str) -> Json:
+def _as_pod(template: Json, label: str | None) -> Json:
     metadata, spec = template.get("metadata") or {}, copy.deepcopy(template["spec"])
     for key in "nodeName", "ephemeralContainers":
         spec.pop(key, None)
@@ -71,18 +74,18 @@ def _as_pod(template: Json, label: str) -> Json:
         {"name": name, "emptyDir": {}} for name in mounted - {item["name"] for item in volumes}
     ]
     marks = {
-        "labels": (metadata.get("labels") or {}) | {names.INJECT_LABEL: label},
+        "labels": (metadata.get("labels") or {}) | ({names.INJECT_LABEL: label} if label else {}),
         "annotations": metadata.get("annotations") or {},
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "rankscope-doctor-", **marks}, "spec": spec}
 
 
 def try_pod(cluster: Connection, template: Json) -> Trial:
-    def admit(label: str) -> Json:
+    def admit(label: str | None) -> Json:
         return cluster.call("try a pod", cluster.path("pods"), {"dryRun": "All"}, "POST", _as_pod(template, label))
 
     try:
-        return Trial(admit(names.ENABLED))
+        return Trial(admit(names.ENABLED), needs_label=Trial(admit(None)).sidecar is None)
     except ApiRefused as error:
         refusal = clip(error.said.partition("is forbidden: ")[2] or error.said, 500)
     try:
@@ -121,4 +124,8 @@ def check_trials(entry: Entry, trials: list[Trial]) -> Check:
         return check(Result.SKIPPED, f"One more pod of it is refused, with and without the sidecar: {trial.refusal}")
     if not all(trial.sidecar for trial in trials):
         return check(Result.SKIPPED, "The webhook added no sidecar to try; see above.")
-    return check(Result.OK, "A new pod of it, with the label, would be admitted with the sidecar.")
+    if all(trial.needs_label for trial in trials):
+        return check(
+            Result.WARNING, "Its new pods get no sidecar. With the label they would, and be admitted.", HOW_TO_INJECT
+        )
+    return check(Result.OK, "A new pod of it would be admitted with the sidecar.")

@@ -63,7 +63,7 @@ def serves(secret: Json, registry: str) -> bool:
     return any(host == registry or (host.startswith("*.") and registry.endswith(host[1:])) for host in hosts)
 
 
-def check_pull_secrets(cluster: Connection, injected: Json | None, operator_pods: list[Json]) -> Check:
+def check_pull_secrets(cluster: Connection, injected: Json | None, probe: Trial, operator_pods: list[Json]) -> Check:
     def check(result: Result, message: str, fix: str = "") -> Check:
         return Check("pull secrets", result, message, fix)
 
@@ -80,7 +80,13 @@ def check_pull_secrets(cluster: Connection, injected: Json | None, operator_pods
     create = f"kubectl create secret docker-registry {{}} -n {namespace} --docker-server={registry} ..."
     if missing := [name for name, secret in found.items() if secret is None]:
         message = f"Injected pods name the Secret {some(missing)}, which {namespace} does not have."
-        return check(Result.FAILED, message, f"Create it: {create.format(missing[0])}")
+        # A Secret that only the workload names is for its own images, which may not need it.
+        for_all = {item.get("name") for item in (probe.pod or injected)["spec"].get("imagePullSecrets", ())}
+        return check(
+            Result.FAILED if for_all & set(missing) else Result.WARNING,
+            message,
+            f"Create it: {create.format(missing[0])}",
+        )
     if any(pod["spec"].get("imagePullSecrets") for pod in operator_pods):
         message = f"The operator needs a pull Secret, and injected pods would have none for {registry}."
         fix = f"Unless the nodes can pull from it, run {create.format('NAME')} and add NAME to sidecar.pullSecrets."

@@ -7,16 +7,16 @@ from rankscope_cli.doctor.model import Check, Result
 from rankscope_cli.targets.inventory import GUARD_ADVICE, Entry, Readiness, why_unprepared
 
 
-def check_pods(entry: Entry) -> Iterator[Check]:
+def check_pods(entry: Entry, namespace: str) -> Iterator[Check]:
     readiness, why = entry.readiness
     if readiness is Readiness.ENDED:
         yield Check("pods", Result.FAILED, f"{entry.reference} has finished.", "Start it again.")
     elif bare := [pod for pod in entry.workers if not pod.tracer]:
         message = f"{len(bare):,} of {count(len(entry.workers), 'pod')} cannot be traced: "
-        fix = f"{why_unprepared(bare[0])} Meanwhile, rankscope capture --pyspy works on any running pod."
+        fix = f"{why_unprepared(bare[0])} Meanwhile, rankscope capture --pyspy needs no sidecar."
         yield Check("pods", Result.FAILED, message + f"{some(pod.metadata.name for pod in bare)}.", fix)
     elif readiness is not Readiness.READY:
-        fix = f"A capture waits for the rest. See why they do not run with kubectl describe {entry.reference}."
+        fix = f"A capture waits for the rest. See why they do not run with kubectl get events -n {namespace}."
         yield Check("pods", Result.WARNING, why, fix)
     else:
         yield Check("pods", Result.OK, f"{count(len(entry.workers), 'pod')} running, prepared for {entry.tracer}.")

@@ -3,10 +3,9 @@
 import json
 from threading import Lock
 
-from rankscope import names
 from rankscope.cluster import Json
 from rankscope_cli.connection import Connection
-from rankscope_cli.sessions import Session, create_session
+from rankscope_cli.sessions import create_session, find_session
 
 
 class Starter:
@@ -24,5 +23,5 @@ class Starter:
 
 
 def _is_under_way(cluster: Connection, name: str) -> bool:
-    body = cluster.find(f"read the ProfileSession {name}", names.api_path(cluster.namespace, names.SESSIONS, name))
-    return body is not None and not Session(body).phase.is_final
+    session = find_session(cluster, name)
+    return session is not None and not session.phase.is_final

@@ -219,3 +219,24 @@ def test_the_result_tells_a_warning_of_pods_that_delivered():
     results = [{"pod": name, "outcome": "Captured", "message": f"Delivered rank {name}. No memory."} for name in "01"]
     lines = [line.text for line in ending.result_lines(session("Succeeded", *results, verdict="fine"), KubeOptions())]
     assert lines == ["Succeeded: Why.", "  Warning: No memory.", "", "Verdict: fine"]
+
+
+WINDOW = {"start": "2027-01-01T00:00:00Z", "end": "2027-01-01T00:00:20Z"}
+
+
+@pytest.mark.parametrize(
+    ("seen", "quiet", "late"),
+    [
+        (session("Succeeded", generation=2), 10, 20),
+        (session("Capturing", window=WINDOW), 40, 55),
+        (session("Uploading"), 50, 70),
+    ],
+)
+def test_a_status_that_stands_still_for_too_long_is_pointed_out(seen, quiet, late):
+    assert ending.overdue(seen, quiet) is None and ending.overdue(seen, late)
+    assert ending.overdue(session("Pending"), 500) is None
+
+
+@pytest.mark.parametrize("words", ["--dry-run job/x", "job/x --dry-run client", "job/x --dry-run=client"])
+def test_dry_run_takes_its_value_or_none(rankscope, words):
+    assert "kind: ProfileSession" in rankscope("capture", *words.split()).stdout

@@ -5,20 +5,20 @@ from enum import StrEnum
 
 from rankscope.cluster import Json
 from rankscope.cluster.pods import Pod
-from rankscope_cli.capture.manifest import session_manifest
+from rankscope_cli.capture.manifest import USUAL_STEPS, session_manifest
 from rankscope_cli.errors import UserError
 from rankscope_cli.targets.inventory import GUARD_ADVICE, Entry, Readiness
 
 _PATIENCE = "30s"  # someone is watching, and the pods were running at the click
 _SECONDS: Json = {"duration": "5s"}
-_STEPS: Json = {"steps": 5}
+_STEPS: Json = {"steps": USUAL_STEPS}
 
 WINDOWS: dict[str, Json] = {
     "2 seconds": {"duration": "2s"},
     "5 seconds": _SECONDS,
     "15 seconds": {"duration": "15s"},
     "30 seconds": {"duration": "30s"},
-    "5 steps": _STEPS,
+    f"{USUAL_STEPS} steps": _STEPS,
     "20 steps": {"steps": 20},
 }
 DEFAULT_WINDOW = "5 seconds"
