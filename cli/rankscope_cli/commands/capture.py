@@ -35,6 +35,7 @@ from rankscope_cli.targets.lookup import named_target
 from rankscope_cli.terminal import tell
 
 _WORKLOAD = "Such as job/llama, pytorchjob/llama or pod/llama-0. prof/NAME follows a run that has been started."
+_DRY_RUN = "Only print the manifest. Alone it means client, which needs no cluster."
 _BASELINE = "An earlier ProfileSession to compare with."
 _MISSING = "Wait for a workload that does not exist yet. Its pods get the sidecar without a label."
 
@@ -52,6 +53,10 @@ class DryRun(StrEnum):
     SERVER = "server"
 
 
+def _after_dry_run(ctx: typer.Context, incomplete: str) -> list[str]:
+    return [*DryRun, *completion.workloads(ctx, incomplete)]
+
+
 @with_spec_flags
 def capture(
     workload: Annotated[
@@ -67,9 +72,7 @@ def capture(
     output: Annotated[
         Output, typer.Option("--output", "-o", help="json and yaml print the ProfileSession.")
     ] = Output.TEXT,
-    dry_run: Annotated[
-        DryRun, typer.Option(help="Only print the manifest. Alone it means client, which needs no cluster.")
-    ] = DryRun.NONE,
+    dry_run: Annotated[DryRun, typer.Option(help=_DRY_RUN, autocompletion=_after_dry_run)] = DryRun.NONE,
     name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="The ProfileSession's name.")] = None,
     no_wait: Annotated[bool, typer.Option("--no-wait", help="Create the ProfileSession, and return.")] = False,
     allow_missing: Annotated[bool, typer.Option("--allow-missing", help=_MISSING, rich_help_panel="Pods")] = False,

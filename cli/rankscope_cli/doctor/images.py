@@ -13,7 +13,6 @@ from rankscope_cli.doctor.model import Check, Result
 
 _PULL_ERRORS = {"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"}
 _PROVER = "check-sidecar"  # the init container of the webhook's pods
-_DOCKER_HUB = "docker.io"
 
 
 def _pull_error(state: Json) -> str | None:
@@ -47,20 +46,24 @@ def check_image(probe: Trial, operator_pods: list[Json], pods: list[Pod]) -> Che
     return check(Result.SKIPPED, "No injected pod shows which image the sidecar has.")
 
 
-def registry_of(image: str) -> str:
+def registry_of(image: str) -> str | None:
+    """None where the image leaves that to the container runtime."""
     first, slash, _ = image.partition("/")
-    return first if slash and ("." in first or ":" in first or first == "localhost") else _DOCKER_HUB
+    return first if slash and ("." in first or ":" in first or first == "localhost") else None
 
 
-def serves(secret: Json, registry: str) -> bool:
+def serves(secret: Json, registry: str | None) -> bool:
     """Whether a pull Secret has a login for the registry. Its keys may be URLs, and may begin with *."""
     data, logins = secrets.entries(secret), list[str]()
     with suppress(ValueError, KeyError, TypeError):
         logins = list(
             json.loads(data[".dockercfg"]) if ".dockercfg" in data else json.loads(data[".dockerconfigjson"])["auths"]
         )
-    hosts = (login.rpartition("://")[2].partition("/")[0].removeprefix("index.") for login in logins)
-    return any(host == registry or (host.startswith("*.") and registry.endswith(host[1:])) for host in hosts)
+    hosts = (login.rpartition("://")[2].partition("/")[0] for login in logins)
+    return any(
+        registry is None or host == registry or (host.startswith("*.") and registry.endswith(host[1:]))
+        for host in hosts
+    )
 
 
 def check_pull_secrets(cluster: Connection, injected: Json | None, probe: Trial, operator_pods: list[Json]) -> Check:
@@ -69,15 +72,16 @@ def check_pull_secrets(cluster: Connection, injected: Json | None, probe: Trial,
 
     if not injected or not (sidecar := Trial(injected).sidecar):
         return check(Result.SKIPPED, "No injected pod shows which it would use.")
-    registry, namespace = registry_of(sidecar["image"]), cluster.namespace
+    host, namespace = registry_of(sidecar["image"]), cluster.namespace
+    registry = host or "its registry"
     named = [item["name"] for item in injected["spec"].get("imagePullSecrets", ()) if item.get("name")]
     try:
         found = {name: cluster.find(f"read the Secret {name}", cluster.path("secrets", name)) for name in named}
     except ApiRefused:
         return check(Result.SKIPPED, f"You may not read {some(named)}, which injected pods would use.")
-    if good := next((name for name, secret in found.items() if secret and serves(secret, registry)), None):
+    if good := next((name for name, secret in found.items() if secret and serves(secret, host)), None):
         return check(Result.OK, f"The Secret {good} has a login for {registry}.")
-    create = f"kubectl create secret docker-registry {{}} -n {namespace} --docker-server={registry} ..."
+    create = f"kubectl create secret docker-registry {{}} -n {namespace} --docker-server={host or 'HOST'} ..."
     if missing := [name for name, secret in found.items() if secret is None]:
         message = f"Injected pods name the Secret {some(missing)}, which {namespace} does not have."
         # A Secret that only the workload names is for its own images, which may not need it.

@@ -40,7 +40,7 @@ def test_an_image_that_was_never_pushed_explains_the_webhook_too():
         ("eu.r.invalid/s", "*.r.invalid", True),
         ("r.invalid:5000/s", "r.invalid", False),
         ("other.invalid/s", "r.invalid", False),
-        ("team/s", "r.invalid", False),
+        ("team/s", "r.invalid", True),
     ],
 )
 def test_a_pull_secret_must_have_a_login_for_the_image_s_registry(image, login, served):
