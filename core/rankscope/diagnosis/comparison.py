@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from rankscope.diagnosis.model import Cause, Change, Comparison, Finding, FindingType, Profile, Rank
 from rankscope.diagnosis.phrases import IN_CAUSE, by_cause, duration, percent
+from rankscope.diagnosis.stragglers import loader_takes_the_cores
 from rankscope.summary import PHASE_NAMES, Phases
 
 LEAST_GROWTH = 0.05
@@ -19,7 +20,7 @@ def profile(ranks: list[Rank], means: dict[int, Phases]) -> Profile:
     kernels: dict[str, float] = defaultdict(float)
     for tally in pacer.kernels:
         kernels[tally.name] += round(tally.us / steps_in_trace, 1)
-    return Profile(len(ranks), steps, phases, (variance / steps) ** 0.5, dict(kernels))
+    return Profile(len(ranks), steps, phases, (variance / steps) ** 0.5, dict(kernels), pacer.device is None)
 
 
 def compare(name: str, before: Profile, after: Profile) -> Comparison:
@@ -60,6 +61,8 @@ def regression(comparison: Comparison, before: Profile, after: Profile) -> Findi
         return None
     then, now = by_cause(before.phases), by_cause(after.phases)
     cause = max(now, key=lambda cause: now[cause] - then[cause])
+    if after.on_cpus and cause is Cause.COMPUTE and loader_takes_the_cores(after.phases, before.phases):
+        cause = Cause.DATA_LOADING
     evidence = (
         f"A step took {duration(before.phases.total)} and now takes {duration(after.phases.total)}. "
         f"The time {IN_CAUSE[cause]} went from {duration(then[cause])} to {duration(now[cause])}."

@@ -62,6 +62,7 @@ class Profile(Record, frozen=True):
     phases: Phases
     spread_us: float  # the standard error of the step time
     kernels: dict[str, float]  # microseconds in a step; operators, where there is no device
+    on_cpus: bool = False
 
 
 class Change(Record, frozen=True):

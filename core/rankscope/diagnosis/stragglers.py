@@ -118,7 +118,7 @@ def growth_by_cause(own: Phases, usual: Phases) -> dict[Cause, float]:
     return {cause: mine[cause] - theirs[cause] for cause in mine if cause is not Cause.COMMUNICATION}
 
 
-def _loader_takes_the_cores(own: Phases, usual: Phases) -> bool:
+def loader_takes_the_cores(own: Phases, usual: Phases) -> bool:
     """Workers that cannot keep up never rest, and so slow the computing of the rank whose cores they share.
 
     A rank that computes slowly for another reason gives its loader more time, or is slower in both alike.
@@ -131,7 +131,7 @@ def _loader_takes_the_cores(own: Phases, usual: Phases) -> bool:
 def _cause(own: Phases, usual: Phases, on_cpus: bool) -> Cause:
     growth = growth_by_cause(own, usual)
     cause = max(growth, key=growth.__getitem__)
-    if on_cpus and cause is Cause.COMPUTE and _loader_takes_the_cores(own, usual):
+    if on_cpus and cause is Cause.COMPUTE and loader_takes_the_cores(own, usual):
         return Cause.DATA_LOADING
     return cause if growth[cause] >= 0.45 * sum(value for value in growth.values() if value > 0) else Cause.UNKNOWN
 

@@ -224,3 +224,10 @@ def test_a_rank_captured_alone_does_not_blame_the_network_outright():
 def test_a_small_share_of_a_few_steps_asks_for_another_capture(steps, ms, doubted):
     analysis = diagnose(job(extra=on({1}, host=ms), steps=steps, noise=0))
     assert analysis.findings[0].rank == 1 and any("Capture again" in note for note in analysis.notes) == doubted
+
+
+@pytest.mark.parametrize(("fields", "cause"), [({}, "DataLoading"), (GPU, "Compute")])
+def test_a_regression_blames_a_loader_that_takes_the_cores_only_on_cpus(fields, cause):
+    before = ("before", diagnose(job(**fields)).profile)
+    slower = job(extra=on(range(4), data_loading=40, forward=45), **fields)
+    assert ("Regression", None, cause) in found(slower, baseline=before)
