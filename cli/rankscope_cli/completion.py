@@ -36,8 +36,7 @@ def contexts(kube: KubeOptions, _: str) -> Iterable[str]:
 
 @_completer
 def namespaces(kube: KubeOptions, _: str) -> Iterable[str]:
-    found = Connection(KubeOptions(None, kube.context, kube.kubeconfig)).call("list namespaces", "/api/v1/namespaces")
-    return (item["metadata"]["name"] for item in found["items"])
+    return Connection(KubeOptions(None, kube.context, kube.kubeconfig)).namespace_names()
 
 
 @_completer

@@ -103,6 +103,9 @@ class Connection:
                 return None
             raise
 
+    def namespace_names(self) -> list[str]:
+        return [item["metadata"]["name"] for item in self.call("list the namespaces", "/api/v1/namespaces")["items"]]
+
     def may(self, verb: str, resource: str, group: str = "") -> bool:
         """Whether the user has a right in this namespace. `resource` may name a part, as pods/log does."""
         resource, _, part = resource.partition("/")

@@ -63,6 +63,10 @@ class Manifest(Record, frozen=True, kw_only=True):
     derived: list[Artifact] = []  # what Rankscope made of it: summaries, the analysis and the report
     verdict: str | None = None
 
+    @property
+    def files(self) -> list[Artifact]:
+        return [*self.artifacts, *self.derived]
+
     def encode(self) -> bytes:
         return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
 

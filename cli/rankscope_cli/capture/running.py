@@ -53,7 +53,7 @@ def create(cluster: Connection, manifest: Json, dry_run: bool = False) -> Sessio
 def _give_up_if_gone(cluster: Connection, session: Session) -> None:
     """The controller would wait for the workload to come back, which someone who is watching does not want."""
     entry = look_up(cluster, session.target)
-    if entry.has_ended or (session.target.workload and not entry.body and not entry.all_pods):
+    if entry.has_ended or (session.target.workload and not entry.exists):
         delete_session(cluster, session.name)
         fate = "finished" if entry.has_ended else "was deleted"
         raise UserError(f"{session.target} {fate} before it could be captured, so {session.name} was deleted too.")

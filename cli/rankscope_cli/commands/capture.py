@@ -1,6 +1,5 @@
 """rankscope capture"""
 
-import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +14,7 @@ from rankscope_cli.capture.flags import fields_of, with_spec_flags
 from rankscope_cli.capture.manifest import checked_name, fresh_name, session_manifest, stem
 from rankscope_cli.capture.validation import validate
 from rankscope_cli.connection import Connection
-from rankscope_cli.display import print_lines
+from rankscope_cli.display import print_json, print_lines
 from rankscope_cli.errors import UsageError
 from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import (
@@ -153,6 +152,6 @@ def _print_object(body: Json, output: Output) -> None:
     if output is Output.NAME:
         print(f"profilesession.rankscope.dev/{body['metadata']['name']}")
     elif output is Output.JSON:
-        print(json.dumps(body, indent=1))
+        print_json(body)
     else:
         print(yaml.safe_dump(body, sort_keys=False), end="")

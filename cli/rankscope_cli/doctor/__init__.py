@@ -27,7 +27,7 @@ def examine(
     yield install.check_webhook(cluster.namespace, operator, probe)
     yield images.check_image(probe, operator.pods or [], entry.pods if entry else [])
     trials = admission.try_workload(cluster, entry) if entry else []
-    injected = next((trial.pod for trial in (*trials, probe) if trial.pod and trial.sidecar), None)
+    injected = next((trial for trial in trials if trial.sidecar), probe)
     yield images.check_pull_secrets(cluster, injected, probe, operator.pods or [])
     if entry:
         yield admission.check_trials(entry, trials)

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 
 from rankscope import names
 from rankscope.cluster import Json, workloads
@@ -111,9 +112,7 @@ def try_workload(cluster: Connection, entry: Entry) -> list[Trial]:
 
 
 def check_trials(entry: Entry, trials: list[Trial]) -> Check:
-    def check(result: Result, message: str, fix: str = "") -> Check:
-        return Check("dry run", result, message, fix)
-
+    check = partial(Check, "dry run")
     if not trials:
         return check(Result.SKIPPED, f"{entry.reference} has no pod template and no pod to try.")
     if trial := next((trial for trial in trials if trial.is_our_fault), None):

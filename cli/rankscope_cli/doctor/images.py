@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from functools import partial
 
 from rankscope import names
 from rankscope.cluster import Json, secrets
@@ -21,9 +22,7 @@ def _pull_error(state: Json) -> str | None:
 
 
 def check_image(probe: Trial, operator_pods: list[Json], pods: list[Pod]) -> Check:
-    def check(result: Result, message: str, fix: str = "") -> Check:
-        return Check("image", result, message, fix)
-
+    check = partial(Check, "image")
     sidecars = [
         (pod, item.state) for pod in pods for item in pod.status.init_container_statuses if item.name == names.SIDECAR
     ]
@@ -66,15 +65,13 @@ def serves(secret: Json, registry: str | None) -> bool:
     )
 
 
-def check_pull_secrets(cluster: Connection, injected: Json | None, probe: Trial, operator_pods: list[Json]) -> Check:
-    def check(result: Result, message: str, fix: str = "") -> Check:
-        return Check("pull secrets", result, message, fix)
-
-    if not injected or not (sidecar := Trial(injected).sidecar):
+def check_pull_secrets(cluster: Connection, injected: Trial, probe: Trial, operator_pods: list[Json]) -> Check:
+    check = partial(Check, "pull secrets")
+    if not injected.pod or not (sidecar := injected.sidecar):
         return check(Result.SKIPPED, "No injected pod shows which it would use.")
     host, namespace = registry_of(sidecar["image"]), cluster.namespace
     registry = host or "its registry"
-    named = [item["name"] for item in injected["spec"].get("imagePullSecrets", ()) if item.get("name")]
+    named = [item["name"] for item in injected.pod["spec"].get("imagePullSecrets", ()) if item.get("name")]
     try:
         found = {name: cluster.find(f"read the Secret {name}", cluster.path("secrets", name)) for name in named}
     except ApiRefused:
@@ -85,7 +82,7 @@ def check_pull_secrets(cluster: Connection, injected: Json | None, probe: Trial,
     if missing := [name for name, secret in found.items() if secret is None]:
         message = f"Injected pods name the Secret {some(missing)}, which {namespace} does not have."
         # A Secret that only the workload names is for its own images, which may not need it.
-        for_all = {item.get("name") for item in (probe.pod or injected)["spec"].get("imagePullSecrets", ())}
+        for_all = {item.get("name") for item in (probe.pod or injected.pod)["spec"].get("imagePullSecrets", ())}
         return check(
             Result.FAILED if for_all & set(missing) else Result.WARNING,
             message,

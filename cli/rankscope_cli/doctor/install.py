@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from rankscope import names
 from rankscope.cluster import Json
@@ -87,9 +88,7 @@ def _is_excluded(namespace: str, hooks: list[Json]) -> bool:
 
 
 def check_webhook(namespace: str, operator: Operator, probe: Trial) -> Check:
-    def check(result: Result, message: str, fix: str = "") -> Check:
-        return Check("webhook", result, message, fix)
-
+    check = partial(Check, "webhook")
     if probe.sidecar:
         return check(Result.OK, "It added the sidecar to a labelled pod, in a dry run.")
     if probe.is_our_fault:

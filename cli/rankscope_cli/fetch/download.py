@@ -37,7 +37,7 @@ def download_run(
     try:
         text = store.get(run.key(MANIFEST))
         manifest = read_manifest(text)
-        artifacts = {artifact.path: artifact for artifact in (*manifest.artifacts, *manifest.derived)}
+        artifacts = {artifact.path: artifact for artifact in manifest.files}
         for path in artifacts:
             if not is_safe_name(path):
                 raise ValueError(f"Its manifest lists {path!r}, which is not a path inside the run.")

@@ -14,7 +14,7 @@ from rankscope_cli.terminal import console, tell
 
 
 def _sizes(manifest: Manifest) -> list[int]:
-    return [artifact.bytes for artifact in (*manifest.artifacts, *manifest.derived)]
+    return [artifact.bytes for artifact in manifest.files]
 
 
 def fetch_with_progress(run: RemoteRun, folder: Path) -> list[str]:

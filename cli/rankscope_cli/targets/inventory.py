@@ -52,6 +52,10 @@ class Entry:
         return reference(self.target)
 
     @property
+    def exists(self) -> bool:
+        return bool(self.body or self.all_pods)
+
+    @property
     def pods(self) -> list[Pod]:
         return [pod for pod in self.all_pods if not pod.is_leaving]
 

@@ -45,7 +45,7 @@ def survey(cluster: Connection) -> list[Entry]:
 
 
 def look_up(cluster: Connection, target: Target) -> Entry:
-    """The entry has neither a body nor pods if there is no such target."""
+    """There is an entry whether or not the target exists."""
     body = _first_readable(cluster, f"read {target}", workloads.object_paths(target, cluster.namespace))
     found = workloads.pod_set(target, body)
     return Entry(target, _pods(cluster, found.query), body, found.size) if found else Entry(target, [], body)
@@ -65,7 +65,7 @@ def resolve(cluster: Connection, wanted: Target | str) -> Entry:
     """Raises NoSuchTarget, with the near matches."""
     if isinstance(wanted, Target):
         entry = look_up(cluster, wanted)
-        if entry.body or entry.all_pods:
+        if entry.exists:
             return entry
         raise NoSuchTarget(_not_found(cluster, wanted, survey(cluster)))
     entries = survey(cluster)
@@ -105,7 +105,7 @@ def no_such_namespace(cluster: Connection) -> str | None:
     try:
         if cluster.find("read the namespace", f"/api/v1/namespaces/{cluster.namespace}"):
             return None
-        known = [item["metadata"]["name"] for item in cluster.call("list namespaces", "/api/v1/namespaces")["items"]]
+        known = cluster.namespace_names()
     except ApiRefused:
         return None
     guesses = " or ".join(f"-n {name}" for name in naming.near(cluster.namespace, known))

@@ -1,7 +1,6 @@
 """The requests that change something in the cluster."""
 
 import asyncio
-from dataclasses import asdict
 
 import msgspec
 from aiohttp import web
@@ -41,6 +40,6 @@ async def check(request: web.Request) -> web.StreamResponse:
     await response.prepare(request)
     examining = loop.run_in_executor(None, examine_all)
     while result := await results.get():
-        await response.write(msgspec.json.encode(asdict(result)) + b"\n")
+        await response.write(msgspec.json.encode(result) + b"\n")
     await examining
     return response

@@ -53,7 +53,7 @@ def history(cluster: Connection) -> tuple[list[Run], str]:
 
 def _names(cluster: Connection) -> list[str] | None:
     try:
-        return [item["metadata"]["name"] for item in cluster.call("list the namespaces", "/api/v1/namespaces")["items"]]
+        return cluster.namespace_names()
     except ApiRefused as error:
         if error.status != 403:
             raise

@@ -75,7 +75,7 @@ async def workload(request: web.Request) -> web.Response:
         "workload",
         refresh=_pace(own),
         row=row,
-        is_absent=not (entry.body or entry.all_pods),
+        is_absent=not entry.exists,
         rights=rights,
         pods=pods,
         pod_rows=workloads.pod_rows(pods.rows, row, rights),

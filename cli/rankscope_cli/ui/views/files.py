@@ -25,7 +25,7 @@ class Files:
 
 
 def listed_files(manifest: Manifest) -> dict[str, Artifact]:
-    return {one.path: one for one in (*manifest.artifacts, *manifest.derived) if is_safe_name(one.path)}
+    return {one.path: one for one in manifest.files if is_safe_name(one.path)}
 
 
 def shown_as(path: str) -> str | None:
