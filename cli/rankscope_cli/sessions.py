@@ -95,9 +95,8 @@ def delete_session(cluster: Connection, name: str) -> None:
 
 
 def list_sessions(cluster: Connection) -> list[Session]:
-    """The newest first."""
     items = cluster.call(f"list the ProfileSessions of {cluster.namespace}", _path(cluster))["items"]
-    return [Session(item) for item in sorted(items, key=lambda item: item["metadata"]["creationTimestamp"])[::-1]]
+    return [Session(item) for item in items]
 
 
 def find_session(cluster: Connection, name: str) -> Session | None:

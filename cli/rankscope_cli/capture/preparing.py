@@ -8,19 +8,17 @@ from rankscope_cli.connection import ApiRefused, Connection
 from rankscope_cli.errors import UserError
 from rankscope_cli.sessions import read_session
 from rankscope_cli.targets.inventory import GUARD_ADVICE, Entry
-from rankscope_cli.targets.lookup import NoSuchTarget, resolve
+from rankscope_cli.targets.lookup import NoSuchTarget, look_up, resolve
 from rankscope_cli.terminal import tell
 
 
 def find_target(cluster: Connection, wanted: Target | str, allow_missing: bool) -> Entry:
     try:
-        entry = resolve(cluster, wanted)
+        entry = look_up(cluster, wanted) if allow_missing and isinstance(wanted, Target) else resolve(cluster, wanted)
     except NoSuchTarget as error:
         if isinstance(wanted, str):
             raise
-        if not allow_missing:
-            raise UserError(f"{error}\nTo wait for one that is yet to be created, add --allow-missing.") from None
-        return Entry(wanted, [])
+        raise UserError(f"{error}\nTo wait for one that is yet to be created, add --allow-missing.") from None
     except ApiRefused as error:
         if error.status != 403 or isinstance(wanted, str):
             raise

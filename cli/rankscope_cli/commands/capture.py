@@ -116,9 +116,11 @@ def capture(
                 return _print_object(manifest, output)
         cluster = Connection(kube)
         entry = preparing.find_target(cluster, wanted, allow_missing)
-        fields = preparing.fit_to_pods(fields, entry)
+        asked, fields = fields, preparing.fit_to_pods(fields, entry)
         name = name or (fresh_name(entry.target) if dry_run is DryRun.NONE else stem(entry.target))
-        validate((manifest := session_manifest(entry.target, fields, name, namespace))["spec"])
+        manifest = session_manifest(entry.target, fields, name, namespace)
+        if isinstance(wanted, str) or fields != asked:  # otherwise it is the spec that passed above
+            validate(manifest["spec"])
         if baseline is not None:
             preparing.check_baseline(cluster, fields["baseline"]["name"])
         if dry_run is DryRun.SERVER:

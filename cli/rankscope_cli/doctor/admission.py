@@ -9,12 +9,13 @@ from rankscope.cluster import Json, workloads
 from rankscope.wording import clip
 from rankscope_cli.connection import ApiRefused, Connection
 from rankscope_cli.doctor.model import Check, Result
-from rankscope_cli.targets.inventory import HOW_TO_INJECT, Entry
+from rankscope_cli.targets.inventory import HOW_TO_INJECT, Entry, has_inject_label
 
 ROOM_ADVICE = "Give the namespace's quota and limits room for the sidecar, or lower the chart's sidecar.resources."
 
 # It passes the Pod Security level restricted, and a quota that wants resources stated.
 PROBE: Json = {
+    "metadata": {"labels": {names.INJECT_LABEL: names.ENABLED}},
     "spec": {
         "containers": [
             {
@@ -29,7 +30,7 @@ PROBE: Json = {
                 },
             }
         ]
-    }
+    },
 }
 
 
@@ -86,7 +87,9 @@ def try_pod(cluster: Connection, template: Json) -> Trial:
         return cluster.call("try a pod", cluster.path("pods"), {"dryRun": "All"}, "POST", _as_pod(template, label))
 
     try:
-        return Trial(admit(names.ENABLED), needs_label=Trial(admit(None)).sidecar is None)
+        labelled = admit(names.ENABLED)
+        as_it_is = labelled if has_inject_label(template) else admit(None)
+        return Trial(labelled, needs_label=Trial(as_it_is).sidecar is None)
     except ApiRefused as error:
         refusal = clip(error.said.partition("is forbidden: ")[2] or error.said, 500)
     try:

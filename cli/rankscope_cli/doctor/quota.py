@@ -47,12 +47,12 @@ def check_quota(cluster: Connection, entry: Entry, trials: list[Trial], probe: T
         quotas = cluster.call("list the quotas", cluster.path("resourcequotas"))["items"]
     except ApiRefused as error:
         return Check("quota", Result.SKIPPED, str(error))
+    if not quotas:
+        return Check("quota", Result.OK, "The namespace has none.")
     # One with scopes counts only some pods, by rules that only the API server applies.
     plain = [quota for quota in quotas if not (quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"))]
     *admitted, probed = (trial.pod and msgspec.convert(trial.pod, Pod) for trial in (*trials, probe))
     sidecar = next((pod.sidecar for pod in (*entry.workers, *admitted, probed) if pod and pod.sidecar), None)
-    if not quotas:
-        return Check("quota", Result.OK, "The namespace has none.")
     if not (plain and sidecar and (entry.workers or any(admitted))):
         return Check("quota", Result.SKIPPED, "Its quotas have scopes, or there is no injected pod to measure.")
     return judge(entry, [pod for pod in admitted if pod], sidecar, plain)

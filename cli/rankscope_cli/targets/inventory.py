@@ -79,8 +79,7 @@ class Entry:
         if self.target.workload and self.target.workload.kind not in _ANY_PURPOSE:
             return True
         templates = workloads.pod_templates((self.body or {}).get("spec"))
-        labels = (((template.get("metadata") or {}).get("labels") or {}) for template in templates)
-        return any(item.get(names.INJECT_LABEL) == names.ENABLED for item in labels) or any(map(_trains, self.all_pods))
+        return any(map(has_inject_label, templates)) or any(map(_trains, self.all_pods))
 
     @property
     def readiness(self) -> tuple[Readiness, str]:
@@ -97,6 +96,10 @@ class Entry:
         if len(ready) < (wanted := max(len(workers), self.size or 0)):
             return Readiness.PARTLY, f"{len(ready):,} of its {count(wanted, 'pod')} run and have the sidecar."
         return Readiness.READY, "Every pod runs and has the sidecar."
+
+
+def has_inject_label(template: Json) -> bool:
+    return ((template.get("metadata") or {}).get("labels") or {}).get(names.INJECT_LABEL) == names.ENABLED
 
 
 def why_unprepared(pod: Pod) -> str:
