@@ -11,8 +11,11 @@ class Command:
         self.folder = folder
         self.env = {"HOME": str(folder), "AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true", **sandbox.env}
 
+    def environment(self, without=(), **variables):
+        return {name: value for name, value in (self.env | variables).items() if name not in without}
+
     def run(self, *args, program=("rankscope",), without=(), **variables):
-        env = {name: value for name, value in (self.env | variables).items() if name not in without}
+        env = self.environment(without, **variables)
         done = subprocess.run([*program, *args], cwd=self.folder, env=env, capture_output=True, text=True, timeout=120)
         assert "Traceback" not in done.stderr, done.stderr
         return done

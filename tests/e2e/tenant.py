@@ -136,11 +136,26 @@ class Tenant:
         """The kubeconfig of someone who has only this built-in role, here."""
         self.kubectl("create", "serviceaccount", role)
         self.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--serviceaccount={self.name}:{role}")
+        return self.kubeconfig(role, folder)
+
+    def kubeconfig(self, account, folder):
+        """The kubeconfig of a service account of this namespace."""
         config = json.loads(self.kubectl("config", "view", "--raw", "--flatten", "-o", "json").stdout)
-        config["users"][0]["user"] = {"token": self.kubectl("create", "token", role).stdout.strip()}
+        config["users"][0]["user"] = {"token": self.kubectl("create", "token", account).stdout.strip()}
         config["contexts"][0]["context"]["namespace"] = self.name
-        (path := folder / f"{role}.kubeconfig").write_text(json.dumps(config))
+        (path := folder / f"{account}.kubeconfig").write_text(json.dumps(config))
         return str(path)
+
+    def stub_crd(self, api_version, kind, plural):
+        """Defines another operator's kind, with no schema and no controller. Returns the definition's name."""
+        group, _, version = api_version.partition("/")
+        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        spec = {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}}
+        spec["versions"] = [{"name": version, "served": True, "storage": True, "schema": schema}]
+        name = f"{plural}.{group}"
+        head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        self.apply(head | {"metadata": {"name": name}, "spec": spec})
+        return name
 
     def read_only_keys(self):
         """A Secret's entries, with keys that can only read this namespace's runs."""

@@ -96,14 +96,8 @@ def served(reader):
     made = []
 
     def serve(kind, example):
-        group, _, version = example["apiVersion"].partition("/")
         plural = list_paths(kind, "")[0].rpartition("/")[2]
-        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-        spec = {"group": group, "scope": "Namespaced", "names": {"kind": example["kind"], "plural": plural}}
-        spec["versions"] = [{"name": version, "served": True, "storage": True, "schema": schema}]
-        made.append(f"{plural}.{group}")
-        head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-        reader.apply(head | {"metadata": {"name": made[-1]}, "spec": spec})
+        made.append(reader.stub_crd(example["apiVersion"], example["kind"], plural))
 
     yield serve
     for name in made:

@@ -66,11 +66,7 @@ def test_each_kind_of_workload_injects_and_finds_its_pods(shared, workload, labe
 
 
 def test_a_ray_job_is_found_through_its_cluster(shared):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {"group": "ray.io", "scope": "Namespaced", "names": {"kind": "RayJob", "plural": "rayjobs"}}
-    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
-    kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-    shared.apply(kind | {"metadata": {"name": "rayjobs.ray.io"}, "spec": spec})
+    shared.stub_crd("ray.io/v1", "RayJob", "rayjobs")
     job = {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": {"name": "tune"}}
     job["spec"] = {"rayClusterSpec": {"workerGroupSpecs": [{"replicas": 3}]}}
     eventually(lambda: shared.apply(job | {"status": {"rayClusterName": "tune-x7k2p"}}, check=False).returncode == 0)

@@ -3,28 +3,24 @@
 import gzip
 import hashlib
 import json
-import os
 import re
 import signal
 import subprocess
-import sys
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from threading import Thread
 
 import pytest
-import yaml
 from playwright.sync_api import expect
 
 from tests.e2e import chromium
+from tests.e2e.command import KEYS, Command
 from tests.e2e.tenant import QUICK, Tenant, sleeper
 from tests.waiting import eventually
 
 browser, pytestmark = chromium.browser, chromium.needed
 expect.set_options(timeout=60_000)
 
-KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 SVG = b'<svg xmlns="http://www.w3.org/2000/svg" id="still"><script>document.documentElement.id = "ran"</script></svg>'
 # Perfetto's side of its documented interface. It listens only once the test calls wake(), and to its opener alone.
 PERFETTO = b"""<!doctype html><title>Perfetto</title><script>
@@ -80,9 +76,8 @@ def job(cluster):
 
 @contextmanager
 def serving(tenant, home, *args, without=()):
-    env = {"PATH": os.environ["PATH"], "HOME": str(home), **tenant.sandbox.env, "AWS_EC2_METADATA_DISABLED": "true"}
-    env = {name: value for name, value in env.items() if name not in without} | {"BROWSER": "echo"}
-    command = [Path(sys.executable).with_name("rankscope"), "ui", "-n", tenant.name, *args]
+    env = Command(tenant.sandbox, home).environment(without, BROWSER="echo")
+    command = ["rankscope", "ui", "-n", tenant.name, *args]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield lambda: process.stdout.readline().strip()  # the address, then what the browser was given
@@ -136,7 +131,7 @@ def trace_in_perfetto(page, control):
     return data
 
 
-def test_a_double_click_gives_one_gpu_profile_its_report_and_a_comparison(job, home, page):
+def test_a_double_click_gives_one_gpu_profile_its_report_and_a_comparison(job, home, page, rankscope):
     before = specs(job)
     page.goto(home)
     expect(page.locator("[id='job/train']")).to_contain_text(re.compile("Ready.*2 pods.*no exit guard", re.DOTALL))
@@ -167,8 +162,7 @@ def test_a_double_click_gives_one_gpu_profile_its_report_and_a_comparison(job, h
     for run in name, "first":
         page.get_by_label(f"Compare {run}").check()
     button(page, "Compare the ticked runs").click()
-    command = [Path(sys.executable).with_name("rankscope"), "compare", "first", name, "-n", job.name, "--json"]
-    compared = json.loads(subprocess.check_output(command, env=os.environ | job.sandbox.env))
+    compared = json.loads(rankscope("compare", "first", name, "-n", job.name, "--json"))
     expect(page.locator("#verdict")).to_have_text(compared["verdict"])
     expect(page.locator(".changes").first).to_contain_text(
         f"{compared['comparison']['step']['beforeUs'] / 1000:.1f} ms"
@@ -279,10 +273,7 @@ def test_a_user_with_few_rights_and_no_key_is_told_what_to_ask_for(job, page, tm
     job.kubectl("create", "serviceaccount", "reader")
     job.kubectl("create", "role", "reader", "--verb=get,list,create", "--resource=pods,profilesessions")
     job.kubectl("create", "rolebinding", "reader", "--role=reader", f"--serviceaccount={job.name}:reader")
-    config = yaml.safe_load(Path(job.sandbox.env["KUBECONFIG"]).read_text())
-    config["users"][0]["user"] = {"token": job.kubectl("create", "token", "reader").stdout.strip()}
-    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
-    with serving(job, tmp_path, "--kubeconfig", tmp_path / "kubeconfig", without=KEYS) as printed:
+    with serving(job, tmp_path, "--kubeconfig", job.kubeconfig("reader", tmp_path), without=KEYS) as printed:
         url, opened = printed(), printed()
         assert url.split("/")[3] not in opened
         page.clock.install()
