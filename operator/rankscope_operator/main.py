@@ -21,8 +21,10 @@ def main() -> None:
         from pydantic import ValidationError
 
         from rankscope.api.model import causes
-        from rankscope_operator import controller, runtime, webhook
+        from rankscope_operator import runtime
+        from rankscope_operator.sessions import controller
         from rankscope_operator.settings import Settings
+        from rankscope_operator.webhook import server as webhook
     except ModuleNotFoundError as error:
         sys.exit(f"The operator needs {error.name}. Install Rankscope with its extra `operator`.")
     try:

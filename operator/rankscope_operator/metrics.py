@@ -13,7 +13,7 @@ from rankscope.api.schedule import TurnResult
 from rankscope.api.status import Phase, Status
 from rankscope.diagnosis.model import FindingType
 from rankscope.outcomes import Outcome
-from rankscope_operator.session.results import Conclusion
+from rankscope.run._decisions.outcomes import Conclusion
 
 MOST_SCHEDULES = 500
 STEP_LIFETIME_SECONDS = 8 * 86400  # outlasts a weekly schedule's pause

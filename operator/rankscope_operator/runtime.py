@@ -15,9 +15,9 @@ import kopf
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
-from rankscope_operator.kube import Kube, server_url
+from rankscope_operator.kube.client import Kube, server_url
 from rankscope_operator.settings import Settings
-from rankscope_operator.tls import Tls
+from rankscope_operator.tls.rotation import Tls
 
 
 class _EverySecond:

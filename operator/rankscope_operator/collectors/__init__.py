@@ -16,7 +16,7 @@ from rankscope.diagnosis.model import Finding
 from rankscope.names import module_name
 from rankscope.protocol import Problem
 from rankscope.report import Section
-from rankscope_operator.session.plan import RunPlan
+from rankscope.run._decisions.plan import RunPlan
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import pytest
 from cryptography import x509
 from cryptography.x509.verification import PolicyBuilder, Store
 
-from rankscope_operator.certificates import renewed
+from rankscope_operator.tls.certificates import renewed
 
 NOW = datetime(2027, 1, 1, tzinfo=UTC)
 LIFETIME = timedelta(days=90)

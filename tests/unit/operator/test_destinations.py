@@ -4,7 +4,7 @@ from base64 import b64encode
 import pytest
 
 from rankscope.api.spec import Destination
-from rankscope_operator.destinations import DestinationRefused, route, with_secret
+from rankscope_operator.storage.destinations import DestinationRefused, route, with_secret
 from tests.unit.operator.builders import settings
 
 CHART = settings(

@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankscope.protocol import encode
+from rankscope.run._decisions.plan import Member, RunPlan
 from rankscope.traffic import Link, Traffic
-from rankscope_operator.collectors import Material, gpu_metrics
-from rankscope_operator.dcgm import exporters
-from rankscope_operator.dcgm.overview import evidence, overview
-from rankscope_operator.dcgm.page import read_page
-from rankscope_operator.dcgm.readings import Age, Look, readings
-from rankscope_operator.kube import ApiError
-from rankscope_operator.session.plan import Member, RunPlan
+from rankscope_operator.collectors import Material
+from rankscope_operator.collectors.gpu_metrics import collector, discovery
+from rankscope_operator.collectors.gpu_metrics.gpu_report import evidence, overview
+from rankscope_operator.collectors.gpu_metrics.parse import read_page
+from rankscope_operator.collectors.gpu_metrics.readings import Age, Look, readings
+from rankscope_operator.kube.client import ApiError
 from rankscope_operator.settings import DcgmExporterSettings
 from tests.e2e.dcgm_exporter import page
 
@@ -116,7 +116,7 @@ def observe(members, answer, nodes):
             )
             plan = RunPlan("run", {}, time.time() + 0.5, members)
             try:
-                return plan, await gpu_metrics.observe(context, plan, 0.5, {})
+                return plan, await collector.observe(context, plan, 0.5, {})
             finally:
                 await runner.cleanup()
 
@@ -125,7 +125,7 @@ def observe(members, answer, nodes):
 
 
 def test_a_job_of_1024_nodes(monkeypatch):
-    monkeypatch.setattr(exporters, "TIMEOUT_SECONDS", 90)
+    monkeypatch.setattr(discovery, "TIMEOUT_SECONDS", 90)
     nodes = [f"n{number}" for number in range(1024)]
     members = [Member(f"{node}-{half}", "uid", node, place=0) for node in nodes for half in (0, 1)]
 
@@ -137,7 +137,7 @@ def test_a_job_of_1024_nodes(monkeypatch):
     assert not seen.problems
     assert set(asked) == set(nodes)
     assert len(asked) <= 2 * len(nodes)
-    result = gpu_metrics.contribute(Material(plan, {}, {}, seen.value))
+    result = collector.contribute(Material(plan, {}, {}, seen.value))
     [section] = result.sections
     assert section.intro.startswith("8,192 GPUs on 1,024 nodes, 1 with signs")
     assert (section.urgent, len(section.rows), section.rows[3][:2]) == (True, 19, ["n777-1", "5 of n777"])
@@ -147,7 +147,7 @@ def test_a_job_of_1024_nodes(monkeypatch):
 
 
 def test_each_kind_of_bad_exporter_costs_only_its_node(monkeypatch):
-    monkeypatch.setattr(exporters, "TIMEOUT_SECONDS", 2)
+    monkeypatch.setattr(discovery, "TIMEOUT_SECONDS", 2)
     causes = {
         "slow": "did not answer",
         "unlabelled": "DCGM_EXPORTER_KUBERNETES=true",
@@ -178,7 +178,7 @@ def test_a_node_s_port_shows_once_and_a_pod_s_bad_data_is_ignored():
     said = encode(Traffic(2, [Link("network", "eth0", {"sentBytes": 2048, "receivedBytes": 0}), port])).decode()
     plan = RunPlan("run", {}, 0, [Member(name, "uid", "n") for name in "abcd"])
     data = {"a": said, "b": said, "c": '{"seconds": 0, "links": []}', "d": "\ud800"}
-    [section] = gpu_metrics.contribute(Material(plan, {}, data)).sections
+    [section] = collector.contribute(Material(plan, {}, data)).sections
     assert section.rows == [
         ["node n", "mlx5_0/1 (InfiniBand)", "2.0 GiB/s", "", "1 link failure"],
         ["a", "eth0", "1 KiB/s", "0 B/s", "none"],

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from rankscope_operator import guard
+from rankscope import _payloads
 
-SOURCE = Path(guard.__file__).with_name("sitecustomize.py")
+SOURCE = Path(_payloads.__file__).with_name("sitecustomize.py")
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import copy
 
 import pytest
 
-from rankscope_operator.inject import Injection, inject
 from rankscope_operator.settings import InjectionSettings, SidecarSettings
+from rankscope_operator.webhook.inject.pod import Injection, inject
 
 OUTPUT = {"RANKSCOPE_OUTPUT_DIR": "/rankscope/output"}
 NSYS = {"rankscope.dev/nsys": "enabled"}

@@ -5,8 +5,8 @@ from prometheus_client import REGISTRY, CollectorRegistry
 from rankscope.api.status import Phase, Reason
 from rankscope.manifest import Artifact, PodEntry
 from rankscope.outcomes import Outcome
+from rankscope.run._decisions.outcomes import Conclusion
 from rankscope_operator import metrics
-from rankscope_operator.session.results import Conclusion
 
 
 def test_every_pod_and_byte_of_a_run_is_counted():

@@ -9,9 +9,9 @@ from cronsim import CronSim, CronSimError
 from rankscope.api.cron import MACROS, line_rules
 from rankscope.api.schedule import ScheduleConditionType as Kind
 from rankscope.api.schedule import TurnResult
-from rankscope_operator.schedule.decision import Obstacle, decide
-from rankscope_operator.schedule.history import runs_of
-from rankscope_operator.schedule.timetable import timing
+from rankscope_operator.schedules.cron import timing
+from rankscope_operator.schedules.decision import Obstacle, decide
+from rankscope_operator.schedules.history import runs_of
 
 SLOWER = {"type": "Regression", "cause": "Compute", "message": "slower", "evidence": "Figures.", "nextStep": "Look."}
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import kopf
 
-from rankscope_operator.webhook import Webhook
+from rankscope_operator.webhook.server import Webhook
 from tests.unit.operator.builders import settings
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from rankscope_operator.inject.nsys import WRAPPER
+from rankscope_operator.webhook.inject.nsys import WRAPPER
 from tests.unit.sidecar.collecting import Collecting
 from tests.waiting import eventually
 

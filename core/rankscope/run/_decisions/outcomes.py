@@ -1,0 +1,206 @@
+"""From the pods' reports to an outcome for each pod, the list of artifacts, and the run's phase."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from itertools import chain
+
+from msgspec.structs import replace
+
+from rankscope.api.collectors import MODELS
+from rankscope.api.status import Phase, Reason
+from rankscope.manifest import Artifact, PodEntry, RankSource
+from rankscope.outcomes import Outcome
+from rankscope.protocol import SUMMARY_COLLECTOR, Problem, Report, Trainer
+from rankscope.run._decisions import rank_numbers
+from rankscope.run._decisions.deadlines import Watch
+from rankscope.run._decisions.plan import Member, RunPlan
+from rankscope.storage.location import artifact_path, is_safe_name
+from rankscope.wording import clip, count, redact, some
+
+EXIT_CRASH = (
+    "A trainer ended inside the window. Unless the exit guard was on, torch crashes on such an exit (SIGSEGV), so a "
+    "job that had finished may count as failed: see docs/safety.md."
+)
+_OF_EVERY_RANK = {name for name, model in MODELS.items() if model.has_every_rank}
+_OF_ANY_POD = {name for name, model in MODELS.items() if not model.needs_a_rank}
+_HOLDS_NO_RANK = {Outcome.EMPTY, Outcome.NO_PROCESS}
+_RANKLESS_TOO = {Outcome.NOT_INJECTED, Outcome.NOT_RUNNING, Outcome.UNREACHABLE, Outcome.TOO_YOUNG}
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    phase: Phase
+    reason: Reason
+    message: str
+    pods: list[PodEntry]
+    artifacts: list[Artifact]
+    derived: list[Artifact]
+    ended_in_window: list[str]  # pods
+    world_size: int = 0  # as the trainers tell it
+
+
+def holds_no_rank(outcome: Outcome, is_head: bool) -> bool:
+    """Whether this is what a pod without a rank would show. A head or a launcher need not even have a sidecar."""
+    return outcome in _HOLDS_NO_RANK or (is_head and outcome in _RANKLESS_TOO)
+
+
+def _trainers(report: Report | None, collector: str) -> list[Trainer]:
+    """Where another collector knows the rank of the same process, this one's trainer gets it too."""
+    results = report.results if report else []
+    known = {
+        (item.container, item.pid): item for result in results for item in result.trainers if item.rank is not None
+    }
+    return [
+        own if own.rank is not None else replace(known.get((own.container, own.pid), own), idle=own.idle)
+        for result in results
+        if result.collector == collector
+        for own in result.trainers
+    ]
+
+
+def _artifacts(
+    run: str, member: Member, report: Report | None, numberings: dict[str, rank_numbers.Numbering]
+) -> list[Artifact]:
+    artifacts = {}
+    for upload in report.uploads if report else ():
+        if is_safe_name(upload.name):
+            rank, source = numberings.get(upload.collector, {}).get(
+                (member.uid, upload.container or "", upload.pid or 0), (None, None)
+            )
+            artifacts[upload.name] = Artifact(
+                path=artifact_path(member.name, run, upload.name),
+                pod=member.name,
+                collector=upload.collector,
+                bytes=upload.bytes,
+                sha256=upload.sha256,
+                rank=rank,
+                rank_source=source,
+                container=upload.container,
+                pid=upload.pid,
+                damaged=upload.damaged,
+            )
+    return sorted(artifacts.values(), key=lambda artifact: (artifact.rank is None, artifact.rank, artifact.path))
+
+
+def _shortfall(member: Member, trainers: list[Trainer], came: int, ranks_missing: bool) -> Problem | None:
+    """Ranks that should be there and are not, though the sidecar saw nothing go wrong."""
+    idle = [f"{trainer.container}/{trainer.pid}" for trainer in trainers if trainer.idle]
+    did_nothing = f" Process {some(idle)} ran no operator in the window." if idle else ""
+    if trainers and came < (member.launched_ranks or 0):
+        return Problem(Outcome.INCOMPLETE, f"Only {came} of its {member.launched_ranks} ranks came.{did_nothing}")
+    if idle and ranks_missing and not member.launched_ranks:
+        return Problem(Outcome.INCOMPLETE, f"Fewer ranks came than the job's world size.{did_nothing}")
+    return None
+
+
+def _entry(member: Member, watch: Watch | None, problems: list[Problem], artifacts: list[Artifact]) -> PodEntry:
+    report = watch.report if watch else None
+    numbers = sorted({artifact.rank for artifact in artifacts if artifact.rank is not None})
+    warnings = [clip(redact(text), 400) for result in (report.results if report else ()) for text in result.warnings]
+    inferred = " (inferred)" if any(artifact.rank_source is RankSource.INFERRED for artifact in artifacts) else ""
+    delivered = f"Delivered {'rank' if len(numbers) == 1 else 'ranks'} {some(numbers, 8)}{inferred}." if numbers else ""
+    outcome = problems[0].outcome if problems else Outcome.CAPTURED
+    details = [problem.detail for problem in problems[:3]]
+    told = clip(redact(" ".join(filter(None, [*details, delivered, *warnings]))), 600)
+    return PodEntry(
+        pod=member.name,
+        uid=member.uid,
+        node=member.node,
+        image=member.image,
+        outcome=outcome,
+        message=outcome.explain(told),
+        ranks=numbers,
+        warnings=warnings,
+        sidecar_version=report.version if report else None,
+        clock_offset_seconds=report.clock_offset if report else None,
+    )
+
+
+def lost_a_process(watches: Mapping[str, Watch]) -> bool:
+    """Only then does `conclude` need to know which pods have gone."""
+    results = (result for watch in watches.values() if watch.report for result in watch.report.results)
+    return any(problem.outcome is Outcome.PROCESS_GONE for result in results for problem in result.problems)
+
+
+def conclude(
+    plan: RunPlan, watches: Mapping[str, Watch], stored: Mapping[str, int] | None = None, gone: Collection[str] = ()
+) -> Conclusion:
+    """`stored` has the size of each path in the bucket, if it could be listed; `gone` the UIDs of pods that left."""
+    reports = {uid: watch.report for uid, watch in watches.items()}
+    collectors = {
+        result.collector for report in reports.values() if report for result in report.results if result.trainers
+    }
+    seen = {
+        name: rank_numbers.without_doubtful({uid: _trainers(report, name) for uid, report in reports.items()})
+        for name in collectors
+    }
+    numberings = {name: rank_numbers.number(plan.members, trainers) for name, trainers in seen.items()}
+    everyone = [list(chain(*trainers.values())) for trainers in seen.values()]
+    world_size = max((trainer.world_size or 0 for trainer in chain(*everyone)), default=0)
+    working = max((sum(not trainer.idle for trainer in trainers) for trainers in everyone), default=0)
+    of_every_rank = min(collectors & _OF_EVERY_RANK, default="")  # they exclude each other
+    sampled = any(member.left_out and member.left_out.outcome is Outcome.NOT_SAMPLED for member in plan.members)
+
+    pods, all_artifacts, derived, ended_in_window = [], [], [], []
+    for member in plan.members:
+        watch, report = watches.get(member.uid), reports.get(member.uid)
+        problems = [problem for problem in (member.left_out, watch and not report and watch.loss) if problem]
+        claimed = _artifacts(plan.run, member, report, numberings)
+        arrived = [item for item in claimed if stored is None or stored.get(item.path) == item.bytes]
+        artifacts = [item for item in arrived if item.collector != SUMMARY_COLLECTOR]
+        derived += [item for item in arrived if item.collector == SUMMARY_COLLECTOR]
+        if report:
+            problems += [item for result in report.results for item in result.problems if item.outcome.is_problem]
+            if len(artifacts) < sum(upload.collector != SUMMARY_COLLECTOR for upload in report.uploads):
+                problems.insert(0, Problem(Outcome.UPLOAD_FAILED, "The bucket lacks a file that its sidecar reported."))
+            came = len({item.rank for item in artifacts if item.rank is not None and item.collector == of_every_rank})
+            if not problems and not artifacts:
+                problems.append(Problem(Outcome.EMPTY, "It delivered no file."))
+            shortfall = _shortfall(member, _trainers(report, of_every_rank), came, working < world_size and not sampled)
+            problems = problems or ([shortfall] if shortfall else [])
+            if problems and problems[0].outcome is Outcome.PROCESS_GONE and (report.terminating or member.uid in gone):
+                problems.insert(0, Problem(Outcome.POD_GONE, "The pod was deleted, or its job ended, during the run."))
+            if any(result.ended_in_window for result in report.results):
+                ended_in_window.append(member.name)
+        if problems and all(item.collector in _OF_ANY_POD for item in artifacts):
+            is_head = member.place is None
+            if (is_head or 0 < world_size <= working) and holds_no_rank(problems[0].outcome, is_head):
+                problems = [Problem(Outcome.NO_RANK)]
+        pods.append(_entry(member, watch, problems, artifacts))
+        all_artifacts += artifacts
+    return Conclusion(
+        *_verdict(plan, pods, all_artifacts, ended_in_window), pods, all_artifacts, derived, ended_in_window, world_size
+    )
+
+
+def describe_problems(pods: list[PodEntry]) -> str:
+    problems = [pod for pod in pods if pod.outcome.is_problem] or [
+        pod for pod in pods if pod.outcome is Outcome.NO_RANK
+    ]
+    if not problems:
+        return ""
+    tally = ", ".join(
+        f"{number} {outcome}" for outcome, number in Counter(pod.outcome for pod in problems).most_common()
+    )
+    return f"Pods: {tally}. {problems[0].pod}: {problems[0].message}"
+
+
+def _verdict(
+    plan: RunPlan, pods: list[PodEntry], artifacts: list[Artifact], ended_in_window: list[str]
+) -> tuple[Phase, Reason, str]:
+    crash = f" {EXIT_CRASH}" if ended_in_window else ""
+    if not artifacts:
+        reason = Reason.NOTHING_CAPTURED if plan.chosen else Reason.NO_POD_READY
+        return Phase.FAILED, reason, f"Nothing was captured. {describe_problems(pods)}{crash}"
+    delivering = len({artifact.pod for artifact in artifacts})
+    came = sum(len(pod.ranks) for pod in pods)
+    summary = (
+        f"Captured {count(came, 'rank') if came else count(len(artifacts), 'file')} from {count(delivering, 'pod')}."
+    )
+    if any(pod.outcome.is_problem for pod in pods):
+        return Phase.PARTIALLY_SUCCEEDED, Reason.PARTIALLY_SUCCEEDED, f"{summary} {describe_problems(pods)}{crash}"
+    if len(pods) < plan.expected_pods:
+        missing = f"Only {len(pods)} of the {plan.expected_pods} pods that were waited for existed."
+        return Phase.PARTIALLY_SUCCEEDED, Reason.PARTIALLY_SUCCEEDED, f"{summary} {missing}{crash}"
+    return Phase.SUCCEEDED, Reason.SUCCEEDED, summary + crash

@@ -1,0 +1,53 @@
+"""Give each trainer its rank: the one it reported, or else one inferred from its pod's place and its PID."""
+
+from collections import Counter
+
+from rankscope.manifest import RankSource
+from rankscope.protocol import Trainer
+from rankscope.run._decisions.plan import Member
+
+Numbering = dict[tuple[str, str, int], tuple[int, RankSource]]  # by the pod's UID, container and PID
+
+
+def without_doubtful(trainers: dict[str, list[Trainer]]) -> dict[str, list[Trainer]]:
+    """Kubeflow gives RANK and WORLD_SIZE to a pod, and the ranks that it spawns inherit them. Those say nothing."""
+    cleaned = {}
+    for uid, found in trainers.items():
+        claims = [
+            trainer.rank for trainer in found if trainer.rank_source == RankSource.ENVIRONMENT and not trainer.idle
+        ]
+        inherited = len(set(claims)) < len(claims)
+        cleaned[uid] = [Trainer(item.container, item.pid, item.idle) for item in found] if inherited else found
+    return cleaned
+
+
+def _in_order(member: Member, trainers: list[Trainer]) -> list[Trainer]:
+    """Idle processes take a number only if the launcher is known to have started that many."""
+    working = [trainer for trainer in trainers if not trainer.idle]
+    counted = trainers if len(working) < len(trainers) <= (member.launched_ranks or 0) else working
+    return sorted(counted, key=lambda trainer: (trainer.container, trainer.pid))
+
+
+def number(members: list[Member], trainers: dict[str, list[Trainer]]) -> Numbering:
+    ordered = {member.uid: _in_order(member, trainers.get(member.uid, [])) for member in members}
+    sizes = Counter(len(found) for found in ordered.values() if found)
+    usual = max(sizes, key=lambda size: (sizes[size], size), default=1)
+
+    numbering: Numbering = {}
+    first = next_place = 0
+    for member in members:
+        found = ordered[member.uid]
+        if member.place is not None:
+            first += (member.place - next_place) * (member.launched_ranks or usual)  # for pods that are missing
+            next_place = member.place + 1
+        for offset, trainer in enumerate(found):
+            if trainer.rank is None:
+                rank = first + offset, RankSource.INFERRED
+            else:
+                rank = (
+                    trainer.rank,
+                    RankSource.TRACE if trainer.rank_source == RankSource.TRACE else RankSource.ENVIRONMENT,
+                )
+            numbering[member.uid, trainer.container, trainer.pid] = rank
+        first += max(len(found), member.launched_ranks or 0) or (0 if member.place is None else usual)
+    return numbering

@@ -1,0 +1,110 @@
+"""The status for each moment of a run."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+import msgspec
+
+from rankscope.api.status import (
+    MAX_RESULTS,
+    Condition,
+    ConditionType,
+    Phase,
+    PodCounts,
+    PodResult,
+    Reason,
+    Status,
+)
+from rankscope.outcomes import Outcome
+from rankscope.run._decisions.outcomes import Conclusion
+from rankscope.run._decisions.plan import Member
+from rankscope.storage.location import pod_path
+from rankscope.wording import clip, redact
+
+_RESULTS_BYTES = 36_000  # the whole status stays under 64 KiB
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(seconds, 3), UTC)
+
+
+def advance(status: Status, phase: Phase, reason: Reason, message: str, now: float, **fields: object) -> Status:
+    """The one place where a phase and its conditions are set."""
+    holds = {
+        ConditionType.COMPLETE: phase.is_final,
+        ConditionType.READY: phase in (Phase.SUCCEEDED, Phase.PARTIALLY_SUCCEEDED),
+        ConditionType.RECONCILING: not phase.is_final,
+        ConditionType.STALLED: phase is Phase.FAILED,
+    }
+    conditions = []
+    for kind, true in holds.items():
+        earlier = status.condition(kind)
+        unchanged = earlier and (earlier.status == "True") == true
+        conditions.append(
+            Condition(
+                type=kind,
+                status="True" if true else "False",
+                reason=reason,
+                message=clip(redact(message), 1500) if true or kind is ConditionType.READY else "",
+                observed_generation=status.observed_generation,
+                last_transition_time=earlier.last_transition_time if earlier and unchanged else moment(int(now)),
+            )
+        )
+    return status.model_copy(update={"phase": phase, "conditions": conditions, **fields})
+
+
+def listed(results: list[PodResult]) -> list[PodResult]:
+    """As many as the status has room for, those with problems first."""
+
+    def urgency(result: PodResult) -> int:
+        if result.outcome and result.outcome.is_problem:
+            return 0
+        return 2 if result.outcome in (Outcome.NOT_SAMPLED, Outcome.NO_RANK) else 1
+
+    kept, room = [], _RESULTS_BYTES
+    for result in sorted(results, key=urgency)[:MAX_RESULTS]:
+        room -= len(msgspec.json.encode(result.as_json()))
+        if room < 0:
+            break
+        kept.append(result)
+    return kept
+
+
+def of_members(members: list[Member], selected: int, message: str) -> dict[str, object]:
+    """The fields about pods, before any has reported. `message` is for those that have no outcome yet."""
+    results = [
+        PodResult(
+            pod=member.name,
+            node=member.node,
+            outcome=member.left_out.outcome if member.left_out else None,
+            message=member.left_out.outcome.explain(clip(redact(member.left_out.detail), 400))
+            if member.left_out
+            else message,
+        )
+        for member in members
+    ]
+    return {"pods": PodCounts(matched=len(members), selected=selected), "results": listed(results)}
+
+
+def of_entries(done: Conclusion, selected: int, url: str, pending: Collection[str] = ()) -> dict[str, object]:
+    """The fields about pods, once some have reported. `pending` has the UIDs of the others."""
+    delivering = {artifact.pod for artifact in done.artifacts}
+    results = [
+        PodResult(pod=pod.pod, node=pod.node, message="Uploading.")
+        if pod.uid in pending
+        else PodResult(
+            pod=pod.pod,
+            node=pod.node,
+            outcome=pod.outcome,
+            message=pod.message,
+            ranks=len(pod.ranks),
+            url=url + pod_path(pod.pod) if pod.pod in delivering else None,
+        )
+        for pod in done.pods
+    ]
+    captured = sum(result.outcome is Outcome.CAPTURED for result in results)
+    return {
+        "pods": PodCounts(matched=len(results), selected=selected, captured=captured),
+        "ranks": sum(len(pod.ranks) for pod in done.pods),
+        "results": listed(results),
+    }

@@ -1,0 +1,1 @@
+"""The agents' side of the controller: their server, their tokens, and py-spy's ephemeral container."""

@@ -1,0 +1,77 @@
+"""Which pod a sidecar's token belongs to."""
+
+import asyncio
+import base64
+import time
+from dataclasses import dataclass
+
+import msgspec
+
+from rankscope import names
+from rankscope.run._decisions.agent_id import visitor_seat
+from rankscope_operator.agents.ephemeral import read_pass
+from rankscope_operator.kube.client import ApiError, Kube
+from rankscope_operator.tls.rotation import Tls
+
+_REVIEWS_AT_ONCE = 8
+_MOST_WAITING = 256  # the rest are told to come back, so that a crowd never reaches the API server
+
+
+@dataclass(frozen=True)
+class Identity:
+    namespace: str
+    pod: str
+    seat: str  # the pod's UID, for its sidecar
+
+
+class Unauthenticated(Exception):
+    pass
+
+
+class TryLater(Exception):
+    pass
+
+
+def looks_like_ours(token: str, now: float) -> bool:
+    """Spares the API server a review of what cannot pass. It proves nothing."""
+    try:
+        _, payload, _ = token.split(".")
+        claims = msgspec.json.decode(base64.urlsafe_b64decode(payload + "=="))
+        return names.TOKEN_AUDIENCE in claims["aud"] and claims["exp"] > now - 300 and "pod" in claims["kubernetes.io"]
+    except (ValueError, KeyError, TypeError, RecursionError, msgspec.DecodeError):
+        return False
+
+
+class Reviewer:
+    def __init__(self, kube: Kube, tls: Tls) -> None:
+        self._kube = kube
+        self._tls = tls
+        self._slots = asyncio.Semaphore(_REVIEWS_AT_ONCE)
+        self._waiting = 0
+
+    async def identify(self, token: str) -> Identity:
+        if visitor := read_pass(token, self._tls.pass_secret):
+            return Identity(visitor[0], visitor[1], visitor_seat(visitor[2]))
+        if not looks_like_ours(token, time.time()):
+            raise Unauthenticated
+        if self._waiting >= _MOST_WAITING:
+            raise TryLater
+        review = {"spec": {"token": token, "audiences": [names.TOKEN_AUDIENCE]}}
+        self._waiting += 1
+        try:
+            async with self._slots:
+                status = (await self._kube.call("POST", "/apis/authentication.k8s.io/v1/tokenreviews", review))[
+                    "status"
+                ]
+        except ApiError as error:
+            raise TryLater from error
+        finally:
+            self._waiting -= 1
+        if not status.get("authenticated") or names.TOKEN_AUDIENCE not in status.get("audiences", ()):
+            raise Unauthenticated
+        try:
+            _, _, namespace, _ = status["user"]["username"].split(":")
+            (pod,), (uid,) = (status["user"]["extra"][f"authentication.kubernetes.io/pod-{x}"] for x in ("name", "uid"))
+        except (KeyError, ValueError):
+            raise Unauthenticated from None
+        return Identity(namespace, pod, uid)

@@ -1,1 +1,0 @@
-"""The GPUs' figures, from NVIDIA's dcgm-exporter."""

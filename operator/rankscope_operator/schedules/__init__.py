@@ -1,0 +1,1 @@
+"""The ProfileSchedule controller and its decisions."""

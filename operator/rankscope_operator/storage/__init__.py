@@ -1,0 +1,1 @@
+"""Which bucket a run may use, and the signing of its uploads."""

@@ -1,0 +1,1 @@
+"""The operator's CA and its serving certificate."""

@@ -1,0 +1,90 @@
+"""Keep the certificates in their Secret, in the server's context and in the webhook's caBundle."""
+
+import asyncio
+import hashlib
+import logging
+import ssl
+import tempfile
+from base64 import b64decode, b64encode
+from datetime import UTC, datetime, timedelta
+
+from rankscope_operator.kube.client import JSON_PATCH, ApiError, Kube
+from rankscope_operator.settings import Settings
+from rankscope_operator.tls.certificates import Bundle, renewed
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 10.0
+
+
+class Tls:
+    """Every pod of the operator runs one. They agree through the Secret's resourceVersion."""
+
+    def __init__(self, kube: Kube, settings: Settings) -> None:
+        self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self.ready = asyncio.Event()
+        self._kube = kube
+        self._settings = settings
+        self._bundle: Bundle = {}
+
+    @property
+    def ca(self) -> str:
+        return self._bundle["ca.crt"].decode()
+
+    @property
+    def pass_secret(self) -> bytes:
+        """Lasts as long as the CA, and so as long as the visitors that trust it."""
+        return hashlib.sha256(b"visitor passes\0" + self._bundle["ca.key"]).digest()
+
+    async def keep(self) -> None:
+        while True:
+            pause = min(_CHECK_SECONDS, self._settings.certificate_lifetime_seconds / 10)
+            try:
+                self._serve_with(await self._sync_secret())
+                await self._sync_webhooks()
+                self.ready.set()
+            except ApiError as error:
+                if error.status != 409:
+                    log.warning("Could not check the certificates: %s", error)
+                pause = pause if self.ready.is_set() else 0.3
+            await asyncio.sleep(pause)
+
+    async def _sync_secret(self) -> Bundle:
+        settings = self._settings
+        secrets = f"/api/v1/namespaces/{settings.namespace}/secrets"
+        secret = await self._kube.find(f"{secrets}/{settings.tls_secret}")
+        stored = {key: b64decode(value) for key, value in ((secret or {}).get("data") or {}).items()}
+        # A Secret that was deleted is written back, since running sidecars trust no other CA.
+        bundle = renewed(
+            stored or self._bundle,
+            [settings.hub_host, settings.webhook_host],
+            timedelta(seconds=settings.certificate_lifetime_seconds),
+            datetime.now(UTC),
+        )
+        data = {"data": {key: b64encode(value).decode() for key, value in bundle.items()}}
+        if secret is None:
+            metadata = {"name": settings.tls_secret, "labels": {"app.kubernetes.io/managed-by": "rankscope"}}
+            await self._kube.call("POST", secrets, {"metadata": metadata, "type": "kubernetes.io/tls"} | data)
+        elif bundle != stored:
+            await self._kube.call("PUT", f"{secrets}/{settings.tls_secret}", secret | data)
+        return bundle
+
+    def _serve_with(self, bundle: Bundle) -> None:
+        if bundle != self._bundle:
+            with tempfile.NamedTemporaryFile(buffering=0) as chain:
+                chain.write(bundle["tls.crt"] + bundle["tls.key"])
+                self.context.load_cert_chain(chain.name)
+            self._bundle = bundle
+            log.info("Serving with a new certificate.")
+
+    async def _sync_webhooks(self) -> None:
+        path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/"
+        path += self._settings.webhook_configuration
+        wanted = b64encode(self._bundle["ca.crt"]).decode()
+        changes = [
+            {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": wanted}
+            for index, webhook in enumerate((await self._kube.call("GET", path))["webhooks"])
+            if webhook["clientConfig"].get("caBundle") != wanted
+        ]
+        if changes:
+            await self._kube.call("PATCH", path, changes, JSON_PATCH)

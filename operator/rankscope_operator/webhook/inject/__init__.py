@@ -1,0 +1,1 @@
+"""How a pod is prepared for each profiler. No I/O."""

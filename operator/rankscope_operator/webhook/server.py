@@ -1,0 +1,126 @@
+"""The webhook role: Kopf's admission handlers around `inject`. Whatever goes wrong, the pod is admitted."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import kopf
+import msgspec
+from aiohttp import web
+
+from rankscope import names
+from rankscope.cluster import Json
+from rankscope_operator import metrics
+from rankscope_operator.kube.client import ApiError
+from rankscope_operator.runtime import Runtime, listening
+from rankscope_operator.webhook.inject.pod import Injection, has_sidecar, inject
+from rankscope_operator.webhook.pending_targets import Wishes
+
+log = logging.getLogger(__name__)
+
+_CONNECTION_SECONDS = 1.0  # well inside the pause that the chart gives a leaving replica
+
+
+class Webhook:
+    def __init__(self, runtime: Runtime) -> None:
+        self.wishes = Wishes(runtime.kube)
+        self._runtime = runtime
+        self._hub_address: str | None = None
+        self._limit_ranges: dict[str, dict[str, list[Json]]] = {}  # by namespace and name
+
+    def observe_limit_range(self, body: Json, deleted: bool) -> None:
+        ranges = self._limit_ranges.setdefault(body["metadata"]["namespace"], {})
+        ranges[body["metadata"]["name"]] = [] if deleted else body["spec"].get("limits") or []
+        if not any(ranges.values()):
+            del self._limit_ranges[body["metadata"]["namespace"]]
+
+    async def look_up_hub(self) -> None:
+        settings = self._runtime.settings
+        with suppress(ApiError):
+            path = f"/api/v1/namespaces/{settings.namespace}/services/{settings.hub_service}"
+            self._hub_address = (await self._runtime.kube.call("GET", path))["spec"]["clusterIP"]
+
+    async def keep_hub_address(self) -> None:
+        while True:
+            await asyncio.sleep(60 if self._hub_address else 1)
+            await self.look_up_hub()
+
+    async def admit(self, body: kopf.Body, patch: kopf.Patch, warnings: list[str], labelled: bool) -> None:
+        # Kopf turns a handler's exception into a denial, whatever the failure policy.
+        try:
+            pod, settings = dict(body), self._runtime.settings
+            if labelled or has_sidecar(pod) or await self.wishes.want(pod["metadata"]["namespace"], pod["metadata"]):
+                hub = (settings.hub_host, self._hub_address, settings.hub_port, self._runtime.tls.ca)
+                ranges = [*chain(*self._limit_ranges.get(pod["metadata"].get("namespace"), {}).values())]
+                injected = inject(pod, Injection(settings.sidecar, settings.injection, *hub, ranges))
+                if note := (injected["metadata"].get("annotations") or {}).get(names.SKIPPED_ANNOTATION):
+                    warnings.append(f"Rankscope cannot profile this pod with torch. {note}")
+                patch.fns.append(lambda changed: changed.update(injected))  # type: ignore[typeddict-item]
+        except Exception:
+            log.exception("Admitting a pod without the sidecar")
+
+    async def __call__(self, review: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
+        """Kopf's webhook server. Its own would not take a certificate that is renewed in memory."""
+
+        opened: WeakKeyDictionary[object, float] = WeakKeyDictionary()
+
+        async def respond(request: web.Request) -> web.Response:
+            began = time.monotonic()
+            try:
+                payload = msgspec.json.decode(await request.read())
+                payload["request"]["object"]["metadata"].setdefault("namespace", payload["request"]["namespace"])
+            except (msgspec.DecodeError, KeyError, TypeError, AttributeError):
+                raise web.HTTPBadRequest(text="Expected an AdmissionReview of a pod.") from None
+            answer = await review(payload, webhook=request.match_info["handler"])
+            response = web.Response(body=msgspec.json.encode(answer), content_type="application/json")
+            # The API server would keep using a connection to a replica that is leaving, until it broke in mid-call.
+            if (
+                time.monotonic() - opened.setdefault(request.transport or request, time.monotonic())
+                > _CONNECTION_SECONDS
+            ):
+                response.force_close()
+            metrics.WEBHOOK_SECONDS.observe(time.monotonic() - began)
+            return response
+
+        settings = self._runtime.settings
+        app = web.Application(client_max_size=8 << 20)
+        app.add_routes([web.post("/{handler}", respond)])
+        async with listening(app, settings.pod_ip, settings.webhook_port, self._runtime.tls.context):
+            self._runtime.serving.set()
+            yield {"url": f"https://{settings.webhook_host}:{settings.webhook_port}"}
+            await asyncio.Event().wait()
+
+
+async def serve(runtime: Runtime) -> None:
+    metrics.keep_only_the_webhook_s()
+    webhook = Webhook(runtime)
+    runtime.kopf_settings.admission.server = webhook
+
+    @kopf.on.event(names.GROUP, names.VERSION, names.SESSIONS, registry=runtime.registry)
+    async def session_changed(event: kopf.RawEvent, **_: Any) -> None:
+        webhook.wishes.observe(dict(event["object"]), deleted=event["type"] == "DELETED")
+
+    @kopf.on.event("v1", "limitranges", registry=runtime.registry)
+    async def limit_range_changed(event: kopf.RawEvent, **_: Any) -> None:
+        webhook.observe_limit_range(dict(event["object"]), deleted=event["type"] == "DELETED")
+
+    # The chart's selectors send a pod to the first if it or its namespace has the label, and else to the second.
+    @kopf.on.mutate("v1", "pods", id="labelled", operations=["CREATE"], registry=runtime.registry)
+    async def labelled(body: kopf.Body, patch: kopf.Patch, warnings: list[str], **_: Any) -> None:
+        await webhook.admit(body, patch, warnings, labelled=True)
+
+    @kopf.on.mutate("v1", "pods", id="targeted", operations=["CREATE"], registry=runtime.registry)
+    async def targeted(body: kopf.Body, patch: kopf.Patch, warnings: list[str], **_: Any) -> None:
+        await webhook.admit(body, patch, warnings, labelled=False)
+
+    await webhook.look_up_hub()
+    keeping = asyncio.create_task(webhook.keep_hub_address())
+    try:
+        await runtime.run_kopf()
+    finally:
+        keeping.cancel()
