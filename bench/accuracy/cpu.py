@@ -15,9 +15,9 @@ from rankscope.diagnosis import Rank
 from rankscope.protocol import Plan
 from rankscope.trace.digest import digest
 from rankscope.trace.summarise import summarise
-from rankscope_sidecar.kineto.fates import Fate
-from rankscope_sidecar.kineto.offer import RequestOnOffer
-from rankscope_sidecar.kineto.responder import Responder
+from rankscope_sidecar.collectors.torch.request import RequestOnOffer
+from rankscope_sidecar.collectors.torch.request_state import Fate
+from rankscope_sidecar.kineto.daemon import Responder
 from tests.waiting import eventually
 
 JOBS = [

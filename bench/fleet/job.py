@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from bench.fleet import trainers
 from bench.fleet.cluster import NAMESPACE, PODS, Cluster, each, until
 from rankscope import names
-from rankscope_sidecar import runs
 from rankscope_sidecar.agent import Agent
-from rankscope_sidecar.journal import Journal
-from rankscope_sidecar.link import Hub
+from rankscope_sidecar.controller_client import Hub
+from rankscope_sidecar.run import executor
+from rankscope_sidecar.run.checkpoint import Journal
 from rankscope_sidecar.upload import Uploader
 from tests.e2e.tenant import trainer_container
 
@@ -19,7 +19,7 @@ last_upload = [0.0]
 
 
 def simulate_trainers() -> None:
-    runs.find_collector = lambda name: trainers.collect
+    executor.find_collector = lambda name: trainers.collect
     trainers.prepare()
     send = Uploader.send
 

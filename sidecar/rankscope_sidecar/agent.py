@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from rankscope import __version__, names
 from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Message, Plan, Probe, Problem, Progress, Report
-from rankscope_sidecar import folder, leftovers
-from rankscope_sidecar.journal import Entry, Journal
-from rankscope_sidecar.kineto.responder import Responder
-from rankscope_sidecar.link import Hub, Link
+from rankscope_sidecar.controller_client import Hub, Link
+from rankscope_sidecar.files import cleanup, untrusted
+from rankscope_sidecar.kineto.daemon import Responder
+from rankscope_sidecar.run.checkpoint import Entry, Journal
 
 log = logging.getLogger("rankscope_sidecar")
 
@@ -52,7 +52,9 @@ class Agent:
         return None
 
     async def _carry_out(self, entry: Entry) -> None:
-        from rankscope_sidecar.runs import Run  # with the collectors, it stays out of a sidecar that is never used
+        from rankscope_sidecar.run.executor import (
+            Run,  # with the collectors, it stays out of a sidecar that is never used
+        )
 
         log.info("Run %s begins.", entry.plan.run)
         try:
@@ -68,7 +70,7 @@ class Agent:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             if not self._is_working:
-                leftovers.sweep([endpoint.folder for endpoint in self._kineto.endpoints.values()], time.time())
+                cleanup.sweep([endpoint.folder for endpoint in self._kineto.endpoints.values()], time.time())
 
     async def serve(self) -> None:
         """Returns once `terminating` is set and what exists has been delivered."""
@@ -106,7 +108,7 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     log.info("Rankscope sidecar %s", __version__)
     os.umask(0)  # the trainers may have any UID, and must be able to write to the socket
-    kineto = Responder(folder.listed_in(names.FOLDERS_VARIABLE))
+    kineto = Responder(untrusted.listed_in(names.FOLDERS_VARIABLE))
     kineto.start()
     try:
         asyncio.run(_serve(kineto))

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO
 
 from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Plan, Problem, Upload
-from rankscope_sidecar.folder import chunks
-from rankscope_sidecar.kineto.responder import Responder
+from rankscope_sidecar.files.untrusted import chunks
+from rankscope_sidecar.kineto.daemon import Responder
 from rankscope_sidecar.upload import Source, Uploader, gzipped
 
 

@@ -65,7 +65,7 @@ def main() -> None:
             supervise(AGENT)
         case ["--check"]:
             import rankscope_sidecar.agent
-            import rankscope_sidecar.runs  # noqa: F401
+            import rankscope_sidecar.run.executor  # noqa: F401
 
             print(f"rankscope-sidecar {__version__} can run")
         case ["--version"]:

@@ -41,7 +41,7 @@ def test_every_reason_for_trouble_is_explained():
 TRY_THE_COLLECTOR = """
 import asyncio
 from rankscope_cli.main import main
-from rankscope_sidecar.runs import find_collector
+from rankscope_sidecar.run.executor import find_collector
 from tests.unit.sidecar.collecting import Collecting
 
 run = Collecting("loadAverage")

@@ -15,11 +15,11 @@ from rankscope.manifest import RankSource
 from rankscope.outcomes import Outcome
 from rankscope.protocol import MAX_PROCESSES, CollectorResult, Plan, Problem, Trainer
 from rankscope.wording import clip, count, some
-from rankscope_sidecar import disk, folder, leftovers
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.naming import safe_name
+from rankscope_sidecar.files import cleanup, disk_space, untrusted
 from rankscope_sidecar.pacing import Pace
 from rankscope_sidecar.upload import UploadError
+from rankscope_sidecar.upload.object_names import safe_name
 
 _CONFIG = "profiler_config.json"
 _PARSED = "ASCEND_PROFILER_OUTPUT/analyse.done"
@@ -60,7 +60,7 @@ class _Rank:
     path: str  # of its folder, below the place
     name: str  # the folder's, without the host
     pid: int
-    files: dict[str, folder.Version] = field(default_factory=dict)
+    files: dict[str, untrusted.Version] = field(default_factory=dict)
     number: int | None = None
     collected: bool = False
 
@@ -77,10 +77,10 @@ def _survey(folders: dict[str, str], run: str) -> tuple[list[_Rank], list[str]]:
     ranks: dict[tuple[str, str], _Rank] = {}
     closed = []
     for container, place in folders.items():
-        tree = folder.tree(place, run)
+        tree = untrusted.tree(place, run)
         closed += tree.closed
         tops: list[str] = []
-        with suppress(OSError), folder.opened(place, [run]) as descriptor:
+        with suppress(OSError), untrusted.opened(place, [run]) as descriptor:
             tops = os.listdir(descriptor)
         for top in tops:
             if found := _RANK_FOLDER.fullmatch(top):
@@ -91,7 +91,7 @@ def _survey(folders: dict[str, str], run: str) -> tuple[list[_Rank], list[str]]:
                 rank.files[name] = version
                 if info := _INFO.fullmatch(name):
                     with suppress(ValueError, RecursionError):
-                        json.loads(folder.read_text(place, path) or "")
+                        json.loads(untrusted.read_text(place, path) or "")
                         rank.collected, rank.number = True, int(info[1]) if info[1] else None
     return [ranks[key] for key in sorted(ranks)], closed
 
@@ -101,22 +101,22 @@ def _trigger(place: str, config: dict[str, Any]) -> None:
     last = time.time()
     with suppress(OSError):
         last = max(last, os.lstat(f"{place}/{_CONFIG}").st_mtime)
-    folder.put(place, _CONFIG, json.dumps(config), mtime=int(last) + 1)
+    untrusted.put(place, _CONFIG, json.dumps(config), mtime=int(last) + 1)
 
 
 def _ask(capture: Capture, place: str, run: str) -> None:
     with suppress(FileExistsError):
         os.mkdir(f"{place}/{run}")
     # torch_npu's files are closed to others. Under a set-group-ID folder they get the sidecar's group.
-    with folder.opened(place, [run]) as descriptor:
+    with untrusted.opened(place, [run]) as descriptor:
         os.fchmod(descriptor, 0o2777)
     _trigger(place, configuration(capture.plan, capture.options, f"{place}/{run}"))
 
 
 def _shortage(plan: Plan, folders: dict[str, str]) -> str | None:
     usage = min(map(shutil.disk_usage, folders.values()), key=lambda usage: usage.free)
-    kept = sum(version.size for place in folders.values() for version in folder.tree(place).files.values())
-    return disk.shortage((plan.steps or 1) * _BYTES_PER_STEP, usage.free, usage.total, kept, plan.storage_limit)
+    kept = sum(version.size for place in folders.values() for version in untrusted.tree(place).files.values())
+    return disk_space.shortage((plan.steps or 1) * _BYTES_PER_STEP, usage.free, usage.total, kept, plan.storage_limit)
 
 
 async def _watched(folders: dict[str, str], pace: Pace, deadline: float) -> dict[str, str]:
@@ -156,7 +156,7 @@ async def _deliver(capture: Capture, ranks: list[_Rank], pace: Pace) -> list[Pro
     unreadable = []
     for rank, name in files[:_MOST_FILES]:
         try:
-            with folder.open_regular(rank.place, f"{rank.path}/{name}") as file:
+            with untrusted.open_regular(rank.place, f"{rank.path}/{name}") as file:
                 stored = f"@ascend/{rank.name}/{safe_name(name)}"
                 await capture.deliver(stored, file, container=rank.container, pid=rank.pid)
         except FileNotFoundError:
@@ -191,9 +191,9 @@ def _clear(folders: dict[str, str], run: str) -> list[str]:
 
 async def collect(capture: Capture) -> CollectorResult:
     plan, pace = capture.plan, Pace(capture)
-    run = leftovers.stem(plan.run)
-    if not (prepared := folder.listed_in(names.ASCEND_FOLDERS_VARIABLE)):
-        cause = folder.why_unprepared(names.ASCEND_ANNOTATION)
+    run = cleanup.stem(plan.run)
+    if not (prepared := untrusted.listed_in(names.ASCEND_FOLDERS_VARIABLE)):
+        cause = untrusted.why_unprepared(names.ASCEND_ANNOTATION)
         return capture.failed(Outcome.NOT_PREPARED, f"It is not set up for ascend. {cause}")
     await pace.until_start()
     if not (folders := await _watched(prepared, pace, capture.start + plan.seconds / 5)):

@@ -11,8 +11,8 @@ from rankscope.manifest import RankSource
 from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Problem, Trainer
 from rankscope.wording import clip
-from rankscope_sidecar import disk, folder, leftovers
 from rankscope_sidecar.capture import Capture
+from rankscope_sidecar.files import cleanup, disk_space, untrusted
 from rankscope_sidecar.pacing import Pace
 from rankscope_sidecar.upload import UploadError
 
@@ -75,10 +75,10 @@ class _Exchange:
 
     def __init__(self, capture: Capture, place: str) -> None:
         self._capture, self._place, self._pace = capture, place, Pace(capture)
-        self.id = leftovers.stem(capture.plan.run)
+        self.id = cleanup.stem(capture.plan.run)
 
     def answer(self, kind: str) -> str | None:
-        text = folder.read_text(self._place, f"{self.id}.{kind}")
+        text = untrusted.read_text(self._place, f"{self.id}.{kind}")
         return text and clip(" ".join(text[-2000:].split()[-60:]), 300)
 
     async def _await(self, kinds: tuple[str, ...], seconds: float) -> bool:
@@ -92,7 +92,7 @@ class _Exchange:
     async def launch(self) -> Launch:
         await self._pace.until_start()
         deadline = time.monotonic() + _ANSWER_SECONDS
-        while not (launch := Launch.parse(folder.read_text(self._place, "launch"))):
+        while not (launch := Launch.parse(untrusted.read_text(self._place, "launch"))):
             if self._pace.ending or time.monotonic() > deadline:
                 raise _Failure(Outcome.NOT_RUNNING, "The container that nsys wraps has not started its command.")
             await self._pace.wait(_LOOK_EVERY)
@@ -100,15 +100,15 @@ class _Exchange:
 
     def ask(self) -> None:
         plan, options = self._capture.plan, self._capture.options
-        leftovers.sweep([self._place], time.time())
-        usage, kept = shutil.disk_usage(self._place), folder.regular_files(self._place, leftovers.PREFIX)
+        cleanup.sweep([self._place], time.time())
+        usage, kept = shutil.disk_usage(self._place), untrusted.regular_files(self._place, cleanup.PREFIX)
         needed = plan.timed_seconds * _BYTES_PER_SECOND
-        if cause := disk.shortage(needed, usage.free, usage.total, sum(kept.values()), plan.storage_limit):
+        if cause := disk_space.shortage(needed, usage.free, usage.total, sum(kept.values()), plan.storage_limit):
             raise _Failure(Outcome.NO_SPACE, f"nsys was not started. {cause}")
         # These counters belong to the node, and only one session can hold them.
         metrics = [plan.leads_node and options.get(key) for key in ("gpuMetrics", "nicMetrics")]
         flags = " ".join("true" if flag else "false" for flag in (*metrics, options.get("cpuSampling")))
-        folder.put(self._place, "request", f"{self.id} {plan.timed_seconds:g} {flags}\n")
+        untrusted.put(self._place, "request", f"{self.id} {plan.timed_seconds:g} {flags}\n")
         self._capture.notes["asked"] = True
         self._capture.save()
 
@@ -120,8 +120,8 @@ class _Exchange:
         if self.answer("closed") is not None:
             await self._await(("done",), _WRITING_SECONDS)
         if (failed := self.answer("done")) is None:
-            folder.remove(self._place, "request")
-            folder.put(self._place, f"{self.id}.stop", "")
+            untrusted.remove(self._place, "request")
+            untrusted.put(self._place, f"{self.id}.stop", "")
             if self._pace.ending:
                 raise _Failure(Outcome.POD_GONE, "The pod ended before nsys had written its report.")
             step = "start" if self.answer("started") is None else "stop"
@@ -132,7 +132,7 @@ class _Exchange:
 
 async def _deliver(capture: Capture, place: str, report: str, name: str, **about: Any) -> None:
     try:
-        with folder.open_regular(place, report) as file:
+        with untrusted.open_regular(place, report) as file:
             await capture.deliver(name, file, **about)
     except FileNotFoundError:
         detail = "nsys wrote no .nsys-rep. Install all of it in the image: its target folder alone cannot make one."
@@ -146,9 +146,9 @@ async def _deliver(capture: Capture, place: str, report: str, name: str, **about
 
 
 async def collect(capture: Capture) -> CollectorResult:
-    folders = folder.listed_in(names.NSYS_FOLDERS_VARIABLE)
+    folders = untrusted.listed_in(names.NSYS_FOLDERS_VARIABLE)
     if not folders:
-        cause = folder.why_unprepared(names.NSYS_ANNOTATION)
+        cause = untrusted.why_unprepared(names.NSYS_ANNOTATION)
         return capture.failed(Outcome.NOT_PREPARED, f"nsys did not launch it. {cause}")
     [(container, place)] = folders.items()
     exchange = _Exchange(capture, place)

@@ -14,7 +14,7 @@ from yarl import URL
 
 from rankscope.protocol import Answer, Grant, Plan, Request, Sign
 from rankscope.wording import redact
-from rankscope_sidecar.link import ControllerAway
+from rankscope_sidecar.controller_client import ControllerAway
 
 log = logging.getLogger(__name__)
 

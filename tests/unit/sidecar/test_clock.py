@@ -1,6 +1,6 @@
 import pytest
 
-from rankscope_sidecar.clock import ClockOffset
+from rankscope_sidecar.clock_offset import ClockOffset
 
 
 @pytest.mark.parametrize(("ahead", "expected"), [(30, 30), (-2, -2), (0.0004, 0)])

@@ -1,6 +1,6 @@
 import pytest
 
-from rankscope_sidecar import disk
+from rankscope_sidecar.files import disk_space
 
 
 @pytest.mark.parametrize(
@@ -8,5 +8,5 @@ from rankscope_sidecar import disk
     [(500, None, None), (1, None, "free"), (101, None, "evicts"), (50, None, None), (500, 3, "ephemeral-storage")],
 )
 def test_room_on_the_disk(free, limit, words):
-    cause = disk.shortage(2 << 30, free << 30, 1000 << 30, 0, limit and limit << 30)
+    cause = disk_space.shortage(2 << 30, free << 30, 1000 << 30, 0, limit and limit << 30)
     assert words in cause if words else cause is None

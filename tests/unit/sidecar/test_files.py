@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from rankscope.storage.location import is_safe_name
-from rankscope_sidecar.folder import Version, open_regular
-from rankscope_sidecar.naming import safe_name
-from rankscope_sidecar.output.choice import last_changes, matches, wanted
+from rankscope_sidecar.collectors.files.matching import last_changes, matches, wanted
+from rankscope_sidecar.files.untrusted import Version, open_regular
+from rankscope_sidecar.upload.object_names import safe_name
 from tests.unit.sidecar.collecting import Collecting
 
 TRACE = b"""{"schemaVersion": 1, "distributedInfo": {"rank": 2, "world_size": 4}, "traceEvents": [

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankscope.protocol import Plan
+from rankscope_sidecar.collectors.torch.request import RequestOnOffer
 from rankscope_sidecar.kineto import codec
 from rankscope_sidecar.kineto import endpoint as endpoint_module
+from rankscope_sidecar.kineto.daemon import Responder
 from rankscope_sidecar.kineto.endpoint import Endpoint
-from rankscope_sidecar.kineto.offer import RequestOnOffer
 from rankscope_sidecar.kineto.pollers import Poller, Pollers, trainer_age
-from rankscope_sidecar.kineto.responder import Responder
 from tests.unit.sidecar.client import Client, datagram, poll
 from tests.waiting import eventually
 

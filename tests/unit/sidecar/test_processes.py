@@ -1,6 +1,6 @@
 import pytest
 
-from rankscope_sidecar.processes import PythonProcess, ranks_among
+from rankscope_sidecar.collectors.pyspy.processes import PythonProcess, ranks_among
 
 
 def process(pid, parent, command="python train.py", name="python", **environment):

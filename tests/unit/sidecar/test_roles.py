@@ -4,9 +4,9 @@ import pytest
 
 from rankscope.protocol import Plan
 from rankscope.trace.glance import Glance
-from rankscope_sidecar.kineto import roles
-from rankscope_sidecar.kineto.fates import Fate
-from rankscope_sidecar.kineto.roles import Subject
+from rankscope_sidecar.collectors.torch import process_roles
+from rankscope_sidecar.collectors.torch.process_roles import Subject
+from rankscope_sidecar.collectors.torch.request_state import Fate
 
 BY_TIME = Plan("run", start=100, seconds=5, warmup=2, collectors={})
 TRAINS = Glance(operators=True, training=True, steps=8, whole=True, ended=105)
@@ -36,8 +36,8 @@ def chain(*glances):
     ],
 )
 def test_roles(everyone, expected, problem):
-    assert " ".join(roles.role(subject, everyone).name for subject in everyone) == expected
-    assert [item.outcome for item in roles.losses(everyone)] == ([problem] if problem else [])
+    assert " ".join(process_roles.role(subject, everyone).name for subject in everyone) == expected
+    assert [item.outcome for item in process_roles.losses(everyone)] == ([problem] if problem else [])
 
 
 @pytest.mark.parametrize(
@@ -52,12 +52,12 @@ def test_roles(everyone, expected, problem):
     ],
 )
 def test_warnings(change, words):
-    found = roles.warnings(chain(replace(TRAINS, **change)), BY_TIME, 100)
+    found = process_roles.warnings(chain(replace(TRAINS, **change)), BY_TIME, 100)
     assert [words in warning for warning in found] == ([True] if words else [])
 
 
 @pytest.mark.parametrize(("asked", "words"), [(5, "only just started"), (1, "lengthen spec.window")])
 def test_too_few_steps_in_a_window_by_steps(asked, words):
     plan = Plan("run", start=100, seconds=300, warmup=2, collectors={}, steps=asked)
-    [warning] = roles.warnings(chain(replace(TRAINS, steps=1)), plan, 100)
+    [warning] = process_roles.warnings(chain(replace(TRAINS, steps=1)), plan, 100)
     assert words in warning

@@ -3,14 +3,14 @@ import json
 
 import pytest
 
-from rankscope_sidecar import summaries
+from rankscope_sidecar.summary import runner
 from tests.unit.core.timelines import cpu_steps
 
 
 def summarised(tmp_path, text):
     async def run():
         with (tmp_path / "trace").open("rb") as file:
-            return await summaries.summarise(file, asyncio.Future())
+            return await runner.summarise(file, asyncio.Future())
 
     (tmp_path / "trace").write_text(text)
     return asyncio.run(run())
@@ -23,8 +23,8 @@ def test_a_child_under_the_default_cap_gives_a_digest_and_a_summary(tmp_path, mo
 
 
 def test_a_refusal_or_a_lack_of_memory_ends_only_the_child(tmp_path, monkeypatch):
-    with pytest.raises(summaries.NoSummary, match="not a timeline"):
+    with pytest.raises(runner.NoSummary, match="not a timeline"):
         summarised(tmp_path, "text")
     monkeypatch.setenv("RANKSCOPE_MEMORY_LIMIT", str(140 << 20))
-    with pytest.raises(summaries.NoSummary):
+    with pytest.raises(runner.NoSummary):
         summarised(tmp_path, json.dumps(cpu_steps()))

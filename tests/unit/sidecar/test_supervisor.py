@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from rankscope_sidecar import folder as folders
-from rankscope_sidecar import leftovers
+from rankscope_sidecar.files import cleanup
+from rankscope_sidecar.files import untrusted as folders
 from tests.waiting import eventually
 
 
@@ -22,7 +22,7 @@ def test_it_outlives_any_agent_and_ends_with_0(agent, tmp_path):
 def test_an_idle_agent_has_imported_nothing_heavy():
     code = "import sys, rankscope_sidecar.agent; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"pydantic", "kopf", "boto3", "torch", "isal", "rankscope_sidecar.runs"} & set(modules)
+    assert not {"pydantic", "kopf", "boto3", "torch", "isal", "rankscope_sidecar.run.executor"} & set(modules)
     assert not [name for name in modules if name.startswith("rankscope_sidecar.collectors")]
 
 
@@ -50,4 +50,4 @@ def test_only_plain_files_are_listed_or_opened(tmp_path):
     ],
 )
 def test_what_is_swept(name, hours, listening, spent):
-    assert leftovers.is_spent(name, hours * 3600, lambda: listening) is spent
+    assert cleanup.is_spent(name, hours * 3600, lambda: listening) is spent

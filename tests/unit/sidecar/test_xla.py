@@ -17,10 +17,9 @@ import pytest
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Plan
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.collectors import xla
+from rankscope_sidecar.collectors.xla import collector, wire
+from rankscope_sidecar.collectors.xla.wire import encode, parts
 from rankscope_sidecar.upload import UploadError
-from rankscope_sidecar.xla import messages
-from rankscope_sidecar.xla.messages import encode, parts
 from tests.ports import free_port
 from tests.waiting import eventually
 
@@ -42,7 +41,7 @@ def capture(port, seconds=1.0, lead=2.0, folder=None, bucket=None):
 
 
 def only_problem(taken):
-    [problem] = asyncio.run(xla.collect(taken)).problems
+    [problem] = asyncio.run(collector.collect(taken)).problems
     assert problem.detail.startswith("xla: ")
     assert not taken.uploads
     return problem
@@ -88,7 +87,7 @@ def started_at(xspace):
 def test_jax_waits_for_the_start_and_a_large_reply_arrives_whole(jax, monkeypatch):
     monkeypatch.setenv("RANKSCOPE_MEMORY_LIMIT", str(512 << 20))
     taken = capture(jax, seconds=2)
-    assert not asyncio.run(xla.collect(taken)).problems
+    assert not asyncio.run(collector.collect(taken)).problems
     xspace = taken.uploader[f"@xla/{jax}.xplane.pb"]
     assert len(xspace) > 4 << 20
     assert b"train_step" in xspace
@@ -97,7 +96,9 @@ def test_jax_waits_for_the_start_and_a_large_reply_arrives_whole(jax, monkeypatc
 
 def test_a_second_capture_is_busy_and_a_pod_that_ends_delivers_what_there_is(jax):
     async def run():
-        both = {asyncio.create_task(xla.collect(one)): one for one in (capture(jax, 600, 0), capture(jax, 600, 0))}
+        both = {
+            asyncio.create_task(collector.collect(one)): one for one in (capture(jax, 600, 0), capture(jax, 600, 0))
+        }
         [refused], [running] = await asyncio.wait(both, return_when=asyncio.FIRST_COMPLETED)
         assert [problem.outcome for problem in refused.result().problems] == [Outcome.BUSY]
         await asyncio.sleep(1)  # the length of the profile
@@ -110,11 +111,11 @@ def test_a_second_capture_is_busy_and_a_pod_that_ends_delivers_what_there_is(jax
 
 def test_a_server_that_ignores_emit_xspace_writes_into_the_shared_folder(jax, tmp_path):
     def without_the_field(request, context):
-        return call(jax, messages.PROFILE, request.removesuffix(encode({9: True})))
+        return call(jax, wire.PROFILE, request.removesuffix(encode({9: True})))
 
     with serving(Profile=without_the_field) as port:
         taken = capture(port, folder=tmp_path)
-        assert not asyncio.run(xla.collect(taken)).problems
+        assert not asyncio.run(collector.collect(taken)).problems
         assert b"train_step" in taken.uploader[f"@xla/{port}.xplane.pb"]
         assert [Path(*place) for place in taken.spent] == list(tmp_path.iterdir())
         assert only_problem(capture(port)).outcome is Outcome.PROFILER_FAILED
@@ -146,7 +147,7 @@ def test_a_reply_without_a_profile(response, outcome, words):
 def test_what_fits_in_a_sidecar_of_the_default_size(megabytes, fits, monkeypatch):
     monkeypatch.setenv("RANKSCOPE_MEMORY_LIMIT", str(512 << 20))
     with serving(Profile=lambda *_: encode({8: ONE_EVENT + encode({4: bytes(megabytes << 20)})})) as port:
-        result = asyncio.run(xla.collect(capture(port, 60)))
+        result = asyncio.run(collector.collect(capture(port, 60)))
     assert ["384 MiB" in problem.detail for problem in result.problems] == ([] if fits else [True])
 
 
@@ -157,7 +158,7 @@ def test_a_window_that_has_passed_and_a_bucket_that_refuses():
     with serving(Profile=lambda *_: encode({8: ONE_EVENT + encode({3: "No TPU"})})) as port:
         assert only_problem(capture(port, lead=-5)).outcome is Outcome.MISSED_WINDOW
         assert only_problem(capture(port, 60, bucket=SimpleNamespace(send=refuse))).outcome is Outcome.UPLOAD_FAILED
-        complaint, late = asyncio.run(xla.collect(capture(port, 60, lead=-5))).warnings
+        complaint, late = asyncio.run(collector.collect(capture(port, 60, lead=-5))).warnings
     assert "No TPU" in complaint
     assert "late" in late
 
@@ -173,5 +174,5 @@ def test_a_trainer_that_ends_in_the_window():
 
 
 def test_the_agent_never_loads_grpc():
-    script = "import sys, rankscope_sidecar.collectors.xla; sys.exit('grpc' in sys.modules)"
+    script = "import sys, rankscope_sidecar.collectors.xla.collector; sys.exit('grpc' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -8,8 +8,8 @@ from rankscope.outcomes import Outcome
 from rankscope.protocol import Plan, Problem
 from rankscope.trace.glance import Glance
 from rankscope.wording import some
+from rankscope_sidecar.collectors.torch.request_state import Fate
 from rankscope_sidecar.kineto.codec import FALLBACK_SECONDS
-from rankscope_sidecar.kineto.fates import Fate
 
 
 class Role(Enum):

@@ -8,13 +8,13 @@ from contextlib import closing
 from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Problem
 from rankscope.wording import clip
-from rankscope_sidecar import folder, leftovers
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.summaries import memory_cap
+from rankscope_sidecar.collectors.xla.client import Call
+from rankscope_sidecar.collectors.xla.result import Ending, Reply, problem
+from rankscope_sidecar.collectors.xla.wire import Request
+from rankscope_sidecar.files import cleanup, untrusted
+from rankscope_sidecar.summary.runner import memory_cap
 from rankscope_sidecar.upload import UploadError
-from rankscope_sidecar.xla.call import Call
-from rankscope_sidecar.xla.messages import Request
-from rankscope_sidecar.xla.reply import Ending, Reply, problem
 
 _ALIVE_SECONDS = 10.0
 _LATE_SECONDS = 0.1
@@ -26,7 +26,7 @@ def _request(capture: Capture, port: int) -> Request:
     # An old server's file then lies in the shared folder itself, where the sidecar can delete it whatever its UID.
     root, session = os.path.split(place)
     end = capture.start + capture.plan.timed_seconds
-    host = f"{leftovers.PREFIX}xla-{capture.plan.run}-{port}"
+    host = f"{cleanup.PREFIX}xla-{capture.plan.run}-{port}"
     return Request(port, capture.start, end, capture.options, root, session, host)
 
 
@@ -55,8 +55,8 @@ async def _profile(capture: Capture, port: int, cap: int) -> tuple[Problem | Non
             if reply.ending is Ending.PROFILE:
                 await capture.deliver_stream(name, lambda: call.chunks(reply.size))
             # Such a file may also be from before the agent restarted.
-            elif reply.ending in (Ending.NO_PROFILE, Ending.TOO_LATE) and folder.regular_files(*written):
-                with folder.open_regular(*written) as file:
+            elif reply.ending in (Ending.NO_PROFILE, Ending.TOO_LATE) and untrusted.regular_files(*written):
+                with untrusted.open_regular(*written) as file:
                     await capture.deliver(name, file)
             else:
                 return problem(reply, port, cap), warnings

@@ -11,14 +11,14 @@ from rankscope.manifest import RankSource
 from rankscope.outcomes import Outcome
 from rankscope.protocol import MAX_PROCESSES, CollectorResult, Problem, Trainer
 from rankscope.wording import clip, count, some
-from rankscope_sidecar import folder
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.naming import safe_name
-from rankscope_sidecar.output import choice
-from rankscope_sidecar.output.inspection import Inspection, has_writer, inspect
+from rankscope_sidecar.collectors.files import matching
+from rankscope_sidecar.collectors.files.file_types import Inspection, has_writer, inspect
+from rankscope_sidecar.files import untrusted
 from rankscope_sidecar.pacing import Pace
-from rankscope_sidecar.summaries import deliver_summaries
+from rankscope_sidecar.summary.runner import deliver_summaries
 from rankscope_sidecar.upload import UploadError
+from rankscope_sidecar.upload.object_names import safe_name
 
 _LOOK_EVERY = 0.5
 
@@ -30,7 +30,7 @@ def _some(paths: list[str]) -> str:
 class _Harvest:
     def __init__(self, capture: Capture, container: str | None, place: str) -> None:
         self._capture, self._container, self._place = capture, container, place
-        self._cut_off: dict[str, folder.Version] = {}
+        self._cut_off: dict[str, untrusted.Version] = {}
         self.handled: set[str] = set()
         self.unreadable: list[str] = []
         self.traces: dict[str, tuple[str, str]] = {}
@@ -45,16 +45,16 @@ class _Harvest:
         trainer = Trainer(self._container or "", seen.pid, False, rank, source, seen.trace.world_size)
         return seen.pid if self.trainers.setdefault(seen.pid, trainer).rank == rank else None
 
-    async def try_to_deliver(self, path: str, version: folder.Version, tree: folder.Tree) -> None:
+    async def try_to_deliver(self, path: str, version: untrusted.Version, tree: untrusted.Tree) -> None:
         """Raises UploadError."""
         if self._cut_off.get(path) == version:
             return
         try:
-            with folder.open_regular(self._place, path) as file:
-                if folder.Version.of(os.fstat(file.fileno())) != version or has_writer(file):
+            with untrusted.open_regular(self._place, path) as file:
+                if untrusted.Version.of(os.fstat(file.fileno())) != version or has_writer(file):
                     return
                 # Ascend's viewers want their own traces exactly as they are.
-                alone = choice.unit(path) == path
+                alone = matching.unit(path) == path
                 seen = await asyncio.to_thread(inspect, path, file) if alone else Inspection(whole=True)
                 if not seen.whole:
                     self._cut_off[path] = version
@@ -63,7 +63,7 @@ class _Harvest:
                 gzip = plain_trace and self._capture.options["compress"]
                 name = f"files/{safe_name(path)}{'.gz' if gzip else ''}"
                 await self._capture.deliver(name, file, gzip=gzip, container=self._container, pid=self._pid(seen))
-                changed = folder.Version.of(os.fstat(file.fileno())) != version
+                changed = untrusted.Version.of(os.fstat(file.fileno())) != version
         except PermissionError:
             self.unreadable.append(path)
         except OSError:
@@ -88,14 +88,14 @@ async def _watch(capture: Capture, place: str, harvest: _Harvest, pace: Pace) ->
     first_seen, left_out = None, 0
     await pace.until_start()
     while True:
-        tree = await asyncio.to_thread(folder.tree, place)
-        now, ending, changes = time.time(), pace.ending, choice.last_changes(tree.files)
-        matching = await asyncio.to_thread(choice.wanted, changes, options["globs"], since)
+        tree = await asyncio.to_thread(untrusted.tree, place)
+        now, ending, changes = time.time(), pace.ending, matching.last_changes(tree.files)
+        matching = await asyncio.to_thread(matching.wanted, changes, options["globs"], since)
         first_seen = first_seen or (now if matching else None)
         # A profiler on a schedule never stops. So the choice closes with the window, or just after the first files.
         is_open = first_seen is None or now < max(end, first_seen + settle)
-        units = set(map(choice.unit, chosen))
-        new = [path for path in matching if path not in chosen and (is_open or choice.unit(path) in units)]
+        units = set(map(matching.unit, chosen))
+        new = [path for path in matching if path not in chosen and (is_open or matching.unit(path) in units)]
         room = options["maxFiles"] - len(chosen)
         chosen |= dict.fromkeys(new[:room])
         left_out = max(left_out, len(new) - room)
@@ -134,7 +134,7 @@ async def _watch(capture: Capture, place: str, harvest: _Harvest, pace: Pace) ->
 
 
 async def collect(capture: Capture) -> CollectorResult:
-    folders = folder.listed_in(names.OUTPUT_FOLDERS_VARIABLE)
+    folders = untrusted.listed_in(names.OUTPUT_FOLDERS_VARIABLE)
     if not folders:
         detail = "It has no shared folder for files, as an older webhook admitted it."
         return capture.failed(Outcome.NOT_PREPARED, detail)

@@ -12,8 +12,8 @@ from rankscope.protocol import SUMMARY_COLLECTOR
 from rankscope.storage.location import POD_SUMMARIES
 from rankscope.summary import FORMAT_VERSION
 from rankscope.wording import clip
-from rankscope_sidecar import folder
 from rankscope_sidecar.capture import Capture
+from rankscope_sidecar.files import untrusted
 from rankscope_sidecar.upload import UploadError
 
 _AGENT_BYTES = 128 << 20
@@ -35,7 +35,7 @@ def memory_cap() -> int:
 async def summarise(file: BinaryIO, give_up: asyncio.Future[None]) -> tuple[str, bytes]:
     """The JSON of the digest and of the summary."""
     child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "rankscope_sidecar.summariser", str(memory_cap())),
+        *(sys.executable, "-m", "rankscope_sidecar.summary.worker", str(memory_cap())),
         stdin=file,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
@@ -68,7 +68,7 @@ async def deliver_summaries(capture: Capture, traces: dict[str, tuple[str, str]]
         for name in [item.name for item in capture.uploads if item.name in traces][:_MOST_TRACES]:
             try:
                 async with capture.heavy:
-                    with folder.open_regular(*traces[name]) as file:
+                    with untrusted.open_regular(*traces[name]) as file:
                         digests[name], summary = await summarise(file, give_up)
                 summaries[name] = msgspec.Raw(summary)
             except (NoSummary, OSError) as error:

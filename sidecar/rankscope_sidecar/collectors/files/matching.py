@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
-from rankscope_sidecar.folder import Version
+from rankscope_sidecar.files.untrusted import Version
 
 DRAFT = ".tmp"  # Kineto writes under this suffix, and renames
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from rankscope.trace.glance import Glance, glance
-from rankscope_sidecar.folder import CHUNK
+from rankscope_sidecar.files.untrusted import CHUNK
 
 _PID = re.compile(rb'"cat": ?"(?:cpu_op|user_annotation)",[^{}]{0,400}?"pid": ?(\d{1,10})\D')
 _KINETO = re.compile(rb'\s*\{.*"schemaVersion".*"(?:traceEvents|deviceProperties)"', re.DOTALL)

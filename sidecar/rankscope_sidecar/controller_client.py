@@ -15,7 +15,7 @@ import msgspec
 
 from rankscope import __version__, protocol
 from rankscope.protocol import Answer, Hello, Message, Ping, Plan, Pong, Probe, Request
-from rankscope_sidecar.clock import ClockOffset
+from rankscope_sidecar.clock_offset import ClockOffset
 
 log = logging.getLogger(__name__)
 

@@ -5,14 +5,13 @@ import json
 import time
 
 from rankscope.protocol import Plan
-from rankscope_sidecar import link_counters
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.collectors import gpu_metrics
+from rankscope_sidecar.collectors.gpu_metrics import collector, nic_counters
 
 
 def test_counters_over_a_window_that_the_pod_s_end_cuts_short(tmp_path, monkeypatch):
-    monkeypatch.setattr(link_counters, "NETWORK", tmp_path / "dev")
-    monkeypatch.setattr(link_counters, "INFINIBAND", tmp_path)
+    monkeypatch.setattr(nic_counters, "NETWORK", tmp_path / "dev")
+    monkeypatch.setattr(nic_counters, "INFINIBAND", tmp_path)
     (port := tmp_path / "mlx5_0/ports/1/counters").mkdir(parents=True)
     stored, terminating = {}, asyncio.Event()
 
@@ -36,7 +35,7 @@ def test_counters_over_a_window_that_the_pod_s_end_cuts_short(tmp_path, monkeypa
     capture = Capture(
         "gpuMetrics", plan, plan.start, None, Bucket(), terminating, id, None, {}, after_the_first_reading
     )
-    result = asyncio.run(gpu_metrics.collect(capture))
+    result = asyncio.run(collector.collect(capture))
 
     assert stored == {"network.json": result.data}
     network, infiniband = json.loads(result.data)["links"]
@@ -50,6 +49,6 @@ def test_counters_over_a_window_that_the_pod_s_end_cuts_short(tmp_path, monkeypa
 
 def test_only_the_busiest_of_many_links_are_kept():
     before, after = ({f"veth{n}": {"sentBytes": n * factor} for n in range(500)} for factor in (0, 1))
-    assert [link.name for link in link_counters.growth("network", before, after)] == [
+    assert [link.name for link in nic_counters.growth("network", before, after)] == [
         f"veth{n}" for n in range(499, 467, -1)
     ]

@@ -1,4 +1,4 @@
-"""A child process that makes one call: python -m rankscope_sidecar.xla.caller BYTES REQUEST
+"""A child process that makes one call: python -m rankscope_sidecar.collectors.xla.worker BYTES REQUEST
 
 It prints a Reply on one line. Then it answers each offset on its standard input with a chunk of the profile, so the
 profile needs no disk, and an upload can start again. Before that, any line asks it to end the capture early. It exits
@@ -19,9 +19,9 @@ from pathlib import Path
 import grpc
 import msgspec
 
-from rankscope_sidecar.folder import CHUNK
-from rankscope_sidecar.xla import messages
-from rankscope_sidecar.xla.reply import Ending, Reply, refusal
+from rankscope_sidecar.collectors.xla import wire
+from rankscope_sidecar.collectors.xla.result import Ending, Reply, refusal
+from rankscope_sidecar.files.untrusted import CHUNK
 
 _CONNECT_SECONDS = 3.0
 _PATIENCE_SECONDS = 240.0  # for the server to gather its profile
@@ -36,7 +36,7 @@ def _memory() -> tuple[int, int]:
     return int(pages[1]) * resource.getpagesize(), int(pages[5]) * resource.getpagesize()
 
 
-def _call(request: messages.Request, cap: int) -> tuple[Reply, memoryview]:
+def _call(request: wire.Request, cap: int) -> tuple[Reply, memoryview]:
     largest = min((cap - _memory()[0]) // _COPIES, 2**31 - 1)
     if largest < CHUNK:
         return Reply(Ending.TOO_LARGE), _NOTHING
@@ -53,7 +53,7 @@ def _call(request: messages.Request, cap: int) -> tuple[Reply, memoryview]:
     now = time.time()
     if now >= request.end:
         return Reply(Ending.TOO_LATE), _NOTHING
-    call = channel.unary_unary(messages.PROFILE).future(request.profile(now), request.end - now + _PATIENCE_SECONDS)
+    call = channel.unary_unary(wire.PROFILE).future(request.profile(now), request.end - now + _PATIENCE_SECONDS)
     give_up = float("inf")
     while not call.done():
         if select.select([0], [], [], 0.05)[0]:
@@ -61,14 +61,14 @@ def _call(request: messages.Request, cap: int) -> tuple[Reply, memoryview]:
                 os._exit(0)
             give_up = time.monotonic() + _PATIENCE_WHEN_TERMINATING
             with suppress(grpc.RpcError):
-                channel.unary_unary(messages.TERMINATE)(request.terminate(), _CONNECT_SECONDS)
+                channel.unary_unary(wire.TERMINATE)(request.terminate(), _CONNECT_SECONDS)
         if time.monotonic() > give_up:
             return Reply(Ending.POD_GONE), _NOTHING
     if call.exception():
         return refusal(call.code().name, call.details() or ""), _NOTHING
-    xspace = messages.xspace_of(call.result())
-    ending = Ending.PROFILE if messages.has_events(xspace) else Ending.EMPTY if xspace else Ending.NO_PROFILE
-    return Reply(ending, "", len(xspace), max(0, now - request.start), messages.complaints(xspace)), xspace
+    xspace = wire.xspace_of(call.result())
+    ending = Ending.PROFILE if wire.has_events(xspace) else Ending.EMPTY if xspace else Ending.NO_PROFILE
+    return Reply(ending, "", len(xspace), max(0, now - request.start), wire.complaints(xspace)), xspace
 
 
 def _say(reply: Reply) -> None:
@@ -86,7 +86,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     threading.excepthook = _die
     try:
-        reply, xspace = _call(msgspec.json.decode(sys.argv[2], type=messages.Request), int(sys.argv[1]))
+        reply, xspace = _call(msgspec.json.decode(sys.argv[2], type=wire.Request), int(sys.argv[1]))
     except MemoryError:
         reply, xspace = Reply(Ending.TOO_LARGE), _NOTHING
     except ValueError as error:

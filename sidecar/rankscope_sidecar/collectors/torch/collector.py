@@ -11,13 +11,13 @@ from rankscope.outcomes import Outcome
 from rankscope.protocol import MAX_PROCESSES, CollectorResult, Plan, Problem, Trainer, trace_name
 from rankscope.trace.glance import Glance, glance
 from rankscope.wording import clip, count
-from rankscope_sidecar import disk, folder, leftovers
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.kineto import roles
-from rankscope_sidecar.kineto.fates import Fate
-from rankscope_sidecar.kineto.offer import RequestOnOffer
-from rankscope_sidecar.kineto.roles import Role, Subject
-from rankscope_sidecar.summaries import deliver_summaries
+from rankscope_sidecar.collectors.torch import process_roles
+from rankscope_sidecar.collectors.torch.process_roles import Role, Subject
+from rankscope_sidecar.collectors.torch.request import RequestOnOffer
+from rankscope_sidecar.collectors.torch.request_state import Fate
+from rankscope_sidecar.files import cleanup, disk_space, untrusted
+from rankscope_sidecar.summary.runner import deliver_summaries
 from rankscope_sidecar.upload import UploadError
 
 _LOOK_EVERY = 0.1
@@ -41,14 +41,14 @@ def _shortage(capture: Capture) -> str | None:
     if not folders:
         return None
     usage = min((shutil.disk_usage(place) for place in folders), key=lambda usage: usage.free)
-    kept = sum(sum(folder.regular_files(place, leftovers.PREFIX).values()) for place in folders)
+    kept = sum(sum(untrusted.regular_files(place, cleanup.PREFIX).values()) for place in folders)
     needed = likely_bytes(capture.plan, capture.options, ranks)
-    return disk.shortage(needed, usage.free, usage.total, kept, capture.plan.storage_limit)
+    return disk_space.shortage(needed, usage.free, usage.total, kept, capture.plan.storage_limit)
 
 
 def _glance_at(place: tuple[str, str]) -> Glance:
-    with folder.open_regular(*place) as file:
-        return glance(folder.chunks(file, os.fstat(file.fileno()).st_size))
+    with untrusted.open_regular(*place) as file:
+        return glance(untrusted.chunks(file, os.fstat(file.fileno()).st_size))
 
 
 class _Harvest:
@@ -82,7 +82,7 @@ class _Harvest:
         self.handled.append(subject)
         place = self._file(subject)
         try:
-            with folder.open_regular(*place) as file:
+            with untrusted.open_regular(*place) as file:
                 await self._capture.deliver(
                     trace_name(subject.container, subject.pid),
                     file,
@@ -93,7 +93,7 @@ class _Harvest:
                 )
         except (UploadError, OSError) as error:
             self.kept.append(subject)
-            hours = leftovers.KEPT_SECONDS // 3600
+            hours = cleanup.KEPT_SECONDS // 3600
             detail = f"The trace of {subject} was not uploaded: {clip(str(error), 300)} It stays at {'/'.join(place)}"
             self.problems.append(Problem(Outcome.UPLOAD_FAILED, f"{detail} for {hours} hours."))
 
@@ -140,7 +140,7 @@ async def collect(capture: Capture) -> CollectorResult:
         subject.fate = subject.fate or Fate.GONE  # the pod is going
         if subject.fate is Fate.GONE:
             await harvest.read(subject)  # it may have written a part
-    role = {str(subject): roles.role(subject, everyone) for subject in everyone}
+    role = {str(subject): process_roles.role(subject, everyone) for subject in everyone}
     ranks = [subject for subject in everyone if role[str(subject)] is Role.RANK]
     for subject in sorted(ranks, key=lambda subject: subject.fate is not Fate.WHOLE):
         if subject not in harvest.handled:
@@ -154,7 +154,7 @@ async def collect(capture: Capture) -> CollectorResult:
         if subject not in harvest.kept and subject.fate is not Fate.STUCK:
             capture.spent += [offer.file_of(subject, whole=True), offer.file_of(subject, whole=False)]
     trainers = [subject for subject in everyone if role[str(subject)] is not Role.HELPER]
-    problems = harvest.problems + roles.losses(everyone)
+    problems = harvest.problems + process_roles.losses(everyone)
     for subject in everyone:
         if subject.fate is Fate.WHOLE and subject.glance and not subject.glance.operators and (ranks or offer.spared):
             offer.learn(subject)
@@ -166,7 +166,7 @@ async def collect(capture: Capture) -> CollectorResult:
     return CollectorResult(
         capture.collector,
         problems=problems[:64],
-        warnings=roles.warnings(ranks, capture.plan, capture.start) + unsummarised,
+        warnings=process_roles.warnings(ranks, capture.plan, capture.start) + unsummarised,
         trainers=[_trainer(subject, role[str(subject)] is Role.IDLE) for subject in trainers][:MAX_PROCESSES],
         ended_in_window=any(map(offer.ended_in_window, trainers)),
     )

@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 
 from rankscope.protocol import Plan
-from rankscope_sidecar import folder
+from rankscope_sidecar.files import untrusted
 from rankscope_sidecar.kineto import codec
 
 _WINDOW = "window"
@@ -18,11 +18,11 @@ def announce(place: str, stem: str, plan: Plan, start: float) -> None:
     """Before the first offer. A guard marks its exit before it reads this, so one of the two always sees the other."""
     note = f"{stem} {start} {plan.seconds} {plan.steps or 0} {codec.FALLBACK_SECONDS}\n"
     with suppress(OSError):
-        folder.put(place, _WINDOW, note)
+        untrusted.put(place, _WINDOW, note)
 
 
 def withdraw(place: str) -> None:
-    folder.remove(place, _WINDOW)
+    untrusted.remove(place, _WINDOW)
 
 
 def exited_at(place: str, pid: int) -> float | None:
@@ -39,7 +39,7 @@ def is_guarded(place: str, pid: int) -> bool:
 def rank_of(place: str, pid: int) -> tuple[int | None, int | None]:
     """The RANK and WORLD_SIZE that the process was started with."""
     try:
-        with folder.open_regular(place, f"rank_{pid}") as file:
+        with untrusted.open_regular(place, f"rank_{pid}") as file:
             rank, world_size = map(int, file.read(64).split())
     except (OSError, ValueError):
         return None, None

@@ -21,8 +21,8 @@ from rankscope.stacks import formats
 from rankscope.stacks.model import PodStacks, Sitting, Stack, is_helper, parse_folded, without_lines
 from rankscope.wording import clip
 from rankscope_sidecar.capture import Capture
+from rankscope_sidecar.collectors.pyspy.processes import PythonProcess, python_processes, ranks_among, status_field
 from rankscope_sidecar.pacing import Pace
-from rankscope_sidecar.processes import PythonProcess, python_processes, ranks_among, status_field
 from rankscope_sidecar.upload import UploadError
 
 _MOST_PROCESSES = 32

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from rankscope.protocol import Plan
-from rankscope_sidecar.kineto.fates import Fate, Sighting, fate
+from rankscope_sidecar.collectors.torch.request_state import Fate, Sighting, fate
 
 BY_TIME = Plan("run", start=100, seconds=5, warmup=2, collectors={})
 BY_STEPS = Plan("run", start=100, seconds=300, warmup=2, collectors={}, steps=5)

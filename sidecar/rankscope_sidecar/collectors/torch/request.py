@@ -6,12 +6,13 @@ from typing import Any
 import msgspec
 
 from rankscope.protocol import Plan
-from rankscope_sidecar import folder, leftovers
-from rankscope_sidecar.kineto import codec, guard_notes
+from rankscope_sidecar.collectors.torch import exit_guard_files
+from rankscope_sidecar.collectors.torch.process_roles import Subject
+from rankscope_sidecar.collectors.torch.request_state import Fate, Sighting, fate, last_offer
+from rankscope_sidecar.files import cleanup, untrusted
+from rankscope_sidecar.kineto import codec
 from rankscope_sidecar.kineto.endpoint import Endpoint, is_bound
-from rankscope_sidecar.kineto.fates import Fate, Sighting, fate, last_offer
 from rankscope_sidecar.kineto.pollers import Poller
-from rankscope_sidecar.kineto.roles import Subject
 
 _SILENT_MEANS_GONE = 25.0  # for a process whose socket lives on in the loader workers that it forked
 
@@ -41,7 +42,7 @@ class RequestOnOffer:
         self._plan = plan
         self._options = options
         self._start = start
-        self._stem = f"{leftovers.PREFIX}{plan.run}"
+        self._stem = f"{cleanup.PREFIX}{plan.run}"
         self._began = time.time()
         self._tracks = {(track.container, track.pid): track for track in msgspec.convert(earlier, list[Track])}
         self.subjects: dict[Key, Subject] = {}
@@ -49,7 +50,7 @@ class RequestOnOffer:
 
     def __enter__(self) -> "RequestOnOffer":
         for endpoint in self._endpoints.values():
-            guard_notes.announce(endpoint.folder, self._stem, self._plan, self._start)
+            exit_guard_files.announce(endpoint.folder, self._stem, self._plan, self._start)
             endpoint.offer = self
         return self
 
@@ -58,7 +59,7 @@ class RequestOnOffer:
             endpoint.offer = None
             # A request that was taken may start later, so a pod on its way out keeps its guards informed.
             if all(subject.fate for subject in self.subjects.values()):
-                guard_notes.withdraw(endpoint.folder)
+                exit_guard_files.withdraw(endpoint.folder)
 
     def snapshot(self) -> list[Any]:
         return [msgspec.to_builtins(track) for track in list(self._tracks.values())]
@@ -66,14 +67,14 @@ class RequestOnOffer:
     def _track(self, container: str, poller: Poller) -> Track:
         if track := self._tracks.get((container, poller.pid)):
             return track
-        environment = guard_notes.rank_of(self._endpoints[container].folder, poller.pid)
+        environment = exit_guard_files.rank_of(self._endpoints[container].folder, poller.pid)
         fresh = Track(container, poller.pid, poller.ancestors, poller.address, environment=environment)
         return self._tracks.setdefault((container, poller.pid), fresh)
 
     def _is_spared(self, container: str, poller: Poller) -> bool:
         endpoint, key = self._endpoints[container], (container, poller.pid)
         doubtful = key not in self._tracks and endpoint.pollers.may_be_loader_worker(poller, self._plan.launcher_levels)
-        if doubtful and not guard_notes.is_guarded(endpoint.folder, poller.pid):
+        if doubtful and not exit_guard_files.is_guarded(endpoint.folder, poller.pid):
             self.spared.add(key)
         return key in self.spared
 
@@ -84,7 +85,7 @@ class RequestOnOffer:
 
     def request_for(self, container: str, poller: Poller, now: float) -> str | None:
         plan, place = self._plan, self._endpoints[container].folder
-        if now > last_offer(plan, self._start, poller.interval) or guard_notes.exited_at(place, poller.pid):
+        if now > last_offer(plan, self._start, poller.interval) or exit_guard_files.exited_at(place, poller.pid):
             return None
         if self._is_spared(container, poller):
             return None
@@ -118,7 +119,7 @@ class RequestOnOffer:
                     self._track(container, poller)
             tracks = [track for track in list(self._tracks.values()) if track.container == container]
             alive = {track.pid for track in tracks if self._is_alive(track, pollers.get(track.pid), now)}
-            files = folder.regular_files(endpoint.folder, self._stem)
+            files = untrusted.regular_files(endpoint.folder, self._stem)
             for track in tracks:
                 subject = self.subjects.setdefault(
                     (container, track.pid),
@@ -132,7 +133,7 @@ class RequestOnOffer:
         return decided
 
     def _is_alive(self, track: Track, poller: Poller | None, now: float) -> bool:
-        if poller and poller.idle and guard_notes.exited_at(self._endpoints[track.container].folder, track.pid):
+        if poller and poller.idle and exit_guard_files.exited_at(self._endpoints[track.container].folder, track.pid):
             return False  # its guard has cancelled the capture
         return is_bound(track.address) and (poller is not None or now - self._began < _SILENT_MEANS_GONE)
 
@@ -164,7 +165,7 @@ class RequestOnOffer:
         return heard_all and all(subject.fate for subject in self.subjects.values())
 
     def ended_in_window(self, subject: Subject) -> bool:
-        exited = guard_notes.exited_at(self._endpoints[subject.container].folder, subject.pid)
+        exited = exit_guard_files.exited_at(self._endpoints[subject.container].folder, subject.pid)
         if subject.fate is Fate.WHOLE:  # its guard may have waited for the trace
             closed = subject.glance and subject.glance.ended
             return bool(exited and closed and exited < closed)

@@ -12,11 +12,11 @@ from rankscope import __version__, names, protocol
 from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Problem, Progress, Report
 from rankscope.wording import clip, redact
-from rankscope_sidecar import folder
 from rankscope_sidecar.capture import Capture, Collector
-from rankscope_sidecar.journal import Entry
-from rankscope_sidecar.kineto.responder import Responder
-from rankscope_sidecar.link import Link
+from rankscope_sidecar.controller_client import Link
+from rankscope_sidecar.files import untrusted
+from rankscope_sidecar.kineto.daemon import Responder
+from rankscope_sidecar.run.checkpoint import Entry
 from rankscope_sidecar.upload import Transfer, Uploader, UploadError
 
 log = logging.getLogger(__name__)
@@ -92,7 +92,7 @@ class Run:
         self._save()
         for capture in captures:
             for place in capture.spent:
-                folder.remove(*place)
+                untrusted.remove(*place)
 
     async def _run_collector(self, capture: Capture) -> CollectorResult:
         name = capture.collector

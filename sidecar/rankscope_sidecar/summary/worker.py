@@ -1,4 +1,4 @@
-"""A child process that summarises the trace on its standard input: python -m rankscope_sidecar.summariser BYTES
+"""A child process that summarises the trace on its standard input: python -m rankscope_sidecar.summary.worker BYTES
 
 It caps its own memory, because an OOM kill would take the whole container and count as a restart of the pod.
 """

@@ -9,7 +9,7 @@ from rankscope.protocol import CollectorResult, Problem
 from rankscope.traffic import Traffic
 from rankscope.wording import clip
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.link_counters import Counters, growth, read_infiniband, read_network
+from rankscope_sidecar.collectors.gpu_metrics.nic_counters import Counters, growth, read_infiniband, read_network
 from rankscope_sidecar.pacing import Pace
 from rankscope_sidecar.upload import UploadError
 

@@ -11,15 +11,21 @@ from contextlib import suppress
 
 import msgspec
 
-from rankscope_sidecar.folder import CHUNK
-from rankscope_sidecar.xla.messages import Request
-from rankscope_sidecar.xla.reply import Ending, Reply
+from rankscope_sidecar.collectors.xla.result import Ending, Reply
+from rankscope_sidecar.collectors.xla.wire import Request
+from rankscope_sidecar.files.untrusted import CHUNK
 
 
 class Call:
     def __init__(self, request: Request, cap: int) -> None:
         self._child = subprocess.Popen(
-            [sys.executable, "-m", "rankscope_sidecar.xla.caller", str(cap), msgspec.json.encode(request).decode()],
+            [
+                sys.executable,
+                "-m",
+                "rankscope_sidecar.collectors.xla.worker",
+                str(cap),
+                msgspec.json.encode(request).decode(),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"MALLOC_ARENA_MAX": "1", "GRPC_VERBOSITY": "ERROR"},

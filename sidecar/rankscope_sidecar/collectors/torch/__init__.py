@@ -1,0 +1,5 @@
+"""PyTorch's profiler."""
+
+from rankscope_sidecar.collectors.torch.collector import collect
+
+__all__ = ["collect"]

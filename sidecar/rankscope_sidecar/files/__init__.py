@@ -1,0 +1,1 @@
+"""The folders that the sidecar shares with trainers."""

@@ -1,1 +1,0 @@
-"""The folder that a job's own profiler writes into: which files are wanted, and when each is whole."""

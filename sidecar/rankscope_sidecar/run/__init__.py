@@ -1,0 +1,1 @@
+"""Carrying out one plan, and resuming it after a crash."""

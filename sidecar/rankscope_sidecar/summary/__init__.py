@@ -1,0 +1,1 @@
+"""Summaries of traces, made in a child process."""

@@ -1,1 +1,0 @@
-"""A client of the profiler server that JAX and PyTorch/XLA run."""
