@@ -34,12 +34,12 @@ model: .venv/installed-dev
 		config.json model.safetensors tokenizer.json tokenizer_config.json
 
 test: lint browser model
-	$(BIN)/python -c 'from rankscope_cli.sandbox.tools import ensure_tools; ensure_tools(); ensure_tools(["actionlint"])'
+	$(BIN)/python -c 'from rankscope_sandbox.tools import ensure_tools; ensure_tools(); ensure_tools(["actionlint"])'
 	$(BIN)/pytest $(NEED_NETWORK)
 	tests/loopback.sh $(BIN)/pytest --numprocesses=2 --dist=loadfile $(addprefix --ignore=,$(NEED_NETWORK))
 
 bench: .venv/installed-dev
-	$(BIN)/python -c 'from rankscope_cli.sandbox.tools import ensure_tools; ensure_tools()'
+	$(BIN)/python -c 'from rankscope_sandbox.tools import ensure_tools; ensure_tools()'
 	tests/loopback.sh $(BIN)/python -m bench
 
 # Marks an extra as installed.

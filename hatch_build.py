@@ -9,5 +9,5 @@ class BundleAssets(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         # A force-include table in pyproject.toml would give editable installs a copy too, which goes stale.
         if version != "editable":
-            build_data["force_include"]["charts/rankscope"] = "rankscope_cli/bundled/chart"
-            build_data["force_include"]["examples"] = "rankscope_cli/bundled/examples"
+            build_data["force_include"]["charts/rankscope"] = "rankscope_sandbox/bundled/chart"
+            build_data["force_include"]["examples"] = "rankscope_sandbox/bundled/examples"

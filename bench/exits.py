@@ -9,7 +9,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from rankscope_cli.sandbox.cluster import Sandbox
+from rankscope_sandbox.cluster import Sandbox
 from tests.e2e.exits import GUARDED, SECONDS, WINDOWS, exit_codes
 from tests.e2e.tenant import Tenant
 

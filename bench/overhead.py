@@ -30,7 +30,7 @@ from pathlib import Path
 
 import psutil
 
-from rankscope_cli.sandbox.cluster import Sandbox
+from rankscope_sandbox.cluster import Sandbox
 from tests.e2e.tenant import INJECT, Tenant, trainer_container
 from tests.waiting import eventually
 

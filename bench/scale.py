@@ -24,7 +24,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bench.fleet import job, trainers
 from bench.fleet.cluster import SESSIONS, Cluster, until
-from rankscope_cli.sandbox.cluster import Sandbox
+from rankscope_sandbox.cluster import Sandbox
 from tests.e2e import faults
 
 EVERYONE = {"job": "large"}

@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from rankscope_cli.sandbox.cluster import Sandbox
+from rankscope_sandbox.cluster import Sandbox
 from tests.e2e.tenant import Tenant
 
 WARMUP_SECONDS = 2

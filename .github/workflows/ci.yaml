@@ -47,7 +47,7 @@ jobs:
       - name: Fetch the sandbox's helm and MinIO
         run: |
           pip install '.[cli]' py-rattler
-          tools=$(python -c 'from rankscope_cli.sandbox.tools import ensure_tools; print(ensure_tools())')
+          tools=$(python -c 'from rankscope_sandbox.tools import ensure_tools; print(ensure_tools())')
           mkdir "$RUNNER_TEMP/tools"
           cp "$tools/helm" "$tools/minio" "$RUNNER_TEMP/tools"
           echo "$RUNNER_TEMP/tools" >> "$GITHUB_PATH"

@@ -14,7 +14,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from rankscope_cli.sandbox.cluster import Sandbox
+from rankscope_sandbox.cluster import Sandbox
 from tests.e2e import faults
 
 NAMESPACE = "default"

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from rankscope.cluster import Json
-from rankscope_cli.errors import UserError
+from rankscope.errors import UserError
 from rankscope_cli.extras import require
 from rankscope_cli.kubeconfig import KubeOptions, load
 

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import ParamSpec
 from urllib.parse import unquote, urlsplit
 
-from rankscope_cli.errors import UserError
+from rankscope.errors import UserError
 
 _P = ParamSpec("_P")
 

@@ -10,8 +10,8 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
+from rankscope.errors import UserError
 from rankscope.wording import some
-from rankscope_cli.errors import UserError
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 
-from rankscope_cli.errors import INTERRUPTED, UserError
+from rankscope.errors import INTERRUPTED, UserError
 
 
 def _run() -> None:

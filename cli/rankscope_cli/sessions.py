@@ -14,8 +14,8 @@ from rankscope import names
 from rankscope.api.status import ConditionType, Phase, Status
 from rankscope.api.target import Target
 from rankscope.cluster import Json
+from rankscope.errors import UserError
 from rankscope_cli.connection import ApiRefused, Connection, Unreachable
-from rankscope_cli.errors import UserError
 from rankscope_cli.targets.naming import near
 
 TAKE_UP_SECONDS = 15  # a controller that has not answered by then is probably down

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from rankscope_cli.sandbox.cluster import Sandbox
+from rankscope_sandbox.cluster import Sandbox
 from tests.e2e.command import Command
 from tests.e2e.google import google
 from tests.e2e.relay import Relay

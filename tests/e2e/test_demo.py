@@ -74,7 +74,12 @@ def test_the_demo_names_the_slow_rank_and_leaves_the_traces(rankscope, tmp_path,
         output += process.stdout.read()
         assert process.wait() == 0, output
 
-    for shown in ("rankscope_cli/bundled/examples/job.yaml", "KINETO_USE_DAEMON=", "condition met", "s3://profiles/"):
+    for shown in (
+        "rankscope_sandbox/bundled/examples/job.yaml",
+        "KINETO_USE_DAEMON=",
+        "condition met",
+        "s3://profiles/",
+    ):
         assert shown in output
     assert "\x1b" not in output
     [manifest_file] = (tmp_path / "rankscope-demo").glob("*/bucket/manifest.json")

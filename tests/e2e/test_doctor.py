@@ -2,8 +2,8 @@
 
 import json
 
-from rankscope_cli import assets
-from rankscope_cli.sandbox.cluster import Sandbox
+from rankscope_sandbox import assets
+from rankscope_sandbox.cluster import Sandbox
 from tests.e2e.command import KEYS, Command
 from tests.e2e.faults import agent, stopped
 from tests.e2e.relay import is_upload

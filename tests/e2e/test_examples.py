@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from rankscope_cli import assets
-from rankscope_cli.sandbox.cluster import RELEASE
+from rankscope_sandbox import assets
+from rankscope_sandbox.cluster import RELEASE
 from tests.e2e.tenant import SYSTEM, Tenant
 
 EXAMPLES = assets.examples()

@@ -11,8 +11,8 @@ from http.client import HTTPConnection
 
 import pytest
 
-from rankscope_cli import assets
-from rankscope_cli.sandbox.cluster import RELEASE, Sandbox
+from rankscope_sandbox import assets
+from rankscope_sandbox.cluster import RELEASE, Sandbox
 from tests.e2e.tenant import SYSTEM, pod_template, sleeper
 from tests.waiting import eventually
 

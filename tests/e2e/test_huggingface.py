@@ -3,7 +3,7 @@
 import yaml
 from huggingface_hub import constants, try_to_load_from_cache
 
-from rankscope_cli import assets
+from rankscope_sandbox import assets
 from tests.waiting import eventually
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from rankscope import __version__
-from rankscope_cli import assets
+from rankscope_sandbox import assets
 from tests.e2e.wheel import ROOT, built_wheel, install, run, succeed
 
 IMPORT_EVERY_MODULE = """
@@ -37,7 +37,7 @@ def bare(tmp_path_factory):
 def test_the_wheel_holds_the_chart_and_the_examples(tmp_path_factory):
     with zipfile.ZipFile(built_wheel(tmp_path_factory)) as wheel:
         for name, folder in [("chart", ROOT / "charts/rankscope"), ("examples", ROOT / "examples")]:
-            prefix = f"rankscope_cli/bundled/{name}/"
+            prefix = f"rankscope_sandbox/bundled/{name}/"
             bundled = {path: wheel.read(path) for path in wheel.namelist() if path.startswith(prefix)}
             files = [path for path in folder.rglob("*") if path.is_file()]
             assert bundled == {f"{prefix}{path.relative_to(folder)}": path.read_bytes() for path in files} != {}

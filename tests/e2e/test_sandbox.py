@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.cluster import Sandbox
+from rankscope_sandbox.cluster import Sandbox
 from tests.e2e.tenant import s3_client
 from tests.waiting import eventually
 

@@ -20,9 +20,9 @@ import pytest
 from rankscope.protocol import PART_BYTES, Grant, Plan
 from rankscope.storage import Access, Location, S3Keys, open_store
 from rankscope.storage.store import NoSuchObject, StorageRefused, StorageUnavailable
-from rankscope_cli.sandbox.tools import ensure_tools
 from rankscope_operator.storage.signer import Signer
 from rankscope_operator.tls.certificates import renewed
+from rankscope_sandbox.tools import ensure_tools
 from rankscope_sidecar.controller_client import ControllerAway
 from rankscope_sidecar.upload import Transfer, Uploader, UploadError, multipart
 from tests.e2e.relay import Relay, times

@@ -12,10 +12,10 @@ import yaml
 from prometheus_client import REGISTRY
 
 from rankscope import __version__
-from rankscope_cli import assets
-from rankscope_cli.sandbox.tools import ensure_tools
 from rankscope_operator import metrics
 from rankscope_operator.settings import Settings, SidecarSettings
+from rankscope_sandbox import assets
+from rankscope_sandbox.tools import ensure_tools
 
 INJECT = "rankscope.dev/inject"
 ROLES = ("controller", "webhook")

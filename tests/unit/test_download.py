@@ -2,10 +2,10 @@ import hashlib
 
 import pytest
 
+from rankscope.errors import UserError
 from rankscope.manifest import Artifact, Manifest
 from rankscope.storage import Location
 from rankscope.storage.store import NoSuchObject, StorageUnavailable
-from rankscope_cli.errors import UserError
 from rankscope_cli.fetch.download import download_run
 
 RUN = Location.parse("s3://profiles/ml/first/run-1/")

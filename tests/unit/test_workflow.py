@@ -4,7 +4,7 @@ import re
 import subprocess
 from pathlib import Path
 
-from rankscope_cli.sandbox.tools import ensure_tools
+from rankscope_sandbox.tools import ensure_tools
 
 ROOT = Path(__file__).parents[2]
 WORKFLOW = ROOT / ".github/workflows/ci.yaml"

@@ -6,7 +6,7 @@ import secrets
 from rankscope import names
 from rankscope.api.target import Target
 from rankscope.cluster import Json
-from rankscope_cli.errors import UsageError
+from rankscope.errors import UsageError
 
 USUAL_STEPS = 5  # for a collector that takes no duration
 _LONGEST_PREFIX = 50

@@ -2,10 +2,10 @@
 
 from rankscope.api.target import Target
 from rankscope.cluster import Json
+from rankscope.errors import UserError
 from rankscope.wording import count
 from rankscope_cli.capture.manifest import USUAL_STEPS
 from rankscope_cli.connection import ApiRefused, Connection
-from rankscope_cli.errors import UserError
 from rankscope_cli.sessions import read_session
 from rankscope_cli.targets.inventory import GUARD_ADVICE, Entry
 from rankscope_cli.targets.lookup import NoSuchTarget, look_up, resolve

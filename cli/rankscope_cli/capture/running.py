@@ -9,11 +9,11 @@ import typer
 
 from rankscope.api.status import Phase
 from rankscope.cluster import Json
+from rankscope.errors import INTERRUPTED, UserError
 from rankscope.storage.location import REPORT
 from rankscope_cli.capture import ending, progress
 from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.connection import ApiRefused, Connection, Unreachable
-from rankscope_cli.errors import INTERRUPTED, UserError
 from rankscope_cli.fetch.layout import default_folder
 from rankscope_cli.fetch.remote import run_of
 from rankscope_cli.interrupts import interrupt_once

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from rankscope.api.crd import Schema
 from rankscope.api.spec import Spec
 from rankscope.cluster import Json
+from rankscope.errors import UsageError
 from rankscope_cli.capture.flags import SPEC, in_flags
-from rankscope_cli.errors import UsageError
 from rankscope_cli.extras import require
 
 

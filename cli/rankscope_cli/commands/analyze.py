@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from rankscope.errors import UserError
 from rankscope.wording import some
-from rankscope_cli.errors import UserError
 from rankscope_cli.options import AsJson, Jobs
 from rankscope_cli.terminal import tell
 

@@ -8,6 +8,7 @@ import typer
 import yaml
 
 from rankscope.cluster import Json
+from rankscope.errors import UsageError
 from rankscope_cli import completion
 from rankscope_cli.capture import ending, preparing, running
 from rankscope_cli.capture.flags import fields_of, with_spec_flags
@@ -15,7 +16,6 @@ from rankscope_cli.capture.manifest import checked_name, fresh_name, session_man
 from rankscope_cli.capture.validation import validate
 from rankscope_cli.connection import Connection
 from rankscope_cli.display import print_json, print_lines
-from rankscope_cli.errors import UsageError
 from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import (
     BucketEndpoint,

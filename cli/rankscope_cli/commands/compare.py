@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from rankscope.diagnosis.model import Analysis
+from rankscope.errors import UserError
 from rankscope_cli import completion
-from rankscope_cli.errors import UserError
 from rankscope_cli.fetch.remote import find_run
 from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import AsJson, Context, Endpoint, Jobs, Kubeconfig, Namespace

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from rankscope.errors import UsageError, UserError
 from rankscope.storage.location import REPORT
 from rankscope_cli import completion
-from rankscope_cli.errors import UsageError, UserError
 from rankscope_cli.fetch.remote import find_run
 from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import Context, Endpoint, Kubeconfig, Namespace

@@ -31,7 +31,7 @@ def sandbox(
     ] = None,
 ) -> None:
     """Run a local cluster and bucket with Rankscope installed, until Ctrl-C. Needs Linux, but no Docker."""
-    from rankscope_cli.sandbox.cluster import Sandbox
+    from rankscope_sandbox.cluster import Sandbox
 
     helm_args = [*(f"--values={file}" for file in values or ()), *(f"--set={setting}" for setting in settings or ())]
     interrupt_once()

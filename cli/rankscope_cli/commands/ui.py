@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from rankscope.errors import UsageError
 from rankscope_cli.connection import Connection
-from rankscope_cli.errors import UsageError
 from rankscope_cli.extras import needs
 from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import Context, Endpoint, Kubeconfig, Namespace

@@ -9,13 +9,13 @@ from rankscope import names
 from rankscope.api.status import ConditionType, Phase, Reason, Status
 from rankscope.api.target import Selector, Target
 from rankscope.cluster import Json
+from rankscope.errors import UserError
 from rankscope.outcomes import Outcome
 from rankscope.wording import count, some
 from rankscope_cli.capture.manifest import session_manifest
 from rankscope_cli.connection import ApiRefused, Connection
 from rankscope_cli.doctor.install import Operator
 from rankscope_cli.doctor.model import Check, Result
-from rankscope_cli.errors import UserError
 from rankscope_cli.fetch.remote import run_of
 from rankscope_cli.sessions import TAKE_UP_SECONDS, Session, create_session, delete_session, follow
 from rankscope_cli.targets.inventory import Entry

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from rankscope.errors import UserError
 from rankscope.manifest import Manifest, read_manifest
 from rankscope.report import move_links
 from rankscope.storage.location import MANIFEST, REPORT
 from rankscope.trace.reader import TraceError, chunks_of
 from rankscope_cli.atomic import replacing
-from rankscope_cli.errors import UserError
 from rankscope_cli.fetch.download import download_run
 from rankscope_cli.fetch.gzipped import create_gzip
 from rankscope_cli.fetch.layout import BUCKET, first_traces, rank_traces, trace_name

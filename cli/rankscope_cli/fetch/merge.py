@@ -10,11 +10,11 @@ from typing import Any
 
 import msgspec
 
+from rankscope.errors import UserError
 from rankscope.manifest import Manifest, RankSource
 from rankscope.trace.reader import TraceError, TraceReader, read_header
 from rankscope.wording import some
 from rankscope_cli.atomic import replacing
-from rankscope_cli.errors import UserError
 from rankscope_cli.fetch.gzipped import create_gzip
 from rankscope_cli.fetch.layout import BUCKET, MERGED, MERGED_KEY, first_traces
 

@@ -9,12 +9,12 @@ from rankscope import names
 from rankscope.api.spec import Destination
 from rankscope.cluster import secrets
 from rankscope.diagnosis.model import Analysis, read_analysis
+from rankscope.errors import UserError
 from rankscope.manifest import Manifest, read_manifest
 from rankscope.storage import Access, Location, StorageError, Store, open_store
 from rankscope.storage.location import ANALYSIS, MANIFEST
 from rankscope.storage.store import NoSuchObject
 from rankscope_cli.connection import ApiRefused, Connection
-from rankscope_cli.errors import UserError
 from rankscope_cli.extras import require
 from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.sessions import Session, read_session, session_name

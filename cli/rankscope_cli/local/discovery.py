@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from rankscope.errors import UserError
 from rankscope.manifest import Artifact, Manifest, read_manifest
 from rankscope.outcomes import Outcome
 from rankscope.storage.location import MANIFEST
 from rankscope.wording import count, some
-from rankscope_cli.errors import UserError
 from rankscope_cli.fetch.layout import BUCKET, first_traces, rank_traces, trace_name
 
 _SUFFIXES = (".json", ".gz", ".trace")

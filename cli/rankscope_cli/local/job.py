@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from rankscope.diagnosis import diagnose
 from rankscope.diagnosis.model import Analysis, Profile, Rank
+from rankscope.errors import UserError
 from rankscope.storage.location import ANALYSIS, MANIFEST, PLAN, POD_REPORT, POD_SUMMARIES
 from rankscope.trace.digest import digest
 from rankscope.wording import some
-from rankscope_cli.errors import UserError
 from rankscope_cli.local.discovery import discover
 from rankscope_cli.local.numbering import Trace, is_rank, number, one_per_rank
 from rankscope_cli.local.reading import Refusal, read_all

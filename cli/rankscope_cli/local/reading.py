@@ -8,10 +8,10 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
 
+from rankscope.errors import UserError
 from rankscope.summary import Summary
 from rankscope.trace.reader import TraceError, read_header
 from rankscope.trace.summarise import summarise
-from rankscope_cli.errors import UserError
 from rankscope_cli.fetch.layout import MERGED_KEY
 
 

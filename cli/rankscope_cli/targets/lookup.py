@@ -7,9 +7,9 @@ from rankscope.api.target import Target
 from rankscope.api.target import WorkloadKind as Kind
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.pods import Pod, parse_pods
+from rankscope.errors import UsageError, UserError
 from rankscope.wording import some
 from rankscope_cli.connection import ApiRefused, Connection
-from rankscope_cli.errors import UsageError, UserError
 from rankscope_cli.targets import naming
 from rankscope_cli.targets.inventory import Entry, take_stock
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from rankscope.api.target import Operator, Requirement, Selector, Target, Workload
 from rankscope.api.target import WorkloadKind as Kind
-from rankscope_cli.errors import UsageError
+from rankscope.errors import UsageError
 
 _SHORT_NAMES = {
     "po": Kind.POD,

@@ -5,9 +5,9 @@ import asyncio
 import msgspec
 from aiohttp import web
 
+from rankscope.errors import UserError
 from rankscope_cli.doctor import examine
 from rankscope_cli.doctor.model import Check, Result
-from rankscope_cli.errors import UserError
 from rankscope_cli.ui.site import SITE, cluster_of, entry_of
 from rankscope_cli.ui.views.buttons import manifest_for
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from rankscope.errors import UserError
 from rankscope.wording import redact
 from rankscope_cli.connection import ApiRefused, Unreachable
-from rankscope_cli.errors import UserError
 from rankscope_cli.terminal import tell
 from rankscope_cli.ui import actions, downloads, pages
 from rankscope_cli.ui.guard import FILES, HEADERS

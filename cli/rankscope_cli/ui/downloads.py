@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from aiohttp import web
 
-from rankscope_cli.errors import UserError
+from rankscope.errors import UserError
 from rankscope_cli.ui.guard import FILE_POLICY
 from rankscope_cli.ui.library import checked_chunks, merged_trace
 from rankscope_cli.ui.site import SITE, cluster_of, session_of

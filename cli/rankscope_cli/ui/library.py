@@ -6,11 +6,11 @@ import time
 from collections.abc import Generator
 from pathlib import Path
 
+from rankscope.errors import UserError
 from rankscope.manifest import Artifact
 from rankscope.storage import StorageError
 from rankscope.wording import size
 from rankscope_cli.connection import Connection
-from rankscope_cli.errors import UserError
 from rankscope_cli.fetch.layout import first_traces
 from rankscope_cli.fetch.merge import choose_tracks, merge, parse_ranks
 from rankscope_cli.fetch.remote import RemoteRun, run_of

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from aiohttp import web
 
 from rankscope.diagnosis.model import Analysis
+from rankscope.errors import UserError
 from rankscope.report import tables
 from rankscope_cli.comparing import compared
-from rankscope_cli.errors import UserError
 from rankscope_cli.sessions import countdown, read_session
 from rankscope_cli.targets.lookup import look_up, survey
 from rankscope_cli.ui.namespaces import history

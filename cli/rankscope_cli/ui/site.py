@@ -9,10 +9,10 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rankscope.api.target import Target
+from rankscope.errors import UserError
 from rankscope.report.units import duration
 from rankscope.wording import count, size
 from rankscope_cli.connection import Connection
-from rankscope_cli.errors import UserError
 from rankscope_cli.sessions import Session, read_session
 from rankscope_cli.targets.inventory import Entry
 from rankscope_cli.targets.lookup import resolve

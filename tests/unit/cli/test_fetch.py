@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from rankscope_cli.errors import UserError
+from rankscope.errors import UserError
 from rankscope_cli.fetch.folder import fetch_run
 from rankscope_cli.fetch.merge import choose_tracks, merge, merged_path, parse_ranks
 from tests.unit.cli.runs import remote, slow_job, trace

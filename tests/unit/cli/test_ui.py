@@ -21,9 +21,9 @@ import pytest
 from aiohttp import web
 
 from rankscope import names
+from rankscope.errors import UserError
 from rankscope.manifest import Artifact
 from rankscope_cli.connection import ApiRefused, Connection, Unreachable
-from rankscope_cli.errors import UserError
 from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.ui import library, pages, server
 from rankscope_cli.ui.app import application

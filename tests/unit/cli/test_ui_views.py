@@ -10,7 +10,7 @@ from rankscope.api.spec import Spec
 from rankscope.api.status import FindingEntry
 from rankscope.api.target import WorkloadKind
 from rankscope.cluster.pods import Pod
-from rankscope_cli.errors import UserError
+from rankscope.errors import UserError
 from rankscope_cli.sessions import Session, countdown
 from rankscope_cli.targets.inventory import Entry
 from rankscope_cli.targets.naming import workload_target

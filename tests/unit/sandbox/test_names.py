@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from rankscope_cli.sandbox.node import plain, services
-from rankscope_cli.sandbox.node.launch import Identity, Launch
+from rankscope_sandbox.node import plain, services
+from rankscope_sandbox.node.launch import Identity, Launch
 
 
 def service(name, namespace, address, **spec):

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from rankscope_cli.sandbox.node import environment, launch
-from rankscope_cli.sandbox.node.objects import CannotStart, quantity
+from rankscope_sandbox.node import environment, launch
+from rankscope_sandbox.node.objects import CannotStart, quantity
 
 CONTAINER = {"name": "main", "resources": {"limits": {"memory": "1Gi"}, "requests": {"cpu": "250m"}}}
 POD = {

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rankscope_cli.sandbox.node import scheduling
-from rankscope_cli.sandbox.node.status import ContainerState, pod_status
+from rankscope_sandbox.node import scheduling
+from rankscope_sandbox.node.status import ContainerState, pod_status
 
 POD = {
     "spec": {

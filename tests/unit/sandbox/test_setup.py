@@ -7,11 +7,11 @@ import sys
 import pytest
 import rattler
 
-import rankscope_cli.sandbox
-from rankscope_cli.errors import UserError
-from rankscope_cli.sandbox.cluster import Sandbox, merged
-from rankscope_cli.sandbox.directory import Layout, claim
-from rankscope_cli.sandbox.tools import ensure_tools
+import rankscope_sandbox
+from rankscope.errors import UserError
+from rankscope_sandbox.cluster import Sandbox, merged
+from rankscope_sandbox.directory import Layout, claim
+from rankscope_sandbox.tools import ensure_tools
 
 
 def test_a_folder_with_other_files_is_left_alone(tmp_path):
@@ -58,7 +58,7 @@ def test_a_component_that_dies_is_named_with_its_last_words(tmp_path, monkeypatc
     etcd = tmp_path / "etcd"
     etcd.write_text("#!/bin/sh\necho disk is full; exit 3\n")
     etcd.chmod(0o755)
-    monkeypatch.setattr("rankscope_cli.sandbox.cluster.ensure_tools", lambda: tmp_path)
+    monkeypatch.setattr("rankscope_sandbox.cluster.ensure_tools", lambda: tmp_path)
     sandbox = Sandbox(tmp_path / "dir", isolate=False)
     with pytest.raises(UserError, match=r"etcd ended with code 3 \(disk is full\)"), sandbox:
         pass

@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from rankscope.cluster import Json
 from rankscope.cluster.pods import Pod
+from rankscope.errors import UserError
 from rankscope_cli.capture.manifest import USUAL_STEPS, session_manifest
-from rankscope_cli.errors import UserError
 from rankscope_cli.targets.inventory import GUARD_ADVICE, Entry, Readiness
 
 _PATIENCE = "30s"  # someone is watching, and the pods were running at the click

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 
 from rankscope.api.status import Phase, Status
 from rankscope.api.target import Target, WorkloadKind
+from rankscope.errors import UserError
 from rankscope.protocol import DEFAULT_SECONDS
 from rankscope.wording import count
-from rankscope_cli.errors import UserError
 from rankscope_cli.sessions import Session
 from rankscope_cli.targets.inventory import Entry
 from rankscope_cli.targets.naming import reference

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.network import LOOPBACK
-from rankscope_cli.sandbox.node.objects import CannotStart, Key, all_containers, quantity
-from rankscope_cli.sandbox.node.scheduling import CAPACITY
+from rankscope_sandbox.network import LOOPBACK
+from rankscope_sandbox.node.objects import CannotStart, Key, all_containers, quantity
+from rankscope_sandbox.node.scheduling import CAPACITY
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.directory import write_atomically
-from rankscope_cli.sandbox.node import probes, runtime
-from rankscope_cli.sandbox.node.bubblewrap import Bubblewrap
-from rankscope_cli.sandbox.node.launch import Launch
-from rankscope_cli.sandbox.node.objects import CannotStart, now
-from rankscope_cli.sandbox.node.status import ContainerState, should_restart
+from rankscope_sandbox.directory import write_atomically
+from rankscope_sandbox.node import probes, runtime
+from rankscope_sandbox.node.bubblewrap import Bubblewrap
+from rankscope_sandbox.node.launch import Launch
+from rankscope_sandbox.node.objects import CannotStart, now
+from rankscope_sandbox.node.status import ContainerState, should_restart
 
 _MINIMUM_GRACE_SECONDS = 2  # a kubelet's, even for a forced deletion
 _FIRST_BACKOFF_SECONDS = 0.25

@@ -7,7 +7,7 @@ import itertools
 import logging
 from collections.abc import Iterator
 
-from rankscope_cli.sandbox.node.services import Address
+from rankscope_sandbox.node.services import Address
 
 log = logging.getLogger(__name__)
 

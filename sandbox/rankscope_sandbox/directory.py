@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankscope_cli.errors import UserError
+from rankscope.errors import UserError
 
 _MARKER = ".rankscope-sandbox"
 _FOLDERS = ("pki", "state", "pods", "logs")

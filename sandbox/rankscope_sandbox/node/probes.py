@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 import aiohttp
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.node.objects import port_number
+from rankscope_sandbox.node.objects import port_number
 
 _EAGER_SECONDS = 0.1
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.node.launch import Launch
-from rankscope_cli.sandbox.node.objects import key
-from rankscope_cli.sandbox.node.services import DOMAIN, is_headless, spellings
+from rankscope_sandbox.node.launch import Launch
+from rankscope_sandbox.node.objects import key
+from rankscope_sandbox.node.services import DOMAIN, is_headless, spellings
 
 _NAME = re.compile(r"(?<![\w.-])(?:(?<=//)|(?<!/))[a-z0-9][a-z0-9.-]*(?![\w.-])")
 

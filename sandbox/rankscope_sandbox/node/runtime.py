@@ -9,9 +9,9 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-from rankscope_cli.sandbox.node.bubblewrap import Bubblewrap
-from rankscope_cli.sandbox.node.launch import Launch
-from rankscope_cli.sandbox.processes import kept
+from rankscope_sandbox.node.bubblewrap import Bubblewrap
+from rankscope_sandbox.node.launch import Launch
+from rankscope_sandbox.processes import kept
 
 _NS_GET_USERNS = 0xB701
 

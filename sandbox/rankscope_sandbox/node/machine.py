@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rankscope_cli.sandbox.directory import Layout
-from rankscope_cli.sandbox.node import plain
-from rankscope_cli.sandbox.node.api import Api, Mirror
-from rankscope_cli.sandbox.node.bubblewrap import SYSTEM_PATH, Bubblewrap
-from rankscope_cli.sandbox.node.launch import Launch
-from rankscope_cli.sandbox.node.services import AddressPool
+from rankscope_sandbox.directory import Layout
+from rankscope_sandbox.node import plain
+from rankscope_sandbox.node.api import Api, Mirror
+from rankscope_sandbox.node.bubblewrap import SYSTEM_PATH, Bubblewrap
+from rankscope_sandbox.node.launch import Launch
+from rankscope_sandbox.node.services import AddressPool
 
 IMAGE_VARIABLES = {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{SYSTEM_PATH}",

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.network import LOOPBACK
-from rankscope_cli.sandbox.node.objects import is_sidecar
+from rankscope_sandbox.network import LOOPBACK
+from rankscope_sandbox.node.objects import is_sidecar
 
 
 @dataclass

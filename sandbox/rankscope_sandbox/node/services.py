@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.node.objects import all_containers, has_labels, hostname, key, port_number
+from rankscope_sandbox.node.objects import all_containers, has_labels, hostname, key, port_number
 
 Address = tuple[str, int]
 DOMAIN = "svc.cluster.local"

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from rankscope_cli.errors import UserError
+from rankscope.errors import UserError
 
 _PACKAGE = Path(__file__).resolve().parent
 

@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from rankscope_cli.sandbox.directory import Layout, write_atomically
-from rankscope_cli.sandbox.network import LOOPBACK, Network
+from rankscope_sandbox.directory import Layout, write_atomically
+from rankscope_sandbox.network import LOOPBACK, Network
 
 _CA_NAME = "rankscope-sandbox-ca"
 

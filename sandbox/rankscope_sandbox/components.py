@@ -4,9 +4,9 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rankscope_cli.sandbox.credentials import Credentials
-from rankscope_cli.sandbox.directory import Layout
-from rankscope_cli.sandbox.network import LOOPBACK, Network
+from rankscope_sandbox.credentials import Credentials
+from rankscope_sandbox.directory import Layout
+from rankscope_sandbox.network import LOOPBACK, Network
 
 REGION = "us-east-1"
 # Endpoints refuse loopback addresses, so the node routes Services itself; and its Nodes send no heartbeats.
@@ -86,7 +86,7 @@ def components(
         "--kube-api-qps=500",
         "--kube-api-burst=1000",
     ]
-    node = [sys.executable, "-P", "-m", "rankscope_cli.sandbox.node", str(layout.root), network.pod_range]
+    node = [sys.executable, "-P", "-m", "rankscope_sandbox.node", str(layout.root), network.pod_range]
     if isolated:
         node.append(f"--bubblewrap={tools / 'bwrap'}")
     core = f"{network.api_url}/api/v1"

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.node.objects import has_ended, has_labels, now
+from rankscope_sandbox.node.objects import has_ended, has_labels, now
 
 NODE_NAMES = tuple(f"node-{number}" for number in range(4))
 CAPACITY = {"cpu": "64", "memory": "256Gi", "ephemeral-storage": "1Ti", "pods": "110"}

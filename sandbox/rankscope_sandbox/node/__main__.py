@@ -12,14 +12,14 @@ from pathlib import Path
 import yaml
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.directory import Layout, remove_tree
-from rankscope_cli.sandbox.node import scheduling, services
-from rankscope_cli.sandbox.node.api import Api, Mirror, Refused
-from rankscope_cli.sandbox.node.bubblewrap import Bubblewrap
-from rankscope_cli.sandbox.node.machine import Machine
-from rankscope_cli.sandbox.node.objects import has_ended, key
-from rankscope_cli.sandbox.node.pod import Pod, confirm_deletion
-from rankscope_cli.sandbox.node.proxy import Proxy
+from rankscope_sandbox.directory import Layout, remove_tree
+from rankscope_sandbox.node import scheduling, services
+from rankscope_sandbox.node.api import Api, Mirror, Refused
+from rankscope_sandbox.node.bubblewrap import Bubblewrap
+from rankscope_sandbox.node.machine import Machine
+from rankscope_sandbox.node.objects import has_ended, key
+from rankscope_sandbox.node.pod import Pod, confirm_deletion
+from rankscope_sandbox.node.proxy import Proxy
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.node.environment import expand
-from rankscope_cli.sandbox.node.objects import CannotStart
+from rankscope_sandbox.node.environment import expand
+from rankscope_sandbox.node.objects import CannotStart
 
 # Stands for the USER of an image that does not run as root.
 _IMAGE_USER = 65532

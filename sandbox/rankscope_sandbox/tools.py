@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from rankscope_cli.errors import UserError
+from rankscope.errors import UserError
 
 PACKAGES = (
     "kubernetes-server >=1.34,<1.35",

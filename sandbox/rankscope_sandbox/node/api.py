@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.node.objects import Key, key
+from rankscope_sandbox.node.objects import Key, key
 
 log = logging.getLogger(__name__)
 _RETRY_SECONDS = 0.25

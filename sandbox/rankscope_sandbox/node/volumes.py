@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.directory import PodFolder, write_atomically
-from rankscope_cli.sandbox.node.api import Api
-from rankscope_cli.sandbox.node.environment import Sources, volume_files
-from rankscope_cli.sandbox.node.objects import CannotStart, key, quantity
+from rankscope_sandbox.directory import PodFolder, write_atomically
+from rankscope_sandbox.node.api import Api
+from rankscope_sandbox.node.environment import Sources, volume_files
+from rankscope_sandbox.node.objects import CannotStart, key, quantity
 
 _RENEW_AFTER = 0.8  # of a token's life, as a kubelet does
 

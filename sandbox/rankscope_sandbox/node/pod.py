@@ -7,13 +7,13 @@ import os
 import shutil
 
 from rankscope.cluster import Json
-from rankscope_cli.sandbox.directory import remove_tree
-from rankscope_cli.sandbox.node import environment, launch, services, status
-from rankscope_cli.sandbox.node.api import Refused
-from rankscope_cli.sandbox.node.container import Container
-from rankscope_cli.sandbox.node.machine import IMAGE_VARIABLES, Machine
-from rankscope_cli.sandbox.node.objects import CannotStart, hostname, is_sidecar, key, now
-from rankscope_cli.sandbox.node.volumes import Volumes, make_sub_path
+from rankscope_sandbox.directory import remove_tree
+from rankscope_sandbox.node import environment, launch, services, status
+from rankscope_sandbox.node.api import Refused
+from rankscope_sandbox.node.container import Container
+from rankscope_sandbox.node.machine import IMAGE_VARIABLES, Machine
+from rankscope_sandbox.node.objects import CannotStart, hostname, is_sidecar, key, now
+from rankscope_sandbox.node.volumes import Volumes, make_sub_path
 
 log = logging.getLogger(__name__)
 _VOLUME_SYNC_SECONDS = 0.5

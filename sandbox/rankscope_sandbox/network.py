@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rankscope_cli.errors import UserError
+from rankscope.errors import UserError
 
 LOOPBACK = "127.0.0.1"
 
