@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
+from rankscope.client._fetch.download import download_run
 from rankscope.storage import Access, Location, open_store
-from rankscope_cli.fetch.download import download_run
 
 run = Location.parse(sys.argv[1])
 store = open_store(run, Access(endpoint="http://127.0.0.1:9000", region="us-east-1"))

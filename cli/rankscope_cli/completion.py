@@ -10,9 +10,9 @@ from contextlib import redirect_stdout, suppress
 
 import typer
 
-from rankscope_cli import kubeconfig
-from rankscope_cli.connection import Connection
-from rankscope_cli.kubeconfig import KubeOptions
+from rankscope.client._kube import config
+from rankscope.client._kube.config import KubeOptions
+from rankscope.client._kube.connection import Connection
 
 _Completer = Callable[[typer.Context, str], list[str]]
 _NO_FILES = 4  # Cobra's ShellCompDirectiveNoFileComp
@@ -31,7 +31,7 @@ def _completer(offer: Callable[[KubeOptions, str], Iterable[str]]) -> _Completer
 
 @_completer
 def contexts(kube: KubeOptions, _: str) -> Iterable[str]:
-    return kubeconfig.contexts(kube)
+    return config.contexts(kube)
 
 
 @_completer
@@ -41,7 +41,7 @@ def namespaces(kube: KubeOptions, _: str) -> Iterable[str]:
 
 @_completer
 def sessions(kube: KubeOptions, _: str) -> Iterable[str]:
-    from rankscope_cli.sessions import list_sessions
+    from rankscope.client._kube.sessions import list_sessions
 
     return (session.name for session in list_sessions(Connection(kube)))
 
@@ -49,8 +49,8 @@ def sessions(kube: KubeOptions, _: str) -> Iterable[str]:
 @_completer
 def workloads(kube: KubeOptions, typed: str) -> Iterable[str]:
     """A job's own pods, and ProfileSessions, are offered once their kind is typed."""
-    from rankscope_cli.sessions import list_sessions
-    from rankscope_cli.targets.lookup import survey
+    from rankscope.client._kube.sessions import list_sessions
+    from rankscope.client._targets.lookup import survey
 
     cluster = Connection(kube)
     if typed.startswith("prof/"):

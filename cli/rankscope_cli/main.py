@@ -10,7 +10,7 @@ from rankscope.errors import INTERRUPTED, UserError
 def _run() -> None:
     # Imported here, so that a Ctrl-C in the first half second is caught too.
     from rankscope_cli.app import application
-    from rankscope_cli.terminal import tell
+    from rankscope_cli.output.terminal import tell
 
     try:
         application(sys.argv[1:])(prog_name="rankscope")

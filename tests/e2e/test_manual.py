@@ -9,13 +9,13 @@ import typer
 import yaml
 
 from rankscope.api.target import WorkloadKind
+from rankscope.client._kube.config import KubeOptions
+from rankscope.client._kube.connection import Connection
+from rankscope.client._targets.inventory import Entry
+from rankscope.client._targets.lookup import named_target, resolve
 from rankscope.cluster.workloads import list_paths, pod_set, pod_templates
 from rankscope_cli.app import application, as_kubectl_reads
-from rankscope_cli.connection import Connection
 from rankscope_cli.doctor import admission
-from rankscope_cli.kubeconfig import KubeOptions
-from rankscope_cli.targets.inventory import Entry
-from rankscope_cli.targets.lookup import named_target, resolve
 from tests.e2e.tenant import Tenant, sleeper
 from tests.manual import PAGES, ROOT, blocks, commands
 from tests.ports import free_port

@@ -2,11 +2,11 @@ import hashlib
 
 import pytest
 
+from rankscope.client._fetch.download import download_run
 from rankscope.errors import UserError
 from rankscope.manifest import Artifact, Manifest
 from rankscope.storage import Location
 from rankscope.storage.store import NoSuchObject, StorageUnavailable
-from rankscope_cli.fetch.download import download_run
 
 RUN = Location.parse("s3://profiles/ml/first/run-1/")
 PATH = "pods/train-0/trainer-41.pt.trace.json.gz"

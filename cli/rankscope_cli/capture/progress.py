@@ -14,11 +14,11 @@ from rich.table import Table
 from rich.text import Text
 
 from rankscope.api.status import Phase, PodResult
+from rankscope.client._kube.sessions import Session, countdown
 from rankscope.outcomes import Outcome
 from rankscope.wording import count, some
 from rankscope_cli.capture.flags import in_flags
-from rankscope_cli.sessions import Session, countdown
-from rankscope_cli.terminal import console, plain, tell
+from rankscope_cli.output.terminal import console, plain, tell
 
 _ROWS = 12
 _USUAL_WAIT = timedelta(seconds=30)

@@ -5,12 +5,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from rankscope._extras import require
 from rankscope.api.crd import Schema
 from rankscope.api.spec import Spec
 from rankscope.cluster import Json
 from rankscope.errors import UsageError
 from rankscope_cli.capture.flags import SPEC, in_flags
-from rankscope_cli.extras import require
 
 
 def _holds(rule: str, value: Any) -> bool:

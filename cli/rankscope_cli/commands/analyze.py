@@ -9,7 +9,7 @@ import typer
 from rankscope.errors import UserError
 from rankscope.wording import some
 from rankscope_cli.options import AsJson, Jobs
-from rankscope_cli.terminal import tell
+from rankscope_cli.output.terminal import tell
 
 
 def analyze(
@@ -22,9 +22,9 @@ def analyze(
     """Say which rank is slow and why, from PyTorch profiler traces. Needs no cluster."""
     from msgspec.structs import replace
 
+    from rankscope.analysis._job import load_job, profile_of
     from rankscope.report import render
-    from rankscope_cli.display import brief, print_analysis, print_json
-    from rankscope_cli.local.job import load_job, profile_of
+    from rankscope_cli.output.analysis import brief, print_analysis, print_json
 
     if report and report.name.lower().endswith((".json", ".gz")):
         raise UserError(f"--report would write HTML over {report}. Give it a name such as report.html.")

@@ -7,16 +7,17 @@ from typing import Annotated, Any
 import typer
 import yaml
 
+from rankscope.client._kube.config import KubeOptions
+from rankscope.client._kube.connection import Connection
+from rankscope.client._kube.resource import checked_name, fresh_name, session_manifest, stem
+from rankscope.client._kube.sessions import read_session, session_name
+from rankscope.client._targets.lookup import named_target
 from rankscope.cluster import Json
 from rankscope.errors import UsageError
 from rankscope_cli import completion
-from rankscope_cli.capture import ending, preparing, running
+from rankscope_cli.capture import follow, prechecks, result_text
 from rankscope_cli.capture.flags import fields_of, with_spec_flags
-from rankscope_cli.capture.manifest import checked_name, fresh_name, session_manifest, stem
 from rankscope_cli.capture.validation import validate
-from rankscope_cli.connection import Connection
-from rankscope_cli.display import print_json, print_lines
-from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import (
     BucketEndpoint,
     BucketRegion,
@@ -29,9 +30,8 @@ from rankscope_cli.options import (
     Selector,
     destination_of,
 )
-from rankscope_cli.sessions import read_session, session_name
-from rankscope_cli.targets.lookup import named_target
-from rankscope_cli.terminal import tell
+from rankscope_cli.output.analysis import print_json, print_lines
+from rankscope_cli.output.terminal import tell
 
 _WORKLOAD = "Such as job/llama, pytorchjob/llama or pod/llama-0. prof/NAME follows a run that has been started."
 _DRY_RUN = "Only print the manifest. Alone it means client, which needs no cluster."
@@ -115,38 +115,38 @@ def capture(
             if dry_run is DryRun.CLIENT:
                 return _print_object(manifest, output)
         cluster = Connection(kube)
-        entry = preparing.find_target(cluster, wanted, allow_missing)
-        asked, fields = fields, preparing.fit_to_pods(fields, entry)
+        entry = prechecks.find_target(cluster, wanted, allow_missing)
+        asked, fields = fields, prechecks.fit_to_pods(fields, entry)
         name = name or (fresh_name(entry.target) if dry_run is DryRun.NONE else stem(entry.target))
         manifest = session_manifest(entry.target, fields, name, namespace)
         if isinstance(wanted, str) or fields != asked:  # otherwise it is the spec that passed above
             validate(manifest["spec"])
         if baseline is not None:
-            preparing.check_baseline(cluster, fields["baseline"]["name"])
+            prechecks.check_baseline(cluster, fields["baseline"]["name"])
         if dry_run is DryRun.SERVER:
-            running.create(cluster, manifest, dry_run=True)
+            follow.create(cluster, manifest, dry_run=True)
         if dry_run is not DryRun.NONE:
             return _print_object(manifest, output)
-        session, was_there = running.create(cluster, manifest), not allow_missing
-        preparing.warn_of_effects(fields, entry)
+        session, was_there = follow.create(cluster, manifest), not allow_missing
+        prechecks.warn_of_effects(fields, entry)
         tell(f"Created the ProfileSession {session.namespace}/{session.name} for {entry.target}.")
 
     if no_wait:
         tell(f"Follow it with: rankscope capture prof/{session.name}{kube.flags}")
         return _print_object(session.body, Output.NAME if output is Output.TEXT else output)
-    session = running.wait(cluster, session, was_there)
+    session = follow.wait(cluster, session, was_there)
     if output is Output.TEXT:
-        print_lines(ending.result_lines(session, kube))
+        print_lines(result_text.result_lines(session, kube))
     else:
         _print_object(session.body, output)
     if download and session.status.report:
-        running.download(cluster, session, out, opened, endpoint)
+        follow.download(cluster, session, out, opened, endpoint)
     elif download:
         tell("There is nothing to download.")
     elif session.status.report:
         tell("")
         tell(f"For the report and the traces: rankscope get {session.name}{kube.flags} --open")
-    raise typer.Exit(ending.EXIT_CODES[session.phase])
+    raise typer.Exit(result_text.EXIT_CODES[session.phase])
 
 
 def _print_object(body: Json, output: Output) -> None:

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
+from rankscope.client._fetch.remote import find_run
+from rankscope.client._kube.config import KubeOptions
+from rankscope.client._kube.sessions import session_name
 from rankscope.diagnosis.model import Analysis
 from rankscope.errors import UserError
 from rankscope_cli import completion
-from rankscope_cli.fetch.remote import find_run
-from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import AsJson, Context, Endpoint, Jobs, Kubeconfig, Namespace
-from rankscope_cli.sessions import session_name
 
 _RUN = "Trace files' path, a ProfileSession's name, or a run's URL."
 
@@ -28,8 +28,8 @@ def compare(
     endpoint: Endpoint = None,
 ) -> None:
     """Show how the step time changed between two runs, by phase and by kernel."""
-    from rankscope_cli.comparing import compared
-    from rankscope_cli.display import brief, print_analysis, print_json
+    from rankscope.analysis._compare import compared
+    from rankscope_cli.output.analysis import brief, print_analysis, print_json
 
     kube = KubeOptions(namespace, context, kubeconfig)
     found = compared(*((run, _analysis(run, jobs, kube, endpoint)) for run in (before, after)))
@@ -43,7 +43,7 @@ def compare(
 
 
 def _analysis(run: str, jobs: int | None, kube: KubeOptions, endpoint: str | None) -> Analysis:
-    from rankscope_cli.local.job import load_job
+    from rankscope.analysis._job import load_job
 
     if "://" in run:
         analysis = find_run(run, kube, endpoint).analysis()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rankscope_cli.extras import SANDBOX_MODULES, needs
+from rankscope._extras import SANDBOX_MODULES, needs
 
 
 @needs("demo", *SANDBOX_MODULES, "torch")
@@ -15,6 +15,6 @@ def demo(
     ),
 ) -> None:
     """Find the slow rank of a training job, on a throwaway cluster on this machine. Needs no Docker and no GPU."""
-    from rankscope_cli.walkthrough import run_demo
+    from rankscope_cli.demo import run_demo
 
     run_demo(out)

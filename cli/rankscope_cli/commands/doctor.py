@@ -9,13 +9,14 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
+from rankscope.client._kube.config import KubeOptions
+from rankscope.client._kube.connection import Connection
+from rankscope.client._targets.lookup import named_target, resolve
 from rankscope.wording import count
 from rankscope_cli import completion
 from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.capture.validation import validate
-from rankscope_cli.connection import Connection
 from rankscope_cli.doctor import Check, Result, examine
-from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import (
     BucketEndpoint,
     BucketRegion,
@@ -28,8 +29,7 @@ from rankscope_cli.options import (
     Selector,
     destination_of,
 )
-from rankscope_cli.targets.lookup import named_target, resolve
-from rankscope_cli.terminal import console, plain
+from rankscope_cli.output.terminal import console, plain
 
 _STYLES = {Result.OK: "green", Result.WARNING: "yellow", Result.FAILED: "bold red", Result.SKIPPED: "dim"}
 _WORKLOAD = "Such as job/llama. Without one, only the install is checked."

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
+from rankscope.client._fetch.remote import find_run
+from rankscope.client._kube.config import KubeOptions
 from rankscope.errors import UsageError, UserError
 from rankscope.storage.location import REPORT
 from rankscope_cli import completion
-from rankscope_cli.fetch.remote import find_run
-from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import Context, Endpoint, Kubeconfig, Namespace
-from rankscope_cli.terminal import console, plain, tell
+from rankscope_cli.output.terminal import console, plain, tell
 
 _NAME = "A ProfileSession, or a run's s3:// or gs:// URL."
 
@@ -28,9 +28,9 @@ def get(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Download a finished run, check its sums, and lay it out for HTA, Perfetto and a browser."""
-    from rankscope_cli.fetch.layout import default_folder
-    from rankscope_cli.fetch.merge import choose_tracks, merge, merged_path, parse_ranks
-    from rankscope_cli.fetch.showing import describe_download, fetch_with_progress, open_report
+    from rankscope.client._fetch.merge import choose_tracks, merge, merged_path, parse_ranks
+    from rankscope.storage._layout import default_folder
+    from rankscope_cli.output.download import describe_download, fetch_with_progress, open_report
 
     if str(out) in ("json", "yaml") and not Path(str(out)).is_dir():
         raise UsageError(f"-o names a folder here. For the ProfileSession, run: kubectl get prof/NAME -o {out}")

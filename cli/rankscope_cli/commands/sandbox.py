@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from rankscope_cli.extras import SANDBOX_MODULES, needs
+from rankscope._extras import SANDBOX_MODULES, needs
 from rankscope_cli.interrupts import interrupt_once
 
 

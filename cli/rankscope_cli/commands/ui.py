@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
+from rankscope._extras import needs
+from rankscope.client._kube.config import KubeOptions
+from rankscope.client._kube.connection import Connection
 from rankscope.errors import UsageError
-from rankscope_cli.connection import Connection
-from rankscope_cli.extras import needs
-from rankscope_cli.kubeconfig import KubeOptions
 from rankscope_cli.options import Context, Endpoint, Kubeconfig, Namespace
 
 
@@ -29,7 +29,7 @@ def ui(
     """Serve a page on this machine that profiles a job with one click, and shows its runs."""
     import asyncio
 
-    from rankscope_cli.ui.library import Library
+    from rankscope_cli.ui.run_store import Library
     from rankscope_cli.ui.server import listen, serve
     from rankscope_cli.ui.site import Site
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from rankscope.client._kube.connection import Connection
+from rankscope.client._targets.inventory import Entry
 from rankscope.cluster import Json
-from rankscope_cli.connection import Connection
-from rankscope_cli.doctor import admission, chain, images, install, quota, workload
+from rankscope_cli.doctor import admission, images, install, preflight, quota, workload
 from rankscope_cli.doctor.model import Check, Result
-from rankscope_cli.targets.inventory import Entry
 
 __all__ = ["Check", "Result", "examine"]
 
@@ -34,4 +34,4 @@ def examine(
         yield quota.check_quota(cluster, entry, trials, probe)
         yield from workload.check_pods(entry, cluster.namespace)
     if resources.result is not Result.FAILED:
-        yield from chain.check_chain(cluster, entry, operator, destination, endpoint)
+        yield from preflight.check_chain(cluster, entry, operator, destination, endpoint)

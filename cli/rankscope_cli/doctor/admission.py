@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from rankscope import names
+from rankscope.client._kube.connection import ApiRefused, Connection
+from rankscope.client._targets.inventory import HOW_TO_INJECT, Entry, has_inject_label
 from rankscope.cluster import Json, workloads
 from rankscope.wording import clip
-from rankscope_cli.connection import ApiRefused, Connection
 from rankscope_cli.doctor.model import Check, Result
-from rankscope_cli.targets.inventory import HOW_TO_INJECT, Entry, has_inject_label
 
 ROOM_ADVICE = "Give the namespace's quota and limits room for the sidecar, or lower the chart's sidecar.resources."
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from rankscope import names
+from rankscope.client._kube.connection import ApiRefused, Connection
+from rankscope.client._targets.lookup import no_such_namespace
 from rankscope.cluster import Json
-from rankscope_cli.connection import ApiRefused, Connection
 from rankscope_cli.doctor.admission import Trial
 from rankscope_cli.doctor.model import Check, Result
-from rankscope_cli.targets.lookup import no_such_namespace
 
 _OLDEST = (1, 29)
 _OURS = {"labelSelector": "app.kubernetes.io/name=rankscope"}

@@ -5,14 +5,14 @@ from decimal import Decimal
 
 import msgspec
 
+from rankscope.client._kube.connection import ApiRefused, Connection
+from rankscope.client._targets.inventory import Entry
 from rankscope.cluster import Json
 from rankscope.cluster.pods import Container, Pod
 from rankscope.cluster.quantities import quantity
 from rankscope.wording import count, size
-from rankscope_cli.connection import ApiRefused, Connection
 from rankscope_cli.doctor.admission import ROOM_ADVICE, Trial
 from rankscope_cli.doctor.model import Check, Result
-from rankscope_cli.targets.inventory import Entry
 
 _COUNTED = {f"{side}{name}" for side in ("", "requests.", "limits.") for name in ("cpu", "memory")}
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from rankscope.client._targets.inventory import GUARD_ADVICE, Entry, Readiness, why_unprepared
 from rankscope.wording import count, some
 from rankscope_cli.doctor.model import Check, Result
-from rankscope_cli.targets.inventory import GUARD_ADVICE, Entry, Readiness, why_unprepared
 
 
 def check_pods(entry: Entry, namespace: str) -> Iterator[Check]:

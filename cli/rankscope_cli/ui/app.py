@@ -5,12 +5,12 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from rankscope.client._kube.connection import ApiRefused, Unreachable
 from rankscope.errors import UserError
 from rankscope.wording import redact
-from rankscope_cli.connection import ApiRefused, Unreachable
-from rankscope_cli.terminal import tell
+from rankscope_cli.output.terminal import tell
 from rankscope_cli.ui import actions, downloads, pages
-from rankscope_cli.ui.guard import FILES, HEADERS
+from rankscope_cli.ui.auth import FILES, HEADERS
 from rankscope_cli.ui.site import SITE, Site, show
 
 _RETRY_SECONDS = 5

@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 from aiohttp import web
 
 from rankscope.errors import UserError
-from rankscope_cli.ui.guard import FILE_POLICY
-from rankscope_cli.ui.library import checked_chunks, merged_trace
+from rankscope_cli.ui.auth import FILE_POLICY
+from rankscope_cli.ui.run_store import checked_chunks, merged_trace
 from rankscope_cli.ui.site import SITE, cluster_of, session_of
 from rankscope_cli.ui.views.files import listed_files, shown_as
 from rankscope_cli.ui.views.runs import run_view

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from rankscope import names
-from rankscope_cli.connection import ApiRefused, Connection
-from rankscope_cli.sessions import list_sessions
+from rankscope.client._kube.connection import ApiRefused, Connection
+from rankscope.client._kube.sessions import list_sessions
 from rankscope_cli.ui.views.buttons import Rights
 from rankscope_cli.ui.views.runs import Run, past_runs
 

@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
+from rankscope.analysis._compare import compared
+from rankscope.client._kube.sessions import countdown, read_session
+from rankscope.client._targets.lookup import look_up, survey
 from rankscope.diagnosis.model import Analysis
 from rankscope.errors import UserError
 from rankscope.report import tables
-from rankscope_cli.comparing import compared
-from rankscope_cli.sessions import countdown, read_session
-from rankscope_cli.targets.lookup import look_up, survey
 from rankscope_cli.ui.namespaces import history
 from rankscope_cli.ui.site import SITE, cluster_of, session_of, show, target_of
 from rankscope_cli.ui.views import files, progress, runs, workloads

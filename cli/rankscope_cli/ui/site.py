@@ -9,17 +9,17 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rankscope.api.target import Target
+from rankscope.client._kube.connection import Connection
+from rankscope.client._kube.sessions import Session, read_session
+from rankscope.client._targets.inventory import Entry
+from rankscope.client._targets.lookup import resolve
+from rankscope.client._targets.naming import parse_kind, workload_target
 from rankscope.errors import UserError
 from rankscope.report.units import duration
 from rankscope.wording import count, size
-from rankscope_cli.connection import Connection
-from rankscope_cli.sessions import Session, read_session
-from rankscope_cli.targets.inventory import Entry
-from rankscope_cli.targets.lookup import resolve
-from rankscope_cli.targets.naming import parse_kind, workload_target
-from rankscope_cli.ui.guard import Guard
-from rankscope_cli.ui.library import Library
+from rankscope_cli.ui.auth import Guard
 from rankscope_cli.ui.namespaces import Namespaces
+from rankscope_cli.ui.run_store import Library
 from rankscope_cli.ui.starter import Starter
 from rankscope_cli.ui.views import buttons, files, runs
 

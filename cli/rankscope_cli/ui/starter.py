@@ -3,9 +3,9 @@
 import json
 from threading import Lock
 
+from rankscope.client._kube.connection import Connection
+from rankscope.client._kube.sessions import create_session, find_session
 from rankscope.cluster import Json
-from rankscope_cli.connection import Connection
-from rankscope_cli.sessions import create_session, find_session
 
 
 class Starter:

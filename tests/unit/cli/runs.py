@@ -4,11 +4,11 @@ import gzip
 import hashlib
 import json
 
+from rankscope.client._fetch.remote import RemoteRun
 from rankscope.diagnosis.model import Analysis
 from rankscope.manifest import Artifact, Manifest, PodEntry, RankSource
 from rankscope.outcomes import Outcome
 from rankscope.report import render
-from rankscope_cli.fetch.remote import RemoteRun
 from tests.unit.test_download import RUN, Bucket
 
 

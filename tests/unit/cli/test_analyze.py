@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from rankscope_cli.fetch.folder import fetch_run
-from rankscope_cli.fetch.merge import choose_tracks, merge, merged_path
+from rankscope.client._fetch.folder import fetch_run
+from rankscope.client._fetch.merge import choose_tracks, merge, merged_path
 from tests.shared import TRACES, needs_traces
 from tests.unit.cli.runs import remote, slow_job, trace
 

@@ -9,16 +9,16 @@ import yaml
 from rankscope.api.collectors import Collectors
 from rankscope.api.spec import Spec
 from rankscope.api.target import WorkloadKind
+from rankscope.client._kube.config import KubeOptions
+from rankscope.client._kube.sessions import Session
+from rankscope.client._targets.inventory import Entry
+from rankscope.client._targets.naming import workload_target
 from rankscope.outcomes import ADVICE, Outcome
-from rankscope_cli.capture import ending
+from rankscope_cli.capture import result_text
 from rankscope_cli.capture.flags import FLAGS, in_flags
-from rankscope_cli.capture.preparing import fit_to_pods
+from rankscope_cli.capture.prechecks import fit_to_pods
 from rankscope_cli.capture.progress import Log, table
-from rankscope_cli.kubeconfig import KubeOptions
-from rankscope_cli.sessions import Session
-from rankscope_cli.targets.inventory import Entry
-from rankscope_cli.targets.naming import workload_target
-from rankscope_cli.terminal import console
+from rankscope_cli.output.terminal import console
 from tests.unit.cli.flags import sample_words
 from tests.unit.operator.builders import pod
 
@@ -217,7 +217,9 @@ def test_the_status_of_an_earlier_spec_is_not_taken_for_the_end():
 
 def test_the_result_tells_a_warning_of_pods_that_delivered():
     results = [{"pod": name, "outcome": "Captured", "message": f"Delivered rank {name}. No memory."} for name in "01"]
-    lines = [line.text for line in ending.result_lines(session("Succeeded", *results, verdict="fine"), KubeOptions())]
+    lines = [
+        line.text for line in result_text.result_lines(session("Succeeded", *results, verdict="fine"), KubeOptions())
+    ]
     assert lines == ["Succeeded: Why.", "  Warning: No memory.", "", "Verdict: fine"]
 
 
@@ -233,8 +235,8 @@ WINDOW = {"start": "2027-01-01T00:00:00Z", "end": "2027-01-01T00:00:20Z"}
     ],
 )
 def test_a_status_that_stands_still_for_too_long_is_pointed_out(seen, quiet, late):
-    assert ending.overdue(seen, quiet) is None and ending.overdue(seen, late)
-    assert ending.overdue(session("Pending"), 500) is None
+    assert result_text.overdue(seen, quiet) is None and result_text.overdue(seen, late)
+    assert result_text.overdue(session("Pending"), 500) is None
 
 
 @pytest.mark.parametrize("words", ["--dry-run job/x", "job/x --dry-run client", "job/x --dry-run=client"])

@@ -8,7 +8,7 @@ import pytest
 
 from rankscope.api.status import Status
 from rankscope.cluster.pods import PodStatus
-from rankscope_cli.doctor import Result, chain, images, install
+from rankscope_cli.doctor import Result, images, install, preflight
 from rankscope_cli.doctor.admission import Trial
 from tests.unit.operator.builders import pod
 
@@ -51,5 +51,7 @@ def test_a_pull_secret_must_have_a_login_for_the_image_s_registry(image, login, 
 
 def test_a_status_that_lists_only_some_pods_is_not_taken_for_all():
     results = [{"pod": f"p{n}", "outcome": "Unreachable", "message": "Silent."} for n in range(64)]
-    [connection] = chain.judge_pods(Status.model_validate({"results": results, "pods": {"matched": 500}}), polls=True)
+    [connection] = preflight.judge_pods(
+        Status.model_validate({"results": results, "pods": {"matched": 500}}), polls=True
+    )
     assert connection.result is Result.FAILED and "at least 64" in connection.message

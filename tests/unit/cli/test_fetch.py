@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from rankscope.client._fetch.folder import fetch_run
+from rankscope.client._fetch.merge import choose_tracks, merge, merged_path, parse_ranks
 from rankscope.errors import UserError
-from rankscope_cli.fetch.folder import fetch_run
-from rankscope_cli.fetch.merge import choose_tracks, merge, merged_path, parse_ranks
 from tests.unit.cli.runs import remote, slow_job, trace
 
 

@@ -21,11 +21,11 @@ import pytest
 from aiohttp import web
 
 from rankscope import names
+from rankscope.client._kube.config import KubeOptions
+from rankscope.client._kube.connection import ApiRefused, Connection, Unreachable
 from rankscope.errors import UserError
 from rankscope.manifest import Artifact
-from rankscope_cli.connection import ApiRefused, Connection, Unreachable
-from rankscope_cli.kubeconfig import KubeOptions
-from rankscope_cli.ui import library, pages, server
+from rankscope_cli.ui import pages, run_store, server
 from rankscope_cli.ui.app import application
 from rankscope_cli.ui.site import Site
 from tests.unit.cli.runs import remote, slow_job
@@ -112,8 +112,8 @@ def serving(site):
 
 @pytest.fixture
 def ui(monkeypatch):
-    site, run = Site(Cluster(), library.Library(None), "http://127.0.0.1"), remote(slow_job())
-    monkeypatch.setattr(library, "run_of", lambda *_: run)
+    site, run = Site(Cluster(), run_store.Library(None), "http://127.0.0.1"), remote(slow_job())
+    monkeypatch.setattr(run_store, "run_of", lambda *_: run)
 
     def ask(path, form=None, **headers):
         """As the page's own script asks. A header that is None is left out."""
@@ -281,7 +281,7 @@ def test_a_merge_that_cannot_be_made_gets_a_sentence(ui, monkeypatch):
     merged = f"{ui.home}/runs/first/merged"
     assert ui.ask(merged, "ranks=0,2").body[:2] == b"\x1f\x8b"
     assert "Write it like 0,3-5" in ui.ask(merged, "ranks=all").text
-    monkeypatch.setattr(library, "MERGE_BYTES", 10)
+    monkeypatch.setattr(run_store, "MERGE_BYTES", 10)
     assert "Choose fewer ranks" in ui.ask(merged, "ranks=0-2").text
 
 
@@ -292,7 +292,7 @@ def test_the_verdict_waits_for_no_bucket(ui, monkeypatch):
         answered.wait(20)
         raise UserError("No key.")
 
-    monkeypatch.setattr(library, "run_of", refuse)
+    monkeypatch.setattr(run_store, "run_of", refuse)
     monkeypatch.setattr(pages, "_BUCKET_PATIENCE", 0.01)
     ui.cluster.sessions["first"]["status"]["verdict"] = "rank 1 is slow"
     assert re.search('data-refresh="1".*rank 1 is slow.*Reading the', ui.ask(f"{ui.home}/runs/first").text, re.DOTALL)

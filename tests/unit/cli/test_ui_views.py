@@ -9,11 +9,11 @@ from rankscope import names
 from rankscope.api.spec import Spec
 from rankscope.api.status import FindingEntry
 from rankscope.api.target import WorkloadKind
+from rankscope.client._kube.sessions import Session, countdown
+from rankscope.client._targets.inventory import Entry
+from rankscope.client._targets.naming import workload_target
 from rankscope.cluster.pods import Pod
 from rankscope.errors import UserError
-from rankscope_cli.sessions import Session, countdown
-from rankscope_cli.targets.inventory import Entry
-from rankscope_cli.targets.naming import workload_target
 from rankscope_cli.ui.views import files, progress, runs, workloads
 from rankscope_cli.ui.views.buttons import WINDOWS, Rights, buttons, manifest_for
 from rankscope_cli.ui.views.listing import Listing

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from rankscope.client._kube.resource import USUAL_STEPS, session_manifest
+from rankscope.client._targets.inventory import GUARD_ADVICE, Entry, Readiness
 from rankscope.cluster import Json
 from rankscope.cluster.pods import Pod
 from rankscope.errors import UserError
-from rankscope_cli.capture.manifest import USUAL_STEPS, session_manifest
-from rankscope_cli.targets.inventory import GUARD_ADVICE, Entry, Readiness
 
 _PATIENCE = "30s"  # someone is watching, and the pods were running at the click
 _SECONDS: Json = {"duration": "5s"}

@@ -8,7 +8,7 @@ from rankscope.api.status import Phase
 from rankscope.manifest import Manifest
 from rankscope.outcomes import Outcome
 from rankscope.wording import count
-from rankscope_cli.ui.views.marks import Mark, Tone
+from rankscope_cli.ui.views.badges import Mark, Tone
 from rankscope_cli.ui.views.runs import Run, for_the_page
 
 _STAGES = {Phase.PENDING: "Find the pods", Phase.CAPTURING: "Capture", Phase.UPLOADING: "Upload and diagnose"}

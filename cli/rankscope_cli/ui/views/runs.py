@@ -8,13 +8,13 @@ from pydantic import ValidationError
 
 from rankscope.api.status import Phase, Status
 from rankscope.api.target import Target, WorkloadKind
+from rankscope.client._kube.sessions import Session
+from rankscope.client._targets.inventory import Entry
+from rankscope.client._targets.naming import reference
 from rankscope.errors import UserError
 from rankscope.protocol import DEFAULT_SECONDS
 from rankscope.wording import count
-from rankscope_cli.sessions import Session
-from rankscope_cli.targets.inventory import Entry
-from rankscope_cli.targets.naming import reference
-from rankscope_cli.ui.views.marks import Mark, Tone
+from rankscope_cli.ui.views.badges import Mark, Tone
 
 _MARKS = {
     Phase.PENDING: Mark("Waiting", Tone.BUSY),

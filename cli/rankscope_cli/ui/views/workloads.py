@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from rankscope.api.target import WorkloadKind
+from rankscope.client._targets.inventory import Entry, Readiness
+from rankscope.client._targets.naming import workload_target
 from rankscope.cluster.pods import Pod, in_rank_order
 from rankscope.wording import count
-from rankscope_cli.targets.inventory import Entry, Readiness
-from rankscope_cli.targets.naming import workload_target
+from rankscope_cli.ui.views.badges import Mark, Tone
 from rankscope_cli.ui.views.buttons import Button, Rights, buttons
-from rankscope_cli.ui.views.marks import Mark, Tone
 
 _MARKS = {
     Readiness.READY: Mark("Ready", Tone.GOOD),

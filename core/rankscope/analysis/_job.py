@@ -7,16 +7,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rankscope.analysis._discovery import discover
+from rankscope.analysis._numbering import Trace, is_rank, number, one_per_rank
+from rankscope.analysis._reading import Refusal, read_all
 from rankscope.diagnosis import diagnose
 from rankscope.diagnosis.model import Analysis, Profile, Rank
 from rankscope.errors import UserError
 from rankscope.storage.location import ANALYSIS, MANIFEST, PLAN, POD_REPORT, POD_SUMMARIES
 from rankscope.trace.digest import digest
 from rankscope.wording import some
-from rankscope_cli.local.discovery import discover
-from rankscope_cli.local.numbering import Trace, is_rank, number, one_per_rank
-from rankscope_cli.local.reading import Refusal, read_all
-from rankscope_cli.terminal import tell
+from rankscope_cli.output.terminal import tell
 
 _OUR_RECORDS = (ANALYSIS, MANIFEST, PLAN, POD_REPORT, POD_SUMMARIES)
 

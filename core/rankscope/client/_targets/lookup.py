@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from rankscope.api.target import Target
 from rankscope.api.target import WorkloadKind as Kind
+from rankscope.client._kube.connection import ApiRefused, Connection
+from rankscope.client._targets import naming
+from rankscope.client._targets.inventory import Entry, take_stock
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.pods import Pod, parse_pods
 from rankscope.errors import UsageError, UserError
 from rankscope.wording import some
-from rankscope_cli.connection import ApiRefused, Connection
-from rankscope_cli.targets import naming
-from rankscope_cli.targets.inventory import Entry, take_stock
 
 
 class NoSuchTarget(UserError):

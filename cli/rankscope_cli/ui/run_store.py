@@ -6,15 +6,15 @@ import time
 from collections.abc import Generator
 from pathlib import Path
 
+from rankscope.client._fetch.merge import choose_tracks, merge, parse_ranks
+from rankscope.client._fetch.remote import RemoteRun, run_of
+from rankscope.client._kube.connection import Connection
+from rankscope.client._kube.sessions import Session
 from rankscope.errors import UserError
 from rankscope.manifest import Artifact
 from rankscope.storage import StorageError
+from rankscope.storage._layout import first_traces
 from rankscope.wording import size
-from rankscope_cli.connection import Connection
-from rankscope_cli.fetch.layout import first_traces
-from rankscope_cli.fetch.merge import choose_tracks, merge, parse_ranks
-from rankscope_cli.fetch.remote import RemoteRun, run_of
-from rankscope_cli.sessions import Session
 from rankscope_cli.ui.views.files import MERGE_BYTES, listed_files
 
 _KEPT_RUNS = 8

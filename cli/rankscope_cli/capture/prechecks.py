@@ -1,15 +1,15 @@
 """What is settled before a ProfileSession is created, so that a mistake costs the job nothing."""
 
 from rankscope.api.target import Target
+from rankscope.client._kube.connection import ApiRefused, Connection
+from rankscope.client._kube.resource import USUAL_STEPS
+from rankscope.client._kube.sessions import read_session
+from rankscope.client._targets.inventory import GUARD_ADVICE, Entry
+from rankscope.client._targets.lookup import NoSuchTarget, look_up, resolve
 from rankscope.cluster import Json
 from rankscope.errors import UserError
 from rankscope.wording import count
-from rankscope_cli.capture.manifest import USUAL_STEPS
-from rankscope_cli.connection import ApiRefused, Connection
-from rankscope_cli.sessions import read_session
-from rankscope_cli.targets.inventory import GUARD_ADVICE, Entry
-from rankscope_cli.targets.lookup import NoSuchTarget, look_up, resolve
-from rankscope_cli.terminal import tell
+from rankscope_cli.output.terminal import tell
 
 
 def find_target(cluster: Connection, wanted: Target | str, allow_missing: bool) -> Entry:

@@ -13,10 +13,10 @@ from pydantic import ValidationError
 from rankscope import names
 from rankscope.api.status import ConditionType, Phase, Status
 from rankscope.api.target import Target
+from rankscope.client._kube.connection import ApiRefused, Connection, Unreachable
+from rankscope.client._targets.naming import near
 from rankscope.cluster import Json
 from rankscope.errors import UserError
-from rankscope_cli.connection import ApiRefused, Connection, Unreachable
-from rankscope_cli.targets.naming import near
 
 TAKE_UP_SECONDS = 15  # a controller that has not answered by then is probably down
 _POLL_SECONDS = 0.5

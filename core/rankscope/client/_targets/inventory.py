@@ -9,10 +9,10 @@ from enum import StrEnum
 from rankscope import names
 from rankscope.api.target import Target, Workload
 from rankscope.api.target import WorkloadKind as Kind
+from rankscope.client._targets.naming import reference
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.pods import Pod
 from rankscope.wording import count
-from rankscope_cli.targets.naming import reference
 
 _ANY_PURPOSE = {Kind.JOB, Kind.STATEFUL_SET, Kind.DEPLOYMENT, Kind.POD}
 _ACCELERATOR = re.compile(r"/.*(gpu|mig-|tpu|npu|ascend|neuron|gaudi)", re.IGNORECASE)

@@ -8,10 +8,10 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
+from rankscope._extras import require
+from rankscope.client._kube.config import KubeOptions, load
 from rankscope.cluster import Json
 from rankscope.errors import UserError
-from rankscope_cli.extras import require
-from rankscope_cli.kubeconfig import KubeOptions, load
 
 _UNEXPLAINED = {
     401: "the cluster does not accept your credentials. Log in again, and try them with kubectl get pods",

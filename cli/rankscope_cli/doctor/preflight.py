@@ -8,17 +8,17 @@ from datetime import UTC, datetime, timedelta
 from rankscope import names
 from rankscope.api.status import ConditionType, Phase, Reason, Status
 from rankscope.api.target import Selector, Target
+from rankscope.client._fetch.remote import run_of
+from rankscope.client._kube.connection import ApiRefused, Connection
+from rankscope.client._kube.resource import session_manifest
+from rankscope.client._kube.sessions import TAKE_UP_SECONDS, Session, create_session, delete_session, follow
+from rankscope.client._targets.inventory import Entry
 from rankscope.cluster import Json
 from rankscope.errors import UserError
 from rankscope.outcomes import Outcome
 from rankscope.wording import count, some
-from rankscope_cli.capture.manifest import session_manifest
-from rankscope_cli.connection import ApiRefused, Connection
 from rankscope_cli.doctor.install import Operator
 from rankscope_cli.doctor.model import Check, Result
-from rankscope_cli.fetch.remote import run_of
-from rankscope_cli.sessions import TAKE_UP_SECONDS, Session, create_session, delete_session, follow
-from rankscope_cli.targets.inventory import Entry
 
 _NO_PODS = Target(selector=Selector(match_labels={f"{names.GROUP}/doctor": "no-pod"}))
 _ANSWER_SECONDS = 120

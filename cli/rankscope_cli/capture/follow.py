@@ -8,18 +8,18 @@ from typing import NoReturn
 import typer
 
 from rankscope.api.status import Phase
+from rankscope.client._fetch.remote import run_of
+from rankscope.client._kube.connection import ApiRefused, Connection, Unreachable
+from rankscope.client._kube.sessions import Session, create_session, delete_session, follow
+from rankscope.client._targets.lookup import look_up
 from rankscope.cluster import Json
 from rankscope.errors import INTERRUPTED, UserError
+from rankscope.storage._layout import default_folder
 from rankscope.storage.location import REPORT
-from rankscope_cli.capture import ending, progress
+from rankscope_cli.capture import progress, result_text
 from rankscope_cli.capture.flags import in_flags
-from rankscope_cli.connection import ApiRefused, Connection, Unreachable
-from rankscope_cli.fetch.layout import default_folder
-from rankscope_cli.fetch.remote import run_of
 from rankscope_cli.interrupts import interrupt_once
-from rankscope_cli.sessions import Session, create_session, delete_session, follow
-from rankscope_cli.targets.lookup import look_up
-from rankscope_cli.terminal import tell
+from rankscope_cli.output.terminal import tell
 
 _LOOK_SECONDS = 3.0
 
@@ -76,7 +76,7 @@ def wait(cluster: Connection, session: Session, was_there: bool) -> Session:
                 show(session)
                 if session != last:
                     last, changed = session, time.monotonic()
-                if silence := ending.overdue(session, time.monotonic() - changed):
+                if silence := result_text.overdue(session, time.monotonic() - changed):
                     tell_once(f"{silence} Is the controller running? See with: rankscope doctor{cluster.options.flags}")
                 has_no_pods = session.phase is Phase.PENDING and session.status.pods and not session.status.pods.matched
                 if was_there and has_no_pods and time.monotonic() - looked > _LOOK_SECONDS:
@@ -84,21 +84,21 @@ def wait(cluster: Connection, session: Session, was_there: bool) -> Session:
                     with suppress(Unreachable, ApiRefused):
                         _give_up_if_gone(cluster, session)
     except KeyboardInterrupt:
-        _interrupted(ending.left_running(session, cluster.options))
+        _interrupted(result_text.left_running(session, cluster.options))
     except (Unreachable, ApiRefused) as error:
-        raise UserError(f"{error}\n{ending.left_running(session, cluster.options)}") from None
+        raise UserError(f"{error}\n{result_text.left_running(session, cluster.options)}") from None
     return session
 
 
 def download(cluster: Connection, session: Session, out: Path | None, opened: bool, endpoint: str | None) -> None:
-    from rankscope_cli.fetch.showing import describe_download, fetch_with_progress, open_report
+    from rankscope_cli.output.download import describe_download, fetch_with_progress, open_report
 
     try:
         run = run_of(cluster, session, endpoint)
         folder = out or default_folder(run.manifest)
         notes = fetch_with_progress(run, folder)
     except KeyboardInterrupt:
-        _interrupted(ending.left_running(session, cluster.options))
+        _interrupted(result_text.left_running(session, cluster.options))
     except UserError as error:
         again = f"rankscope get {session.name}{cluster.options.flags}"
         raise UserError(f"\n{error}\nThe run is safe in the bucket. Fetch it later with: {again}") from None

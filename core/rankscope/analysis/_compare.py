@@ -1,9 +1,9 @@
 """Two analysed runs, side by side."""
 
+from rankscope.analysis._job import profile_of
 from rankscope.diagnosis import comparison
 from rankscope.diagnosis.model import Analysis
 from rankscope.report.units import duration, growth
-from rankscope_cli.local.job import profile_of
 
 
 def compared(before: tuple[str, Analysis], after: tuple[str, Analysis]) -> Analysis:

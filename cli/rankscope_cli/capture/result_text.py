@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rankscope.api.status import Phase, PodResult
+from rankscope.client._kube.config import KubeOptions
+from rankscope.client._kube.sessions import TAKE_UP_SECONDS, Session
+from rankscope.client._targets.naming import reference
 from rankscope.outcomes import Outcome
 from rankscope.wording import some
 from rankscope_cli.capture.flags import in_flags
-from rankscope_cli.display import Line, finding_lines
-from rankscope_cli.kubeconfig import KubeOptions
-from rankscope_cli.sessions import TAKE_UP_SECONDS, Session
-from rankscope_cli.targets.naming import reference
+from rankscope_cli.output.analysis import Line, finding_lines
 
 EXIT_CODES = {Phase.SUCCEEDED: 0, Phase.FAILED: 1, Phase.PARTIALLY_SUCCEEDED: 3}
 

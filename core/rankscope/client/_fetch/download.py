@@ -6,12 +6,12 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from pathlib import Path
 from threading import Event
 
+from rankscope._atomic import replacing
 from rankscope.errors import UserError
 from rankscope.manifest import Artifact, Manifest, read_manifest
 from rankscope.storage import Location, StorageError, Store
 from rankscope.storage.location import MANIFEST, is_safe_name
 from rankscope.storage.store import StorageUnavailable
-from rankscope_cli.atomic import replacing
 
 _AT_ONCE = 8
 _ATTEMPTS = 3

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rankscope.analysis._discovery import Source
 from rankscope.manifest import RankSource
 from rankscope.summary import Summary
 from rankscope.wording import count, some
-from rankscope_cli.local.discovery import Source
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from rich import progress
 
+from rankscope.client._fetch.folder import fetch_run
+from rankscope.client._fetch.remote import RemoteRun
 from rankscope.manifest import Manifest
 from rankscope.storage.location import REPORT
 from rankscope.wording import count, size
-from rankscope_cli.browser import open_page
-from rankscope_cli.fetch.folder import fetch_run
-from rankscope_cli.fetch.remote import RemoteRun
-from rankscope_cli.terminal import console, tell
+from rankscope_cli.output.browser import open_page
+from rankscope_cli.output.terminal import console, tell
 
 
 def _sizes(manifest: Manifest) -> list[int]:

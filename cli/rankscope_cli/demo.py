@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 from rankscope import names
 from rankscope.api.status import ConditionType, Phase, Status
+from rankscope.client._fetch.folder import fetch_run
+from rankscope.client._fetch.remote import open_run
 from rankscope.errors import UserError
 from rankscope.storage import Access, Location, S3Keys
 from rankscope.storage.location import REPORT
-from rankscope_cli.fetch.folder import fetch_run
-from rankscope_cli.fetch.remote import open_run
 from rankscope_cli.interrupts import interrupt_once
-from rankscope_cli.narrator import Narrator
+from rankscope_cli.output.spinner import Narrator
 from rankscope_sandbox import assets
 from rankscope_sandbox.cluster import CommandFailed, Sandbox
 from rankscope_sandbox.components import REGION

@@ -7,16 +7,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from rankscope._atomic import replacing
+from rankscope.client._fetch.download import download_run
+from rankscope.client._fetch.gzipped import create_gzip
+from rankscope.client._fetch.remote import RemoteRun
 from rankscope.errors import UserError
 from rankscope.manifest import Manifest, read_manifest
 from rankscope.report import move_links
+from rankscope.storage._layout import BUCKET, first_traces, rank_traces, trace_name
 from rankscope.storage.location import MANIFEST, REPORT
 from rankscope.trace.reader import TraceError, chunks_of
-from rankscope_cli.atomic import replacing
-from rankscope_cli.fetch.download import download_run
-from rankscope_cli.fetch.gzipped import create_gzip
-from rankscope_cli.fetch.layout import BUCKET, first_traces, rank_traces, trace_name
-from rankscope_cli.fetch.remote import RemoteRun
 
 _HTA_RANK = re.compile(rb'"rank":[ \t]+(\d+)')  # HTA takes the first match in the file, wherever it is
 

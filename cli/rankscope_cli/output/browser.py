@@ -4,7 +4,7 @@ import os
 import sys
 import webbrowser
 
-from rankscope_cli.terminal import tell
+from rankscope_cli.output.terminal import tell
 
 
 def open_page(url: str, called: str = "") -> None:

@@ -10,9 +10,9 @@ from pathlib import Path
 from rankscope.errors import UserError
 from rankscope.manifest import Artifact, Manifest, read_manifest
 from rankscope.outcomes import Outcome
+from rankscope.storage._layout import BUCKET, first_traces, rank_traces, trace_name
 from rankscope.storage.location import MANIFEST
 from rankscope.wording import count, some
-from rankscope_cli.fetch.layout import BUCKET, first_traces, rank_traces, trace_name
 
 _SUFFIXES = (".json", ".gz", ".trace")
 _NO_PROBLEM = (Outcome.CAPTURED, Outcome.NO_RANK, Outcome.NOT_SAMPLED)

@@ -6,7 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from rankscope import names
+from rankscope._extras import require
 from rankscope.api.spec import Destination
+from rankscope.client._kube.config import KubeOptions
+from rankscope.client._kube.connection import ApiRefused, Connection
+from rankscope.client._kube.sessions import Session, read_session, session_name
 from rankscope.cluster import secrets
 from rankscope.diagnosis.model import Analysis, read_analysis
 from rankscope.errors import UserError
@@ -14,10 +18,6 @@ from rankscope.manifest import Manifest, read_manifest
 from rankscope.storage import Access, Location, StorageError, Store, open_store
 from rankscope.storage.location import ANALYSIS, MANIFEST
 from rankscope.storage.store import NoSuchObject
-from rankscope_cli.connection import ApiRefused, Connection
-from rankscope_cli.extras import require
-from rankscope_cli.kubeconfig import KubeOptions
-from rankscope_cli.sessions import Session, read_session, session_name
 
 _ADVICE = {
     "s3": "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Outside AWS, set AWS_ENDPOINT_URL too.",

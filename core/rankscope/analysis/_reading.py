@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankscope.errors import UserError
+from rankscope.storage._layout import MERGED_KEY
 from rankscope.summary import Summary
 from rankscope.trace.reader import TraceError, read_header
 from rankscope.trace.summarise import summarise
-from rankscope_cli.fetch.layout import MERGED_KEY
 
 
 @dataclass(frozen=True)

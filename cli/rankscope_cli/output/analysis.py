@@ -13,7 +13,7 @@ from rankscope.report import tables
 from rankscope.report.heatmap import HeatMap
 from rankscope.report.units import duration
 from rankscope.wording import clip, count
-from rankscope_cli.terminal import console, plain
+from rankscope_cli.output.terminal import console, plain
 
 if TYPE_CHECKING:  # pydantic would slow the start of analyze
     from rankscope.api.status import FindingEntry

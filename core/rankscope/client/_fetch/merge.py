@@ -10,13 +10,13 @@ from typing import Any
 
 import msgspec
 
+from rankscope._atomic import replacing
+from rankscope.client._fetch.gzipped import create_gzip
 from rankscope.errors import UserError
 from rankscope.manifest import Manifest, RankSource
+from rankscope.storage._layout import BUCKET, MERGED, MERGED_KEY, first_traces
 from rankscope.trace.reader import TraceError, TraceReader, read_header
 from rankscope.wording import some
-from rankscope_cli.atomic import replacing
-from rankscope_cli.fetch.gzipped import create_gzip
-from rankscope_cli.fetch.layout import BUCKET, MERGED, MERGED_KEY, first_traces
 
 Event = dict[str, Any]
 

@@ -1,0 +1,1 @@
+"""ProfileSessions and their runs, as a user reaches them. Nothing here prints."""

@@ -1,0 +1,1 @@
+"""The user's cluster, and the ProfileSessions in it."""
