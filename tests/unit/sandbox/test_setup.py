@@ -68,7 +68,7 @@ def test_a_component_that_dies_is_named_with_its_last_words(tmp_path, monkeypatc
 def test_other_systems_get_a_sentence(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     with pytest.raises(UserError, match="only on Linux"):
-        importlib.reload(rankscope_cli.sandbox)
+        importlib.reload(rankscope_sandbox)
 
 
 def test_values_merge_as_in_helm():

@@ -90,12 +90,12 @@ async def _watch(capture: Capture, place: str, harvest: _Harvest, pace: Pace) ->
     while True:
         tree = await asyncio.to_thread(untrusted.tree, place)
         now, ending, changes = time.time(), pace.ending, matching.last_changes(tree.files)
-        matching = await asyncio.to_thread(matching.wanted, changes, options["globs"], since)
-        first_seen = first_seen or (now if matching else None)
+        matches = await asyncio.to_thread(matching.wanted, changes, options["globs"], since)
+        first_seen = first_seen or (now if matches else None)
         # A profiler on a schedule never stops. So the choice closes with the window, or just after the first files.
         is_open = first_seen is None or now < max(end, first_seen + settle)
         units = set(map(matching.unit, chosen))
-        new = [path for path in matching if path not in chosen and (is_open or matching.unit(path) in units)]
+        new = [path for path in matches if path not in chosen and (is_open or matching.unit(path) in units)]
         room = options["maxFiles"] - len(chosen)
         chosen |= dict.fromkeys(new[:room])
         left_out = max(left_out, len(new) - room)
@@ -105,7 +105,7 @@ async def _watch(capture: Capture, place: str, harvest: _Harvest, pace: Pace) ->
             if path in tree.files and path not in harvest.handled and (ending or now >= changes[path] + settle):
                 await harvest.try_to_deliver(path, tree.files[path], tree)
                 await pace.wait(0)
-        waiting = [path for path in matching if path in chosen and path not in harvest.handled]
+        waiting = [path for path in matches if path in chosen and path not in harvest.handled]
         if ending or now >= deadline or not (is_open or waiting):
             break
         await pace.wait(_LOOK_EVERY)
