@@ -15,9 +15,9 @@ from rankscope.diagnosis import Rank
 from rankscope.protocol import Plan
 from rankscope.trace.digest import digest
 from rankscope.trace.summarise import summarise
-from rankscope_sidecar.collectors.torch.request import RequestOnOffer
-from rankscope_sidecar.collectors.torch.request_state import Fate
-from rankscope_sidecar.kineto.daemon import Responder
+from rankscope_sidecar.collectors.torch.request import ProfileRequest
+from rankscope_sidecar.collectors.torch.request_state import RequestResult
+from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from tests.waiting import eventually
 
 JOBS = [
@@ -38,18 +38,18 @@ def set_fault(folder: Path, ranks: list[int], cause: str = "", seconds: float = 
     (folder / "next").replace(folder / "fault")
 
 
-def capture(responder: Responder, pids: list[int]) -> list[Rank]:
+def capture(daemon: KinetoDaemon, pids: list[int]) -> list[Rank]:
     while True:
         start = time.time() + 2.4
         plan = Plan(f"{start:.0f}", start, WINDOW_SECONDS, 0, {})
-        with RequestOnOffer(responder.endpoints, plan, {}, start, []) as offer:
+        with ProfileRequest(daemon.endpoints, plan, {}, start, []) as offer:
             eventually(lambda: offer.look(time.time()) is None or offer.is_settled(time.time()), every=0.2)
-        subjects = [offer.subjects["job", pid] for pid in pids]
-        if all(subject.fate is Fate.WHOLE for subject in subjects):
+        processes = [offer.processes["job", pid] for pid in pids]
+        if all(process.result is RequestResult.WHOLE for process in processes):
             break
     ranks = []
-    for number, subject in enumerate(subjects):
-        with Path(*offer.file_of(subject, whole=True)).open("rb") as file:
+    for number, process in enumerate(processes):
+        with Path(*offer.file_of(process, whole=True)).open("rb") as file:
             ranks.append(Rank(number, digest(summarise(file))))
     return ranks
 
@@ -57,8 +57,8 @@ def capture(responder: Responder, pids: list[int]) -> list[Rank]:
 def runs_of(model: str, style: str, world: int, folder: Path, chance: random.Random) -> Iterator[Case]:
     (folder / "kineto.conf").write_text("ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n")
     set_fault(folder, [])
-    responder = Responder({"job": str(folder)})
-    responder.start()
+    daemon = KinetoDaemon({"job": str(folder)})
+    daemon.start()
     env = os.environ | {
         "KINETO_USE_DAEMON": "1",
         "KINETO_CONFIG": f"{folder}/kineto.conf",
@@ -74,7 +74,7 @@ def runs_of(model: str, style: str, world: int, folder: Path, chance: random.Ran
     try:
         eventually(lambda: len(list(folder.glob("training-*"))) == world, (folder / "log").read_text, seconds=180)
         name, pids = f"{model} {style} x{world}", [process.pid for process in job]
-        yield Case(f"{name} healthy", healthy := capture(responder, pids), {})
+        yield Case(f"{name} healthy", healthy := capture(daemon, pids), {})
         step = healthy[0].digest.mean.total / 1e6
         # Each cause once, and then one that comes and goes, or is on two ranks.
         faults = [(cause, size, 1, 1) for cause, size in zip(CAUSES, chance.sample(SIZES, 4), strict=True)]
@@ -84,14 +84,14 @@ def runs_of(model: str, style: str, world: int, folder: Path, chance: random.Ran
         for cause, size, every, slow in faults:
             ranks = chance.sample(range(world), slow)
             set_fault(folder, ranks, cause, size * step, every)
-            yield Case(f"{name} +{size:.0%} every {every}", capture(responder, pids), dict.fromkeys(ranks, cause))
+            yield Case(f"{name} +{size:.0%} every {every}", capture(daemon, pids), dict.fromkeys(ranks, cause))
         set_fault(folder, [])
-        yield Case(f"{name} healthy again", capture(responder, pids), {})
+        yield Case(f"{name} healthy again", capture(daemon, pids), {})
     finally:
         for process in job:
             process.kill()
             process.wait()
-        responder.stop()
+        daemon.stop()
 
 
 def cases(seed: int) -> Iterator[Case]:

@@ -8,9 +8,9 @@ from bench.fleet import trainers
 from bench.fleet.cluster import NAMESPACE, PODS, Cluster, each, until
 from rankscope import names
 from rankscope_sidecar.agent import Agent
-from rankscope_sidecar.controller_client import Hub
+from rankscope_sidecar.controller_client import ControllerAddress
 from rankscope_sidecar.run import executor
-from rankscope_sidecar.run.checkpoint import Journal
+from rankscope_sidecar.run.checkpoint import CheckpointFile
 from rankscope_sidecar.upload import Uploader
 from tests.e2e.tenant import trainer_container
 
@@ -39,7 +39,7 @@ class Member:
 
     @property
     def connection(self):
-        return self.agent._link._socket
+        return self.agent._controller._socket
 
 
 async def create_pods(cluster: Cluster, size: int, at_once: int) -> list[dict]:
@@ -74,7 +74,9 @@ async def start_agents(cluster: Cluster, pods: list[dict], slow_rank: int) -> li
         # Straight to the pod, as kube-proxy would send it: the sandbox's own proxy is a Python process.
         where = env[names.HUB_HOST_VARIABLE], cluster.controller_ip, int(env[names.HUB_PORT_VARIABLE])
         simulated = trainers.Trainers(index, len(pods) * trainers.RANKS, slow_rank)
-        agent = Agent(Hub(*where, env[names.HUB_CA_VARIABLE], lambda: token), simulated, Journal(None))
+        agent = Agent(
+            ControllerAddress(*where, env[names.HUB_CA_VARIABLE], lambda: token), simulated, CheckpointFile(None)
+        )
         return Member(simulated, agent, asyncio.create_task(agent.serve()))
 
     members = await each(enumerate(pods), start, 4)

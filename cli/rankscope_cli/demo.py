@@ -17,7 +17,7 @@ from rankscope.errors import UserError
 from rankscope.storage import Access, Location, S3Keys
 from rankscope.storage.location import REPORT
 from rankscope_cli.interrupts import interrupt_once
-from rankscope_cli.output.spinner import Narrator
+from rankscope_cli.output.spinner import Spinner
 from rankscope_sandbox import assets
 from rankscope_sandbox.cluster import CommandFailed, Sandbox
 from rankscope_sandbox.components import REGION
@@ -41,22 +41,22 @@ def run_demo(out: Path) -> None:
         raise UserError(f"Cannot write to {out}: {error.strerror}. Name another folder with --out.") from None
     interrupt_once()
 
-    narrator = Narrator(steps=5)
+    spinner = Spinner(steps=5)
     with _scratch_folder() as folder, ExitStack() as running:
-        with narrator.step("Start a sandbox cluster and install the chart"):
-            sandbox = running.enter_context(Sandbox(folder, progress=narrator.progress))
-            running.callback(narrator.progress, "Stopping the sandbox")
-            walk = _Walkthrough(sandbox, narrator)
-            walk.show("get", "pods", "--namespace=rankscope-system")
-        with narrator.step("Apply a ProfileSession, then a job with a slow data loader on rank 3"):
-            walk.apply_examples()
-        with narrator.step("The webhook injects Kineto's variables and the sidecar"):
-            walk.show_injection()
-        with narrator.step("Capture every rank in one window and upload the traces"):
-            status = walk.follow_run()
-        with narrator.step("Read the result and download it"):
-            downloaded = walk.collect(status, out)
-    narrator.conclude(f"Verdict: {status.verdict}\nReport:  {downloaded / REPORT}")
+        with spinner.step("Start a sandbox cluster and install the chart"):
+            sandbox = running.enter_context(Sandbox(folder, progress=spinner.progress))
+            running.callback(spinner.progress, "Stopping the sandbox")
+            demo = _Demo(sandbox, spinner)
+            demo.show("get", "pods", "--namespace=rankscope-system")
+        with spinner.step("Apply a ProfileSession, then a job with a slow data loader on rank 3"):
+            demo.apply_examples()
+        with spinner.step("The webhook injects Kineto's variables and the sidecar"):
+            demo.show_injection()
+        with spinner.step("Capture every rank in one window and upload the traces"):
+            status = demo.follow_run()
+        with spinner.step("Read the result and download it"):
+            downloaded = demo.collect(status, out)
+    spinner.conclude(f"Verdict: {status.verdict}\nReport:  {downloaded / REPORT}")
 
 
 @contextmanager
@@ -92,14 +92,14 @@ def _wait_for(what: str, seconds: int, look: Callable[[], _T | None]) -> _T:
     return found
 
 
-class _Walkthrough:
-    def __init__(self, sandbox: Sandbox, narrator: Narrator) -> None:
+class _Demo:
+    def __init__(self, sandbox: Sandbox, spinner: Spinner) -> None:
         self._sandbox = sandbox
-        self._narrator = narrator
+        self._spinner = spinner
 
     def show(self, *args: str) -> None:
-        self._narrator.command("kubectl", *args)
-        self._narrator.say(self._kubectl(*args))
+        self._spinner.command("kubectl", *args)
+        self._spinner.say(self._kubectl(*args))
 
     def apply_examples(self) -> None:
         self.show("apply", "-f", str(assets.examples() / "profilesession.yaml"))
@@ -119,7 +119,7 @@ class _Walkthrough:
     def follow_run(self) -> Status:
         def ended() -> Status | None:
             status = self._status()
-            self._narrator.progress(_describe(status))
+            self._spinner.progress(_describe(status))
             if status.phase is Phase.PENDING:
                 self._check_job()
             return status if status.has_ended else None
@@ -140,8 +140,8 @@ class _Walkthrough:
         access = Access(endpoint=env["AWS_ENDPOINT_URL"], region=REGION, s3_keys=keys)
         folder = out / Path(run.prefix).name
         fetch_run(open_run(run, access), folder)
-        self._narrator.progress(f"Downloaded to {folder}, and checked against the manifest's checksums")
-        self._narrator.say(f"It has the traces of {status.ranks} ranks, for ui.perfetto.dev and HTA.")
+        self._spinner.progress(f"Downloaded to {folder}, and checked against the manifest's checksums")
+        self._spinner.say(f"It has the traces of {status.ranks} ranks, for ui.perfetto.dev and HTA.")
         return folder
 
     def _check_job(self) -> None:

@@ -1,4 +1,7 @@
-"""The labels, annotations and variables that users and the three programs agree on."""
+"""The labels, annotations and variables that users and the three programs agree on.
+
+Where a value has two names, the second is kept for programs that use it.
+"""
 
 GROUP = "rankscope.dev"
 VERSION = "v1alpha1"
@@ -36,8 +39,8 @@ GUARD_SOURCE_ANNOTATION = f"{GROUP}/guard-source"
 SKIPPED_ANNOTATION = f"{GROUP}/not-injected"
 
 SIDECAR = "rankscope"
-VISITOR = "rankscope-pyspy"
-VISITOR_FOLDER = "pyspy/"
+EPHEMERAL_CONTAINER = VISITOR = "rankscope-pyspy"
+EPHEMERAL_FOLDER = VISITOR_FOLDER = "pyspy/"
 TOKEN_AUDIENCE = GROUP
 
 HUB_HOST_VARIABLE = "RANKSCOPE_HUB_HOST"
@@ -45,7 +48,7 @@ HUB_ADDRESS_VARIABLE = "RANKSCOPE_HUB_ADDRESS"
 HUB_PORT_VARIABLE = "RANKSCOPE_HUB_PORT"
 HUB_CA_VARIABLE = "RANKSCOPE_HUB_CA"
 TOKEN_FILE_VARIABLE = "RANKSCOPE_TOKEN_FILE"
-PASS_VARIABLE = "RANKSCOPE_PASS"
+EPHEMERAL_TOKEN_VARIABLE = PASS_VARIABLE = "RANKSCOPE_PASS"
 TARGET_VARIABLE = "RANKSCOPE_TARGET"
 STATE_DIR_VARIABLE = "RANKSCOPE_STATE_DIR"
 MEMORY_LIMIT_VARIABLE = "RANKSCOPE_MEMORY_LIMIT"

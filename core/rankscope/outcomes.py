@@ -57,7 +57,7 @@ ADVICE = {
     Outcome.UNREACHABLE: (
         "Check that no NetworkPolicy or service mesh blocks the pod from the controller's Service, and that the "
         f"Service's name resolves (hostNetwork pods need dnsPolicy ClusterFirstWithHostNet). kubectl logs -c "
-        f"{names.SIDECAR}, or for py-spy -c {names.VISITOR}, shows the error."
+        f"{names.SIDECAR}, or for py-spy -c {names.EPHEMERAL_CONTAINER}, shows the error."
     ),
     Outcome.NO_PROCESS: (
         "Check that the trainer has imported torch 2.3 or later, that it runs in an injected container "

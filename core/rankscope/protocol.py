@@ -171,6 +171,8 @@ class Progress(Message, frozen=True):
 
 
 class Report(Message, frozen=True):
+    """What an agent delivered in a run, and what went wrong."""
+
     run: Name
     results: Annotated[list[CollectorResult], Meta(max_length=16)]
     uploads: Annotated[list[Upload], Meta(max_length=MAX_ARTIFACTS)] = []
@@ -178,6 +180,9 @@ class Report(Message, frozen=True):
     closed: Seconds | None = None  # when the window closed, by the controller's clock
     terminating: bool = False  # the pod was on its way out
     version: Name = ""
+
+
+PodReport = Report  # the name that new code uses: a report is otherwise the HTML page
 
 
 class Request(Message, frozen=True):
@@ -207,7 +212,7 @@ class FinishParts(Request, frozen=True):
 
 
 FromController = Pong | Probe | Plan | Answer
-FromSidecar = Hello | Ping | State | Progress | Report | Sign | BeginParts | SignPart | FinishParts
+FromSidecar = Hello | Ping | State | Progress | PodReport | Sign | BeginParts | SignPart | FinishParts
 
 encode = msgspec.json.Encoder().encode
 _from_controller = msgspec.json.Decoder(FromController)

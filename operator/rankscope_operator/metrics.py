@@ -13,7 +13,7 @@ from rankscope.api.schedule import TurnResult
 from rankscope.api.status import Phase, Status
 from rankscope.diagnosis.model import FindingType
 from rankscope.outcomes import Outcome
-from rankscope.run._decisions.outcomes import Conclusion
+from rankscope.run._decisions.outcomes import RunResult
 
 MOST_SCHEDULES = 500
 STEP_LIFETIME_SECONDS = 8 * 86400  # outlasts a weekly schedule's pause
@@ -33,13 +33,13 @@ STEP_SECONDS = Histogram(
     "The mean step time of each run that measured one.",
     buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
 )
-TURNS = Counter("rankscope_schedule_turns", "Turns of all ProfileSchedules, by what became of them.", ["result"])
+OCCURRENCES = Counter("rankscope_schedule_turns", "Turns of all ProfileSchedules, by what became of them.", ["result"])
 
 
 def start_at_zero() -> None:
     """increase() misses the first event of a series that is born at 1."""
     phases = [phase for phase in Phase if phase.is_final]
-    for counter, values in ((RUNS, phases), (OUTCOMES, Outcome), (FINDINGS, FindingType), (TURNS, TurnResult)):
+    for counter, values in ((RUNS, phases), (OUTCOMES, Outcome), (FINDINGS, FindingType), (OCCURRENCES, TurnResult)):
         for value in values:
             counter.labels(value)
 
@@ -52,7 +52,7 @@ def count_ending(status: Status) -> None:
         STEP_SECONDS.observe(status.step_micros / 1e6)
 
 
-def count_run(done: Conclusion) -> None:
+def count_run(done: RunResult) -> None:
     """The status lists only some pods, so outcomes and bytes are counted from the conclusion."""
     for outcome, pods in Tally(pod.outcome for pod in done.pods).items():
         OUTCOMES.labels(outcome).inc(pods)
@@ -97,5 +97,5 @@ REGISTRY.register(SCHEDULES)
 
 def keep_only_the_webhook_s() -> None:
     """A zero from a webhook's pod would read as a controller with no sidecars."""
-    for collector in (SIDECARS, RUNS, OUTCOMES, BYTES, FINDINGS, STEP_SECONDS, TURNS, SCHEDULES):
+    for collector in (SIDECARS, RUNS, OUTCOMES, BYTES, FINDINGS, STEP_SECONDS, OCCURRENCES, SCHEDULES):
         REGISTRY.unregister(collector)

@@ -108,9 +108,9 @@ def remove_tree(folder: Path) -> None:
 
 
 def write_atomically(path: Path, content: bytes, mode: int = 0o600, group: int = -1) -> None:
-    draft = path.with_name(f"..{path.name}.new")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+    partial = path.with_name(f"..{path.name}.new")
+    with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(content)
         os.fchown(file.fileno(), -1, group)
         os.fchmod(file.fileno(), mode)
-    draft.replace(path)
+    partial.replace(path)

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from rankscope import __version__, names
 from rankscope.outcomes import Outcome
-from rankscope.protocol import CollectorResult, Message, Plan, Probe, Problem, Progress, Report
-from rankscope_sidecar.controller_client import Hub, Link
+from rankscope.protocol import CollectorResult, Message, Plan, PodReport, Probe, Problem, Progress
+from rankscope_sidecar.controller_client import ControllerAddress, ControllerClient
 from rankscope_sidecar.files import cleanup, untrusted
-from rankscope_sidecar.kineto.daemon import Responder
-from rankscope_sidecar.run.checkpoint import Entry, Journal
+from rankscope_sidecar.kineto.daemon import KinetoDaemon
+from rankscope_sidecar.run.checkpoint import CheckpointFile, RunCheckpoint
 
 log = logging.getLogger("rankscope_sidecar")
 
@@ -24,12 +24,12 @@ _SWEEP_SECONDS = 60
 
 
 class Agent:
-    def __init__(self, hub: Hub, kineto: Responder, journal: Journal) -> None:
+    def __init__(self, address: ControllerAddress, kineto: KinetoDaemon, checkpoints: CheckpointFile) -> None:
         self.terminating = asyncio.Event()
-        self._link = Link(hub, self._handle)
+        self._controller = ControllerClient(address, self._handle)
         self._kineto = kineto
-        self._journal = journal
-        self._entry = journal.load()
+        self._checkpoints = checkpoints
+        self._checkpoint = checkpoints.load()
         self._work: asyncio.Task[None] | None = None
 
     @property
@@ -37,34 +37,38 @@ class Agent:
         return self._work is not None and not self._work.done()
 
     def _handle(self, message: Probe | Plan) -> Message | None:
-        entry = self._entry
+        checkpoint = self._checkpoint
         if isinstance(message, Probe):
-            return replace(self._kineto.state(), running=entry.plan.run if entry and self._is_working else None)
-        if entry and entry.plan.run == message.run:
+            return replace(
+                self._kineto.state(), running=checkpoint.plan.run if checkpoint and self._is_working else None
+            )
+        if checkpoint and checkpoint.plan.run == message.run:
             if not self._is_working:
-                return entry.report
-            return Progress(message.run) if entry.closed else None
+                return checkpoint.report
+            return Progress(message.run) if checkpoint.closed else None
         if self._is_working or self.terminating.is_set():
             problem = Problem(Outcome.POD_GONE if self.terminating.is_set() else Outcome.BUSY)
-            return Report(message.run, [CollectorResult(name, [problem]) for name in message.collectors])
-        self._entry = Entry(message, self._link.clock.seconds)
-        self._work = asyncio.create_task(self._carry_out(self._entry))
+            return PodReport(message.run, [CollectorResult(name, [problem]) for name in message.collectors])
+        self._checkpoint = RunCheckpoint(message, self._controller.clock.seconds)
+        self._work = asyncio.create_task(self._carry_out(self._checkpoint))
         return None
 
-    async def _carry_out(self, entry: Entry) -> None:
+    async def _carry_out(self, checkpoint: RunCheckpoint) -> None:
         from rankscope_sidecar.run.executor import (
-            Run,  # with the collectors, it stays out of a sidecar that is never used
+            RunExecutor,  # with the collectors, it stays out of a sidecar that is never used
         )
 
-        log.info("Run %s begins.", entry.plan.run)
+        log.info("Run %s begins.", checkpoint.plan.run)
         try:
-            await Run(entry, lambda: self._journal.save(entry), self._link, self._kineto, self.terminating).carry_out()
+            await RunExecutor(
+                checkpoint, lambda: self._checkpoints.save(checkpoint), self._controller, self._kineto, self.terminating
+            ).carry_out()
         except Exception as error:
-            log.exception("Run %s failed", entry.plan.run)
+            log.exception("Run %s failed", checkpoint.plan.run)
             problem = Problem(Outcome.ERROR, f"The sidecar failed with {type(error).__name__}.")
-            entry.report = entry.report or Report(entry.plan.run, [CollectorResult("", [problem])])
-            await self._link.send(entry.report)
-        log.info("Run %s has ended.", entry.plan.run)
+            checkpoint.report = checkpoint.report or PodReport(checkpoint.plan.run, [CollectorResult("", [problem])])
+            await self._controller.send(checkpoint.report)
+        log.info("Run %s has ended.", checkpoint.plan.run)
 
     async def _sweep_now_and_then(self) -> None:
         while True:
@@ -74,9 +78,9 @@ class Agent:
 
     async def serve(self) -> None:
         """Returns once `terminating` is set and what exists has been delivered."""
-        background = [asyncio.create_task(self._link.run()), asyncio.create_task(self._sweep_now_and_then())]
-        if self._entry and not self._entry.finished:
-            self._work = asyncio.create_task(self._carry_out(self._entry))
+        background = [asyncio.create_task(self._controller.run()), asyncio.create_task(self._sweep_now_and_then())]
+        if self._checkpoint and not self._checkpoint.finished:
+            self._work = asyncio.create_task(self._carry_out(self._checkpoint))
         await self.terminating.wait()
         if self._work:
             await self._work
@@ -85,18 +89,19 @@ class Agent:
         await asyncio.wait(background, timeout=1)
 
 
-async def _serve(kineto: Responder) -> None:
-    hub = Hub(
+async def _serve(kineto: KinetoDaemon) -> None:
+    address = ControllerAddress(
         host=os.environ[names.HUB_HOST_VARIABLE],
         address=os.environ.get(names.HUB_ADDRESS_VARIABLE),
         port=int(os.environ[names.HUB_PORT_VARIABLE]),
         ca=os.environ[names.HUB_CA_VARIABLE],
         token=lambda: (
-            os.environ.get(names.PASS_VARIABLE) or Path(os.environ[names.TOKEN_FILE_VARIABLE]).read_text().strip()
+            os.environ.get(names.EPHEMERAL_TOKEN_VARIABLE)
+            or Path(os.environ[names.TOKEN_FILE_VARIABLE]).read_text().strip()
         ),
     )
     state = os.environ.get(names.STATE_DIR_VARIABLE)  # a visitor has no volume
-    agent = Agent(hub, kineto, Journal(Path(state) if state else None))
+    agent = Agent(address, kineto, CheckpointFile(Path(state) if state else None))
     stops = (signal.SIGTERM, signal.SIGINT)
     for number in stops:
         asyncio.get_running_loop().add_signal_handler(number, agent.terminating.set)
@@ -108,7 +113,7 @@ def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     log.info("Rankscope sidecar %s", __version__)
     os.umask(0)  # the trainers may have any UID, and must be able to write to the socket
-    kineto = Responder(untrusted.listed_in(names.FOLDERS_VARIABLE))
+    kineto = KinetoDaemon(untrusted.listed_in(names.FOLDERS_VARIABLE))
     kineto.start()
     try:
         asyncio.run(_serve(kineto))

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Plan, Problem, Upload
 from rankscope_sidecar.files.untrusted import chunks
-from rankscope_sidecar.kineto.daemon import Responder
+from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from rankscope_sidecar.upload import Source, Uploader, gzipped
 
 
@@ -20,7 +20,7 @@ class Capture:
     collector: str
     plan: Plan
     start: float  # by this node's clock
-    kineto: Responder
+    kineto: KinetoDaemon
     uploader: Uploader
     terminating: asyncio.Event  # the pod is on its way out: deliver what exists, at once
     window_closed: Callable[[float | None], None]  # now, or at a time by this node's clock

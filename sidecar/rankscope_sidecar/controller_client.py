@@ -25,7 +25,7 @@ _LONGEST_BACKOFF = 8.0
 
 
 @dataclass(frozen=True)
-class Hub:
+class ControllerAddress:
     host: str
     address: str | None  # the Service's, for pods that cannot resolve its name
     port: int
@@ -37,19 +37,19 @@ class ControllerAway(Exception):
     pass
 
 
-class Link:
-    def __init__(self, hub: Hub, handle: Callable[[Probe | Plan], Message | None]) -> None:
+class ControllerClient:
+    def __init__(self, address: ControllerAddress, handle: Callable[[Probe | Plan], Message | None]) -> None:
         self.clock = ClockOffset()
-        self._hub = hub
+        self._address = address
         self._handle = handle
-        self._tls = ssl.create_default_context(cadata=hub.ca)
+        self._tls = ssl.create_default_context(cadata=address.ca)
         self._socket: aiohttp.ClientWebSocketResponse[bool] | None = None
         self._ids = itertools.count()
         self._waiting: dict[int, asyncio.Future[Answer]] = {}
         self._pings_left = 0
 
     async def run(self) -> None:
-        targets = itertools.cycle(filter(None, (self._hub.address, self._hub.host)))
+        targets = itertools.cycle(filter(None, (self._address.address, self._address.host)))
         target, backoff, complaints = next(targets), 0.5, set[str]()
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=30, sock_connect=5)) as http:
             while True:
@@ -58,7 +58,7 @@ class Link:
                     await self._converse(http, target)
                     complaints.clear()
                 except Exception as error:
-                    complaint = f"{target}:{self._hub.port}: {_describe(error)}"
+                    complaint = f"{target}:{self._address.port}: {_describe(error)}"
                     if complaint not in complaints and len(complaints) < 32:
                         log.warning("Could not reach the controller at %s. Trying again until it works.", complaint)
                         complaints.add(complaint)
@@ -67,12 +67,12 @@ class Link:
                 await asyncio.sleep(backoff * random.uniform(0.3, 1))  # spread out, as all sidecars lose it at once
 
     async def _converse(self, http: aiohttp.ClientSession, target: str) -> None:
-        token = self._hub.token()
+        token = self._address.token()
         host = f"[{target}]" if ":" in target else target
         async with http.ws_connect(
-            f"wss://{host}:{self._hub.port}{protocol.PATH}",
+            f"wss://{host}:{self._address.port}{protocol.PATH}",
             ssl=self._tls,
-            server_hostname=self._hub.host,
+            server_hostname=self._address.host,
             headers={"Authorization": f"Bearer {token}", protocol.VERSION_HEADER: str(protocol.VERSION)},
             heartbeat=30,
             max_msg_size=4 * protocol.MAX_MESSAGE_BYTES,

@@ -10,7 +10,7 @@ PYSPY = {"pyspy": {}}
 WINDOW = {"duration": "2s", "warmup": "0s", "delay": "0s"}
 
 
-def visitors(tenant, pod):
+def ephemeral_agents(tenant, pod):
     return [item["name"] for item in tenant.get("pod", pod)["spec"].get("ephemeralContainers", ())]
 
 
@@ -43,7 +43,7 @@ def test_a_pod_that_was_never_injected_healthy_and_then_hung(tenant):
     # torch could not run here, which costs py-spy nothing.
     assert (hung["phase"], outcomes(hung), hung["ranks"]) == ("PartiallySucceeded", {"job": "NotInjected"}, 3)
 
-    assert visitors(tenant, "job") == ["rankscope-pyspy"]
+    assert ephemeral_agents(tenant, "job") == ["rankscope-pyspy"]
     (tenant.control("job") / "hang-1").unlink()
     tenant.assert_unharmed("job")
 
@@ -64,7 +64,7 @@ def test_only_the_sample_is_visited(tenant):
         "one", {"selector": {"matchLabels": {"role": "trainer"}}, "maxPods": 1}, WINDOW, collectors=PYSPY
     )
     assert (sorted(outcomes(status).values()), status["findings"]) == (["Captured", "NotSampled"], [])
-    assert len(visitors(tenant, "a") + visitors(tenant, "b")) == 1
+    assert len(ephemeral_agents(tenant, "a") + ephemeral_agents(tenant, "b")) == 1
 
 
 def test_pod_security_forbids_it(tenants):

@@ -10,7 +10,7 @@ import aiohttp
 import pytest
 
 from rankscope import protocol
-from rankscope.protocol import CollectorResult, Ping, Plan, Pong, Probe, Process, Report, Sign, State, Upload
+from rankscope.protocol import CollectorResult, Ping, Plan, PodReport, Pong, Probe, Process, Sign, State, Upload
 from tests.e2e import faults
 from tests.e2e.tenant import SYSTEM, condition, outcomes, sleeper
 from tests.waiting import eventually
@@ -99,13 +99,15 @@ def test_a_pod_reports_only_for_itself_and_writes_only_below_its_own_folder(tena
                 assert (await http.put(url, data=b"x")).status == 403
 
             claims = [Upload(name, "torch", 1, "0" * 64) for name in ("../victim/file", "never-uploaded")]
-            lie = json.loads(protocol.encode(Report(plan.run, [CollectorResult("torch")], claims))) | {"pod": "victim"}
+            lie = json.loads(protocol.encode(PodReport(plan.run, [CollectorResult("torch")], claims))) | {
+                "pod": "victim"
+            }
             for socket in (namesake, liar):
                 await socket.send_bytes(json.dumps(lie).encode())
             await asyncio.to_thread(tenant.await_status, "run", lambda status: outcomes(status).get("liar"))
             assert outcomes(tenant.status("run"))["victim"] is None
             busy = CollectorResult("torch", [protocol.Problem("Busy")])
-            await victim.send_bytes(protocol.encode(Report(plan.run, [busy])))
+            await victim.send_bytes(protocol.encode(PodReport(plan.run, [busy])))
 
     asyncio.run(converse())
     status = tenant.await_end("run")

@@ -55,8 +55,8 @@ def _give_up_if_gone(cluster: Connection, session: Session) -> None:
     entry = look_up(cluster, session.target)
     if entry.has_ended or (session.target.workload and not entry.exists):
         delete_session(cluster, session.name)
-        fate = "finished" if entry.has_ended else "was deleted"
-        raise UserError(f"{session.target} {fate} before it could be captured, so {session.name} was deleted too.")
+        ended = "finished" if entry.has_ended else "was deleted"
+        raise UserError(f"{session.target} {ended} before it could be captured, so {session.name} was deleted too.")
 
 
 def wait(cluster: Connection, session: Session, was_there: bool) -> Session:

@@ -51,5 +51,5 @@ def warn_of_effects(fields: Json, entry: Entry) -> None:
             f"Warning: the exit guard is off in {count(unguarded, 'pod')}, and torch crashes a trainer that ends "
             f"during a capture. {GUARD_ADVICE}"
         )
-    if "pyspy" in collectors and any(pod.living_visitor is None for pod in entry.pods):
+    if "pyspy" in collectors and any(pod.running_ephemeral_agent is None for pod in entry.pods):
         tell("Note: py-spy runs in an ephemeral container, which stays in each pod, idle, until the pod ends.")

@@ -29,12 +29,12 @@ def ui(
     """Serve a page on this machine that profiles a job with one click, and shows its runs."""
     import asyncio
 
-    from rankscope_cli.ui.run_store import Library
+    from rankscope_cli.ui.run_store import RunStore
     from rankscope_cli.ui.server import listen, serve
     from rankscope_cli.ui.site import Site
 
     if not re.fullmatch(r"https?://[^\s/@?#]+(/\S*)?", perfetto):
         raise UsageError(f"--perfetto {perfetto!r} is not a web address. Write it like https://perfetto.example.com.")
     with listen(port) as listener:
-        site = Site(Connection(KubeOptions(namespace, context, kubeconfig)), Library(endpoint), perfetto)
+        site = Site(Connection(KubeOptions(namespace, context, kubeconfig)), RunStore(endpoint), perfetto)
         asyncio.run(serve(site, listener, opens))

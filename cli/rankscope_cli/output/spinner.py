@@ -12,7 +12,7 @@ from rich.text import Text
 _INDENT = "    "
 
 
-class Narrator:
+class Spinner:
     def __init__(self, steps: int) -> None:
         # Text from the cluster is never read as markup, and a table from kubectl is never folded.
         self._console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)

@@ -29,7 +29,7 @@ async def check(request: web.Request) -> web.StreamResponse:
     def examine_all() -> None:
         # To its end even if the page has gone, so that the doctor removes its ProfileSession.
         try:
-            for result in examine(cluster, entry, endpoint=request.app[SITE].library.endpoint):
+            for result in examine(cluster, entry, endpoint=request.app[SITE].run_store.endpoint):
                 loop.call_soon_threadsafe(results.put_nowait, result)
         except UserError as error:
             loop.call_soon_threadsafe(results.put_nowait, Check("Cluster", Result.FAILED, str(error)))

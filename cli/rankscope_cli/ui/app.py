@@ -20,7 +20,7 @@ def application(site: Site) -> web.Application:
     app = web.Application(middlewares=[_guarded], client_max_size=2**14)
     app[SITE] = site
     app.on_response_prepare.append(_add_headers)
-    root, home = f"/{site.guard.token}", site.home("{namespace}")
+    root, home = f"/{site.auth.token}", site.home("{namespace}")
     workload = home + "/workloads/{kind}/{name}"
     readers = {
         root: pages.enter,
@@ -49,7 +49,7 @@ async def _add_headers(request: web.Request, response: web.StreamResponse) -> No
 
 @web.middleware
 async def _guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if refusal := request.app[SITE].guard.refusal(request.method, request.rel_url.parts[1:], request.headers):
+    if refusal := request.app[SITE].auth.refusal(request.method, request.rel_url.parts[1:], request.headers):
         return web.Response(status=403, text=refusal)
     try:
         return await handler(request)

@@ -36,7 +36,7 @@ HEADERS = {
 
 
 @dataclass(frozen=True)
-class Guard:
+class Auth:
     token: str = field(default_factory=lambda: secrets.token_hex(16), repr=False)
 
     def files_of(self, namespace: str, name: str, run: str) -> str:

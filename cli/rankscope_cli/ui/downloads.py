@@ -19,7 +19,7 @@ async def artifact(request: web.Request) -> web.StreamResponse:
     session, path = await session_of(request), request.match_info["path"]
     if run_view(session).id != request.match_info["run"]:
         raise UserError(f"The ProfileSession {session.name} has been run again. Reload its page for the new files.")
-    run = await request.app[SITE].library.open(cluster_of(request), session)
+    run = await request.app[SITE].run_store.open(cluster_of(request), session)
     if (listed := listed_files(run.manifest).get(path)) is None:
         raise web.HTTPNotFound(text=f"The run {session.name} has no such file. Its page lists those that it has.")
     # Pods give their files the same names.
@@ -29,7 +29,7 @@ async def artifact(request: web.Request) -> web.StreamResponse:
 
 async def merged(request: web.Request) -> web.StreamResponse:
     session, form = await session_of(request), await request.post()
-    run = await request.app[SITE].library.open(cluster_of(request), session)
+    run = await request.app[SITE].run_store.open(cluster_of(request), session)
     with TemporaryDirectory(prefix="rankscope-", ignore_cleanup_errors=True) as folder:
         trace = await asyncio.to_thread(merged_trace, run, str(form.get("ranks", "")), Path(folder))
         with trace.open("rb") as file:

@@ -96,7 +96,7 @@ async def one_run(request: web.Request) -> web.Response:
     manifest, no_files, is_reading = None, "", False
     if run.status.has_ended and run.status.url:
         try:
-            manifest = (await asyncio.wait_for(site.library.open(cluster, session), _BUCKET_PATIENCE)).manifest
+            manifest = (await asyncio.wait_for(site.run_store.open(cluster, session), _BUCKET_PATIENCE)).manifest
         except TimeoutError:
             is_reading = True
         except UserError as error:
@@ -113,7 +113,7 @@ async def one_run(request: web.Request) -> web.Response:
         pods=Listing("pods", progress.pod_outcomes(run, manifest), progress.outcome_text, request.query, 20),
         found=found,
         files=Listing("files", found.all if found else [], files.file_text, request.query, 20),
-        folder=site.guard.files_of(cluster.namespace, run.name, run.id),
+        folder=site.auth.files_of(cluster.namespace, run.name, run.id),
         flags=replace(cluster.options, namespace=cluster.namespace).flags,
         no_files=no_files,
         is_reading=is_reading,
@@ -125,7 +125,7 @@ async def comparison(request: web.Request) -> web.Response:
     past, problem = await to_thread(history, cluster)
 
     async def analysis_of(name: str) -> Analysis:
-        run = await request.app[SITE].library.open(cluster, await to_thread(read_session, cluster, name))
+        run = await request.app[SITE].run_store.open(cluster, await to_thread(read_session, cluster, name))
         return await to_thread(run.analysis)
 
     ticked = request.query.getall("run", [])

@@ -21,7 +21,7 @@ _KEPT_RUNS = 8
 _FRESH_SECONDS = 300.0  # a Secret's keys may be replaced
 
 
-class Library:
+class RunStore:
     def __init__(self, endpoint: str | None) -> None:
         self.endpoint = endpoint
         self._opened: dict[tuple[str, str | None], tuple[float, asyncio.Task[RemoteRun]]] = {}

@@ -42,7 +42,7 @@ async def serve(site: Site, listener: socket.socket, opens: bool) -> None:
     await runner.setup()
     await web.SockSite(runner, listener).start()
 
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}/{site.guard.token}/"
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}/{site.auth.token}/"
     tell(f"The page for {site.cluster.context} is at this address. Keep it private: it acts as you. Ctrl-C ends it.")
     print(plain(url), flush=True)
     with ExitStack() as stack:

@@ -17,9 +17,9 @@ from rankscope.client._targets.naming import parse_kind, workload_target
 from rankscope.errors import UserError
 from rankscope.report.units import duration
 from rankscope.wording import count, size
-from rankscope_cli.ui.auth import Guard
+from rankscope_cli.ui.auth import Auth
 from rankscope_cli.ui.namespaces import Namespaces
-from rankscope_cli.ui.run_store import Library
+from rankscope_cli.ui.run_store import RunStore
 from rankscope_cli.ui.starter import Starter
 from rankscope_cli.ui.views import buttons, files, runs
 
@@ -27,14 +27,14 @@ from rankscope_cli.ui.views import buttons, files, runs
 @dataclass(frozen=True)
 class Site:
     cluster: Connection
-    library: Library
+    run_store: RunStore
     perfetto: str
-    guard: Guard = field(default_factory=Guard)
+    auth: Auth = field(default_factory=Auth)
     namespaces: Namespaces = field(default_factory=Namespaces)
     starter: Starter = field(default_factory=Starter)
 
     def home(self, namespace: str) -> str:
-        return f"/{self.guard.token}/n/{namespace}"
+        return f"/{self.auth.token}/n/{namespace}"
 
 
 SITE = web.AppKey("site", Site)
@@ -83,7 +83,7 @@ def show(request: web.Request, template: str, status: int = 200, refresh: int = 
         _templates()
         .get_template(f"{template}.html")
         .render(
-            root=f"/{site.guard.token}",
+            root=f"/{site.auth.token}",
             home=site.home(namespace),
             context=site.cluster.context,
             namespace=namespace,

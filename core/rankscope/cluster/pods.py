@@ -121,13 +121,27 @@ class Pod(_Part, frozen=True):
         return next((item.name for item in self.spec.containers if item.name == named), self.spec.containers[0].name)
 
     @property
+    def ephemeral_agents(self) -> list[Container]:
+        return [
+            container
+            for container in self.spec.ephemeral_containers
+            if container.name.startswith(names.EPHEMERAL_CONTAINER)
+        ]
+
+    @property
+    def running_ephemeral_agent(self) -> Container | None:
+        ended = {status.name for status in self.status.ephemeral_container_statuses if "terminated" in status.state}
+        return next((container for container in self.ephemeral_agents if container.name not in ended), None)
+
+    @property
     def visitors(self) -> list[Container]:
-        return [container for container in self.spec.ephemeral_containers if container.name.startswith(names.VISITOR)]
+        """Another name for `ephemeral_agents`."""
+        return self.ephemeral_agents
 
     @property
     def living_visitor(self) -> Container | None:
-        ended = {status.name for status in self.status.ephemeral_container_statuses if "terminated" in status.state}
-        return next((container for container in self.visitors if container.name not in ended), None)
+        """Another name for `running_ephemeral_agent`."""
+        return self.running_ephemeral_agent
 
     @property
     def may_hold_no_rank(self) -> bool:

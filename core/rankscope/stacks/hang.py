@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from rankscope.diagnosis.model import Finding, FindingType
-from rankscope.stacks.model import Sitting, without_lines
+from rankscope.stacks.model import DominantStack, without_lines
 from rankscope.wording import count, some
 
 LEAST_SECONDS = 1.0
@@ -20,7 +20,7 @@ _IN_COLLECTIVE = re.compile(r"distributed|_engine_run_backward|\bbackward \(torc
 class Process:
     pod: str
     node: str | None
-    sitting: Sitting
+    sitting: DominantStack
     rank: int | None
     seconds: float
 

@@ -26,9 +26,12 @@ class Sitting(Record, frozen=True):
     wakeups: Count | None  # how often it slept and woke; None if the sampling itself woke it
 
 
+DominantStack = Sitting  # the name that new code uses
+
+
 class PodStacks(Record, frozen=True):
     seconds: Annotated[float, Meta(gt=0, le=1e4)]
-    processes: Annotated[list[Sitting], Meta(max_length=64)]
+    processes: Annotated[list[DominantStack], Meta(max_length=64)]
     folded: list[tuple[Annotated[list[Label], Meta(max_length=64)], Count]]  # the main threads' commonest stacks
 
 

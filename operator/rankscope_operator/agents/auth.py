@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import msgspec
 
 from rankscope import names
-from rankscope.run._decisions.agent_id import visitor_seat
-from rankscope_operator.agents.ephemeral import read_pass
+from rankscope.run._decisions.agent_id import ephemeral_agent_id
+from rankscope_operator.agents.ephemeral import read_token
 from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.tls.rotation import Tls
 
@@ -21,7 +21,7 @@ _MOST_WAITING = 256  # the rest are told to come back, so that a crowd never rea
 class Identity:
     namespace: str
     pod: str
-    seat: str  # the pod's UID, for its sidecar
+    agent_id: str  # the pod's UID, for its sidecar
 
 
 class Unauthenticated(Exception):
@@ -42,7 +42,7 @@ def looks_like_ours(token: str, now: float) -> bool:
         return False
 
 
-class Reviewer:
+class Authenticator:
     def __init__(self, kube: Kube, tls: Tls) -> None:
         self._kube = kube
         self._tls = tls
@@ -50,8 +50,8 @@ class Reviewer:
         self._waiting = 0
 
     async def identify(self, token: str) -> Identity:
-        if visitor := read_pass(token, self._tls.pass_secret):
-            return Identity(visitor[0], visitor[1], visitor_seat(visitor[2]))
+        if ephemeral := read_token(token, self._tls.token_secret):
+            return Identity(ephemeral[0], ephemeral[1], ephemeral_agent_id(ephemeral[2]))
         if not looks_like_ours(token, time.time()):
             raise Unauthenticated
         if self._waiting >= _MOST_WAITING:

@@ -16,34 +16,34 @@ from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.settings import Settings
 from rankscope_operator.tls.rotation import Tls
 
-PASS_PREFIX = "visitor:"
-_MOST_VISITORS = 5  # one ends only with its target container, and none can be removed
+_TOKEN_PREFIX = "visitor:"
+_MOST_CONTAINERS = 5  # one ends only with its target container, and none can be removed
 
 
-def issue_pass(namespace: str, pod: str, uid: str, secret: bytes) -> str:
-    claim = f"{PASS_PREFIX}{namespace}:{pod}:{uid}"
+def issue_token(namespace: str, pod: str, uid: str, secret: bytes) -> str:
+    claim = f"{_TOKEN_PREFIX}{namespace}:{pod}:{uid}"
     return f"{claim}:{hmac.new(secret, claim.encode(), hashlib.sha256).hexdigest()}"
 
 
-def read_pass(token: str, secret: bytes) -> tuple[str, str, str] | None:
+def read_token(token: str, secret: bytes) -> tuple[str, str, str] | None:
     """The namespace, pod and UID, if we issued it."""
-    match token.removeprefix(PASS_PREFIX).split(":"):
+    match token.removeprefix(_TOKEN_PREFIX).split(":"):
         case [namespace, pod, uid, _] if token.isascii() and hmac.compare_digest(
-            token, issue_pass(namespace, pod, uid, secret)
+            token, issue_token(namespace, pod, uid, secret)
         ):
             return namespace, pod, uid
     return None
 
 
 def container_for(pod: Pod, target: str, settings: Settings, variables: dict[str, str]) -> dict[str, Any]:
-    taken = len(pod.visitors)
+    taken = len(pod.ephemeral_agents)
     variables = variables | {
         names.HUB_HOST_VARIABLE: settings.hub_host,
         names.HUB_PORT_VARIABLE: str(settings.hub_port),
         names.TARGET_VARIABLE: target,
     }
     return {
-        "name": names.VISITOR + (f"-{taken + 1}" if taken else ""),
+        "name": names.EPHEMERAL_CONTAINER + (f"-{taken + 1}" if taken else ""),
         "image": settings.sidecar.image,
         "imagePullPolicy": settings.sidecar.pull_policy,
         "command": ["rankscope-sidecar"],
@@ -60,30 +60,34 @@ def container_for(pod: Pod, target: str, settings: Settings, variables: dict[str
     }
 
 
-async def visit(kube: Kube, tls: Tls, settings: Settings, namespace: str, pod: Pod, wish: str | None) -> Problem | None:
+async def ensure_agent(
+    kube: Kube, tls: Tls, settings: Settings, namespace: str, pod: Pod, requested: str | None
+) -> Problem | None:
     """See that the pod has a living visitor. Gives the reason if it cannot have one."""
-    target = wish or pod.default_container
+    target = requested or pod.default_container
     if target not in (container.name for container in pod.spec.containers):
         return Problem(Outcome.PROFILER_FAILED, f"It has no container {target}; see spec.collectors.pyspy.container.")
     if pod.spec.host_pid and pod.spec.host_network:
         return Problem(
             Outcome.PROFILER_FAILED, "With hostPID and hostNetwork, its processes cannot be told from other pods'."
         )
-    if living := pod.living_visitor:
-        if wish and living.target_container_name != wish:
+    if living := pod.running_ephemeral_agent:
+        if requested and living.target_container_name != requested:
             detail = f"Its one py-spy container looks into {living.target_container_name}, and cannot be removed."
             return Problem(Outcome.PROFILER_FAILED, detail)
         return None
-    if len(pod.visitors) >= _MOST_VISITORS:
+    if len(pod.ephemeral_agents) >= _MOST_CONTAINERS:
         return Problem(
-            Outcome.PROFILER_FAILED, f"{_MOST_VISITORS} py-spy containers have ended in it; no more are added."
+            Outcome.PROFILER_FAILED, f"{_MOST_CONTAINERS} py-spy containers have ended in it; no more are added."
         )
     try:
         service = await kube.find(f"/api/v1/namespaces/{settings.namespace}/services/{settings.hub_service}")
         variables = {
             names.HUB_ADDRESS_VARIABLE: service["spec"]["clusterIP"] if service else "",
             names.HUB_CA_VARIABLE: tls.ca,
-            names.PASS_VARIABLE: issue_pass(namespace, pod.metadata.name, pod.metadata.uid, tls.pass_secret),
+            names.EPHEMERAL_TOKEN_VARIABLE: issue_token(
+                namespace, pod.metadata.name, pod.metadata.uid, tls.token_secret
+            ),
         }
         patch = {
             "metadata": {"uid": pod.metadata.uid},
@@ -95,6 +99,6 @@ async def visit(kube: Kube, tls: Tls, settings: Settings, namespace: str, pod: P
         if error.status == 403:
             cause = clip(str(error).partition("is forbidden: ")[2] or str(error), 200)
             return Problem(Outcome.FORBIDDEN, f"The API server refused py-spy's container: {cause}")
-        if not error.is_passing and error.status not in (404, 409):
+        if not error.is_retryable and error.status not in (404, 409):
             return Problem(Outcome.PROFILER_FAILED, f"The API server answered {error.status} to py-spy's container.")
     return None

@@ -11,8 +11,8 @@ from typing import Protocol
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from rankscope import protocol
-from rankscope.protocol import Answer, Message, Ping, Pong, Probe, Progress, Report, Request, State
-from rankscope_operator.agents.auth import Identity, Reviewer, TryLater, Unauthenticated
+from rankscope.protocol import Answer, Message, Ping, PodReport, Pong, Probe, Progress, Request, State
+from rankscope_operator.agents.auth import Authenticator, Identity, TryLater, Unauthenticated
 
 log = logging.getLogger(__name__)
 
@@ -26,21 +26,21 @@ _HEARTBEAT_SECONDS = 20
 setattr(asyncio.sslproto.SSLProtocol, "max_size", 16 << 10)  # noqa: B010
 
 
-class Holder(Protocol):
+class RunHandler(Protocol):
     """The run that has a pod. A pod is in one run at a time."""
 
     name: str
 
-    async def connected(self, sidecar: "Sidecar") -> None: ...
+    async def connected(self, sidecar: "AgentConnection") -> None: ...
 
-    def disconnected(self, seat: str) -> None: ...
+    def disconnected(self, agent_id: str) -> None: ...
 
-    def heard(self, seat: str, message: Progress | Report) -> None: ...
+    def heard(self, agent_id: str, message: Progress | PodReport) -> None: ...
 
-    async def answer(self, seat: str, request: Request) -> Answer: ...
+    async def answer(self, agent_id: str, request: Request) -> Answer: ...
 
 
-class Sidecar:
+class AgentConnection:
     def __init__(self, identity: Identity, socket: web.WebSocketResponse) -> None:
         self.identity = identity
         self.socket = socket
@@ -62,22 +62,22 @@ class Sidecar:
                 await self.socket.send_bytes(protocol.encode(message))
 
 
-class Hub:
-    def __init__(self, reviewer: Reviewer) -> None:
-        self.sidecars: dict[str, Sidecar] = {}  # by seat
-        self.holders: dict[str, Holder] = {}
+class AgentServer:
+    def __init__(self, authenticator: Authenticator) -> None:
+        self.sidecars: dict[str, AgentConnection] = {}  # by seat
+        self.holders: dict[str, RunHandler] = {}
         self.started = time.time()
-        self._reviewer = reviewer
+        self._authenticator = authenticator
 
     def application(self) -> web.Application:
         app = web.Application()
         app.add_routes([web.get(protocol.PATH, self._accept)])
         return app
 
-    async def probe(self, seats: Collection[str]) -> dict[str, State]:
+    async def probe(self, agent_ids: Collection[str]) -> dict[str, State]:
         """The state of each sidecar that answers. One that is connected but stalled does not."""
         loop = asyncio.get_running_loop()
-        asked = {self.sidecars[seat]: loop.create_future() for seat in seats if seat in self.sidecars}
+        asked = {self.sidecars[agent_id]: loop.create_future() for agent_id in agent_ids if agent_id in self.sidecars}
         if not asked:
             return {}
         try:
@@ -88,14 +88,16 @@ class Hub:
         finally:
             for sidecar, answer in asked.items():
                 sidecar.probes.discard(answer)
-        return {sidecar.identity.seat: answer.result() for sidecar, answer in asked.items() if answer.done()}
+        return {sidecar.identity.agent_id: answer.result() for sidecar, answer in asked.items() if answer.done()}
 
     async def _accept(self, request: web.Request) -> web.WebSocketResponse:
         version = request.headers.get(protocol.VERSION_HEADER, "")
         if not (version.isascii() and version.isdigit() and int(version[:9]) >= protocol.OLDEST_VERSION):
             raise web.HTTPUpgradeRequired(text=f"{protocol.VERSION_HEADER} must be {protocol.OLDEST_VERSION} or more.")
         try:
-            identity = await self._reviewer.identify(request.headers.get("Authorization", "").removeprefix("Bearer "))
+            identity = await self._authenticator.identify(
+                request.headers.get("Authorization", "").removeprefix("Bearer ")
+            )
         except Unauthenticated:
             raise web.HTTPUnauthorized(text="Expected a pod-bound token for this audience.") from None
         except TryLater:
@@ -105,22 +107,22 @@ class Hub:
             heartbeat=_HEARTBEAT_SECONDS, max_msg_size=protocol.MAX_MESSAGE_BYTES, compress=False, timeout=1
         )
         await socket.prepare(request)
-        sidecar, earlier = Sidecar(identity, socket), self.sidecars.get(identity.seat)
-        self.sidecars[identity.seat] = sidecar
+        sidecar, earlier = AgentConnection(identity, socket), self.sidecars.get(identity.agent_id)
+        self.sidecars[identity.agent_id] = sidecar
         try:
             if earlier:
                 await earlier.socket.close(drain=False)
-            if holder := self.holders.get(identity.seat):
+            if holder := self.holders.get(identity.agent_id):
                 await holder.connected(sidecar)
             await self._listen(sidecar)
         finally:
-            if self.sidecars.get(identity.seat) is sidecar:
-                del self.sidecars[identity.seat]
-                if holder := self.holders.get(identity.seat):
-                    holder.disconnected(identity.seat)
+            if self.sidecars.get(identity.agent_id) is sidecar:
+                del self.sidecars[identity.agent_id]
+                if holder := self.holders.get(identity.agent_id):
+                    holder.disconnected(identity.agent_id)
         return socket
 
-    async def _listen(self, sidecar: Sidecar) -> None:
+    async def _listen(self, sidecar: AgentConnection) -> None:
         async for frame in sidecar.socket:
             try:
                 if frame.type is not WSMsgType.BINARY:
@@ -134,16 +136,16 @@ class Hub:
                 await sidecar.socket.close(code=WSCloseCode.POLICY_VIOLATION, drain=False)
                 return
 
-    async def _handle(self, sidecar: Sidecar, message: Message | None) -> None:
+    async def _handle(self, sidecar: AgentConnection, message: Message | None) -> None:
         match message:
             case Ping():
                 await sidecar.send(Pong(message.sent, time.time()))
             case State():
                 while sidecar.probes:
                     sidecar.probes.pop().set_result(message)
-            case Progress() | Report():
-                if holder := self.holders.get(sidecar.identity.seat):
-                    holder.heard(sidecar.identity.seat, message)
+            case Progress() | PodReport():
+                if holder := self.holders.get(sidecar.identity.agent_id):
+                    holder.heard(sidecar.identity.agent_id, message)
             case Request() if len(sidecar.requests) >= _REQUESTS_AT_ONCE:
                 await sidecar.send(Answer(message.id, error="too many requests are open."))
             case Request():
@@ -151,8 +153,8 @@ class Hub:
                 sidecar.requests.add(task)
                 task.add_done_callback(sidecar.requests.discard)
 
-    async def _answer(self, sidecar: Sidecar, request: Request) -> None:
-        if holder := self.holders.get(sidecar.identity.seat):
-            await sidecar.send(await holder.answer(sidecar.identity.seat, request))
+    async def _answer(self, sidecar: AgentConnection, request: Request) -> None:
+        if holder := self.holders.get(sidecar.identity.agent_id):
+            await sidecar.send(await holder.answer(sidecar.identity.agent_id, request))
         else:
             await sidecar.send(Answer(request.id, error="the controller has no such run.", final=True))

@@ -20,7 +20,7 @@ class ApiError(Exception):
         self.status = status  # 0 if there was no answer
 
     @property
-    def is_passing(self) -> bool:
+    def is_retryable(self) -> bool:
         return self.status in (0, 401, 429) or self.status >= 500
 
 

@@ -13,7 +13,7 @@ async def find_pod_set(kube: Kube, namespace: str, target: Target) -> PodSet | N
         try:
             found = found or await kube.find(path)
         except ApiError as error:
-            if error.is_passing or workloads.pod_set(target, None) is None:
+            if error.is_retryable or workloads.pod_set(target, None) is None:
                 raise
     return workloads.pod_set(target, found)
 

@@ -97,8 +97,8 @@ class Scheduler:
             ]
             await kube.raw("PATCH", f"{path}/status", patch, content_type=JSON_PATCH)
         metrics.SCHEDULES.readings[namespace, name] = _reading(decision)
-        for result in decision.turns:
-            metrics.TURNS.labels(result).inc()
+        for result in decision.occurrences:
+            metrics.OCCURRENCES.labels(result).inc()
         about = {"kind": names.SCHEDULE_KIND, "namespace": namespace, "name": name, "uid": metadata["uid"]}
         for event in decision.events:
             await post_event(kube, about, *event)
@@ -121,7 +121,7 @@ class Scheduler:
                 return Obstacle(TurnResult.JOB_NOT_RUNNING, f"{target} has no running pod.")
             await self._kube.raw("POST", names.api_path(namespace, names.SESSIONS), session)
         except ApiError as error:
-            if error.is_passing:
+            if error.is_retryable:
                 raise
             return Obstacle(TurnResult.REFUSED, f"the API server refused: {error}")
         return None

@@ -30,10 +30,10 @@ class Timing:
     next: datetime
 
 
-def _turns(line: str, zone: ZoneInfo, after: datetime) -> Iterator[datetime]:
-    turns = (turn.astimezone(UTC) for turn in CronSim(MACROS.get(line, line), after.astimezone(zone)))
+def _occurrences(line: str, zone: ZoneInfo, after: datetime) -> Iterator[datetime]:
+    occurrences = (occurrence.astimezone(UTC) for occurrence in CronSim(MACROS.get(line, line), after.astimezone(zone)))
     # In an hour that the clocks repeat, cronsim can answer with a time of its first pass.
-    return (turn for turn in turns if turn > after)
+    return (occurrence for occurrence in occurrences if occurrence > after)
 
 
 def timing(line: str, zone_name: str, awaited: datetime | None, last: datetime | None, now: datetime) -> Timing:
@@ -44,13 +44,13 @@ def timing(line: str, zone_name: str, awaited: datetime | None, last: datetime |
         message = f"spec.timeZone: there is no zone {zone_name}. Give an IANA name, such as Europe/Berlin."
         raise Stall(ScheduleReason.UNKNOWN_TIME_ZONE, message) from None
     try:
-        upcoming = next(_turns(line, zone, max(now, last or now)))
+        upcoming = next(_occurrences(line, zone, max(now, last or now)))
     except (CronSimError, StopIteration):
         message = f"spec.schedule: no date matches {line!r}. Check that the month has that day."
         raise Stall(ScheduleReason.INVALID_SCHEDULE, message) from None
     if awaited is None:
         return Timing(None, None, upcoming)
     since = max(awaited - _SECOND, last) if last else awaited - _SECOND
-    recent = takewhile(lambda turn: turn <= now, _turns(line, zone, max(since, now - LATENESS)))
-    due, first = max(recent, default=None), next(_turns(line, zone, since), upcoming)
+    recent = takewhile(lambda occurrence: occurrence <= now, _occurrences(line, zone, max(since, now - LATENESS)))
+    due, first = max(recent, default=None), next(_occurrences(line, zone, since), upcoming)
     return Timing(due, first if first <= now and first != due else None, upcoming)

@@ -35,7 +35,7 @@ class Decision:
     create: Json | None = None
     prune: list[PastRun] = field(default_factory=list)
     events: list[tuple[str, str, str]] = field(default_factory=list)  # type, reason, message
-    turns: list[TurnResult] = field(default_factory=list)
+    occurrences: list[TurnResult] = field(default_factory=list)
     measured: PastRun | None = None
 
     def update(self, **fields: Any) -> None:
@@ -43,7 +43,7 @@ class Decision:
 
     def record(self, time: datetime, result: TurnResult, message: str) -> None:
         self.update(last_turn=Turn(time=time, result=result, message=clip(message, 1000)))
-        self.turns.append(result)
+        self.occurrences.append(result)
         self.events.append(("Warning" if result in _WARNINGS else "Normal", result, message))
 
     def set(self, kind: Kind, truth: Truth, reason: str, message: str, now: datetime) -> bool:
@@ -84,7 +84,7 @@ def decide(schedule: Json, runs: list[PastRun], now: datetime, obstacle: Obstacl
     try:
         spec = _spec_of(schedule)
         _review(decision, spec, runs, now)
-        turns = timing(spec.schedule, spec.time_zone, awaited, last.time if last else None, now)
+        occurrences = timing(spec.schedule, spec.time_zone, awaited, last.time if last else None, now)
     except Stall as stall:
         decision.set(Kind.READY, "False", stall.reason, str(stall), now)
         if decision.set(Kind.STALLED, "True", stall.reason, str(stall), now):
@@ -97,26 +97,28 @@ def decide(schedule: Json, runs: list[PastRun], now: datetime, obstacle: Obstacl
     decision.set(Kind.STALLED, "False", reason, "", now)
     if spec.suspend:
         return decision
-    decision.update(next_schedule_time=turns.next)
+    decision.update(next_schedule_time=occurrences.next)
     started = {run.name for run in runs}
-    if turns.missed:
-        name = history.session_name(schedule["metadata"]["name"], turns.missed)
+    if occurrences.missed:
+        name = history.session_name(schedule["metadata"]["name"], occurrences.missed)
         if name in started:  # the controller ended between creating it and writing the status
-            decision.record(turns.missed, TurnResult.STARTED, f"Created ProfileSession {name}.")
+            decision.record(occurrences.missed, TurnResult.STARTED, f"Created ProfileSession {name}.")
         else:
-            when = f"{turns.missed:%Y-%m-%d %H:%M} UTC"
-            decision.record(turns.missed, TurnResult.MISSED, f"Turns from {when} on were missed, and are not made up.")
-    if turns.due:
-        name = history.session_name(schedule["metadata"]["name"], turns.due)
+            when = f"{occurrences.missed:%Y-%m-%d %H:%M} UTC"
+            decision.record(
+                occurrences.missed, TurnResult.MISSED, f"Turns from {when} on were missed, and are not made up."
+            )
+    if occurrences.due:
+        name = history.session_name(schedule["metadata"]["name"], occurrences.due)
         if name in started:
-            decision.record(turns.due, TurnResult.STARTED, f"Created ProfileSession {name}.")
+            decision.record(occurrences.due, TurnResult.STARTED, f"Created ProfileSession {name}.")
         elif active := decision.status.active:
-            decision.record(turns.due, TurnResult.LAST_RUN_NOT_ENDED, f"Skipped: {active} has not ended.")
+            decision.record(occurrences.due, TurnResult.LAST_RUN_NOT_ENDED, f"Skipped: {active} has not ended.")
         elif obstacle:
-            decision.record(turns.due, obstacle.result, f"Skipped: {obstacle.message}")
+            decision.record(occurrences.due, obstacle.result, f"Skipped: {obstacle.message}")
         else:
-            decision.create = history.session_for(schedule, spec.template, turns.due, decision.status.baseline)
-            decision.record(turns.due, TurnResult.STARTED, f"Created ProfileSession {name}.")
+            decision.create = history.session_for(schedule, spec.template, occurrences.due, decision.status.baseline)
+            decision.record(occurrences.due, TurnResult.STARTED, f"Created ProfileSession {name}.")
             decision.update(active=name)
     return decision
 

@@ -86,19 +86,19 @@ def surplus(runs: list[PastRun], spec: ScheduleSpec) -> list[PastRun]:
     return [run for run in old if run.name not in needed]
 
 
-def session_name(schedule: str, turn: datetime) -> str:
+def session_name(schedule: str, occurrence: datetime) -> str:
     """A turn has one name, so the API server refuses to run it twice."""
-    return f"{schedule}-{int(turn.timestamp()) // 60}"
+    return f"{schedule}-{int(occurrence.timestamp()) // 60}"
 
 
-def session_for(schedule: Json, template: Template, turn: datetime, baseline: str | None) -> Json:
+def session_for(schedule: Json, template: Template, occurrence: datetime, baseline: str | None) -> Json:
     name, marks = schedule["metadata"]["name"], template.metadata or TemplateMetadata()
     parent = {"kind": names.SCHEDULE_KIND, "name": name, "uid": schedule["metadata"]["uid"], "controller": True}
     return {
         "apiVersion": names.API_VERSION,
         "kind": names.SESSION_KIND,
         "metadata": {
-            "name": session_name(name, turn),
+            "name": session_name(name, occurrence),
             "labels": (marks.labels or {}) | {names.SCHEDULE_LABEL: name},
             "annotations": (marks.annotations or {}) | {names.TEMPLATE_ANNOTATION: fingerprint(template)},
             "ownerReferences": [{"apiVersion": names.API_VERSION, **parent}],

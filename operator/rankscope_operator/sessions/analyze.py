@@ -13,16 +13,16 @@ from rankscope.api.status import Status
 from rankscope.diagnosis import diagnose
 from rankscope.diagnosis.model import Analysis, Profile, read_analysis
 from rankscope.manifest import Artifact
-from rankscope.run._decisions.deadlines import Watch
-from rankscope.run._decisions.outcomes import Conclusion
+from rankscope.run._decisions.deadlines import AgentProgress
+from rankscope.run._decisions.outcomes import RunResult
 from rankscope.storage import Location, StorageError
 from rankscope.storage.location import ANALYSIS, REPORT
 from rankscope.storage.store import read_at_most
 from rankscope_operator import collectors
 from rankscope_operator.collectors import Contribution, Material, Observation
 from rankscope_operator.kube.client import ApiError
-from rankscope_operator.sessions.active_run import Run
-from rankscope_operator.sessions.context import Context
+from rankscope_operator.sessions.active_run import ActiveRun
+from rankscope_operator.sessions.context import SessionContext
 from rankscope_operator.sessions.findings import job_size, ranks_of, with_contributions
 from rankscope_operator.sessions.status_writer import Key
 from rankscope_operator.storage.destinations import DestinationRefused
@@ -33,7 +33,7 @@ _MOST_ANALYSIS_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
-class Answer:
+class RunAnalysis:
     analysis: Analysis
     files: dict[str, tuple[bytes, str]] = field(default_factory=dict)  # body and content type, by path
 
@@ -47,7 +47,7 @@ class Answer:
         ]
 
 
-async def _baseline(context: Context, name: str) -> Profile:
+async def _baseline(context: SessionContext, name: str) -> Profile:
     """Raises ValueError with the reason why there is none."""
     namespace = context.key.namespace
     try:
@@ -69,8 +69,8 @@ async def _baseline(context: Context, name: str) -> Profile:
     return profile
 
 
-def _contributions(run: Run, watches: dict[str, Watch]) -> Iterator[Contribution]:
-    reports = {member.name: watch.report for member in run.plan.chosen if (watch := watches.get(member.uid))}
+def _contributions(run: ActiveRun, agents: dict[str, AgentProgress]) -> Iterator[Contribution]:
+    reports = {member.name: progress.report for member in run.plan.chosen if (progress := agents.get(member.uid))}
     for name, options in run.spec.collectors.chosen().items():
         if contribute := getattr(collectors.find(name), "contribute", None):
             data = {
@@ -87,10 +87,10 @@ def _contributions(run: Run, watches: dict[str, Watch]) -> Iterator[Contribution
 
 
 def _work_out(
-    context: Context, run: Run, done: Conclusion, baseline: tuple[str, Profile] | None, remark: str
-) -> Answer:
-    watches = run.by_pod
-    ranks, contributions = ranks_of(done, watches), list(_contributions(run, watches))
+    context: SessionContext, run: ActiveRun, done: RunResult, baseline: tuple[str, Profile] | None, remark: str
+) -> RunAnalysis:
+    agents = run.by_pod
+    ranks, contributions = ranks_of(done, agents), list(_contributions(run, agents))
     has_traces = ranks or any(artifact.collector == "torch" for artifact in done.artifacts)
     analysis = with_contributions(
         diagnose(ranks, baseline, job_size(done)) if has_traces else None, contributions, len(done.artifacts)
@@ -113,20 +113,22 @@ def _work_out(
         ANALYSIS: (msgspec.json.encode(analysis), "application/json"),
         REPORT: (page.encode(), "text/html; charset=utf-8"),
     }
-    return Answer(analysis, files)
+    return RunAnalysis(analysis, files)
 
 
-async def answer(context: Context, run: Run, done: Conclusion) -> Answer | None:
+async def answer(context: SessionContext, run: ActiveRun, done: RunResult) -> RunAnalysis | None:
     if not done.artifacts:
         return None
     baseline, remark = None, ""
-    if wish := run.spec.baseline:
+    if requested := run.spec.baseline:
         try:
-            baseline = wish.name, await _baseline(context, wish.name)
+            baseline = requested.name, await _baseline(context, requested.name)
         except ValueError as error:
-            remark = f"The baseline {wish.name} could not be used: {error}"
+            remark = f"The baseline {requested.name} could not be used: {error}"
     try:
         return await asyncio.to_thread(_work_out, context, run, done, baseline, remark)
     except Exception as error:
         log.exception("The analysis of %s failed", run.folder.url)
-        return Answer(Analysis(f"no answer: the analysis failed with {type(error).__name__}; the traces are whole", []))
+        return RunAnalysis(
+            Analysis(f"no answer: the analysis failed with {type(error).__name__}; the traces are whole", [])
+        )

@@ -18,13 +18,13 @@ from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason, Status
 from rankscope.run._decisions.status import moment
 from rankscope_operator import metrics
-from rankscope_operator.agents.auth import Reviewer
-from rankscope_operator.agents.server import Hub
+from rankscope_operator.agents.auth import Authenticator
+from rankscope_operator.agents.server import AgentServer
 from rankscope_operator.runtime import Runtime, listening
 from rankscope_operator.schedules.controller import Scheduler
 from rankscope_operator.sessions import preflight, reconcile
-from rankscope_operator.sessions.context import Context
-from rankscope_operator.sessions.status_writer import Key, Reporter
+from rankscope_operator.sessions.context import SessionContext
+from rankscope_operator.sessions.status_writer import Key, StatusWriter
 from rankscope_operator.storage.buckets import Buckets
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 class Worker:
     """Brings one ProfileSession to the end of its latest generation."""
 
-    def __init__(self, context: Context, body: dict[str, Any]) -> None:
+    def __init__(self, context: SessionContext, body: dict[str, Any]) -> None:
         self._context = context
         self._generation: int = body["metadata"]["generation"]
         self._spec: dict[str, Any] = body["spec"]
@@ -42,7 +42,7 @@ class Worker:
 
     def observe(self, body: dict[str, Any], deleted: bool) -> None:
         """A run that has begun is seen through, so its traces reach the bucket. One that only waits gives way."""
-        self._context.reporter.deleted |= deleted
+        self._context.writer.deleted |= deleted
         changed = body["metadata"]["generation"] > self._generation
         if changed:
             self._generation, self._spec = body["metadata"]["generation"], body["spec"]
@@ -51,22 +51,18 @@ class Worker:
 
     def _commit(self, committed: bool) -> None:
         self._committed = committed
-        reporter = self._context.reporter
-        if (
-            not committed
-            and self._attempt
-            and (reporter.deleted or reporter.status.observed_generation < self._generation)
-        ):
+        writer = self._context.writer
+        if not committed and self._attempt and (writer.deleted or writer.status.observed_generation < self._generation):
             self._attempt.cancel()
 
     async def work(self) -> int:
         """Returns the generation that has ended."""
-        reporter = self._context.reporter
+        writer = self._context.writer
         while True:
-            await reporter.flush()
-            status = reporter.status
+            await writer.flush()
+            status = writer.status
             ended = status.has_ended
-            if reporter.deleted or (ended and status.observed_generation >= self._generation):
+            if writer.deleted or (ended and status.observed_generation >= self._generation):
                 return self._generation
             self._committed = not ended and status.run is not None
             self._attempt = asyncio.create_task(self._resume() if self._committed else self._begin())
@@ -74,26 +70,26 @@ class Worker:
             if not self._attempt.cancelled() and (error := self._attempt.exception()):
                 log.error("The run of %s failed", self._context.key, exc_info=error)
                 message = f"The controller failed with {type(error).__name__}. Please report this with its log."
-                reporter.say(Phase.FAILED, Reason.INTERNAL_ERROR, message)
+                writer.set_phase(Phase.FAILED, Reason.INTERNAL_ERROR, message)
 
     async def _resume(self) -> None:
-        reporter = self._context.reporter
-        status = reporter.status
+        writer = self._context.writer
+        status = writer.status
         assert status.run and status.url and status.phase
         if not await reconcile.resume(self._context, status.run, status.url, status.phase):
-            reporter.begin(status.observed_generation, moment(time.time()))
-            reporter.say(
+            writer.begin(status.observed_generation, moment(time.time()))
+            writer.set_phase(
                 Phase.PENDING, Reason.WAITING_FOR_PODS, "The controller restarted before the window; starting again."
             )
 
     async def _begin(self) -> None:
-        reporter = self._context.reporter
-        if reporter.status.observed_generation != self._generation or reporter.status.requested_at is None:
-            reporter.begin(self._generation, moment(time.time()))
+        writer = self._context.writer
+        if writer.status.observed_generation != self._generation or writer.status.requested_at is None:
+            writer.begin(self._generation, moment(time.time()))
         try:
             spec = Spec.model_validate(self._spec)
         except ValidationError as error:
-            reporter.say(
+            writer.set_phase(
                 Phase.FAILED, Reason.INVALID_SPEC, f"{causes(error, 'spec.')}. Is the CRD newer than the controller?"
             )
             return
@@ -105,7 +101,7 @@ class Worker:
 
 class Controller:
     def __init__(self, runtime: Runtime) -> None:
-        self.hub = Hub(Reviewer(runtime.kube, runtime.tls))
+        self.hub = AgentServer(Authenticator(runtime.kube, runtime.tls))
         self.buckets = Buckets(runtime.kube, runtime.settings)
         self._runtime = runtime
         self._workers: dict[str, Worker] = {}  # by UID
@@ -128,18 +124,18 @@ class Controller:
             if uid in self._ended:
                 status = Status(conditions=status.conditions)  # whatever run this event shows has ended since
             runtime, key = self._runtime, Key(metadata["namespace"], metadata["name"], uid)
-            reporter = Reporter(runtime.kube, key, status)
+            writer = StatusWriter(runtime.kube, key, status)
             self._workers[uid] = Worker(
-                Context(runtime.settings, runtime.kube, runtime.tls, self.hub, self.buckets, key, reporter), body
+                SessionContext(runtime.settings, runtime.kube, runtime.tls, self.hub, self.buckets, key, writer), body
             )
-            task = asyncio.create_task(self._work(uid, reporter))
+            task = asyncio.create_task(self._work(uid, writer))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _work(self, uid: str, reporter: Reporter) -> None:
+    async def _work(self, uid: str, writer: StatusWriter) -> None:
         try:
             generation = await self._workers[uid].work()
-            if not reporter.deleted:
+            if not writer.deleted:
                 self._ended[uid] = generation
         finally:
             del self._workers[uid]

@@ -8,8 +8,8 @@ from rankscope.api.status import MAX_FINDINGS, FindingEntry
 from rankscope.diagnosis.model import Analysis, Rank
 from rankscope.manifest import RankSource
 from rankscope.outcomes import Outcome
-from rankscope.run._decisions.deadlines import Watch
-from rankscope.run._decisions.outcomes import Conclusion
+from rankscope.run._decisions.deadlines import AgentProgress
+from rankscope.run._decisions.outcomes import RunResult
 from rankscope.storage.location import REPORT, pod_path
 from rankscope.summary import Digest
 from rankscope.wording import clip, count
@@ -18,12 +18,12 @@ from rankscope_operator.collectors import Contribution
 _decode = msgspec.json.Decoder(Digest).decode
 
 
-def ranks_of(done: Conclusion, watches: Mapping[str, Watch]) -> list[Rank]:
+def ranks_of(done: RunResult, agents: Mapping[str, AgentProgress]) -> list[Rank]:
     texts = {
         pod_path(pod.pod, upload.name): upload.digest
         for pod in done.pods
-        if (watch := watches.get(pod.uid)) and watch.report
-        for upload in watch.report.uploads
+        if (progress := agents.get(pod.uid)) and progress.report
+        for upload in progress.report.uploads
     }
     nodes = {pod.pod: pod.node for pod in done.pods}
     ranks: dict[tuple[int, str | None], Rank] = {}
@@ -41,7 +41,7 @@ def ranks_of(done: Conclusion, watches: Mapping[str, Watch]) -> list[Rank]:
     return list(ranks.values())
 
 
-def job_size(done: Conclusion) -> int:
+def job_size(done: RunResult) -> int:
     """The number of ranks, taking a pod that delivered none, or was not sampled, to hold as many as the fullest."""
     pods = [pod for pod in done.pods if pod.outcome is not Outcome.NO_RANK]
     fullest = max((len(pod.ranks) for pod in pods), default=0)

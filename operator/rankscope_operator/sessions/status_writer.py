@@ -32,7 +32,7 @@ class Key:
         return names.api_path(self.namespace, names.SESSIONS, self.name)
 
 
-class Reporter:
+class StatusWriter:
     """Writes the latest status in the background, so that a run goes on while the API server is away."""
 
     def __init__(self, kube: Kube, key: Key, status: Status) -> None:
@@ -54,7 +54,7 @@ class Reporter:
             observed_generation=generation, requested_at=requested_at, conditions=self.status.conditions
         )
 
-    def say(self, phase: Phase, reason: Reason, message: str, **fields: object) -> None:
+    def set_phase(self, phase: Phase, reason: Reason, message: str, **fields: object) -> None:
         before = self.status.condition(ConditionType.READY)
         had_ended = self.status.has_ended
         self.status = advance(self.status, phase, reason, message, time.time(), **fields)
@@ -104,7 +104,7 @@ class Reporter:
         try:
             await self._kube.raw("PATCH", f"{self._key.path}/status", patch, content_type=JSON_PATCH)
         except ApiError as error:
-            if not error.is_passing:
+            if not error.is_retryable:
                 with suppress(ApiError):
                     found = await self._kube.find(self._key.path)
                     self.deleted = found is None or found["metadata"]["uid"] != self._key.uid

@@ -29,9 +29,9 @@ class Buckets:
         self._settings = settings
         self._making = asyncio.Lock()
 
-    async def open(self, wish: Destination | None, namespace: str) -> Bucket:
+    async def open(self, requested: Destination | None, namespace: str) -> Bucket:
         """Reads the Secret each time, so that new keys are used. Raises DestinationRefused, StorageError, ApiError."""
-        way = destinations.route(wish, namespace, self._settings)
+        way = destinations.route(requested, namespace, self._settings)
         access = way.access
         if way.secret:
             try:

@@ -41,9 +41,9 @@ def check_endpoint(url: str, what: str, settings: Settings) -> None:
         raise DestinationRefused(f"{what} is not among the chart's allowedEndpoints. Ask your administrator to add it.")
 
 
-def route(wish: Destination | None, namespace: str, settings: Settings) -> Route:
-    wish, default = wish or Destination(), settings.destination
-    if not (url := wish.url or default.url):
+def route(requested: Destination | None, namespace: str, settings: Settings) -> Route:
+    requested, default = requested or Destination(), settings.destination
+    if not (url := requested.url or default.url):
         raise DestinationRefused(
             "There is no destination. Set spec.destination, or the chart's value destination.url for everyone."
         )
@@ -53,26 +53,26 @@ def route(wish: Destination | None, namespace: str, settings: Settings) -> Route
         raise DestinationRefused(f"{error}.") from None
     # The chart's endpoint is the cluster's idea of "S3", and its region and encryption go with its bucket.
     on_shared_service = (
-        shared and shared.scheme == location.scheme and _same(wish.endpoint or default.endpoint, default.endpoint)
+        shared and shared.scheme == location.scheme and _same(requested.endpoint or default.endpoint, default.endpoint)
     )
-    access = Access(endpoint=wish.endpoint, region=wish.region)
+    access = Access(endpoint=requested.endpoint, region=requested.region)
     if shared and on_shared_service:
-        access = Access(endpoint=default.endpoint or None, region=wish.region)
+        access = Access(endpoint=default.endpoint or None, region=requested.region)
         if shared.bucket == location.bucket:
             access = replace(
                 access,
-                region=wish.region or default.region or None,
+                region=requested.region or default.region or None,
                 server_side_encryption=default.server_side_encryption or None,
                 kms_key_id=default.kms_key_id or None,
             )
 
-    if wish.secret_ref:
-        if wish.endpoint:
-            check_endpoint(wish.endpoint, f"The endpoint {wish.endpoint}", settings)
-        return Route(location, access, (namespace, wish.secret_ref.name), is_tenants=True)
+    if requested.secret_ref:
+        if requested.endpoint:
+            check_endpoint(requested.endpoint, f"The endpoint {requested.endpoint}", settings)
+        return Route(location, access, (namespace, requested.secret_ref.name), is_tenants=True)
 
     own = shared and (location == shared or shared.join(namespace).contains(location))
-    if not (own and on_shared_service) or (wish.region and wish.region != default.region):
+    if not (own and on_shared_service) or (requested.region and requested.region != default.region):
         allowed = f"only the chart's ({default.url}), as it is," if shared else "no destination"
         raise DestinationRefused(
             f"Without spec.destination.secretRef, {allowed} is allowed. Add a secretRef with keys of your own."

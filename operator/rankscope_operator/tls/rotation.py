@@ -32,7 +32,7 @@ class Tls:
         return self._bundle["ca.crt"].decode()
 
     @property
-    def pass_secret(self) -> bytes:
+    def token_secret(self) -> bytes:
         """Lasts as long as the CA, and so as long as the visitors that trust it."""
         return hashlib.sha256(b"visitor passes\0" + self._bundle["ca.key"]).digest()
 

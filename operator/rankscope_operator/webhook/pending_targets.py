@@ -20,46 +20,46 @@ _LONGEST_RUN_SECONDS = 3600
 
 
 @dataclass
-class _Wish:
+class _PendingTarget:
     target: Target
     expires: float  # a watch that was interrupted can miss a deletion
     pods: workloads.PodSet | None = None
     looked_up: float = 0
 
 
-class Wishes:
+class PendingTargets:
     """The targets of the unfinished ProfileSessions."""
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._by_namespace: dict[str, dict[str, _Wish]] = {}
+        self._by_namespace: dict[str, dict[str, _PendingTarget]] = {}
 
     def observe(self, body: Json, deleted: bool) -> None:
         metadata, status = body["metadata"], body.get("status") or {}
-        wishes = self._by_namespace.setdefault(metadata["namespace"], {})
-        wishes.pop(metadata["name"], None)
+        targets = self._by_namespace.setdefault(metadata["namespace"], {})
+        targets.pop(metadata["name"], None)
         ended = status.get("phase") in {phase for phase in Phase if phase.is_final}
         over = deleted or (ended and status.get("observedGeneration") == metadata["generation"])
         if not over and not body["spec"].get("checkOnly"):
             with suppress(ValidationError):
                 target = Target.model_validate(body["spec"]["target"])
                 expires = time.monotonic() + durations.seconds(target.timeout) + _LONGEST_RUN_SECONDS
-                wishes[metadata["name"]] = _Wish(target, expires)
-        if not wishes:
+                targets[metadata["name"]] = _PendingTarget(target, expires)
+        if not targets:
             del self._by_namespace[metadata["namespace"]]
 
     async def want(self, namespace: str, metadata: Json) -> bool:
         now = time.monotonic()
-        wishes = [wish for wish in self._by_namespace.get(namespace, {}).values() if wish.expires > now]
-        found = await asyncio.gather(*(self._pods_of(namespace, wish, now) for wish in wishes))
+        targets = [pending for pending in self._by_namespace.get(namespace, {}).values() if pending.expires > now]
+        found = await asyncio.gather(*(self._pods_of(namespace, pending, now) for pending in targets))
         return any(pods and pods.contains(metadata.get("name"), metadata.get("labels") or {}) for pods in found)
 
-    async def _pods_of(self, namespace: str, wish: _Wish, now: float) -> workloads.PodSet | None:
-        if pods := workloads.pod_set(wish.target, None):
+    async def _pods_of(self, namespace: str, pending: _PendingTarget, now: float) -> workloads.PodSet | None:
+        if pods := workloads.pod_set(pending.target, None):
             return pods
-        if wish.pods is None or now - wish.looked_up > _LOOKUP_KEPT_SECONDS:
+        if pending.pods is None or now - pending.looked_up > _LOOKUP_KEPT_SECONDS:
             with suppress(ApiError, TimeoutError):
-                wish.looked_up = now
+                pending.looked_up = now
                 async with asyncio.timeout(_LOOKUP_SECONDS):
-                    wish.pods = await find_pod_set(self._kube, namespace, wish.target)
-        return wish.pods
+                    pending.pods = await find_pod_set(self._kube, namespace, pending.target)
+        return pending.pods

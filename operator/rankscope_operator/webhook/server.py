@@ -19,7 +19,7 @@ from rankscope_operator import metrics
 from rankscope_operator.kube.client import ApiError
 from rankscope_operator.runtime import Runtime, listening
 from rankscope_operator.webhook.inject.pod import Injection, has_sidecar, inject
-from rankscope_operator.webhook.pending_targets import Wishes
+from rankscope_operator.webhook.pending_targets import PendingTargets
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _CONNECTION_SECONDS = 1.0  # well inside the pause that the chart gives a leavin
 
 class Webhook:
     def __init__(self, runtime: Runtime) -> None:
-        self.wishes = Wishes(runtime.kube)
+        self.targets = PendingTargets(runtime.kube)
         self._runtime = runtime
         self._hub_address: str | None = None
         self._limit_ranges: dict[str, dict[str, list[Json]]] = {}  # by namespace and name
@@ -54,7 +54,7 @@ class Webhook:
         # Kopf turns a handler's exception into a denial, whatever the failure policy.
         try:
             pod, settings = dict(body), self._runtime.settings
-            if labelled or has_sidecar(pod) or await self.wishes.want(pod["metadata"]["namespace"], pod["metadata"]):
+            if labelled or has_sidecar(pod) or await self.targets.want(pod["metadata"]["namespace"], pod["metadata"]):
                 hub = (settings.hub_host, self._hub_address, settings.hub_port, self._runtime.tls.ca)
                 ranges = [*chain(*self._limit_ranges.get(pod["metadata"].get("namespace"), {}).values())]
                 injected = inject(pod, Injection(settings.sidecar, settings.injection, *hub, ranges))
@@ -103,7 +103,7 @@ async def serve(runtime: Runtime) -> None:
 
     @kopf.on.event(names.GROUP, names.VERSION, names.SESSIONS, registry=runtime.registry)
     async def session_changed(event: kopf.RawEvent, **_: Any) -> None:
-        webhook.wishes.observe(dict(event["object"]), deleted=event["type"] == "DELETED")
+        webhook.targets.observe(dict(event["object"]), deleted=event["type"] == "DELETED")
 
     @kopf.on.event("v1", "limitranges", registry=runtime.registry)
     async def limit_range_changed(event: kopf.RawEvent, **_: Any) -> None:

@@ -25,7 +25,7 @@ _CONFIG = "profiler_config.json"
 _PARSED = "ASCEND_PROFILER_OUTPUT/analyse.done"
 _RANK_FOLDER = re.compile(r".*_((\d{1,10})_\d{17}_ascend_pt)", re.ASCII)
 _INFO = re.compile(r"profiler_info(?:_(\d{1,7}))?\.json", re.ASCII)
-_LOOK_EVERY = 0.5
+_POLL_SECONDS = 0.5
 _QUIET_SECONDS = 3.0  # for the files that follow the last sign, and for a rank that is a little behind
 _BYTES_PER_STEP = 100e6  # a guess, for a pod
 _MOST_FILES = 2000  # so that the report fits in one message
@@ -125,7 +125,7 @@ async def _watched(folders: dict[str, str], pace: Pace, deadline: float) -> dict
         found = {container: place for container, place in folders.items() if os.path.lexists(f"{place}/{_CONFIG}")}
         if found or pace.ending or time.time() > deadline:
             return found
-        await pace.wait(_LOOK_EVERY)
+        await pace.wait(_POLL_SECONDS)
 
 
 async def _follow(capture: Capture, folders: dict[str, str], run: str, pace: Pace) -> tuple[list[_Rank], list[str]]:
@@ -146,7 +146,7 @@ async def _follow(capture: Capture, folders: dict[str, str], run: str, pace: Pac
             parsed = not options["parse"] or all(rank.parsed for rank in done)
             if (parsed and now > changed + _QUIET_SECONDS) or now > parsed_by + _QUIET_SECONDS:
                 return ranks, closed
-        await pace.wait(_LOOK_EVERY)
+        await pace.wait(_POLL_SECONDS)
 
 
 async def _deliver(capture: Capture, ranks: list[_Rank], pace: Pace) -> list[Problem]:

@@ -16,7 +16,7 @@ from rankscope_sidecar.files import cleanup, disk_space, untrusted
 from rankscope_sidecar.pacing import Pace
 from rankscope_sidecar.upload import UploadError
 
-_LOOK_EVERY = 0.1
+_POLL_SECONDS = 0.1
 _ANSWER_SECONDS = 60.0
 _WRITING_SECONDS = 900.0
 _BYTES_PER_SECOND = 20e6  # a guess, for the raw data and the report together
@@ -86,7 +86,7 @@ class _Exchange:
         while all(self.answer(kind) is None for kind in kinds):
             if self._pace.ending or time.monotonic() > deadline:
                 return False
-            await self._pace.wait(_LOOK_EVERY)
+            await self._pace.wait(_POLL_SECONDS)
         return True
 
     async def launch(self) -> Launch:
@@ -95,7 +95,7 @@ class _Exchange:
         while not (launch := Launch.parse(untrusted.read_text(self._place, "launch"))):
             if self._pace.ending or time.monotonic() > deadline:
                 raise _Failure(Outcome.NOT_RUNNING, "The container that nsys wraps has not started its command.")
-            await self._pace.wait(_LOOK_EVERY)
+            await self._pace.wait(_POLL_SECONDS)
         return launch
 
     def ask(self) -> None:

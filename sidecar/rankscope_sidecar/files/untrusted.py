@@ -123,14 +123,14 @@ def read_text(folder: str, name: str) -> str | None:
 
 def put(folder: str, name: str, text: str, mtime: float | None = None) -> None:
     """Make a file appear whole, readable by a trainer of any UID."""
-    draft = f".{name}.draft"
-    remove(folder, draft)
-    with open(f"{folder}/{draft}", "xb", buffering=0) as file:
+    partial_file = f".{name}.draft"
+    remove(folder, partial_file)
+    with open(f"{folder}/{partial_file}", "xb", buffering=0) as file:
         file.write(text.encode())
         os.fchmod(file.fileno(), 0o644)
         if mtime is not None:
             os.utime(file.fileno(), (mtime, mtime))
-    os.rename(f"{folder}/{draft}", f"{folder}/{name}")
+    os.rename(f"{folder}/{partial_file}", f"{folder}/{name}")
 
 
 def remove(folder: str, name: str) -> None:

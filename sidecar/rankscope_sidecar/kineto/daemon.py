@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _TEND_SECONDS = 2.0
 
 
-class Responder:
+class KinetoDaemon:
     def __init__(self, folders: dict[str, str]) -> None:
         self.endpoints = {container: Endpoint(container, folder) for container, folder in folders.items()}
         self._lock = threading.Lock()

@@ -10,13 +10,13 @@ import aiohttp
 
 from rankscope import __version__, names, protocol
 from rankscope.outcomes import Outcome
-from rankscope.protocol import CollectorResult, Problem, Progress, Report
+from rankscope.protocol import CollectorResult, PodReport, Problem, Progress
 from rankscope.wording import clip, redact
 from rankscope_sidecar.capture import Capture, Collector
-from rankscope_sidecar.controller_client import Link
+from rankscope_sidecar.controller_client import ControllerClient
 from rankscope_sidecar.files import untrusted
-from rankscope_sidecar.kineto.daemon import Responder
-from rankscope_sidecar.run.checkpoint import Entry
+from rankscope_sidecar.kineto.daemon import KinetoDaemon
+from rankscope_sidecar.run.checkpoint import RunCheckpoint
 from rankscope_sidecar.upload import Transfer, Uploader, UploadError
 
 log = logging.getLogger(__name__)
@@ -35,57 +35,62 @@ def find_collector(name: str) -> Collector | None:
     return collect
 
 
-class Run:
+class RunExecutor:
     def __init__(
-        self, entry: Entry, save: Callable[[], None], link: Link, kineto: Responder, terminating: asyncio.Event
+        self,
+        checkpoint: RunCheckpoint,
+        save: Callable[[], None],
+        controller: ControllerClient,
+        kineto: KinetoDaemon,
+        terminating: asyncio.Event,
     ) -> None:
-        self._entry = entry
+        self._checkpoint = checkpoint
         self._save = save
-        self._link = link
+        self._controller = controller
         self._kineto = kineto
         self._terminating = terminating
         self._announcement: asyncio.Task[bool] | None = None
 
     async def carry_out(self) -> None:
-        entry = self._entry
-        entry.attempts += 1
+        checkpoint = self._checkpoint
+        checkpoint.attempts += 1
         self._save()
         async with aiohttp.ClientSession(trust_env=True) as http:
-            uploader = Uploader(Transfer(http, entry.plan, self._link.ask, self._terminating))
-            if entry.report is None:
+            uploader = Uploader(Transfer(http, checkpoint.plan, self._controller.ask, self._terminating))
+            if checkpoint.report is None:
                 await self._collect(uploader)
-            assert entry.report
+            assert checkpoint.report
             # The bucket first: once the controller has the report, it may write the manifest, which must come last.
-            await self._store(uploader, entry.report)
-        entry.finished = True
+            await self._store(uploader, checkpoint.report)
+        checkpoint.finished = True
         self._save()
-        await self._link.send(entry.report)
+        await self._controller.send(checkpoint.report)
 
     async def _collect(self, uploader: Uploader) -> None:
-        entry, plan, heavy = self._entry, self._entry.plan, asyncio.Lock()
+        checkpoint, plan, heavy = self._checkpoint, self._checkpoint.plan, asyncio.Lock()
         captures = [
             Capture(
                 collector=name,
                 plan=plan,
-                start=plan.start - entry.clock_offset,
+                start=plan.start - checkpoint.clock_offset,
                 kineto=self._kineto,
                 uploader=uploader,
                 terminating=self._terminating,
                 window_closed=self._window_closed,
-                alive=lambda: self._link.send(Progress(plan.run)),
-                notes=entry.notes.setdefault(name, {}),
+                alive=lambda: self._controller.send(Progress(plan.run)),
+                notes=checkpoint.notes.setdefault(name, {}),
                 save=self._save,
                 heavy=heavy,
             )
             for name in plan.collectors
         ]
         results = await asyncio.gather(*map(self._run_collector, captures))
-        entry.report = Report(
+        checkpoint.report = PodReport(
             run=plan.run,
             results=results,
             uploads=[upload for capture in captures for upload in capture.uploads],
-            clock_offset=entry.clock_offset,
-            closed=entry.closed,
+            clock_offset=checkpoint.clock_offset,
+            closed=checkpoint.closed,
             terminating=self._terminating.is_set(),
             version=__version__,
         )
@@ -97,7 +102,7 @@ class Run:
     async def _run_collector(self, capture: Capture) -> CollectorResult:
         name = capture.collector
         try:
-            if self._entry.attempts > _MOST_ATTEMPTS:
+            if self._checkpoint.attempts > _MOST_ATTEMPTS:
                 problem = Problem(Outcome.ERROR, f"The agent ended {_MOST_ATTEMPTS} times during this run.")
             elif collect := find_collector(name):
                 return await collect(capture)
@@ -109,14 +114,14 @@ class Run:
         return CollectorResult(name, [problem])
 
     def _window_closed(self, at: float | None) -> None:
-        if self._entry.closed is None:
-            self._announcement = asyncio.create_task(self._link.send(Progress(self._entry.plan.run)))
-        if self._entry.closed is None or at:
-            self._entry.closed = (at or time.time()) + self._entry.clock_offset
+        if self._checkpoint.closed is None:
+            self._announcement = asyncio.create_task(self._controller.send(Progress(self._checkpoint.plan.run)))
+        if self._checkpoint.closed is None or at:
+            self._checkpoint.closed = (at or time.time()) + self._checkpoint.clock_offset
 
-    async def _store(self, uploader: Uploader, report: Report) -> None:
+    async def _store(self, uploader: Uploader, report: PodReport) -> None:
         """For a controller that is away now, and comes back when the pod is gone."""
         try:
-            await uploader.send(self._entry.plan.report_name, lambda: [protocol.encode(report)])
+            await uploader.send(self._checkpoint.plan.report_name, lambda: [protocol.encode(report)])
         except UploadError as error:
             log.warning("Could not store the report: %s", error)

@@ -14,11 +14,11 @@ class Uploader:
 
     def __init__(self, transfer: Transfer) -> None:
         self._transfer = transfer
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     async def send(self, name: str, source: Source) -> tuple[int, str]:
         """The size and SHA-256 of what was stored. Raises UploadError."""
-        async with self._turn:
+        async with self._lock:
             grant = await self._transfer.retry(lambda: self._transfer.grant(name), is_progress=False)
             sent = await (resumable.send if grant.resumable else multipart.send)(self._transfer, name, source)
             return sent.size, sent.digest.hexdigest()

@@ -14,7 +14,7 @@ from rankscope_sidecar.upload.transfer import Body, Transfer, TryAgain, UploadEr
 log = logging.getLogger(__name__)
 
 _LARGEST_SINGLE_PUT = 5 << 30
-CONTROLLER_PATIENCE = 15.0
+CONTROLLER_TIMEOUT_SECONDS = 15.0
 
 
 class _NoParts(UploadError):
@@ -55,7 +55,7 @@ async def _put_part(transfer: Transfer, request: SignPart, part: bytearray) -> s
     assert grant
     reply = await transfer.put(grant, part, len(part))
     if reply.status != 200:
-        raise (TryAgain if reply.is_passing else _NoParts)(str(reply))
+        raise (TryAgain if reply.is_retryable else _NoParts)(str(reply))
     return reply.headers.get("ETag", "")
 
 
@@ -67,7 +67,7 @@ async def _whole(transfer: Transfer, name: str, body: Callable[[], Body], length
         reply = await transfer.put(await transfer.grant(name), body(), length)
         if reply.status in (200, 201):
             return
-        if not reply.is_passing:
+        if not reply.is_retryable:
             del transfer.grants[name]  # it may have expired, so a fresh one gets a try
             refusals += 1
         raise (UploadError if refusals > 1 else TryAgain)(str(reply))
@@ -82,7 +82,7 @@ async def _ask(transfer: Transfer, request: Request) -> Answer:
             try:
                 answer = await transfer.ask(request)
             except ControllerAway:
-                if transfer.terminating.is_set() or time.monotonic() - began > CONTROLLER_PATIENCE:
+                if transfer.terminating.is_set() or time.monotonic() - began > CONTROLLER_TIMEOUT_SECONDS:
                     raise _NoParts("the controller is away.") from None
                 await asyncio.sleep(0.25)
                 continue

@@ -27,7 +27,7 @@ class _Session:
         reply = await self._transfer.put(grant, body, len(body), {"Content-Range": f"bytes {content_range}"})
         self._complete = reply.status in (200, 201)
         if not self._complete and reply.status != _INCOMPLETE:
-            raise (TryAgain if reply.is_passing else _SessionLost)(str(reply))
+            raise (TryAgain if reply.is_retryable else _SessionLost)(str(reply))
         last_byte = re.fullmatch(r"bytes=0-(\d+)", reply.headers.get("Range", ""))
         self._stored = int(last_byte[1]) + 1 if last_byte else 0
         return self._stored

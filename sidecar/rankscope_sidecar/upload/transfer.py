@@ -19,7 +19,7 @@ from rankscope_sidecar.controller_client import ControllerAway
 log = logging.getLogger(__name__)
 
 _WRITE_BYTES = 256 << 10
-_PATIENCE_WHEN_TERMINATING = 8.0  # a pod's end is not put off for a bucket that is away
+_TIMEOUT_SECONDS_WHEN_TERMINATING = 8.0  # a pod's end is not put off for a bucket that is away
 
 Ask = Callable[[Request, float], Awaitable[Answer]]
 Body = AsyncIterable[bytearray] | bytearray
@@ -42,7 +42,7 @@ class Reply:
     code: str  # S3's name for the error. The rest of the body can quote the signature.
 
     @property
-    def is_passing(self) -> bool:
+    def is_retryable(self) -> bool:
         return self.status >= 500 or self.status in (408, 429) or self.code in ("RequestTimeout", "IncompleteBody")
 
     def __str__(self) -> str:
@@ -67,7 +67,7 @@ class Transfer:
         self.terminating = terminating
         self._http = http
         self._ask = ask
-        self._patience = plan.patience
+        self._timeout_seconds = plan.patience
         self._tls = ssl.create_default_context(cadata=plan.storage_ca) if plan.storage_ca else None
         self._failing_since: float | None = None  # shared, so that a pod's files do not each wait the whole time
 
@@ -111,9 +111,9 @@ class Transfer:
                 if self._failing_since is None:
                     log.warning("An upload failed, and is tried again: %s", error)
                     self._failing_since = time.monotonic()
-                patience = _PATIENCE_WHEN_TERMINATING if self.terminating.is_set() else self._patience
-                if time.monotonic() - self._failing_since > patience:
-                    raise UploadError(f"no try worked for {patience:.0f} s. The last: {error}") from None
+                timeout = _TIMEOUT_SECONDS_WHEN_TERMINATING if self.terminating.is_set() else self._timeout_seconds
+                if time.monotonic() - self._failing_since > timeout:
+                    raise UploadError(f"no try worked for {timeout:.0f} s. The last: {error}") from None
                 await asyncio.sleep(delay * random.uniform(0.5, 1))
                 delay = min(delay * 2, 4.0)
             else:

@@ -112,7 +112,7 @@ def serving(site):
 
 @pytest.fixture
 def ui(monkeypatch):
-    site, run = Site(Cluster(), run_store.Library(None), "http://127.0.0.1"), remote(slow_job())
+    site, run = Site(Cluster(), run_store.RunStore(None), "http://127.0.0.1"), remote(slow_job())
     monkeypatch.setattr(run_store, "run_of", lambda *_: run)
 
     def ask(path, form=None, **headers):
@@ -128,7 +128,7 @@ def ui(monkeypatch):
         return response
 
     with serving(site) as host:
-        home, files = site.home("ml"), site.guard.files_of("ml", "first", "run-1")
+        home, files = site.home("ml"), site.auth.files_of("ml", "first", "run-1")
         click = lambda **headers: ask(f"{home}/workloads/job/llama/profile", "side=gpu&window=5+steps", **headers)  # noqa: E731
         yield SimpleNamespace(
             ask=ask,
@@ -137,7 +137,7 @@ def ui(monkeypatch):
             files=files,
             run=run,
             cluster=site.cluster.held,
-            token=site.guard.token,
+            token=site.auth.token,
             host=host,
         )
 

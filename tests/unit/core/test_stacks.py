@@ -5,7 +5,7 @@ import pytest
 
 from rankscope.stacks import formats
 from rankscope.stacks.hang import Process, by_likeness, find_hangs
-from rankscope.stacks.model import Sitting, is_helper, parse_folded
+from rankscope.stacks.model import DominantStack, is_helper, parse_folded
 
 REDUCE, BARRIER = (
     "all_reduce (torch/distributed/distributed_c10d.py:9)",
@@ -15,10 +15,11 @@ LOCK, ITEM = "wait_for_lock (train.py:3)", "log_loss (train.py:8)"
 
 
 def hangs(*places, share=1.0, wakeups=0):
-    sittings = [
-        Sitting(rank, rank, ["main (train.py:1)", place], share, 250, wakeups) for rank, place in enumerate(places)
+    dominant = [
+        DominantStack(rank, rank, ["main (train.py:1)", place], share, 250, wakeups)
+        for rank, place in enumerate(places)
     ]
-    return [item.rank for item in find_hangs(by_likeness([Process("p", "n", item, item.rank, 5) for item in sittings]))]
+    return [item.rank for item in find_hangs(by_likeness([Process("p", "n", item, item.rank, 5) for item in dominant]))]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,9 @@ def test_both_formats_keep_the_proportions_and_names_stay_text():
 
 def test_idle_workers_with_no_rank_do_not_outvote_a_trainer():
     stacks = [[ITEM], [LOCK], [LOCK], [LOCK]]
-    processes = [Process("p", "n", Sitting(pid, None, stack, 1, 250, 0), None, 5) for pid, stack in enumerate(stacks)]
+    processes = [
+        Process("p", "n", DominantStack(pid, None, stack, 1, 250, 0), None, 5) for pid, stack in enumerate(stacks)
+    ]
     assert find_hangs(by_likeness(processes)) == []
     assert is_helper(["_bootstrap (multiprocessing/process.py:3)", "worker (multiprocessing/pool.py:114)"])
     assert not is_helper(["_wrap (torch/multiprocessing/spawn.py:90)", "worker (train.py:4)"])

@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankscope.protocol import encode
-from rankscope.run._decisions.plan import Member, RunPlan
+from rankscope.run._decisions.plan import PlannedPod, RunPlan
 from rankscope.traffic import Link, Traffic
 from rankscope_operator.collectors import Material
 from rankscope_operator.collectors.gpu_metrics import collector, discovery
 from rankscope_operator.collectors.gpu_metrics.gpu_report import evidence, overview
 from rankscope_operator.collectors.gpu_metrics.parse import read_page
-from rankscope_operator.collectors.gpu_metrics.readings import Age, Look, readings
+from rankscope_operator.collectors.gpu_metrics.readings import Age, Scrape, readings
 from rankscope_operator.kube.client import ApiError
 from rankscope_operator.settings import DcgmExporterSettings
 from tests.e2e.dcgm_exporter import page
@@ -24,8 +24,8 @@ from tests.e2e.dcgm_exporter import page
 PODS = {"a": "uid-a", "b": "uid-b"}
 
 
-def look(at, values):
-    return Look(at, read_page(page([("ml", "a", values), ("ml", "b", {})]), "ml", PODS).gpus)
+def scrape(at, values):
+    return Scrape(at, read_page(page([("ml", "a", values), ("ml", "b", {})]), "ml", PODS).gpus)
 
 
 def test_only_the_target_s_gpus_are_kept():
@@ -53,7 +53,7 @@ def test_a_bad_line_costs_no_other(junk):
 
 
 @pytest.mark.parametrize(
-    ("looks", "end", "age"),
+    ("scrapes", "end", "age"),
     [
         ([(0, 60), (5, 60)], 5, Age.OLDER),
         ([(0, 60), (5, 61)], 5, Age.WINDOW),
@@ -62,8 +62,8 @@ def test_a_bad_line_costs_no_other(junk):
         ([(90, 60)], 5, Age.LATER),
     ],
 )
-def test_the_age_of_the_values(looks, end, age):
-    found = readings("n", [look(at, {"DEV_GPU_TEMP": heat}) for at, heat in looks], 0, end, 30)
+def test_the_age_of_the_values(scrapes, end, age):
+    found = readings("n", [scrape(at, {"DEV_GPU_TEMP": heat}) for at, heat in scrapes], 0, end, 30)
     assert {reading.age for reading in found} == {age}
     assert ("older than the window" in overview(found, 30, "file").intro) == (age in (Age.OLDER, Age.UNKNOWN))
 
@@ -84,7 +84,7 @@ def test_the_age_of_the_values(looks, end, age):
     ],
 )
 def test_what_a_finding_is_told(before, after, words):
-    found = evidence(readings("n", [look(0, before), look(5, after)], 0, 5, 30))
+    found = evidence(readings("n", [scrape(0, before), scrape(5, after)], 0, 5, 30))
     assert list(found) == (["a"] if words else [])
     assert not words or words in found["a"]
 
@@ -127,7 +127,7 @@ def observe(members, answer, nodes):
 def test_a_job_of_1024_nodes(monkeypatch):
     monkeypatch.setattr(discovery, "TIMEOUT_SECONDS", 90)
     nodes = [f"n{number}" for number in range(1024)]
-    members = [Member(f"{node}-{half}", "uid", node, place=0) for node in nodes for half in (0, 1)]
+    members = [PlannedPod(f"{node}-{half}", "uid", node, place=0) for node in nodes for half in (0, 1)]
 
     async def answer(node):
         values = {"DEV_SM_CLOCK": 600} if node == "n777" else {}
@@ -166,7 +166,10 @@ def test_each_kind_of_bad_exporter_costs_only_its_node(monkeypatch):
         text = page([("rival" if node == "others" else "ml", node, {})], kubernetes=node != "unlabelled")
         return web.Response(body={"garbage": b"\xff\x00<html>", "huge": bytes(3 << 20)}.get(node, text.encode()))
 
-    members = [*(Member(node, "uid", node, place=0) for node in ["good", *causes]), Member("launcher", "uid", "good")]
+    members = [
+        *(PlannedPod(node, "uid", node, place=0) for node in ["good", *causes]),
+        PlannedPod("launcher", "uid", "good"),
+    ]
     _, seen, _ = observe(members, answer, ["good", *causes.keys() - {"absent"}])
     assert [reading.node for reading in seen.value.readings] == ["good"]
     assert {pod: causes[pod] in problem.detail for pod, problem in seen.problems.items()} == dict.fromkeys(causes, True)
@@ -176,7 +179,7 @@ def test_each_kind_of_bad_exporter_costs_only_its_node(monkeypatch):
 def test_a_node_s_port_shows_once_and_a_pod_s_bad_data_is_ignored():
     port = Link("infiniband", "mlx5_0/1", {"sentBytes": 4 << 30, "linkDowned": 1})
     said = encode(Traffic(2, [Link("network", "eth0", {"sentBytes": 2048, "receivedBytes": 0}), port])).decode()
-    plan = RunPlan("run", {}, 0, [Member(name, "uid", "n") for name in "abcd"])
+    plan = RunPlan("run", {}, 0, [PlannedPod(name, "uid", "n") for name in "abcd"])
     data = {"a": said, "b": said, "c": '{"seconds": 0, "links": []}', "d": "\ud800"}
     [section] = collector.contribute(Material(plan, {}, data)).sections
     assert section.rows == [

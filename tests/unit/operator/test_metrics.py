@@ -5,7 +5,7 @@ from prometheus_client import REGISTRY, CollectorRegistry
 from rankscope.api.status import Phase, Reason
 from rankscope.manifest import Artifact, PodEntry
 from rankscope.outcomes import Outcome
-from rankscope.run._decisions.outcomes import Conclusion
+from rankscope.run._decisions.outcomes import RunResult
 from rankscope_operator import metrics
 
 
@@ -18,7 +18,7 @@ def test_every_pod_and_byte_of_a_run_is_counted():
     pods, size = read()
     pod = PodEntry(pod="p", uid="u", node=None, image="i", outcome=Outcome.CAPTURED, message="")
     artifact = Artifact(path="a", pod="p", collector="torch", bytes=7, sha256="")
-    metrics.count_run(Conclusion(Phase.SUCCEEDED, Reason.SUCCEEDED, "", [pod] * 100, [artifact] * 3, [], []))
+    metrics.count_run(RunResult(Phase.SUCCEEDED, Reason.SUCCEEDED, "", [pod] * 100, [artifact] * 3, [], []))
     assert read() == (pods + 100, size + 21)
 
 

@@ -4,11 +4,11 @@ import pytest
 
 from rankscope.api.status import Phase, Reason, Status
 from rankscope.outcomes import ADVICE, Outcome
-from rankscope.protocol import CollectorResult, Problem, Report, Trainer, Upload, trace_name
+from rankscope.protocol import CollectorResult, PodReport, Problem, Trainer, Upload, trace_name
 from rankscope.run._decisions import deadlines, status
-from rankscope.run._decisions.deadlines import Watch
+from rankscope.run._decisions.deadlines import AgentProgress
 from rankscope.run._decisions.outcomes import conclude
-from rankscope.run._decisions.plan import Member, RunPlan
+from rankscope.run._decisions.plan import PlannedPod, RunPlan
 
 
 def reported(*trainers, problems=(), **fields):
@@ -18,16 +18,16 @@ def reported(*trainers, problems=(), **fields):
         if not trainer.idle
     ]
     result = CollectorResult("torch", list(problems), trainers=list(trainers))
-    return Watch(0, report=Report("run", [result], uploads, **fields))
+    return AgentProgress(0, report=PodReport("run", [result], uploads, **fields))
 
 
 def working(*pids, **fields):
     return [Trainer("t", pid, **fields) for pid in pids]
 
 
-def concluded(watches, members=None, **known):
-    members = members or [Member(name, name, place=place) for place, name in enumerate(watches)]
-    return conclude(RunPlan("run", {}, 0, members), watches, **known)
+def concluded(agents, members=None, **known):
+    members = members or [PlannedPod(name, name, place=place) for place, name in enumerate(agents)]
+    return conclude(RunPlan("run", {}, 0, members), agents, **known)
 
 
 def outcomes(done):
@@ -39,8 +39,8 @@ def test_every_outcome_but_captured_says_what_to_do():
 
 
 def test_inferred_ranks_leave_room_for_pods_that_did_not_deliver():
-    members = [Member("a", "a", place=0), Member("b", "b", place=1), Member("d", "d", place=3)]
-    lost = Watch(0, loss=Problem(Outcome.POD_GONE))
+    members = [PlannedPod("a", "a", place=0), PlannedPod("b", "b", place=1), PlannedPod("d", "d", place=3)]
+    lost = AgentProgress(0, loss=Problem(Outcome.POD_GONE))
     done = concluded({"a": reported(*working(12, 11)), "b": lost, "d": reported(*working(5, 6))}, members)
 
     assert [(item.pod, item.pid, item.rank) for item in done.artifacts] == [
@@ -64,7 +64,7 @@ def test_an_idle_process_is_a_problem_only_if_ranks_are_missing(world_size, outc
 
 
 def test_fewer_ranks_than_torchrun_started():
-    member = Member("a", "a", place=0, launched_ranks=2)
+    member = PlannedPod("a", "a", place=0, launched_ranks=2)
     done = concluded({"a": reported(*working(7, idle=True), *working(8))}, [member])
     assert (outcomes(done), done.pods[0].ranks) == (["Incomplete"], [1])
 
@@ -82,22 +82,22 @@ def test_what_the_bucket_lacks_was_not_captured():
 
 def test_a_reported_path_cannot_leave_the_pod_s_folder():
     upload = Upload("../b/t-1.pt.trace.json.gz", "torch", 10, "0" * 64)
-    done = concluded({"a": Watch(0, report=Report("run", [CollectorResult("torch")], [upload]))})
+    done = concluded({"a": AgentProgress(0, report=PodReport("run", [CollectorResult("torch")], [upload]))})
     assert (done.phase, done.artifacts) == (Phase.FAILED, [])
 
 
 @pytest.mark.parametrize(("fields", "gone"), [({"terminating": True}, ()), ({}, {"a"})])
 def test_a_process_that_went_with_its_pod(fields, gone):
-    watch = reported(problems=[Problem(Outcome.PROCESS_GONE)], **fields)
-    assert outcomes(concluded({"a": watch}, gone=gone)) == ["PodGone"]
+    progress = reported(problems=[Problem(Outcome.PROCESS_GONE)], **fields)
+    assert outcomes(concluded({"a": progress}, gone=gone)) == ["PodGone"]
 
 
 def test_a_large_status_is_bounded_lists_problems_first_and_holds_no_signature():
     problem = Problem(Outcome.UPLOAD_FAILED, "https://b.example/k?X-Amz-Signature=secret " + "long " * 700)
-    watches = {
+    agents = {
         f"{index}-" + "p" * 240: reported(*working(1), problems=[problem] * (index > 900)) for index in range(1024)
     }
-    done = concluded(watches)
+    done = concluded(agents)
     fields = status.of_entries(done, 1024, "s3://bucket/" + "u" * 500)
     result = status.advance(Status(), done.phase, done.reason, done.message, 0, **fields)
 
@@ -120,19 +120,19 @@ def test_a_condition_s_time_moves_only_with_its_status():
 
 
 @pytest.mark.parametrize(
-    ("watch", "exists", "now", "outcome"),
+    ("progress", "exists", "now", "outcome"),
     [
-        (Watch(0), True, 600, None),
-        (Watch(0), True, 700, "TimedOut"),
-        (Watch(last_heard=500), True, 700, None),
-        (Watch(0, away_since=1), True, 69, None),
-        (Watch(0, away_since=1), True, 71, "Unreachable"),
-        (Watch(0, away_since=1), False, 4, "PodGone"),
-        (Watch(0), False, 20, None),
+        (AgentProgress(0), True, 600, None),
+        (AgentProgress(0), True, 700, "TimedOut"),
+        (AgentProgress(last_heard=500), True, 700, None),
+        (AgentProgress(0, away_since=1), True, 69, None),
+        (AgentProgress(0, away_since=1), True, 71, "Unreachable"),
+        (AgentProgress(0, away_since=1), False, 4, "PodGone"),
+        (AgentProgress(0), False, 20, None),
     ],
 )
-def test_when_a_pod_is_given_up(watch, exists, now, outcome):
-    loss = deadlines.loss(watch, exists, soonest_end=10, latest_end=10, patience=300, now=now)
+def test_when_a_pod_is_given_up(progress, exists, now, outcome):
+    loss = deadlines.loss(progress, exists, soonest_end=10, latest_end=10, timeout_seconds=300, now=now)
     assert (loss and loss.outcome) == outcome
 
 

@@ -53,21 +53,21 @@ class World:
 
 
 @pytest.mark.parametrize(
-    ("line", "start", "turns"),
+    ("line", "start", "occurrences"),
     [
         ("30 2 * * *", "03-28T23:00", ["03-29T01:00"]),  # 02:30 is skipped, so it is 03:00
         ("30 2 * * *", "10-24T23:00", ["10-25T00:30"]),  # 02:30 comes twice
         ("30 * * * *", "10-24T23:00", ["10-24T23:30", "10-25T00:30", "10-25T01:30", "10-25T02:30"]),
     ],
 )
-def test_a_change_of_the_clocks_neither_drops_nor_repeats_a_turn(line, start, turns):
+def test_a_change_of_the_clocks_neither_drops_nor_repeats_a_turn(line, start, occurrences):
     awaited, last, taken = None, None, []
     for minute in range(240):
         now = timing(line, "Europe/Berlin", awaited, last, at(start) + timedelta(minutes=minute))
         assert now.missed is None
         awaited, last = now.next, now.due or last
         taken += [now.due] if now.due else []
-    assert taken == [at(turn) for turn in turns]
+    assert taken == [at(occurrence) for occurrence in occurrences]
 
 
 def test_a_turn_runs_once_and_deciding_again_changes_nothing():
@@ -84,7 +84,7 @@ def test_a_restart_before_the_status_was_written_does_not_run_the_turn_twice(bac
     world = World()
     assert world.tick("01:00", crash=True).create
     decision = world.tick(back)
-    assert (decision.create, decision.turns) == (None, [TurnResult.STARTED])
+    assert (decision.create, decision.occurrences) == (None, [TurnResult.STARTED])
 
 
 def test_a_clock_that_is_set_back_does_not_repeat_a_pruned_turn():
@@ -94,13 +94,17 @@ def test_a_clock_that_is_set_back_does_not_repeat_a_pruned_turn():
     assert world.tick("00:59").create is world.tick("01:00").create is None
 
 
-@pytest.mark.parametrize(("back", "turns"), [("09:03", ["Missed", "Started"]), ("09:30", ["Missed"])])
-def test_missed_turns_are_not_made_up(back, turns):
+@pytest.mark.parametrize(("back", "occurrences"), [("09:03", ["Missed", "Started"]), ("09:30", ["Missed"])])
+def test_missed_turns_are_not_made_up(back, occurrences):
     world = World()
     world.tick("00:31")
-    assert world.tick(back).turns == turns
+    assert world.tick(back).occurrences == occurrences
     later = world.tick("09:31")
-    assert (later.turns, later.status.next_schedule_time, len(world.sessions)) == ([], at("10:00"), len(turns) - 1)
+    assert (later.occurrences, later.status.next_schedule_time, len(world.sessions)) == (
+        [],
+        at("10:00"),
+        len(occurrences) - 1,
+    )
 
 
 def test_a_skipped_turn_says_why_and_is_not_tried_again():
@@ -109,16 +113,16 @@ def test_a_skipped_turn_says_why_and_is_not_tried_again():
     assert skipped.events == [("Normal", "JobNotRunning", "Skipped: Job train has no running pod.")]
     assert world.tick("01:01").create is None
     assert world.tick("02:00").create
-    assert world.tick("03:00").turns == [TurnResult.LAST_RUN_NOT_ENDED]
+    assert world.tick("03:00").occurrences == [TurnResult.LAST_RUN_NOT_ENDED]
 
 
 def test_neither_resuming_nor_a_new_line_owes_a_past_turn():
     world = World(suspend=True)
-    assert world.tick("01:00").turns == []
+    assert world.tick("01:00").occurrences == []
     world.edit(suspend=False)
-    assert world.tick("01:01").turns == []
+    assert world.tick("01:01").occurrences == []
     world.edit(schedule="2 * * * *")
-    assert world.tick("01:03").turns == []
+    assert world.tick("01:03").occurrences == []
 
 
 @pytest.mark.parametrize(

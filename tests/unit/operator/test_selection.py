@@ -34,8 +34,8 @@ def ready(name, **fields):
     ],
 )
 def test_when_a_run_starts(target, size, other, waited, had_enough_for, chosen):
-    roster = decide(spec(**target), size, [ready("a"), *filter(None, [other])], waited, had_enough_for)
-    assert (set(roster.chosen) if roster.go else None) == chosen
+    selected = decide(spec(**target), size, [ready("a"), *filter(None, [other])], waited, had_enough_for)
+    assert (set(selected.chosen) if selected.go else None) == chosen
 
 
 def test_a_launcher_that_waits_for_its_peers_is_no_trainer():
@@ -48,8 +48,8 @@ def test_a_launcher_that_waits_for_its_peers_is_no_trainer():
 def test_a_sample_is_spread_over_the_nodes():
     candidates = [ready(f"p{index}", node=f"node-{index // 4}") for index in range(12)]
     members = plan.members(decide(spec(maxPods=3), 12, candidates, 0, 0), 3)
-    assert sorted(member.node for member in members if not member.left_out) == ["node-0", "node-1", "node-2"]
-    assert {member.left_out.outcome for member in members if member.left_out} == {"NotSampled"}
+    assert sorted(member.node for member in members if not member.excluded_because) == ["node-0", "node-1", "node-2"]
+    assert {member.excluded_because.outcome for member in members if member.excluded_because} == {"NotSampled"}
 
 
 def test_the_lead_follows_the_slowest_poll():

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankscope.protocol import Plan
-from rankscope_sidecar.collectors.torch.request import RequestOnOffer
+from rankscope_sidecar.collectors.torch.request import ProfileRequest
 from rankscope_sidecar.kineto import codec
 from rankscope_sidecar.kineto import endpoint as endpoint_module
-from rankscope_sidecar.kineto.daemon import Responder
+from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from rankscope_sidecar.kineto.endpoint import Endpoint
 from rankscope_sidecar.kineto.pollers import Poller, Pollers, trainer_age
 from tests.unit.sidecar.client import Client, datagram, poll
@@ -80,7 +80,7 @@ def test_a_late_process_gets_less_warm_up_or_no_request(now, warmup):
 
 
 def test_a_process_that_dropped_its_request_is_asked_again(endpoint):
-    offer = RequestOnOffer({"trainer": endpoint}, Plan("run", 110, 1, 2, {}), {}, 110, [])
+    offer = ProfileRequest({"trainer": endpoint}, Plan("run", 110, 1, 2, {}), {}, 110, [])
     poller = Poller(7, (), "address", born=0, last_poll=0, idle=True)
 
     def warmup_offered(now):
@@ -138,16 +138,16 @@ def test_a_process_that_has_ended_is_forgotten(endpoint, folder, clock):
 
 
 def test_another_daemon_keeps_the_path_until_it_ends(folder):
-    responder = Responder({"trainer": folder})
-    responder.start()
+    daemon = KinetoDaemon({"trainer": folder})
+    daemon.start()
     os.unlink(f"{folder}/dynolog")
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as other:
         other.bind(f"{folder}/dynolog")
         inode = os.stat(f"{folder}/dynolog").st_ino
-        assert eventually(lambda: responder.state().problem).outcome == "Conflict"
+        assert eventually(lambda: daemon.state().problem).outcome == "Conflict"
         assert os.stat(f"{folder}/dynolog").st_ino == inode
-    eventually(lambda: responder.state().problem is None)
-    responder.stop()
+    eventually(lambda: daemon.state().problem is None)
+    daemon.stop()
     assert os.listdir(folder) == []
 
 

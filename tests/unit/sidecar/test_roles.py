@@ -3,21 +3,21 @@ from dataclasses import replace
 import pytest
 
 from rankscope.protocol import Plan
-from rankscope.trace.glance import Glance
+from rankscope.trace._scan import TraceScan
 from rankscope_sidecar.collectors.torch import process_roles
-from rankscope_sidecar.collectors.torch.process_roles import Subject
-from rankscope_sidecar.collectors.torch.request_state import Fate
+from rankscope_sidecar.collectors.torch.process_roles import TracedProcess
+from rankscope_sidecar.collectors.torch.request_state import RequestResult
 
 BY_TIME = Plan("run", start=100, seconds=5, warmup=2, collectors={})
-TRAINS = Glance(operators=True, training=True, steps=8, whole=True, ended=105)
-LOADS, NOTHING = Glance(operators=True, whole=True), Glance(whole=True)
+TRAINS = TraceScan(operators=True, training=True, steps=8, whole=True, ended=105)
+LOADS, NOTHING = TraceScan(operators=True, whole=True), TraceScan(whole=True)
 
 
-def chain(*glances):
+def chain(*scans):
     """Each process is the child of the one before. None stands for a process that ended with no trace."""
     return [
-        Subject("c", pid, tuple(range(1, pid)), Fate.WHOLE if seen else Fate.GONE, seen)
-        for pid, seen in enumerate(glances, 1)
+        TracedProcess("c", pid, tuple(range(1, pid)), RequestResult.WHOLE if seen else RequestResult.GONE, seen)
+        for pid, seen in enumerate(scans, 1)
     ]
 
 
@@ -36,7 +36,7 @@ def chain(*glances):
     ],
 )
 def test_roles(everyone, expected, problem):
-    assert " ".join(process_roles.role(subject, everyone).name for subject in everyone) == expected
+    assert " ".join(process_roles.role(process, everyone).name for process in everyone) == expected
     assert [item.outcome for item in process_roles.losses(everyone)] == ([problem] if problem else [])
 
 

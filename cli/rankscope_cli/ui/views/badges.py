@@ -13,6 +13,6 @@ class Tone(StrEnum):
 
 
 @dataclass(frozen=True)
-class Mark:
+class Badge:
     text: str
     tone: Tone

@@ -83,7 +83,7 @@ def _cpu_obstacle(pods: list[Pod], rights: Rights) -> str:
 
 def _cpu_caution(entry: Entry, rights: Rights) -> str:
     # No obstacle, because an exemption is in the API server's own settings, which cannot be read.
-    if rights.pod_security in ("baseline", "restricted") and not all(pod.living_visitor for pod in entry.pods):
+    if rights.pod_security in ("baseline", "restricted") and not all(pod.running_ephemeral_agent for pod in entry.pods):
         return (
             f"This namespace's Pod Security level, {rights.pod_security}, refuses py-spy's container "
             "unless an administrator has made an exemption."

@@ -8,7 +8,7 @@ from rankscope.api.status import Phase
 from rankscope.manifest import Manifest
 from rankscope.outcomes import Outcome
 from rankscope.wording import count
-from rankscope_cli.ui.views.badges import Mark, Tone
+from rankscope_cli.ui.views.badges import Badge, Tone
 from rankscope_cli.ui.views.runs import Run, for_the_page
 
 _STAGES = {Phase.PENDING: "Find the pods", Phase.CAPTURING: "Capture", Phase.UPLOADING: "Upload and diagnose"}
@@ -25,7 +25,7 @@ class Stage:
 class PodRow:
     pod: str
     node: str
-    mark: Mark
+    mark: Badge
     message: str
 
 
@@ -73,13 +73,13 @@ def pod_outcomes(run: Run, manifest: Manifest | None) -> list[PodRow]:
     return sorted(rows, key=lambda row: row.mark.tone not in (Tone.BAD, Tone.WARNING))
 
 
-def _mark(outcome: Outcome | None, run: Run) -> Mark:
+def _mark(outcome: Outcome | None, run: Run) -> Badge:
     if outcome is None:
-        return Mark("Ready", Tone.BUSY) if run.phase is Phase.PENDING else run.mark
+        return Badge("Ready", Tone.BUSY) if run.phase is Phase.PENDING else run.mark
     words = re.sub(r"(?<=.)([A-Z])", r" \1", outcome).capitalize()
     if outcome.is_problem:
-        return Mark(words, Tone.WARNING if run.phase is Phase.PENDING else Tone.BAD)  # the wait may yet mend it
-    return Mark(words, Tone.GOOD if outcome is Outcome.CAPTURED else Tone.QUIET)
+        return Badge(words, Tone.WARNING if run.phase is Phase.PENDING else Tone.BAD)  # the wait may yet mend it
+    return Badge(words, Tone.GOOD if outcome is Outcome.CAPTURED else Tone.QUIET)
 
 
 def outcome_text(row: PodRow) -> str:

@@ -14,15 +14,15 @@ from rankscope.client._targets.naming import reference
 from rankscope.errors import UserError
 from rankscope.protocol import DEFAULT_SECONDS
 from rankscope.wording import count
-from rankscope_cli.ui.views.badges import Mark, Tone
+from rankscope_cli.ui.views.badges import Badge, Tone
 
 _MARKS = {
-    Phase.PENDING: Mark("Waiting", Tone.BUSY),
-    Phase.CAPTURING: Mark("Capturing", Tone.BUSY),
-    Phase.UPLOADING: Mark("Uploading", Tone.BUSY),
-    Phase.SUCCEEDED: Mark("Succeeded", Tone.GOOD),
-    Phase.PARTIALLY_SUCCEEDED: Mark("Partly succeeded", Tone.WARNING),
-    Phase.FAILED: Mark("Failed", Tone.BAD),
+    Phase.PENDING: Badge("Waiting", Tone.BUSY),
+    Phase.CAPTURING: Badge("Capturing", Tone.BUSY),
+    Phase.UPLOADING: Badge("Uploading", Tone.BUSY),
+    Phase.SUCCEEDED: Badge("Succeeded", Tone.GOOD),
+    Phase.PARTIALLY_SUCCEEDED: Badge("Partly succeeded", Tone.WARNING),
+    Phase.FAILED: Badge("Failed", Tone.BAD),
 }
 _COLLECTORS = {"pyspy": "CPU (py-spy)", "torch": "GPU (torch)", "nsys": "GPU (Nsight)", "ascend": "NPU (Ascend)"}
 
@@ -39,8 +39,8 @@ class Run:
     status: Status  # empty until the controller has taken up the present spec
 
     @property
-    def mark(self) -> Mark:
-        return _MARKS[self.phase] if self.phase else Mark("Unknown", Tone.QUIET)
+    def mark(self) -> Badge:
+        return _MARKS[self.phase] if self.phase else Badge("Unknown", Tone.QUIET)
 
     @property
     def id(self) -> str:

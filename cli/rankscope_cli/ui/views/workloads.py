@@ -8,15 +8,15 @@ from rankscope.client._targets.inventory import Entry, Readiness
 from rankscope.client._targets.naming import workload_target
 from rankscope.cluster.pods import Pod, in_rank_order
 from rankscope.wording import count
-from rankscope_cli.ui.views.badges import Mark, Tone
+from rankscope_cli.ui.views.badges import Badge, Tone
 from rankscope_cli.ui.views.buttons import Button, Rights, buttons
 
 _MARKS = {
-    Readiness.READY: Mark("Ready", Tone.GOOD),
-    Readiness.PARTLY: Mark("Partly ready", Tone.WARNING),
-    Readiness.NOT_PREPARED: Mark("Not prepared", Tone.WARNING),
-    Readiness.NOT_RUNNING: Mark("Not running", Tone.QUIET),
-    Readiness.ENDED: Mark("Ended", Tone.QUIET),
+    Readiness.READY: Badge("Ready", Tone.GOOD),
+    Readiness.PARTLY: Badge("Partly ready", Tone.WARNING),
+    Readiness.NOT_PREPARED: Badge("Not prepared", Tone.WARNING),
+    Readiness.NOT_RUNNING: Badge("Not running", Tone.QUIET),
+    Readiness.ENDED: Badge("Ended", Tone.QUIET),
 }
 
 
@@ -33,7 +33,7 @@ class WorkloadRow:
     kind: str
     name: str
     size: str
-    mark: Mark
+    mark: Badge
     buttons: list[Button]
     remarks: list[Remark]
 

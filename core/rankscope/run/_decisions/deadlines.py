@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rankscope.outcomes import Outcome
-from rankscope.protocol import Problem, Report
+from rankscope.protocol import PodReport, Problem
 
 AWAY_SECONDS = 60.0
 LONGEST_RUN_SECONDS = 3000.0  # uploads that go on extend the deadline, up to this
@@ -13,13 +13,13 @@ _WRITING_SECONDS = 360.0  # more than a sidecar gives a trainer to write its tra
 
 
 @dataclass
-class Watch:
+class AgentProgress:
     """What is known of one pod that was asked to capture."""
 
     last_heard: float
     away_since: float | None = None
     uploading: bool = False
-    report: Report | None = None
+    report: PodReport | None = None
     loss: Problem | None = None
 
     @property
@@ -28,16 +28,16 @@ class Watch:
 
 
 def loss(
-    watch: Watch, exists: bool, soonest_end: float, latest_end: float, patience: float, now: float
+    progress: AgentProgress, exists: bool, soonest_end: float, latest_end: float, timeout_seconds: float, now: float
 ) -> Problem | None:
     """The window ends between the two ends, which differ only for a window by steps."""
-    if watch.away_since is None:
-        if now > max(latest_end, watch.last_heard) + _WRITING_SECONDS + patience:
+    if progress.away_since is None:
+        if now > max(latest_end, progress.last_heard) + _WRITING_SECONDS + timeout_seconds:
             return Problem(Outcome.TIMED_OUT, "Its sidecar did not finish by the run's deadline.")
     elif not exists:
-        if now > watch.away_since + _GONE_SECONDS:
+        if now > progress.away_since + _GONE_SECONDS:
             return Problem(Outcome.POD_GONE, "The pod was deleted, or ended, before it had delivered.")
-    elif now > max(soonest_end, watch.away_since) + AWAY_SECONDS:
+    elif now > max(soonest_end, progress.away_since) + AWAY_SECONDS:
         return Problem(Outcome.UNREACHABLE, f"Its sidecar went away during the run, for over {AWAY_SECONDS:.0f} s.")
     return None
 

@@ -11,10 +11,10 @@ from rankscope.api.collectors import MODELS
 from rankscope.api.status import Phase, Reason
 from rankscope.manifest import Artifact, PodEntry, RankSource
 from rankscope.outcomes import Outcome
-from rankscope.protocol import SUMMARY_COLLECTOR, Problem, Report, Trainer
+from rankscope.protocol import SUMMARY_COLLECTOR, PodReport, Problem, Trainer
 from rankscope.run._decisions import rank_numbers
-from rankscope.run._decisions.deadlines import Watch
-from rankscope.run._decisions.plan import Member, RunPlan
+from rankscope.run._decisions.deadlines import AgentProgress
+from rankscope.run._decisions.plan import PlannedPod, RunPlan
 from rankscope.storage.location import artifact_path, is_safe_name
 from rankscope.wording import clip, count, redact, some
 
@@ -29,7 +29,7 @@ _RANKLESS_TOO = {Outcome.NOT_INJECTED, Outcome.NOT_RUNNING, Outcome.UNREACHABLE,
 
 
 @dataclass(frozen=True)
-class Conclusion:
+class RunResult:
     phase: Phase
     reason: Reason
     message: str
@@ -45,7 +45,7 @@ def holds_no_rank(outcome: Outcome, is_head: bool) -> bool:
     return outcome in _HOLDS_NO_RANK or (is_head and outcome in _RANKLESS_TOO)
 
 
-def _trainers(report: Report | None, collector: str) -> list[Trainer]:
+def _trainers(report: PodReport | None, collector: str) -> list[Trainer]:
     """Where another collector knows the rank of the same process, this one's trainer gets it too."""
     results = report.results if report else []
     known = {
@@ -60,7 +60,7 @@ def _trainers(report: Report | None, collector: str) -> list[Trainer]:
 
 
 def _artifacts(
-    run: str, member: Member, report: Report | None, numberings: dict[str, rank_numbers.Numbering]
+    run: str, member: PlannedPod, report: PodReport | None, numberings: dict[str, rank_numbers.Numbering]
 ) -> list[Artifact]:
     artifacts = {}
     for upload in report.uploads if report else ():
@@ -83,7 +83,7 @@ def _artifacts(
     return sorted(artifacts.values(), key=lambda artifact: (artifact.rank is None, artifact.rank, artifact.path))
 
 
-def _shortfall(member: Member, trainers: list[Trainer], came: int, ranks_missing: bool) -> Problem | None:
+def _shortfall(member: PlannedPod, trainers: list[Trainer], came: int, ranks_missing: bool) -> Problem | None:
     """Ranks that should be there and are not, though the sidecar saw nothing go wrong."""
     idle = [f"{trainer.container}/{trainer.pid}" for trainer in trainers if trainer.idle]
     did_nothing = f" Process {some(idle)} ran no operator in the window." if idle else ""
@@ -94,8 +94,10 @@ def _shortfall(member: Member, trainers: list[Trainer], came: int, ranks_missing
     return None
 
 
-def _entry(member: Member, watch: Watch | None, problems: list[Problem], artifacts: list[Artifact]) -> PodEntry:
-    report = watch.report if watch else None
+def _entry(
+    member: PlannedPod, progress: AgentProgress | None, problems: list[Problem], artifacts: list[Artifact]
+) -> PodEntry:
+    report = progress.report if progress else None
     numbers = sorted({artifact.rank for artifact in artifacts if artifact.rank is not None})
     warnings = [clip(redact(text), 400) for result in (report.results if report else ()) for text in result.warnings]
     inferred = " (inferred)" if any(artifact.rank_source is RankSource.INFERRED for artifact in artifacts) else ""
@@ -117,17 +119,20 @@ def _entry(member: Member, watch: Watch | None, problems: list[Problem], artifac
     )
 
 
-def lost_a_process(watches: Mapping[str, Watch]) -> bool:
+def lost_a_process(agents: Mapping[str, AgentProgress]) -> bool:
     """Only then does `conclude` need to know which pods have gone."""
-    results = (result for watch in watches.values() if watch.report for result in watch.report.results)
+    results = (result for progress in agents.values() if progress.report for result in progress.report.results)
     return any(problem.outcome is Outcome.PROCESS_GONE for result in results for problem in result.problems)
 
 
 def conclude(
-    plan: RunPlan, watches: Mapping[str, Watch], stored: Mapping[str, int] | None = None, gone: Collection[str] = ()
-) -> Conclusion:
+    plan: RunPlan,
+    agents: Mapping[str, AgentProgress],
+    stored: Mapping[str, int] | None = None,
+    gone: Collection[str] = (),
+) -> RunResult:
     """`stored` has the size of each path in the bucket, if it could be listed; `gone` the UIDs of pods that left."""
-    reports = {uid: watch.report for uid, watch in watches.items()}
+    reports = {uid: progress.report for uid, progress in agents.items()}
     collectors = {
         result.collector for report in reports.values() if report for result in report.results if result.trainers
     }
@@ -140,12 +145,16 @@ def conclude(
     world_size = max((trainer.world_size or 0 for trainer in chain(*everyone)), default=0)
     working = max((sum(not trainer.idle for trainer in trainers) for trainers in everyone), default=0)
     of_every_rank = min(collectors & _OF_EVERY_RANK, default="")  # they exclude each other
-    sampled = any(member.left_out and member.left_out.outcome is Outcome.NOT_SAMPLED for member in plan.members)
+    sampled = any(
+        member.excluded_because and member.excluded_because.outcome is Outcome.NOT_SAMPLED for member in plan.members
+    )
 
     pods, all_artifacts, derived, ended_in_window = [], [], [], []
     for member in plan.members:
-        watch, report = watches.get(member.uid), reports.get(member.uid)
-        problems = [problem for problem in (member.left_out, watch and not report and watch.loss) if problem]
+        progress, report = agents.get(member.uid), reports.get(member.uid)
+        problems = [
+            problem for problem in (member.excluded_because, progress and not report and progress.loss) if problem
+        ]
         claimed = _artifacts(plan.run, member, report, numberings)
         arrived = [item for item in claimed if stored is None or stored.get(item.path) == item.bytes]
         artifacts = [item for item in arrived if item.collector != SUMMARY_COLLECTOR]
@@ -167,9 +176,9 @@ def conclude(
             is_head = member.place is None
             if (is_head or 0 < world_size <= working) and holds_no_rank(problems[0].outcome, is_head):
                 problems = [Problem(Outcome.NO_RANK)]
-        pods.append(_entry(member, watch, problems, artifacts))
+        pods.append(_entry(member, progress, problems, artifacts))
         all_artifacts += artifacts
-    return Conclusion(
+    return RunResult(
         *_verdict(plan, pods, all_artifacts, ended_in_window), pods, all_artifacts, derived, ended_in_window, world_size
     )
 

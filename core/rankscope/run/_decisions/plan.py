@@ -12,8 +12,8 @@ from rankscope.api.spec import Spec
 from rankscope.cluster.pods import in_rank_order
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Grant, Problem, State
-from rankscope.run._decisions.agent_id import VISITOR_COLLECTOR, is_visitor, share_of, visitor_seat
-from rankscope.run._decisions.selection import Roster
+from rankscope.run._decisions.agent_id import EPHEMERAL_COLLECTOR, ephemeral_agent_id, is_ephemeral, share_of
+from rankscope.run._decisions.selection import Selection
 from rankscope.storage.location import POD_REPORT, POD_SUMMARIES
 
 _SPARE_POLL = 1.0  # on a busy node one poll can go unanswered
@@ -21,7 +21,7 @@ _ARMING_SECONDS = 0.1
 _ARMING_SECONDS_PER_POD = 0.002
 
 
-class Member(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
+class PlannedPod(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
     name: str
     uid: str
     node: str | None = None
@@ -30,9 +30,9 @@ class Member(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
     launched_ranks: int | None = None
     launcher_levels: int = 0
     storage_limit: int | None = None
-    left_out: Problem | None = None  # why it is not asked to capture
-    seats: tuple[str, ...] = ()  # of the agents that are
-    hindrance: Problem | None = None  # why its other agent is not
+    excluded_because: Problem | None = msgspec.field(default=None, name="leftOut")  # why it is not asked to capture
+    agent_ids: tuple[str, ...] = msgspec.field(default=(), name="seats")  # of the agents that are
+    partial_problem: Problem | None = msgspec.field(default=None, name="hindrance")  # why its other agent is not
     leads_node: bool = False
 
 
@@ -40,40 +40,40 @@ class RunPlan(msgspec.Struct, rename="camel", frozen=True):
     run: str
     spec: dict[str, Any]
     start: float
-    members: list[Member]
+    members: list[PlannedPod]
     expected_pods: int = 0  # minPods, or the workload's size
     format_version: int = 1
 
     @property
-    def chosen(self) -> list[Member]:
-        return [member for member in self.members if member.left_out is None]
+    def chosen(self) -> list[PlannedPod]:
+        return [member for member in self.members if member.excluded_because is None]
 
 
 def run_name(now: float, nonce: str) -> str:
     return f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}-{nonce}"
 
 
-def members(roster: Roster, max_pods: int | None, collectors: Collection[str] = ()) -> list[Member]:
-    assessed = {item.candidate.pod.metadata.uid: item for item in roster.pods}
+def members(selected: Selection, max_pods: int | None, collectors: Collection[str] = ()) -> list[PlannedPod]:
+    assessed = {item.candidate.pod.metadata.uid: item for item in selected.pods}
     leaders = {
         item.candidate.pod.spec.node_name: uid
         for uid, item in assessed.items()
-        if uid in roster.chosen and uid in item.seats and not item.candidate.pod.may_hold_no_rank
+        if uid in selected.chosen and uid in item.agent_ids and not item.candidate.pod.may_hold_no_rank
     }
-    sample_is_full = len(roster.chosen) == max_pods
+    sample_is_full = len(selected.chosen) == max_pods
 
-    def left_out(uid: str) -> Problem | None:
-        if uid in roster.chosen:
+    def excluded_because(uid: str) -> Problem | None:
+        if uid in selected.chosen:
             return None
         return Problem(Outcome.NOT_SAMPLED) if sample_is_full else assessed[uid].problem
 
-    def hindrance(uid: str) -> Problem | None:
+    def partial_problem(uid: str) -> Problem | None:
         """A sidecar that is asked tells its own problems."""
-        wanted = {visitor_seat(uid) if name == VISITOR_COLLECTOR else uid for name in collectors}
-        return assessed[uid].problem if uid in roster.chosen and wanted - set(assessed[uid].seats) else None
+        wanted = {ephemeral_agent_id(uid) if name == EPHEMERAL_COLLECTOR else uid for name in collectors}
+        return assessed[uid].problem if uid in selected.chosen and wanted - set(assessed[uid].agent_ids) else None
 
     return [
-        Member(
+        PlannedPod(
             name=pod.metadata.name,
             uid=pod.metadata.uid,
             node=pod.spec.node_name,
@@ -82,12 +82,12 @@ def members(roster: Roster, max_pods: int | None, collectors: Collection[str] = 
             launched_ranks=pod.launched_ranks,
             launcher_levels=pod.launcher_levels,
             storage_limit=pod.storage_limit,
-            left_out=left_out(pod.metadata.uid),
-            seats=assessed[pod.metadata.uid].seats if pod.metadata.uid in roster.chosen else (),
-            hindrance=hindrance(pod.metadata.uid),
+            excluded_because=excluded_because(pod.metadata.uid),
+            agent_ids=assessed[pod.metadata.uid].agent_ids if pod.metadata.uid in selected.chosen else (),
+            partial_problem=partial_problem(pod.metadata.uid),
             leads_node=leaders.get(pod.spec.node_name) == pod.metadata.uid,
         )
-        for pod, place in in_rank_order([item.candidate.pod for item in roster.pods])
+        for pod, place in in_rank_order([item.candidate.pod for item in selected.pods])
     ]
 
 
@@ -106,14 +106,14 @@ def lead(spec: Spec, states: list[State], preparation: float) -> float:
     return least_lead(spec, states) + max(warmup, preparation, 0 if spec.window.steps else _SPARE_POLL)
 
 
-def report_name(seat: str) -> str:
-    return (names.VISITOR_FOLDER if is_visitor(seat) else "") + POD_REPORT
+def report_name(agent_id: str) -> str:
+    return (names.EPHEMERAL_FOLDER if is_ephemeral(agent_id) else "") + POD_REPORT
 
 
-def first_names(seat: str, state: State | None) -> list[str]:
+def first_names(agent_id: str, state: State | None) -> list[str]:
     """The files that an agent will probably upload."""
-    if is_visitor(seat) or state is None:
-        return [report_name(seat)]
+    if is_ephemeral(agent_id) or state is None:
+        return [report_name(agent_id)]
     return [
         POD_REPORT,
         POD_SUMMARIES,
@@ -122,7 +122,13 @@ def first_names(seat: str, state: State | None) -> list[str]:
 
 
 def for_sidecar(
-    plan: RunPlan, spec: Spec, member: Member, seat: str, grants: dict[str, Grant], ca: str | None, patience: float
+    plan: RunPlan,
+    spec: Spec,
+    member: PlannedPod,
+    agent_id: str,
+    grants: dict[str, Grant],
+    ca: str | None,
+    timeout_seconds: float,
 ) -> protocol.Plan:
     return protocol.Plan(
         run=plan.run,
@@ -130,13 +136,13 @@ def for_sidecar(
         seconds=spec.window.seconds,
         warmup=durations.seconds(spec.window.warmup),
         steps=spec.window.steps,
-        collectors=share_of(seat, spec.collectors.chosen()),
+        collectors=share_of(agent_id, spec.collectors.chosen()),
         pod=member.name,
-        report_name=report_name(seat),
+        report_name=report_name(agent_id),
         leads_node=member.leads_node,
         grants=grants,
         storage_ca=ca,
         storage_limit=member.storage_limit,
         launcher_levels=member.launcher_levels,
-        patience=patience,
+        patience=timeout_seconds,
     )

@@ -9,7 +9,7 @@ from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem
 from rankscope.run._decisions import selection, status
 from rankscope.run._decisions.outcomes import holds_no_rank
-from rankscope.run._decisions.readiness import Assessment, Standing
+from rankscope.run._decisions.readiness import Assessment, Readiness
 from rankscope.wording import clip, count, redact
 
 _UPLOADERS = 3
@@ -18,12 +18,12 @@ _UPLOADERS = 3
 def is_settled(pods: list[Assessment]) -> bool:
     """Whether another look could change nothing."""
     workers = [item for item in pods if not item.candidate.pod.may_hold_no_rank]
-    return all(item.standing not in (Standing.NOT_YET, Standing.NEARLY) for item in workers)
+    return all(item.readiness not in (Readiness.NOT_YET, Readiness.NEARLY) for item in workers)
 
 
 def uploaders(pods: list[Assessment]) -> list[Pod]:
     """A few whose sidecars answer and have nothing to do, on different nodes."""
-    free = [item.candidate for item in pods if item.standing is not Standing.TAKEN]
+    free = [item.candidate for item in pods if item.readiness is not Readiness.TAKEN]
     return selection.sample([candidate.pod for candidate in free if candidate.state], _UPLOADERS)
 
 

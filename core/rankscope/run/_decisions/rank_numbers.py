@@ -4,7 +4,7 @@ from collections import Counter
 
 from rankscope.manifest import RankSource
 from rankscope.protocol import Trainer
-from rankscope.run._decisions.plan import Member
+from rankscope.run._decisions.plan import PlannedPod
 
 Numbering = dict[tuple[str, str, int], tuple[int, RankSource]]  # by the pod's UID, container and PID
 
@@ -21,14 +21,14 @@ def without_doubtful(trainers: dict[str, list[Trainer]]) -> dict[str, list[Train
     return cleaned
 
 
-def _in_order(member: Member, trainers: list[Trainer]) -> list[Trainer]:
+def _in_order(member: PlannedPod, trainers: list[Trainer]) -> list[Trainer]:
     """Idle processes take a number only if the launcher is known to have started that many."""
     working = [trainer for trainer in trainers if not trainer.idle]
     counted = trainers if len(working) < len(trainers) <= (member.launched_ranks or 0) else working
     return sorted(counted, key=lambda trainer: (trainer.container, trainer.pid))
 
 
-def number(members: list[Member], trainers: dict[str, list[Trainer]]) -> Numbering:
+def number(members: list[PlannedPod], trainers: dict[str, list[Trainer]]) -> Numbering:
     ordered = {member.uid: _in_order(member, trainers.get(member.uid, [])) for member in members}
     sizes = Counter(len(found) for found in ordered.values() if found)
     usual = max(sizes, key=lambda size: (sizes[size], size), default=1)

@@ -8,7 +8,7 @@ from rankscope import durations
 from rankscope.api.spec import Spec
 from rankscope.api.status import Reason
 from rankscope.cluster.pods import Pod
-from rankscope.run._decisions.readiness import Assessment, Candidate, Standing, assess
+from rankscope.run._decisions.readiness import Assessment, Candidate, Readiness, assess
 from rankscope.wording import count
 
 # Once enough pods are ready, the others get this long: they may be a moment behind, or dialling again.
@@ -19,7 +19,7 @@ _LONGEST_TURN = 3600.0
 
 
 @dataclass(frozen=True)
-class Roster:
+class Selection:
     """`go` with an empty `chosen` means that the run has failed."""
 
     go: bool
@@ -39,39 +39,41 @@ def sample(pods: list[Pod], size: int | None) -> list[Pod]:
     return sorted(spread, key=lambda pod: pod.may_hold_no_rank)[:size]
 
 
-def decide(spec: Spec, size: int | None, candidates: list[Candidate], waited: float, had_enough_for: float) -> Roster:
+def decide(
+    spec: Spec, size: int | None, candidates: list[Candidate], waited: float, had_enough_for: float
+) -> Selection:
     target, timeout = spec.target, durations.seconds(spec.target.timeout)
     collectors, delay = spec.collectors.chosen(), durations.seconds(spec.window.delay)
     pods = [assess(candidate, collectors, delay, waited) for candidate in candidates]
-    ready = [item.candidate.pod for item in pods if item.standing is Standing.READY]
-    workers = [item.standing for item in pods if not item.candidate.pod.may_hold_no_rank]
+    ready = [item.candidate.pod for item in pods if item.readiness is Readiness.READY]
+    workers = [item.readiness for item in pods if not item.candidate.pod.may_hold_no_rank]
     # A head counts when it has a trainer, except towards a workload's size, which leaves heads out.
-    have = workers.count(Standing.READY) if size and not target.min_pods else len(ready)
+    have = workers.count(Readiness.READY) if size and not target.min_pods else len(ready)
     wanted = target.min_pods or min(size or 1, target.max_pods or size or 1)
-    enough = have + workers.count(Standing.NEVER) >= wanted
+    enough = have + workers.count(Readiness.NEVER) >= wanted
 
-    if any(item.standing is Standing.TAKEN for item in pods) and waited < timeout + _LONGEST_TURN:
+    if any(item.readiness is Readiness.TAKEN for item in pods) and waited < timeout + _LONGEST_TURN:
         holder = next((candidate.held_by for candidate in candidates if candidate.held_by), "an earlier run")
-        return Roster(False, Reason.WAITING_FOR_TURN, f"Waiting for {holder} to finish with the pods.", pods)
+        return Selection(False, Reason.WAITING_FOR_TURN, f"Waiting for {holder} to finish with the pods.", pods)
     settled = (
         enough
-        and Standing.NEARLY not in workers
-        and (Standing.NOT_YET not in workers or (bool(ready) and had_enough_for >= LATECOMER_SECONDS))
+        and Readiness.NEARLY not in workers
+        and (Readiness.NOT_YET not in workers or (bool(ready) and had_enough_for >= LATECOMER_SECONDS))
         and (have >= wanted or waited >= HOPELESS_SECONDS)
     )
     if not settled and waited < timeout:
         message = f"Waiting for pods of {target}: {len(pods)} found, {len(ready)} ready, {wanted} wanted."
         if not pods and size is None and target.workload:
             message += f" There is no such {target.workload.kind} in this namespace yet, or it has no pods."
-        if delay >= timeout and Standing.NEARLY in workers:
+        if delay >= timeout and Readiness.NEARLY in workers:
             message += " spec.window.delay is no shorter than spec.target.timeout, so the wait may end too soon."
-        return Roster(False, Reason.WAITING_FOR_PODS, message, pods, enough=enough and bool(ready))
+        return Selection(False, Reason.WAITING_FOR_PODS, message, pods, enough=enough and bool(ready))
     if not pods:
         advice = "Check the name and the namespace, and that it has not finished."
         message = f"No running pod of {target} appeared in {target.timeout}. {advice}"
-        return Roster(True, Reason.NO_PODS, message, pods)
-    ready = [item.candidate.pod for item in pods if item.seats]  # now also those that only some collectors reach
+        return Selection(True, Reason.NO_PODS, message, pods)
+    ready = [item.candidate.pod for item in pods if item.agent_ids]  # now also those that only some collectors reach
     if not ready:
-        return Roster(True, Reason.NO_POD_READY, f"{target} has no pod that is ready to profile.", pods)
+        return Selection(True, Reason.NO_POD_READY, f"{target} has no pod that is ready to profile.", pods)
     chosen = frozenset(pod.metadata.uid for pod in sample(ready, target.max_pods))
-    return Roster(True, Reason.CAPTURING, f"Capturing {count(len(chosen), 'pod')}.", pods, chosen)
+    return Selection(True, Reason.CAPTURING, f"Capturing {count(len(chosen), 'pod')}.", pods, chosen)

@@ -16,8 +16,8 @@ from rankscope.api.status import (
     Status,
 )
 from rankscope.outcomes import Outcome
-from rankscope.run._decisions.outcomes import Conclusion
-from rankscope.run._decisions.plan import Member
+from rankscope.run._decisions.outcomes import RunResult
+from rankscope.run._decisions.plan import PlannedPod
 from rankscope.storage.location import pod_path
 from rankscope.wording import clip, redact
 
@@ -70,15 +70,15 @@ def listed(results: list[PodResult]) -> list[PodResult]:
     return kept
 
 
-def of_members(members: list[Member], selected: int, message: str) -> dict[str, object]:
+def of_members(members: list[PlannedPod], selected: int, message: str) -> dict[str, object]:
     """The fields about pods, before any has reported. `message` is for those that have no outcome yet."""
     results = [
         PodResult(
             pod=member.name,
             node=member.node,
-            outcome=member.left_out.outcome if member.left_out else None,
-            message=member.left_out.outcome.explain(clip(redact(member.left_out.detail), 400))
-            if member.left_out
+            outcome=member.excluded_because.outcome if member.excluded_because else None,
+            message=member.excluded_because.outcome.explain(clip(redact(member.excluded_because.detail), 400))
+            if member.excluded_because
             else message,
         )
         for member in members
@@ -86,7 +86,7 @@ def of_members(members: list[Member], selected: int, message: str) -> dict[str, 
     return {"pods": PodCounts(matched=len(members), selected=selected), "results": listed(results)}
 
 
-def of_entries(done: Conclusion, selected: int, url: str, pending: Collection[str] = ()) -> dict[str, object]:
+def of_entries(done: RunResult, selected: int, url: str, pending: Collection[str] = ()) -> dict[str, object]:
     """The fields about pods, once some have reported. `pending` has the UIDs of the others."""
     delivering = {artifact.pod for artifact in done.artifacts}
     results = [

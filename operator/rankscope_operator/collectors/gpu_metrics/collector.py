@@ -9,16 +9,16 @@ import msgspec
 
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem
-from rankscope.run._decisions.plan import Member, RunPlan
+from rankscope.run._decisions.plan import PlannedPod, RunPlan
 from rankscope.wording import clip, count
 from rankscope_operator.collectors import Contribution, Material, Observation
 from rankscope_operator.collectors.gpu_metrics.discovery import Fetcher, NoPage, find_exporters
 from rankscope_operator.collectors.gpu_metrics.gpu_report import evidence, overview
 from rankscope_operator.collectors.gpu_metrics.network_report import network_sections
 from rankscope_operator.collectors.gpu_metrics.parse import Page, read_page
-from rankscope_operator.collectors.gpu_metrics.readings import Look, Reading, readings
+from rankscope_operator.collectors.gpu_metrics.readings import Reading, Scrape, readings
 from rankscope_operator.kube.client import ApiError
-from rankscope_operator.sessions.context import Context
+from rankscope_operator.sessions.context import SessionContext
 
 FILE = "gpu-metrics.json"
 
@@ -39,11 +39,11 @@ def _why_no_gpu(page: Page) -> str:
     return "shows no GPU of this pod. Check that the pod requests one; a new pod shows at the next collection."
 
 
-async def _look_twice(
-    fetcher: Fetcher, url: str, namespace: str, members: list[Member], start: float, end: float
-) -> tuple[list[Look], int, str]:
+async def _scrape_twice(
+    fetcher: Fetcher, url: str, namespace: str, members: list[PlannedPod], start: float, end: float
+) -> tuple[list[Scrape], int, str]:
     """The looks, the number of bad lines, and the cause for a pod that has no GPU in them."""
-    looks, bad_lines, cause = [], 0, ""
+    scrapes, bad_lines, cause = [], 0, ""
     for moment in (start, end) if time.time() < end else (end,):
         await asyncio.sleep(moment - time.time())
         try:
@@ -53,11 +53,11 @@ async def _look_twice(
             continue
         bad_lines, cause = page.bad_lines, _why_no_gpu(page)
         if page.gpus:
-            looks.append(Look(time.time(), page.gpus))
-    return looks, bad_lines, cause
+            scrapes.append(Scrape(time.time(), page.gpus))
+    return scrapes, bad_lines, cause
 
 
-async def observe(context: Context, plan: RunPlan, seconds: float, options: dict[str, Any]) -> Observation:
+async def observe(context: SessionContext, plan: RunPlan, seconds: float, options: dict[str, Any]) -> Observation:
     if not options.get("gpus", True):
         return Observation()
     settings, start, end = context.settings.dcgm_exporter, plan.start, plan.start + seconds
@@ -71,11 +71,11 @@ async def observe(context: Context, plan: RunPlan, seconds: float, options: dict
     except ApiError as error:
         urls, absent = {}, f"could not be looked for: {clip(str(error), 200).rstrip('.')}."
 
-    async def read(node: str, members: list[Member]) -> list[Reading]:
+    async def read(node: str, members: list[PlannedPod]) -> list[Reading]:
         found, cause = [], absent
         if node in urls:
-            looks, bad, cause = await _look_twice(fetcher, urls[node], context.key.namespace, members, start, end)
-            found = readings(node, looks, start, end, settings.interval_seconds) if looks else []
+            scrapes, bad, cause = await _scrape_twice(fetcher, urls[node], context.key.namespace, members, start, end)
+            found = readings(node, scrapes, start, end, settings.interval_seconds) if scrapes else []
             survey.bad_lines += bad
         seen = {reading.gpu.pod for reading in found}
         for member in members:

@@ -56,7 +56,7 @@ async def find_exporters(kube: Kube, settings: DcgmExporterSettings) -> dict[str
 
 class Fetcher:
     async def __aenter__(self) -> Self:
-        self._turns = asyncio.Semaphore(_AT_ONCE)  # not the connector's limit, whose queue counts against the timeout
+        self._slots = asyncio.Semaphore(_AT_ONCE)  # not the connector's limit, whose queue counts against the timeout
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, force_close=True),
             timeout=aiohttp.ClientTimeout(total=TIMEOUT_SECONDS),
@@ -70,7 +70,7 @@ class Fetcher:
         """A NoPage never quotes the exporter, whose text is about all tenants."""
         body = bytearray()
         try:
-            async with self._turns, self._http.get(url, allow_redirects=False) as response:
+            async with self._slots, self._http.get(url, allow_redirects=False) as response:
                 if response.status != 200:
                     raise NoPage(f"answered with status {response.status}")
                 async for chunk in response.content.iter_any():

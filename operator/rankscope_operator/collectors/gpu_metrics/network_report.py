@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from rankscope.report import Section
-from rankscope.run._decisions.plan import Member
+from rankscope.run._decisions.plan import PlannedPod
 from rankscope.traffic import Link, Traffic
 from rankscope.wording import count, size
 
@@ -24,7 +24,7 @@ def _faults(link: Link) -> str:
     return ", ".join(count(link.counters[key], noun) for key, noun in _FAULTS.items() if link.counters.get(key))
 
 
-def network_sections(members: Iterable[Member], data: Mapping[str, str]) -> list[Section]:
+def network_sections(members: Iterable[PlannedPod], data: Mapping[str, str]) -> list[Section]:
     links: dict[tuple[str, str], tuple[Link, float]] = {}
     for member in members:
         try:

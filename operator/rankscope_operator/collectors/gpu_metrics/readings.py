@@ -34,7 +34,7 @@ class Age(StrEnum):
     LATER = "ReadAfterWindow"
 
 
-class Look(msgspec.Struct, frozen=True):
+class Scrape(msgspec.Struct, frozen=True):
     at: float
     gpus: list[Gpu]
 
@@ -47,10 +47,10 @@ class Reading(msgspec.Struct, rename="camel", frozen=True):
     changes: dict[str, float]  # between the two looks
 
 
-def readings(node: str, looks: list[Look], start: float, end: float, interval: float) -> list[Reading]:
+def readings(node: str, scrapes: list[Scrape], start: float, end: float, interval: float) -> list[Reading]:
     """The exporter gives no times. But a value that changed between two looks was collected between them."""
-    last = looks[-1]
-    earlier = {(gpu.pod, gpu.index): gpu.values for look in looks[:-1] for gpu in look.gpus}
+    last = scrapes[-1]
+    earlier = {(gpu.pod, gpu.index): gpu.values for scrape in scrapes[:-1] for gpu in scrape.gpus}
     changes = []
     for gpu in last.gpus:
         before = earlier.get((gpu.pod, gpu.index), {})
@@ -60,7 +60,7 @@ def readings(node: str, looks: list[Look], start: float, end: float, interval: f
     elif any(changes) or last.at - interval >= start:
         age = Age.WINDOW
     else:
-        age = Age.OLDER if earlier and looks[0].at <= start + _PROMPT_SECONDS else Age.UNKNOWN
+        age = Age.OLDER if earlier and scrapes[0].at <= start + _PROMPT_SECONDS else Age.UNKNOWN
     return [Reading(node, gpu, last.at, age, change) for gpu, change in zip(last.gpus, changes, strict=True)]
 
 

@@ -48,8 +48,8 @@ def _point_at_sidecar(container: Json, labels: Json, sharing: Sharing, options: 
 
 
 def _wants_guard(container: Json, annotations: Json, options: InjectionSettings) -> bool:
-    if (wish := annotations.get(names.GUARD_ANNOTATION)) in (names.ENABLED, names.DISABLED):
-        return bool(wish == names.ENABLED)
+    if (requested := annotations.get(names.GUARD_ANNOTATION)) in (names.ENABLED, names.DISABLED):
+        return bool(requested == names.ENABLED)
     # Setting PYTHONPATH hides the image's. Where the pod does that already, adding to it can hide nothing.
     return options.guard == "always" or (options.guard == "auto" and "PYTHONPATH" in variables_of(container))
 

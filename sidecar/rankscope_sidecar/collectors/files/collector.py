@@ -20,14 +20,14 @@ from rankscope_sidecar.summary.runner import deliver_summaries
 from rankscope_sidecar.upload import UploadError
 from rankscope_sidecar.upload.object_names import safe_name
 
-_LOOK_EVERY = 0.5
+_POLL_SECONDS = 0.5
 
 
 def _some(paths: list[str]) -> str:
     return clip(some((path.encode(errors="replace").decode() for path in sorted(paths)), 3), 300)
 
 
-class _Harvest:
+class _Delivery:
     def __init__(self, capture: Capture, container: str | None, place: str) -> None:
         self._capture, self._container, self._place = capture, container, place
         self._cut_off: dict[str, untrusted.Version] = {}
@@ -79,13 +79,13 @@ class _Harvest:
         self.handled.add(path)
 
 
-async def _watch(capture: Capture, place: str, harvest: _Harvest, pace: Pace) -> tuple[list[Problem], list[str]]:
+async def _watch(capture: Capture, place: str, delivery: _Delivery, pace: Pace) -> tuple[list[Problem], list[str]]:
     options = capture.options
     settle, since = durations.seconds(options["settle"]), capture.start if options["onlyNew"] else 0
     end = capture.start + capture.plan.timed_seconds
     deadline = end + durations.seconds(options["timeout"])
     chosen: dict[str, None] = {}
-    first_seen, left_out = None, 0
+    first_seen, skipped = None, 0
     await pace.until_start()
     while True:
         tree = await asyncio.to_thread(untrusted.tree, place)
@@ -98,21 +98,21 @@ async def _watch(capture: Capture, place: str, harvest: _Harvest, pace: Pace) ->
         new = [path for path in matches if path not in chosen and (is_open or matching.unit(path) in units)]
         room = options["maxFiles"] - len(chosen)
         chosen |= dict.fromkeys(new[:room])
-        left_out = max(left_out, len(new) - room)
+        skipped = max(skipped, len(new) - room)
         if now >= end:
             pace.close_window()
         for path in chosen:
-            if path in tree.files and path not in harvest.handled and (ending or now >= changes[path] + settle):
-                await harvest.try_to_deliver(path, tree.files[path], tree)
+            if path in tree.files and path not in delivery.handled and (ending or now >= changes[path] + settle):
+                await delivery.try_to_deliver(path, tree.files[path], tree)
                 await pace.wait(0)
-        waiting = [path for path in matches if path in chosen and path not in harvest.handled]
+        waiting = [path for path in matches if path in chosen and path not in delivery.handled]
         if ending or now >= deadline or not (is_open or waiting):
             break
-        await pace.wait(_LOOK_EVERY)
+        await pace.wait(_POLL_SECONDS)
 
     problems, warnings = [], []
-    if harvest.unreadable or (tree.closed and not chosen):
-        problems.append(Problem(Outcome.UNREADABLE, f"files may not read {_some(harvest.unreadable or tree.closed)}."))
+    if delivery.unreadable or (tree.closed and not chosen):
+        problems.append(Problem(Outcome.UNREADABLE, f"files may not read {_some(delivery.unreadable or tree.closed)}."))
     elif tree.closed:
         warnings.append(f"files may not look into {_some(tree.closed)}. Set runAsUser on the trainer.")
     if waiting:
@@ -124,8 +124,8 @@ async def _watch(capture: Capture, place: str, harvest: _Harvest, pace: Pace) ->
             f"files found {count(len(tree.files), 'file')} in {place}, and none to take for {_some(options['globs'])}."
         )
         problems.append(Problem(Outcome.EMPTY, f"{detail} Point the job's profiler at ${names.OUTPUT_DIR_VARIABLE}."))
-    if left_out:
-        warnings.append(f"files left out {count(left_out, 'file')}. Raise files.maxFiles, or narrow files.globs.")
+    if skipped:
+        warnings.append(f"files left out {count(skipped, 'file')}. Raise files.maxFiles, or narrow files.globs.")
     if tree.cut_short:
         warnings.append(
             f"files did not look at all of {place}, which is too large or too deep. Keep only profiles there."
@@ -139,12 +139,12 @@ async def collect(capture: Capture) -> CollectorResult:
         detail = "It has no shared folder for files, as an older webhook admitted it."
         return capture.failed(Outcome.NOT_PREPARED, detail)
     container, place = next(iter(folders.items()))
-    harvest, pace = _Harvest(capture, container if len(folders) == 1 else None, place), Pace(capture)
+    delivery, pace = _Delivery(capture, container if len(folders) == 1 else None, place), Pace(capture)
     try:
-        problems, warnings = await _watch(capture, place, harvest, pace)
+        problems, warnings = await _watch(capture, place, delivery, pace)
     except UploadError as error:
         detail = f"files could not upload: {clip(str(error), 300)} The job's files stay in {place}."
         problems, warnings = [Problem(Outcome.UPLOAD_FAILED, detail)], []
     pace.close_window()
-    warnings += await deliver_summaries(capture, harvest.traces)
-    return CollectorResult(capture.collector, problems, warnings, list(harvest.trainers.values()))
+    warnings += await deliver_summaries(capture, delivery.traces)
+    return CollectorResult(capture.collector, problems, warnings, list(delivery.trainers.values()))

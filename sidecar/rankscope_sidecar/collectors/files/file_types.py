@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from rankscope.trace.glance import Glance, glance
+from rankscope.trace._scan import TraceScan, scan
 from rankscope_sidecar.files.untrusted import CHUNK
 
 _PID = re.compile(rb'"cat": ?"(?:cpu_op|user_annotation)",[^{}]{0,400}?"pid": ?(\d{1,10})\D')
@@ -19,7 +19,7 @@ _KINETO = re.compile(rb'\s*\{.*"schemaVersion".*"(?:traceEvents|deviceProperties
 @dataclass(frozen=True)
 class Inspection:
     whole: bool
-    trace: Glance | None = None  # of a torch trace
+    trace: TraceScan | None = None  # of a torch trace
     pid: int | None = None
 
 
@@ -54,7 +54,7 @@ def inspect(path: str, file: BinaryIO) -> Inspection:
         head = stream.read(CHUNK)
         if not _KINETO.match(head[:4096]):
             return Inspection(whole=bool(head) or ".pt.trace." not in path)
-        seen = glance(read(head))
+        seen = scan(read(head))
     except EOFError:
         return Inspection(whole=False)
     except (gzip.BadGzipFile, zlib.error):

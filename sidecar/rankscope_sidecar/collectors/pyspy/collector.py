@@ -18,7 +18,7 @@ from rankscope.manifest import RankSource
 from rankscope.outcomes import Outcome
 from rankscope.protocol import MAX_DATA_CHARACTERS, CollectorResult, Problem, Trainer
 from rankscope.stacks import formats
-from rankscope.stacks.model import PodStacks, Sitting, Stack, is_helper, parse_folded, without_lines
+from rankscope.stacks.model import DominantStack, PodStacks, Stack, is_helper, parse_folded, without_lines
 from rankscope.wording import clip
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.pyspy.processes import PythonProcess, python_processes, ranks_among, status_field
@@ -104,7 +104,7 @@ def _inner(stack: Stack) -> list[str]:
 
 
 def _for_controller(recordings: list[tuple[PythonProcess, _Recording]], seconds: int) -> str:
-    sittings, merged = [], Counter[Stack]()
+    dominant, merged = [], Counter[Stack]()
     claims = Counter(process.rank for process, _ in recordings)  # a RANK that several have was only inherited
     for process, recording in recordings:
         counts, leaves = main_thread(recording.counts, process.pid), Counter[str]()
@@ -114,8 +114,8 @@ def _for_controller(recordings: list[tuple[PythonProcess, _Recording]], seconds:
         if counts:
             leaf, there = leaves.most_common(1)[0]
             usual = max((stack for stack in counts if stack[-1] == leaf), key=counts.__getitem__)
-            sittings.append(
-                Sitting(
+            dominant.append(
+                DominantStack(
                     process.pid,
                     process.rank if claims[process.rank] == 1 else None,
                     _inner(usual),
@@ -133,7 +133,7 @@ def _for_controller(recordings: list[tuple[PythonProcess, _Recording]], seconds:
             del merged[stack]
             if len(stack) > 1:
                 merged[stack[:-1]] += samples
-    return msgspec.json.encode(PodStacks(seconds, sittings, folded)).decode()
+    return msgspec.json.encode(PodStacks(seconds, dominant, folded)).decode()
 
 
 async def _deliver(capture: Capture, container: str, process: PythonProcess, recording: _Recording) -> None:
@@ -146,7 +146,7 @@ async def _deliver(capture: Capture, container: str, process: PythonProcess, rec
     }
     for ending, body in files.items():
         if body:
-            name = f"{names.VISITOR_FOLDER}{container}-{process.pid}.{ending}"
+            name = f"{names.EPHEMERAL_FOLDER}{container}-{process.pid}.{ending}"
             await capture.deliver_bytes(name, body, container=container, pid=process.pid)
 
 

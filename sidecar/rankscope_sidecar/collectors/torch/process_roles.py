@@ -6,9 +6,9 @@ from enum import Enum, auto
 
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Plan, Problem
-from rankscope.trace.glance import Glance
+from rankscope.trace._scan import TraceScan
 from rankscope.wording import some
-from rankscope_sidecar.collectors.torch.request_state import Fate
+from rankscope_sidecar.collectors.torch.request_state import RequestResult
 from rankscope_sidecar.kineto.codec import FALLBACK_SECONDS
 
 
@@ -20,72 +20,72 @@ class Role(Enum):
 
 
 @dataclass
-class Subject:
+class TracedProcess:
     """A process that was offered the request."""
 
     container: str
     pid: int
     ancestors: tuple[int, ...]
-    fate: Fate | None = None
-    glance: Glance | None = None
+    result: RequestResult | None = None
+    scan: TraceScan | None = None
     environment: tuple[int | None, int | None] = (None, None)  # RANK and WORLD_SIZE, where the exit guard noted them
 
-    def is_below(self, other: "Subject") -> bool:
+    def is_below(self, other: "TracedProcess") -> bool:
         return self.container == other.container and other.pid in self.ancestors
 
     def __str__(self) -> str:
         return f"{self.container}/{self.pid}"
 
 
-def role(subject: Subject, everyone: Sequence[Subject]) -> Role:
-    seen = subject.glance
+def role(process: TracedProcess, everyone: Sequence[TracedProcess]) -> Role:
+    seen = process.scan
     if seen and seen.training:
         return Role.RANK  # even with relatives that train: Lightning's rank 0 starts the others
-    above = [other for other in everyone if subject.is_below(other)]
-    below = [other for other in everyone if other.is_below(subject)]
-    if any(other.glance and other.glance.training for other in above + below):
+    above = [other for other in everyone if process.is_below(other)]
+    below = [other for other in everyone if other.is_below(process)]
+    if any(other.scan and other.scan.training for other in above + below):
         return Role.HELPER
-    if any(other.glance and other.glance.operators for other in above):
+    if any(other.scan and other.scan.operators for other in above):
         return Role.HELPER
     if seen and seen.operators:
         return Role.RANK
     # With nothing to go by, the top of a tree is its launcher, and the third level its loader workers.
     if (below and not above) or len(above) > 1:
         return Role.HELPER
-    return Role.IDLE if subject.fate is Fate.WHOLE and seen else Role.LOST
+    return Role.IDLE if process.result is RequestResult.WHOLE and seen else Role.LOST
 
 
 _LOSSES = {
-    Fate.GONE: (Outcome.PROCESS_GONE, "ended before its trace was written"),
-    Fate.BUSY: (Outcome.BUSY, "was already profiling, and did not take the request"),
-    Fate.INTERRUPTED: (Outcome.BUSY, "gave up the capture, as it does when its own torch.profiler starts"),
-    Fate.LATE: (Outcome.MISSED_WINDOW, "did not get the request in time, or dropped it"),
-    Fate.NO_STEP: (Outcome.TIMED_OUT, "made no optimizer step in a fifth of spec.window.stepsTimeout"),
-    Fate.STUCK: (
+    RequestResult.GONE: (Outcome.PROCESS_GONE, "ended before its trace was written"),
+    RequestResult.BUSY: (Outcome.BUSY, "was already profiling, and did not take the request"),
+    RequestResult.INTERRUPTED: (Outcome.BUSY, "gave up the capture, as it does when its own torch.profiler starts"),
+    RequestResult.LATE: (Outcome.MISSED_WINDOW, "did not get the request in time, or dropped it"),
+    RequestResult.NO_STEP: (Outcome.TIMED_OUT, "made no optimizer step in a fifth of spec.window.stepsTimeout"),
+    RequestResult.STUCK: (
         Outcome.TIMED_OUT,
         "has not finished the capture, which cannot be cancelled and goes on using its memory",
     ),
 }
 
 
-def losses(everyone: Sequence[Subject]) -> list[Problem]:
-    trainers = [subject for subject in everyone if role(subject, everyone) is not Role.HELPER]
+def losses(everyone: Sequence[TracedProcess]) -> list[Problem]:
+    trainers = [process for process in everyone if role(process, everyone) is not Role.HELPER]
     problems = [
         Problem(outcome, f"Process {some(lost)} {what}.")
-        for fate, (outcome, what) in _LOSSES.items()
-        if (lost := [subject for subject in trainers if subject.fate is fate])
+        for result, (outcome, what) in _LOSSES.items()
+        if (lost := [process for process in trainers if process.result is result])
     ]
     if not everyone:
         return [Problem(Outcome.NO_PROCESS, "No process polled while the request was on offer.")]
-    if not problems and all(role(subject, everyone) is Role.IDLE for subject in trainers):
+    if not problems and all(role(process, everyone) is Role.IDLE for process in trainers):
         return [Problem(Outcome.EMPTY, "No process ran a torch operator in the window.")]
     return problems
 
 
-def warnings(ranks: Sequence[Subject], plan: Plan, start: float) -> list[str]:
+def warnings(ranks: Sequence[TracedProcess], plan: Plan, start: float) -> list[str]:
     """What makes a delivered trace worth less than it seems."""
 
-    def stopped_early(seen: Glance) -> bool:
+    def stopped_early(seen: TraceScan) -> bool:
         return not plan.steps and seen.ended is not None and seen.ended < start + 0.9 * plan.seconds - 0.1
 
     # Two whole steps lie between three ends of steps, unless the window itself is cut at steps.
@@ -97,7 +97,7 @@ def warnings(ranks: Sequence[Subject], plan: Plan, start: float) -> list[str]:
         else "lengthen spec.window"
     )
     wants_memory = bool(plan.collectors.get("torch", {}).get("memory"))
-    checks: list[tuple[Callable[[Glance], bool], str]] = [
+    checks: list[tuple[Callable[[TraceScan], bool], str]] = [
         (lambda seen: not seen.whole, "is cut off, and is stored as it is"),
         (
             lambda seen: seen.gpu and not seen.kernels,
@@ -116,5 +116,5 @@ def warnings(ranks: Sequence[Subject], plan: Plan, start: float) -> list[str]:
     return [
         f"The trace of {some(affected)} {what}."
         for applies, what in checks
-        if (affected := [rank for rank in ranks if rank.glance and applies(rank.glance)])
+        if (affected := [rank for rank in ranks if rank.scan and applies(rank.scan)])
     ]

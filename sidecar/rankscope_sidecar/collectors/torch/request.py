@@ -7,8 +7,8 @@ import msgspec
 
 from rankscope.protocol import Plan
 from rankscope_sidecar.collectors.torch import exit_guard_files
-from rankscope_sidecar.collectors.torch.process_roles import Subject
-from rankscope_sidecar.collectors.torch.request_state import Fate, Sighting, fate, last_offer
+from rankscope_sidecar.collectors.torch.process_roles import TracedProcess
+from rankscope_sidecar.collectors.torch.request_state import ProcessSnapshot, RequestResult, last_offer, result_of
 from rankscope_sidecar.files import cleanup, untrusted
 from rankscope_sidecar.kineto import codec
 from rankscope_sidecar.kineto.endpoint import Endpoint, is_bound
@@ -28,12 +28,12 @@ class Track(msgspec.Struct):
     warming_from: float = 0
     was_busy: bool = False
     idle_since: float | None = None  # after it was busy
-    draft_bytes: int | None = None
-    draft_changed: float = 0
+    partial_bytes: int | None = None
+    partial_changed: float = 0
     environment: tuple[int | None, int | None] = (None, None)  # RANK and WORLD_SIZE
 
 
-class RequestOnOffer:
+class ProfileRequest:
     def __init__(
         self, endpoints: dict[str, Endpoint], plan: Plan, options: dict[str, Any], start: float, earlier: list[Any]
     ) -> None:
@@ -45,10 +45,10 @@ class RequestOnOffer:
         self._stem = f"{cleanup.PREFIX}{plan.run}"
         self._began = time.time()
         self._tracks = {(track.container, track.pid): track for track in msgspec.convert(earlier, list[Track])}
-        self.subjects: dict[Key, Subject] = {}
+        self.processes: dict[Key, TracedProcess] = {}
         self.spared: set[Key] = set()  # not asked, for fear that they are loader workers
 
-    def __enter__(self) -> "RequestOnOffer":
+    def __enter__(self) -> "ProfileRequest":
         for endpoint in self._endpoints.values():
             exit_guard_files.announce(endpoint.folder, self._stem, self._plan, self._start)
             endpoint.offer = self
@@ -58,7 +58,7 @@ class RequestOnOffer:
         for endpoint in self._endpoints.values():
             endpoint.offer = None
             # A request that was taken may start later, so a pod on its way out keeps its guards informed.
-            if all(subject.fate for subject in self.subjects.values()):
+            if all(process.result for process in self.processes.values()):
                 exit_guard_files.withdraw(endpoint.folder)
 
     def snapshot(self) -> list[Any]:
@@ -78,7 +78,7 @@ class RequestOnOffer:
             self.spared.add(key)
         return key in self.spared
 
-    def learn(self, launcher: Subject) -> None:
+    def learn(self, launcher: TracedProcess) -> None:
         """Its children are asked from now on."""
         address = self._tracks[launcher.container, launcher.pid].address
         self._endpoints[launcher.container].pollers.launchers.add(address)
@@ -104,11 +104,11 @@ class RequestOnOffer:
     def taken_by(self, container: str, poller: Poller) -> None:
         self._track(container, poller).taken = True
 
-    def file_of(self, subject: Subject | Track, whole: bool) -> tuple[str, str]:
-        name = f"{self._stem}_{subject.pid}.json"
-        return self._endpoints[subject.container].folder, name if whole else f"{name}.tmp"
+    def file_of(self, process: TracedProcess | Track, whole: bool) -> tuple[str, str]:
+        name = f"{self._stem}_{process.pid}.json"
+        return self._endpoints[process.container].folder, name if whole else f"{name}.tmp"
 
-    def look(self, now: float) -> list[Subject]:
+    def look(self, now: float) -> list[TracedProcess]:
         """The subjects that got their fate just now."""
         decided = []
         for container, endpoint in self._endpoints.items():
@@ -121,15 +121,15 @@ class RequestOnOffer:
             alive = {track.pid for track in tracks if self._is_alive(track, pollers.get(track.pid), now)}
             files = untrusted.regular_files(endpoint.folder, self._stem)
             for track in tracks:
-                subject = self.subjects.setdefault(
+                process = self.processes.setdefault(
                     (container, track.pid),
-                    Subject(container, track.pid, track.ancestors, environment=track.environment),
+                    TracedProcess(container, track.pid, track.ancestors, environment=track.environment),
                 )
-                if subject.fate is None:
-                    seen = self._sight(track, pollers.get(track.pid), track.pid in alive, files, now)
-                    subject.fate = fate(seen, self._plan, self._start, now)
-                    if subject.fate:
-                        decided.append(subject)
+                if process.result is None:
+                    seen = self._snapshot_of(track, pollers.get(track.pid), track.pid in alive, files, now)
+                    process.result = result_of(seen, self._plan, self._start, now)
+                    if process.result:
+                        decided.append(process)
         return decided
 
     def _is_alive(self, track: Track, poller: Poller | None, now: float) -> bool:
@@ -137,21 +137,23 @@ class RequestOnOffer:
             return False  # its guard has cancelled the capture
         return is_bound(track.address) and (poller is not None or now - self._began < _SILENT_MEANS_GONE)
 
-    def _sight(self, track: Track, poller: Poller | None, alive: bool, files: dict[str, int], now: float) -> Sighting:
-        draft = files.get(self.file_of(track, whole=False)[1])
-        if draft != track.draft_bytes:
-            track.draft_bytes, track.draft_changed = draft, now
-        if draft is not None:
+    def _snapshot_of(
+        self, track: Track, poller: Poller | None, alive: bool, files: dict[str, int], now: float
+    ) -> ProcessSnapshot:
+        partial_file = files.get(self.file_of(track, whole=False)[1])
+        if partial_file != track.partial_bytes:
+            track.partial_bytes, track.partial_changed = partial_file, now
+        if partial_file is not None:
             track.taken = True  # an agent may have ended between its reply and its note of it
         if poller and not poller.idle and track.taken:
             track.was_busy, track.idle_since = True, None
         elif poller and track.was_busy:
             track.idle_since = track.idle_since or poller.last_poll
-        return Sighting(
+        return ProcessSnapshot(
             taken=track.taken,
             whole=self.file_of(track, whole=True)[1] in files,
-            draft_bytes=draft,
-            draft_changed=track.draft_changed,
+            partial_bytes=partial_file,
+            partial_changed=track.partial_changed,
             alive=alive,
             last_poll=poller.last_poll if poller else 0,
             idle=poller.idle if poller else not track.taken,
@@ -162,11 +164,14 @@ class RequestOnOffer:
     def is_settled(self, now: float) -> bool:
         # A restarted agent needs a poll from everyone before it knows who there is.
         heard_all = now > max(last_offer(self._plan, self._start, 1), self._began + 1.5)
-        return heard_all and all(subject.fate for subject in self.subjects.values())
+        return heard_all and all(process.result for process in self.processes.values())
 
-    def ended_in_window(self, subject: Subject) -> bool:
-        exited = exit_guard_files.exited_at(self._endpoints[subject.container].folder, subject.pid)
-        if subject.fate is Fate.WHOLE:  # its guard may have waited for the trace
-            closed = subject.glance and subject.glance.ended
+    def ended_in_window(self, process: TracedProcess) -> bool:
+        exited = exit_guard_files.exited_at(self._endpoints[process.container].folder, process.pid)
+        if process.result is RequestResult.WHOLE:  # its guard may have waited for the trace
+            closed = process.scan and process.scan.ended
             return bool(exited and closed and exited < closed)
-        return subject.fate is Fate.GONE and self._tracks[subject.container, subject.pid].draft_bytes is not None
+        return (
+            process.result is RequestResult.GONE
+            and self._tracks[process.container, process.pid].partial_bytes is not None
+        )

@@ -6,11 +6,11 @@ from enum import Enum, auto
 from rankscope.protocol import TICK_SECONDS, Plan
 
 # After the window torch sorts the events in memory before it writes a byte, which takes minutes for gigabytes.
-_WRITE_PATIENCE = 300.0
+_WRITE_TIMEOUT_SECONDS = 300.0
 _EXIT_SECONDS = 2.5  # a process that is exiting also polls as idle, for a moment
 
 
-class Fate(Enum):
+class RequestResult(Enum):
     WHOLE = auto()
     GONE = auto()
     BUSY = auto()  # it never took the request
@@ -21,11 +21,11 @@ class Fate(Enum):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class ProcessSnapshot:
     taken: bool
     whole: bool
-    draft_bytes: int | None  # of the .tmp file, which appears with the warm-up
-    draft_changed: float
+    partial_bytes: int | None  # of the .tmp file, which appears with the warm-up
+    partial_changed: float
     alive: bool
     last_poll: float
     idle: bool  # at the last poll
@@ -38,28 +38,28 @@ def last_offer(plan: Plan, start: float, interval: float) -> float:
     return start + 2 * interval + 1 if plan.steps else start - TICK_SECONDS
 
 
-def fate(seen: Sighting, plan: Plan, start: float, now: float) -> Fate | None:
+def result_of(seen: ProcessSnapshot, plan: Plan, start: float, now: float) -> RequestResult | None:
     """None while it is still open."""
     if seen.whole:
-        return Fate.WHOLE
+        return RequestResult.WHOLE
     if not seen.alive:
-        return Fate.GONE
+        return RequestResult.GONE
     if not seen.taken:
         if now <= last_offer(plan, start, seen.interval) + 0.2:
             return None
-        return Fate.LATE if seen.idle else Fate.BUSY
+        return RequestResult.LATE if seen.idle else RequestResult.BUSY
     if seen.idle_since is not None:
-        return Fate.INTERRUPTED if seen.last_poll > seen.idle_since + _EXIT_SECONDS else None
+        return RequestResult.INTERRUPTED if seen.last_poll > seen.idle_since + _EXIT_SECONDS else None
     end = start + plan.seconds
     if plan.steps:
-        if seen.draft_bytes is None:
-            return Fate.NO_STEP if now > start + max(plan.seconds / 5, min(plan.seconds, 10)) else None
-        if seen.draft_bytes == 0:
+        if seen.partial_bytes is None:
+            return RequestResult.NO_STEP if now > start + max(plan.seconds / 5, min(plan.seconds, 10)) else None
+        if seen.partial_bytes == 0:
             # One that never steps, as a launcher, goes by time, and drops the request if its tick comes late.
-            if seen.idle and seen.last_poll > seen.draft_changed + 2 * TICK_SECONDS:
-                return Fate.LATE
-            return Fate.STUCK if now > end else None
-        return Fate.STUCK if now > seen.draft_changed + _WRITE_PATIENCE else None
+            if seen.idle and seen.last_poll > seen.partial_changed + 2 * TICK_SECONDS:
+                return RequestResult.LATE
+            return RequestResult.STUCK if now > end else None
+        return RequestResult.STUCK if now > seen.partial_changed + _WRITE_TIMEOUT_SECONDS else None
     if seen.idle and seen.last_poll > start + TICK_SECONDS:
-        return Fate.LATE
-    return Fate.STUCK if now > max(end, seen.draft_changed) + _WRITE_PATIENCE else None
+        return RequestResult.LATE
+    return RequestResult.STUCK if now > max(end, seen.partial_changed) + _WRITE_TIMEOUT_SECONDS else None

@@ -33,7 +33,7 @@ class Call:
         )
         assert self._child.stdin and self._child.stdout
         self._input, self._output = self._child.stdin.fileno(), self._child.stdout
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     async def reply(self) -> Reply:
         # Not in a thread: the pool is small, and uploads need it while this waits.
@@ -56,7 +56,7 @@ class Call:
 
     def chunks(self, size: int) -> Iterator[bytes]:
         for offset in range(0, size, CHUNK):
-            with self._turn:
+            with self._lock:
                 os.write(self._input, b"%d\n" % offset)
                 chunk = self._output.read(wanted := min(CHUNK, size - offset))
             if len(chunk) < wanted:

@@ -25,7 +25,7 @@ from rankscope_sidecar.files.untrusted import CHUNK
 
 _CONNECT_SECONDS = 3.0
 _PATIENCE_SECONDS = 240.0  # for the server to gather its profile
-_PATIENCE_WHEN_TERMINATING = 8.0
+_TIMEOUT_SECONDS_WHEN_TERMINATING = 8.0
 _COPIES = 3  # of the reply, while gRPC hands it to Python
 _NOTHING = memoryview(b"")
 
@@ -59,7 +59,7 @@ def _call(request: wire.Request, cap: int) -> tuple[Reply, memoryview]:
         if select.select([0], [], [], 0.05)[0]:
             if not os.read(0, 1):
                 os._exit(0)
-            give_up = time.monotonic() + _PATIENCE_WHEN_TERMINATING
+            give_up = time.monotonic() + _TIMEOUT_SECONDS_WHEN_TERMINATING
             with suppress(grpc.RpcError):
                 channel.unary_unary(wire.TERMINATE)(request.terminate(), _CONNECT_SECONDS)
         if time.monotonic() > give_up:
