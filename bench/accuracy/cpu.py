@@ -42,14 +42,14 @@ def capture(daemon: KinetoDaemon, pids: list[int]) -> list[Rank]:
     while True:
         start = time.time() + 2.4
         plan = Plan(f"{start:.0f}", start, WINDOW_SECONDS, 0, {})
-        with ProfileRequest(daemon.endpoints, plan, {}, start, []) as offer:
-            eventually(lambda: offer.look(time.time()) is None or offer.is_settled(time.time()), every=0.2)
-        processes = [offer.processes["job", pid] for pid in pids]
+        with ProfileRequest(daemon.endpoints, plan, {}, start, []) as request:
+            eventually(lambda: request.look(time.time()) is None or request.is_settled(time.time()), every=0.2)
+        processes = [request.processes["job", pid] for pid in pids]
         if all(process.result is RequestResult.WHOLE for process in processes):
             break
     ranks = []
     for number, process in enumerate(processes):
-        with Path(*offer.file_of(process, whole=True)).open("rb") as file:
+        with Path(*request.file_of(process, whole=True)).open("rb") as file:
             ranks.append(Rank(number, digest(summarise(file))))
     return ranks
 

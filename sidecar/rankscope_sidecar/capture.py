@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Plan, Problem, Upload
-from rankscope_sidecar.files.untrusted import chunks
+from rankscope_sidecar.files.untrusted import SharedFile, chunks
 from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from rankscope_sidecar.upload import Source, Uploader, gzipped
 
@@ -29,7 +29,7 @@ class Capture:
     save: Callable[[], None]
     heavy: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by a child that may use the whole memory cap
     uploads: list[Upload] = field(default_factory=list)
-    spent: list[tuple[str, str]] = field(default_factory=list)  # folder and name of files to delete at the end
+    spent: list[SharedFile] = field(default_factory=list)  # deleted at the end of the run
 
     @property
     def options(self) -> dict[str, Any]:

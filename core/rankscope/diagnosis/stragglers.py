@@ -23,10 +23,13 @@ _ABOVE_NOISE = 3
 _CROWD = 16
 FEW_STEPS = 10
 _STALL_SHARE, _STALL_US = 0.3, 250_000
-_WAITING = 4  # the column of the collectives
-_COMPUTING = 1  # its column in _CAUSES
+_PHASES = Phases.__struct_fields__
+_WAITING = _PHASES.index("collectives")
+_WORK = [cause for cause in by_cause(Phases()) if cause is not Cause.COMMUNICATION]
+_COMPUTING = _WORK.index(Cause.COMPUTE)
+# It turns a row of phases into a column for each cause in _WORK, and a last one for all of the work.
 _CAUSES = np.array(
-    [[1, 0, 0, 0, 1], [0, 1, 0, 0, 1], [0, 1, 0, 0, 1], [0, 0, 1, 0, 1], [0, 0, 0, 0, 0], [0, 0, 0, 1, 1]]
+    [[*(by_cause(unit)[cause] for cause in _WORK), unit.work] for unit in (Phases(**{phase: 1}) for phase in _PHASES)]
 )
 
 
@@ -49,7 +52,7 @@ def _curve(rank: Rank, points: int, without_worst: bool) -> Floats:
     if without_worst and weights.sum() >= 5:
         weights[0] -= 1
     shares = np.append(0, weights.cumsum() / weights.sum())
-    sums = np.vstack((np.zeros(6), (rows * (weights / weights.sum())[:, None]).cumsum(axis=0)))
+    sums = np.vstack((np.zeros(len(_PHASES)), (rows * (weights / weights.sum())[:, None]).cumsum(axis=0)))
     grid = np.linspace(0, 1, points + 1)
     return np.diff(np.column_stack([np.interp(grid, shares, column) for column in sums.T]), axis=0) * points
 

@@ -142,7 +142,7 @@ async def _deliver(capture: Capture, place: str, report: str, name: str, **about
     except UploadError as error:
         detail = f"The nsys report was not uploaded: {clip(str(error), 300)} It stays at {place}/{report}."
         raise _Failure(Outcome.UPLOAD_FAILED, detail) from None
-    capture.spent.append((place, report))
+    capture.spent.append(untrusted.SharedFile(place, report))
 
 
 async def collect(capture: Capture) -> CollectorResult:
@@ -152,7 +152,7 @@ async def collect(capture: Capture) -> CollectorResult:
         return capture.failed(Outcome.NOT_PREPARED, f"nsys did not launch it. {cause}")
     [(container, place)] = folders.items()
     exchange = _Exchange(capture, place)
-    capture.spent += [(place, f"{exchange.id}.{kind}") for kind in _ANSWERS]
+    capture.spent += [untrusted.SharedFile(place, f"{exchange.id}.{kind}") for kind in _ANSWERS]
     try:
         launch = await exchange.launch()
         if not capture.notes.get("asked"):

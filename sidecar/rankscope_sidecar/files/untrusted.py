@@ -5,13 +5,18 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from rankscope import names
 
 CHUNK = 1 << 20
 _MOST_ENTRIES = 20_000
 _MOST_DEPTH = 16
+
+
+class SharedFile(NamedTuple):
+    folder: str
+    name: str
 
 
 def listed_in(variable: str) -> dict[str, str]:

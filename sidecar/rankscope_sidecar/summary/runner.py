@@ -60,8 +60,8 @@ async def _shortly_after(terminating: asyncio.Event) -> None:
     await asyncio.sleep(_SECONDS_WHEN_TERMINATING)
 
 
-async def deliver_summaries(capture: Capture, traces: dict[str, tuple[str, str]]) -> list[str]:
-    """Give the uploads their digests, and return warnings. `traces` has each one's folder and file, by its name."""
+async def deliver_summaries(capture: Capture, traces: dict[str, untrusted.SharedFile]) -> list[str]:
+    """Give the uploads their digests, and return warnings. `traces` has each one's file, by its upload's name."""
     digests, summaries, failures = {}, {}, {}
     give_up = asyncio.create_task(_shortly_after(capture.terminating))
     try:

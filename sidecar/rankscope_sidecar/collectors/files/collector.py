@@ -33,7 +33,7 @@ class _Delivery:
         self._cut_off: dict[str, untrusted.Version] = {}
         self.handled: set[str] = set()
         self.unreadable: list[str] = []
-        self.traces: dict[str, tuple[str, str]] = {}
+        self.traces: dict[str, untrusted.SharedFile] = {}
         self.trainers: dict[int, Trainer] = {}
 
     def _pid(self, seen: Inspection) -> int | None:
@@ -75,7 +75,7 @@ class _Delivery:
             if changed:
                 return
             if seen.trace:
-                self.traces[name] = self._place, path
+                self.traces[name] = untrusted.SharedFile(self._place, path)
         self.handled.add(path)
 
 

@@ -17,6 +17,7 @@ from rankscope_sidecar.collectors.torch.process_roles import Role, TracedProcess
 from rankscope_sidecar.collectors.torch.request import ProfileRequest
 from rankscope_sidecar.collectors.torch.request_state import RequestResult
 from rankscope_sidecar.files import cleanup, disk_space, untrusted
+from rankscope_sidecar.files.untrusted import SharedFile
 from rankscope_sidecar.summary.runner import deliver_summaries
 from rankscope_sidecar.upload import UploadError
 
@@ -46,7 +47,7 @@ def _shortage(capture: Capture) -> str | None:
     return disk_space.shortage(needed, usage.free, usage.total, kept, capture.plan.storage_limit)
 
 
-def _scan_file(place: tuple[str, str]) -> TraceScan:
+def _scan_file(place: SharedFile) -> TraceScan:
     with untrusted.open_regular(*place) as file:
         return scan(untrusted.chunks(file, os.fstat(file.fileno()).st_size))
 
@@ -54,16 +55,16 @@ def _scan_file(place: tuple[str, str]) -> TraceScan:
 class _Delivery:
     """Reads and uploads traces as they appear."""
 
-    def __init__(self, capture: Capture, offer: ProfileRequest) -> None:
+    def __init__(self, capture: Capture, request: ProfileRequest) -> None:
         self._capture = capture
-        self._offer = offer
+        self._request = request
         self.problems: list[Problem] = []
         self.handled: list[TracedProcess] = []
         self.kept: list[TracedProcess] = []
         self._lock = asyncio.Lock()
 
-    def _file(self, process: TracedProcess) -> tuple[str, str]:
-        return self._offer.file_of(process, whole=process.result is RequestResult.WHOLE)
+    def _file(self, process: TracedProcess) -> SharedFile:
+        return self._request.file_of(process, whole=process.result is RequestResult.WHOLE)
 
     async def read(self, process: TracedProcess) -> None:
         async with self._lock:
@@ -98,18 +99,18 @@ class _Delivery:
             self.problems.append(Problem(Outcome.UPLOAD_FAILED, f"{detail} for {hours} hours."))
 
 
-async def _follow(capture: Capture, offer: ProfileRequest, delivery: _Delivery) -> None:
-    """Until every process has a fate, or the pod goes."""
+async def _follow(capture: Capture, request: ProfileRequest, delivery: _Delivery) -> None:
+    """Until every process has a result, or the pod goes."""
     async with asyncio.TaskGroup() as reading:
         while True:
             now, terminating = time.time(), capture.terminating.is_set()
-            for process in offer.look(now):
+            for process in request.look(now):
                 if process.result is RequestResult.WHOLE:
                     reading.create_task(delivery.read(process))
-            if (snapshot := offer.snapshot()) != capture.notes.get("processes"):
-                capture.notes["processes"] = snapshot
+            if (known := request.checkpoint()) != capture.notes.get("processes"):
+                capture.notes["processes"] = known
                 capture.save()
-            settled = offer.is_settled(now)
+            settled = request.is_settled(now)
             if settled or (not capture.plan.steps and now > capture.start + capture.plan.seconds):
                 capture.window_closed(None)
             if settled or terminating:
@@ -131,11 +132,11 @@ async def collect(capture: Capture) -> CollectorResult:
     if not earlier and (cause := _shortage(capture)):
         return capture.failed(Outcome.NO_SPACE, cause)
 
-    with ProfileRequest(capture.kineto.endpoints, capture.plan, capture.options, capture.start, earlier) as offer:
-        delivery = _Delivery(capture, offer)
-        await _follow(capture, offer, delivery)
+    with ProfileRequest(capture.kineto.endpoints, capture.plan, capture.options, capture.start, earlier) as request:
+        delivery = _Delivery(capture, request)
+        await _follow(capture, request, delivery)
 
-    everyone = sorted(offer.processes.values(), key=lambda process: (process.container, process.pid))
+    everyone = sorted(request.everyone, key=lambda process: (process.container, process.pid))
     for process in everyone:
         process.result = process.result or RequestResult.GONE  # the pod is going
         if process.result is RequestResult.GONE:
@@ -147,14 +148,15 @@ async def collect(capture: Capture) -> CollectorResult:
             await delivery.deliver(process)
 
     traces = {
-        trace_name(rank.container, rank.pid): offer.file_of(rank, rank.result is RequestResult.WHOLE) for rank in ranks
+        trace_name(rank.container, rank.pid): request.file_of(rank, rank.result is RequestResult.WHOLE)
+        for rank in ranks
     }
     unsummarised = await deliver_summaries(capture, traces)
 
     for process in everyone:
-        # The draft of a capture that still runs tells the exit guard that there is one.
+        # The .tmp trace of a capture that still runs tells the exit guard that there is one.
         if process not in delivery.kept and process.result is not RequestResult.STUCK:
-            capture.spent += [offer.file_of(process, whole=True), offer.file_of(process, whole=False)]
+            capture.spent += [request.file_of(process, whole=True), request.file_of(process, whole=False)]
     trainers = [process for process in everyone if role[str(process)] is not Role.HELPER]
     problems = delivery.problems + process_roles.losses(everyone)
     for process in everyone:
@@ -162,11 +164,11 @@ async def collect(capture: Capture) -> CollectorResult:
             process.result is RequestResult.WHOLE
             and process.scan
             and not process.scan.operators
-            and (ranks or offer.spared)
+            and (ranks or request.spared)
         ):
-            offer.learn(process)
-    if offer.spared and not ranks:
-        detail = f"{count(len(offer.spared), 'child process')} went unasked, for fear of crashing a loader's worker."
+            request.learn(process)
+    if request.spared and not ranks:
+        detail = f"{count(len(request.spared), 'child process')} went unasked, for fear of crashing a loader's worker."
         problems.insert(0, Problem(Outcome.INCOMPLETE, f"{detail} If they are the ranks, the next capture asks them."))
     if capture.plan.steps and (ends := [rank.scan.ended for rank in ranks if rank.scan and rank.scan.ended]):
         capture.window_closed(max(ends))
@@ -175,5 +177,5 @@ async def collect(capture: Capture) -> CollectorResult:
         problems=problems[:64],
         warnings=process_roles.warnings(ranks, capture.plan, capture.start) + unsummarised,
         trainers=[_trainer(process, role[str(process)] is Role.IDLE) for process in trainers][:MAX_PROCESSES],
-        ended_in_window=any(map(offer.ended_in_window, trainers)),
+        ended_in_window=any(map(request.ended_in_window, trainers)),
     )

@@ -1,8 +1,9 @@
 """Tell ranks from launchers and loader workers, by ancestry and by what their traces hold. No I/O."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
+
+import msgspec
 
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Plan, Problem
@@ -19,8 +20,7 @@ class Role(Enum):
     HELPER = auto()
 
 
-@dataclass
-class TracedProcess:
+class TracedProcess(msgspec.Struct):
     """A process that was offered the request."""
 
     container: str
@@ -29,6 +29,13 @@ class TracedProcess:
     result: RequestResult | None = None
     scan: TraceScan | None = None
     environment: tuple[int | None, int | None] = (None, None)  # RANK and WORLD_SIZE, where the exit guard noted them
+    address: str = ""  # of its socket
+    taken: bool = False  # True once it has been given the request
+    warming_from: float = 0
+    was_busy: bool = False
+    idle_since: float | None = None  # after it was busy
+    partial_bytes: int | None = None  # the size of its .tmp trace
+    partial_changed: float = 0
 
     def is_below(self, other: "TracedProcess") -> bool:
         return self.container == other.container and other.pid in self.ancestors

@@ -44,7 +44,7 @@ async def _reply(capture: Capture, call: Call) -> Reply:
 
 async def _profile(capture: Capture, port: int, cap: int) -> tuple[Problem | None, list[str]]:
     request, name = _request(capture, port), f"@xla/{port}.xplane.pb"
-    written = f"{request.root}/{request.session}", f"{request.host}.xplane.pb"
+    written = untrusted.SharedFile(f"{request.root}/{request.session}", f"{request.host}.xplane.pb")
     capture.spent.append(written)
     with closing(Call(request, cap)) as call:
         reply = await _reply(capture, call)
