@@ -758,14 +758,9 @@ spec:
                     format: date-time
                     type: string
                   result:
-                    enum:
-                    - Started
-                    - JobNotRunning
-                    - LastRunNotEnded
-                    - Missed
-                    - Refused
                     type: string
-                    description: Started, or why it was skipped.
+                    description: Started, or why it was skipped. This release writes Started, JobNotRunning, LastRunNotEnded,
+                      Missed, Refused; a later one may add to them.
                   message:
                     description: The same, in a sentence.
                     type: string
@@ -784,15 +779,9 @@ spec:
                     description: The ProfileSession's name.
                     type: string
                   phase:
-                    enum:
-                    - Pending
-                    - Capturing
-                    - Uploading
-                    - Succeeded
-                    - PartiallySucceeded
-                    - Failed
                     type: string
-                    description: How it ended.
+                    description: How it ended. This release writes Pending, Capturing, Uploading, Succeeded, PartiallySucceeded,
+                      Failed; a later one may add to them.
                   verdict:
                     type: string
                     description: Its answer, in a sentence.

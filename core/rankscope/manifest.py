@@ -1,18 +1,18 @@
 """manifest.json: the record of a finished run. It is written last."""
 
 from datetime import datetime
-from enum import StrEnum
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from rankscope._open_enum import OpenEnum
 from rankscope.outcomes import Outcome
 
 FORMAT_VERSION = 1
 
 
-class RankSource(StrEnum):
+class RankSource(OpenEnum):
     TRACE = "trace"
     ENVIRONMENT = "environment"
     INFERRED = "inferred"

@@ -1,11 +1,10 @@
 """What can become of a pod in a run, and what the user can do about each."""
 
-from enum import StrEnum
-
 from rankscope import names
+from rankscope._open_enum import OpenEnum
 
 
-class Outcome(StrEnum):
+class Outcome(OpenEnum):
     CAPTURED = "Captured"
     NO_RANK = "NoRank"
     NOT_SAMPLED = "NotSampled"
@@ -36,19 +35,20 @@ class Outcome(StrEnum):
         return self not in (Outcome.CAPTURED, Outcome.NO_RANK, Outcome.NOT_SAMPLED)
 
     def explain(self, what_happened: str = "") -> str:
-        return f"{what_happened} {ADVICE[self]}".strip()
+        return f"{what_happened} {ADVICE.get(self, _UNKNOWN)}".strip()
 
     def what_happened(self, explained: str) -> str:
-        return explained.removesuffix(ADVICE[self]).strip()
+        return explained.removesuffix(ADVICE.get(self, _UNKNOWN)).strip()
 
 
 _AGAIN = "change spec.runId to capture again"
+_UNKNOWN = "This outcome comes from a later release of Rankscope. Upgrade to get advice on it."
 
 ADVICE = {
     Outcome.CAPTURED: "",
     Outcome.NO_RANK: "It holds no rank, as with a head, a launcher or a spare worker. There is nothing to do.",
     Outcome.NOT_SAMPLED: "It is outside the sample. Raise or remove spec.target.maxPods to include it.",
-    Outcome.NOT_STARTED: f"The run ended before any trainer was asked. Mend what the conditions name, and {_AGAIN}.",
+    Outcome.NOT_STARTED: f"No trainer was asked. Fix the cause that the run's message names, and {_AGAIN}.",
     Outcome.NOT_INJECTED: (
         f"A running pod is never restarted to add the sidecar. Put the label {names.INJECT_LABEL}: {names.ENABLED} "
         "on the pod template or the namespace, and create the pod again."
@@ -71,7 +71,7 @@ ADVICE = {
         "py-spy needs an ephemeral container with SYS_PTRACE, which the Pod Security levels baseline and restricted "
         "refuse. Ask your administrator for an exemption, or use another collector."
     ),
-    Outcome.PROFILER_FAILED: f"See that collector's page in docs/collectors. Once the cause is mended, {_AGAIN}.",
+    Outcome.PROFILER_FAILED: f"See that collector's page in docs/collectors. Once the cause is fixed, {_AGAIN}.",
     Outcome.BUSY: f"Wait until its own torch.profiler or the earlier capture has ended, then {_AGAIN}.",
     Outcome.NO_SPACE: "Shorten the window, turn off torch options such as stacks, or give the pod more disk.",
     Outcome.MISSED_WINDOW: f"The node may be overloaded. Raise spec.window.warmup, or just {_AGAIN}.",

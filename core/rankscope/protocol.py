@@ -1,7 +1,8 @@
 """The messages between a sidecar and the controller: JSON, one to a WebSocket frame.
 
 Sidecars run for weeks and outlive controllers. So a field is never removed or given a new meaning, a new field has a
-default, and both sides ignore fields and kinds of message that they do not know.
+default, and both sides ignore fields and kinds of message that they do not know. An outcome that they do not
+know is a problem, and keeps its name.
 """
 
 from typing import Annotated, Any

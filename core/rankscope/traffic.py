@@ -1,6 +1,6 @@
 """What a pod's network carried during a window. The sidecar writes it, and the controller reads it."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -10,7 +10,7 @@ MAX_LINKS = 32  # of each kind
 
 
 class Link(Value, frozen=True):
-    kind: Literal["network", "infiniband"]
+    kind: Annotated[str, Meta(max_length=40)]  # "network" or "infiniband"
     name: Annotated[str, Meta(max_length=80)]
     # How much each counter grew. One that was missing or was reset is left out.
     counters: Annotated[dict[Annotated[str, Meta(max_length=40)], Count], Meta(max_length=16)]

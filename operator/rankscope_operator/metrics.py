@@ -47,14 +47,14 @@ def start_at_zero() -> None:
 def count_ending(status: Status) -> None:
     RUNS.labels(status.phase).inc()
     for kind in {finding.type for finding in status.findings or ()}:
-        FINDINGS.labels(kind).inc()
+        FINDINGS.labels(kind if kind.is_known else "Other").inc()
     if status.step_micros:
         STEP_SECONDS.observe(status.step_micros / 1e6)
 
 
 def count_run(done: RunResult) -> None:
     """The status lists only some pods, so outcomes and bytes are counted from the conclusion."""
-    for outcome, pods in Tally(pod.outcome for pod in done.pods).items():
+    for outcome, pods in Tally(pod.outcome if pod.outcome.is_known else "Other" for pod in done.pods).items():
         OUTCOMES.labels(outcome).inc(pods)
     BYTES.inc(sum(max(artifact.bytes, 0) for artifact in done.artifacts))
 

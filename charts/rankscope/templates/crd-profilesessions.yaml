@@ -602,15 +602,10 @@ spec:
                 type: integer
                 default: -1
               phase:
-                enum:
-                - Pending
-                - Capturing
-                - Uploading
-                - Succeeded
-                - PartiallySucceeded
-                - Failed
                 type: string
                 description: Where the run is. Succeeded means that every pod which holds a rank delivered, apart from maxPods.
+                  This release writes Pending, Capturing, Uploading, Succeeded, PartiallySucceeded, Failed; a later one may
+                  add to them.
               conditions:
                 items:
                   properties:
@@ -698,25 +693,13 @@ spec:
                 items:
                   properties:
                     type:
-                      enum:
-                      - Straggler
-                      - InputBound
-                      - CommunicationBound
-                      - LaunchBound
-                      - Hang
-                      - Regression
                       type: string
-                      description: What was found.
+                      description: What was found. This release writes Straggler, InputBound, CommunicationBound, LaunchBound,
+                        Hang, Regression; a later one may add to them.
                     cause:
-                      enum:
-                      - DataLoading
-                      - Compute
-                      - Optimizer
-                      - Host
-                      - Communication
-                      - Unknown
                       type: string
-                      description: The phase that it lies in. Host is time outside any operator.
+                      description: The phase that it lies in. Host is time outside any operator. This release writes DataLoading,
+                        Compute, Optimizer, Host, Communication, Unknown; a later one may add to them.
                     rank:
                       type: integer
                       description: The rank, if it is about one.
@@ -768,34 +751,12 @@ spec:
                       type: string
                       description: The pod's node.
                     outcome:
-                      enum:
-                      - Captured
-                      - NoRank
-                      - NotSampled
-                      - NotStarted
-                      - NotInjected
-                      - NotRunning
-                      - Unreachable
-                      - NoProcess
-                      - TooYoung
-                      - Conflict
-                      - NotPrepared
-                      - Forbidden
-                      - ProfilerFailed
-                      - Busy
-                      - NoSpace
-                      - MissedWindow
-                      - Empty
-                      - Incomplete
-                      - ProcessGone
-                      - PodGone
-                      - TimedOut
-                      - Unreadable
-                      - UploadFailed
-                      - Error
                       type: string
                       description: Captured, or the cause. While the phase is Pending, it is what the pod would get if the
-                        wait ended now.
+                        wait ended now. This release writes Captured, NoRank, NotSampled, NotStarted, NotInjected, NotRunning,
+                        Unreachable, NoProcess, TooYoung, Conflict, NotPrepared, Forbidden, ProfilerFailed, Busy, NoSpace,
+                        MissedWindow, Empty, Incomplete, ProcessGone, PodGone, TimedOut, Unreadable, UploadFailed, Error;
+                        a later one may add to them.
                     message:
                       type: string
                       description: What happened, and what to do about it.

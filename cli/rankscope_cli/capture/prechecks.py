@@ -40,7 +40,7 @@ def fit_to_pods(fields: Json, entry: Entry) -> Json:
 
 def check_baseline(cluster: Connection, name: str) -> None:
     baseline = read_session(cluster, name)
-    if baseline.phase.is_final and not baseline.status.step_micros:
+    if baseline.has_ended and not baseline.status.step_micros:
         raise UserError(f"The ProfileSession {name} measured no step, so it cannot be a baseline.")
 
 

@@ -72,7 +72,7 @@ class Log:
         self._states: dict[str, str] = {}
 
     def news(self, session: Session) -> Iterator[str]:
-        if not session.phase.is_final and self._headline != (line := headline(session)):
+        if not session.has_ended and self._headline != (line := headline(session)):
             self._headline = line
             yield line
         changed: dict[str, list[str]] = defaultdict(list)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from rankscope.api.status import Phase, PodResult
+from rankscope.api.status import ConditionType, Phase, PodResult
 from rankscope.client._kube.config import KubeOptions
 from rankscope.client._kube.sessions import TAKE_UP_SECONDS, Session
 from rankscope.client._targets.naming import reference
@@ -12,10 +12,16 @@ from rankscope.wording import some
 from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.output.analysis import Line, finding_lines
 
-EXIT_CODES = {Phase.SUCCEEDED: 0, Phase.FAILED: 1, Phase.PARTIALLY_SUCCEEDED: 3}
+_EXIT_CODES = {Phase.SUCCEEDED: 0, Phase.FAILED: 1, Phase.PARTIALLY_SUCCEEDED: 3}
 
 _STYLES = {Phase.SUCCEEDED: "green", Phase.PARTIALLY_SUCCEEDED: "yellow", Phase.FAILED: "bold red"}
 _WORTH_A_DOCTOR = {Outcome.UNREACHABLE, Outcome.NO_PROCESS, Outcome.UPLOAD_FAILED, Outcome.NOT_RUNNING}
+
+
+def exit_code(session: Session) -> int:
+    """In a phase of a later release, a run that delivered something counts as a partial success."""
+    ready = session.status.condition(ConditionType.READY)
+    return _EXIT_CODES.get(session.phase, 3 if ready and ready.status == "True" else 1)
 
 
 def result_lines(session: Session, kube: KubeOptions) -> Iterator[Line]:
@@ -26,7 +32,7 @@ def result_lines(session: Session, kube: KubeOptions) -> Iterator[Line]:
         if result.outcome and result.outcome.is_problem:
             problems[result.outcome].append(result)
             message = message.replace(f" {result.pod}: {result.message}", "")  # it is told below, with its like
-    yield Line(f"{session.phase}: {in_flags(message)}", _STYLES[session.phase])
+    yield Line(f"{session.phase}: {in_flags(message)}", _STYLES.get(session.phase))
     for outcome, pods in problems.items():
         yield Line(f"  {outcome}: {some(pod.pod for pod in pods)}. {in_flags(pods[0].message or '')}")
     for warning in dict.fromkeys(_warning(result) for result in results if result.outcome is Outcome.CAPTURED):
@@ -70,7 +76,7 @@ def overdue(session: Session, unchanged_for: float) -> str | None:
 def left_running(session: Session, kube: KubeOptions) -> str:
     """What goes on in the cluster without this command."""
     name, flags = session.name, kube.flags
-    if session.phase.is_final:
+    if session.has_ended:
         return f"The ProfileSession {name} has ended; nothing goes on.\n  Fetch it:  rankscope get {name}{flags}"
     again = f"  Follow it: rankscope capture prof/{name}{flags}"
     if session.phase is Phase.PENDING:

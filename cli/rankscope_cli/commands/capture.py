@@ -146,7 +146,7 @@ def capture(
     elif session.status.report:
         tell("")
         tell(f"For the report and the traces: rankscope get {session.name}{kube.flags} --open")
-    raise typer.Exit(result_text.EXIT_CODES[session.phase])
+    raise typer.Exit(result_text.exit_code(session))
 
 
 def _print_object(body: Json, output: Output) -> None:

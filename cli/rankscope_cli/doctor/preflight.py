@@ -61,7 +61,7 @@ def check_chain(
         yield Check("controller", Result.FAILED, str(error), fix)
         return
     ready = session.status.condition(ConditionType.READY)
-    if not session.phase.is_final or ready is None or ready.reason not in (Reason.CHECKED, *_BUCKET_FIXES):
+    if not session.has_ended or ready is None or ready.reason not in (Reason.CHECKED, *_BUCKET_FIXES):
         said = session.message if session.is_taken_up else f"It did not take up a check in {TAKE_UP_SECONDS} s."
         yield Check(
             "controller", Result.FAILED, said + operator.trouble("controller"), operator.how_to_look("controller")

@@ -24,4 +24,4 @@ class Starter:
 
 def _is_under_way(cluster: Connection, name: str) -> bool:
     session = find_session(cluster, name)
-    return session is not None and not session.phase.is_final
+    return session is not None and not session.has_ended

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from rankscope import names
+from rankscope._open_enum import KNOWN_WORDS
 from rankscope.api.model import Model, rule, rules
 from rankscope.api.schedule import ScheduleSpec, ScheduleStatus
 from rankscope.api.spec import Spec
@@ -100,6 +101,8 @@ def _flatten(node: Schema, definitions: dict[str, Schema]) -> Schema:
         del node["additionalProperties"]
     if (default := node.pop("default", None)) is not None:
         node["default"] = _without_nulls(default)
+    if words := node.pop(KNOWN_WORDS, None):
+        node["description"] += f" This release writes {', '.join(words)}; a later one may add to them."
     if "description" in node:
         node["description"] = " ".join(node["description"].split())
     if "properties" in node:

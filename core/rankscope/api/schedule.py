@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from rankscope._open_enum import OpenEnum
 from rankscope.api.cron import line_rules
 from rankscope.api.model import Model, rules
 from rankscope.api.spec import Spec
@@ -58,7 +59,7 @@ class ScheduleReason(StrEnum):
     NO_SLOWER = "NoSlower"
 
 
-class TurnResult(StrEnum):
+class TurnResult(OpenEnum):
     STARTED = "Started"
     JOB_NOT_RUNNING = "JobNotRunning"
     LAST_RUN_NOT_ENDED = "LastRunNotEnded"

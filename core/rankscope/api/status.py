@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
+from rankscope._open_enum import OpenEnum
 from rankscope.api.model import Model
 from rankscope.api.spec import Destination
 from rankscope.diagnosis.model import Cause, FindingType
@@ -16,7 +17,7 @@ MAX_RESULTS = 64
 MAX_FINDINGS = 10
 
 
-class Phase(StrEnum):
+class Phase(OpenEnum):
     PENDING = "Pending"
     CAPTURING = "Capturing"
     UPLOADING = "Uploading"
@@ -36,7 +37,7 @@ class ConditionType(StrEnum):
     STALLED = "Stalled"
 
 
-class Reason(StrEnum):
+class Reason(OpenEnum):
     WAITING_FOR_PODS = "WaitingForPods"
     WAITING_FOR_TURN = "WaitingForTurn"
     WAITING_FOR_STORAGE = "WaitingForStorage"
@@ -177,7 +178,10 @@ class Status(Model):
 
     @property
     def has_ended(self) -> bool:
-        return self.phase is not None and self.phase.is_final
+        if self.phase is None or self.phase.is_known:
+            return self.phase is not None and self.phase.is_final
+        complete = self.condition(ConditionType.COMPLETE)  # it also speaks for the phases of a later release
+        return complete is not None and complete.status == "True"
 
     def condition(self, kind: ConditionType) -> Condition | None:
         return next((item for item in self.conditions or () if item.type == kind), None)

@@ -1,15 +1,14 @@
 """What goes into a diagnosis, and what comes out. An Analysis is stored, so fields are only ever added."""
 
-from enum import StrEnum
-
 import msgspec
 
+from rankscope._open_enum import OpenEnum
 from rankscope.summary import Digest, Phases, Record
 
 FORMAT_VERSION = 1
 
 
-class FindingType(StrEnum):
+class FindingType(OpenEnum):
     STRAGGLER = "Straggler"
     INPUT_BOUND = "InputBound"
     COMMUNICATION_BOUND = "CommunicationBound"
@@ -18,7 +17,7 @@ class FindingType(StrEnum):
     REGRESSION = "Regression"
 
 
-class Cause(StrEnum):
+class Cause(OpenEnum):
     DATA_LOADING = "DataLoading"
     COMPUTE = "Compute"
     OPTIMIZER = "Optimizer"

@@ -71,7 +71,8 @@ def status_of(schedule: Json) -> ScheduleStatus:
     try:
         return ScheduleStatus.model_validate(schedule.get("status") or {}, extra="ignore")
     except ValidationError:
-        return ScheduleStatus()
+        # Unlike a new schedule, it is owed no run from the past: the status may have said that it ran.
+        return ScheduleStatus(observed_generation=0)
 
 
 def decide(schedule: Json, runs: list[PastRun], now: datetime, obstacle: Obstacle | None = None) -> Decision:

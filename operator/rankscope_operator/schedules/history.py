@@ -5,13 +5,12 @@ import json
 from dataclasses import dataclass
 from datetime import datetime
 
-from pydantic import ValidationError
-
 from rankscope import names
 from rankscope.api.schedule import ScheduleSpec, Template, TemplateMetadata
 from rankscope.api.status import FindingEntry, Phase, Status
 from rankscope.cluster import Json
 from rankscope.diagnosis.model import FindingType
+from rankscope_operator.generations import has_ended, readable_status
 
 
 @dataclass(frozen=True)
@@ -55,11 +54,7 @@ def runs_of(schedule_uid: str, sessions: list[Json]) -> list[PastRun]:
         metadata = session["metadata"]
         if owner(session) != schedule_uid or metadata.get("deletionTimestamp"):
             continue
-        try:
-            status = Status.read(session)
-        except ValidationError:
-            status = Status()
-        ended = bool(status.phase and status.phase.is_final and status.observed_generation >= metadata["generation"])
+        status, ended = readable_status(session) or Status(), has_ended(session)
         template = (metadata.get("annotations") or {}).get(names.TEMPLATE_ANNOTATION)
         baseline = session["spec"].get("baseline", {}).get("name")
         runs.append(PastRun(metadata["name"], metadata["uid"], template, baseline, status, ended))

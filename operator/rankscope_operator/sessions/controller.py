@@ -20,6 +20,7 @@ from rankscope.run._decisions.status import moment
 from rankscope_operator import metrics
 from rankscope_operator.agents.auth import Authenticator
 from rankscope_operator.agents.server import AgentServer
+from rankscope_operator.generations import needs_a_run, readable_status
 from rankscope_operator.runtime import Runtime, listening
 from rankscope_operator.schedules.controller import Scheduler
 from rankscope_operator.sessions import preflight, reconcile
@@ -113,14 +114,10 @@ class Controller:
         uid, generation = metadata["uid"], metadata["generation"]
         if worker := self._workers.get(uid):
             return worker.observe(body, deleted)
-        try:
-            status = Status.read(body)
-        except ValidationError:
-            status = Status()
-        caught_up = status.has_ended and status.observed_generation >= generation
-        if deleted or caught_up:
+        if deleted or not needs_a_run(body):
             self._ended.pop(uid, None)
         elif self._ended.get(uid, -1) < generation:
+            status = readable_status(body) or Status()
             if uid in self._ended:
                 status = Status(conditions=status.conditions)  # whatever run this event shows has ended since
             runtime, key = self._runtime, Key(metadata["namespace"], metadata["name"], uid)

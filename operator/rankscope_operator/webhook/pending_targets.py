@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from rankscope import durations
-from rankscope.api.status import Phase
 from rankscope.api.target import Target
 from rankscope.cluster import Json, workloads
+from rankscope_operator.generations import needs_a_run
 from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.kube.targets import find_pod_set
 
@@ -35,12 +35,10 @@ class PendingTargets:
         self._by_namespace: dict[str, dict[str, _PendingTarget]] = {}
 
     def observe(self, body: Json, deleted: bool) -> None:
-        metadata, status = body["metadata"], body.get("status") or {}
+        metadata = body["metadata"]
         targets = self._by_namespace.setdefault(metadata["namespace"], {})
         targets.pop(metadata["name"], None)
-        ended = status.get("phase") in {phase for phase in Phase if phase.is_final}
-        over = deleted or (ended and status.get("observedGeneration") == metadata["generation"])
-        if not over and not body["spec"].get("checkOnly"):
+        if not deleted and needs_a_run(body) and not body["spec"].get("checkOnly"):
             with suppress(ValidationError):
                 target = Target.model_validate(body["spec"]["target"])
                 expires = time.monotonic() + durations.seconds(target.timeout) + _LONGEST_RUN_SECONDS

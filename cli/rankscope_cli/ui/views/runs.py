@@ -40,7 +40,7 @@ class Run:
 
     @property
     def mark(self) -> Badge:
-        return _MARKS[self.phase] if self.phase else Badge("Unknown", Tone.QUIET)
+        return _MARKS.get(self.phase, Badge(self.phase, Tone.QUIET)) if self.phase else Badge("Unknown", Tone.QUIET)
 
     @property
     def id(self) -> str:
@@ -48,7 +48,7 @@ class Run:
 
     @property
     def is_live(self) -> bool:
-        return self.phase is not None and not self.phase.is_final
+        return self.phase is not None and not self.phase.is_final and (self.phase.is_known or not self.status.has_ended)
 
     @property
     def answer(self) -> str:

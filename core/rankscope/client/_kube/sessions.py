@@ -56,6 +56,10 @@ class Session:
         return self.status.phase if self.is_taken_up and self.status.phase else Phase.PENDING
 
     @property
+    def has_ended(self) -> bool:
+        return self.is_taken_up and self.status.has_ended
+
+    @property
     def message(self) -> str:
         """The cause of its phase."""
         condition = self.status.condition(ConditionType.READY)
@@ -119,7 +123,7 @@ def follow(cluster: Connection, session: Session, on_outage: Callable[[str], Non
     """The session at each look, until its run has ended. An API server that is away for a while does not end it."""
     name, uid, heard = session.name, session.body["metadata"]["uid"], time.monotonic()
     yield session
-    while not session.phase.is_final:
+    while not session.has_ended:
         time.sleep(_POLL_SECONDS)
         try:
             found = find_session(cluster, name)

@@ -26,6 +26,10 @@ _AGES = {
 }
 
 
+def _age(age: Age) -> str:
+    return _AGES.get(age, age)
+
+
 def _field(name: str, factor: float = 1) -> Callable[[Gpu], float | None]:
     return lambda gpu: gpu.values[name] * factor if name in gpu.values else None
 
@@ -67,7 +71,7 @@ def overview(readings: list[Reading], interval: float, file: str) -> Section:
         f"{troubled or 'none'} with signs of throttling or errors."
     ]
     ages = Counter(reading.age for reading in readings if reading.age is not Age.WINDOW)
-    intro += [f"The values of {count(number, 'GPU')} are {_AGES[age]}." for age, number in ages.items()]
+    intro += [f"The values of {count(number, 'GPU')} are {_age(age)}." for age, number in ages.items()]
     if ages.keys() - {Age.LATER}:
         intro.append(f"dcgm-exporter collects every {interval:g} s; a window that long always holds a value.")
     rated.sort(key=lambda pair: not pair[1])
@@ -77,7 +81,7 @@ def overview(readings: list[Reading], interval: float, file: str) -> Section:
     picks: dict[str, Callable[[list[float]], float]] = {"Least": min, "Median": median, "Most": max}
     rows = [[name, "", *_cells(gpus, pick), "", ""] for name, pick in picks.items() if len(gpus) > 1]
     rows += [
-        [one.gpu.pod, f"{one.gpu.index} of {one.node}", *_cells([one.gpu], max), trouble or "none", _AGES[one.age]]
+        [one.gpu.pod, f"{one.gpu.index} of {one.node}", *_cells([one.gpu], max), trouble or "none", _age(one.age)]
         for one, trouble in rated[:_MOST_ROWS]
     ]
     columns = ["Pod", "GPU", *(title for title, _, _ in _FIGURES), "Throttling and errors", "Values"]
@@ -89,6 +93,6 @@ def evidence(readings: list[Reading]) -> dict[str, str]:
     sentences = defaultdict(list)
     for reading, trouble in _troubles(readings):
         if trouble:
-            age = "" if reading.age is Age.WINDOW else f" (values {_AGES[reading.age]})"
+            age = "" if reading.age is Age.WINDOW else f" (values {_age(reading.age)})"
             sentences[reading.gpu.pod].append(f"Its pod's GPU {reading.gpu.index} on {reading.node} {trouble}{age}.")
     return {pod: " ".join(found[:_MOST_GPUS_IN_A_FINDING]) for pod, found in sentences.items()}

@@ -1,11 +1,11 @@
 """What two looks at a node say about its GPUs: how old the values are, and what is wrong. No I/O."""
 
 from collections import defaultdict
-from enum import StrEnum
 from statistics import median_high
 
 import msgspec
 
+from rankscope._open_enum import OpenEnum
 from rankscope.wording import count
 from rankscope_operator.collectors.gpu_metrics.parse import Gpu
 
@@ -27,7 +27,7 @@ _PASSING_ERRORS = {
 }
 
 
-class Age(StrEnum):
+class Age(OpenEnum):
     WINDOW = "InWindow"
     OLDER = "OlderThanWindow"
     UNKNOWN = "MayBeOlderThanWindow"
