@@ -8,7 +8,7 @@ from bench.fleet import trainers
 from bench.fleet.cluster import NAMESPACE, PODS, Cluster, each, until
 from rankscope import names
 from rankscope_sidecar.agent import Agent
-from rankscope_sidecar.controller_client import ControllerAddress
+from rankscope_sidecar.controller_client import ControllerAddress, ControllerClient
 from rankscope_sidecar.run import executor
 from rankscope_sidecar.run.checkpoint import CheckpointFile
 from rankscope_sidecar.upload import Uploader
@@ -75,7 +75,9 @@ async def start_agents(cluster: Cluster, pods: list[dict], slow_rank: int) -> li
         where = env[names.HUB_HOST_VARIABLE], cluster.controller_ip, int(env[names.HUB_PORT_VARIABLE])
         simulated = trainers.Trainers(index, len(pods) * trainers.RANKS, slow_rank)
         agent = Agent(
-            ControllerAddress(*where, env[names.HUB_CA_VARIABLE], lambda: token), simulated, CheckpointFile(None)
+            ControllerClient(ControllerAddress(*where, env[names.HUB_CA_VARIABLE], lambda: token)),
+            simulated,
+            CheckpointFile(None),
         )
         return Member(simulated, agent, asyncio.create_task(agent.serve()))
 

@@ -8,7 +8,7 @@ from typer.core import TyperGroup
 
 from rankscope import __version__
 
-COMMANDS = ("capture", "doctor", "ui", "get", "analyze", "compare", "demo", "sandbox")
+COMMANDS = ("capture", "run", "doctor", "ui", "get", "analyze", "compare", "demo", "sandbox")
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
@@ -18,6 +18,8 @@ def as_kubectl_reads(words: list[str]) -> list[str]:
     while at < len(words) and words[at].partition("=")[0] in _CLUSTER_FLAGS:
         at += 1 if "=" in words[at] else 2
     ordered = [*words[at : at + 1], *words[:at], *words[at + 1 :]]
+    if ordered[:1] == ["run"]:
+        return ordered  # the rest is the user's own command
     return [
         "--dry-run=client" if word == "--dry-run" and after not in ("none", "client", "server") else word
         for word, after in zip(ordered, [*ordered[1:], ""], strict=False)
@@ -41,7 +43,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Profile every rank of a distributed training job on Kubernetes."""
+    """Profile every rank of a distributed training job, on Kubernetes or from a shell."""
 
 
 def application(words: list[str]) -> typer.Typer:
@@ -54,5 +56,7 @@ def application(words: list[str]) -> typer.Typer:
     )
     app.callback()(_options)
     for name in [word for word in as_kubectl_reads(words)[:1] if word in COMMANDS] or COMMANDS:
-        app.command()(getattr(import_module(f"rankscope_cli.commands.{name}"), name))
+        # The first word that is no flag of `run` begins the user's command.
+        settings = {"allow_interspersed_args": False} if name == "run" else {}
+        app.command(context_settings=settings)(getattr(import_module(f"rankscope_cli.commands.{name}"), name))
     return app

@@ -21,7 +21,7 @@ def require(extra: str, *modules: str) -> None:
     """Check, without importing them, that these top-level modules of the extra are installed."""
     if missing := [module for module in modules if find_spec(module) is None]:
         raise UserError(
-            f"This command needs the extra '{extra}' ({', '.join(missing)} not found). "
+            f"This needs the extra '{extra}' ({', '.join(missing)} not found). "
             f"Install it with: {_install_command(extra)}"
         )
 

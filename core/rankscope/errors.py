@@ -1,4 +1,4 @@
-"""The failures that a user is expected to mend."""
+"""The failures that a user is expected to fix."""
 
 INTERRUPTED = 130  # the exit code that a shell gives for Ctrl-C
 
@@ -10,6 +10,6 @@ class UserError(Exception):
 
 
 class UsageError(UserError):
-    """The command line itself is wrong, whatever the cluster holds."""
+    """The command line or the call itself is wrong, whatever the cluster holds."""
 
     exit_code = 2

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from rankscope._open_enum import OpenEnum
+from rankscope.diagnosis.model import Baseline
 from rankscope.outcomes import Outcome
 
 FORMAT_VERSION = 1
@@ -50,7 +51,7 @@ class PodEntry(Record, frozen=True, kw_only=True):
 
 class Manifest(Record, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
-    namespace: str
+    namespace: str  # empty for a run with no cluster, whose pods are its launchers
     name: str
     run: str
     phase: str
@@ -62,6 +63,9 @@ class Manifest(Record, frozen=True, kw_only=True):
     artifacts: list[Artifact]  # what the profilers wrote
     derived: list[Artifact] = []  # what Rankscope made of it: summaries, the analysis and the report
     verdict: str | None = None
+    # The job's size as its trainers tell it, or 0. None marks a run that was stored without all of its evidence.
+    world_size: int | None = None
+    baseline: Baseline | None = None
 
     @property
     def files(self) -> list[Artifact]:

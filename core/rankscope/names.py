@@ -58,6 +58,10 @@ ASCEND_FOLDERS_VARIABLE = "RANKSCOPE_ASCEND_FOLDERS"
 OUTPUT_FOLDERS_VARIABLE = "RANKSCOPE_OUTPUT_FOLDERS"
 UNPREPARED_VARIABLE = "RANKSCOPE_UNPREPARED"  # why an annotation for nsys or ascend was not followed
 OUTPUT_DIR_VARIABLE = "RANKSCOPE_OUTPUT_DIR"  # for the job's own profiler
+# Set by `rankscope run`.
+MAILBOX_VARIABLE = "RANKSCOPE_MAILBOX"  # the agent speaks through this folder, and opens no connection
+RUN_FOLDER_VARIABLE = "RANKSCOPE_RUN_FOLDER"  # and writes its files into this one
+LAUNCHER_VARIABLE = "RANKSCOPE_LAUNCHER"  # tells one command's processes from the rest of the machine's
 
 
 def api_path(namespace: str, plural: str, name: str = "") -> str:

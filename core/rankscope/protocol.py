@@ -19,6 +19,8 @@ VERSION_HEADER = "Rankscope-Protocol"
 
 SUMMARY_COLLECTOR = "summary"  # marks an upload that is derived, and that no profiler wrote
 
+NO_SUCH_RUN = "the controller has no such run."  # an Answer's error
+
 DEFAULT_SECONDS = 5.0
 # Kineto looks at a request on a one-second tick, and drops it unless the whole warm-up still fits after that.
 TICK_SECONDS = 1.03

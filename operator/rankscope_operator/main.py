@@ -21,8 +21,7 @@ def main() -> None:
         from pydantic import ValidationError
 
         from rankscope.api.model import causes
-        from rankscope_operator import runtime
-        from rankscope_operator.sessions import controller
+        from rankscope_operator import controller_role, runtime
         from rankscope_operator.settings import Settings
         from rankscope_operator.webhook import server as webhook
     except ModuleNotFoundError as error:
@@ -37,4 +36,4 @@ def main() -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     logging.info("Rankscope %s %s", role, __version__)
-    asyncio.run(runtime.run(settings, controller.serve if role == "controller" else webhook.serve))
+    asyncio.run(runtime.run(settings, controller_role.serve if role == "controller" else webhook.serve))

@@ -15,16 +15,17 @@ import kopf
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
+from rankscope._retry import CONTROLLER
 from rankscope_operator.kube.client import Kube, server_url
 from rankscope_operator.settings import Settings
 from rankscope_operator.tls.rotation import Tls
 
 
-class _EverySecond:
+class _Backoffs:
     """Kopf gives up, and the container restarts, when its retries run out. These never do."""
 
     def __iter__(self) -> Iterator[float]:
-        return itertools.chain((0.2, 0.5), itertools.repeat(1.0))
+        return map(CONTROLLER.delay, itertools.count(1))
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Runtime:
         tuning = self.kopf_settings
         tuning.scanning.disabled = True
         tuning.posting.enabled = False
-        tuning.networking.error_backoffs = _EverySecond()
+        tuning.networking.error_backoffs = _Backoffs()
         tuning.networking.connect_timeout = 10
         tuning.networking.request_timeout = 60
         # Load balancers drop idle watches without a word, so both sides end them first.

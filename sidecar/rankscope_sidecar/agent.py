@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from rankscope import __version__, names
 from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Message, Plan, PodReport, Probe, Problem, Progress
+from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.controller_client import ControllerAddress, ControllerClient
 from rankscope_sidecar.files import cleanup, untrusted
 from rankscope_sidecar.kineto.daemon import KinetoDaemon
+from rankscope_sidecar.mailbox_client import MailboxClient
 from rankscope_sidecar.run.checkpoint import CheckpointFile, RunCheckpoint
 
 log = logging.getLogger("rankscope_sidecar")
@@ -24,9 +26,13 @@ _SWEEP_SECONDS = 60
 
 
 class Agent:
-    def __init__(self, address: ControllerAddress, kineto: KinetoDaemon, checkpoints: CheckpointFile) -> None:
+    def __init__(
+        self, controller: Channel, kineto: KinetoDaemon, checkpoints: CheckpointFile, folder: Path | None = None
+    ) -> None:
+        """`folder` takes the files of runs that have no bucket."""
         self.terminating = asyncio.Event()
-        self._controller = ControllerClient(address, self._handle)
+        self._controller = controller
+        self._folder = folder
         self._kineto = kineto
         self._checkpoints = checkpoints
         self._checkpoint = checkpoints.load()
@@ -61,7 +67,12 @@ class Agent:
         log.info("Run %s begins.", checkpoint.plan.run)
         try:
             await RunExecutor(
-                checkpoint, lambda: self._checkpoints.save(checkpoint), self._controller, self._kineto, self.terminating
+                checkpoint,
+                lambda: self._checkpoints.save(checkpoint),
+                self._controller,
+                self._kineto,
+                self.terminating,
+                self._folder,
             ).carry_out()
         except Exception as error:
             log.exception("Run %s failed", checkpoint.plan.run)
@@ -78,7 +89,10 @@ class Agent:
 
     async def serve(self) -> None:
         """Returns once `terminating` is set and what exists has been delivered."""
-        background = [asyncio.create_task(self._controller.run()), asyncio.create_task(self._sweep_now_and_then())]
+        background = [
+            asyncio.create_task(self._controller.run(self._handle)),
+            asyncio.create_task(self._sweep_now_and_then()),
+        ]
         if self._checkpoint and not self._checkpoint.finished:
             self._work = asyncio.create_task(self._carry_out(self._checkpoint))
         await self.terminating.wait()
@@ -89,7 +103,7 @@ class Agent:
         await asyncio.wait(background, timeout=1)
 
 
-async def _serve(kineto: KinetoDaemon) -> None:
+def _in_a_pod() -> Channel:
     address = ControllerAddress(
         host=os.environ[names.HUB_HOST_VARIABLE],
         address=os.environ.get(names.HUB_ADDRESS_VARIABLE),
@@ -100,8 +114,17 @@ async def _serve(kineto: KinetoDaemon) -> None:
             or Path(os.environ[names.TOKEN_FILE_VARIABLE]).read_text().strip()
         ),
     )
-    state = os.environ.get(names.STATE_DIR_VARIABLE)  # a visitor has no volume
-    agent = Agent(address, kineto, CheckpointFile(Path(state) if state else None))
+    return ControllerClient(address)
+
+
+def _path_in(variable: str) -> Path | None:
+    return Path(text) if (text := os.environ.get(variable)) else None
+
+
+async def _serve(kineto: KinetoDaemon, mailbox: Path | None) -> None:
+    controller = MailboxClient(mailbox) if mailbox else _in_a_pod()
+    checkpoints = CheckpointFile(_path_in(names.STATE_DIR_VARIABLE))  # an ephemeral agent has no volume
+    agent = Agent(controller, kineto, checkpoints, _path_in(names.RUN_FOLDER_VARIABLE) if mailbox else None)
     stops = (signal.SIGTERM, signal.SIGINT)
     for number in stops:
         asyncio.get_running_loop().add_signal_handler(number, agent.terminating.set)
@@ -112,11 +135,12 @@ async def _serve(kineto: KinetoDaemon) -> None:
 def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     log.info("Rankscope sidecar %s", __version__)
-    os.umask(0)  # the trainers may have any UID, and must be able to write to the socket
+    if not (mailbox := _path_in(names.MAILBOX_VARIABLE)):
+        os.umask(0)  # a pod's trainers may have any UID, and must be able to write to the socket
     kineto = KinetoDaemon(untrusted.listed_in(names.FOLDERS_VARIABLE))
     kineto.start()
     try:
-        asyncio.run(_serve(kineto))
+        asyncio.run(_serve(kineto, mailbox))
     except KeyError as missing:
         sys.exit(f"The variable {missing} is not set. The Rankscope webhook sets it when it adds this container.")
     finally:

@@ -10,7 +10,7 @@ from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Plan, Problem, Upload
 from rankscope_sidecar.files.untrusted import SharedFile, chunks
 from rankscope_sidecar.kineto.daemon import KinetoDaemon
-from rankscope_sidecar.upload import Source, Uploader, gzipped
+from rankscope_sidecar.upload import Source, Uploads, gzipped
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Capture:
     plan: Plan
     start: float  # by this node's clock
     kineto: KinetoDaemon
-    uploader: Uploader
+    uploader: Uploads
     terminating: asyncio.Event  # the pod is on its way out: deliver what exists, at once
     window_closed: Callable[[float | None], None]  # now, or at a time by this node's clock
     alive: Callable[[], Awaitable[object]]  # tells the controller that long work goes on
@@ -30,6 +30,7 @@ class Capture:
     heavy: asyncio.Lock = field(default_factory=asyncio.Lock)  # held by a child that may use the whole memory cap
     uploads: list[Upload] = field(default_factory=list)
     spent: list[SharedFile] = field(default_factory=list)  # deleted at the end of the run
+    grace_seconds: float = 4.0  # how long summaries may take once the pod is on its way out
 
     @property
     def options(self) -> dict[str, Any]:

@@ -1,9 +1,8 @@
-"""The connection to the controller. The sidecar dials out, and dials again for as long as it lives."""
+"""The connection to the controller. The sidecar connects, and connects again for as long as it lives."""
 
 import asyncio
 import itertools
 import logging
-import random
 import ssl
 import time
 from collections.abc import Callable
@@ -11,17 +10,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import aiohttp
-import msgspec
 
 from rankscope import __version__, protocol
-from rankscope.protocol import Answer, Hello, Message, Ping, Plan, Pong, Probe, Request
-from rankscope_sidecar.clock_offset import ClockOffset
+from rankscope._retry import AGENT
+from rankscope.protocol import Hello, Message
+from rankscope_sidecar.channel import Channel, Handler
 
 log = logging.getLogger(__name__)
 
-_PINGS_IN_A_BURST = 4
-_BURST_EVERY_SECONDS = 60
-_LONGEST_BACKOFF = 8.0
+_STABLE_SECONDS = 35.0  # a connection that lasted longer than an attempt can was no failure
 
 
 @dataclass(frozen=True)
@@ -33,29 +30,21 @@ class ControllerAddress:
     token: Callable[[], str]  # called for each connection, since the kubelet renews it
 
 
-class ControllerAway(Exception):
-    pass
-
-
-class ControllerClient:
-    def __init__(self, address: ControllerAddress, handle: Callable[[Probe | Plan], Message | None]) -> None:
-        self.clock = ClockOffset()
+class ControllerClient(Channel):
+    def __init__(self, address: ControllerAddress) -> None:
+        super().__init__()
         self._address = address
-        self._handle = handle
         self._tls = ssl.create_default_context(cadata=address.ca)
         self._socket: aiohttp.ClientWebSocketResponse[bool] | None = None
-        self._ids = itertools.count()
-        self._waiting: dict[int, asyncio.Future[Answer]] = {}
-        self._pings_left = 0
 
-    async def run(self) -> None:
+    async def run(self, handle: Handler) -> None:
         targets = itertools.cycle(filter(None, (self._address.address, self._address.host)))
-        target, backoff, complaints = next(targets), 0.5, set[str]()
+        target, failures, complaints = next(targets), 0, set[str]()
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=30, sock_connect=5)) as http:
             while True:
                 began = time.monotonic()
                 try:
-                    await self._converse(http, target)
+                    await self._converse(http, target, handle)
                     complaints.clear()
                 except Exception as error:
                     complaint = f"{target}:{self._address.port}: {_describe(error)}"
@@ -63,10 +52,10 @@ class ControllerClient:
                         log.warning("Could not reach the controller at %s. Trying again until it works.", complaint)
                         complaints.add(complaint)
                     target = next(targets)
-                backoff = 1.0 if time.monotonic() - began > 35 else min(backoff * 1.4, _LONGEST_BACKOFF)
-                await asyncio.sleep(backoff * random.uniform(0.3, 1))  # spread out, as all sidecars lose it at once
+                failures = 1 if time.monotonic() - began > _STABLE_SECONDS else failures + 1
+                await asyncio.sleep(AGENT.jittered(failures))
 
-    async def _converse(self, http: aiohttp.ClientSession, target: str) -> None:
+    async def _converse(self, http: aiohttp.ClientSession, target: str, handle: Handler) -> None:
         token = self._address.token()
         host = f"[{target}]" if ":" in target else target
         async with http.ws_connect(
@@ -79,66 +68,24 @@ class ControllerClient:
         ) as socket:
             log.info("Connected to the controller at %s.", target)
             self._socket = socket
-            pinging = asyncio.create_task(self._ping_now_and_then())
+            pinging = asyncio.create_task(self._measure_the_clock_now_and_then())
             try:
                 await self.send(Hello(__version__))
                 async for frame in socket:
                     if frame.type is aiohttp.WSMsgType.BINARY:
-                        await self._receive(frame.data)
+                        await self._receive(frame.data, handle)
             finally:
                 pinging.cancel()
                 self._socket = None
-                for waiter in self._waiting.values():
-                    if not waiter.done():
-                        waiter.set_exception(ControllerAway())
+                self._fail_open_requests()
             log.info("The connection to the controller has closed (%s).", socket.close_code)
 
-    async def _ping_now_and_then(self) -> None:
-        while True:
-            self._pings_left = _PINGS_IN_A_BURST - 1
-            await self.send(Ping(time.time()))
-            await asyncio.sleep(_BURST_EVERY_SECONDS * random.uniform(0.75, 1.25))
-
-    async def _receive(self, data: bytes) -> None:
-        try:
-            message = protocol.decode_from_controller(data)
-        except protocol.ProtocolError as error:
-            log.warning("Ignored a message from the controller: %s", error)
-            return
-        match message:
-            case Pong():
-                self.clock.add(message.sent, message.now, time.time())
-                if self._pings_left:
-                    self._pings_left -= 1
-                    await self.send(Ping(time.time()))
-            case Answer():
-                if (waiter := self._waiting.get(message.id)) and not waiter.done():
-                    waiter.set_result(message)
-            case Probe() | Plan():
-                if reply := self._handle(message):
-                    await self.send(reply)
-
     async def send(self, message: Message) -> bool:
-        """False if there is no connection. What matters is asked for again when there is one."""
         with suppress(OSError, aiohttp.ClientError):
             if self._socket:
                 await self._socket.send_bytes(protocol.encode(message))
                 return True
         return False
-
-    async def ask(self, request: Request, seconds: float) -> Answer:
-        """Send the request under a fresh id."""
-        request = msgspec.structs.replace(request, id=next(self._ids))
-        waiter = self._waiting[request.id] = asyncio.Future[Answer]()
-        try:
-            async with asyncio.timeout(seconds):
-                if not await self.send(request):
-                    raise ControllerAway
-                return await waiter
-        except TimeoutError:
-            raise ControllerAway from None
-        finally:
-            del self._waiting[request.id]
 
 
 def _describe(error: Exception) -> str:

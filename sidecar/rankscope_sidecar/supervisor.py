@@ -74,3 +74,7 @@ def main() -> None:
             print(USAGE)
         case _:
             sys.exit(USAGE)
+
+
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,6 @@ from lupa.lua51 import LuaRuntime  # the version that Argo CD's interpreter impl
 
 from rankscope import names
 from rankscope.api.status import Phase, Reason, Status
-from rankscope.run._decisions.status import advance
 from rankscope_operator.schedules.decision import decide
 from rankscope_sandbox import assets
 

@@ -31,7 +31,7 @@ class Flag:
     @property
     def name(self) -> str:
         words = re.sub(r"(?<=[a-z])(?=[A-Z])", "-", "-".join(self.path[1:])).lower()
-        return f"--{'no-' * self.turns_off}{words}"
+        return f"--no-{words}" if self.turns_off else f"--{words}"
 
     @property
     def parameter(self) -> str:
@@ -131,10 +131,14 @@ def _parameter(flag: Flag) -> inspect.Parameter:
     return inspect.Parameter(flag.parameter, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def with_spec_flags(command: _Command) -> _Command:
-    """Give a command these flags, which it takes as its **keywords."""
-    own = [item for item in inspect.signature(command).parameters.values() if item.kind is not item.VAR_KEYWORD]
-    parameters = [*own, *map(_parameter, FLAGS)]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {item.name: item.annotation for item in parameters}
-    return command
+def with_spec_flags(*parts: str) -> Callable[[_Command], _Command]:
+    """Give a command the flags of these parts of the spec, which it takes as its **keywords."""
+
+    def decorate(command: _Command) -> _Command:
+        own = [item for item in inspect.signature(command).parameters.values() if item.kind is not item.VAR_KEYWORD]
+        parameters = [*own, *(_parameter(flag) for flag in FLAGS if flag.path[0] in parts)]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {item.name: item.annotation for item in parameters}
+        return command
+
+    return decorate

@@ -9,7 +9,7 @@ import yaml
 
 from rankscope.client._kube.config import KubeOptions
 from rankscope.client._kube.connection import Connection
-from rankscope.client._kube.resource import checked_name, fresh_name, session_manifest, stem
+from rankscope.client._kube.resource import checked_name, fit_to_pods, fresh_name, session_manifest, stem
 from rankscope.client._kube.sessions import read_session, session_name
 from rankscope.client._targets.lookup import named_target
 from rankscope.cluster import Json
@@ -56,7 +56,7 @@ def _after_dry_run(ctx: typer.Context, incomplete: str) -> list[str]:
     return [*DryRun, *completion.workloads(ctx, incomplete)]
 
 
-@with_spec_flags
+@with_spec_flags("window", "target", "collectors")
 def capture(
     workload: Annotated[
         list[str] | None, typer.Argument(metavar="WORKLOAD", help=_WORKLOAD, autocompletion=completion.workloads)
@@ -116,7 +116,7 @@ def capture(
                 return _print_object(manifest, output)
         cluster = Connection(kube)
         entry = prechecks.find_target(cluster, wanted, allow_missing)
-        asked, fields = fields, prechecks.fit_to_pods(fields, entry)
+        asked, fields = fields, fit_to_pods(fields, entry)
         name = name or (fresh_name(entry.target) if dry_run is DryRun.NONE else stem(entry.target))
         manifest = session_manifest(entry.target, fields, name, namespace)
         if isinstance(wanted, str) or fields != asked:  # otherwise it is the spec that passed above

@@ -13,6 +13,7 @@ from rankscope.diagnosis.model import Analysis
 from rankscope.errors import UserError
 from rankscope_cli import completion
 from rankscope_cli.options import AsJson, Context, Endpoint, Jobs, Kubeconfig, Namespace
+from rankscope_cli.output.terminal import tell
 
 _RUN = "Trace files' path, a ProfileSession's name, or a run's URL."
 
@@ -48,7 +49,10 @@ def _analysis(run: str, jobs: int | None, kube: KubeOptions, endpoint: str | Non
     if "://" in run:
         analysis = find_run(run, kube, endpoint).analysis()
     elif os.path.exists(run) or session_name(run) is None:
-        analysis = load_job([Path(run)], jobs).analyse()
+        job = load_job([Path(run)], jobs)
+        for sentence in job.skipped:
+            tell(f"Warning: {sentence}")
+        analysis = job.analyse()
     else:
         try:
             analysis = find_run(run, kube, endpoint).analysis()

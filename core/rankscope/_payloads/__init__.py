@@ -1,1 +1,28 @@
-"""Code that runs beside the trainer. Rankscope hands over its text, and never runs it in a process of its own."""
+"""What goes into a trainer's surroundings, for the webhook and for `rankscope run`.
+
+Rankscope hands over the text of the files in this folder, and never runs them in a process of its own.
+"""
+
+from importlib import resources
+
+KINETO_CONFIG = "ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n"
+OWN_DAEMON_VARIABLES = ("KINETO_IPC_SOCKET_DIR", "KINETO_ONDEMAND_TRACE_DIR")  # a job that sets one has its own
+EXIT_GUARD = (resources.files(__name__) / "sitecustomize.py").read_text()
+
+NSYS_WRAPPER = (resources.files(__name__) / "nsys.sh").read_text()
+NSYS_DEFAULT_TRACE = "cuda,nvtx"
+
+ASCEND_VARIABLE = "PROF_CONFIG_PATH"
+
+
+def kineto_variables(folder: str, config_file: str) -> dict[str, str]:
+    return {
+        "KINETO_USE_DAEMON": "1",
+        "KINETO_IPC_SOCKET_DIR": folder,
+        "KINETO_ONDEMAND_TRACE_DIR": folder,
+        "KINETO_CONFIG": config_file,
+    }
+
+
+def under_nsys(command: list[str], wrapper: str, folder: str, trace: str, tracks_memory: bool) -> list[str]:
+    return ["/bin/sh", wrapper, "wrap", folder, trace, "true" if tracks_memory else "false", *command]

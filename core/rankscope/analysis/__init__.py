@@ -1,1 +1,1 @@
-"""Analyses trace files on this machine."""
+"""From a run, or from loose traces, to a verdict and a report. The controller and `analyze` share all of it."""

@@ -1,43 +1,100 @@
 """A job, as far as the files on this machine show it."""
 
+import os
 from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from msgspec.structs import replace
+import msgspec
 
-from rankscope.analysis._discovery import discover
-from rankscope.analysis._numbering import Trace, is_rank, number, one_per_rank
+from rankscope import report
+from rankscope.analysis._collected import FILE_NAMES, Collected
+from rankscope.analysis._discovery import Discovery, Source, StoredRun, discover
+from rankscope.analysis._gathering import Candidate, evidence_of_run, one_per_rank, ranks_of_run
+from rankscope.analysis._numbering import Trace, doubts, is_rank, number
 from rankscope.analysis._reading import Refusal, read_all
-from rankscope.diagnosis import diagnose
-from rankscope.diagnosis.model import Analysis, Profile, Rank
+from rankscope.analysis._run import problems_of
+from rankscope.analysis._sections import sections
+from rankscope.diagnosis._engine import conclude
+from rankscope.diagnosis._evidence import Evidence
+from rankscope.diagnosis.model import Analysis, Profile, Rank, read_analysis
 from rankscope.errors import UserError
-from rankscope.storage.location import ANALYSIS, MANIFEST, PLAN, POD_REPORT, POD_SUMMARIES
+from rankscope.storage.location import ANALYSIS, EVIDENCE, MANIFEST, PLAN, POD_REPORT, POD_SUMMARIES
+from rankscope.summary import Summary
 from rankscope.trace.digest import digest
 from rankscope.wording import some
-from rankscope_cli.output.terminal import tell
 
-_OUR_RECORDS = (ANALYSIS, MANIFEST, PLAN, POD_REPORT, POD_SUMMARIES)
+_OUR_RECORDS = (ANALYSIS, EVIDENCE, MANIFEST, PLAN, POD_REPORT, POD_SUMMARIES)
+_AS_STORED = (
+    "This run was stored without some of its evidence, so this is the verdict that it was stored with. "
+    "To diagnose its traces alone, name those files."
+)
 
 
 @dataclass(frozen=True)
 class Job:
+    title: str
     traces: list[Trace]
-    ranks: list[Rank]  # one of each number
-    notes: list[str]
-    problems: list[tuple[str, str]]
+    chosen: list[Trace]  # the trace of each of the evidence's ranks
+    evidence: Evidence
+    notes: list[str]  # on the reading of the files
+    skipped: list[str]  # those of the notes that are about a file which is no trace
+    run: StoredRun | None
+    collected: Collected
+    stored: Analysis | None  # only for a run that was stored without all of its evidence
 
     def analyse(self, baseline: tuple[str, Profile] | None = None) -> Analysis:
-        analysis = diagnose(self.ranks, baseline)
-        return replace(analysis, notes=[*analysis.notes, *self.notes])
+        evidence = replace(self.evidence, baseline=baseline, baseline_problem=None) if baseline else self.evidence
+        analysis, notes = conclude(evidence), self.notes
+        if self.stored and not baseline and self.stored.verdict != analysis.verdict:
+            analysis, notes = self.stored, [*notes, _AS_STORED]
+        return msgspec.structs.replace(analysis, notes=[*analysis.notes, *notes])
+
+    def report(self, analysis: Analysis, beside: Path) -> str:
+        """Its links work from the folder `beside`."""
+        ranks = [
+            msgspec.structs.replace(rank, file=os.path.relpath(rank.file or "", beside)) for rank in self.evidence.ranks
+        ]
+        manifest = self.run and self.run.manifest
+        return report.render(
+            self.title,
+            analysis,
+            ranks,
+            links=[rank.file or "" for rank in ranks],
+            problems=problems_of(manifest) if manifest else [],
+            sections=list(sections(manifest, self.collected, self.evidence, analysis)) if manifest else [],
+        )
 
 
 def load_job(paths: Sequence[Path], jobs: int | None = None) -> Job:
     found = discover(paths)
-    notes, read, empty = found.notes, [], []
-    with closing(read_all([source.path for source in found.sources], jobs)) as results:
-        for source, result in zip(found.sources, results, strict=True):
+    read, empty, skipped = _summarise(found.sources, jobs)
+    notes, whole = [*found.notes, *skipped], found.run if found.is_whole_run else None
+    if empty:
+        notes.append(f"With no operators or kernels, as from a launcher, these are not ranks: {some(empty)}.")
+    if not read and not (whole and whole.manifest.artifacts and not whole.traces):
+        why = notes[-1] if empty else "Name PyTorch profiler traces (*.json or *.json.gz), or a folder that has them."
+        why = whole.manifest.message if whole and not whole.manifest.artifacts else why
+        raise UserError(" ".join([f"There is no rank's trace in {some(paths)}.", why, *skipped[:1]]))
+
+    traces = number(read)
+    ranks, by_file = _ranks(traces, found), {str(trace.source.path): trace for trace in traces}
+    chosen = [by_file[rank.file or ""] for rank in ranks]
+    notes += doubts(traces, chosen)
+    collected = _collected(whole, notes) if whole else Collected()
+    evidence = evidence_of_run(whole.manifest, ranks, collected) if whole else Evidence(ranks)
+    if found.run and not whole and (problems := problems_of(found.run.manifest)):
+        notes.append(f"These pods did not deliver everything: {some(pod for pod, _ in problems)}.")
+    stored = _stored_analysis(whole) if whole and whole.manifest.world_size is None else None
+    return Job(some(paths, 2), traces, chosen, evidence, notes, skipped, found.run, collected, stored)
+
+
+def _summarise(sources: list[Source], jobs: int | None) -> tuple[list[tuple[Source, Summary]], list[Path], list[str]]:
+    """The ranks' traces, the empty ones, and a sentence on each file that was skipped."""
+    read, empty, skipped = [], [], []
+    with closing(read_all([source.path for source in sources], jobs)) as results:
+        for source, result in zip(sources, results, strict=True):
             if not isinstance(result, Refusal):
                 if is_rank(source, result):
                     read.append((source, result))
@@ -46,31 +103,47 @@ def load_job(paths: Sequence[Path], jobs: int | None = None) -> Job:
             elif source.named:
                 raise UserError(f"{source.path} {result.cause}")
             elif not result.merged and source.path.name not in _OUR_RECORDS:
-                tell(f"Warning: {source.path} {result.cause} It is skipped.")
-                notes.append(f"{source.path} {result.cause} It is skipped.")
-    if empty:
-        notes.append(f"With no operators or kernels, as from a launcher, these are not ranks: {some(empty)}.")
-    if not read:
-        why = notes[-1] if empty else "Name PyTorch profiler traces (*.json or *.json.gz), or a folder that has them."
-        raise UserError(f"There is no rank's trace in {some(paths)}. {why}")
-    if found.problems:
-        notes.append(f"These pods did not deliver everything: {some(pod for pod, _ in found.problems)}.")
+                skipped.append(f"{source.path} {result.cause} It is skipped.")
+    return read, empty, skipped
 
-    traces = number(read)
-    chosen, doubts = one_per_rank(traces)
-    several_hosts = len({trace.summary.host for trace in chosen} - {None}) > 1
+
+def _ranks(traces: list[Trace], found: Discovery) -> list[Rank]:
+    """Each rank's `file` is its trace as the user named it."""
+    of_run = {trace.source.artifact.path: trace for trace in traces if trace.source.artifact}
+    digests = {path: digest(trace.summary) for path, trace in of_run.items()}
     ranks = [
-        Rank(
-            trace.rank,
-            digest(trace.summary),
-            trace.inferred,
-            pod=trace.source.artifact.pod if trace.source.artifact else None,
-            node=trace.source.node or (trace.summary.host if several_hosts else None),
-            file=str(trace.source.path),
-        )
-        for trace in chosen
+        msgspec.structs.replace(rank, file=str(of_run[rank.file or ""].source.path))
+        for rank in (ranks_of_run(found.run.manifest, digests) if found.run else ())
     ]
-    return Job(traces, ranks, notes + doubts, found.problems)
+    loose = [trace for trace in traces if not trace.source.artifact]
+    several_hosts = len({trace.summary.host for trace in loose} - {None}) > 1
+
+    def candidate(trace: Trace) -> Candidate:
+        summary, node = trace.summary, trace.summary.host if several_hosts else None
+        rank = Rank(trace.rank, digest(summary), trace.inferred, node=node, file=str(trace.source.path))
+        return Candidate(rank, ended=summary.steps[-1].start if summary.steps else float("-inf"))
+
+    return sorted([*ranks, *one_per_rank(list(map(candidate, loose)))], key=lambda rank: rank.number)
+
+
+def _collected(run: StoredRun, notes: list[str]) -> Collected:
+    files = {}
+    for name in FILE_NAMES:
+        try:
+            if (body := run.read(name)) is not None:
+                Collected.read({name: body})
+                files[name] = body
+        except OSError as error:
+            notes.append(f"The verdict lacks what {run.folder / name} holds: {error.strerror}.")
+        except ValueError as error:
+            notes.append(f"The verdict lacks some of the run's evidence. {error}")
+    return Collected.read(files)
+
+
+def _stored_analysis(run: StoredRun) -> Analysis | None:
+    with suppress(OSError, ValueError):
+        return read_analysis(run.read(ANALYSIS) or b"")
+    return None
 
 
 def profile_of(name: str, analysis: Analysis) -> Profile:

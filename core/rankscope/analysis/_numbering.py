@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,14 +56,10 @@ def number(read: Sequence[tuple[Source, Summary]]) -> list[Trace]:
     return sorted(traces, key=lambda trace: trace.rank)
 
 
-def one_per_rank(traces: Sequence[Trace]) -> tuple[list[Trace], list[str]]:
-    """The traces to diagnose, and notes on the doubts. A profiler with a schedule writes several for each rank."""
-    by_rank: dict[int, list[Trace]] = defaultdict(list)
-    for trace in traces:
-        by_rank[trace.rank].append(trace)
-    chosen = [max(same, key=_recency) for same in by_rank.values()]
-    notes = []
-    if doubled := [trace for trace in chosen if by_rank[trace.rank][1:]]:
+def doubts(traces: Sequence[Trace], chosen: Sequence[Trace]) -> list[str]:
+    """Notes on the traces that are diagnosed. A profiler with a schedule writes several for each rank."""
+    claims, notes = Counter(trace.rank for trace in traces), []
+    if doubled := [trace for trace in chosen if claims[trace.rank] > 1 and not trace.source.artifact]:
         notes.append(
             f"More than one trace claims rank {some(trace.rank for trace in doubled)}. The verdict uses only the "
             f"latest of each: {some(trace.source.path for trace in doubled)}. To choose, name one window of one job."
@@ -75,8 +71,4 @@ def one_per_rank(traces: Sequence[Trace]) -> tuple[list[Trace], list[str]]:
     if guessed := [trace for trace in chosen if trace.inferred and not trace.source.artifact]:
         order = some(f"{trace.source.path} as rank {trace.rank}" for trace in guessed)
         notes.append(f"The rank of {count(len(guessed), 'trace')} is inferred from the files' order: {order}.")
-    return chosen, notes
-
-
-def _recency(trace: Trace) -> float:
-    return trace.summary.steps[-1].start if trace.summary.steps else float("-inf")
+    return notes

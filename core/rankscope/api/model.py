@@ -27,6 +27,8 @@ class Collector(Model):
 
     has_every_rank: ClassVar[bool] = False  # so a rank without a file makes its pod Incomplete
     needs_a_rank: ClassVar[bool] = True  # if not, its files do not show that a pod trains
+    needs_polling: ClassVar[bool] = False  # True if a pod is ready only once its processes poll Kineto's socket
+    is_ephemeral: ClassVar[bool] = False  # True if an ephemeral agent runs it, and not the sidecar
 
 
 def causes(error: ValidationError, root: str = "") -> str:

@@ -6,11 +6,10 @@ from typing import Any
 
 import msgspec
 
-from rankscope import names
+from rankscope import _launchers, names
 from rankscope.cluster.quantities import quantity
 from rankscope.cluster.workloads import RANKLESS_PARTS
 
-_PROCESSES_FLAG = re.compile(r"--nproc[-_]per[-_]node[= ]+['\"]?(\d{1,3})(?![\w$])")
 _REPLICA_TYPE = "training.kubeflow.org/replica-type"
 _REPLICA_INDEX = "training.kubeflow.org/replica-index"
 _TRACERS = {
@@ -171,19 +170,13 @@ class Pod(_Part, frozen=True):
                 continue
             command = " ".join([*container.command, *container.args])
             command = re.sub(r"\$\((\w+)\)", lambda found: container.variable(found[1]) or found[0], command)  # noqa: B023
-            counts = set(_PROCESSES_FLAG.findall(command))
-            # Kubeflow sets this variable whether or not the command is torchrun.
-            if not counts and "--nproc" not in command and re.search(r"torchrun|torch\.distributed\.run", command):
-                counts = set(re.findall(r"^\d{1,3}$", container.variable("PET_NPROC_PER_NODE") or ""))
-            total += int(counts.pop()) if len(counts) == 1 else 0
+            total += _launchers.launched_ranks(command, container.variable("PET_NPROC_PER_NODE")) or 0
         return total or None
 
     @property
     def launcher_levels(self) -> int:
         command = " ".join(word for container in self.spec.containers for word in (*container.command, *container.args))
-        if re.search(r"torchrun|torch\.distributed\.(run|launch)|accelerate launch", command):
-            return 1
-        return 2 if re.search(r"(^|[\s/;&])deepspeed\s", command) else 0
+        return _launchers.launcher_levels(command)
 
     @property
     def storage_limit(self) -> int | None:

@@ -1,5 +1,7 @@
 """What goes into a diagnosis, and what comes out. An Analysis is stored, so fields are only ever added."""
 
+import codecs
+
 import msgspec
 
 from rankscope._open_enum import OpenEnum
@@ -29,15 +31,14 @@ class Cause(OpenEnum):
 class Rank(Record, frozen=True):
     number: int
     digest: Digest
-    inferred: bool = False  # the number is
+    inferred: bool = False  # True if the number was inferred from the order of the pods or the files
     pod: str | None = None
     node: str | None = None
     file: str | None = None  # its trace: relative to the run's folder, or as the user named it
 
     def __str__(self) -> str:
-        about = ["inferred"] * self.inferred + [
-            f"{key} {at}" for key, at in (("pod", self.pod), ("node", self.node)) if at
-        ]
+        about = ["inferred"] if self.inferred else []
+        about += [f"{key} {at}" for key, at in (("pod", self.pod), ("node", self.node)) if at]
         return f"rank {self.number}" + (f" ({', '.join(about)})" if about else "")
 
 
@@ -64,6 +65,14 @@ class Profile(Record, frozen=True):
     on_cpus: bool = False
 
 
+class Baseline(Record, frozen=True):
+    """The earlier run that a run was to be compared with."""
+
+    name: str
+    profile: Profile | None = None
+    problem: str | None = None  # why it has no profile
+
+
 class Change(Record, frozen=True):
     name: str
     before_us: float
@@ -88,6 +97,6 @@ class Analysis(Record, frozen=True):
 
 def read_analysis(data: bytes) -> Analysis:
     try:
-        return msgspec.json.decode(data, type=Analysis)
+        return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=Analysis)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(f"This is not an analysis that this release can read: {error}.") from None

@@ -18,25 +18,31 @@ _IN_COLLECTIVE = re.compile(r"distributed|_engine_run_backward|\bbackward \(torc
 
 @dataclass(frozen=True)
 class Process:
-    pod: str
+    pod: str  # empty with no cluster
     node: str | None
     sitting: DominantStack
     rank: int | None
     seconds: float
 
     def __str__(self) -> str:
-        return f"rank {self.rank}" if self.rank is not None else f"process {self.sitting.pid} of {self.pod}"
+        return (
+            f"rank {self.rank}" if self.rank is not None else f"process {self.sitting.pid} of {self.pod or self.node}"
+        )
+
+    @property
+    def whereabouts(self) -> str:
+        return f"pod {self.pod}, node {self.node}" if self.pod else f"node {self.node}"
 
     @property
     def is_still(self) -> bool:
         """A process that steps wakes in every step, even if no sample catches it at work."""
-        sitting = self.sitting
-        if sitting.samples < _LEAST_SAMPLES or self.seconds < LEAST_SECONDS or sitting.share < 0.95:
+        dominant = self.sitting
+        if dominant.samples < _LEAST_SAMPLES or self.seconds < LEAST_SECONDS or dominant.share < 0.95:
             return False
-        if sitting.wakeups is not None and sitting.wakeups <= 1:
+        if dominant.wakeups is not None and dominant.wakeups <= 1:
             return True
         # Or it polls in native code, too often for the wake-ups to be steps that no sample saw.
-        return sitting.share == 1 and (sitting.wakeups is None or sitting.wakeups > _POLLS_PER_SECOND * self.seconds)
+        return dominant.share == 1 and (dominant.wakeups is None or dominant.wakeups > _POLLS_PER_SECOND * self.seconds)
 
     @property
     def is_waiting(self) -> bool:
@@ -96,12 +102,12 @@ def find_hangs(groups: list[list[Process]]) -> list[Finding]:
     return [
         Finding(
             FindingType.HANG,
-            f"the job is stuck: {process} (pod {process.pod}, node {process.node}) sits in {process.place}, while "
+            f"the job is stuck: {process} ({process.whereabouts}) sits in {process.place}, while "
             f"the others wait in {waiting[0].place}",
             f"{others}. This one was called by {some(reversed(process.sitting.stack[:-1]), 3) or 'nothing else'}.",
             f"See what that line waits for; its stack dump has the other threads. {_CAVEAT}",
             rank=process.rank,
-            pod=process.pod,
+            pod=process.pod or None,
             node=process.node,
         )
         for process in odd[:8]

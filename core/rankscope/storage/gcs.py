@@ -13,6 +13,7 @@ from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.oauth2 import service_account
 
+from rankscope._retry import is_retryable_status
 from rankscope.protocol import PART_BYTES, Grant
 from rankscope.storage.store import Access, NoSuchObject, StorageRefused, StorageUnavailable
 
@@ -42,9 +43,9 @@ class GcsStore:
             yield
         except (GoogleAPICallError, InvalidResponse) as error:
             status = int((error.code if isinstance(error, GoogleAPICallError) else error.response.status_code) or 500)
-            passing = status >= 500 or status in (408, 429)
+            retryable = is_retryable_status(status)
             refusal = NoSuchObject if status == 404 and action == "read" else StorageRefused
-            raise (StorageUnavailable if passing else refusal)(f"{failed}: the service answered {status}.") from None
+            raise (StorageUnavailable if retryable else refusal)(f"{failed}: the service answered {status}.") from None
         except auth_errors.DefaultCredentialsError:
             raise StorageRefused(f"{failed}: there is no key, and no Workload Identity.") from None
         except (auth_errors.TransportError, requests.RequestException, DataCorruption) as error:

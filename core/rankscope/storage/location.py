@@ -13,6 +13,7 @@ _SAFE_NAME = re.compile(rf"{_SAFE_PART}(/{_SAFE_PART})*", re.ASCII)
 PLAN = "plan.json"
 MANIFEST = "manifest.json"
 ANALYSIS = "analysis.json"
+EVIDENCE = "evidence.json"
 REPORT = "report.html"
 FLAME_GRAPH = "flamegraph.svg"
 POD_REPORT = "report.json"

@@ -12,11 +12,12 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
+from rankscope._retry import is_retryable_status
 from rankscope.protocol import Grant
 from rankscope.storage.resigning import resigner
 from rankscope.storage.store import GRANT_SECONDS, Access, NoSuchObject, StorageRefused, StorageUnavailable
 
-_PASSING_CODES = {"RequestTimeout", "SlowDown", "Throttling", "OperationAborted"}
+_RETRYABLE_CODES = {"RequestTimeout", "SlowDown", "Throttling", "OperationAborted"}
 # Huawei OBS, Alibaba OSS and Tencent COS refuse a bucket in the path, which the other look-alikes need.
 _BY_HOST_ONLY = (".myhuaweicloud.com", ".myhuaweicloud.eu", ".aliyuncs.com", ".myqcloud.com")
 _UNUSED_IN_LISTINGS = re.compile(rb"<(LastModified|ETag|StorageClass)>[^<]*</\1>")
@@ -67,7 +68,7 @@ class S3Store:
                     response_checksum_validation="when_required",
                     connect_timeout=5,
                     read_timeout=30,
-                    retries={"mode": "standard", "total_max_attempts": 2},
+                    retries={"mode": "standard", "total_max_attempts": 1},  # the callers retry, and say that they wait
                     max_pool_connections=32,
                 ),
             )
@@ -82,8 +83,8 @@ class S3Store:
             # The service's own message may quote the key id or the signature, so only its code is passed on.
             code = error.response.get("Error", {}).get("Code", "")
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-            passing = status >= 500 or status == 429 or code in _PASSING_CODES
-            kind = NoSuchObject if code == "NoSuchKey" else StorageUnavailable if passing else StorageRefused
+            retryable = is_retryable_status(status) or code in _RETRYABLE_CODES
+            kind = NoSuchObject if code == "NoSuchKey" else StorageUnavailable if retryable else StorageRefused
             raise kind(f"{failed}: the service answered {status} {code}.") from None
         except exceptions.SSLError as error:
             kind = StorageRefused if "CERTIFICATE_VERIFY_FAILED" in str(error) else StorageUnavailable

@@ -49,6 +49,14 @@ class Access:
     kms_key_id: str | None = None
 
 
+class Readable(Protocol):
+    """The part of a Store that a finished run is read through."""
+
+    def get(self, key: str) -> bytes: ...
+
+    def stream(self, key: str) -> Iterator[bytes]: ...
+
+
 class Store(Protocol):
     """One bucket. Keys are whole keys, and every call blocks."""
 
@@ -77,7 +85,7 @@ class Store(Protocol):
         """Abort the unfinished multipart uploads under the prefix. Some services match only a whole key."""
 
 
-def read_at_most(store: Store, key: str, limit: int) -> bytes:
+def read_at_most(store: Readable, key: str, limit: int) -> bytes:
     """For an object that someone else could have made large."""
     body = b""
     for chunk in store.stream(key):

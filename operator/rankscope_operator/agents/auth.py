@@ -1,18 +1,20 @@
-"""Which pod a sidecar's token belongs to."""
+"""Which pod an agent's token belongs to."""
 
 import asyncio
 import base64
+import hashlib
+import hmac
 import time
 from dataclasses import dataclass
 
 import msgspec
 
 from rankscope import names
-from rankscope.run._decisions.agent_id import ephemeral_agent_id
-from rankscope_operator.agents.ephemeral import read_token
+from rankscope.run._decisions.ids import AgentId, AgentKind
 from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.tls.rotation import Tls
 
+_TOKEN_PREFIX = "visitor:"  # of an ephemeral agent's token. Running containers hold such tokens, so it stays.
 _REVIEWS_AT_ONCE = 8
 _MOST_WAITING = 256  # the rest are told to come back, so that a crowd never reaches the API server
 
@@ -21,7 +23,7 @@ _MOST_WAITING = 256  # the rest are told to come back, so that a crowd never rea
 class Identity:
     namespace: str
     pod: str
-    agent_id: str  # the pod's UID, for its sidecar
+    agent: AgentId
 
 
 class Unauthenticated(Exception):
@@ -30,6 +32,21 @@ class Unauthenticated(Exception):
 
 class TryLater(Exception):
     pass
+
+
+def issue_token(namespace: str, pod: str, uid: str, secret: bytes) -> str:
+    claim = f"{_TOKEN_PREFIX}{namespace}:{pod}:{uid}"
+    return f"{claim}:{hmac.new(secret, claim.encode(), hashlib.sha256).hexdigest()}"
+
+
+def read_token(token: str, secret: bytes) -> tuple[str, str, str] | None:
+    """The namespace, pod and UID, if we issued it."""
+    match token.removeprefix(_TOKEN_PREFIX).split(":"):
+        case [namespace, pod, uid, _] if token.isascii() and hmac.compare_digest(
+            token, issue_token(namespace, pod, uid, secret)
+        ):
+            return namespace, pod, uid
+    return None
 
 
 def looks_like_ours(token: str, now: float) -> bool:
@@ -51,7 +68,8 @@ class Authenticator:
 
     async def identify(self, token: str) -> Identity:
         if ephemeral := read_token(token, self._tls.token_secret):
-            return Identity(ephemeral[0], ephemeral[1], ephemeral_agent_id(ephemeral[2]))
+            namespace, pod, uid = ephemeral
+            return Identity(namespace, pod, AgentId(uid, AgentKind.EPHEMERAL))
         if not looks_like_ours(token, time.time()):
             raise Unauthenticated
         if self._waiting >= _MOST_WAITING:
@@ -74,4 +92,4 @@ class Authenticator:
             (pod,), (uid,) = (status["user"]["extra"][f"authentication.kubernetes.io/pod-{x}"] for x in ("name", "uid"))
         except (KeyError, ValueError):
             raise Unauthenticated from None
-        return Identity(namespace, pod, uid)
+        return Identity(namespace, pod, AgentId(uid))

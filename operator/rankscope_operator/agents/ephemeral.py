@@ -1,10 +1,8 @@
-"""The ephemeral container that runs py-spy. It is the sidecar's program, with a pass of ours for a token.
+"""The ephemeral container that runs py-spy. It is the sidecar's program, with a token that the controller signs.
 
-It can mount no new volume, so it cannot be given a projected token. The pass lets it speak only for py-spy in its pod.
+It can mount no new volume, so it cannot be given a projected token. Ours lets it speak only for py-spy in its pod.
 """
 
-import hashlib
-import hmac
 from typing import Any
 
 from rankscope import names
@@ -12,27 +10,12 @@ from rankscope.cluster.pods import Pod
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem
 from rankscope.wording import clip
+from rankscope_operator.agents.auth import issue_token
 from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.settings import Settings
 from rankscope_operator.tls.rotation import Tls
 
-_TOKEN_PREFIX = "visitor:"
 _MOST_CONTAINERS = 5  # one ends only with its target container, and none can be removed
-
-
-def issue_token(namespace: str, pod: str, uid: str, secret: bytes) -> str:
-    claim = f"{_TOKEN_PREFIX}{namespace}:{pod}:{uid}"
-    return f"{claim}:{hmac.new(secret, claim.encode(), hashlib.sha256).hexdigest()}"
-
-
-def read_token(token: str, secret: bytes) -> tuple[str, str, str] | None:
-    """The namespace, pod and UID, if we issued it."""
-    match token.removeprefix(_TOKEN_PREFIX).split(":"):
-        case [namespace, pod, uid, _] if token.isascii() and hmac.compare_digest(
-            token, issue_token(namespace, pod, uid, secret)
-        ):
-            return namespace, pod, uid
-    return None
 
 
 def container_for(pod: Pod, target: str, settings: Settings, variables: dict[str, str]) -> dict[str, Any]:
@@ -63,7 +46,7 @@ def container_for(pod: Pod, target: str, settings: Settings, variables: dict[str
 async def ensure_agent(
     kube: Kube, tls: Tls, settings: Settings, namespace: str, pod: Pod, requested: str | None
 ) -> Problem | None:
-    """See that the pod has a living visitor. Gives the reason if it cannot have one."""
+    """See that the pod has a running ephemeral agent. Gives the reason if it cannot have one."""
     target = requested or pod.default_container
     if target not in (container.name for container in pod.spec.containers):
         return Problem(Outcome.PROFILER_FAILED, f"It has no container {target}; see spec.collectors.pyspy.container.")

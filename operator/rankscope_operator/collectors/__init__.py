@@ -1,28 +1,46 @@
 """The controller's part in a collector, for the few that have one. A module here may define either of:
 
-    async def observe(context: Context, plan: RunPlan, seconds: float, options: dict) -> Observation
+    async def observe(context: CollectorContext, plan: RunPlan, seconds: float, options: dict) -> Observation
     def contribute(material: Material) -> Contribution
 
-`observe` runs beside the window, and again if the controller restarts. `contribute` is pure.
+`observe` runs beside the window, and again if the controller restarts. `contribute` is pure, and what it returns is
+stored with the run, so `rankscope analyze` says it too.
 """
 
+import asyncio
 import importlib
 import importlib.util
-from dataclasses import dataclass, field
+import logging
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from rankscope.diagnosis.model import Finding
+from rankscope.analysis._collected import Contribution
+from rankscope.api.spec import Spec
 from rankscope.names import module_name
+from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem
-from rankscope.report import Section
 from rankscope.run._decisions.plan import RunPlan
+from rankscope.run._decisions.window import window_at
+from rankscope.run._states.events import Observation
+from rankscope_operator.kube.client import Kube
+from rankscope_operator.kube.keys import Key
+from rankscope_operator.settings import Settings
+
+__all__ = ["CollectorContext", "Contribution", "ControllerCollectors", "Material", "Observation", "RunPlan", "find"]
+
+log = logging.getLogger(__name__)
+
+_OBSERVE_TIMEOUT_SECONDS = 120.0  # beyond the window
 
 
 @dataclass(frozen=True)
-class Observation:
-    value: Any = None
-    problems: dict[str, Problem] = field(default_factory=dict)  # by the pod's name
+class CollectorContext:
+    kube: Kube
+    settings: Settings
+    key: Key  # of the ProfileSession
 
 
 @dataclass(frozen=True)
@@ -33,16 +51,47 @@ class Material:
     observed: Any = None  # the Observation's value
 
 
-@dataclass(frozen=True)
-class Contribution:
-    files: dict[str, tuple[bytes, str]] = field(default_factory=dict)  # body and content type, by path in the run
-    sections: list[Section] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)  # they go first, and the first is the verdict
-    verdict: str | None = None  # for a run that has no finding and no torch trace to speak of
-    evidence: dict[str, str] = field(default_factory=dict)  # added to a straggler's finding, by its pod's name
-    notes: list[str] = field(default_factory=list)
-
-
 def find(collector: str) -> ModuleType | None:
     name = f"{__name__}.{module_name(collector)}"
     return importlib.import_module(name) if importlib.util.find_spec(name) else None
+
+
+class ControllerCollectors:
+    """Runs those parts. One that fails costs the others nothing."""
+
+    def __init__(self, context: CollectorContext) -> None:
+        self._context = context
+
+    async def observe(self, plan: RunPlan, spec: Spec) -> dict[str, Observation]:
+        seconds = window_at(plan.start, spec.window).timed_seconds
+
+        async def observed(name: str, observe: Any, options: dict[str, Any]) -> Observation:
+            try:
+                async with asyncio.timeout(max(plan.start - time.time(), 0) + seconds + _OBSERVE_TIMEOUT_SECONDS):
+                    observation: Observation = await observe(self._context, plan, seconds, options)
+                    return observation
+            except Exception as error:
+                log.exception("The %s collector failed", name)
+                problem = Problem(Outcome.ERROR, f"The controller's part of {name} failed with {type(error).__name__}.")
+                return Observation(problems={pod.name: problem for pod in plan.chosen})
+
+        running = {
+            name: observed(name, observe, options)
+            for name, options in spec.collectors.chosen().items()
+            if (observe := getattr(find(name), "observe", None))
+        }
+        return dict(zip(running, await asyncio.gather(*running.values()), strict=True))
+
+    def contribute(
+        self, plan: RunPlan, spec: Spec, data: Mapping[str, dict[str, str]], observed: Mapping[str, Observation]
+    ) -> list[Contribution]:
+        parts = []
+        for name, options in spec.collectors.chosen().items():
+            if contribute := getattr(find(name), "contribute", None):
+                material = Material(plan, options, data.get(name, {}), observed.get(name, Observation()).value)
+                try:
+                    parts.append(contribute(material))
+                except Exception as error:
+                    log.exception("The analysis of %s failed", name)
+                    parts.append(Contribution(notes=[f"The analysis of {name} failed with {type(error).__name__}."]))
+        return parts

@@ -11,6 +11,8 @@ from typing import Any
 import aiohttp
 import msgspec
 
+from rankscope._retry import is_retryable_status
+
 JSON_PATCH = "application/json-patch+json"
 
 
@@ -21,7 +23,7 @@ class ApiError(Exception):
 
     @property
     def is_retryable(self) -> bool:
-        return self.status in (0, 401, 429) or self.status >= 500
+        return self.status in (0, 401) or is_retryable_status(self.status)  # a token is refused while it is renewed
 
 
 def server_url() -> str:

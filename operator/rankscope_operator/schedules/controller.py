@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from rankscope import names
+from rankscope._retry import CONTROLLER
 from rankscope.api.schedule import ScheduleConditionType, TurnResult
 from rankscope.api.target import Target
 from rankscope.cluster import Json
@@ -56,15 +57,16 @@ class Scheduler:
             alarm.set()
 
     async def _keep(self, key: tuple[str, str]) -> None:
-        alarm, backoff = self._alarms[key], 1.0
+        alarm, failures = self._alarms[key], 0
         while True:
             alarm.clear()
             try:
                 async with self._room:
-                    pause, backoff = await self._reconcile(*key), 1.0
+                    pause, failures = await self._reconcile(*key), 0
             except Exception as error:
                 log.warning("ProfileSchedule %s/%s: %s", *key, error, exc_info=not isinstance(error, ApiError))
-                pause = backoff = min(backoff * 2, 30)
+                failures += 1
+                pause = CONTROLLER.delay(failures)
             if pause is None and not alarm.is_set():
                 del self._alarms[key]
                 metrics.SCHEDULES.readings.pop(key, None)

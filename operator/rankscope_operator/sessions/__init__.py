@@ -1,1 +1,1 @@
-"""The ProfileSession controller."""
+"""The ProfileSession controller: Kubernetes' adapters for the state machine in rankscope.run."""

@@ -1,10 +1,10 @@
-"""What the steps of a run share."""
+"""What the adapters of one ProfileSession share."""
 
 from dataclasses import dataclass
 
-from rankscope_operator.agents.server import AgentServer
+from rankscope.run._agents import AgentRegistry
 from rankscope_operator.kube.client import Kube
-from rankscope_operator.sessions.status_writer import Key, StatusWriter
+from rankscope_operator.kube.keys import Key
 from rankscope_operator.settings import Settings
 from rankscope_operator.storage.buckets import Buckets
 from rankscope_operator.tls.rotation import Tls
@@ -15,7 +15,6 @@ class SessionContext:
     settings: Settings
     kube: Kube
     tls: Tls
-    hub: AgentServer
+    agents: AgentRegistry
     buckets: Buckets
     key: Key
-    writer: StatusWriter

@@ -4,32 +4,21 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
 
 from rankscope import names
+from rankscope._retry import CONTROLLER
 from rankscope.api.status import ConditionType, Phase, Reason, Status
 from rankscope.diagnosis.model import FindingType
-from rankscope.run._decisions.status import advance
+from rankscope.run._decisions.status import StatusFields, moment, with_phase
 from rankscope_operator import metrics
 from rankscope_operator.kube.client import JSON_PATCH, ApiError, Kube
 from rankscope_operator.kube.events import post_event
+from rankscope_operator.kube.keys import Key
 
 log = logging.getLogger(__name__)
 
 _QUIET_SECONDS = 2.0  # between writes that change no reason; it grows, so that a long wait costs few writes
 _WARNINGS = {Phase.PARTIALLY_SUCCEEDED, Phase.FAILED}
-
-
-@dataclass(frozen=True)
-class Key:
-    namespace: str
-    name: str
-    uid: str
-
-    @property
-    def path(self) -> str:
-        return names.api_path(self.namespace, names.SESSIONS, self.name)
 
 
 class StatusWriter:
@@ -45,19 +34,23 @@ class StatusWriter:
         self._events: list[tuple[str, str, str]] = []
         self._writer: asyncio.Task[None] | None = None
         self._urgent = asyncio.Event()
+        self._failures = 0
         self._quiet, self._quiet_until = _QUIET_SECONDS, 0.0
 
-    def begin(self, generation: int, requested_at: datetime) -> None:
-        """Forget the last run. The next `say` writes it."""
+    def begin(self, generation: int) -> None:
+        """Forget the last run. The next `set_phase` writes it."""
         self.is_counted = True
         self.status = Status(
-            observed_generation=generation, requested_at=requested_at, conditions=self.status.conditions
+            observed_generation=generation, requested_at=moment(time.time()), conditions=self.status.conditions
         )
 
-    def set_phase(self, phase: Phase, reason: Reason, message: str, **fields: object) -> None:
+    def reset(self) -> None:
+        self.begin(self.status.observed_generation)
+
+    def set_phase(self, phase: Phase, reason: Reason, message: str, fields: StatusFields) -> None:
         before = self.status.condition(ConditionType.READY)
         had_ended = self.status.has_ended
-        self.status = advance(self.status, phase, reason, message, time.time(), **fields)
+        self.status = with_phase(self.status, phase, reason, message, time.time(), fields)
         if phase.is_final and not had_ended and self.is_counted:
             metrics.count_ending(self.status)
         after = self.status.condition(ConditionType.READY)
@@ -73,12 +66,13 @@ class StatusWriter:
         self._events.append(("Warning", reason, message))
         self._wake()
 
-    async def flush(self) -> None:
-        """Returns when the status is written, or the ProfileSession is found to be gone."""
+    async def flush(self) -> bool:
+        """Returns when the status is written; or False, when the ProfileSession is found to be gone."""
         self._urgent.set()
         while self._written != self._said and not self.deleted:
             self._wake()
             await asyncio.sleep(0.005 if time.monotonic() < self._quiet_until + 1 else 0.1)
+        return not self.deleted
 
     def _wake(self) -> None:
         if self._writer is None or self._writer.done():
@@ -110,10 +104,11 @@ class StatusWriter:
                     self.deleted = found is None or found["metadata"]["uid"] != self._key.uid
             if not self.deleted:
                 log.warning("Could not write the status of %s/%s: %s", self._key.namespace, self._key.name, error)
-                await asyncio.sleep(1)
+                self._failures += 1
+                await asyncio.sleep(CONTROLLER.delay(self._failures))
                 self._urgent.set()
         else:
-            self._written = status
+            self._written, self._failures = status, 0
             self._quiet_until = time.monotonic() + self._quiet
             self._quiet = min(self._quiet * 1.5, 15)
 

@@ -4,11 +4,13 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 
+from rankscope._retry import CONTROLLER
 from rankscope.protocol import MAX_ARTIFACTS, Answer, BeginParts, FinishParts, Grant, Request, SignPart
 from rankscope.storage import Location, StorageError, Store
 from rankscope.storage.location import artifact_path, is_safe_name
-from rankscope.storage.store import StorageRefused
+from rankscope.storage.store import StorageRefused, StorageUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +54,14 @@ class Signer:
             case _:
                 return Answer(request.id, grant=self.store.grant(key))
 
+    def _abort(self, prefix: str) -> None:
+        CONTROLLER.call(partial(self.store.abort_parts, prefix), StorageUnavailable)
+
     async def abort_unfinished(self, also: Iterable[str] = ()) -> None:
         """Parts cost money until they are aborted. MinIO finds them only by their whole key, so each is named too."""
         prefixes = {self._folder.key() + "/", *self._begun, *also}
         results = await asyncio.gather(
-            *(asyncio.to_thread(self.store.abort_parts, prefix) for prefix in prefixes), return_exceptions=True
+            *(asyncio.to_thread(self._abort, prefix) for prefix in prefixes), return_exceptions=True
         )
         if failure := next((result for result in results if result), None):
             log.warning("Unfinished uploads may remain in %s: %s", self._folder.url, failure)

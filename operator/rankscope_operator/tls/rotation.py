@@ -8,6 +8,7 @@ import tempfile
 from base64 import b64decode, b64encode
 from datetime import UTC, datetime, timedelta
 
+from rankscope._retry import CONTROLLER
 from rankscope_operator.kube.client import JSON_PATCH, ApiError, Kube
 from rankscope_operator.settings import Settings
 from rankscope_operator.tls.certificates import Bundle, renewed
@@ -33,7 +34,7 @@ class Tls:
 
     @property
     def token_secret(self) -> bytes:
-        """Lasts as long as the CA, and so as long as the visitors that trust it."""
+        """Lasts as long as the CA, and so as long as the ephemeral agents that trust it."""
         return hashlib.sha256(b"visitor passes\0" + self._bundle["ca.key"]).digest()
 
     async def keep(self) -> None:
@@ -46,7 +47,7 @@ class Tls:
             except ApiError as error:
                 if error.status != 409:
                     log.warning("Could not check the certificates: %s", error)
-                pause = pause if self.ready.is_set() else 0.3
+                pause = pause if self.ready.is_set() else CONTROLLER.first_seconds
             await asyncio.sleep(pause)
 
     async def _sync_secret(self) -> Bundle:

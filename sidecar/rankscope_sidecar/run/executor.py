@@ -5,23 +5,25 @@ import importlib
 import logging
 import time
 from collections.abc import Callable
-
-import aiohttp
+from contextlib import nullcontext
+from pathlib import Path
 
 from rankscope import __version__, names, protocol
 from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, PodReport, Problem, Progress
 from rankscope.wording import clip, redact
 from rankscope_sidecar.capture import Capture, Collector
-from rankscope_sidecar.controller_client import ControllerClient
+from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.files import untrusted
 from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from rankscope_sidecar.run.checkpoint import RunCheckpoint
-from rankscope_sidecar.upload import Transfer, Uploader, UploadError
+from rankscope_sidecar.upload import UploadError, Uploads, to_bucket
+from rankscope_sidecar.upload.folder import FolderUploader
 
 log = logging.getLogger(__name__)
 
 _MOST_ATTEMPTS = 4
+_GRACE_SECONDS_WITHOUT_A_KUBELET = 120.0
 
 
 def find_collector(name: str) -> Collector | None:
@@ -40,23 +42,30 @@ class RunExecutor:
         self,
         checkpoint: RunCheckpoint,
         save: Callable[[], None],
-        controller: ControllerClient,
+        controller: Channel,
         kineto: KinetoDaemon,
         terminating: asyncio.Event,
+        folder: Path | None,
     ) -> None:
+        """`folder` takes the files of a run that has no bucket."""
         self._checkpoint = checkpoint
         self._save = save
         self._controller = controller
         self._kineto = kineto
         self._terminating = terminating
+        self._folder = folder
         self._announcement: asyncio.Task[bool] | None = None
 
     async def carry_out(self) -> None:
         checkpoint = self._checkpoint
         checkpoint.attempts += 1
         self._save()
-        async with aiohttp.ClientSession(trust_env=True) as http:
-            uploader = Uploader(Transfer(http, checkpoint.plan, self._controller.ask, self._terminating))
+        plan = checkpoint.plan
+        async with (
+            nullcontext(FolderUploader(self._folder, plan))
+            if self._folder
+            else to_bucket(plan, self._controller, self._terminating)
+        ) as uploader:
             if checkpoint.report is None:
                 await self._collect(uploader)
             assert checkpoint.report
@@ -66,7 +75,7 @@ class RunExecutor:
         self._save()
         await self._controller.send(checkpoint.report)
 
-    async def _collect(self, uploader: Uploader) -> None:
+    async def _collect(self, uploader: Uploads) -> None:
         checkpoint, plan, heavy = self._checkpoint, self._checkpoint.plan, asyncio.Lock()
         captures = [
             Capture(
@@ -81,6 +90,7 @@ class RunExecutor:
                 notes=checkpoint.notes.setdefault(name, {}),
                 save=self._save,
                 heavy=heavy,
+                grace_seconds=_GRACE_SECONDS_WITHOUT_A_KUBELET if self._folder else Capture.grace_seconds,
             )
             for name in plan.collectors
         ]
@@ -119,7 +129,7 @@ class RunExecutor:
         if self._checkpoint.closed is None or at:
             self._checkpoint.closed = (at or time.time()) + self._checkpoint.clock_offset
 
-    async def _store(self, uploader: Uploader, report: PodReport) -> None:
+    async def _store(self, uploader: Uploads, report: PodReport) -> None:
         """For a controller that is away now, and comes back when the pod is gone."""
         try:
             await uploader.send(self._checkpoint.plan.report_name, lambda: [protocol.encode(report)])

@@ -20,7 +20,6 @@ _AGENT_BYTES = 128 << 20
 _MOST_BYTES = 1 << 30
 _MOST_TRACES = 128  # so that their digests fit in one message
 _SLOWEST_BYTES_PER_SECOND = 2e6
-_SECONDS_WHEN_TERMINATING = 4.0
 
 
 class NoSummary(Exception):
@@ -55,15 +54,15 @@ async def summarise(file: BinaryIO, give_up: asyncio.Future[None]) -> tuple[str,
     return digest.decode(), summary
 
 
-async def _shortly_after(terminating: asyncio.Event) -> None:
-    await terminating.wait()
-    await asyncio.sleep(_SECONDS_WHEN_TERMINATING)
+async def _end_of_grace(capture: Capture) -> None:
+    await capture.terminating.wait()
+    await asyncio.sleep(capture.grace_seconds)
 
 
 async def deliver_summaries(capture: Capture, traces: dict[str, untrusted.SharedFile]) -> list[str]:
     """Give the uploads their digests, and return warnings. `traces` has each one's file, by its upload's name."""
     digests, summaries, failures = {}, {}, {}
-    give_up = asyncio.create_task(_shortly_after(capture.terminating))
+    give_up = asyncio.create_task(_end_of_grace(capture))
     try:
         for name in [item.name for item in capture.uploads if item.name in traces][:_MOST_TRACES]:
             try:

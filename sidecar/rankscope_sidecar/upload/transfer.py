@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 import ssl
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
@@ -12,9 +11,10 @@ from typing import TypeVar
 import aiohttp
 from yarl import URL
 
+from rankscope._retry import AGENT, is_retryable_status
 from rankscope.protocol import Answer, Grant, Plan, Request, Sign
 from rankscope.wording import redact
-from rankscope_sidecar.controller_client import ControllerAway
+from rankscope_sidecar.channel import ControllerAway
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Reply:
 
     @property
     def is_retryable(self) -> bool:
-        return self.status >= 500 or self.status in (408, 429) or self.code in ("RequestTimeout", "IncompleteBody")
+        return is_retryable_status(self.status) or self.code in ("RequestTimeout", "IncompleteBody")
 
     def __str__(self) -> str:
         return f"the bucket answered {self.status} {self.code}".rstrip() + "."
@@ -103,7 +103,7 @@ class Transfer:
         return Reply(response.status, response.headers, text.partition("<Code>")[2].partition("</Code>")[0][:60])
 
     async def retry(self, attempt: Callable[[], Awaitable[T]], is_progress: bool = True) -> T:
-        delay = 0.25
+        failures = 0
         while True:
             try:
                 result = await attempt()
@@ -114,8 +114,8 @@ class Transfer:
                 timeout = _TIMEOUT_SECONDS_WHEN_TERMINATING if self.terminating.is_set() else self._timeout_seconds
                 if time.monotonic() - self._failing_since > timeout:
                     raise UploadError(f"no try worked for {timeout:.0f} s. The last: {error}") from None
-                await asyncio.sleep(delay * random.uniform(0.5, 1))
-                delay = min(delay * 2, 4.0)
+                failures += 1
+                await asyncio.sleep(AGENT.jittered(failures))
             else:
                 if is_progress:
                     self._failing_since = None

@@ -1,7 +1,7 @@
-from rankscope_operator.agents.ephemeral import issue_token, read_token
+from rankscope_operator.agents.auth import issue_token, read_token
 
 
-def test_a_pass_is_good_for_its_own_pod_and_its_own_operator_only():
+def test_a_token_is_good_for_its_own_pod_and_its_own_operator_only():
     token = issue_token("team", "pod", "uid", b"secret")
     assert read_token(token, b"secret") == ("team", "pod", "uid")
     assert read_token(token, b"other") is None

@@ -9,14 +9,15 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rankscope._gpus.gpu_report import evidence, overview
+from rankscope._gpus.network_report import network_sections
+from rankscope._gpus.readings import Age, Scrape, readings
+from rankscope.analysis._collected import Collected, Stored
 from rankscope.protocol import encode
 from rankscope.run._decisions.plan import PlannedPod, RunPlan
 from rankscope.traffic import Link, Traffic
-from rankscope_operator.collectors import Material
 from rankscope_operator.collectors.gpu_metrics import collector, discovery
-from rankscope_operator.collectors.gpu_metrics.gpu_report import evidence, overview
 from rankscope_operator.collectors.gpu_metrics.parse import read_page
-from rankscope_operator.collectors.gpu_metrics.readings import Age, Scrape, readings
 from rankscope_operator.kube.client import ApiError
 from rankscope_operator.settings import DcgmExporterSettings
 from tests.e2e.dcgm_exporter import page
@@ -133,17 +134,17 @@ def test_a_job_of_1024_nodes(monkeypatch):
         values = {"DEV_SM_CLOCK": 600} if node == "n777" else {}
         return web.Response(text=page([("ml", f"{node}-{gpu // 4}", values if gpu == 5 else {}) for gpu in range(8)]))
 
-    plan, seen, asked = observe(members, answer, nodes)
+    _, seen, asked = observe(members, answer, nodes)
     assert not seen.problems
     assert set(asked) == set(nodes)
     assert len(asked) <= 2 * len(nodes)
-    result = collector.contribute(Material(plan, {}, {}, seen.value))
-    [section] = result.sections
+    stored = Collected.read({name: body for name, (body, _) in seen.files.items()}).gpus
+    section = overview(stored.readings, stored.interval_seconds, "gpu-metrics.json")
     assert section.intro.startswith("8,192 GPUs on 1,024 nodes, 1 with signs")
     assert (section.urgent, len(section.rows), section.rows[3][:2]) == (True, 19, ["n777-1", "5 of n777"])
     assert section.rows[1][2:9] == ["97%", "42%", "60.0 GiB", "75%", "612 W", "1,980 MHz", "61 °C"]
-    assert list(result.evidence) == ["n777-1"]
-    assert len(json.loads(result.files["gpu-metrics.json"][0])["readings"]) == 8192
+    assert list(evidence(stored.readings)) == ["n777-1"]
+    assert len(json.loads(seen.files["gpu-metrics.json"][0])["readings"]) == 8192
 
 
 def test_each_kind_of_bad_exporter_costs_only_its_node(monkeypatch):
@@ -179,9 +180,9 @@ def test_each_kind_of_bad_exporter_costs_only_its_node(monkeypatch):
 def test_a_node_s_port_shows_once_and_a_pod_s_bad_data_is_ignored():
     port = Link("infiniband", "mlx5_0/1", {"sentBytes": 4 << 30, "linkDowned": 1})
     said = encode(Traffic(2, [Link("network", "eth0", {"sentBytes": 2048, "receivedBytes": 0}), port])).decode()
-    plan = RunPlan("run", {}, 0, [PlannedPod(name, "uid", "n") for name in "abcd"])
     data = {"a": said, "b": said, "c": '{"seconds": 0, "links": []}', "d": "\ud800"}
-    [section] = collector.contribute(Material(plan, {}, data)).sections
+    sent = Collected(Stored({"gpuMetrics": data})).sent_by_pods("gpuMetrics", Traffic)
+    [section] = network_sections(dict.fromkeys("abcd", "n"), sent)
     assert section.rows == [
         ["node n", "mlx5_0/1 (InfiniBand)", "2.0 GiB/s", "", "1 link failure"],
         ["a", "eth0", "1 KiB/s", "0 B/s", "none"],

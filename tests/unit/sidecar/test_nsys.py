@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from rankscope_operator.webhook.inject.nsys import WRAPPER
+from rankscope._payloads import NSYS_WRAPPER
 from tests.unit.sidecar.collecting import Collecting
 from tests.waiting import eventually
 
@@ -32,7 +32,7 @@ sys.exit(7)
 
 @pytest.fixture
 def wrap(tmp_path, folder, monkeypatch):
-    (tmp_path / "nsys.sh").write_text(WRAPPER)
+    (tmp_path / "nsys.sh").write_text(NSYS_WRAPPER)
     (tmp_path / "nsys").write_text(f'#!/bin/sh\nexec {sys.executable} -S {FAKE} "$@"\n')
     (tmp_path / "nsys").chmod(0o755)
     monkeypatch.setenv("RANKSCOPE_NSYS_FOLDERS", f"trainer={folder}")

@@ -8,6 +8,8 @@ from rankscope.api.model import Collector, ObjectName
 
 
 class Pyspy(Collector):
+    is_ephemeral = True
+
     rate: Annotated[int, Field(ge=1, le=1000)] = 50
     """Samples a second."""
     native: bool = False

@@ -9,6 +9,7 @@ from rankscope.api.model import Collector
 
 class Torch(Collector):
     has_every_rank = True
+    needs_polling = True
 
     shapes: bool = False
     """Record the shapes of each operator's inputs."""

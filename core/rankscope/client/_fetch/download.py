@@ -7,18 +7,18 @@ from pathlib import Path
 from threading import Event
 
 from rankscope._atomic import replacing
+from rankscope._retry import CLIENT
 from rankscope.errors import UserError
 from rankscope.manifest import Artifact, Manifest, read_manifest
-from rankscope.storage import Location, StorageError, Store
+from rankscope.storage import Location, StorageError
 from rankscope.storage.location import MANIFEST, is_safe_name
-from rankscope.storage.store import StorageUnavailable
+from rankscope.storage.store import Readable, StorageUnavailable
 
 _AT_ONCE = 8
-_ATTEMPTS = 3
 
 
 def download_run(
-    store: Store, run: Location, folder: Path, advance: Callable[[int], None] = lambda size: None
+    store: Readable, run: Location, folder: Path, advance: Callable[[int], None] = lambda size: None
 ) -> Manifest:
     """As in the bucket, the manifest is written last, so a folder that has one is whole."""
     stopping = Event()
@@ -27,15 +27,12 @@ def download_run(
         target = folder / artifact.path
         if _is_whole(target, artifact):
             return advance(artifact.bytes)
-        for attempt in range(1, _ATTEMPTS + 1):
-            try:
-                return _save(store.stream(run.key(artifact.path)), artifact, target, advance, stopping)
-            except StorageUnavailable:
-                if attempt == _ATTEMPTS or stopping.is_set():
-                    raise
+        CLIENT.call(
+            lambda: _save(store.stream(run.key(artifact.path)), artifact, target, advance, stopping), StorageUnavailable
+        )
 
     try:
-        text = store.get(run.key(MANIFEST))
+        text = CLIENT.call(lambda: store.get(run.key(MANIFEST)), StorageUnavailable)
         manifest = read_manifest(text)
         artifacts = {artifact.path: artifact for artifact in manifest.files}
         for path in artifacts:

@@ -24,7 +24,11 @@ _HTA_RANK = re.compile(rb'"rank":[ \t]+(\d+)')  # HTA takes the first match in t
 def fetch_run(run: RemoteRun, folder: Path, advance: Callable[[int], None] = lambda size: None) -> list[str]:
     """Returns notes on the traces that HTA will not see."""
     _refuse_another_run(run.manifest, folder)
-    manifest = download_run(run.store, run.location, folder / BUCKET, advance)
+    return arrange(download_run(run.store, run.location, folder / BUCKET, advance), folder)
+
+
+def arrange(manifest: Manifest, folder: Path) -> list[str]:
+    """Put the report and each rank's trace at the top of a folder whose `bucket` is whole. Returns the same notes."""
     try:
         if any(artifact.path == REPORT for artifact in manifest.derived):
             page = (folder / BUCKET / REPORT).read_text("utf-8", errors="replace")

@@ -4,9 +4,12 @@ import hashlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 from rankscope import names
 from rankscope._extras import require
+from rankscope._retry import CLIENT
 from rankscope.api.spec import Destination
 from rankscope.client._kube.config import KubeOptions
 from rankscope.client._kube.connection import ApiRefused, Connection
@@ -15,9 +18,11 @@ from rankscope.cluster import secrets
 from rankscope.diagnosis.model import Analysis, read_analysis
 from rankscope.errors import UserError
 from rankscope.manifest import Manifest, read_manifest
-from rankscope.storage import Access, Location, StorageError, Store, open_store
-from rankscope.storage.location import ANALYSIS, MANIFEST
-from rankscope.storage.store import NoSuchObject
+from rankscope.storage import Access, Location, StorageError, open_store
+from rankscope.storage._folder import FolderStore
+from rankscope.storage._layout import BUCKET
+from rankscope.storage.location import ANALYSIS, MANIFEST, is_safe_name
+from rankscope.storage.store import NoSuchObject, Readable, StorageUnavailable
 
 _ADVICE = {
     "s3": "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Outside AWS, set AWS_ENDPOINT_URL too.",
@@ -28,21 +33,43 @@ _WITHOUT_KEYS = f"With no key of your own, ask an administrator for the Secret {
 
 @dataclass(frozen=True)
 class RemoteRun:
-    store: Store
+    store: Readable
     location: Location
     manifest: Manifest
 
-    def analysis(self) -> Analysis:
-        listed = next((artifact for artifact in self.manifest.derived if artifact.path == ANALYSIS), None)
-        if listed is None:
-            raise UserError(f"{self.location.url} has no analysis. Fetch it with rankscope get, and name the folder.")
+    def read(self, path: str) -> bytes | None:
+        """One of the small files that Rankscope made, checked against the manifest; or None if that lists none."""
+        if (listed := next((one for one in self.manifest.derived if one.path == path), None)) is None:
+            return None
         try:
-            data = self.store.get(self.location.key(ANALYSIS))
+            if not is_safe_name(path):
+                raise ValueError("It is not a path inside the run.")
+            data = CLIENT.call(lambda: self.store.get(self.location.key(path)), StorageUnavailable)
             if hashlib.sha256(data).hexdigest() != listed.sha256:
                 raise ValueError("It does not match the manifest's checksum: it changed after the run.")
-            return read_analysis(data)
         except (StorageError, ValueError) as error:
+            raise UserError(f"Could not read {self.location.url}{path}. {error}") from None
+        return data
+
+    def analysis(self) -> Analysis:
+        if (data := self.read(ANALYSIS)) is None:
+            raise UserError(f"{self.location.url} has no analysis. Fetch it with rankscope get, and name the folder.")
+        try:
+            return read_analysis(data)
+        except ValueError as error:
             raise UserError(f"Could not read the analysis of {self.location.url}. {error}") from None
+
+
+def run_in_folder(folder: Path) -> RemoteRun:
+    """A downloaded run, or one that `rankscope run` made."""
+    root = folder.parent if folder.name == MANIFEST else folder
+    store = FolderStore(root / BUCKET if (root / BUCKET / MANIFEST).is_file() else root)
+    try:
+        return RemoteRun(store, store.location, read_manifest(store.get(MANIFEST)))
+    except NoSuchObject:
+        raise UserError(f"{folder} holds no run: it has no {MANIFEST}. For loose traces, use analyze.") from None
+    except (StorageError, ValueError) as error:
+        raise UserError(f"Could not read the run in {folder}. {error}") from None
 
 
 def find_run(text: str, kube: KubeOptions, endpoint: str | None = None) -> RemoteRun:
@@ -127,7 +154,11 @@ def _open(location: Location, ways: Iterator[tuple[str, Access]], failures: list
     for whose, access in ways:
         try:
             store = open_store(location, access)
-            return RemoteRun(store, location, read_manifest(store.get(location.key(MANIFEST))))
+            return RemoteRun(
+                store,
+                location,
+                read_manifest(CLIENT.call(partial(store.get, location.key(MANIFEST)), StorageUnavailable)),
+            )
         except NoSuchObject:
             raise UserError(
                 f"{location.url} has no {MANIFEST}: the run has not ended, was deleted, or is in another folder. "

@@ -10,6 +10,9 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from rankscope.cluster import Json
 from rankscope.errors import UserError
 from rankscope.wording import some
 
@@ -30,9 +33,15 @@ class KubeOptions:
 
 
 def contexts(options: KubeOptions) -> list[str]:
-    from kubernetes.config import list_kube_config_contexts
+    return list(_contexts(_files(options))[0])
 
-    return [context["name"] for context in list_kube_config_contexts(_files(options))[0]]
+
+def _contexts(files: str) -> tuple[dict[str, Json], str | None]:
+    """Each context by its name, and the current one's. The client's own list fails where there is no current one."""
+    paths = (Path(file).expanduser() for file in files.split(os.pathsep) if file)
+    configs = [yaml.safe_load(path.read_bytes()) or {} for path in paths if path.exists()]
+    named = {item["name"]: item["context"] for config in reversed(configs) for item in config.get("contexts") or ()}
+    return named, next(filter(None, (config.get("current-context") for config in configs)), None)
 
 
 def _files(options: KubeOptions) -> str:
@@ -70,14 +79,13 @@ def load(options: KubeOptions, configuration: Any) -> tuple[str, str]:
         if not found:
             config.load_incluster_config(configuration)
             return "in-cluster", _POD_NAMESPACE.read_text().strip()
-        merged = config.kube_config.KubeConfigMerger(files).config
-        known = [item["name"] for item in merged.value.get("contexts") or ()]
-        if options.context and options.context not in known:
-            raise config.ConfigException(f"it has no context {options.context}, only {some(known, 8) or 'none'}.")
-        loader = config.kube_config.KubeConfigLoader(merged, active_context=options.context, config_base_path=None)
+        known, current = _contexts(files)
+        if (name := options.context or current) not in known:
+            lack = f"has no context {name}" if name else "names no current context"
+            raise config.ConfigException(f"it {lack}. Its contexts are: {some(known, 8) or 'none'}.")
         with _raising_what_is_logged():
-            loader.load_and_set(configuration)
-        return str(loader.current_context["name"]), str(loader.current_context["context"].get("namespace") or "default")
+            config.load_kube_config(files, name, configuration, persist_config=False)
+        return str(name), str(known[str(name)].get("namespace") or "default")
     except (config.ConfigException, OSError, _LoginFailed) as error:
         raise UserError(f"Cannot use the kubeconfig {files}: {error}") from None
     except Exception:  # whatever a malformed file makes the client raise, and its text may quote a key

@@ -40,8 +40,7 @@ class Connection:
 
     def __init__(self, options: KubeOptions) -> None:
         require("cli", "kubernetes")
-        from kubernetes.client.configuration import Configuration
-        from kubernetes.client.rest import RESTClientObject
+        from kubernetes.client import ApiClient, Configuration
 
         self.options = options
         self._configuration = Configuration()
@@ -52,7 +51,7 @@ class Connection:
         host: str = self._configuration.host
         self.server = host if "://" in host else f"https://{host}"
         try:
-            self._http = RESTClientObject(self._configuration).pool_manager
+            self._client = ApiClient(self._configuration)
         except (OSError, ValueError) as error:
             raise UserError(f"Cannot use the kubeconfig's certificates or proxy: {error}.") from None
 
@@ -68,19 +67,18 @@ class Connection:
     def raw(
         self, action: str, path: str, query: Mapping[str, str] | None = None, method: str = "GET", body: object = None
     ) -> bytes:
-        from urllib3 import Timeout
+        from kubernetes.client import ApiException
         from urllib3.exceptions import HTTPError
 
         headers = {"Accept": "application/json", "Content-Type": "application/json", "User-Agent": "rankscope"}
         headers |= {way["key"]: way["value"] for way in self._configuration.auth_settings().values() if way["value"]}
         url = self.server.rstrip("/") + path + (f"?{urlencode(query)}" if query else "")
-        data = None if body is None else msgspec.json.encode(body)
         try:
-            response = self._http.request(method, url, body=data, headers=headers, timeout=Timeout(connect=5, read=30))
-        except (HTTPError, OSError, ValueError) as error:
+            response = self._client.call_api(method, url, headers, msgspec.to_builtins(body), _request_timeout=(5, 30))
+            content: bytes = response.read()
+        except (ApiException, HTTPError, OSError, ValueError) as error:
             cause = re.sub(r"^(<.*?>|\w+\(.*?\)): ", "", str(getattr(error, "reason", error)))
             raise Unreachable(f"{self._no_answer(action)} ({cause}). Check --context.") from None
-        content: bytes = response.data
         if response.status >= 300:
             unexplained = {"message": f"{self.server} answered {response.status}, and not as an API server does"}
             raise ApiRefused(action, response.status, _object(content) or unexplained)

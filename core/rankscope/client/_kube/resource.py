@@ -5,6 +5,7 @@ import secrets
 
 from rankscope import names
 from rankscope.api.target import Target
+from rankscope.client._targets.inventory import Entry
 from rankscope.cluster import Json
 from rankscope.errors import UsageError
 
@@ -40,3 +41,13 @@ def session_manifest(target: Target, fields: Json, name: str | None = None, name
         "metadata": metadata | ({"namespace": namespace} if namespace else {}),
         "spec": {"target": aim} | {key: value for key, value in fields.items() if key != "target"},
     }
+
+
+def fit_to_pods(fields: Json, entry: Entry) -> Json:
+    """Where no collector is named, take the one that the pods were prepared for."""
+    if "collectors" in fields or entry.tracer in (None, "torch"):
+        return fields
+    window = fields.get("window", {})
+    if entry.tracer == "ascend" and "duration" not in window:
+        fields = fields | {"window": {"steps": USUAL_STEPS} | window}
+    return fields | {"collectors": {entry.tracer: {}}}

@@ -11,6 +11,7 @@ from math import ceil
 from pydantic import ValidationError
 
 from rankscope import names
+from rankscope._retry import CLIENT, is_retryable_status
 from rankscope.api.status import ConditionType, Phase, Status
 from rankscope.api.target import Target
 from rankscope.client._kube.connection import ApiRefused, Connection, Unreachable
@@ -120,21 +121,25 @@ def read_session(cluster: Connection, name: str) -> Session:
 
 
 def follow(cluster: Connection, session: Session, on_outage: Callable[[str], None]) -> Iterator[Session]:
-    """The session at each look, until its run has ended. An API server that is away for a while does not end it."""
+    """The session each time that it is read, until its run has ended. It outlasts a short outage of the API server."""
     name, uid, heard = session.name, session.body["metadata"]["uid"], time.monotonic()
+    failures = 0
     yield session
     while not session.has_ended:
-        time.sleep(_POLL_SECONDS)
+        time.sleep(max(_POLL_SECONDS, CLIENT.delay(failures)))
         try:
             found = find_session(cluster, name)
         except (Unreachable, ApiRefused) as error:
-            passing = isinstance(error, Unreachable) or error.status in (401, 403, 429) or error.status >= 500
-            if not passing or time.monotonic() - heard > _OUTAGE_SECONDS:
+            retryable = (
+                isinstance(error, Unreachable) or error.status in (401, 403) or is_retryable_status(error.status)
+            )
+            if not retryable or time.monotonic() - heard > _OUTAGE_SECONDS:
                 raise
+            failures += 1
             on_outage(str(error))
             continue
         if found is None or found.body["metadata"]["uid"] != uid:
             left = f" Its run goes on, and will be in {session.status.url}" if session.status.run else ""
             raise UserError(f"The ProfileSession {name} was deleted.{left}")
-        session, heard = found, time.monotonic()
+        session, heard, failures = found, time.monotonic(), 0
         yield session

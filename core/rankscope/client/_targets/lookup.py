@@ -18,6 +18,10 @@ class NoSuchTarget(UserError):
     pass
 
 
+class TargetEnded(UserError):
+    pass
+
+
 def _pods(cluster: Connection, query: dict[str, str] | None = None) -> list[Pod]:
     return parse_pods(cluster.raw(f"list the pods of {cluster.namespace}", cluster.path("pods"), query))
 
@@ -77,6 +81,19 @@ def resolve(cluster: Connection, wanted: Target | str) -> Entry:
             return entry
         case several:
             raise UsageError(f"{wanted} could be {' or '.join(entry.reference for entry in several)}. Say which.")
+
+
+def find_target(cluster: Connection, wanted: Target | str, allow_missing: bool = False) -> Entry:
+    """For a capture. Raises NoSuchTarget or TargetEnded, unless a target may be waited for."""
+    try:
+        entry = look_up(cluster, wanted) if allow_missing and isinstance(wanted, Target) else resolve(cluster, wanted)
+    except ApiRefused as error:
+        if error.status != 403 or isinstance(wanted, str):
+            raise
+        return Entry(wanted, [])  # the controller has rights of its own
+    if entry.has_ended and not allow_missing:
+        raise TargetEnded(f"{entry.reference} has finished.")
+    return entry
 
 
 def _not_found(cluster: Connection, wanted: Target | str, entries: list[Entry]) -> str:

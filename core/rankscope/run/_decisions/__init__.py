@@ -1,1 +1,1 @@
-"""A run as values in and values out: who takes part, when to give up on a pod, and what to report. No I/O."""
+"""Who takes part in a run, when to give up on a pod, and what to report. No I/O, and the time is passed in."""

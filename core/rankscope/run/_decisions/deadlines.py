@@ -1,9 +1,10 @@
-"""When to stop waiting for a pod that has not reported."""
+"""When to stop waiting for an agent that has not reported."""
 
 from dataclasses import dataclass
 
 from rankscope.outcomes import Outcome
-from rankscope.protocol import PodReport, Problem
+from rankscope.protocol import Problem
+from rankscope.run._decisions.window import RunWindow
 
 AWAY_SECONDS = 60.0
 LONGEST_RUN_SECONDS = 3000.0  # uploads that go on extend the deadline, up to this
@@ -12,32 +13,26 @@ _GONE_SECONDS = 2.0  # for the last upload of a pod that was deleted by force
 _WRITING_SECONDS = 360.0  # more than a sidecar gives a trainer to write its trace
 
 
-@dataclass
+@dataclass(frozen=True)
 class AgentProgress:
-    """What is known of one pod that was asked to capture."""
+    """What is known of an agent that was asked to capture, until it reports."""
 
     last_heard: float
     away_since: float | None = None
     uploading: bool = False
-    report: PodReport | None = None
-    loss: Problem | None = None
-
-    @property
-    def is_open(self) -> bool:
-        return self.report is None and self.loss is None
 
 
 def loss(
-    progress: AgentProgress, exists: bool, soonest_end: float, latest_end: float, timeout_seconds: float, now: float
+    progress: AgentProgress, exists: bool, window: RunWindow, upload_timeout_seconds: float, now: float
 ) -> Problem | None:
-    """The window ends between the two ends, which differ only for a window by steps."""
+    """`exists` says whether the agent's pod does."""
     if progress.away_since is None:
-        if now > max(latest_end, progress.last_heard) + _WRITING_SECONDS + timeout_seconds:
+        if now > max(window.latest_end, progress.last_heard) + _WRITING_SECONDS + upload_timeout_seconds:
             return Problem(Outcome.TIMED_OUT, "Its sidecar did not finish by the run's deadline.")
     elif not exists:
         if now > progress.away_since + _GONE_SECONDS:
             return Problem(Outcome.POD_GONE, "The pod was deleted, or ended, before it had delivered.")
-    elif now > max(soonest_end, progress.away_since) + AWAY_SECONDS:
+    elif now > max(window.soonest_end, progress.away_since) + AWAY_SECONDS:
         return Problem(Outcome.UNREACHABLE, f"Its sidecar went away during the run, for over {AWAY_SECONDS:.0f} s.")
     return None
 

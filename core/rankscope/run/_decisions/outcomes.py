@@ -13,8 +13,8 @@ from rankscope.manifest import Artifact, PodEntry, RankSource
 from rankscope.outcomes import Outcome
 from rankscope.protocol import SUMMARY_COLLECTOR, PodReport, Problem, Trainer
 from rankscope.run._decisions import rank_numbers
-from rankscope.run._decisions.deadlines import AgentProgress
 from rankscope.run._decisions.plan import PlannedPod, RunPlan
+from rankscope.run._decisions.reports import Ending
 from rankscope.storage.location import artifact_path, is_safe_name
 from rankscope.wording import clip, count, redact, some
 
@@ -95,9 +95,8 @@ def _shortfall(member: PlannedPod, trainers: list[Trainer], came: int, ranks_mis
 
 
 def _entry(
-    member: PlannedPod, progress: AgentProgress | None, problems: list[Problem], artifacts: list[Artifact]
+    member: PlannedPod, report: PodReport | None, problems: list[Problem], artifacts: list[Artifact]
 ) -> PodEntry:
-    report = progress.report if progress else None
     numbers = sorted({artifact.rank for artifact in artifacts if artifact.rank is not None})
     warnings = [clip(redact(text), 400) for result in (report.results if report else ()) for text in result.warnings]
     inferred = " (inferred)" if any(artifact.rank_source is RankSource.INFERRED for artifact in artifacts) else ""
@@ -119,23 +118,24 @@ def _entry(
     )
 
 
-def lost_a_process(agents: Mapping[str, AgentProgress]) -> bool:
+def lost_a_process(endings: Mapping[str, Ending]) -> bool:
     """Only then does `conclude` need to know which pods have gone."""
-    results = (result for progress in agents.values() if progress.report for result in progress.report.results)
+    results = (result for report in endings.values() if isinstance(report, PodReport) for result in report.results)
     return any(problem.outcome is Outcome.PROCESS_GONE for result in results for problem in result.problems)
 
 
 def conclude(
     plan: RunPlan,
-    agents: Mapping[str, AgentProgress],
+    endings: Mapping[str, Ending],
     stored: Mapping[str, int] | None = None,
     gone: Collection[str] = (),
 ) -> RunResult:
-    """`stored` has the size of each path in the bucket, if it could be listed; `gone` the UIDs of pods that left."""
-    reports = {uid: progress.report for uid, progress in agents.items()}
-    collectors = {
-        result.collector for report in reports.values() if report for result in report.results if result.trainers
-    }
+    """`endings` is by the pod's UID.
+
+    `stored` has the size of each path in the bucket, if it could be listed; `gone` the UIDs of pods that left.
+    """
+    reports = {uid: ending for uid, ending in endings.items() if isinstance(ending, PodReport)}
+    collectors = {result.collector for report in reports.values() for result in report.results if result.trainers}
     seen = {
         name: rank_numbers.without_doubtful({uid: _trainers(report, name) for uid, report in reports.items()})
         for name in collectors
@@ -151,10 +151,8 @@ def conclude(
 
     pods, all_artifacts, derived, ended_in_window = [], [], [], []
     for member in plan.members:
-        progress, report = agents.get(member.uid), reports.get(member.uid)
-        problems = [
-            problem for problem in (member.excluded_because, progress and not report and progress.loss) if problem
-        ]
+        ending, report = endings.get(member.uid), reports.get(member.uid)
+        problems = [problem for problem in (member.excluded_because, ending) if isinstance(problem, Problem)]
         claimed = _artifacts(plan.run, member, report, numberings)
         arrived = [item for item in claimed if stored is None or stored.get(item.path) == item.bytes]
         artifacts = [item for item in arrived if item.collector != SUMMARY_COLLECTOR]
@@ -176,10 +174,10 @@ def conclude(
             is_head = member.place is None
             if (is_head or 0 < world_size <= working) and holds_no_rank(problems[0].outcome, is_head):
                 problems = [Problem(Outcome.NO_RANK)]
-        pods.append(_entry(member, progress, problems, artifacts))
+        pods.append(_entry(member, report, problems, artifacts))
         all_artifacts += artifacts
     return RunResult(
-        *_verdict(plan, pods, all_artifacts, ended_in_window), pods, all_artifacts, derived, ended_in_window, world_size
+        *_phase(plan, pods, all_artifacts, ended_in_window), pods, all_artifacts, derived, ended_in_window, world_size
     )
 
 
@@ -195,7 +193,7 @@ def describe_problems(pods: list[PodEntry]) -> str:
     return f"Pods: {tally}. {problems[0].pod}: {problems[0].message}"
 
 
-def _verdict(
+def _phase(
     plan: RunPlan, pods: list[PodEntry], artifacts: list[Artifact], ended_in_window: list[str]
 ) -> tuple[Phase, Reason, str]:
     crash = f" {EXIT_CRASH}" if ended_in_window else ""

@@ -3,52 +3,88 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from rankscope.api.status import Phase, PodCounts, PodResult, Reason
-from rankscope.cluster.pods import Pod
+from msgspec.structs import replace
+
+from rankscope import __version__
+from rankscope.api.collectors import MODELS, Collectors
+from rankscope.api.spec import Spec
+from rankscope.api.status import Phase, PodCounts, PodResult
+from rankscope.manifest import Manifest
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem
 from rankscope.run._decisions import selection, status
+from rankscope.run._decisions.ids import AgentId
 from rankscope.run._decisions.outcomes import holds_no_rank
+from rankscope.run._decisions.plan import PlannedPod
 from rankscope.run._decisions.readiness import Assessment, Readiness
+from rankscope.run._decisions.status import StatusFields
 from rankscope.wording import clip, count, redact
 
+FOLDER = "_check"  # no ProfileSession can have this name; each check writes over the last
+LONGEST_WAIT_SECONDS = 30.0
+UPLOAD_TIMEOUT_SECONDS = 2.0  # how long a sidecar tries its upload
+REPORT_TIMEOUT_SECONDS = 15.0
+NO_UPLOAD = Problem(Outcome.UPLOAD_FAILED, "Its sidecar's trial upload did not arrive; its log has the error.")
 _UPLOADERS = 3
 
 
+def harmless(spec: Spec) -> Spec:
+    """Without the collectors of an ephemeral agent, whose container could never be removed again."""
+    kept = {name: options for name, options in spec.collectors.chosen().items() if not MODELS[name].is_ephemeral}
+    return spec.model_copy(update={"collectors": Collectors.model_validate(kept)})
+
+
+def manifest(namespace: str, run: str) -> Manifest:
+    """Of a run with no files. Users try their own keys on it."""
+    return Manifest(
+        namespace=namespace,
+        name=FOLDER,
+        run=run,
+        phase=Phase.SUCCEEDED,
+        message="A check of the bucket.",
+        spec={},
+        window={},
+        versions={"operator": __version__},
+        pods=[],
+        artifacts=[],
+    )
+
+
 def is_settled(pods: list[Assessment]) -> bool:
-    """Whether another look could change nothing."""
-    workers = [item for item in pods if not item.candidate.pod.may_hold_no_rank]
+    """Whether waiting longer could change nothing."""
+    workers = [item for item in pods if not item.pod.may_hold_no_rank]
     return all(item.readiness not in (Readiness.NOT_YET, Readiness.NEARLY) for item in workers)
 
 
-def uploaders(pods: list[Assessment]) -> list[Pod]:
+def uploaders(pods: list[Assessment]) -> list[PlannedPod]:
     """A few whose sidecars answer and have nothing to do, on different nodes."""
-    free = [item.candidate for item in pods if item.readiness is not Readiness.TAKEN]
-    return selection.sample([candidate.pod for candidate in free if candidate.state], _UPLOADERS)
+    free = [item.pod for item in pods if item.readiness is not Readiness.TAKEN and item.candidate.state]
+    return [replace(pod, agent_ids=(str(AgentId(pod.uid)),)) for pod in selection.sample(free, _UPLOADERS)]
 
 
 def _result(item: Assessment, uploads: Mapping[str, Problem | None]) -> PodResult:
-    pod, state = item.candidate.pod, item.candidate.state
-    problem = uploads.get(pod.metadata.uid) or item.problem
+    pod, state = item.pod, item.candidate.state
+    problem = uploads.get(pod.uid) or item.problem
     if problem and pod.may_hold_no_rank and holds_no_rank(problem.outcome, is_head=True):
         problem = Problem(Outcome.NO_RANK)
     if problem:
         message = problem.outcome.explain(clip(redact(problem.detail), 400))
     else:
         message = f"Ready, with {count(len(state.processes) if state else 0, 'polling process')}."
-    return PodResult(
-        pod=pod.metadata.name, node=pod.spec.node_name, outcome=problem.outcome if problem else None, message=message
-    )
+    return PodResult(pod=pod.name, node=pod.node, outcome=problem.outcome if problem else None, message=message)
 
 
-def conclude(
-    pods: list[Assessment], uploads: Mapping[str, Problem | None]
-) -> tuple[Phase, Reason, str, dict[str, object]]:
-    """For a bucket that works. `uploads` has each pod that tried one, by its UID, and what went wrong."""
+def fields(pods: list[Assessment], uploads: Mapping[str, Problem | None]) -> StatusFields:
+    """`uploads` has each pod that tried one, by its UID, and what went wrong."""
     results = [_result(item, uploads) for item in pods]
-    problems = Counter(result.outcome for result in results if result.outcome and result.outcome.is_problem)
-    ready = sum(result.outcome is None for result in results)
+    return {"pods": PodCounts(matched=len(pods), selected=len(uploads)), "results": status.listed(results)}
+
+
+def conclude(pods: list[Assessment], uploads: Mapping[str, Problem | None]) -> tuple[Phase, str]:
+    """For a bucket that works."""
+    outcomes = [_result(item, uploads).outcome for item in pods]
+    problems = Counter(outcome for outcome in outcomes if outcome and outcome.is_problem)
     tally = "".join(f", {number} {outcome}" for outcome, number in problems.most_common())
-    message = f"Nothing was captured, as checkOnly asks. Of {count(len(pods), 'pod')}: {ready:,} ready{tally}."
-    fields = {"pods": PodCounts(matched=len(pods), selected=len(uploads)), "results": status.listed(results)}
-    return Phase.PARTIALLY_SUCCEEDED if problems else Phase.SUCCEEDED, Reason.CHECKED, message, fields
+    ready = f"{outcomes.count(None):,} ready{tally}"
+    message = f"Nothing was captured, as checkOnly asks. Of {count(len(pods), 'pod')}: {ready}."
+    return Phase.PARTIALLY_SUCCEEDED if problems else Phase.SUCCEEDED, message

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from rankscope import names
-from rankscope.cluster.pods import Pod
+from rankscope.api.collectors import MODELS
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem, State
-from rankscope.run._decisions.agent_id import EPHEMERAL_COLLECTOR, ephemeral_agent_id
+from rankscope.run._decisions.ids import AgentId, AgentKind
+from rankscope.run._decisions.plan import PlannedPod
 
 _LAUNCH_SECONDS = 120.0  # how long torchrun may take to start the processes that it was told to
-_OTHER_COLLECTORS_WAIT = 60.0  # for one that is not ready yet, in a pod of this age
+_OTHER_COLLECTORS_SECONDS = 60.0  # a pod younger than this waits for a collector that is not ready yet
 
 
 class Readiness(Enum):
@@ -24,11 +25,16 @@ class Readiness(Enum):
 
 @dataclass(frozen=True)
 class Candidate:
-    pod: Pod
+    """A pod of the target, as discovery found it. Each `str | None` is a sentence for the user, if it applies."""
+
+    pod: PlannedPod
     state: State | None  # None if no sidecar answered
-    held_by: str | None = None
-    age: float = 0  # of the pod
-    ephemeral: State | None = None
+    held_by: str | None = None  # the name of another run that has it
+    age_seconds: float = 0
+    not_injected: str | None = None
+    not_running: str | None = None
+    conflict: str | None = None  # its own profiling setup kept it from being prepared
+    ephemeral: State | None = None  # None if no ephemeral agent answered
     no_ephemeral: Problem | None = None  # why it can have none
 
 
@@ -37,89 +43,91 @@ class Assessment:
     candidate: Candidate
     readiness: Readiness
     problem: Problem | None = None
-    agent_ids: tuple[str, ...] = ()  # of its agents that could take part now
+    agents: tuple[AgentId, ...] = ()  # those that could take part now
+
+    @property
+    def pod(self) -> PlannedPod:
+        return self.candidate.pod
 
 
-def _sidecar(candidate: Candidate, delay: float, needs_torch: bool) -> Assessment:
-    pod, state = candidate.pod, candidate.state
-    note = pod.metadata.annotations.get(names.SKIPPED_ANNOTATION)
+def _held_back(candidate: Candidate, readiness: Readiness, outcome: Outcome, detail: str) -> Assessment:
+    return Assessment(candidate, readiness, Problem(outcome, detail))
 
-    def judged(readiness: Readiness, outcome: Outcome, detail: str) -> Assessment:
-        return Assessment(candidate, readiness, Problem(outcome, detail))
 
-    if not pod.is_injected:
-        opted_out = pod.metadata.labels.get(names.INJECT_LABEL) == names.DISABLED
-        cause = f"It has the label {names.INJECT_LABEL}: {names.DISABLED}." if opted_out else note
-        default = "It was created before this ProfileSession and without the label, or while the webhook was down."
-        return judged(Readiness.NEVER, Outcome.NOT_INJECTED, cause or default)
-    if candidate.held_by or (state and state.running):
-        return judged(Readiness.TAKEN, Outcome.BUSY, f"It is in {candidate.held_by or 'an earlier run'}.")
+def _taken(candidate: Candidate, state: State | None) -> Assessment | None:
+    if not candidate.held_by and not (state and state.running):
+        return None
+    return _held_back(candidate, Readiness.TAKEN, Outcome.BUSY, f"It is in {candidate.held_by or 'an earlier run'}.")
+
+
+def _by_age(candidate: Candidate, delay: float, kind: AgentKind) -> Assessment:
+    if candidate.age_seconds < delay:
+        return _held_back(candidate, Readiness.NEARLY, Outcome.TOO_YOUNG, "It is younger than spec.window.delay.")
+    return Assessment(candidate, Readiness.READY, agents=(AgentId(candidate.pod.uid, kind),))
+
+
+def _sidecar(candidate: Candidate, delay: float, needs_polling: bool) -> Assessment:
+    state = candidate.state
+    if candidate.not_injected:
+        return _held_back(candidate, Readiness.NEVER, Outcome.NOT_INJECTED, candidate.not_injected)
+    if taken := _taken(candidate, state):
+        return taken
     if state is None:
-        if pod.status.phase != "Running":
-            return judged(Readiness.NOT_YET, Outcome.NOT_RUNNING, f"Its phase is {pod.status.phase}.")
-        return judged(
-            Readiness.NOT_YET, Outcome.UNREACHABLE, "Its sidecar has not reached the controller, or is silent."
-        )
-    if not needs_torch:
-        return _by_age(candidate, delay, pod.metadata.uid)
+        if candidate.not_running:
+            return _held_back(candidate, Readiness.NOT_YET, Outcome.NOT_RUNNING, candidate.not_running)
+        detail = "Its sidecar has not reached the controller, or is silent."
+        return _held_back(candidate, Readiness.NOT_YET, Outcome.UNREACHABLE, detail)
+    return _polling(candidate, state, delay) if needs_polling else _by_age(candidate, delay, AgentKind.SIDECAR)
+
+
+def _polling(candidate: Candidate, state: State, delay: float) -> Assessment:
     if state.problem:
-        if note:
-            return judged(Readiness.NEVER, Outcome.CONFLICT, note)
-        return Assessment(candidate, Readiness.NEVER, state.problem)
+        problem = Problem(Outcome.CONFLICT, candidate.conflict) if candidate.conflict else state.problem
+        return Assessment(candidate, Readiness.NEVER, problem)
     if not state.processes:
-        return judged(Readiness.NOT_YET, Outcome.NO_PROCESS, "No process in it asks the sidecar for requests.")
-    started, expected = sum(process.is_child for process in state.processes), pod.launched_ranks or 0
+        detail = "No process in it asks the sidecar for requests."
+        return _held_back(candidate, Readiness.NOT_YET, Outcome.NO_PROCESS, detail)
+    started, expected = sum(process.is_child for process in state.processes), candidate.pod.launched_ranks or 0
     if started < expected and len(state.processes) <= expected and state.trainer_age < _LAUNCH_SECONDS:
-        return judged(Readiness.NEARLY, Outcome.TOO_YOUNG, f"torchrun has started {started} of its {expected} ranks.")
+        detail = f"torchrun has started {started} of its {expected} ranks."
+        return _held_back(candidate, Readiness.NEARLY, Outcome.TOO_YOUNG, detail)
     if state.trainer_age < delay:
-        return judged(Readiness.NEARLY, Outcome.TOO_YOUNG, "Its trainer is younger than spec.window.delay.")
-    return Assessment(candidate, Readiness.READY, agent_ids=(pod.metadata.uid,))
-
-
-def _by_age(candidate: Candidate, delay: float, agent_id: str) -> Assessment:
-    if candidate.age < delay:
-        return Assessment(
-            candidate, Readiness.NEARLY, Problem(Outcome.TOO_YOUNG, "It is younger than spec.window.delay.")
-        )
-    return Assessment(candidate, Readiness.READY, agent_ids=(agent_id,))
+        detail = "Its trainer is younger than spec.window.delay."
+        return _held_back(candidate, Readiness.NEARLY, Outcome.TOO_YOUNG, detail)
+    return Assessment(candidate, Readiness.READY, agents=(AgentId(candidate.pod.uid),))
 
 
 def _ephemeral(candidate: Candidate, delay: float) -> Assessment:
-    pod, state = candidate.pod, candidate.ephemeral
-    if candidate.held_by or (state and state.running):
-        return Assessment(
-            candidate, Readiness.TAKEN, Problem(Outcome.BUSY, f"It is in {candidate.held_by or 'an earlier run'}.")
-        )
+    if taken := _taken(candidate, candidate.ephemeral):
+        return taken
     if candidate.no_ephemeral:
         return Assessment(candidate, Readiness.NEVER, candidate.no_ephemeral)
-    if pod.status.phase != "Running":
-        return Assessment(
-            candidate, Readiness.NOT_YET, Problem(Outcome.NOT_RUNNING, f"Its phase is {pod.status.phase}.")
-        )
-    if state is None:
+    if candidate.not_running:
+        return _held_back(candidate, Readiness.NOT_YET, Outcome.NOT_RUNNING, candidate.not_running)
+    if candidate.ephemeral is None:
         detail = f"py-spy's container, {names.EPHEMERAL_CONTAINER}, has not started or has not reached the controller."
-        return Assessment(candidate, Readiness.NOT_YET, Problem(Outcome.UNREACHABLE, detail))
-    return _by_age(candidate, delay, ephemeral_agent_id(pod.metadata.uid))
+        return _held_back(candidate, Readiness.NOT_YET, Outcome.UNREACHABLE, detail)
+    return _by_age(candidate, delay, AgentKind.EPHEMERAL)
 
 
 def assess(candidate: Candidate, collectors: Collection[str], delay: float, waited: float) -> Assessment:
     """A collector that cannot run does not keep the pod from the others. Its problem is then still told."""
     if candidate.no_ephemeral and candidate.no_ephemeral.outcome is Outcome.NOT_SAMPLED:
         return Assessment(candidate, Readiness.NEVER, candidate.no_ephemeral)
-    parts = [_sidecar(candidate, delay, needs_torch=True)] * ("torch" in collectors)
-    if set(collectors) - {"torch", EPHEMERAL_COLLECTOR}:
-        parts.append(_sidecar(candidate, delay, needs_torch=False))
-    if EPHEMERAL_COLLECTOR in collectors:
+    models = [MODELS[name] for name in collectors]
+    in_sidecar = sorted({model.needs_polling for model in models if not model.is_ephemeral}, reverse=True)
+    parts = [_sidecar(candidate, delay, needs_polling) for needs_polling in in_sidecar]
+    if any(model.is_ephemeral for model in models):
         parts.append(_ephemeral(candidate, delay))
-    states, agent_ids = (
-        {part.readiness for part in parts},
-        tuple(dict.fromkeys(agent_id for part in parts for agent_id in part.agent_ids)),
-    )
+
+    found = {part.readiness for part in parts}
+    agents = tuple(dict.fromkeys(agent for part in parts for agent in part.agents))
     problem = next((part.problem for part in parts if part.problem), None)
-    patient = waited < _OTHER_COLLECTORS_WAIT / 2 or candidate.age < delay + _OTHER_COLLECTORS_WAIT
-    if Readiness.TAKEN in states:
+    is_early = waited < _OTHER_COLLECTORS_SECONDS / 2 or candidate.age_seconds < delay + _OTHER_COLLECTORS_SECONDS
+    if Readiness.TAKEN in found:
         return Assessment(candidate, Readiness.TAKEN, problem)
-    if Readiness.NEARLY in states or (agent_ids and Readiness.NOT_YET in states and patient):
-        return Assessment(candidate, Readiness.NEARLY, problem, agent_ids)
-    readiness = Readiness.READY if agent_ids else Readiness.NOT_YET if Readiness.NOT_YET in states else Readiness.NEVER
-    return Assessment(candidate, readiness, problem, agent_ids)
+    if Readiness.NEARLY in found or (agents and Readiness.NOT_YET in found and is_early):
+        return Assessment(candidate, Readiness.NEARLY, problem, agents)
+    if agents:
+        return Assessment(candidate, Readiness.READY, problem, agents)
+    return Assessment(candidate, Readiness.NOT_YET if Readiness.NOT_YET in found else Readiness.NEVER, problem)

@@ -4,10 +4,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import chain, zip_longest
 
+from msgspec.structs import replace
+
 from rankscope import durations
 from rankscope.api.spec import Spec
 from rankscope.api.status import Reason
-from rankscope.cluster.pods import Pod
+from rankscope.outcomes import Outcome
+from rankscope.protocol import Problem
+from rankscope.run._decisions.ids import AgentId, kind_for
+from rankscope.run._decisions.plan import PlannedPod
 from rankscope.run._decisions.readiness import Assessment, Candidate, Readiness, assess
 from rankscope.wording import count
 
@@ -15,7 +20,7 @@ from rankscope.wording import count
 LATECOMER_SECONDS = 15.0
 # Pods that can never be ready end the wait, but not before those of a job that is being replaced have had time to go.
 HOPELESS_SECONDS = 3.0
-_LONGEST_TURN = 3600.0
+_LONGEST_QUEUE_SECONDS = 3600.0  # behind another run
 
 
 @dataclass(frozen=True)
@@ -27,14 +32,15 @@ class Selection:
     message: str
     pods: list[Assessment]
     chosen: frozenset[str] = frozenset()  # UIDs
-    enough: bool = False
+    enough: bool = False  # True if only latecomers are waited for
+    expected_pods: int = 0  # minPods, or the workload's size
 
 
-def sample(pods: list[Pod], size: int | None) -> list[Pod]:
+def sample(pods: list[PlannedPod], size: int | None) -> list[PlannedPod]:
     """One pod from each node in turn, so that a slow node is not missed. Heads and launchers come last."""
     by_node = defaultdict(list)
-    for pod in sorted(pods, key=lambda pod: pod.metadata.name):
-        by_node[pod.spec.node_name].append(pod)
+    for pod in sorted(pods, key=lambda pod: pod.name):
+        by_node[pod.node].append(pod)
     spread = [pod for pod in chain.from_iterable(zip_longest(*by_node.values())) if pod]
     return sorted(spread, key=lambda pod: pod.may_hold_no_rank)[:size]
 
@@ -45,14 +51,15 @@ def decide(
     target, timeout = spec.target, durations.seconds(spec.target.timeout)
     collectors, delay = spec.collectors.chosen(), durations.seconds(spec.window.delay)
     pods = [assess(candidate, collectors, delay, waited) for candidate in candidates]
-    ready = [item.candidate.pod for item in pods if item.readiness is Readiness.READY]
-    workers = [item.readiness for item in pods if not item.candidate.pod.may_hold_no_rank]
+    ready = [item.pod for item in pods if item.readiness is Readiness.READY]
+    workers = [item.readiness for item in pods if not item.pod.may_hold_no_rank]
     # A head counts when it has a trainer, except towards a workload's size, which leaves heads out.
     have = workers.count(Readiness.READY) if size and not target.min_pods else len(ready)
-    wanted = target.min_pods or min(size or 1, target.max_pods or size or 1)
+    expected = target.min_pods or min(size or 0, target.max_pods or size or 0)
+    wanted = expected or 1
     enough = have + workers.count(Readiness.NEVER) >= wanted
 
-    if any(item.readiness is Readiness.TAKEN for item in pods) and waited < timeout + _LONGEST_TURN:
+    if any(item.readiness is Readiness.TAKEN for item in pods) and waited < timeout + _LONGEST_QUEUE_SECONDS:
         holder = next((candidate.held_by for candidate in candidates if candidate.held_by), "an earlier run")
         return Selection(False, Reason.WAITING_FOR_TURN, f"Waiting for {holder} to finish with the pods.", pods)
     settled = (
@@ -72,8 +79,37 @@ def decide(
         advice = "Check the name and the namespace, and that it has not finished."
         message = f"No running pod of {target} appeared in {target.timeout}. {advice}"
         return Selection(True, Reason.NO_PODS, message, pods)
-    ready = [item.candidate.pod for item in pods if item.agent_ids]  # now also those that only some collectors reach
+    ready = [item.pod for item in pods if item.agents]  # now also those that only some collectors reach
     if not ready:
-        return Selection(True, Reason.NO_POD_READY, f"{target} has no pod that is ready to profile.", pods)
-    chosen = frozenset(pod.metadata.uid for pod in sample(ready, target.max_pods))
-    return Selection(True, Reason.CAPTURING, f"Capturing {count(len(chosen), 'pod')}.", pods, chosen)
+        return Selection(
+            True, Reason.NO_POD_READY, f"{target} has no pod that is ready to profile.", pods, expected_pods=expected
+        )
+    chosen = frozenset(pod.uid for pod in sample(ready, target.max_pods))
+    return Selection(
+        True, Reason.CAPTURING, f"Capturing {count(len(chosen), 'pod')}.", pods, chosen, expected_pods=expected
+    )
+
+
+def planned_pods(selection: Selection, spec: Spec) -> list[PlannedPod]:
+    """Every pod of the target, with the agents that are asked or the reason why none is."""
+    chosen = [item for item in selection.pods if item.pod.uid in selection.chosen]
+    leaders = {
+        item.pod.node: item.pod.uid
+        for item in chosen
+        if AgentId(item.pod.uid) in item.agents and not item.pod.may_hold_no_rank
+    }
+    sample_is_full = len(chosen) == spec.target.max_pods
+    wanted = set(map(kind_for, spec.collectors.chosen()))
+
+    def planned(item: Assessment) -> PlannedPod:
+        if item.pod.uid not in selection.chosen:
+            return replace(item.pod, excluded_because=Problem(Outcome.NOT_SAMPLED) if sample_is_full else item.problem)
+        return replace(
+            item.pod,
+            agent_ids=tuple(map(str, item.agents)),
+            # An agent that is asked tells its own problems.
+            partial_problem=item.problem if wanted - {agent.kind for agent in item.agents} else None,
+            leads_node=leaders.get(item.pod.node) == item.pod.uid,
+        )
+
+    return list(map(planned, selection.pods))

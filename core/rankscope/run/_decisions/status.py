@@ -2,33 +2,55 @@
 
 from collections.abc import Collection
 from datetime import UTC, datetime
+from typing import TypedDict
 
 import msgspec
 
 from rankscope.api.status import (
+    MAX_FINDINGS,
     MAX_RESULTS,
     Condition,
     ConditionType,
+    FindingEntry,
     Phase,
     PodCounts,
     PodResult,
     Reason,
+    RunRecord,
+    Span,
     Status,
 )
+from rankscope.diagnosis.model import Analysis
 from rankscope.outcomes import Outcome
 from rankscope.run._decisions.outcomes import RunResult
 from rankscope.run._decisions.plan import PlannedPod
-from rankscope.storage.location import pod_path
+from rankscope.storage.location import REPORT, pod_path
 from rankscope.wording import clip, redact
 
 _RESULTS_BYTES = 36_000  # the whole status stays under 64 KiB
+
+
+class StatusFields(TypedDict, total=False):
+    """The fields of a Status that a run sets beside its phase. None clears one."""
+
+    url: str | None
+    run: RunRecord | None
+    window: Span | None
+    pods: PodCounts
+    ranks: int
+    results: list[PodResult]
+    verdict: str
+    findings: list[FindingEntry]
+    notes: list[str] | None
+    step_micros: int | None
+    report: str | None
 
 
 def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(round(seconds, 3), UTC)
 
 
-def advance(status: Status, phase: Phase, reason: Reason, message: str, now: float, **fields: object) -> Status:
+def with_phase(status: Status, phase: Phase, reason: Reason, message: str, now: float, fields: StatusFields) -> Status:
     """The one place where a phase and its conditions are set."""
     holds = {
         ConditionType.COMPLETE: phase.is_final,
@@ -70,7 +92,7 @@ def listed(results: list[PodResult]) -> list[PodResult]:
     return kept
 
 
-def of_members(members: list[PlannedPod], selected: int, message: str) -> dict[str, object]:
+def of_planned_pods(members: list[PlannedPod], selected: int, message: str) -> StatusFields:
     """The fields about pods, before any has reported. `message` is for those that have no outcome yet."""
     results = [
         PodResult(
@@ -86,7 +108,7 @@ def of_members(members: list[PlannedPod], selected: int, message: str) -> dict[s
     return {"pods": PodCounts(matched=len(members), selected=selected), "results": listed(results)}
 
 
-def of_entries(done: RunResult, selected: int, url: str, pending: Collection[str] = ()) -> dict[str, object]:
+def of_result(done: RunResult, selected: int, url: str, pending: Collection[str] = ()) -> StatusFields:
     """The fields about pods, once some have reported. `pending` has the UIDs of the others."""
     delivering = {artifact.pod for artifact in done.artifacts}
     results = [
@@ -107,4 +129,32 @@ def of_entries(done: RunResult, selected: int, url: str, pending: Collection[str
         "pods": PodCounts(matched=len(results), selected=selected, captured=captured),
         "ranks": sum(len(pod.ranks) for pod in done.pods),
         "results": listed(results),
+    }
+
+
+def of_analysis(analysis: Analysis, url: str | None) -> StatusFields:
+    """`url` is the run's, if the report reached it."""
+    # The whole job's findings are few, and a crowd of stragglers must not push them out.
+    kept = sorted(analysis.findings, key=lambda finding: finding.rank is not None)[:MAX_FINDINGS]
+    findings = [
+        FindingEntry(
+            type=finding.type,
+            cause=finding.cause,
+            rank=finding.rank,
+            pod=finding.pod,
+            node=finding.node,
+            percent=None if finding.share is None else min(round(finding.share * 100), 10**6),
+            message=clip(finding.message, 400),
+            evidence=clip(finding.evidence, 400),
+            next_step=clip(finding.next_step, 300),
+        )
+        for finding in analysis.findings
+        if finding in kept
+    ]
+    return {
+        "verdict": clip(analysis.verdict, 600),
+        "findings": findings,
+        "notes": [clip(note, 300) for note in analysis.notes[:6]] or None,
+        "step_micros": round(analysis.profile.phases.total) if analysis.profile else None,
+        "report": url and url + REPORT,
     }

@@ -1,5 +1,5 @@
 """The GPUs' figures, from NVIDIA's dcgm-exporter."""
 
-from rankscope_operator.collectors.gpu_metrics.collector import contribute, observe
+from rankscope_operator.collectors.gpu_metrics.collector import observe
 
-__all__ = ["contribute", "observe"]
+__all__ = ["observe"]

@@ -7,28 +7,15 @@ from typing import Any
 
 import msgspec
 
+from rankscope._gpus.readings import FILE, Reading, Scrape, Survey, readings
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem
 from rankscope.run._decisions.plan import PlannedPod, RunPlan
-from rankscope.wording import clip, count
-from rankscope_operator.collectors import Contribution, Material, Observation
+from rankscope.wording import clip
+from rankscope_operator.collectors import CollectorContext, Observation
 from rankscope_operator.collectors.gpu_metrics.discovery import Fetcher, NoPage, find_exporters
-from rankscope_operator.collectors.gpu_metrics.gpu_report import evidence, overview
-from rankscope_operator.collectors.gpu_metrics.network_report import network_sections
 from rankscope_operator.collectors.gpu_metrics.parse import Page, read_page
-from rankscope_operator.collectors.gpu_metrics.readings import Reading, Scrape, readings
 from rankscope_operator.kube.client import ApiError
-from rankscope_operator.sessions.context import SessionContext
-
-FILE = "gpu-metrics.json"
-
-
-class Survey(msgspec.Struct, rename="camel"):
-    interval_seconds: float
-    readings: list[Reading] = []
-    unread: dict[str, str] = {}  # the cause, by pod
-    bad_lines: int = 0
-    format_version: int = 1
 
 
 def _why_no_gpu(page: Page) -> str:
@@ -42,7 +29,7 @@ def _why_no_gpu(page: Page) -> str:
 async def _scrape_twice(
     fetcher: Fetcher, url: str, namespace: str, members: list[PlannedPod], start: float, end: float
 ) -> tuple[list[Scrape], int, str]:
-    """The looks, the number of bad lines, and the cause for a pod that has no GPU in them."""
+    """The scrapes, the number of bad lines, and the cause for a pod that has no GPU in them."""
     scrapes, bad_lines, cause = [], 0, ""
     for moment in (start, end) if time.time() < end else (end,):
         await asyncio.sleep(moment - time.time())
@@ -57,7 +44,7 @@ async def _scrape_twice(
     return scrapes, bad_lines, cause
 
 
-async def observe(context: SessionContext, plan: RunPlan, seconds: float, options: dict[str, Any]) -> Observation:
+async def observe(context: CollectorContext, plan: RunPlan, seconds: float, options: dict[str, Any]) -> Observation:
     if not options.get("gpus", True):
         return Observation()
     settings, start, end = context.settings.dcgm_exporter, plan.start, plan.start + seconds
@@ -86,22 +73,6 @@ async def observe(context: SessionContext, plan: RunPlan, seconds: float, option
     async with Fetcher() as fetcher:
         for found in await asyncio.gather(*(read(*item) for item in nodes.items())):
             survey.readings += found
-    return Observation(survey, {pod: Problem(Outcome.PROFILER_FAILED, cause) for pod, cause in survey.unread.items()})
-
-
-def contribute(material: Material) -> Contribution:
-    survey: Survey | None = material.observed
-    network = network_sections(material.plan.chosen, material.data)
-    if not survey or not survey.readings:
-        return Contribution(sections=network)
-    notes = []
-    if survey.unread:
-        notes.append(f"The overview of GPUs lacks {count(len(survey.unread), 'pod')}; {FILE} says why.")
-    if survey.bad_lines:
-        notes.append(f"gpuMetrics skipped {count(survey.bad_lines, 'malformed line')} from dcgm-exporter.")
-    return Contribution(
-        files={FILE: (msgspec.json.encode(survey), "application/json")},
-        sections=[overview(survey.readings, survey.interval_seconds, FILE), *network],
-        evidence=evidence(survey.readings),
-        notes=notes,
-    )
+    problems = {pod: Problem(Outcome.PROFILER_FAILED, cause) for pod, cause in survey.unread.items()}
+    files = {FILE: (msgspec.json.encode(survey), "application/json")} if survey.readings else {}
+    return Observation(survey, problems, files)

@@ -5,19 +5,12 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import msgspec
 from prometheus_client.parser import text_string_to_metric_families
+
+from rankscope._gpus.readings import Gpu
 
 _PREFIX = "DCGM_FI_"
 _MOST_GPUS = 64  # of one pod, MIG instances included
-
-
-class Gpu(msgspec.Struct, rename="camel", frozen=True):
-    pod: str
-    index: str  # with the instance under MIG: 0/3
-    uuid: str
-    model: str
-    values: dict[str, float]  # by DCGM's name of the field, less DCGM_FI_
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,17 @@
 """Prepare containers for torch_npu's dynamic profile, which watches a folder for its configuration."""
 
 from rankscope import names
+from rankscope._payloads import ASCEND_VARIABLE
 from rankscope.cluster import Json
 from rankscope_operator.webhook.inject.editing import Sharing, set_defaults, variables_of
-
-_VARIABLE = "PROF_CONFIG_PATH"
 
 
 def prepare(containers: list[Json], sharing: Sharing) -> str | None:
     """Returns why a container was left out, if one was."""
     refusal = None
     for container in containers:
-        if _VARIABLE in variables_of(container):
-            refusal = f"Container {container['name']} sets {_VARIABLE} itself. Remove it."
+        if ASCEND_VARIABLE in variables_of(container):
+            refusal = f"Container {container['name']} sets {ASCEND_VARIABLE} itself. Remove it."
         else:
-            set_defaults(container, {_VARIABLE: sharing.folder(container, names.ASCEND_FOLDERS_VARIABLE)})
+            set_defaults(container, {ASCEND_VARIABLE: sharing.folder(container, names.ASCEND_FOLDERS_VARIABLE)})
     return refusal

@@ -1,15 +1,10 @@
 """Prepare containers for torch: Kineto's variables, and the exit guard."""
 
-from importlib import resources
-
 from rankscope import names
+from rankscope._payloads import EXIT_GUARD, KINETO_CONFIG, OWN_DAEMON_VARIABLES, kineto_variables
 from rankscope.cluster import Json
 from rankscope_operator.settings import InjectionSettings
 from rankscope_operator.webhook.inject.editing import CONFIG, Sharing, set_defaults, variables_of
-
-_KINETO_CONFIG = "ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n"
-_GUARD_SOURCE = (resources.files("rankscope._payloads") / "sitecustomize.py").read_text()
-_OWN_DAEMON = ("KINETO_IPC_SOCKET_DIR", "KINETO_ONDEMAND_TRACE_DIR")
 
 
 def prepare(containers: list[Json], labels: Json, sharing: Sharing, options: InjectionSettings) -> None:
@@ -17,27 +12,24 @@ def prepare(containers: list[Json], labels: Json, sharing: Sharing, options: Inj
     if annotations.get(names.KINETO_ANNOTATION) == names.DISABLED:
         return
     for container in containers:
-        if variables_of(container) & set(_OWN_DAEMON):
+        if variables_of(container) & set(OWN_DAEMON_VARIABLES):
             annotations[names.SKIPPED_ANNOTATION] = (
-                f"Container {container['name']} sets {' or '.join(_OWN_DAEMON)} itself."
+                f"Container {container['name']} sets {' or '.join(OWN_DAEMON_VARIABLES)} itself."
             )
             continue
         _point_at_sidecar(container, labels, sharing, options)
         if _wants_guard(container, annotations, options):
             _guard(container)
-            sharing.file(container, "sitecustomize.py", names.GUARD_SOURCE_ANNOTATION, _GUARD_SOURCE)
+            sharing.file(container, "sitecustomize.py", names.GUARD_SOURCE_ANNOTATION, EXIT_GUARD)
 
 
 def _point_at_sidecar(container: Json, labels: Json, sharing: Sharing, options: InjectionSettings) -> None:
     annotations = sharing.annotations
     folder = sharing.folder(container, names.FOLDERS_VARIABLE)
-    wanted = {
-        "KINETO_USE_DAEMON": "1",
-        "KINETO_IPC_SOCKET_DIR": folder,
-        # Ray's own GPU profiling writes into Ray's log folder, which a narrower value would forbid.
-        "KINETO_ONDEMAND_TRACE_DIR": "/" if "ray.io/cluster" in labels else folder,
-        "KINETO_CONFIG": sharing.file(container, "kineto.conf", names.KINETO_CONFIG_ANNOTATION, _KINETO_CONFIG),
-    }
+    config = sharing.file(container, "kineto.conf", names.KINETO_CONFIG_ANNOTATION, KINETO_CONFIG)
+    wanted = kineto_variables(folder, config)
+    if "ray.io/cluster" in labels:
+        wanted["KINETO_ONDEMAND_TRACE_DIR"] = "/"  # Ray's own GPU profiling writes into Ray's log folder
     delay = str(annotations.get(names.INIT_DELAY_ANNOTATION, options.kineto_init_delay_seconds))
     if delay.isascii() and delay.isdigit() and len(delay) < 6:
         wanted["KINETO_DAEMON_INIT_DELAY_S"] = delay

@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from rankscope import names
+
 _NOT_RANKS = re.compile(
     r"torchrun|torch\.distributed\.(run|launch)|/(accelerate|deepspeed) |deepspeed\.launcher|resource_tracker"
     r"|multiprocessing\.forkserver|compile_worker|rankscope[-_]sidecar"
@@ -49,14 +51,16 @@ def status_field(pid: int, field: str) -> int | None:
 
 
 def python_processes() -> Iterator[PythonProcess]:
-    # Under hostPID the whole node is in sight, and only this pod's processes have its name.
-    pod, whole_view_is_ours = os.environ.get("HOSTNAME"), False
+    # Under hostPID the whole node is in sight, and only this pod's processes have its name. The same goes for the
+    # processes of one `rankscope run`.
+    marker = names.LAUNCHER_VARIABLE if names.LAUNCHER_VARIABLE in os.environ else "HOSTNAME"
+    ours, whole_view_is_ours = os.environ.get(marker), False
     with suppress(OSError):
-        whole_view_is_ours = _environment(1).get("HOSTNAME") == pod
+        whole_view_is_ours = _environment(1).get(marker) == ours
     for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
         with suppress(OSError):
             folder, environment = Path(f"/proc/{pid}"), _environment(pid)
-            if not whole_view_is_ours and environment.get("HOSTNAME") != pod:
+            if not whole_view_is_ours and environment.get(marker) != ours:
                 continue
             if "python" in (folder / "exe").readlink().name or b"libpython" in (folder / "maps").read_bytes():
                 command = (folder / "cmdline").read_text(errors="replace").replace("\0", " ")

@@ -1,0 +1,125 @@
+"""The run's ports, with launchers for pods and a folder for a bucket."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+
+from rankscope.api.spec import Destination, Spec
+from rankscope.api.status import Phase, Reason, Status
+from rankscope.diagnosis.model import Baseline, FindingType
+from rankscope.protocol import Answer, Grant, Request
+from rankscope.run._decisions.ids import AgentId, AgentKind
+from rankscope.run._decisions.plan import PlannedPod
+from rankscope.run._decisions.readiness import Candidate
+from rankscope.run._decisions.status import StatusFields, with_phase
+from rankscope.run._states.events import PodsFound
+from rankscope.storage._folder import FolderStore
+from rankscope.storage.store import StorageRefused, read_at_most
+from rankscope_cli.standalone import messages
+from rankscope_cli.standalone.election import Election, Term
+from rankscope_cli.standalone.folder import OutFolder
+from rankscope_cli.standalone.launcher import Launcher
+from rankscope_cli.standalone.mailboxes import MailboxServer
+
+
+def in_rank_order(launchers: list[Launcher]) -> list[PlannedPod]:
+    ordered = sorted(launchers, key=lambda one: (one.index is None, one.index, one.name))
+    indexes = [one.index for one in ordered]
+    places = indexes if None not in indexes and len(set(indexes)) == len(indexes) else range(len(ordered))
+    return [
+        PlannedPod(one.name, one.name, one.node, "", place, one.launched_ranks, one.launcher_levels)
+        for one, place in zip(ordered, places, strict=True)
+    ]
+
+
+class LauncherDiscovery:
+    def __init__(self, server: MailboxServer, expected: int | None) -> None:
+        self._server = server
+        self._expected = expected
+        self._first_seen: dict[str, float] = {}
+
+    async def find_pods(self, spec: Spec) -> PodsFound:
+        pods, now = in_rank_order(self._server.present), time.monotonic()
+        states = await self._server.agents.probe([AgentId(pod.uid, kind) for pod in pods for kind in AgentKind])
+        candidates = [
+            Candidate(
+                pod,
+                states.get(AgentId(pod.uid)),
+                age_seconds=now - self._first_seen.setdefault(pod.uid, now),
+                ephemeral=states.get(AgentId(pod.uid, AgentKind.EPHEMERAL)),
+            )
+            for pod in pods
+        ]
+        return PodsFound(candidates, self._expected)
+
+    async def staying(self, spec: Spec, ended_only: bool) -> set[str]:
+        return {launcher.name for launcher in self._server.present}
+
+
+class FolderStorage:
+    """It holds one run, and so is that run's folder too. The agents write into it themselves, and need no grant."""
+
+    def __init__(self, folder: OutFolder) -> None:
+        self._out = folder
+        self._store = FolderStore(folder.bucket)
+        self.url = self._store.location.url
+        self.ca: str | None = None
+
+    async def open(self, destination: Destination | None, folder: Sequence[str]) -> "FolderStorage":
+        if not folder:  # a new run begins
+            try:
+                if earlier := self._out.set_aside_earlier_run():
+                    messages.say(f"The earlier run in this folder is now in {earlier}.")
+            except OSError as error:
+                raise StorageRefused(f"Could not move the earlier run out of {self._out.root}: {error}.") from None
+        return self
+
+    async def baseline(self, name: str) -> Baseline:
+        return Baseline(name, problem="with no cluster, use rankscope compare.")
+
+    async def put(self, path: str, body: bytes, content_type: str) -> None:
+        await asyncio.to_thread(self._store.put, path, body, content_type)
+
+    async def get(self, path: str, most_bytes: int) -> bytes:
+        return await asyncio.to_thread(read_at_most, self._store, path, most_bytes)
+
+    async def sizes(self) -> dict[str, int]:
+        return await asyncio.to_thread(self._store.sizes, "")
+
+    async def grants(self, files: Sequence[tuple[str, str]]) -> list[Grant]:
+        return []
+
+    async def answer(self, pod: str, request: Request) -> Answer:
+        return Answer(request.id, error="this run has no bucket.", final=True)
+
+    async def abort_unfinished(self, also: Iterable[str]) -> None:
+        """An agent removes its own unfinished file."""
+
+
+class TermStatus:
+    """The status is kept in the leader's term, where the other launchers read it, and a successor resumes from it."""
+
+    def __init__(self, election: Election, server: MailboxServer, status: Status) -> None:
+        self.status = status
+        self._election = election
+        self._server = server
+        self._beat = 0
+
+    def set_phase(self, phase: Phase, reason: Reason, message: str, fields: StatusFields) -> None:
+        if phase is Phase.CAPTURING and self.status.phase is not phase:
+            messages.say(messages.without_a_cluster(message))
+        self.status = with_phase(self.status, phase, reason, message, time.time(), fields)
+
+    def reset(self) -> None:
+        self.status = Status()
+
+    def warn(self, reason: Reason | FindingType, message: str) -> None:
+        """The final status says the same, and is printed."""
+
+    async def flush(self) -> bool:
+        return self.publish()
+
+    def publish(self, is_over: bool = False) -> bool:
+        """False if another launcher has become the leader."""
+        self._beat += 1
+        return self._election.publish(Term(self._beat, list(self._server.heard_from), self.status.as_json(), is_over))

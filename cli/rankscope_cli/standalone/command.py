@@ -1,0 +1,119 @@
+"""Run the user's command so that it cannot tell: with our files, our process group, and each signal exactly once."""
+
+import os
+import re
+import select
+import signal
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from rankscope_cli.standalone.messages import say
+
+PASSED_ON = [
+    signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "URG", "XCPU")
+]
+_STOPS = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_DELIVERY_SECONDS = 0.1  # for a sender that goes through a list of processes, as Slurm does
+
+
+def cannot_run(program: str, error: OSError) -> int:
+    """Returns the exit code that a shell would give."""
+    say(f"Cannot run {program}: {error.strerror}.")
+    return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def become(command: Sequence[str]) -> NoReturn:
+    """Replace this process with the command."""
+    for number in _IGNORED_BY_PYTHON:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], list(command))
+    except OSError as error:
+        os._exit(cannot_run(command[0], error))
+
+
+class _Witness:
+    """An idle process beside the command, in which signals stay pending.
+
+    A terminal, `kill -PGID` and Slurm signal every process, and a job that got Ctrl-C twice might abandon its last
+    checkpoint. So a signal that reached the witness too is not passed on.
+    """
+
+    def __init__(self) -> None:
+        self._pid = self._pipe = 0
+        self._seen: set[int] = set()
+        self._start()
+
+    def _start(self) -> None:
+        reader, self._pipe = os.pipe()
+        quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
+        with suppress(OSError):  # without a witness, every signal is passed on
+            files = [(os.POSIX_SPAWN_DUP2, reader, 0), *quiet]
+            self._pid = os.posix_spawnp("cat", ["cat"], {}, file_actions=files, setsigmask=PASSED_ON)
+        os.close(reader)
+
+    def has_seen(self, number: int) -> bool:
+        with suppress(OSError):
+            found = re.search(r"^ShdPnd:\s*(\w+)", Path(f"/proc/{self._pid}/status").read_text(), re.MULTILINE)
+            if pending := {one for one in PASSED_ON if found and int(found[1], 16) >> (one - 1) & 1}:
+                self._seen |= pending
+                self.close()
+                self._start()
+        seen = number in self._seen
+        self._seen.discard(number)
+        return seen
+
+    def close(self) -> None:
+        os.close(self._pipe)
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+            self._pid = 0
+
+
+class Children:
+    """Starts the command, and waits for this process's children while it watches for signals."""
+
+    def __init__(self) -> None:
+        self._signals, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in PASSED_ON:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup, which the command must inherit
+                signal.signal(number, lambda *_: None)
+
+    def start(self, command: Sequence[str], variables: Mapping[str, str]) -> int:
+        """Returns its PID. Raises OSError."""
+        return os.posix_spawnp(command[0], list(command), variables, setsigdef=_IGNORED_BY_PYTHON)
+
+    def wait_for_command(self, pid: int) -> int:
+        """Returns its exit code, which for a signal is 128 and the signal's number."""
+        witness = _Witness()
+        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+            if received := self._receive(None):
+                time.sleep(_DELIVERY_SECONDS)
+            for number in received:
+                with suppress(ProcessLookupError, PermissionError):
+                    if not (witness.has_seen(number) and os.getpgid(pid) == os.getpgrp()):
+                        os.kill(pid, number)
+        witness.close()
+        code = os.waitstatus_to_exitcode(ended[1])
+        return code if code >= 0 else 128 - code
+
+    def wait_for(self, pid: int, timeout_seconds: float) -> int | None:
+        """Its wait status; or None if the time ran out, or a signal that comes from now on says stop."""
+        self._receive(0)
+        deadline = time.monotonic() + timeout_seconds
+        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+            if (left := deadline - time.monotonic()) <= 0 or _STOPS.intersection(self._receive(left)):
+                return None
+        return ended[1]
+
+    def _receive(self, timeout_seconds: float | None) -> list[int]:
+        """It also returns, with nothing, when a child ends."""
+        ready, _, _ = select.select([self._signals], [], [], timeout_seconds)
+        return [number for number in os.read(self._signals, 512) if number != signal.SIGCHLD] if ready else []

@@ -1,0 +1,89 @@
+"""Prepare the command for its collectors, as the webhook prepares a pod."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rankscope import _payloads, names
+from rankscope.errors import UserError
+
+CONTAINER = "trainer"  # what the files are named after, in place of a pod's container
+
+_SOCKETS = "c0"
+# Kineto copies its socket's folder into a field of fixed size, unchecked. Its requests cannot hold # or =.
+_USABLE_TEMPORARY_FOLDER = re.compile(r"[\w/.-]{1,30}", re.ASCII)
+
+
+def make_scratch() -> Path:
+    """A private folder on this node, for sockets and for traces on their way to --out."""
+    usual = tempfile.gettempdir()
+    return Path(
+        tempfile.mkdtemp(prefix="rankscope-", dir=usual if _USABLE_TEMPORARY_FOLDER.fullmatch(usual) else "/tmp")
+    )
+
+
+def remove_scratch(scratch: Path) -> bool:
+    """Unless it holds a trace that could not be delivered."""
+    if any(path.stat().st_size for path in (scratch / _SOCKETS).glob("rankscope-*.json")):
+        return False
+    shutil.rmtree(scratch, ignore_errors=True)
+    return True
+
+
+@dataclass
+class Prepared:
+    command: list[str]
+    variables: dict[str, str]  # all of the command's
+    agent_variables: dict[str, str] = field(default_factory=dict)  # what the agents get beside this process's own
+
+
+def prepare(
+    command: list[str], collectors: Mapping[str, Mapping[str, Any]], scratch: Path, launcher: str, output: Path
+) -> Prepared:
+    """Raises UserError where the job has a profiling setup of its own, and OSError."""
+    prepared, folder = Prepared(command, dict(os.environ)), scratch / _SOCKETS
+    folder.mkdir()
+    shared = f"{CONTAINER}={folder}"
+    if "torch" in collectors:
+        _refuse_own(*_payloads.OWN_DAEMON_VARIABLES)
+        _for_torch(prepared, folder, scratch / "config")
+        prepared.agent_variables[names.FOLDERS_VARIABLE] = shared
+    if (nsys := collectors.get("nsys")) is not None:
+        (wrapper := scratch / "nsys.sh").write_text(_payloads.NSYS_WRAPPER)
+        trace = ",".join(nsys.get("trace", ())) or _payloads.NSYS_DEFAULT_TRACE
+        memory = bool(nsys.get("cudaMemoryUsage"))
+        prepared.command = _payloads.under_nsys(command, str(wrapper), str(folder), trace, memory)
+        prepared.agent_variables[names.NSYS_FOLDERS_VARIABLE] = shared
+    if "ascend" in collectors:
+        _refuse_own(_payloads.ASCEND_VARIABLE)
+        prepared.variables[_payloads.ASCEND_VARIABLE] = str(folder)
+        prepared.agent_variables[names.ASCEND_FOLDERS_VARIABLE] = shared
+    if "files" in collectors or "xla" in collectors:
+        output = Path(prepared.variables.setdefault(names.OUTPUT_DIR_VARIABLE, str(output))).absolute()
+        output.mkdir(parents=True, exist_ok=True)
+        (link := scratch / "output").symlink_to(output)  # the agent's list of folders cannot hold a space
+        prepared.agent_variables[names.OUTPUT_FOLDERS_VARIABLE] = f"{CONTAINER}={link}"
+    if "pyspy" in collectors:
+        prepared.variables[names.LAUNCHER_VARIABLE] = prepared.agent_variables[names.LAUNCHER_VARIABLE] = launcher
+        prepared.agent_variables[names.TARGET_VARIABLE] = CONTAINER
+        prepared.agent_variables["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+    return prepared
+
+
+def _refuse_own(*variables: str) -> None:
+    if theirs := [name for name in variables if name in os.environ]:
+        raise UserError(f"{theirs[0]} is set, so the job has a profiling setup of its own. Unset it.")
+
+
+def _for_torch(prepared: Prepared, folder: Path, config: Path) -> None:
+    config.mkdir()
+    (config / "kineto.conf").write_text(_payloads.KINETO_CONFIG)
+    (config / "sitecustomize.py").write_text(_payloads.EXIT_GUARD)
+    prepared.variables = _payloads.kineto_variables(str(folder), str(config / "kineto.conf")) | prepared.variables
+    prepared.variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(config), os.environ.get("PYTHONPATH"))))

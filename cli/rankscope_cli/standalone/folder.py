@@ -1,0 +1,79 @@
+"""The folder of --out. A run lies in it as `rankscope get` leaves one, and the launchers meet in a hidden part."""
+
+import itertools
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from rankscope.errors import UserError
+from rankscope.run._decisions.ids import AgentKind
+from rankscope.storage._layout import BUCKET, MERGED
+from rankscope.storage.location import MANIFEST, PLAN, REPORT, is_safe_name
+
+_RANK_TRACES = "rank-*.json.gz"
+
+
+class _OfARun(msgspec.Struct, rename="camel"):
+    """What a plan and a manifest have in common."""
+
+    run: str
+    format_version: int
+
+
+@dataclass(frozen=True)
+class OutFolder:
+    root: Path  # absolute, since the command may change its directory
+
+    @property
+    def bucket(self) -> Path:
+        return self.root / BUCKET
+
+    @property
+    def launchers(self) -> Path:
+        return self.root / ".rankscope/launchers"
+
+    @property
+    def terms(self) -> Path:
+        return self.root / ".rankscope/leaders"
+
+    def description(self, launcher: str) -> Path:
+        return self.launchers / launcher / "launcher.json"
+
+    def mailbox(self, launcher: str, kind: AgentKind) -> Path:
+        return self.launchers / launcher / kind.name.lower()
+
+    def log(self, launcher: str) -> Path:
+        return self.root / ".rankscope/logs" / f"{launcher}.log"
+
+    def output(self, launcher: str) -> Path:
+        """For the job's own profiler."""
+        return self.root / "output" / launcher
+
+    def refuse_others_files(self) -> None:
+        """Raises UserError if a run would write over something that is not an earlier run's."""
+        in_the_way = [*self.root.glob(REPORT), *self.root.glob(_RANK_TRACES)]
+        in_the_way += (path for path in self.bucket.glob("*") if path.suffix != ".part")
+        if in_the_way and self._earlier_run() is None and in_the_way[0].exists():
+            raise UserError(f"{in_the_way[0]} is not from Rankscope, and would be written over. Name another --out.")
+
+    def set_aside_earlier_run(self) -> Path | None:
+        """Returns where it is now. `bucket` goes last, since it is what shows that the other files are a run's."""
+        if (run := self._earlier_run()) is None:
+            return None
+        names = (f"{run}-{number}" if number > 1 else run for number in itertools.count(1))
+        target = next(path for name in names if not ((path := self.root / "earlier" / name) / BUCKET).exists())
+        target.mkdir(parents=True, exist_ok=True)
+        for pattern in REPORT, _RANK_TRACES, f"{MERGED}/ranks-*.json.gz", BUCKET:
+            for path in list(self.root.glob(pattern)):
+                (moved := target / path.relative_to(self.root)).parent.mkdir(exist_ok=True)
+                path.rename(moved)
+        return target
+
+    def _earlier_run(self) -> str | None:
+        for name in MANIFEST, PLAN:
+            with suppress(OSError, msgspec.DecodeError):
+                if is_safe_name(run := msgspec.json.decode((self.bucket / name).read_bytes(), type=_OfARun).run):
+                    return run
+        return None

@@ -1,0 +1,137 @@
+"""The first process of `rankscope run`. Whatever fails on our side, the command runs and its exit code is ours."""
+
+import os
+import secrets
+import shutil
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from rankscope._extras import require
+from rankscope._mailbox import Mailbox
+from rankscope.api.spec import Spec
+from rankscope.cluster import Json
+from rankscope.errors import UsageError, UserError
+from rankscope.run._decisions.ids import kind_for
+from rankscope_cli.capture.validation import validate
+from rankscope_cli.standalone import environment, launcher
+from rankscope_cli.standalone.agents import Site, start_agents
+from rankscope_cli.standalone.command import PASSED_ON, Children, become, cannot_run
+from rankscope_cli.standalone.folder import OutFolder
+from rankscope_cli.standalone.messages import say
+
+_FINISH_SECONDS = 180.0  # for the profiler, once the command has ended
+_SPREADS_THE_JOB = ("srun", "sbatch")
+
+
+def launch(command: list[str], out: Path, fields: Json, nodes: int | None) -> int:
+    """Raises UsageError, before anything has started, for flags that are wrong."""
+    try:
+        site = _prepare(command, out, fields, nodes)
+    except UsageError:
+        raise
+    except Exception as error:
+        say(f"{_cause(error)} The command runs without being profiled.")
+        become(command)
+
+    ended, still_running = os.pipe()  # the profiler reads the command's PID from it, and later its end
+    profiler = 0
+    try:
+        if (profiler := os.fork()) == 0:
+            _be_the_profiler(site, ended)
+        children = Children()
+    except OSError as error:
+        say(f"{_cause(error)} The command runs without being profiled.")
+        become(command)
+    try:
+        pid = children.start(site.prepared.command, site.prepared.variables)
+    except OSError as error:
+        code = cannot_run(command[0], error)
+    else:
+        os.write(still_running, b"%d\n" % pid)
+        code = children.wait_for_command(pid)
+    os.close(still_running)
+    with suppress(OSError):
+        _finish(children, profiler, site)
+    return code
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"Cannot use {error.filename}: {error.strerror}."
+    return str(error) if isinstance(error, UserError) else f"Rankscope failed with {error!r}."
+
+
+def _prepare(command: list[str], out: Path, fields: Json, nodes: int | None) -> Site:
+    require("run", "aiohttp", "celpy")
+    validate(asked := launcher.spec_for(command, fields))
+    if sys.platform != "linux":
+        raise UserError("Rankscope profiles only on Linux.")
+    if (program := Path(command[0]).name) in _SPREADS_THE_JOB:
+        raise UserError(
+            f"Each node needs an agent of its own, so write it as: srun rankscope run ..., without {program} inside."
+        )
+    spec = Spec.model_validate(asked)
+    if spec.collectors.gpu_metrics and spec.collectors.gpu_metrics.gpus:
+        say("With no cluster there is no dcgm-exporter to read, so --gpu-metrics gives only the network's counters.")
+
+    folder = OutFolder(out.absolute())
+    folder.root.mkdir(parents=True, exist_ok=True)
+    folder.refuse_others_files()
+    me = launcher.describe(command, os.environ, socket.gethostname(), secrets.token_hex(2))
+    scratch, collectors = environment.make_scratch(), spec.collectors.chosen()
+    try:
+        prepared = environment.prepare(command, collectors, scratch, me.name, folder.output(me.name))
+        kinds = sorted(set(map(kind_for, collectors)))
+        for kind in kinds:
+            Mailbox.create(folder.mailbox(me.name, kind))
+        folder.description(me.name).write_bytes(msgspec.json.encode(me))
+        folder.log(me.name).parent.mkdir(exist_ok=True)
+        folder.log(me.name).touch()
+    except Exception:
+        for made in scratch, folder.launchers / me.name:
+            shutil.rmtree(made, ignore_errors=True)
+        raise
+    expected = nodes or launcher.expected_launchers(command, os.environ)
+    return Site(folder, scratch, me, spec, expected, kinds, prepared)
+
+
+def _be_the_profiler(site: Site, ended: int) -> NoReturn:
+    """In a session of its own, and deaf to the job's signals: it has to outlast the command to finish the run."""
+    code = 1
+    try:
+        os.setsid()
+        for number in PASSED_ON:
+            signal.signal(number, signal.SIG_IGN)
+        os.dup2(os.open(os.devnull, os.O_RDWR), 0)
+        os.dup2(0, 1)
+        os.closerange(3, ended)
+        os.closerange(ended + 1, os.sysconf("SC_OPEN_MAX"))
+        agents = start_agents(site)  # before the slow imports: a trainer complains while it finds no socket
+        from rankscope_cli.standalone.profiler import profile
+
+        profile(site, agents, ended)
+        code = 0
+    except BaseException:
+        with suppress(OSError), site.folder.log(site.launcher.name).open("a") as log:
+            traceback.print_exc(file=log)
+    finally:
+        os._exit(code)
+
+
+def _finish(children: Children, profiler: int, site: Site) -> None:
+    status = children.wait_for(profiler, _FINISH_SECONDS)
+    if status != 0:
+        with suppress(ProcessLookupError):
+            os.killpg(profiler, signal.SIGKILL)  # its agents too
+        log = site.folder.log(site.launcher.name)
+        say("Stopped waiting for the capture." if status is None else f"The profiler failed; its log is {log}.")
+        if site.folder.bucket.exists():
+            say(f"What arrived can be read with: rankscope analyze {site.folder.root}")
+        site.clean_up()

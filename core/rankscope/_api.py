@@ -1,0 +1,73 @@
+"""The functions of the Python API. None of them prints."""
+
+import os
+from pathlib import Path
+
+from rankscope.analysis._compare import compared
+from rankscope.analysis._job import load_job, profile_of
+from rankscope.analysis._results import Diagnosis, Difference, Result, StrPath
+from rankscope.client._client import Client, Session
+from rankscope.client._fetch.remote import find_run, run_in_folder
+from rankscope.client._kube.config import KubeOptions
+from rankscope.client._run import Run
+from rankscope.diagnosis.model import Analysis, Finding
+from rankscope.errors import UsageError, UserError
+
+__all__ = [
+    "Client",
+    "Diagnosis",
+    "Difference",
+    "Finding",
+    "Result",
+    "Run",
+    "Session",
+    "UserError",
+    "analyze",
+    "compare",
+    "open_run",
+]
+
+Side = StrPath | Result | Session
+
+
+def analyze(*paths: StrPath, baseline: Side | None = None, jobs: int | None = 1) -> Diagnosis:
+    """Say which rank is slow and why, from PyTorch profiler traces, folders of them, or a run's folder.
+
+    `baseline` is anything that `compare` takes. `jobs` is how many traces are read at once, each in a process of its
+    own; None means one for each core.
+    """
+    if not paths:
+        raise UsageError("Name a trace, a folder of traces, or a run's folder.")
+    if url := next((path for path in paths if "://" in os.fspath(path)), None):
+        raise UsageError(f"analyze reads files on this machine. For {url}, use open_run.")
+    before = None
+    if baseline is not None:
+        name, analysis = _side(baseline, "the baseline", jobs)
+        before = name, profile_of(name, analysis)
+    job = load_job([Path(path).expanduser() for path in paths], jobs)
+    return Diagnosis(job, job.analyse(before))
+
+
+def compare(before: Side, after: Side, *, jobs: int | None = 1) -> Difference:
+    """How a step changed. Each side is a path, a run's URL, or what `analyze`, `open_run` or a Client returned."""
+    old, new = _side(before, "the first run", jobs), _side(after, "the second run", jobs)
+    return Difference(f"{new[0]} against {old[0]}", compared(old, new))
+
+
+def open_run(place: StrPath, *, endpoint: str | None = None) -> Run:
+    """A finished run, by its folder or by its s3:// or gs:// URL. It needs no cluster.
+
+    `endpoint` is the bucket's service, where that is neither AWS, Google nor $AWS_ENDPOINT_URL.
+    """
+    text = os.fspath(place).removeprefix("file://")
+    return Run(find_run(text, KubeOptions(), endpoint) if "://" in text else run_in_folder(Path(text).expanduser()))
+
+
+def _side(side: Side, called: str, jobs: int | None) -> tuple[str, Analysis]:
+    """With the name that the verdict knows it by."""
+    if isinstance(side, Session):
+        return side.name, side.open_run().analysis
+    if isinstance(side, Result):
+        return side.manifest.name if isinstance(side, Run) else called, side.analysis
+    text = os.fspath(side)
+    return text, (open_run(text) if "://" in text else analyze(text, jobs=jobs)).analysis

@@ -1,0 +1,109 @@
+"""From a run's manifest, ranks and other files to the evidence that the rules read. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from rankscope._gpus import gpu_report, readings
+from rankscope.analysis._collected import Collected
+from rankscope.diagnosis._evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis.model import Rank
+from rankscope.manifest import Artifact, Manifest, RankSource
+from rankscope.outcomes import Outcome
+from rankscope.stacks import hang
+from rankscope.stacks.model import PodStacks
+from rankscope.summary import Digest
+from rankscope.wording import count
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One of the traces that claim a rank."""
+
+    rank: Rank
+    ended: float = 0  # when its last step began. The traces of one run are of one window, and leave it out.
+
+
+def one_per_rank(candidates: Sequence[Candidate]) -> list[Rank]:
+    """The latest trace of each rank, or of one window's, that with the most steps. Two pods may both claim a rank."""
+    claims = defaultdict(list)
+    for candidate in candidates:
+        claims[candidate.rank.number, candidate.rank.pod or ""].append(candidate)
+    return [max(claims[key], key=lambda one: (one.ended, one.rank.digest.steps)).rank for key in sorted(claims)]
+
+
+def ranks_of_run(manifest: Manifest, digests: Mapping[str, Digest]) -> list[Rank]:
+    """`digests` is by each trace's path in the run, which is also each rank's `file`."""
+    nodes = {entry.pod: entry.node for entry in manifest.pods}
+
+    def candidate(artifact: Artifact, number: int) -> Candidate:
+        inferred = artifact.rank_source is RankSource.INFERRED
+        node = nodes.get(artifact.pod or "")
+        return Candidate(Rank(number, digests[artifact.path], inferred, artifact.pod, node, artifact.path))
+
+    traces = [one for one in manifest.artifacts if one.path in digests]
+    ranks = one_per_rank([candidate(one, one.rank) for one in traces if one.rank is not None])
+    return ranks if manifest.namespace else [replace(rank, pod=None) for rank in ranks]
+
+
+def evidence_of_run(manifest: Manifest, ranks: Sequence[Rank], collected: Collected) -> Evidence:
+    has_traces = bool(ranks) or any(artifact.collector == "torch" for artifact in manifest.artifacts)
+    baseline = manifest.baseline
+    return Evidence(
+        ranks=ranks,
+        job_size=_job_size(manifest),
+        baseline=(baseline.name, baseline.profile) if baseline and baseline.profile else None,
+        baseline_problem=f"The baseline {baseline.name} could not be used: {baseline.problem}"
+        if baseline and not baseline.profile
+        else None,
+        stacks=_stacks(manifest, collected),
+        about_pods=_about_pods(collected),
+        added=list(_added(collected, has_traces)),
+        has_traces=has_traces,
+        files=len(manifest.artifacts),
+        pods=len(manifest.pods),
+        incomplete_pods=sum(entry.outcome.is_problem for entry in manifest.pods),
+    )
+
+
+def _job_size(manifest: Manifest) -> int:
+    """The number of ranks, taking a pod that delivered none, or was not sampled, to hold as many as the fullest."""
+    pods = [pod for pod in manifest.pods if pod.outcome is not Outcome.NO_RANK]
+    fullest = max((len(pod.ranks) for pod in pods), default=0)
+    return max(manifest.world_size or 0, sum(len(pod.ranks) or fullest for pod in pods))
+
+
+def _stacks(manifest: Manifest, collected: Collected) -> list[hang.Process]:
+    sent = collected.sent_by_pods("pyspy", PodStacks)
+    return [
+        hang.Process(entry.pod if manifest.namespace else "", entry.node, process, process.rank, stacks.seconds)
+        for entry in manifest.pods
+        if (stacks := sent.get(entry.pod))
+        for process in stacks.processes
+    ]
+
+
+def _about_pods(collected: Collected) -> dict[str, list[str]]:
+    sources = [part.evidence for part in collected.stored.contributions]
+    if collected.gpus:
+        sources.append(gpu_report.evidence(collected.gpus.readings))
+    sentences = defaultdict(list)
+    for source in sources:
+        for pod, sentence in source.items():
+            sentences[pod].append(sentence)
+    return dict(sentences)
+
+
+def _added(collected: Collected, has_traces: bool) -> Iterator[Statement]:
+    if (gpus := collected.gpus) and gpus.readings:
+        if gpus.unread:
+            yield Note(f"The overview of GPUs lacks {count(len(gpus.unread), 'pod')}; {readings.FILE} says why.")
+        if gpus.bad_lines:
+            yield Note(f"gpuMetrics skipped {count(gpus.bad_lines, 'malformed line')} from dcgm-exporter.")
+    for part in collected.stored.contributions:
+        yield from part.findings
+        yield from map(Note, part.notes)
+        if part.verdict and not has_traces:
+            yield Remark(part.verdict)

@@ -1,0 +1,58 @@
+"""What the collectors other than torch add to the report. No I/O."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rankscope._gpus import readings
+from rankscope._gpus.gpu_report import overview
+from rankscope._gpus.network_report import network_sections
+from rankscope.analysis._collected import Collected
+from rankscope.diagnosis._evidence import Evidence
+from rankscope.diagnosis.model import Analysis, FindingType
+from rankscope.manifest import Manifest
+from rankscope.report import Section
+from rankscope.stacks import formats
+from rankscope.stacks.model import PodStacks, Stack
+from rankscope.storage.location import FLAME_GRAPH
+from rankscope.traffic import Traffic
+from rankscope.wording import count, some
+
+_GROUPS_SHOWN = 12
+
+
+def sections(manifest: Manifest, collected: Collected, evidence: Evidence, analysis: Analysis) -> Iterator[Section]:
+    if evidence.stack_groups:
+        yield _stacks(evidence, urgent=any(finding.type is FindingType.HANG for finding in analysis.findings))
+    if collected.stored.data.get("xla"):
+        yield _xla(manifest.run)
+    if (gpus := collected.gpus) and gpus.readings:
+        yield overview(gpus.readings, gpus.interval_seconds, readings.FILE)
+    nodes = {entry.pod: entry.node for entry in manifest.pods}
+    yield from network_sections(nodes, collected.sent_by_pods("gpuMetrics", Traffic))
+    for part in collected.stored.contributions:
+        yield from part.sections
+
+
+def flame_graph(collected: Collected, evidence: Evidence) -> bytes:
+    """Of the whole job."""
+    merged = Counter[Stack]()
+    for stacks in collected.sent_by_pods("pyspy", PodStacks).values():
+        for stack, samples in stacks.folded:
+            merged[tuple(stack)] += samples
+    return formats.flame_graph(f"All of {count(len(evidence.stacks), 'process')}", merged)
+
+
+def _stacks(evidence: Evidence, urgent: bool) -> Section:
+    groups = evidence.stack_groups
+    shown = groups if len(groups) <= _GROUPS_SHOWN else groups[: _GROUPS_SHOWN // 2] + groups[-_GROUPS_SHOWN // 2 :]
+    blocks = [
+        (f"{count(len(group), 'process')}: {some(group, 8)}", "\n".join(group[0].sitting.stack)) for group in shown
+    ]
+    intro = f"Where each main thread was most often, the innermost call last. {FLAME_GRAPH} merges all their samples."
+    return Section("Python stacks", intro, blocks=blocks, urgent=urgent)
+
+
+def _xla(run: str) -> Section:
+    intro = f"The profiles are in plugins/profile/{run}/, as TensorBoard and xprof expect them."
+    commands = "rankscope get NAME --out run\ntensorboard --logdir run/bucket    # or: xprof --logdir run/bucket"
+    return Section("XLA profiles", intro, blocks=[("To open all hosts", commands)])

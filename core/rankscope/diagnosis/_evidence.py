@@ -1,0 +1,108 @@
+"""All that is known of a run. The rules read it, and nothing else."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import median
+
+from rankscope.diagnosis import comparison, stragglers
+from rankscope.diagnosis.model import Comparison, Finding, Profile, Rank
+from rankscope.diagnosis.peers import peer_sets
+from rankscope.diagnosis.stragglers import Straggler
+from rankscope.stacks import hang
+from rankscope.summary import Phases
+
+LEAST_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A clause for the verdict, about something that is no finding."""
+
+    text: str
+    leads: bool = False  # True if the verdict begins with it
+
+
+@dataclass(frozen=True)
+class Note:
+    """A sentence on what limits the answer."""
+
+    text: str
+
+
+Statement = Finding | Remark | Note
+
+
+@dataclass(frozen=True)
+class Timings:
+    """The steps of the ranks that have enough of them. There is at least one such rank."""
+
+    ranks: list[Rank]
+    means: dict[int, Phases]  # each rank's mean step, by its number
+    peer_sets: list[list[Rank]]  # the ranks of a set do the same work
+    job_size: int  # the number of ranks, captured or not
+    some_unseen: bool  # True if the job has, or may have, ranks that are not among these
+
+    @cached_property
+    def step_us(self) -> float:
+        return median(phases.total for phases in self.means.values())
+
+    @cached_property
+    def without_peers(self) -> list[int]:
+        return [peers[0].number for peers in self.peer_sets if len(peers) == 1]
+
+    @cached_property
+    def stragglers(self) -> list[Straggler]:
+        """The costliest first."""
+        found = (straggler for peers in self.peer_sets for straggler in stragglers.find(peers))
+        return sorted(found, key=lambda straggler: -straggler.share)
+
+    @cached_property
+    def slow_nodes(self) -> dict[str, list[Straggler]]:
+        return stragglers.slow_nodes(self.stragglers, self.ranks)
+
+    @cached_property
+    def profile(self) -> Profile:
+        return comparison.profile(self.ranks, self.means)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    ranks: Sequence[Rank] = ()  # those whose trace was summarised
+    job_size: int = 0  # the number of ranks, where the traces may not tell it
+    baseline: tuple[str, Profile] | None = None  # an earlier run's name and step
+    baseline_problem: str | None = None  # a sentence on why the baseline that was asked for cannot be used
+    stacks: Sequence[hang.Process] = ()  # from py-spy
+    about_pods: Mapping[str, Sequence[str]] = field(default_factory=dict)  # sentences, such as on a throttled GPU
+    added: Sequence[Statement] = ()  # by collectors
+    has_traces: bool = True  # False if the run collected no torch trace
+    files: int = 0  # how many were delivered
+    pods: int = 0
+    incomplete_pods: int = 0
+
+    @cached_property
+    def contested(self) -> list[int]:
+        """The ranks that several traces claim."""
+        return [number for number, times in Counter(rank.number for rank in self.ranks).items() if times > 1]
+
+    @cached_property
+    def timings(self) -> Timings | None:
+        """None if there is too little data, or the traces are of several jobs."""
+        means = {rank.number: rank.digest.mean for rank in self.ranks if rank.digest.steps >= LEAST_STEPS}
+        means = {number: phases for number, phases in means.items() if phases.total > 0}
+        if self.contested or not means:
+            return None
+        ranks = [rank for rank in self.ranks if rank.number in means]
+        size = max(self.job_size, len(self.ranks), *(rank.digest.world_size or 0 for rank in ranks))
+        # A rank that spends time in collectives is not alone, whatever its trace says of the job's size.
+        return Timings(ranks, means, peer_sets(ranks), size, some_unseen=len(ranks) < max(size, 2))
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        return comparison.compare(*self.baseline, self.timings.profile) if self.baseline and self.timings else None
+
+    @cached_property
+    def stack_groups(self) -> list[list[hang.Process]]:
+        """The processes by where they are, the largest group first."""
+        return hang.by_likeness(list(self.stacks))

@@ -1,0 +1,180 @@
+"""What a run asks of the world. A call takes time, and is answered with the event in its docstring, or with Failed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rankscope import protocol
+from rankscope.analysis._collected import File
+from rankscope.api.spec import Destination, Spec
+from rankscope.api.status import Phase, Reason
+from rankscope.diagnosis.model import FindingType
+from rankscope.manifest import Manifest
+from rankscope.run._decisions.ids import AgentId
+from rankscope.run._decisions.plan import RunPlan
+from rankscope.run._decisions.status import StatusFields
+from rankscope.run._states.events import Observation
+
+
+@dataclass(frozen=True)
+class OpenStorage:
+    """StorageOpened. The calls about files that follow are about this folder."""
+
+    destination: Destination | None
+    folder: tuple[str, ...] = ()  # below the namespace's
+
+
+@dataclass(frozen=True)
+class FindPods:
+    """PodsFound"""
+
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class SignUploads:
+    """UploadsSigned"""
+
+    files: Sequence[tuple[AgentId, str]]  # each with its name
+
+
+@dataclass(frozen=True)
+class StoreFiles:
+    """FilesStored. They are written in order."""
+
+    files: Mapping[str, File]
+
+
+@dataclass(frozen=True)
+class ReadFile:
+    """FileRead"""
+
+    path: str
+
+
+@dataclass(frozen=True)
+class FlushStatus:
+    """StatusFlushed"""
+
+
+@dataclass(frozen=True)
+class FindDepartures:
+    """DeparturesFound. It never fails: when in doubt, no pod has gone."""
+
+    spec: Spec
+    pod_uids: frozenset[str]
+    ended_only: bool  # if False, a pod that is being deleted counts too
+
+
+@dataclass(frozen=True)
+class ReadReports:
+    """ReportsRead, with those that are in the bucket. It never fails."""
+
+    agents: Sequence[AgentId]
+
+
+@dataclass(frozen=True)
+class ListUploads:
+    """UploadsListed. It also aborts unfinished uploads, and never fails."""
+
+    also_abort: Sequence[str]  # paths at which an earlier controller may have begun one
+
+
+@dataclass(frozen=True)
+class ReadBaseline:
+    """BaselineRead. It never fails."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Analyze:
+    """Analyzed. It never fails: an analysis that breaks says so in its verdict."""
+
+    plan: RunPlan
+    spec: Spec
+    manifest: Manifest
+    digests: Mapping[str, str]
+    data: Mapping[str, dict[str, str]]
+    observations: Mapping[str, Observation]
+
+
+@dataclass(frozen=True)
+class Observe:
+    """Observed, after the window. It runs beside the pending call, and never fails."""
+
+    plan: RunPlan
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class FindConnected:
+    """AgentsConnected. It runs beside the pending call, and never fails."""
+
+
+@dataclass(frozen=True)
+class Sleep:
+    """Tick"""
+
+    seconds: float
+
+
+Call = (
+    OpenStorage
+    | FindPods
+    | SignUploads
+    | StoreFiles
+    | ReadFile
+    | FlushStatus
+    | FindDepartures
+    | ReadReports
+    | ListUploads
+    | ReadBaseline
+    | Analyze
+    | Observe
+    | FindConnected
+    | Sleep
+)
+
+
+@dataclass(frozen=True)
+class Later:
+    seconds: float
+    call: Call
+
+
+# The rest take effect at once, and have no answer.
+
+
+@dataclass(frozen=True)
+class Hold:
+    """From now on exactly these agents are the run's, and no other run gets them."""
+
+    pods: Mapping[AgentId, str]  # the name of each one's pod
+
+
+@dataclass(frozen=True)
+class SendPlan:
+    agent: AgentId
+    plan: protocol.Plan
+
+
+@dataclass(frozen=True)
+class SetStatus:
+    phase: Phase
+    reason: Reason
+    message: str
+    fields: StatusFields = field(default_factory=lambda: StatusFields())
+
+
+@dataclass(frozen=True)
+class ResetStatus:
+    """Forget the run, so that another can take its place."""
+
+
+@dataclass(frozen=True)
+class Warn:
+    reason: Reason | FindingType
+    message: str
+
+
+Action = Call | Later | Hold | SendPlan | SetStatus | ResetStatus | Warn

@@ -1,0 +1,189 @@
+"""Finalizing: compare the reports with the bucket, analyse, store the manifest last, and only then end the status."""
+
+import platform
+from collections.abc import Mapping
+from dataclasses import replace
+
+from rankscope import __version__, protocol
+from rankscope.analysis._run import RunAnalysis
+from rankscope.api.status import Phase, Reason, RunRecord, Span
+from rankscope.manifest import Manifest
+from rankscope.outcomes import Outcome
+from rankscope.protocol import PodReport
+from rankscope.run._decisions import outcomes, preflight, reports, status
+from rankscope.run._decisions.ids import AgentId
+from rankscope.run._decisions.reports import Ending
+from rankscope.run._states import calling
+from rankscope.run._states.actions import (
+    Action,
+    Analyze,
+    FindDepartures,
+    ListUploads,
+    ReadBaseline,
+    ReadReports,
+    ResetStatus,
+    SetStatus,
+    StoreFiles,
+    Warn,
+)
+from rankscope.run._states.calling import call
+from rankscope.run._states.events import (
+    Analyzed,
+    BaselineRead,
+    DeparturesFound,
+    Event,
+    Failed,
+    FilesStored,
+    Observation,
+    ReportsRead,
+    UploadsListed,
+)
+from rankscope.run._states.model import ArmedRun, Ended, Finalizing, Setting, Step
+from rankscope.storage.location import MANIFEST, artifact_path, is_safe_name
+from rankscope.wording import some
+
+
+def enter(
+    setting: Setting,
+    run: ArmedRun,
+    endings: Mapping[AgentId, Ending],
+    observations: Mapping[str, Observation],
+    now: float,
+) -> Step:
+    by_pod = reports.by_pod(run.plan, endings, [observation.problems for observation in observations.values()])
+    state = Finalizing(setting=setting, run=run, endings=by_pod, observations=observations, ended_at=now)
+    if run.spec.check_only:
+        return call(state, ReadReports(list(run.pods)))
+    if not by_pod:
+        return _conclude(state, None)
+    if outcomes.lost_a_process(by_pod):
+        return call(state, FindDepartures(run.spec, frozenset(by_pod), ended_only=False))
+    return _list_uploads(state)
+
+
+def advance(state: Finalizing, event: Event, now: float) -> Step:
+    match state.pending, event:
+        case ReadReports(), ReportsRead():
+            return _end_check(state.run, event.reports)
+        case FindDepartures(), DeparturesFound():
+            return _list_uploads(replace(state, departed=event.pod_uids))
+        case ListUploads(), UploadsListed():
+            return _conclude(state, event.sizes)
+        case ReadBaseline(), BaselineRead():
+            return _analyze(replace(state, baseline=event.baseline))
+        case Analyze(), Analyzed():
+            return _store(replace(state, analysis=event.analysis))
+        case StoreFiles(), FilesStored():
+            return _end(state)
+        case StoreFiles(), Failed():
+            return _not_stored(state, event, now)
+    return state, []
+
+
+def start_again() -> Step:
+    message = "The controller restarted before the window; starting again."
+    return Ended(start_again=True), [ResetStatus(), SetStatus(Phase.PENDING, Reason.WAITING_FOR_PODS, message)]
+
+
+def _list_uploads(state: Finalizing) -> Step:
+    """An earlier controller may have begun multipart uploads that this one does not know. Only a large file has one."""
+    run = state.run
+    large = [
+        artifact_path(pod.name, run.plan.run, upload.name)
+        for pod in (run.plan.chosen if run.is_resumed else ())
+        if isinstance(report := state.endings.get(pod.uid), PodReport)
+        for upload in report.uploads
+        if upload.bytes >= protocol.PART_BYTES and is_safe_name(upload.name)
+    ]
+    return call(state, ListUploads(large))
+
+
+def _conclude(state: Finalizing, sizes: Mapping[str, int] | None) -> Step:
+    result = outcomes.conclude(state.run.plan, state.endings, sizes, state.departed)
+    state = replace(state, result=result)
+    if not result.artifacts:
+        return _store(state)
+    return call(state, ReadBaseline(state.run.spec.baseline.name)) if state.run.spec.baseline else _analyze(state)
+
+
+def _analyze(state: Finalizing) -> Step:
+    run, endings = state.run, state.endings
+    digests, data = reports.digests(run.plan, endings), reports.collector_data(run.plan, endings)
+    return call(state, Analyze(run.plan, run.spec, _manifest(state), digests, data, state.observations))
+
+
+def _store(state: Finalizing) -> Step:
+    files = state.analysis.files if state.analysis else {}
+    return call(state, StoreFiles(files | {MANIFEST: (_manifest(state).encode(), "application/json")}))
+
+
+def _span(state: Finalizing) -> Span:
+    window = state.run.window
+    if (end := window.end if state.endings else window.start) is None:
+        closed = (report.closed for report in state.endings.values() if isinstance(report, PodReport))
+        end = min(max(filter(None, closed), default=0), state.ended_at)
+    return Span(start=status.moment(window.start), end=status.moment(max(window.start, end)))
+
+
+def _manifest(state: Finalizing) -> Manifest:
+    result, analysis = state.result, state.analysis
+    assert result
+    sidecars = sorted({pod.sidecar_version for pod in result.pods if pod.sidecar_version})
+    return Manifest(
+        namespace=state.setting.namespace,
+        name=state.setting.name,
+        run=state.run.plan.run,
+        phase=result.phase,
+        message=result.message,
+        spec=state.run.plan.spec,
+        window=_span(state).model_dump(),
+        versions={"operator": __version__, "python": platform.python_version(), "sidecar": ", ".join(sidecars)},
+        pods=result.pods,
+        artifacts=result.artifacts,
+        derived=result.derived + (analysis.artifacts if analysis else []),
+        verdict=analysis.analysis.verdict if analysis else None,
+        world_size=result.world_size,
+        baseline=state.baseline,
+    )
+
+
+def _not_stored(state: Finalizing, failure: Failed, now: float) -> Step:
+    result = state.result
+    assert result
+    # With nothing to index, the cause in the status matters more than the manifest.
+    timeout = state.setting.upload_timeout_seconds if result.artifacts else 0
+    if retried := calling.retry(state, failure, timeout, Phase.UPLOADING, now):
+        return retried
+    if result.artifacts:
+        result = replace(result, phase=Phase.PARTIALLY_SUCCEEDED, reason=Reason.STORAGE_FAILED)
+    result = replace(result, message=f"{result.message} There is no manifest. {failure.message}")
+    return _end(replace(state, result=result, analysis=state.analysis and RunAnalysis(state.analysis.analysis)))
+
+
+def _end(state: Finalizing) -> Step:
+    run, result, analysis = state.run, state.result, state.analysis
+    assert result
+    asked = (pod for pod in result.pods if pod.uid in state.endings)
+    if run.is_resumed and not result.artifacts and all(pod.outcome is Outcome.MISSED_WINDOW for pod in asked):
+        return start_again()
+    fields = status.of_result(result, len(run.plan.chosen), run.url)
+    fields["url"], fields["window"] = run.url, _span(state) if state.endings else None
+    warnings: list[Action] = []
+    if result.ended_in_window:
+        warnings.append(Warn(Reason.TRAINER_ENDED, f"Pod {some(result.ended_in_window)}: {outcomes.EXIT_CRASH}"))
+    if analysis:
+        fields |= status.of_analysis(analysis.analysis, run.url if analysis.files else None)
+        gravest = {finding.type: finding for finding in reversed(analysis.analysis.findings)}
+        warnings += [Warn(finding.type, f"{finding.message}. {finding.next_step}") for finding in gravest.values()]
+    return Ended(result), [*warnings, SetStatus(result.phase, result.reason, result.message, fields)]
+
+
+def _end_check(run: ArmedRun, stored: Mapping[AgentId, PodReport]) -> Step:
+    uploads = {
+        agent.pod_uid: None if agent in stored and stored[agent].run == run.plan.run else preflight.NO_UPLOAD
+        for agent in run.pods
+    }
+    phase, message = preflight.conclude(list(run.checked), uploads)
+    fields = preflight.fields(list(run.checked), uploads)
+    fields["url"], fields["run"] = run.url, RunRecord(id=run.plan.run, plan_sha256="", destination=run.spec.destination)
+    return Ended(), [SetStatus(phase, Reason.CHECKED, message, fields)]

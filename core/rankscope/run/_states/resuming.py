@@ -1,0 +1,83 @@
+"""Resuming: a restarted controller reads back the plan and the reports of the run that the status names."""
+
+import hashlib
+from dataclasses import replace
+
+import msgspec
+from pydantic import ValidationError
+
+from rankscope.api.spec import Spec
+from rankscope.api.status import Phase, Reason, Status
+from rankscope.outcomes import Outcome
+from rankscope.run._decisions.plan import RunPlan
+from rankscope.run._states import calling, capturing, finalizing
+from rankscope.run._states.actions import (
+    Hold,
+    OpenStorage,
+    ReadFile,
+    ReadReports,
+    SetStatus,
+)
+from rankscope.run._states.calling import call
+from rankscope.run._states.events import (
+    Event,
+    Failed,
+    FileRead,
+    ReportsRead,
+    StorageOpened,
+)
+from rankscope.run._states.model import (
+    ArmedRun,
+    Ended,
+    Resuming,
+    Setting,
+    Step,
+)
+from rankscope.storage.location import PLAN
+
+
+def enter(setting: Setting, stored: Status) -> Step:
+    assert stored.run and stored.url and stored.phase
+    state = Resuming(
+        setting=setting, record=stored.run, url=stored.url, phase=stored.phase, results=stored.results or ()
+    )
+    return call(state, OpenStorage(stored.run.destination, (setting.name, stored.run.id)))
+
+
+def advance(state: Resuming, event: Event, now: float) -> Step:
+    match state.pending, event:
+        case OpenStorage(), StorageOpened():
+            if event.url != state.url:
+                return _give_up(state, "The chart's destination has changed since the run began.")
+            return call(replace(state, ca=event.ca, failures=None), ReadFile(PLAN))
+        case ReadFile(), FileRead():
+            return _plan_read(state, event.body, now)
+        case ReadReports(), ReportsRead() if state.run:
+            known = {agent: one for agent, one in event.reports.items() if one.run == state.run.plan.run}
+            return capturing.enter(state.setting, state.run, {}, known, now)
+        case OpenStorage() | ReadFile(), Failed():
+            is_opening = isinstance(state.pending, OpenStorage)
+            timeout = calling.STORAGE_TIMEOUT_SECONDS if is_opening else state.setting.upload_timeout_seconds
+            return calling.retry(state, event, timeout, state.phase, now) or _give_up(state, event.message)
+    return state, []
+
+
+def _plan_read(state: Resuming, body: bytes, now: float) -> Step:
+    if hashlib.sha256(body).hexdigest() != state.record.plan_sha256:
+        return finalizing.start_again()  # a later start was being chosen, which happens only before any agent is told
+    try:
+        earlier = msgspec.json.decode(body, type=RunPlan)
+        run = ArmedRun(Spec.model_validate(earlier.spec), earlier, state.url, state.ca, is_resumed=True)
+    except (msgspec.DecodeError, ValidationError):
+        return _give_up(state, "A later release of Rankscope wrote it.")
+    hold = Hold({agent: pod.name for agent, pod in run.pods.items()})
+    # An agent remembers only its latest run. One that has been in another since would take this plan for a new one.
+    return call(replace(state, run=run), ReadReports(list(run.pods) if now > earlier.start else []), hold)
+
+
+def _give_up(state: Resuming, cause: str) -> Step:
+    advice = f"Pods may still have delivered to {state.url}. Change spec.runId to capture again."
+    lost = {"outcome": Outcome.UPLOAD_FAILED, "message": advice}
+    results = [result if result.outcome else result.model_copy(update=lost) for result in state.results]
+    message = f"The controller restarted and could not read the run's plan. {cause} {advice}"
+    return Ended(), [SetStatus(Phase.FAILED, Reason.STORAGE_FAILED, message, {"results": results})]

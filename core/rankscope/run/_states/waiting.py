@@ -1,0 +1,74 @@
+"""Waiting, in the phase Pending: check the destination, then look for pods until a run can start, or never will."""
+
+from dataclasses import replace
+
+from rankscope import durations
+from rankscope.api.spec import Spec
+from rankscope.api.status import Phase, Reason
+from rankscope.run._decisions import plan, preflight, selection, status
+from rankscope.run._decisions.plan import RunPlan
+from rankscope.run._decisions.readiness import assess
+from rankscope.run._decisions.selection import Selection
+from rankscope.run._states import calling, planning
+from rankscope.run._states.actions import FindPods, Later, OpenStorage, SetStatus
+from rankscope.run._states.calling import call
+from rankscope.run._states.events import Event, Failed, PodsFound, StorageOpened, Withdrawn
+from rankscope.run._states.model import Ended, Setting, Step, Waiting
+
+
+def enter(setting: Setting, spec: Spec, requested_at: float, now: float) -> Step:
+    state = Waiting(setting=setting, spec=spec, requested_at=requested_at, began=now)
+    if spec.check_only:  # it reports on the pods even if the bucket does not work
+        checking = SetStatus(Phase.PENDING, Reason.CHECKING, "Checking the pods and the bucket.")
+        return call(state, FindPods(preflight.harmless(spec)), checking)
+    return call(state, OpenStorage(spec.destination))
+
+
+def advance(state: Waiting, event: Event, now: float) -> Step:
+    match state.pending, event:
+        case _, Withdrawn():
+            return Ended(), []
+        case OpenStorage(), StorageOpened():
+            return call(replace(state, failures=None), FindPods(state.spec))
+        case FindPods(), PodsFound():
+            state = replace(state, failures=None)
+            return _check(state, event, now) if state.spec.check_only else _select(state, event, now)
+        case _, Failed():
+            retried = calling.retry(state, event, calling.STORAGE_TIMEOUT_SECONDS, Phase.PENDING, now)
+            return retried or (Ended(), [planning.failure_status(event, {})])
+    return state, []
+
+
+def _look_again(state: Waiting, pods: int, now: float) -> Later:
+    assert state.pending
+    return Later(min(0.25 + (now - state.began) / 60, 5) + pods / 500, state.pending)
+
+
+def _select(state: Waiting, found: PodsFound, now: float) -> Step:
+    since = state.requested_at
+    if now - state.setting.listening_since <= selection.LATECOMER_SECONDS:
+        since = max(since, state.began)  # after a restart the agents need a moment to connect, even past the timeout
+    had_enough_for = now - (state.enough_since or now)
+    decided = selection.decide(state.spec, found.size, found.candidates, now - since, had_enough_for)
+    if not decided.go:
+        fields = status.of_planned_pods(selection.planned_pods(decided, state.spec), 0, "Ready.")
+        state = replace(
+            state, enough_since=(state.enough_since or now) if decided.enough else None, planning_failures=None
+        )
+        pending = SetStatus(Phase.PENDING, decided.reason, decided.message, fields)
+        return state, [pending, _look_again(state, len(found.candidates), now)]
+    if not decided.pods:
+        return Ended(), [SetStatus(Phase.FAILED, decided.reason, decided.message, status.of_planned_pods([], 0, ""))]
+    members = selection.planned_pods(decided, state.spec)
+    name = plan.run_name(now, state.setting.nonce)
+    return planning.enter(state, decided, RunPlan(name, state.spec.as_json(), now, members, decided.expected_pods))
+
+
+def _check(state: Waiting, found: PodsFound, now: float) -> Step:
+    collectors = preflight.harmless(state.spec).collectors.chosen()
+    pods = [assess(candidate, collectors, delay=0, waited=0) for candidate in found.candidates]
+    timeout = min(durations.seconds(state.spec.target.timeout), preflight.LONGEST_WAIT_SECONDS)
+    if not preflight.is_settled(pods) and now <= state.began + timeout:
+        return state, [_look_again(state, len(pods), now)]
+    trial = RunPlan(f"check-{state.setting.nonce}", state.spec.as_json(), now, preflight.uploaders(pods))
+    return planning.enter(state, Selection(True, Reason.CHECKING, "", pods), trial)

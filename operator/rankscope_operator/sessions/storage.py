@@ -1,0 +1,116 @@
+"""A run's folder in its bucket, and the baseline in another run's."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from rankscope._retry import CONTROLLER
+from rankscope.api.spec import Destination
+from rankscope.api.status import Reason
+from rankscope.diagnosis.model import Baseline, Profile, read_analysis
+from rankscope.protocol import Answer, Grant, Request, Sign
+from rankscope.run._ports import CallFailed
+from rankscope.run._states.events import Failed, Retry
+from rankscope.storage import Location, StorageError
+from rankscope.storage.location import ANALYSIS
+from rankscope.storage.store import StorageUnavailable, read_at_most
+from rankscope_operator.generations import readable_status
+from rankscope_operator.kube.client import ApiError
+from rankscope_operator.kube.keys import Key
+from rankscope_operator.sessions.context import SessionContext
+from rankscope_operator.storage.buckets import Bucket
+from rankscope_operator.storage.destinations import DestinationRefused, SecretMissing
+from rankscope_operator.storage.signer import Signer
+
+_MOST_ANALYSIS_BYTES = 4 << 20
+_REOPEN_EVERY_SECONDS = 10.0
+
+
+class BucketFolder:
+    def __init__(
+        self, context: SessionContext, destination: Destination | None, bucket: Bucket, location: Location
+    ) -> None:
+        self.url = location.url
+        self.ca = bucket.ca
+        self._context = context
+        self._destination = destination
+        self._location = location
+        self._signer = Signer(bucket.store, location)
+        self._opened = time.monotonic()
+
+    async def put(self, path: str, body: bytes, content_type: str) -> None:
+        await self._reopen(_REOPEN_EVERY_SECONDS)
+        await asyncio.to_thread(self._signer.store.put, self._location.key(path), body, content_type)
+
+    async def get(self, path: str, most_bytes: int) -> bytes:
+        return await asyncio.to_thread(read_at_most, self._signer.store, self._location.key(path), most_bytes)
+
+    async def sizes(self) -> dict[str, int]:
+        root = self._location.key() + "/"
+        sizes = await asyncio.to_thread(CONTROLLER.call, lambda: self._signer.store.sizes(root), StorageUnavailable)
+        return {key.removeprefix(root): size for key, size in sizes.items()}
+
+    async def grants(self, files: Sequence[tuple[str, str]]) -> list[Grant]:
+        return await asyncio.to_thread(self._signer.grants, files)
+
+    async def answer(self, pod: str, request: Request) -> Answer:
+        # An agent asks to sign a whole file again when its URL was refused, as it is once the keys have been replaced.
+        await self._reopen(_REOPEN_EVERY_SECONDS * (1 if isinstance(request, Sign) else 6))
+        return await self._signer.answer(pod, request)
+
+    async def abort_unfinished(self, also: Iterable[str]) -> None:
+        await self._signer.abort_unfinished(map(self._location.key, also))
+
+    async def _reopen(self, after_seconds: float) -> None:
+        """The keys in the Secret may have been renewed since the run began."""
+        if time.monotonic() - self._opened > after_seconds:
+            self._opened = time.monotonic()
+            with suppress(ApiError, StorageError, DestinationRefused):
+                bucket = await self._context.buckets.open(self._destination, self._context.key.namespace)
+                if self._location.bucket == bucket.location.bucket:
+                    self._signer.store = bucket.store
+
+
+class BucketStorage:
+    def __init__(self, context: SessionContext) -> None:
+        self._context = context
+
+    async def open(self, destination: Destination | None, folder: Sequence[str]) -> BucketFolder:
+        namespace = self._context.key.namespace
+        try:
+            bucket = await self._context.buckets.open(destination, namespace)
+        except DestinationRefused as error:
+            retry = Retry.BRIEFLY if isinstance(error, SecretMissing) else Retry.NEVER
+            raise CallFailed(Failed(Reason.DESTINATION_REFUSED, str(error), retry)) from None
+        except ApiError as error:
+            retry = Retry.ALWAYS if error.is_retryable else Retry.NEVER
+            message = f"Could not read the destination's Secret: {error}"
+            raise CallFailed(Failed(Reason.DESTINATION_REFUSED, message, retry)) from None
+        return BucketFolder(self._context, destination, bucket, bucket.location.join(namespace, *folder))
+
+    async def baseline(self, name: str) -> Baseline:
+        try:
+            return Baseline(name, await self._profile_of(name))
+        except (ValueError, ApiError, StorageError, DestinationRefused) as error:
+            return Baseline(name, problem=str(error))
+
+    async def _profile_of(self, name: str) -> Profile:
+        namespace = self._context.key.namespace
+        if (found := await self._context.kube.find(Key(namespace, name, "").path)) is None:
+            raise ValueError("there is no such ProfileSession in this namespace.")
+        status = readable_status(found)
+        if not (status and status.report and status.run and status.url):
+            raise ValueError("it has no finished run with an analysis.")
+        bucket = await self._context.buckets.open(status.run.destination, namespace)
+        folder = Location.parse(status.url)
+        if not bucket.location.join(namespace).contains(folder):
+            raise ValueError("the chart's destination has changed since it ran.")
+
+        def read() -> bytes:
+            return read_at_most(bucket.store, folder.key(ANALYSIS), _MOST_ANALYSIS_BYTES)
+
+        body = await asyncio.to_thread(CONTROLLER.call, read, StorageUnavailable)
+        if (profile := read_analysis(body).profile) is None:
+            raise ValueError("it had too little data.")
+        return profile
