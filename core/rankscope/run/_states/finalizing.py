@@ -160,11 +160,18 @@ def _not_stored(state: Finalizing, failure: Failed, now: float) -> Step:
     return _end(replace(state, result=result, analysis=state.analysis and RunAnalysis(state.analysis.analysis)))
 
 
+def _missed_everything(ending: Ending) -> bool:
+    """A pod's outcome does not show this, since one collector may have run where another came too late."""
+    if not isinstance(ending, PodReport):
+        return False
+    results = [result for result in ending.results if result.collector or result.problems]
+    return all(result.problems and result.problems[0].outcome is Outcome.MISSED_WINDOW for result in results)
+
+
 def _end(state: Finalizing) -> Step:
     run, result, analysis = state.run, state.result, state.analysis
     assert result
-    asked = (pod for pod in result.pods if pod.uid in state.endings)
-    if run.is_resumed and not result.artifacts and all(pod.outcome is Outcome.MISSED_WINDOW for pod in asked):
+    if run.is_resumed and not result.artifacts and all(map(_missed_everything, state.endings.values())):
         return start_again()
     fields = status.of_result(result, len(run.plan.chosen), run.url)
     fields["url"], fields["window"] = run.url, _span(state) if state.endings else None

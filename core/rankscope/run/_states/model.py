@@ -7,7 +7,7 @@ from typing import Any
 
 from rankscope.analysis._run import RunAnalysis
 from rankscope.api.spec import Spec
-from rankscope.api.status import Phase, PodResult, RunRecord
+from rankscope.api.status import Phase, RunRecord, Status
 from rankscope.diagnosis.model import Baseline
 from rankscope.protocol import Grant
 from rankscope.run._decisions.deadlines import AgentProgress
@@ -99,7 +99,7 @@ class Resuming(_State):
     record: RunRecord
     url: str
     phase: Phase
-    results: Sequence[PodResult]  # as the status has them
+    stored: Status
     ca: str | None = None
     run: ArmedRun | None = None  # once the plan has been read
 

@@ -7,9 +7,10 @@ import msgspec
 from pydantic import ValidationError
 
 from rankscope.api.spec import Spec
-from rankscope.api.status import Phase, Reason, Status
+from rankscope.api.status import Phase, PodCounts, Reason, Status
 from rankscope.outcomes import Outcome
 from rankscope.run._decisions.plan import RunPlan
+from rankscope.run._decisions.status import StatusFields
 from rankscope.run._states import calling, capturing, finalizing
 from rankscope.run._states.actions import (
     Hold,
@@ -38,9 +39,7 @@ from rankscope.storage.location import PLAN
 
 def enter(setting: Setting, stored: Status) -> Step:
     assert stored.run and stored.url and stored.phase
-    state = Resuming(
-        setting=setting, record=stored.run, url=stored.url, phase=stored.phase, results=stored.results or ()
-    )
+    state = Resuming(setting=setting, record=stored.run, url=stored.url, phase=stored.phase, stored=stored)
     return call(state, OpenStorage(stored.run.destination, (setting.name, stored.run.id)))
 
 
@@ -77,7 +76,13 @@ def _plan_read(state: Resuming, body: bytes, now: float) -> Step:
 
 def _give_up(state: Resuming, cause: str) -> Step:
     advice = f"Pods may still have delivered to {state.url}. Change spec.runId to capture again."
-    lost = {"outcome": Outcome.UPLOAD_FAILED, "message": advice}
-    results = [result if result.outcome else result.model_copy(update=lost) for result in state.results]
+    # What the agents reported was never compared with the bucket, so the final status does not vouch for it.
+    lost = {"outcome": Outcome.UPLOAD_FAILED, "message": advice, "ranks": 0}
+    results = [
+        result.model_copy(update=lost) if result.ranks or result.outcome in (None, Outcome.CAPTURED) else result
+        for result in state.stored.results or ()
+    ]
+    pods = (state.stored.pods or PodCounts()).model_copy(update={"captured": 0})
     message = f"The controller restarted and could not read the run's plan. {cause} {advice}"
-    return Ended(), [SetStatus(Phase.FAILED, Reason.STORAGE_FAILED, message, {"results": results})]
+    fields: StatusFields = {"results": results, "pods": pods, "ranks": 0}
+    return Ended(), [SetStatus(Phase.FAILED, Reason.STORAGE_FAILED, message, fields)]

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import tempfile
+import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
@@ -152,12 +153,16 @@ async def _deliver(capture: Capture, container: str, process: PythonProcess, rec
 
 async def collect(capture: Capture) -> CollectorResult:
     container, seconds = os.environ.get(names.TARGET_VARIABLE, ""), math.ceil(capture.plan.timed_seconds)
+    if (late := time.time() - capture.start - seconds) > 0:
+        return capture.failed(Outcome.MISSED_WINDOW, f"py-spy got the plan {late:.1f} s after the window had closed.")
     await Pace(capture).until_start()
     found = ranks_among(list(python_processes()))
     if not found:
         detail = f"py-spy found no Python process in container {container}; see spec.collectors.pyspy.container."
         return capture.failed(Outcome.PROFILER_FAILED, detail)
-    warnings = [f"py-spy sampled only {_MOST_PROCESSES} of {len(found)} processes."] * (len(found) > _MOST_PROCESSES)
+    warnings = []
+    if len(found) > _MOST_PROCESSES:
+        warnings.append(f"py-spy sampled only {_MOST_PROCESSES} of {len(found)} processes.")
     found = found[:_MOST_PROCESSES]
     results = await asyncio.gather(
         *(_record(capture, process.pid, seconds) for process in found), return_exceptions=True
