@@ -9,6 +9,7 @@ from lupa.lua51 import LuaRuntime  # the version that Argo CD's interpreter impl
 
 from rankscope import names
 from rankscope.api.status import Phase, Reason, Status
+from rankscope.run._decisions.status import with_phase
 from rankscope_operator.schedules.decision import decide
 from rankscope_sandbox import assets
 
@@ -32,7 +33,7 @@ def session(status, generation=1):
 
 
 def in_phase(phase):
-    return advance(Status(observed_generation=1), phase, VERDICTS[phase][0], MESSAGE, now=1e9)
+    return with_phase(Status(observed_generation=1), phase, VERDICTS[phase][0], MESSAGE, 1e9, {})
 
 
 def argo(resource, kind="ProfileSession"):

@@ -37,7 +37,7 @@ class StoredRun:
         }
         if folder.name == BUCKET:
             self.traces |= {folder.parent / trace_name(rank): one for rank, one in first_traces(manifest).items()}
-        self.listed = {folder / artifact.path for artifact in manifest.files}
+        self.listed = {folder / artifact.path for artifact in manifest.files} | {folder / MANIFEST}
 
     def read(self, name: str) -> bytes | None:
         """None if the manifest does not list it. Raises OSError."""

@@ -118,9 +118,11 @@ def test_a_workloads_runs_include_its_pods_and_selectors_but_no_checks():
         session("namesake", {"workload": {"kind": "JobSet", "name": "llama"}}),
         session("check", spec={"checkOnly": True}),
         session("newer", phase="Dreaming"),
+        session("unreadable", phase=7),
     ]
     past = runs.past_runs(map(Session, sessions))
-    assert {run.name for run in runs.runs_of(job(pod("a")), past)} == {"whole", "one-pod", "selected"}
+    assert {run.name for run in runs.runs_of(job(pod("a")), past)} == {"whole", "one-pod", "selected", "newer"}
+    assert [run.mark.text for run in past if run.name == "newer"] == ["Dreaming"]
     assert [run.mark.text for run in past if "Upgrade" in run.answer] == ["Unknown"]
     assert "check" not in [run.name for run in past]
 
