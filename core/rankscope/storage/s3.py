@@ -1,6 +1,5 @@
 """Amazon S3 and the services that speak its API."""
 
-import re
 import ssl
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -20,7 +19,6 @@ from rankscope.storage.store import GRANT_SECONDS, Access, NoSuchObject, Storage
 _RETRYABLE_CODES = {"RequestTimeout", "SlowDown", "Throttling", "OperationAborted"}
 # Huawei OBS, Alibaba OSS and Tencent COS refuse a bucket in the path, which the other look-alikes need.
 _BY_HOST_ONLY = (".myhuaweicloud.com", ".myhuaweicloud.eu", ".aliyuncs.com", ".myqcloud.com")
-_UNUSED_IN_LISTINGS = re.compile(rb"<(LastModified|ETag|StorageClass)>[^<]*</\1>")
 _ENCRYPTION_HEADERS = {
     "ServerSideEncryption": "x-amz-server-side-encryption",
     "SSEKMSKeyId": "x-amz-server-side-encryption-aws-kms-key-id",
@@ -29,11 +27,6 @@ _ENCRYPTION_HEADERS = {
 
 def _by_path(endpoint: str | None) -> bool:
     return endpoint is not None and not (urlsplit(endpoint).hostname or "").endswith(_BY_HOST_ONLY)
-
-
-def _drop_unused(response_dict: dict[str, Any], **_: object) -> None:
-    """Most of the time of a large listing goes into parsing dates that nobody reads."""
-    response_dict["body"] = _UNUSED_IN_LISTINGS.sub(b"", response_dict["body"])
 
 
 class S3Store:
@@ -72,7 +65,6 @@ class S3Store:
                     max_pool_connections=32,
                 ),
             )
-        self._client.meta.events.register("before-parse.s3.ListObjectsV2", _drop_unused)
 
     @contextmanager
     def _errors(self, action: str, key: str = "") -> Iterator[None]:
