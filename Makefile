@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; 
 BIN = .venv/bin
 NEED_NETWORK = tests/e2e/test_packaging.py
 
-.PHONY: install demo generate lint browser model test bench
+.PHONY: install demo generate lint check browser model test bench
 .NOTPARALLEL:
 
 install: .venv/installed-demo
@@ -21,6 +21,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m rankscope.api.generate --check
+
+check: lint
+	$(BIN)/python -c 'from rankscope_sandbox.tools import ensure_tools; ensure_tools(); ensure_tools(["actionlint"])'
+	tests/loopback.sh $(BIN)/pytest --numprocesses=2 tests/unit tests/release
 
 # The report's tests need Chromium, and say so when they skip for want of it.
 browser:
