@@ -114,7 +114,7 @@ async def slow_and_dead(cluster: Cluster, members: list[job.Member]) -> dict:
     await until(lambda: all(member.trainers.armed_at for member in members[:6]))
     for member in members[:3]:
         member.agent._work.cancel()
-        member.agent._controller._address.__dict__["token"] = str  # so that it cannot dial again
+        member.agent._controller._address.__dict__["token"] = str  # so that it cannot connect again
         member.connection.get_extra_info("socket").shutdown(socket.SHUT_RDWR)
     status, _, ended = await run
     window_end = datetime.fromisoformat(status["window"]["end"]).timestamp()

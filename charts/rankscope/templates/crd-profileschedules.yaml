@@ -61,7 +61,8 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: Creates a ProfileSession at each turn of a cron line, and compares each run with the last good one.
+        description: Creates a ProfileSession at each occurrence of a cron line, and compares each run with the last good
+          one.
         properties:
           apiVersion:
             type: string
@@ -117,7 +118,7 @@ spec:
                 type: string
                 default: UTC
               suspend:
-                description: Start no more runs. One that has begun goes on, and the turns that pass are not made up.
+                description: Start no more runs. One that has begun goes on, and the occurrences that pass are not made up.
                 type: boolean
                 default: false
               successfulHistoryLimit:
@@ -699,7 +700,7 @@ spec:
                 required:
                 - spec
                 type: object
-                description: The ProfileSession that each turn creates.
+                description: The ProfileSession that each occurrence creates.
             required:
             - schedule
             - template
@@ -754,7 +755,7 @@ spec:
               nextScheduleTime:
                 format: date-time
                 type: string
-                description: When the next turn is due. There is none while the schedule is suspended or stalled.
+                description: When the next occurrence is due. There is none while the schedule is suspended or stalled.
               lastTurn:
                 properties:
                   time:
@@ -773,7 +774,7 @@ spec:
                 - result
                 - message
                 type: object
-                description: The latest turn, whether it ran or not.
+                description: The latest occurrence, whether it ran or not.
               active:
                 type: string
                 description: The ProfileSession that has not ended.
@@ -801,7 +802,7 @@ spec:
                 type: string
                 description: The last good run, which the next is compared with.
             type: object
-            description: What became of the latest turn, and whether the job has become slower.
+            description: What became of the latest occurrence, and whether the job has become slower.
             default:
               observedGeneration: -1
         required:

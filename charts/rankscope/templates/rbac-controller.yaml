@@ -66,7 +66,7 @@ rules:
 {{ include "rankscope.grant" (dict "root" . "role" "controller" "namespace" .Release.Namespace) }}
 rules:
   {{- include "rankscope.sharedNamespaceRules" . | nindent 2 }}
-  # Give py-spy's container the hub's address.
+  # Give py-spy's container the address of the controller's Service.
   - apiGroups: [""]
     resources: [services]
     resourceNames: [{{ include "rankscope.name" . }}-hub]

@@ -9,7 +9,7 @@ rules:
 {{ include "rankscope.grant" (dict "root" . "role" "webhook" "namespace" .Release.Namespace) }}
 rules:
   {{- include "rankscope.sharedNamespaceRules" . | nindent 2 }}
-  # Give sidecars the hub's address, for pods that cannot resolve Service names.
+  # Give sidecars the controller's address, for pods that cannot resolve Service names.
   - apiGroups: [""]
     resources: [services]
     resourceNames: [{{ include "rankscope.name" . }}-hub]

@@ -53,9 +53,8 @@ def table(session: Session) -> RenderableType:
         grid.add_column(no_wrap=True, ratio=ratio)
     for result in results[:_ROWS]:
         waiting = "yellow" if session.phase is Phase.PENDING else "red"
-        style = (
-            waiting if result.outcome and result.outcome.is_problem else "green" * (result.outcome is Outcome.CAPTURED)
-        )
+        good = "green" if result.outcome is Outcome.CAPTURED else ""
+        style = waiting if result.outcome and result.outcome.is_problem else good
         state = Text(plain(_state(result)), style)
         grid.add_row(
             f"  {plain(result.pod)}", plain(result.node or ""), state, Text(plain(_detail(result, session)), "dim")
@@ -79,7 +78,7 @@ class Log:
         for result in _results(session):
             # What became of a pod is in the result. Why it is waited for would be nowhere else.
             why = _detail(result, session) if session.phase is Phase.PENDING else ""
-            if self._states.get(result.pod) != (state := _state(result) + f". {why}" * bool(why)):
+            if self._states.get(result.pod) != (state := f"{_state(result)}. {why}" if why else _state(result)):
                 self._states[result.pod] = state
                 changed[state].append(result.pod)
         yield from (f"  {some(pods)}: {state}" for state, pods in changed.items())

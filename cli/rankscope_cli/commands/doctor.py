@@ -55,7 +55,7 @@ def doctor(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Check the install and each link from a workload to the bucket, and say how to mend what is broken.
+    """Check the install and each link from a workload to the bucket, and say how to fix what is broken.
 
     No pod is changed and no trainer is disturbed. The exit code is 1 if a check failed.
     """
@@ -75,7 +75,7 @@ def doctor(
         print(json.dumps({"ok": not failed, "checks": [asdict(check) for check in checks]}, indent=1))
     else:
         then = f"Profile it with: rankscope capture {entry.reference}" if entry else "Next: rankscope doctor job/NAME"
-        unsure = ", but not all could be checked" * any(check.result is Result.SKIPPED for check in checks)
+        unsure = ", but not all could be checked" if any(check.result is Result.SKIPPED for check in checks) else ""
         passed = f"Nothing failed{unsure}. {then}{cluster.options.flags}"
         print(f"\n{count(failed, 'check')} failed." if failed else f"\n{passed}")
     raise typer.Exit(1 if failed else 0)

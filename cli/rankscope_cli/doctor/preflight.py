@@ -25,7 +25,7 @@ _ANSWER_SECONDS = 120
 _START_UP = timedelta(minutes=2)
 _NOT_CONNECTED = {Outcome.NOT_INJECTED, Outcome.NOT_RUNNING, Outcome.UNREACHABLE, Outcome.NO_RANK}
 _BUCKET_FIXES = {
-    Reason.DESTINATION_REFUSED: "Mend the chart's destination, or name yours with --destination and --secret.",
+    Reason.DESTINATION_REFUSED: "Correct the chart's destination, or name yours with --destination and --secret.",
     Reason.STORAGE_FAILED: "Check the bucket's name, region and endpoint, and the rights that docs/storage.md lists.",
 }
 

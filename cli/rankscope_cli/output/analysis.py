@@ -88,5 +88,5 @@ def _print_ranks(ranks: Sequence[Rank], stragglers: set[int | None]) -> None:
         for line in lines
     )
     _table(("rank", "steps", "load", "forward", "backward", "optim", "collectives", "other", "step"), rows)
-    which = f" These are the {len(lines)} busiest of {len(ranks):,} ranks." * (len(lines) < len(ranks))
+    which = f" These are the {len(lines)} busiest of {len(ranks):,} ranks." if len(lines) < len(ranks) else ""
     _say(f"Milliseconds of a mean step.{' * marks a straggler.' * any(line.straggler for line in lines)}{which}", "dim")

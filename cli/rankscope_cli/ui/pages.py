@@ -19,7 +19,7 @@ from rankscope_cli.ui.views import files, progress, runs, workloads
 from rankscope_cli.ui.views.listing import Listing
 
 _RECENT_RUNS = 5
-_BUCKET_PATIENCE = 1.0  # the verdict is in the status, and does not wait for a slow bucket
+_BUCKET_TIMEOUT_SECONDS = 1.0  # the verdict is in the status, and does not wait for a slow bucket
 
 
 def _pace(found: list[runs.Run]) -> int:
@@ -96,7 +96,7 @@ async def one_run(request: web.Request) -> web.Response:
     manifest, no_files, is_reading = None, "", False
     if run.status.has_ended and run.status.url:
         try:
-            manifest = (await asyncio.wait_for(site.run_store.open(cluster, session), _BUCKET_PATIENCE)).manifest
+            manifest = (await asyncio.wait_for(site.run_store.open(cluster, session), _BUCKET_TIMEOUT_SECONDS)).manifest
         except TimeoutError:
             is_reading = True
         except UserError as error:

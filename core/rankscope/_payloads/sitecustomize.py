@@ -39,24 +39,24 @@ def _end_capture() -> None:
         if not any(name.endswith(ending) for name in os.listdir(FOLDER)):
             return
         stem, start, seconds, steps, fallback = "", 0, float("inf"), 0, 0
-    draft = f"{FOLDER}/{stem}{ending}"
-    if os.path.exists(draft[: -len(".tmp")]) or getattr(profiler, "_is_profiler_enabled", False):
-        return  # the trace is whole, or the program's own profiler has the field
+    partial = f"{FOLDER}/{stem}{ending}"
+    if os.path.exists(partial[: -len(".tmp")]) or getattr(profiler, "_is_profiler_enabled", False):
+        return  # The trace is whole, or the user's torch.profiler is active and must be left alone.
 
-    if os.path.exists(draft):
+    if os.path.exists(partial):
         stepping = steps and profiler.KinetoStepTracker.current_step() > 0
         if stepping:
             for _ in range(int(steps) + 2):
                 torch.autograd._kineto_step()
         elif steps:
-            start, seconds = os.path.getmtime(draft) + TICK, fallback
+            start, seconds = os.path.getmtime(partial) + TICK, fallback
         # A loader's worker is waited for by a trainer that goes on, so it saves no trace.
         worth = EDGE if torch.utils.data.get_worker_info() else WORTH_WAITING
         if stepping or start + seconds - time.time() < worth:
             deadline = time.monotonic() + LONGEST_WAIT
-            while os.path.exists(draft) and time.monotonic() < deadline:
+            while os.path.exists(partial) and time.monotonic() < deadline:
                 time.sleep(0.02)
-            if not os.path.exists(draft) or os.path.getsize(draft):
+            if not os.path.exists(partial) or os.path.getsize(partial):
                 return
         elif abs(start - time.time()) < EDGE:
             time.sleep(max(0, start + EDGE - time.time()))

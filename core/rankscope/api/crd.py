@@ -25,7 +25,7 @@ class ProfileSession(Model):
 
 
 class ProfileSchedule(Model):
-    """Creates a ProfileSession at each turn of a cron line, and compares each run with the last good one."""
+    """Creates a ProfileSession at each occurrence of a cron line, and compares each run with the last good one."""
 
     model_config = ConfigDict(
         json_schema_extra=rules(
@@ -36,7 +36,7 @@ class ProfileSchedule(Model):
     spec: ScheduleSpec
     """When to profile, and how."""
     status: ScheduleStatus = ScheduleStatus()
-    """What became of the latest turn, and whether the job has become slower."""
+    """What became of the latest occurrence, and whether the job has become slower."""
 
 
 @dataclass(frozen=True)

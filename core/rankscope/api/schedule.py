@@ -34,13 +34,13 @@ class ScheduleSpec(Model):
     time_zone: Annotated[str, Field(max_length=64, pattern=r"^[A-Za-z][-+\w]*(/[-+\w]+){0,2}$")] = "UTC"
     """The zone that the line is read in, such as Europe/Berlin."""
     suspend: bool = False
-    """Start no more runs. One that has begun goes on, and the turns that pass are not made up."""
+    """Start no more runs. One that has begun goes on, and the occurrences that pass are not made up."""
     successful_history_limit: Annotated[int, Field(ge=0, le=100)] = 3
     """How many Succeeded ProfileSessions to keep. The baseline and the latest measured run stay regardless."""
     failed_history_limit: Annotated[int, Field(ge=0, le=100)] = 1
     """How many Failed and PartiallySucceeded ProfileSessions to keep."""
     template: Template
-    """The ProfileSession that each turn creates."""
+    """The ProfileSession that each occurrence creates."""
 
 
 class ScheduleConditionType(StrEnum):
@@ -104,9 +104,9 @@ class ScheduleStatus(Model):
     ) = None
     """The state of the schedule, for kubectl wait, Flux and Argo CD."""
     next_schedule_time: datetime | None = None
-    """When the next turn is due. There is none while the schedule is suspended or stalled."""
+    """When the next occurrence is due. There is none while the schedule is suspended or stalled."""
     last_turn: Turn | None = None
-    """The latest turn, whether it ran or not."""
+    """The latest occurrence, whether it ran or not."""
     active: str | None = None
     """The ProfileSession that has not ended."""
     last_run: LastRun | None = None

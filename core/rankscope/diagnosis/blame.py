@@ -19,8 +19,8 @@ def finding(straggler: Straggler, on_slow_node: bool) -> Finding:
     rank, own, usual, cause = straggler.rank, straggler.own, straggler.usual, straggler.cause
     evidence = (
         f"Over {count(rank.digest.steps, 'step')} of {duration(own.total)} it waits {duration(own.collectives)} a step "
-        f"in collectives, against {duration(usual.collectives)} for a quick rank of the {straggler.peers} "
-        "that do the same work."
+        f"in collectives. The quicker of the {straggler.peers} ranks that do the same work wait "
+        f"{duration(usual.collectives)}."
     )
     if cause is not Cause.UNKNOWN:
         growth = growth_by_cause(own, usual)
@@ -29,7 +29,7 @@ def finding(straggler: Straggler, on_slow_node: bool) -> Finding:
             f"{duration(by_cause(own)[each])} {IN_CAUSE[each]}, against {duration(by_cause(usual)[each])}"
             for each in (cause, *also)
         )
-        evidence += f" It spends {', and '.join(spent)}."
+        evidence += f" This rank spends {', and '.join(spent)}."
     node = (
         f"Every rank of node {rank.node} is slow: check the node itself, or move the job off it. "
         if on_slow_node

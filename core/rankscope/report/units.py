@@ -17,7 +17,7 @@ def share(part: float, whole: float) -> str:
 
 def growth(change: Change) -> str:
     difference = change.after_us - change.before_us
-    text = "+" * (difference > 0) + duration(difference)
+    text = ("+" if difference > 0 else "") + duration(difference)
     if not change.before_us:
         return text
     percent = round(100 * difference / change.before_us)

@@ -1,4 +1,4 @@
-"""One task for each ProfileSchedule: observe, decide, write the status once, and sleep until the next turn."""
+"""One task for each ProfileSchedule: observe, decide, write the status once, and sleep until the next occurrence."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from rankscope_operator.schedules.decision import Decision, Obstacle, decide, st
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 8  # most schedules fall on the full hour
-_LONGEST_SLEEP = 300.0  # so that a jump of the clock, or a lost event, costs no turn
+_LONGEST_SLEEP = 300.0  # so that a jump of the clock, or a lost event, costs no occurrence
 
 
 def _reading(decision: Decision) -> metrics.Reading:
@@ -104,7 +104,7 @@ class Scheduler:
         about = {"kind": names.SCHEDULE_KIND, "namespace": namespace, "name": name, "uid": metadata["uid"]}
         for event in decision.events:
             await post_event(kube, about, *event)
-        # Only after the status: until then, a session's name is the one record that its turn was taken.
+        # Only after the status: until then, a session's name is the one record that its occurrence was taken.
         for run in decision.prune:
             try:
                 await kube.raw("DELETE", f"{sessions}/{run.name}", {"preconditions": {"uid": run.uid}})

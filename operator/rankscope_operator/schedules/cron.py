@@ -1,4 +1,4 @@
-"""When a schedule's turns fall, and which of them is due."""
+"""When a schedule's occurrences fall, and which of them is due."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from cronsim import CronSim, CronSimError
 from rankscope.api.cron import MACROS
 from rankscope.api.schedule import ScheduleReason
 
-LATENESS = timedelta(minutes=10)  # a turn that is older is dropped: its user chose that hour, and not this one
+LATENESS = timedelta(minutes=10)  # an occurrence that is older is dropped: its user chose that hour, and not this one
 _SECOND = timedelta(seconds=1)
 
 
@@ -25,7 +25,7 @@ class Stall(Exception):
 
 @dataclass(frozen=True)
 class Timing:
-    due: datetime | None  # the one turn to take now
+    due: datetime | None  # the one occurrence to take now
     missed: datetime | None  # the first of those that are dropped
     next: datetime
 
@@ -37,7 +37,7 @@ def _occurrences(line: str, zone: ZoneInfo, after: datetime) -> Iterator[datetim
 
 
 def timing(line: str, zone_name: str, awaited: datetime | None, last: datetime | None, now: datetime) -> Timing:
-    """No turn before `awaited` is owed, and none at all if that is None. `last` is the latest that was dealt with."""
+    """No occurrence before `awaited` is owed, and none if that is None. `last` is the latest that was handled."""
     try:
         zone = ZoneInfo(zone_name)
     except (ZoneInfoNotFoundError, ValueError, OSError):

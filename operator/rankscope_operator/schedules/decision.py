@@ -107,7 +107,7 @@ def decide(schedule: Json, runs: list[PastRun], now: datetime, obstacle: Obstacl
         else:
             when = f"{occurrences.missed:%Y-%m-%d %H:%M} UTC"
             decision.record(
-                occurrences.missed, TurnResult.MISSED, f"Turns from {when} on were missed, and are not made up."
+                occurrences.missed, TurnResult.MISSED, f"Occurrences from {when} on were missed, and are not made up."
             )
     if occurrences.due:
         name = history.session_name(schedule["metadata"]["name"], occurrences.due)

@@ -82,7 +82,7 @@ def surplus(runs: list[PastRun], spec: ScheduleSpec) -> list[PastRun]:
 
 
 def session_name(schedule: str, occurrence: datetime) -> str:
-    """A turn has one name, so the API server refuses to run it twice."""
+    """An occurrence has one name, so the API server refuses to run it twice."""
     return f"{schedule}-{int(occurrence.timestamp()) // 60}"
 
 

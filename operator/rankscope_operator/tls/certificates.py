@@ -30,7 +30,7 @@ def renewed(bundle: Bundle, hosts: Sequence[str], lifetime: timedelta, now: date
             lifetime / 3 < leaf.not_valid_after_utc - now <= lifetime + _CLOCK_SKEW
         ):
             return bundle
-    except Exception:  # whatever is wrong with it, a new one mends it
+    except Exception:  # whatever is wrong with it, a new one replaces it
         pass
     return bundle | _dump("tls", *_issue("rankscope", (ca, ca_key), lifetime, now, hosts))
 

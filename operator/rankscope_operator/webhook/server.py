@@ -55,9 +55,9 @@ class Webhook:
         try:
             pod, settings = dict(body), self._runtime.settings
             if labelled or has_sidecar(pod) or await self.targets.want(pod["metadata"]["namespace"], pod["metadata"]):
-                hub = (settings.hub_host, self._hub_address, settings.hub_port, self._runtime.tls.ca)
+                controller = (settings.hub_host, self._hub_address, settings.hub_port, self._runtime.tls.ca)
                 ranges = [*chain(*self._limit_ranges.get(pod["metadata"].get("namespace"), {}).values())]
-                injected = inject(pod, Injection(settings.sidecar, settings.injection, *hub, ranges))
+                injected = inject(pod, Injection(settings.sidecar, settings.injection, *controller, ranges))
                 if note := (injected["metadata"].get("annotations") or {}).get(names.SKIPPED_ANNOTATION):
                     warnings.append(f"Rankscope cannot profile this pod with torch. {note}")
                 patch.fns.append(lambda changed: changed.update(injected))  # type: ignore[typeddict-item]

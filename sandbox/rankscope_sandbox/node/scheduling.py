@@ -10,7 +10,7 @@ CAPACITY = {"cpu": "64", "memory": "256Gi", "ephemeral-storage": "1Ti", "pods": 
 
 
 def node(name: str) -> Json:
-    """It lists no address, so the API server never dials a kubelet that is not there."""
+    """It lists no address, so the API server never connects to a kubelet that is not there."""
     ready = {"type": "Ready", "status": "True", "reason": "SandboxReady", "lastTransitionTime": now()}
     return {
         "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}},

@@ -20,8 +20,8 @@ KEY = {
 }
 
 
-def routed(wish, chart=CHART):
-    return route(Destination.model_validate(wish), "team", chart)
+def routed(requested, chart=CHART):
+    return route(Destination.model_validate(requested), "team", chart)
 
 
 def secret(**data):
@@ -30,7 +30,7 @@ def secret(**data):
 
 
 @pytest.mark.parametrize(
-    ("wish", "endpoint", "encryption"),
+    ("requested", "endpoint", "encryption"),
     [
         ({}, "https://s3.local", "AES256"),
         ({"url": "s3://shared/runs/"}, "https://s3.local", "AES256"),
@@ -40,13 +40,13 @@ def secret(**data):
         (OWN | {"url": "gs://mine"}, None, None),
     ],
 )
-def test_allowed(wish, endpoint, encryption):
-    access = routed(wish).access
+def test_allowed(requested, endpoint, encryption):
+    access = routed(requested).access
     assert (access.endpoint, access.server_side_encryption) == (endpoint, encryption)
 
 
 @pytest.mark.parametrize(
-    "wish",
+    "requested",
     [
         {"url": "s3://shared"},
         {"url": "s3://shared/runs/team-b"},
@@ -58,9 +58,9 @@ def test_allowed(wish, endpoint, encryption):
         OWN | {"endpoint": "http://other.local"},
     ],
 )
-def test_refused(wish):
+def test_refused(requested):
     with pytest.raises(DestinationRefused):
-        routed(wish)
+        routed(requested)
 
 
 def test_with_no_destination_at_all_both_ways_to_give_one_are_named():

@@ -179,7 +179,7 @@ def test_a_pod_that_would_become_invalid_is_only_told_why(before, cause):
 
 
 @pytest.mark.parametrize(
-    ("mode", "wish", "container", "path"),
+    ("mode", "requested", "container", "path"),
     [
         ("auto", None, {"name": "t"}, None),
         ("auto", None, with_env(PYTHONPATH="/code"), "/rankscope/config:/code"),
@@ -196,8 +196,8 @@ def test_a_pod_that_would_become_invalid_is_only_told_why(before, cause):
         ),
     ],
 )
-def test_the_exit_guard(mode, wish, container, path):
-    result = injected(pod(container, annotations=wish and {"rankscope.dev/guard": wish}), guard=mode)
+def test_the_exit_guard(mode, requested, container, path):
+    result = injected(pod(container, annotations=requested and {"rankscope.dev/guard": requested}), guard=mode)
     assert env(trainer(result)).get("PYTHONPATH") == path
     assert ("sitecustomize.py" in str(result["spec"]["volumes"])) == ("/rankscope" in (path or ""))
     assert injected(result, guard=mode) == result

@@ -2,7 +2,7 @@
 
 import { pause } from "./asking.js";
 
-const PATIENCE_SECONDS = 60;
+const TIMEOUT_SECONDS = 60;
 
 export async function openInPerfetto(title, fetchTrace) {
   const url = new URL(document.body.dataset.perfetto);
@@ -28,7 +28,7 @@ async function answers(tab, origin) {
   let heard = false;
   const listen = (event) => (heard ||= event.source === tab && event.origin === origin && event.data === "PONG");
   window.addEventListener("message", listen);
-  for (const end = Date.now() + 1000 * PATIENCE_SECONDS; !heard && !tab.closed && Date.now() < end; await pause(100)) {
+  for (const end = Date.now() + 1000 * TIMEOUT_SECONDS; !heard && !tab.closed && Date.now() < end; await pause(100)) {
     tab.postMessage("PING", "*"); // while it loads, the tab has no origin to name
   }
   window.removeEventListener("message", listen);

@@ -9,7 +9,7 @@ from rankscope.cluster import Json
 from rankscope.cluster.pods import Pod
 from rankscope.errors import UserError
 
-_PATIENCE = "30s"  # someone is watching, and the pods were running at the click
+_TARGET_TIMEOUT = "30s"  # someone is watching, and the pods were running at the click
 _SECONDS: Json = {"duration": "5s"}
 _STEPS: Json = {"steps": USUAL_STEPS}
 
@@ -108,5 +108,5 @@ def manifest_for(entry: Entry, rights: Rights, side: str, window: str) -> Json:
         span = _STEPS
     elif button.collector in ("pyspy", "nsys") and "steps" in span:
         span = _SECONDS
-    fields = {"target": {"timeout": _PATIENCE}, "window": span, "collectors": {button.collector: {}}}
+    fields = {"target": {"timeout": _TARGET_TIMEOUT}, "window": span, "collectors": {button.collector: {}}}
     return session_manifest(entry.target, fields)

@@ -78,7 +78,7 @@ def _mark(outcome: Outcome | None, run: Run) -> Badge:
         return Badge("Ready", Tone.BUSY) if run.phase is Phase.PENDING else run.mark
     words = re.sub(r"(?<=.)([A-Z])", r" \1", outcome).capitalize()
     if outcome.is_problem:
-        return Badge(words, Tone.WARNING if run.phase is Phase.PENDING else Tone.BAD)  # the wait may yet mend it
+        return Badge(words, Tone.WARNING if run.phase is Phase.PENDING else Tone.BAD)  # it may still recover
     return Badge(words, Tone.GOOD if outcome is Outcome.CAPTURED else Tone.QUIET)
 
 

@@ -126,7 +126,7 @@ def no_such_namespace(cluster: Connection) -> str | None:
     except ApiRefused:
         return None
     guesses = " or ".join(f"-n {name}" for name in naming.near(cluster.namespace, known))
-    return f"There is no namespace {cluster.namespace}." + f" Did you mean {guesses}?" * bool(guesses)
+    return f"There is no namespace {cluster.namespace}." + (f" Did you mean {guesses}?" if guesses else "")
 
 
 def _near_workloads(name: str, kind: Kind | None, entries: list[Entry]) -> list[str]:

@@ -58,11 +58,13 @@ _FIRST_GUESS_SECONDS = 0.15  # of how long it takes to store the plan and the st
 _LONGEST_GUESS_SECONDS = 30.0
 
 
-def enter(waited: Waiting, selected: Selection, draft: RunPlan) -> Step:
+def enter(waited: Waiting, selected: Selection, untimed: RunPlan) -> Step:
     spec, setting = waited.spec, waited.setting
-    state = Planning(setting=setting, waiting=waited, selection=selected, plan=draft, failures=waited.planning_failures)
-    folder = (preflight.FOLDER,) if spec.check_only else (setting.name, draft.run)
-    hold = Hold({agent: pod.name for agent, pod in draft.pods_by_agent().items()})
+    state = Planning(
+        setting=setting, waiting=waited, selection=selected, plan=untimed, failures=waited.planning_failures
+    )
+    folder = (preflight.FOLDER,) if spec.check_only else (setting.name, untimed.run)
+    hold = Hold({agent: pod.name for agent, pod in untimed.pods_by_agent().items()})
     return call(state, OpenStorage(spec.destination, folder), hold)
 
 

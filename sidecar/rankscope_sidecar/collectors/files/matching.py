@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from rankscope_sidecar.files.untrusted import Version
 
-DRAFT = ".tmp"  # Kineto writes under this suffix, and renames
+PARTIAL = ".tmp"  # Kineto writes under this suffix, and renames
 
 
 def matches(path: str, glob: str) -> bool:
@@ -39,7 +39,7 @@ def last_changes(files: Mapping[str, Version]) -> dict[str, float]:
 
 
 def wanted(changes: Mapping[str, float], globs: Iterable[str], since: float) -> list[str]:
-    """Newest first. A draft stands for the file that it will become."""
+    """Newest first. A partial file stands for the file that it will become."""
     newest_first = sorted(changes, key=lambda path: -changes[path])
-    paths = dict.fromkeys(path.removesuffix(DRAFT) for path in newest_first if changes[path] >= since)
+    paths = dict.fromkeys(path.removesuffix(PARTIAL) for path in newest_first if changes[path] >= since)
     return [path for path in paths if any(matches(path, glob) for glob in globs)]

@@ -24,7 +24,7 @@ from rankscope_sidecar.collectors.xla.result import Ending, Reply, refusal
 from rankscope_sidecar.files.untrusted import CHUNK
 
 _CONNECT_SECONDS = 3.0
-_PATIENCE_SECONDS = 240.0  # for the server to gather its profile
+_GATHER_TIMEOUT_SECONDS = 240.0  # for the server to gather its profile
 _TIMEOUT_SECONDS_WHEN_TERMINATING = 8.0
 _COPIES = 3  # of the reply, while gRPC hands it to Python
 _NOTHING = memoryview(b"")
@@ -53,7 +53,7 @@ def _call(request: wire.Request, cap: int) -> tuple[Reply, memoryview]:
     now = time.time()
     if now >= request.end:
         return Reply(Ending.TOO_LATE), _NOTHING
-    call = channel.unary_unary(wire.PROFILE).future(request.profile(now), request.end - now + _PATIENCE_SECONDS)
+    call = channel.unary_unary(wire.PROFILE).future(request.profile(now), request.end - now + _GATHER_TIMEOUT_SECONDS)
     give_up = float("inf")
     while not call.done():
         if select.select([0], [], [], 0.05)[0]:
