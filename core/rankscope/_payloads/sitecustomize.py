@@ -8,6 +8,10 @@ import os
 import sys
 import time
 
+TYPE_CHECKING = False  # so that nothing more is imported into the trainer
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 FOLDER = os.environ.get("KINETO_IPC_SOCKET_DIR", "")
 WORTH_WAITING = 5.0  # for a window to end by itself, which saves the trace
 LONGEST_WAIT = 20.0
@@ -27,6 +31,12 @@ def _note(kind: str, text: "str | None") -> None:
         pass
 
 
+def _wait(until: "Callable[[], bool]", seconds: float) -> None:
+    deadline = time.monotonic() + min(seconds, LONGEST_WAIT)
+    while not until() and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
 def _end_capture() -> None:
     torch = sys.modules["torch"]
     profiler = torch.autograd.profiler
@@ -43,8 +53,14 @@ def _end_capture() -> None:
     if os.path.exists(partial[: -len(".tmp")]) or getattr(profiler, "_is_profiler_enabled", False):
         return  # The trace is whole, or the user's torch.profiler is active and must be left alone.
 
+    stepping = steps and profiler.KinetoStepTracker.current_step() > 0
+    # A request that was taken and has not begun survives a cancellation, and would begin while Python shuts down.
+    if stem and not steps:
+        _wait(lambda: os.path.exists(partial), start + EDGE - time.time())
+    elif steps and not stepping and time.time() > start:  # with no steps to count, Kineto goes by its clock
+        _wait(lambda: os.path.exists(partial), 2 * TICK + EDGE)
+
     if os.path.exists(partial):
-        stepping = steps and profiler.KinetoStepTracker.current_step() > 0
         if stepping:
             for _ in range(int(steps) + 2):
                 torch.autograd._kineto_step()
@@ -53,9 +69,7 @@ def _end_capture() -> None:
         # A loader's worker is waited for by a trainer that goes on, so it saves no trace.
         worth = EDGE if torch.utils.data.get_worker_info() else WORTH_WAITING
         if stepping or start + seconds - time.time() < worth:
-            deadline = time.monotonic() + LONGEST_WAIT
-            while os.path.exists(partial) and time.monotonic() < deadline:
-                time.sleep(0.02)
+            _wait(lambda: not os.path.exists(partial), LONGEST_WAIT)
             if not os.path.exists(partial) or os.path.getsize(partial):
                 return
         elif abs(start - time.time()) < EDGE:
