@@ -19,7 +19,8 @@ def _run() -> None:
             tell(line)
         sys.exit(error.exit_code)
     finally:
-        sys.stdout.flush()
+        if sys.stdout:  # None if it was closed
+            sys.stdout.flush()
 
 
 def main() -> None:

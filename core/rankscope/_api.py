@@ -1,7 +1,9 @@
 """The functions of the Python API. None of them prints."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeGuard
 
 from rankscope.analysis._compare import compared
 from rankscope.analysis._job import load_job, profile_of
@@ -30,21 +32,24 @@ __all__ = [
 Side = StrPath | Result | Session
 
 
-def analyze(*paths: StrPath, baseline: Side | None = None, jobs: int | None = 1) -> Diagnosis:
+def analyze(*paths: StrPath | Iterable[StrPath], baseline: Side | None = None, jobs: int | None = 1) -> Diagnosis:
     """Say which rank is slow and why, from PyTorch profiler traces, folders of them, or a run's folder.
 
     `baseline` is anything that `compare` takes. `jobs` is how many traces are read at once, each in a process of its
     own; None means one for each core.
     """
-    if not paths:
+    named = [_as_path(one) for given in paths for one in (given if _is_many(given) else [given])]
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"jobs is {jobs}. Give 1 or more, or None for one for each core.")
+    if not named:
         raise UsageError("Name a trace, a folder of traces, or a run's folder.")
-    if url := next((path for path in paths if "://" in os.fspath(path)), None):
+    if url := next((path for path in named if "://" in path), None):
         raise UsageError(f"analyze reads files on this machine. For {url}, use open_run.")
     before = None
     if baseline is not None:
         name, analysis = _side(baseline, "the baseline", jobs)
         before = name, profile_of(name, analysis)
-    job = load_job([Path(path).expanduser() for path in paths], jobs)
+    job = load_job([Path(path).expanduser() for path in named], jobs)
     return Diagnosis(job, job.analyse(before))
 
 
@@ -59,8 +64,19 @@ def open_run(place: StrPath, *, endpoint: str | None = None) -> Run:
 
     `endpoint` is the bucket's service, where that is neither AWS, Google nor $AWS_ENDPOINT_URL.
     """
-    text = os.fspath(place).removeprefix("file://")
+    text = _as_path(place).removeprefix("file://")
     return Run(find_run(text, KubeOptions(), endpoint) if "://" in text else run_in_folder(Path(text).expanduser()))
+
+
+def _is_many(given: object) -> TypeGuard[Iterable[object]]:
+    return isinstance(given, Iterable) and not isinstance(given, str | bytes)
+
+
+def _as_path(given: object) -> str:
+    if not isinstance(given, str | bytes | os.PathLike):
+        hint = " It has its answer already: read its verdict." if isinstance(given, Result | Session) else ""
+        raise UsageError(f"A path is needed, and this is a {type(given).__name__}.{hint}")
+    return os.fsdecode(given)
 
 
 def _side(side: Side, called: str, jobs: int | None) -> tuple[str, Analysis]:
@@ -69,5 +85,5 @@ def _side(side: Side, called: str, jobs: int | None) -> tuple[str, Analysis]:
         return side.name, side.open_run().analysis
     if isinstance(side, Result):
         return side.manifest.name if isinstance(side, Run) else called, side.analysis
-    text = os.fspath(side)
+    text = _as_path(side)
     return text, (open_run(text) if "://" in text else analyze(text, jobs=jobs)).analysis

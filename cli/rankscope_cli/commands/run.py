@@ -29,5 +29,7 @@ def run(
     For example: rankscope run --out profile -- torchrun --nproc-per-node 8 train.py
 
     The verdict goes to standard error. The exit code is the command's, whatever becomes of the capture.
+
+    Once you name a collector, only the named ones run. Where their help says pod, read node; they need no annotation.
     """
     raise typer.Exit(launch(command, out, fields_of(spec_flags | {"timeout": timeout}), nodes))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from rankscope.api.spec import Destination, Spec
 from rankscope.api.status import Phase, Reason, Status
 from rankscope.diagnosis.model import Baseline, FindingType
+from rankscope.outcomes import Outcome
 from rankscope.protocol import Answer, Grant, Request
 from rankscope.run._decisions.ids import AgentId, AgentKind
 from rankscope.run._decisions.plan import PlannedPod
@@ -20,6 +21,9 @@ from rankscope_cli.standalone.election import Election, Term
 from rankscope_cli.standalone.folder import OutFolder
 from rankscope_cli.standalone.launcher import Launcher
 from rankscope_cli.standalone.mailboxes import MailboxServer
+
+# Between windows in which no rank trained. To give up at the first would cost the user a restart of the job.
+_PAUSES_SECONDS = (10, 30, 60, 120, 240)
 
 
 def in_rank_order(launchers: list[Launcher]) -> list[PlannedPod]:
@@ -96,6 +100,10 @@ class FolderStorage:
         """An agent removes its own unfinished file."""
 
 
+def _nobody_trained(fields: StatusFields) -> bool:
+    return {result.outcome for result in fields.get("results") or ()} == {Outcome.EMPTY}
+
+
 class TermStatus:
     """The status is kept in the leader's term, where the other launchers read it, and a successor resumes from it."""
 
@@ -104,10 +112,16 @@ class TermStatus:
         self._election = election
         self._server = server
         self._beat = 0
+        self._pauses = iter(_PAUSES_SECONDS)
+        self.not_before = 0.0  # when the next run may begin, on the monotonic clock
 
     def set_phase(self, phase: Phase, reason: Reason, message: str, fields: StatusFields) -> None:
         if phase is Phase.CAPTURING and self.status.phase is not phase:
             messages.say(messages.without_a_cluster(message))
+        if phase is Phase.FAILED and _nobody_trained(fields) and (pause := next(self._pauses, None)):
+            messages.tell_not_training(pause)
+            self.status, self.not_before = Status(), time.monotonic() + pause  # the followers must not see an end
+            return
         self.status = with_phase(self.status, phase, reason, message, time.time(), fields)
 
     def reset(self) -> None:

@@ -1,5 +1,6 @@
 """Run the user's command so that it cannot tell: with our files, our process group, and each signal exactly once."""
 
+import errno
 import os
 import re
 import select
@@ -26,6 +27,11 @@ def cannot_run(program: str, error: OSError) -> int:
     return 127 if isinstance(error, FileNotFoundError) else 126
 
 
+def _by_a_shell(command: Sequence[str]) -> list[str]:
+    """For a script with no #! line, which a shell runs and the kernel does not."""
+    return ["/bin/sh", "-c", 'exec "$@"', "sh", *command]
+
+
 def become(command: Sequence[str]) -> NoReturn:
     """Replace this process with the command."""
     for number in _IGNORED_BY_PYTHON:
@@ -33,6 +39,8 @@ def become(command: Sequence[str]) -> NoReturn:
     try:
         os.execvp(command[0], list(command))
     except OSError as error:
+        if error.errno == errno.ENOEXEC:
+            become(_by_a_shell(command))
         os._exit(cannot_run(command[0], error))
 
 
@@ -88,7 +96,12 @@ class Children:
 
     def start(self, command: Sequence[str], variables: Mapping[str, str]) -> int:
         """Returns its PID. Raises OSError."""
-        return os.posix_spawnp(command[0], list(command), variables, setsigdef=_IGNORED_BY_PYTHON)
+        try:
+            return os.posix_spawnp(command[0], list(command), variables, setsigdef=_IGNORED_BY_PYTHON)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            return self.start(_by_a_shell(command), variables)
 
     def wait_for_command(self, pid: int) -> int:
         """Returns its exit code, which for a signal is 128 and the signal's number."""
@@ -96,7 +109,8 @@ class Children:
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
             if received := self._receive(None):
                 time.sleep(_DELIVERY_SECONDS)
-            for number in received:
+                received += self._receive(0)
+            for number in dict.fromkeys(received):  # the witness cannot count, any more than the kernel does
                 with suppress(ProcessLookupError, PermissionError):
                     if not (witness.has_seen(number) and os.getpgid(pid) == os.getpgrp()):
                         os.kill(pid, number)

@@ -15,24 +15,27 @@ from rankscope.errors import UserError
 
 CONTAINER = "trainer"  # what the files are named after, in place of a pod's container
 
-_SOCKETS = "c0"
+SOCKETS = "c0"
 # Kineto copies its socket's folder into a field of fixed size, unchecked. Its requests cannot hold # or =.
 _USABLE_TEMPORARY_FOLDER = re.compile(r"[\w/.-]{1,30}", re.ASCII)
 
 
 def make_scratch() -> Path:
     """A private folder on this node, for sockets and for traces on their way to --out."""
-    usual = tempfile.gettempdir()
-    return Path(
-        tempfile.mkdtemp(prefix="rankscope-", dir=usual if _USABLE_TEMPORARY_FOLDER.fullmatch(usual) else "/tmp")
-    )
+    scratch = Path(tempfile.mkdtemp(prefix="rankscope-"))
+    if _USABLE_TEMPORARY_FOLDER.fullmatch(str(scratch.parent)):
+        return scratch
+    (link := Path("/tmp", scratch.name)).symlink_to(scratch)
+    return link
 
 
 def remove_scratch(scratch: Path) -> bool:
     """Unless it holds a trace that could not be delivered."""
-    if any(path.stat().st_size for path in (scratch / _SOCKETS).glob("rankscope-*.json")):
+    if any(path.stat().st_size for path in (scratch / SOCKETS).glob("rankscope-*.json")):
         return False
-    shutil.rmtree(scratch, ignore_errors=True)
+    shutil.rmtree(scratch.resolve(), ignore_errors=True)
+    if scratch.is_symlink():
+        scratch.unlink(missing_ok=True)
     return True
 
 
@@ -47,7 +50,7 @@ def prepare(
     command: list[str], collectors: Mapping[str, Mapping[str, Any]], scratch: Path, launcher: str, output: Path
 ) -> Prepared:
     """Raises UserError where the job has a profiling setup of its own, and OSError."""
-    prepared, folder = Prepared(command, dict(os.environ)), scratch / _SOCKETS
+    prepared, folder = Prepared(command, dict(os.environ)), scratch / SOCKETS
     folder.mkdir()
     shared = f"{CONTAINER}={folder}"
     if "torch" in collectors:

@@ -9,7 +9,7 @@ import msgspec
 
 from rankscope.errors import UserError
 from rankscope.run._decisions.ids import AgentKind
-from rankscope.storage._layout import BUCKET, MERGED
+from rankscope.storage._layout import BUCKET, EARLIER, MERGED, OWN
 from rankscope.storage.location import MANIFEST, PLAN, REPORT, is_safe_name
 
 _RANK_TRACES = "rank-*.json.gz"
@@ -32,11 +32,11 @@ class OutFolder:
 
     @property
     def launchers(self) -> Path:
-        return self.root / ".rankscope/launchers"
+        return self.root / OWN / "launchers"
 
     @property
     def terms(self) -> Path:
-        return self.root / ".rankscope/leaders"
+        return self.root / OWN / "leaders"
 
     def description(self, launcher: str) -> Path:
         return self.launchers / launcher / "launcher.json"
@@ -45,7 +45,7 @@ class OutFolder:
         return self.launchers / launcher / kind.name.lower()
 
     def log(self, launcher: str) -> Path:
-        return self.root / ".rankscope/logs" / f"{launcher}.log"
+        return self.root / OWN / "logs" / f"{launcher}.log"
 
     def output(self, launcher: str) -> Path:
         """For the job's own profiler."""
@@ -63,7 +63,7 @@ class OutFolder:
         if (run := self._earlier_run()) is None:
             return None
         names = (f"{run}-{number}" if number > 1 else run for number in itertools.count(1))
-        target = next(path for name in names if not ((path := self.root / "earlier" / name) / BUCKET).exists())
+        target = next(path for name in names if not ((path := self.root / EARLIER / name) / BUCKET).exists())
         target.mkdir(parents=True, exist_ok=True)
         for pattern in REPORT, _RANK_TRACES, f"{MERGED}/ranks-*.json.gz", BUCKET:
             for path in list(self.root.glob(pattern)):

@@ -1,6 +1,7 @@
 """The first process of `rankscope run`. Whatever fails on our side, the command runs and its exit code is ours."""
 
 import os
+import re
 import secrets
 import shutil
 import signal
@@ -24,20 +25,29 @@ from rankscope_cli.standalone import environment, launcher
 from rankscope_cli.standalone.agents import Site, start_agents
 from rankscope_cli.standalone.command import PASSED_ON, Children, become, cannot_run
 from rankscope_cli.standalone.folder import OutFolder
-from rankscope_cli.standalone.messages import say
+from rankscope_cli.standalone.messages import cause_of, say
 
 _FINISH_SECONDS = 180.0  # for the profiler, once the command has ended
+_NO_PROFILERS = {"pyspy", "gpuMetrics"}  # users may take these for additions to torch
 _SPREADS_THE_JOB = ("srun", "sbatch")
 
 
 def launch(command: list[str], out: Path, fields: Json, nodes: int | None) -> int:
     """Raises UsageError, before anything has started, for flags that are wrong."""
+    if not command[0]:
+        say("Cannot run the command: its name is empty.")
+        return 127
+    if re.match(r"(s3|gs):/", str(out)):
+        raise UsageError("--out is a folder on this machine, and cannot be a bucket.")
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass  # a standard stream is closed, and none of our pipes may get its number
+    os.close(spare)
     try:
         site = _prepare(command, out, fields, nodes)
     except UsageError:
         raise
     except Exception as error:
-        say(f"{_cause(error)} The command runs without being profiled.")
+        say(f"{cause_of(error)} The command runs without being profiled.")
         become(command)
 
     ended, still_running = os.pipe()  # the profiler reads the command's PID from it, and later its end
@@ -45,9 +55,10 @@ def launch(command: list[str], out: Path, fields: Json, nodes: int | None) -> in
     try:
         if (profiler := os.fork()) == 0:
             _be_the_profiler(site, ended)
+        site.wait_for_kineto_socket()
         children = Children()
     except OSError as error:
-        say(f"{_cause(error)} The command runs without being profiled.")
+        say(f"{cause_of(error)} The command runs without being profiled.")
         become(command)
     try:
         pid = children.start(site.prepared.command, site.prepared.variables)
@@ -60,12 +71,6 @@ def launch(command: list[str], out: Path, fields: Json, nodes: int | None) -> in
     with suppress(OSError):
         _finish(children, profiler, site)
     return code
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"Cannot use {error.filename}: {error.strerror}."
-    return str(error) if isinstance(error, UserError) else f"Rankscope failed with {error!r}."
 
 
 def _prepare(command: list[str], out: Path, fields: Json, nodes: int | None) -> Site:
@@ -81,22 +86,25 @@ def _prepare(command: list[str], out: Path, fields: Json, nodes: int | None) -> 
     if spec.collectors.gpu_metrics and spec.collectors.gpu_metrics.gpus:
         say("With no cluster there is no dcgm-exporter to read, so --gpu-metrics gives only the network's counters.")
 
+    if "torch" not in (chosen := spec.collectors.chosen()) and chosen.keys() <= _NO_PROFILERS:
+        say("Only the collectors that you named will run. Add --torch to have the ranks compared too.")
+
     folder = OutFolder(out.absolute())
     folder.root.mkdir(parents=True, exist_ok=True)
     folder.refuse_others_files()
     me = launcher.describe(command, os.environ, socket.gethostname(), secrets.token_hex(2))
-    scratch, collectors = environment.make_scratch(), spec.collectors.chosen()
+    scratch = environment.make_scratch()
     try:
-        prepared = environment.prepare(command, collectors, scratch, me.name, folder.output(me.name))
-        kinds = sorted(set(map(kind_for, collectors)))
+        prepared = environment.prepare(command, chosen, scratch, me.name, folder.output(me.name))
+        kinds = sorted(set(map(kind_for, chosen)))
         for kind in kinds:
             Mailbox.create(folder.mailbox(me.name, kind))
         folder.description(me.name).write_bytes(msgspec.json.encode(me))
         folder.log(me.name).parent.mkdir(exist_ok=True)
         folder.log(me.name).touch()
     except Exception:
-        for made in scratch, folder.launchers / me.name:
-            shutil.rmtree(made, ignore_errors=True)
+        environment.remove_scratch(scratch)
+        shutil.rmtree(folder.launchers / me.name, ignore_errors=True)
         raise
     expected = nodes or launcher.expected_launchers(command, os.environ)
     return Site(folder, scratch, me, spec, expected, kinds, prepared)
@@ -113,10 +121,11 @@ def _be_the_profiler(site: Site, ended: int) -> NoReturn:
         os.dup2(0, 1)
         os.closerange(3, ended)
         os.closerange(ended + 1, os.sysconf("SC_OPEN_MAX"))
-        agents = start_agents(site)  # before the slow imports: a trainer complains while it finds no socket
-        from rankscope_cli.standalone.profiler import profile
+        with site.folder.log(site.launcher.name).open("a") as log:
+            agents = start_agents(site, log)  # before the slow imports, since the command waits for their socket
+            from rankscope_cli.standalone.profiler import profile
 
-        profile(site, agents, ended)
+            profile(site, agents, ended, log)
         code = 0
     except BaseException:
         with suppress(OSError), site.folder.log(site.launcher.name).open("a") as log:
@@ -127,9 +136,9 @@ def _be_the_profiler(site: Site, ended: int) -> NoReturn:
 
 def _finish(children: Children, profiler: int, site: Site) -> None:
     status = children.wait_for(profiler, _FINISH_SECONDS)
+    with suppress(ProcessLookupError):
+        os.killpg(profiler, signal.SIGKILL)  # its agents too, and any that lost its supervisor
     if status != 0:
-        with suppress(ProcessLookupError):
-            os.killpg(profiler, signal.SIGKILL)  # its agents too
         log = site.folder.log(site.launcher.name)
         say("Stopped waiting for the capture." if status is None else f"The profiler failed; its log is {log}.")
         if site.folder.bucket.exists():

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rankscope.api.status import ConditionType, PodResult, Status
+from rankscope.errors import UserError
 from rankscope.outcomes import Outcome
 from rankscope.storage.location import REPORT
 from rankscope.wording import some
@@ -16,6 +17,8 @@ from rankscope_cli.output.terminal import plain
 
 _WORDS = {
     r"\bThe pod was deleted, or (ended|its job ended),": "The command ended",
+    r" A trainer ended inside the window\. Unless the exit guard .*?safety\.md\.": "",
+    r" Add it to the image\.": "",
     r"\bpod(s?)\b(?![-/])": r"node\1",
     r"\bPod(s?)\b": r"Node\1",
     r"\bsidecar\b": "agent",
@@ -44,6 +47,12 @@ def say(*lines: str) -> None:
     with suppress(OSError, ValueError, AttributeError):
         sys.stderr.write("".join(f"rankscope: {plain(line)}".rstrip() + "\n" for line in lines))
         sys.stderr.flush()
+
+
+def cause_of(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"Cannot use {error.filename}: {error.strerror}."
+    return str(error) if isinstance(error, UserError) else f"Rankscope failed with {error!r}."
 
 
 def without_a_cluster(text: str) -> str:
@@ -104,9 +113,11 @@ def remind(status: Status, folder: Path) -> None:
     say(f"The capture found: {in_flags(status.verdict or '')}. See {folder / REPORT}")
 
 
-def _first_obstacle(status: Status | None) -> str:
+def _first_obstacle(status: Status | None, *ignored: Outcome) -> str:
     results = (status.results or ()) if status else ()
-    return next((f" {result.pod}: {_cause(result)}" for result in results if result.outcome), "")
+    return next(
+        (f" {result.pod}: {_cause(result)}" for result in results if result.outcome not in (None, *ignored)), ""
+    )
 
 
 def tell_waiting(status: Status, expected: int | None) -> None:
@@ -115,5 +126,10 @@ def tell_waiting(status: Status, expected: int | None) -> None:
     say(f"Still waiting to capture.{missing if joined < (expected or 0) else ''}{_first_obstacle(status)}")
 
 
+def tell_not_training(pause_seconds: float) -> None:
+    say(f"No rank was training in the window: the job is starting, or hung. Trying again in {pause_seconds:.0f} s.")
+
+
 def tell_unfinished(status: Status | None) -> None:
-    say(f"The command ended before a capture began.{_first_obstacle(status)}")
+    # An agent that is stopped with its command is no obstacle.
+    say(f"The command ended before a capture began.{_first_obstacle(status, Outcome.UNREACHABLE)}")

@@ -7,6 +7,7 @@ import secrets
 import subprocess
 import time
 from contextlib import suppress
+from typing import TextIO
 
 from rankscope import durations
 from rankscope._mailbox import HEARTBEAT_SECONDS
@@ -33,9 +34,9 @@ _UPLOAD_TIMEOUT_SECONDS = 60.0
 _SCROLLS_AWAY_SECONDS = 10.0
 
 
-def profile(site: Site, agents: list[subprocess.Popen[bytes]], ended: int) -> None:
+def profile(site: Site, agents: list[subprocess.Popen[bytes]], ended: int, log_file: TextIO) -> None:
     """`ended` is a pipe that gives the command's PID, and closes when the first process has nothing more to say."""
-    logging.basicConfig(filename=site.folder.log(site.launcher.name), format="%(asctime)s %(levelname)s %(message)s")
+    logging.basicConfig(stream=log_file, format="%(asctime)s %(levelname)s %(message)s")
     asyncio.run(_Profiler(site, agents).run(ended))
 
 
@@ -64,8 +65,7 @@ class _Profiler:
             status = await self._take_part()
         except Exception as error:
             log.exception("The run failed")
-            cause = f"Cannot use {error.filename}: {error.strerror}." if isinstance(error, OSError) else repr(error)
-            say(f"The capture failed, and the command goes on. {cause}")
+            say(f"The capture failed, and the command goes on. {messages.cause_of(error)}")
         told = time.monotonic()
         if not self._command_ended.is_set():
             site.leave()
@@ -85,10 +85,15 @@ class _Profiler:
             await asyncio.to_thread(agent.wait)
         self._site.leave()
 
+    def _check_the_folder(self) -> None:
+        if not (self._site.is_present or self._command_ended.is_set()):
+            raise UserError(f"Something emptied {self._site.folder.root}. Name an --out that the job leaves alone.")
+
     async def _take_part(self) -> Status | None:
         """Returns the last status, if it was this launcher that saw the run through."""
         site = self._site
         while True:
+            self._check_the_folder()
             status = self._election.watch().status_for(site.launcher.name)
             if status and status.has_ended:
                 messages.tell_follower(status, site.folder.root)
@@ -128,6 +133,9 @@ class _Profiler:
         ports = Ports(server.agents, discovery, FolderStorage(site.folder), sink, time.time)
         assert site.spec.target.workload
         while machine.can_resume(sink.status) or not (sink.status.has_ended or self._command_ended.is_set()):
+            if time.monotonic() < sink.not_before:
+                await asyncio.sleep(_WATCH_SECONDS)
+                continue
             name, now = site.spec.target.workload.name, time.time()
             setting = Setting("", name, secrets.token_hex(4), _UPLOAD_TIMEOUT_SECONDS, server.agents.listening_since)
             resumes = machine.can_resume(sink.status)
@@ -144,6 +152,7 @@ class _Profiler:
         """Returns if another launcher has taken over."""
         explain_at = time.monotonic() + durations.seconds(self._site.spec.window.delay) + _USUAL_WAIT_SECONDS
         while sink.publish():
+            self._check_the_folder()
             if sink.status.phase is Phase.PENDING and time.monotonic() > explain_at:
                 explain_at = float("inf")
                 messages.tell_waiting(sink.status, self._site.expected_launchers)

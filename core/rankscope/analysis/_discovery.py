@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rankscope.errors import UserError
 from rankscope.manifest import Artifact, Manifest, read_manifest
-from rankscope.storage._layout import BUCKET, first_traces, trace_name
+from rankscope.storage._layout import BUCKET, EARLIER, OWN, first_traces, trace_name
 from rankscope.storage.location import MANIFEST
 from rankscope.wording import count, some
 
@@ -117,6 +117,12 @@ def _files(path: Path, notes: list[str]) -> Iterator[tuple[Path, bool]]:
     inside: list[Path] = []
     walk = os.walk(path, onerror=lambda error: notes.append(f"Skipped {error.filename}: {error.strerror}."))
     for folder, folders, names in walk:
+        if OWN in folders and EARLIER in folders:
+            folders.remove(EARLIER)
+            if BUCKET not in folders:
+                raise UserError(
+                    f"The last run in {folder} captured nothing. Older ones are in {Path(folder, EARLIER)}."
+                )
         folders[:] = [name for name in folders if not name.startswith(".")]
         inside += (Path(folder, name) for name in names if name[0] != "." and name.lower().endswith(_SUFFIXES))
     # Opening a pipe that nobody writes to would wait for ever.

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from rankscope.manifest import Artifact, Manifest
 
+OWN = ".rankscope"  # what `rankscope run` keeps beside a run
+EARLIER = "earlier"  # where it moves the runs that a folder held before
 BUCKET = "bucket"
 MERGED = "merged"
 MERGED_KEY = "rankscopeMergedRanks"  # in a merged trace's header

@@ -74,7 +74,7 @@ def load(options: KubeOptions, configuration: Any) -> tuple[str, str]:
     files = _files(options)
     found = any(os.path.exists(os.path.expanduser(file)) for file in files.split(os.pathsep))
     if not found and (options.kubeconfig or "KUBERNETES_SERVICE_HOST" not in os.environ):
-        raise UserError(f"There is no kubeconfig at {files}. Name one with --kubeconfig.")
+        raise UserError(f"There is no kubeconfig at {files}. Name one with --kubeconfig or KUBECONFIG.")
     try:
         if not found:
             config.load_incluster_config(configuration)
