@@ -7,7 +7,7 @@ SIGSEGV = 139
 
 
 def test_without_the_guard_torch_crashes(tenant):
-    """If this fails, torch has mended the crash, and docs/safety.md should say from which version."""
+    """If this fails, torch has fixed the crash, and docs/safety.md should say from which version."""
     codes, _ = exit_codes(tenant, "bare", "time", [1], {})
     assert codes == [SIGSEGV]
 

@@ -38,7 +38,7 @@ def exporter(tenant):
     tenant.core.delete_collection_namespaced_pod(NAMESPACE, grace_period_seconds=0)
 
 
-def test_the_report_opens_with_the_target_s_gpus_and_the_finding_blames_one(tenant, exporter):
+def test_the_report_opens_with_the_target_s_gpus_and_the_finding_blames_one(tenant, exporter, rankscope):
     tenant.pod("slow", trainer_container(ranks=2, env={"SLOW_RANK": "1"}), nodeName="node-0")
     hot = {"DEV_SM_CLOCK": 705, "DEV_XID_ERRORS": 79}
     exporter(NAMESPACE, [(tenant.name, "slow", {}), (tenant.name, "slow", hot), ("rival", "secret-model", {})])
@@ -57,3 +57,8 @@ def test_the_report_opens_with_the_target_s_gpus_and_the_finding_blames_one(tena
     assert "secret-model" not in report + stored
     assert json.loads(tenant.read(status["url"], "pods/slow/network.json"))["seconds"] > 0
     assert "GET" not in posing()
+
+    rankscope("get", "look", "-n", tenant.name, "-o", "run")
+    (rankscope.folder / "run/bucket/analysis.json").unlink()
+    again = json.loads(rankscope("analyze", "run", "--json"))
+    assert (again["verdict"], again["findings"][0]["message"]) == (status["verdict"], straggler["message"])

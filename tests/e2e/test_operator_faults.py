@@ -102,7 +102,7 @@ def test_the_api_server_is_away(solo):
 
     assert solo.await_end("outage")["phase"] == "Succeeded"
     solo.succeed("after", SOLO)
-    solo.session("wish", {"selector": {"matchLabels": {"app": "new"}}})
+    solo.session("early", {"selector": {"matchLabels": {"app": "new"}}})
     eventually(lambda: "initContainers" in solo.pod("new", sleeper(), labels={"app": "new"}, dry_run="All")["spec"])
     assert faults.operator_restarts(solo.sandbox) == restarts
     solo.assert_unharmed("solo")

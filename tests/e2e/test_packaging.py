@@ -90,3 +90,22 @@ def test_make_says_when_python_is_missing(tmp_path):
         (tmp_path / name).write_text((ROOT / name).read_text())
     assert "needs Python 3.11 or newer" in sentence(run("make", "-C", tmp_path, "install", "PYTHON=false"))
     assert not (tmp_path / ".venv").exists()
+
+
+def test_run_needs_only_a_light_extra(tmp_path_factory, tmp_path):
+    bin_folder = install(tmp_path_factory, "run")
+    assert installed(bin_folder, "aiohttp", "kopf", "boto3", "google/cloud", "kubernetes", "torch") == ["aiohttp"]
+    job = ["sh", "-c", 'echo done > "$RANKSCOPE_OUTPUT_DIR/log"; until [ -e "$0/report.html" ]; do sleep 0.1; done']
+    flags = ["--files", "--files-settle", "1s", "--delay", "0s", "--warmup", "0s", "--duration", "1s"]
+    done = run(bin_folder / "rankscope", "run", "--out", tmp_path, *flags, "--", *job, tmp_path)
+    assert done.returncode == 0 and "1 file delivered" in done.stderr, done.stderr
+
+
+def test_a_bare_install_runs_the_command_and_analyses_from_python(bare, tmp_path):
+    done = run(bare / "rankscope", "run", "--out", tmp_path, "--", "sh", "-c", "exit 5")
+    assert done.returncode == 5 and "rankscope[run]" in done.stderr
+
+    script = "import rankscope, sys; found = rankscope.analyze(sys.argv[1]); print(found.verdict); found.to_pandas()"
+    done = run(bare / "python", "-c", script, ROOT / "tests/release/stored/straggler/run")
+    assert done.stdout.startswith("rank 1 ") and "rankscope[pandas]" in done.stderr
+    assert installed(bare, "rankscope/py.typed")

@@ -14,7 +14,7 @@ def ephemeral_agents(tenant, pod):
     return [item["name"] for item in tenant.get("pod", pod)["spec"].get("ephemeralContainers", ())]
 
 
-def test_a_pod_that_was_never_injected_healthy_and_then_hung(tenant):
+def test_a_pod_that_was_never_injected_healthy_and_then_hung(tenant, rankscope):
     user = {"securityContext": {"runAsUser": 1000}}
     tenant.pod("job", trainer_container(ranks=3, env={"USER": "a"}, **user), labels={})
     tenant.await_training("job")
@@ -43,6 +43,10 @@ def test_a_pod_that_was_never_injected_healthy_and_then_hung(tenant):
     # torch could not run here, which costs py-spy nothing.
     assert (hung["phase"], outcomes(hung), hung["ranks"]) == ("PartiallySucceeded", {"job": "NotInjected"}, 3)
 
+    for name, status in ("healthy", healthy), ("hung", hung):
+        rankscope("get", name, "-n", tenant.name, "-o", name)
+        assert json.loads(rankscope("analyze", name, "--json"))["verdict"] == status["verdict"]
+
     assert ephemeral_agents(tenant, "job") == ["rankscope-pyspy"]
     (tenant.control("job") / "hang-1").unlink()
     tenant.assert_unharmed("job")
@@ -56,7 +60,7 @@ def test_beside_torch_it_gives_the_traces_their_exact_ranks(tenant):
     assert found == {(collector, rank, "environment") for collector in ("torch", "pyspy") for rank in (0, 1)}
 
 
-def test_only_the_sample_is_visited(tenant):
+def test_only_the_sample_gets_an_ephemeral_container(tenant):
     for pod in ("a", "b"):
         tenant.pod(pod, sleeper(), labels={})
     eventually(lambda: all(pod["status"]["phase"] == "Running" for pod in tenant.get("pods")["items"]))

@@ -23,7 +23,7 @@ from rankscope.storage.store import NoSuchObject, StorageRefused, StorageUnavail
 from rankscope_operator.storage.signer import Signer
 from rankscope_operator.tls.certificates import renewed
 from rankscope_sandbox.tools import ensure_tools
-from rankscope_sidecar.controller_client import ControllerAway
+from rankscope_sidecar.channel import ControllerAway
 from rankscope_sidecar.upload import Transfer, Uploader, UploadError, multipart
 from tests.e2e.relay import Relay, times
 from tests.ports import free_port

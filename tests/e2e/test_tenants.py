@@ -28,7 +28,7 @@ def parked_pod(tenant, name):
 
 
 @contextlib.asynccontextmanager
-async def dial(sandbox, token, version="1"):
+async def connect_as(sandbox, token, version="1"):
     def get(*what):
         return json.loads(sandbox.kubectl("get", "-n", SYSTEM, *what, "-o=json").stdout)
 
@@ -66,7 +66,7 @@ def test_only_a_live_pod_s_token_of_our_audience_is_let_in(tenant):
 
     async def answer(token, version="1"):
         try:
-            async with dial(tenant.sandbox, token, version):
+            async with connect_as(tenant.sandbox, token, version):
                 return 101
         except aiohttp.WSServerHandshakeError as error:
             return error.status
@@ -83,7 +83,9 @@ def test_a_pod_reports_only_for_itself_and_writes_only_below_its_own_folder(tena
 
     async def converse():
         async with contextlib.AsyncExitStack() as stack:
-            liar, victim, namesake = [await stack.enter_async_context(dial(tenant.sandbox, token)) for token in tokens]
+            liar, victim, namesake = [
+                await stack.enter_async_context(connect_as(tenant.sandbox, token)) for token in tokens
+            ]
             plan, _ = await asyncio.gather(receive(liar, Plan), receive(victim, Plan))
             assert all(f"/{tenant.name}/run/{plan.run}/pods/liar/" in grant.url for grant in plan.grants.values())
 
@@ -124,7 +126,7 @@ def test_a_connection_that_breaks_a_limit_is_closed_and_others_go_on(tenant, fra
     tokens = parked_pod(tenant, "loud"), parked_pod(tenant, "quiet")
 
     async def converse():
-        async with dial(tenant.sandbox, tokens[0]) as loud, dial(tenant.sandbox, tokens[1]) as quiet:
+        async with connect_as(tenant.sandbox, tokens[0]) as loud, connect_as(tenant.sandbox, tokens[1]) as quiet:
             answers = 0
             with contextlib.suppress(ConnectionError):
                 for frame in frames:
@@ -144,7 +146,7 @@ def test_a_namespace_cannot_borrow_keys_an_identity_or_a_network_position(tenant
     neighbour.secret("theirs")
     keys = tenant.secret()
     unlisted = relay.url.replace("127.0.0.1", "localhost")
-    wishes = {
+    requested = {
         "their-secret": ({"url": "s3://profiles", "secretRef": {"name": "theirs"}}, f"no Secret {tenant.name}/theirs"),
         "our-secret": ({"url": "s3://profiles", "secretRef": {"name": "rankscope-storage"}}, "no Secret"),
         "unlabelled": ({"url": "s3://profiles", "secretRef": tenant.secret("plain", False)}, "rankscope.dev/storage"),
@@ -154,10 +156,10 @@ def test_a_namespace_cannot_borrow_keys_an_identity_or_a_network_position(tenant
         "our-keys-elsewhere": ({"url": "s3://profiles", "endpoint": relay.url}, "secretRef"),
         "unlisted": ({"url": "s3://profiles", "endpoint": unlisted, "secretRef": keys}, "allowedEndpoints"),
     }
-    for name, (destination, _) in wishes.items():
+    for name, (destination, _) in requested.items():
         tenant.session(name, destination=destination)
 
-    for name, (_, words) in wishes.items():
+    for name, (_, words) in requested.items():
         stalled = condition(tenant.await_end(name), "Stalled")
         assert (name, stalled["reason"]) == (name, "DestinationRefused")
         assert words in stalled["message"]
@@ -176,7 +178,7 @@ def test_a_sidecar_dials_with_the_token_that_its_pod_has_now(tenant):
     path.write_text("expired")
 
     async def displace():
-        async with dial(tenant.sandbox, fresh):
+        async with connect_as(tenant.sandbox, fresh):
             await asyncio.to_thread(eventually, lambda: "refused the pod's token" in log())
 
     asyncio.run(displace())
