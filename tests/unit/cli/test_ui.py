@@ -293,11 +293,11 @@ def test_the_verdict_waits_for_no_bucket(ui, monkeypatch):
         raise UserError("No key.")
 
     monkeypatch.setattr(run_store, "run_of", refuse)
-    monkeypatch.setattr(pages, "_BUCKET_PATIENCE", 0.01)
+    monkeypatch.setattr(pages, "_BUCKET_TIMEOUT_SECONDS", 0.01)
     ui.cluster.sessions["first"]["status"]["verdict"] = "rank 1 is slow"
     assert re.search('data-refresh="1".*rank 1 is slow.*Reading the', ui.ask(f"{ui.home}/runs/first").text, re.DOTALL)
     answered.set()
-    monkeypatch.setattr(pages, "_BUCKET_PATIENCE", 20)
+    monkeypatch.setattr(pages, "_BUCKET_TIMEOUT_SECONDS", 20)
     assert re.search('data-refresh="0".*rank 1 is slow.*No key', ui.ask(f"{ui.home}/runs/first").text, re.DOTALL)
 
 
