@@ -54,7 +54,7 @@ certificateLifetimeSeconds: 7776000
 
 # The container added to training pods.
 sidecar:
-  # Both are always set, so that quotas admit the pod. In a Guaranteed pod they are made equal.
+  # They are fitted to the namespace's LimitRanges and quotas. In a Guaranteed pod they are made equal.
   resources:
     # What the scheduler sets aside.
     requests: {cpu: 50m, memory: 96Mi}

@@ -1,9 +1,9 @@
 {{ include "rankscope.grant" (dict "root" . "role" "webhook") }}
 rules:
   {{- include "rankscope.sharedClusterRules" . | nindent 2 }}
-  # Fit the sidecar's resources to a namespace's limits, which would otherwise refuse the pod.
+  # Fit the sidecar's resources to a namespace's limits and quotas, which would otherwise refuse the pod.
   - apiGroups: [""]
-    resources: [limitranges]
+    resources: [limitranges, resourcequotas]
     verbs: [list, watch]
 ---
 {{ include "rankscope.grant" (dict "root" . "role" "webhook" "namespace" .Release.Namespace) }}

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,6 +18,7 @@ from rankscope_operator import metrics
 from rankscope_operator.kube.client import ApiError
 from rankscope_operator.runtime import Runtime, listening
 from rankscope_operator.webhook.inject.pod import Injection, has_sidecar, inject
+from rankscope_operator.webhook.inject.sidecar_resources import NamespaceRules
 from rankscope_operator.webhook.pending_targets import PendingTargets
 
 log = logging.getLogger(__name__)
@@ -26,18 +26,36 @@ log = logging.getLogger(__name__)
 _CONNECTION_SECONDS = 1.0  # well inside the pause that the chart gives a leaving replica
 
 
+class _ByNamespace:
+    """The watched objects of one kind."""
+
+    def __init__(self) -> None:
+        self._objects: dict[str, dict[str, Json]] = {}
+
+    def observe(self, event: kopf.RawEvent) -> None:
+        body: Json = dict(event["object"])
+        namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
+        objects = self._objects.setdefault(namespace, {})
+        objects[name] = body | {"metadata": {"name": name}}
+        if event["type"] == "DELETED":
+            del objects[name]
+        if not objects:
+            del self._objects[namespace]
+
+    def of(self, namespace: str) -> list[Json]:
+        return list(self._objects.get(namespace, {}).values())
+
+
 class Webhook:
     def __init__(self, runtime: Runtime) -> None:
         self.targets = PendingTargets(runtime.kube)
         self._runtime = runtime
         self._hub_address: str | None = None
-        self._limit_ranges: dict[str, dict[str, list[Json]]] = {}  # by namespace and name
+        self.limit_ranges, self.quotas = _ByNamespace(), _ByNamespace()
 
-    def observe_limit_range(self, body: Json, deleted: bool) -> None:
-        ranges = self._limit_ranges.setdefault(body["metadata"]["namespace"], {})
-        ranges[body["metadata"]["name"]] = [] if deleted else body["spec"].get("limits") or []
-        if not any(ranges.values()):
-            del self._limit_ranges[body["metadata"]["namespace"]]
+    def _rules_in(self, namespace: str) -> NamespaceRules:
+        items = [item for body in self.limit_ranges.of(namespace) for item in body["spec"].get("limits") or ()]
+        return NamespaceRules(items, self.quotas.of(namespace))
 
     async def look_up_hub(self) -> None:
         settings = self._runtime.settings
@@ -56,8 +74,8 @@ class Webhook:
             pod, settings = dict(body), self._runtime.settings
             if labelled or has_sidecar(pod) or await self.targets.want(pod["metadata"]["namespace"], pod["metadata"]):
                 controller = (settings.hub_host, self._hub_address, settings.hub_port, self._runtime.tls.ca)
-                ranges = [*chain(*self._limit_ranges.get(pod["metadata"].get("namespace"), {}).values())]
-                injected = inject(pod, Injection(settings.sidecar, settings.injection, *controller, ranges))
+                rules = self._rules_in(pod["metadata"]["namespace"])
+                injected = inject(pod, Injection(settings.sidecar, settings.injection, *controller, rules))
                 if note := (injected["metadata"].get("annotations") or {}).get(names.SKIPPED_ANNOTATION):
                     warnings.append(f"Rankscope cannot profile this pod with torch. {note}")
                 patch.fns.append(lambda changed: changed.update(injected))  # type: ignore[typeddict-item]
@@ -107,7 +125,11 @@ async def serve(runtime: Runtime) -> None:
 
     @kopf.on.event("v1", "limitranges", registry=runtime.registry)
     async def limit_range_changed(event: kopf.RawEvent, **_: Any) -> None:
-        webhook.observe_limit_range(dict(event["object"]), deleted=event["type"] == "DELETED")
+        webhook.limit_ranges.observe(event)
+
+    @kopf.on.event("v1", "resourcequotas", registry=runtime.registry)
+    async def quota_changed(event: kopf.RawEvent, **_: Any) -> None:
+        webhook.quotas.observe(event)
 
     # The chart's selectors send a pod to the first if it or its namespace has the label, and else to the second.
     @kopf.on.mutate("v1", "pods", id="labelled", operations=["CREATE"], registry=runtime.registry)

@@ -148,6 +148,28 @@ def test_a_guaranteed_pod_stays_guaranteed(resources, equal):
     assert (ours["requests"] == ours["limits"]) is equal
 
 
+def test_a_guaranteed_sidecar_never_has_whole_cpus():
+    guaranteed = pod({"name": "trainer", "resources": {"limits": {"cpu": "2", "memory": "1Gi"}}})
+    assert sidecar(injected(guaranteed))["resources"]["requests"] == {"cpu": "999m", "memory": "512Mi"}
+
+
+def test_the_sidecar_has_a_seccomp_profile_only_where_the_trainer_has():
+    confined = {"securityContext": {"seccompProfile": {"type": "RuntimeDefault"}}}
+    pods = pod(), pod(**confined), pod({"name": "trainer", **confined})
+    assert ["seccompProfile" in sidecar(injected(one))["securityContext"] for one in pods] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("terms", "is_skipped"),
+    [([("In", "windows")], True), ([("NotIn", "linux")], True), ([("In", "windows"), ("In", "linux")], False)],
+)
+def test_a_pod_that_an_affinity_pins_to_windows_is_left_alone(terms, is_skipped):
+    key = "kubernetes.io/os"
+    terms = [{"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]} for operator, value in terms]
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
+    assert ("initContainers" not in injected(pod(affinity=affinity))["spec"]) is is_skipped
+
+
 def test_a_pod_with_one_budget_for_all_its_containers_stays_valid():
     assert sidecar(injected(pod(resources={"limits": {"cpu": "2", "memory": "1Gi"}})))["resources"] == {}
 

@@ -1,19 +1,19 @@
 """Add the sidecar to a pod, and prepare its trainers. A pure function: injecting twice changes nothing."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rankscope import names
 from rankscope.cluster import Json
 from rankscope_operator.settings import InjectionSettings, SidecarSettings
 from rankscope_operator.webhook.inject import ascend, nsys, torch
 from rankscope_operator.webhook.inject.editing import ROOT, VOLUME, Sharing, extend, mount, variables_of
-from rankscope_operator.webhook.inject.sidecar_resources import NoRoom, sidecar_resources
+from rankscope_operator.webhook.inject.sidecar_resources import NamespaceRules, NoRoom, sidecar_resources
 
 __all__ = ["Injection", "has_sidecar", "inject"]
 
 _IMAGE_USER = 65532
+_OS_LABEL = "kubernetes.io/os"
 _NEVER_TRAINERS = {"istio-proxy", "linkerd-proxy", "vault-agent"}
 
 
@@ -25,7 +25,7 @@ class Injection:
     hub_address: str | None
     hub_port: int
     ca: str
-    limit_ranges: Sequence[Json] = ()  # the items of those in the pod's namespace
+    rules: NamespaceRules = field(default_factory=NamespaceRules)
 
 
 def has_sidecar(pod: Json) -> bool:
@@ -101,7 +101,7 @@ def _chosen(spec: Json, annotations: Json) -> list[Json]:
 def _obstacle(spec: Json, annotations: Json, injection: Injection) -> str | None:
     """Why injecting would make the pod invalid, or be of no use."""
     everything = [*spec["containers"], *(spec.get("initContainers") or ())]
-    if "windows" in ((spec.get("os") or {}).get("name"), (spec.get("nodeSelector") or {}).get("kubernetes.io/os")):
+    if _runs_on_windows(spec):
         return "It runs on Windows."
     if any(container["name"] == names.SIDECAR for container in everything):
         return f"It has a container of its own named {names.SIDECAR}."
@@ -115,10 +115,23 @@ def _obstacle(spec: Json, annotations: Json, injection: Injection) -> str | None
     if any(f"{path}/".startswith(f"{ROOT}/") for path in mounts):
         return f"It mounts a volume of its own at {ROOT}."
     try:
-        sidecar_resources(spec, injection.sidecar, injection.limit_ranges)
+        sidecar_resources(spec, injection.sidecar, injection.rules)
     except NoRoom as error:
         return str(error)
     return None
+
+
+def _runs_on_windows(spec: Json) -> bool:
+    def rules_out_linux(expression: Json) -> bool:
+        has_linux = "linux" in (expression.get("values") or ())
+        return (expression["key"], expression["operator"]) == (_OS_LABEL, "NotIn" if has_linux else "In")
+
+    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    terms = (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms") or ()
+    # Any one term may place the pod, and all of a term's expressions must hold.
+    by_affinity = terms and all(any(map(rules_out_linux, term.get("matchExpressions") or ())) for term in terms)
+    named = (spec.get("os") or {}).get("name"), (spec.get("nodeSelector") or {}).get(_OS_LABEL)
+    return bool(by_affinity) or "windows" in named
 
 
 def _is_our_volume(name: str) -> bool:
@@ -166,14 +179,15 @@ def _sidecar(spec: Json, chosen: list[Json], sharing: Sharing, injection: Inject
             *({"name": name, "value": value} for name, value in variables.items() if value),
             {"name": names.MEMORY_LIMIT_VARIABLE, "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}},
         ],
-        "resources": sidecar_resources(spec, injection.sidecar, injection.limit_ranges),
+        "resources": sidecar_resources(spec, injection.sidecar, injection.rules),
         "securityContext": {
             "runAsNonRoot": True,
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,
             "capabilities": {"drop": ["ALL"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
         }
+        # Pod Security's restricted level demands a profile, and OpenShift's anyuid forbids one.
+        | ({"seccompProfile": {"type": "RuntimeDefault"}} if security.get("seccompProfile") else {})
         | ({"runAsUser": user} if user else {}),
         "volumeMounts": [*map(mount, sharing.folders), mount("token", read_only=True), mount("state")],
     }

@@ -1,0 +1,50 @@
+"""Which ResourceQuotas count a pod, and how much they leave for its sidecar. No I/O."""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+
+from rankscope.cluster import Json
+from rankscope.cluster.quantities import quantity
+from rankscope_operator.webhook.inject.pod_resources import Side, is_best_effort, running, stated, total
+
+
+def _scopes(quota: Json) -> list[Json]:
+    spec = quota.get("spec") or {}
+    named = [{"scopeName": name, "operator": "Exists"} for name in spec.get("scopes") or ()]
+    return named + ((spec.get("scopeSelector") or {}).get("matchExpressions") or [])
+
+
+def _is_in_scope(scope: Json, spec: Json, best_effort: bool) -> bool:
+    has_deadline, priority = spec.get("activeDeadlineSeconds") is not None, spec.get("priorityClassName")
+    is_listed = priority in (scope.get("values") or ())
+    by_priority = {"In": is_listed, "NotIn": not is_listed, "Exists": bool(priority), "DoesNotExist": not priority}
+    return {
+        "Terminating": has_deadline,
+        "NotTerminating": not has_deadline,
+        "BestEffort": best_effort,
+        "NotBestEffort": not best_effort,
+        "PriorityClass": by_priority.get(scope["operator"], True),
+    }.get(scope["scopeName"], True)  # to count one too many costs only a smaller sidecar
+
+
+def _counts(quota: Json, spec: Json, best_effort: bool) -> bool:
+    return all(_is_in_scope(scope, spec, best_effort) for scope in _scopes(quota))
+
+
+def must_stay_best_effort(spec: Json, quotas: Sequence[Json]) -> bool:
+    """Whether a sidecar with resources would bring the pod under a quota that does not count it now."""
+    return is_best_effort(spec) and any(_counts(one, spec, False) and not _counts(one, spec, True) for one in quotas)
+
+
+def rooms(spec: Json, quotas: Sequence[Json], side: Side, name: str) -> Iterator[tuple[Decimal, str]]:
+    """What each quota leaves for the sidecar, with the quota's name."""
+    if stated(spec, side, name) is not None:
+        return  # the pod's own figure is counted, whatever its containers have
+    overhead = quantity((spec.get("overhead") or {}).get(name, 0))
+    for quota in quotas:
+        hard, used = (quota.get("spec") or {}).get("hard") or {}, (quota.get("status") or {}).get("used") or {}
+        for key in hard.keys() & {f"{side}.{name}", name if side == "requests" else None}:
+            left = quantity(hard[key]) - quantity(used.get(key, 0)) - overhead
+            # A quota that refuses even the plain pod says nothing about the sidecar, and may be out of date.
+            if _counts(quota, spec, is_best_effort(spec)) and left >= total(spec, side, name):
+                yield left - running(spec, side, name), quota["metadata"]["name"]
