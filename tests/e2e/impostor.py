@@ -1,6 +1,6 @@
 """Polls as torch does, and answers a request with what a real trainer cannot be made to write on demand.
 
-python impostor.py big MEGABYTES | link | pipe | cut | nested
+python impostor.py big MEGABYTES | link | pipe | cut | nested | private
 """
 
 import base64
@@ -41,6 +41,8 @@ def answer(path, mode, megabytes=1):
                 file.write(f'{{"name": "Record Window End", "ph": "i", "ts": {time.time() * 1e6:.0f}}}]}}')
         if mode == "cut":
             os._exit(0)
+        if mode == "private":
+            os.chmod(f"{path}.tmp", 0)
         os.rename(f"{path}.tmp", path)
 
 

@@ -179,6 +179,14 @@ def test_a_link_or_a_pipe_is_never_followed_and_a_cut_off_trace_is_kept(tenant):
     }
 
 
+def test_a_trace_that_the_sidecar_cannot_read_stays_in_the_pod(tenant):
+    tenant.pod("private", impostor("private"))
+    for name in "first", "second":  # the second begins only when the first has cleaned up
+        [result] = tenant.capture(name)["results"]
+        assert result["outcome"] == "Unreadable" and "It stays at /rankscope/c0/rankscope-" in result["message"]
+    assert len(list(tenant.sandbox.volume(tenant.name, "private", "rankscope-c0").glob("rankscope-*.json"))) == 2
+
+
 def test_a_trace_of_2_gb(tenant):
     tenant.pod("large", impostor("big", 2048))
     tenant.session("large")

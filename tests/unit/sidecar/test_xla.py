@@ -109,6 +109,10 @@ def test_a_second_capture_is_busy_and_a_pod_that_ends_delivers_what_there_is(jax
     asyncio.run(run())
 
 
+async def refuse(name, source):
+    raise UploadError("It said no.")
+
+
 def test_a_server_that_ignores_emit_xspace_writes_into_the_shared_folder(jax, tmp_path):
     def without_the_field(request, context):
         return call(jax, wire.PROFILE, request.removesuffix(encode({9: True})))
@@ -119,6 +123,9 @@ def test_a_server_that_ignores_emit_xspace_writes_into_the_shared_folder(jax, tm
         assert b"train_step" in taken.uploader[f"@xla/{port}.xplane.pb"]
         assert [Path(*place) for place in taken.spent] == list(tmp_path.iterdir())
         assert only_problem(capture(port)).outcome is Outcome.PROFILER_FAILED
+
+        refused = capture(port, folder=tmp_path, bucket=SimpleNamespace(send=refuse))
+        assert f"It stays at {tmp_path}" in only_problem(refused).detail and not refused.spent
 
 
 def test_an_absent_server_is_told_how_to_start():
@@ -152,9 +159,6 @@ def test_what_fits_in_a_sidecar_of_the_default_size(megabytes, fits, monkeypatch
 
 
 def test_a_window_that_has_passed_and_a_bucket_that_refuses():
-    async def refuse(name, source):
-        raise UploadError("It said no.")
-
     with serving(Profile=lambda *_: encode({8: ONE_EVENT + encode({3: "No TPU"})})) as port:
         assert only_problem(capture(port, lead=-5)).outcome is Outcome.MISSED_WINDOW
         assert only_problem(capture(port, 60, bucket=SimpleNamespace(send=refuse))).outcome is Outcome.UPLOAD_FAILED

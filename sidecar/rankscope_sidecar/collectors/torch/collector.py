@@ -73,7 +73,7 @@ class _Delivery:
             except OSError as error:
                 if process.result is RequestResult.WHOLE:
                     cause = error.strerror or error
-                    self.problems.append(Problem(Outcome.UNREADABLE, f"The trace of {process}: {cause}."))
+                    self._keep(process, Outcome.UNREADABLE, f"The trace of {process}: {cause}.")
             # One that surely is a rank does not wait for the slowest process of the pod.
             if process.result is RequestResult.WHOLE and process.scan and process.scan.training:
                 await self.deliver(process)
@@ -93,10 +93,13 @@ class _Delivery:
                     damaged=not process.scan.whole,
                 )
         except (UploadError, OSError) as error:
-            self.kept.append(process)
-            hours = cleanup.KEPT_SECONDS // 3600
-            detail = f"The trace of {process} was not uploaded: {clip(str(error), 300)} It stays at {'/'.join(place)}"
-            self.problems.append(Problem(Outcome.UPLOAD_FAILED, f"{detail} for {hours} hours."))
+            detail = f"The trace of {process} was not uploaded: {clip(str(error), 300)}"
+            self._keep(process, Outcome.UPLOAD_FAILED, detail)
+
+    def _keep(self, process: TracedProcess, outcome: Outcome, detail: str) -> None:
+        self.kept.append(process)
+        path, hours = "/".join(self._file(process)), cleanup.KEPT_SECONDS // 3600
+        self.problems.append(Problem(outcome, f"{detail} It stays at {path} for {hours} hours."))
 
 
 async def _follow(capture: Capture, request: ProfileRequest, delivery: _Delivery) -> None:

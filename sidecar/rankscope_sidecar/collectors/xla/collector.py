@@ -63,6 +63,9 @@ async def _profile(capture: Capture, port: int, cap: int) -> tuple[Problem | Non
         except (UploadError, OSError) as error:
             outcome = Outcome.UNREADABLE if isinstance(error, PermissionError) else Outcome.UPLOAD_FAILED
             detail = f"xla: the profile of port {port} was not uploaded: {clip(str(error), 300)}"
+            if untrusted.regular_files(*written):
+                capture.spent.remove(written)
+                detail += f" It stays at {'/'.join(written)}."
             return Problem(outcome, detail), warnings
     return None, warnings
 
