@@ -98,7 +98,7 @@ def test_s3_with_static_keys(minio, size):
 
 
 def test_s3_with_no_controller(minio, monkeypatch):
-    monkeypatch.setattr(multipart, "CONTROLLER_PATIENCE", 0)
+    monkeypatch.setattr(multipart, "CONTROLLER_TIMEOUT_SECONDS", 0)
     round_trip("s3", minio, len(DATA), controller=False)
 
 

@@ -36,7 +36,7 @@ def judge(entry: Entry, admitted: list[Pod], sidecar: Container, quotas: list[Js
                 short = size(float(needed - room)) if key.endswith("memory") else f"{float(needed - room):g}"
                 message = (
                     f"The ResourceQuota {quota['metadata']['name']} holds its {count(pods, 'pod')}, but not with their "
-                    f"sidecars: {key} is {short} short. The last pods are refused, and the job waits for them."
+                    f"sidecars: {key} is {short} short. Its last pods get a smaller sidecar or none, or are refused."
                 )
                 return Check("quota", Result.FAILED, message, ROOM_ADVICE)
     return Check("quota", Result.OK, "No ResourceQuota refuses its pods because of their sidecars.")
@@ -51,7 +51,9 @@ def check_quota(cluster: Connection, entry: Entry, trials: list[Trial], probe: T
         return Check("quota", Result.OK, "The namespace has none.")
     # One with scopes counts only some pods, by rules that only the API server applies.
     plain = [quota for quota in quotas if not (quota["spec"].get("scopes") or quota["spec"].get("scopeSelector"))]
-    *admitted, probed = (trial.pod and msgspec.convert(trial.pod, Pod) for trial in (*trials, probe))
+    # The dry run has already reported a pod that the webhook left alone.
+    tried = (None if trial.note else trial.pod for trial in (*trials, probe))
+    *admitted, probed = (pod and msgspec.convert(pod, Pod) for pod in tried)
     sidecar = next((pod.sidecar for pod in (*entry.workers, *admitted, probed) if pod and pod.sidecar), None)
     if not (plain and sidecar and (entry.workers or any(admitted))):
         return Check("quota", Result.SKIPPED, "Its quotas have scopes, or there is no injected pod to measure.")

@@ -74,7 +74,7 @@ class Webhook:
             pod, settings = dict(body), self._runtime.settings
             if labelled or has_sidecar(pod) or await self.targets.want(pod["metadata"]["namespace"], pod["metadata"]):
                 controller = (settings.hub_host, self._hub_address, settings.hub_port, self._runtime.tls.ca)
-                rules = self._rules_in(pod["metadata"]["namespace"])
+                rules = self._rules_in(pod["metadata"].get("namespace", ""))
                 injected = inject(pod, Injection(settings.sidecar, settings.injection, *controller, rules))
                 if note := (injected["metadata"].get("annotations") or {}).get(names.SKIPPED_ANNOTATION):
                     warnings.append(f"Rankscope cannot profile this pod with torch. {note}")
