@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; 
 BIN = .venv/bin
 NEED_NETWORK = tests/e2e/test_packaging.py
 
-.PHONY: install demo generate lint check browser model test bench
+.PHONY: install demo generate lint check browser model pythons test bench
 .NOTPARALLEL:
 
 install: .venv/installed-demo
@@ -37,7 +37,11 @@ model: .venv/installed-dev
 	$(BIN)/hf download --quiet sentence-transformers/all-MiniLM-L6-v2 \
 		config.json model.safetensors tokenizer.json tokenizer_config.json
 
-test: lint browser model
+# For tests/probe, which runs the probe in other Pythons and other releases of torch.
+pythons: .venv/installed-dev
+	$(BIN)/python -m tests.probe.pythons
+
+test: lint browser model pythons
 	$(BIN)/python -c 'from rankscope_sandbox.tools import ensure_tools; ensure_tools(); ensure_tools(["actionlint"])'
 	$(BIN)/pytest $(NEED_NETWORK)
 	tests/loopback.sh $(BIN)/pytest --numprocesses=2 --dist=loadfile $(addprefix --ignore=,$(NEED_NETWORK))

@@ -70,7 +70,7 @@ async def start_agents(cluster: Cluster, pods: list[dict], slow_rank: int) -> li
         request = {"spec": {"audiences": [names.TOKEN_AUDIENCE], "boundObjectRef": bound}}
         path = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/default/token"
         token = (await cluster.call("POST", path, request))["status"]["token"]
-        env = {item["name"]: item.get("value") for item in pod["spec"]["initContainers"][0]["env"]}
+        env = {item["name"]: item.get("value") for item in pod["spec"]["initContainers"][-1]["env"]}
         # Straight to the pod, as kube-proxy would send it: the sandbox's own proxy is a Python process.
         where = env[names.HUB_HOST_VARIABLE], cluster.controller_ip, int(env[names.HUB_PORT_VARIABLE])
         simulated = trainers.Trainers(index, len(pods) * trainers.RANKS, slow_rank)

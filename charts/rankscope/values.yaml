@@ -67,12 +67,12 @@ sidecar:
 
 # Which pods get the sidecar, and what their containers are given.
 injection:
-  # The exit guard ends a running capture before a trainer exits. It is loaded through PYTHONPATH, and a pod's
-  # PYTHONPATH hides the image's.
-  #   auto: where the container already sets PYTHONPATH, or the pod is annotated rankscope.dev/guard: enabled
-  #   always: in every injected container
-  #   annotation: only by the annotation
+  # The probe runs in the trainer's Python. It starts Kineto only for a capture, and keeps exits and forks safe.
+  #   auto or always: in every injected container, unless the pod is annotated rankscope.dev/guard: disabled
+  #   annotation: only where the pod is annotated rankscope.dev/guard: enabled
   guard: auto
+  # When the probe lets Kineto start: late, at the first capture, or early, when torch is imported.
+  kinetoStart: late
   # Seconds that Kineto waits after torch is imported before it starts. null leaves torch's default.
   kinetoInitDelaySeconds: null
   # Sets TEARDOWN_CUPTI=1, so that a GPU job regains its full speed after a capture. Unsafe with CUDA graphs.

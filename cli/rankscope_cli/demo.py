@@ -112,7 +112,7 @@ class _Demo:
         for pod in pods:
             if names.SIDECAR not in [container["name"] for container in pod["spec"].get("initContainers", [])]:
                 raise UserError(f"The webhook did not inject the pod {pod['metadata']['name']}.")
-        columns = "POD:.metadata.name,CONTAINER:.spec.containers[*].name,SIDECAR:.spec.initContainers[*].name"
+        columns = "POD:.metadata.name,CONTAINER:.spec.containers[*].name,SIDECAR:.spec.initContainers[-1].name"
         self.show("get", "pods", _JOB_PODS, f"--output=custom-columns={columns}")
         self.show("set", "env", f"pod/{pods[0]['metadata']['name']}", "--list", f"--containers={_TRAINER}")
 

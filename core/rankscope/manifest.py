@@ -17,6 +17,7 @@ class RankSource(OpenEnum):
     TRACE = "trace"
     ENVIRONMENT = "environment"
     INFERRED = "inferred"
+    PROCESS_GROUP = "processGroup"  # where the environment has no rank, or another
 
 
 class Record(Struct, rename="camel", frozen=True, kw_only=True):
@@ -34,6 +35,7 @@ class Artifact(Record, frozen=True, kw_only=True):
     container: str | None = None
     pid: int | None = None
     damaged: bool = False
+    method: str | None = None  # of a torch trace: daemon or torch.profiler
 
 
 class PodEntry(Record, frozen=True, kw_only=True):
@@ -61,7 +63,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     versions: dict[str, str]
     pods: list[PodEntry]
     artifacts: list[Artifact]  # what the profilers wrote
-    derived: list[Artifact] = []  # what Rankscope made of it: summaries, the analysis and the report
+    derived: list[Artifact] = []  # what Rankscope made of it: summaries, the probe's evidence, the analysis, the report
     verdict: str | None = None
     # The job's size as its trainers tell it, or 0. None marks a run that was stored without all of its evidence.
     world_size: int | None = None

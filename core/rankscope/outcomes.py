@@ -60,9 +60,9 @@ ADVICE = {
         f"{names.SIDECAR}, or for py-spy -c {names.EPHEMERAL_CONTAINER}, shows the error."
     ),
     Outcome.NO_PROCESS: (
-        "Check that the trainer has imported torch 2.3 or later, that it runs in an injected container "
-        f"({names.CONTAINERS_ANNOTATION}), and that it inherits the KINETO_* variables: MPI's sshd drops them unless "
-        "mpirun passes each with -x."
+        "Check that the trainer has imported torch, that it runs in an injected container "
+        f"({names.CONTAINERS_ANNOTATION}), and that it inherits PYTHONPATH: MPI's sshd drops it unless mpirun passes "
+        "it with -x."
     ),
     Outcome.TOO_YOUNG: "Lower spec.window.delay or raise spec.target.timeout.",
     Outcome.CONFLICT: "Rankscope never overrides the pod's own profiling setup. Remove it and create the pod again.",

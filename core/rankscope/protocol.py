@@ -18,6 +18,7 @@ PATH = "/agent"
 VERSION_HEADER = "Rankscope-Protocol"
 
 SUMMARY_COLLECTOR = "summary"  # marks an upload that is derived, and that no profiler wrote
+PROBE_COLLECTOR = "probe"  # likewise, for the probe's evidence
 
 NO_SUCH_RUN = "the controller has no such run."  # an Answer's error
 
@@ -57,12 +58,17 @@ class Grant(Value, frozen=True):
 
 
 class Process(Value, frozen=True):
-    """A process that polls for requests."""
+    """A process that can be asked to capture, or the launcher of such processes."""
 
     container: Name
     pid: Count
     is_child: bool = False  # of another that polls, as a rank is of torchrun
     poll_seconds: Seconds = 1.0
+    has_probe: bool = False
+    expects_steps: bool = False  # it has made steps, or has an optimizer
+    step: Count | None = None  # how many it has made
+    step_age: Seconds = 0  # how long ago the last one ended
+    step_seconds: Seconds | None = None
 
 
 class Problem(Value, frozen=True):
@@ -92,6 +98,7 @@ class Upload(Value, frozen=True):
     pid: Count | None = None
     damaged: bool = False
     digest: Text | None = None  # of a trace: a Digest as JSON, so that a bad one cannot spoil the report
+    method: Name | None = None  # of a torch trace: daemon or torch.profiler
 
 
 class CollectorResult(Value, frozen=True):
@@ -132,6 +139,10 @@ class Plan(Message, frozen=True):
     leads_node: bool = False  # true for one pod of the run on each node
     launcher_levels: int = 0  # how many levels of polling processes the pod's command shows to be launchers
     patience: float = 300  # how long an upload is tried without progress
+    # These three are for the probe.
+    first_step: int | None = None  # a window by steps opens at the end of the step with this number
+    stretch_seconds: float = 0  # how long a window by time may last while it holds too few steps
+    memory_bytes: int = 0  # how much a trainer may grow before its trace is cut off; 0 for no bound
 
     @property
     def timed_seconds(self) -> float:

@@ -21,6 +21,7 @@ class DefaultDestination(Model):
 class SidecarSettings(Model):
     image: str
     pull_policy: str = "IfNotPresent"
+    has_probe: bool = True  # an image of the first release has none
     pull_secrets: list[str] = []
     run_as_user: int | None = 65532
     requests: dict[str, str] = {"cpu": "50m", "memory": "96Mi"}
@@ -29,6 +30,7 @@ class SidecarSettings(Model):
 
 class InjectionSettings(Model):
     guard: Literal["auto", "always", "annotation"] = "auto"
+    kineto_start: Literal["late", "early"] = "late"
     kineto_init_delay_seconds: int | None = None
     teardown_cupti: bool = False
 

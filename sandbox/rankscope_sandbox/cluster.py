@@ -41,7 +41,7 @@ class Sandbox:
     """A running cluster and bucket, for the length of a `with` block.
 
     `values` are merged over the sandbox's own helm values, and `helm_args` are added to `helm install`.
-    `isolate=None` uses bubblewrap where it works.
+    `isolate=None` uses bubblewrap where it works. `image_env` has the ENV of images, by their names.
     """
 
     env: dict[str, str]
@@ -56,6 +56,7 @@ class Sandbox:
         install_chart: bool = True,
         isolate: bool | None = None,
         progress: Callable[[str], None] = lambda message: None,
+        image_env: Mapping[str, Mapping[str, str]] | None = None,
     ) -> None:
         self.directory = directory.resolve()
         self._layout = Layout(self.directory)
@@ -65,6 +66,7 @@ class Sandbox:
         self._install_chart = install_chart
         self._isolate = isolate
         self._progress = progress
+        self._image_env = {image: dict(variables) for image, variables in (image_env or {}).items()}
         self._credentials = Credentials()
         self._running: dict[str, Process] = {}
 
@@ -150,6 +152,7 @@ class Sandbox:
         if reason:
             self._progress(f"Containers run as plain processes, without namespaces of their own: {reason}")
         write_credentials(self._layout, self._network, self._credentials)
+        self._layout.image_variables.write_text(json.dumps(self._image_env))
         self._components = components(
             self._tools, self._layout, self._network, self._credentials, isolated=self.isolated
         )

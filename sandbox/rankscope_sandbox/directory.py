@@ -33,6 +33,11 @@ class Layout:
     def values(self) -> Path:
         return self.root / "values.yaml"
 
+    @property
+    def image_variables(self) -> Path:
+        """JSON: the ENV of each image, by its name."""
+        return self.root / "state" / "image-variables.json"
+
     def pki(self, name: str) -> Path:
         return self.root / "pki" / name
 

@@ -24,7 +24,12 @@ _UNWANTED = ("kubelet", "kube-proxy", "kubeadm", "mounter")
 
 def ensure_tools(extra: Sequence[str] = ()) -> Path:
     """Returns the folder that holds the programs. `extra` names more conda-forge packages."""
-    specs = sorted({*PACKAGES, *extra})
+    return ensure_packages([*PACKAGES, *extra])
+
+
+def ensure_packages(packages: Sequence[str]) -> Path:
+    """Returns the `bin` folder of an environment that has these conda-forge packages."""
+    specs = sorted(set(packages))
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rankscope"
     prefix = cache / f"tools-{hashlib.sha256(repr(specs).encode()).hexdigest()[:12]}"
     complete = prefix / "complete"

@@ -13,11 +13,13 @@ from msgspec.structs import replace
 from rankscope import __version__, names
 from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Message, Plan, PodReport, Probe, Problem, Progress
+from rankscope_sidecar import trainers
 from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.controller_client import ControllerAddress, ControllerClient
 from rankscope_sidecar.files import cleanup, untrusted
 from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from rankscope_sidecar.mailbox_client import MailboxClient
+from rankscope_sidecar.probes.server import ProbeServer
 from rankscope_sidecar.run.checkpoint import CheckpointFile, RunCheckpoint
 
 log = logging.getLogger("rankscope_sidecar")
@@ -34,6 +36,7 @@ class Agent:
         self._controller = controller
         self._folder = folder
         self._kineto = kineto
+        self._probes = ProbeServer({name: endpoint.folder for name, endpoint in kineto.endpoints.items()})
         self._checkpoints = checkpoints
         self._checkpoint = checkpoints.load()
         self._work: asyncio.Task[None] | None = None
@@ -46,7 +49,8 @@ class Agent:
         checkpoint = self._checkpoint
         if isinstance(message, Probe):
             return replace(
-                self._kineto.state(), running=checkpoint.plan.run if checkpoint and self._is_working else None
+                trainers.state(self._kineto, self._probes),
+                running=checkpoint.plan.run if checkpoint and self._is_working else None,
             )
         if checkpoint and checkpoint.plan.run == message.run:
             if not self._is_working:
@@ -71,6 +75,7 @@ class Agent:
                 lambda: self._checkpoints.save(checkpoint),
                 self._controller,
                 self._kineto,
+                self._probes,
                 self.terminating,
                 self._folder,
             ).carry_out()
@@ -85,12 +90,14 @@ class Agent:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             if not self._is_working:
-                cleanup.sweep([endpoint.folder for endpoint in self._kineto.endpoints.values()], time.time())
+                for container, endpoint in self._kineto.endpoints.items():
+                    cleanup.sweep(endpoint.folder, time.time(), self._probes.statuses(container))
 
     async def serve(self) -> None:
         """Returns once `terminating` is set and what exists has been delivered."""
         background = [
             asyncio.create_task(self._controller.run(self._handle)),
+            asyncio.create_task(self._probes.serve()),
             asyncio.create_task(self._sweep_now_and_then()),
         ]
         if self._checkpoint and not self._checkpoint.finished:

@@ -10,6 +10,7 @@ from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Plan, Problem, Upload
 from rankscope_sidecar.files.untrusted import SharedFile, chunks
 from rankscope_sidecar.kineto.daemon import KinetoDaemon
+from rankscope_sidecar.probes.server import ProbeServer
 from rankscope_sidecar.upload import Source, Uploads, gzipped
 
 
@@ -31,6 +32,7 @@ class Capture:
     uploads: list[Upload] = field(default_factory=list)
     spent: list[SharedFile] = field(default_factory=list)  # deleted at the end of the run
     grace_seconds: float = 4.0  # how long summaries may take once the pod is on its way out
+    probes: ProbeServer = field(default_factory=lambda: ProbeServer({}))
 
     @property
     def options(self) -> dict[str, Any]:

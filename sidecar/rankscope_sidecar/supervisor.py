@@ -12,7 +12,8 @@ import time
 from rankscope import __version__
 
 AGENT = [sys.executable, "-m", "rankscope_sidecar.agent"]
-USAGE = "usage: rankscope-sidecar [--check | --version]\nThe Rankscope webhook adds this program to training pods."
+USAGE = """usage: rankscope-sidecar [--check | --install-probe FOLDER... | --version]
+The Rankscope webhook adds this program to training pods."""
 _STOP = {signal.SIGTERM, signal.SIGINT}
 _SIGNALS = {*_STOP, signal.SIGCHLD}
 
@@ -59,6 +60,19 @@ def supervise(command: list[str]) -> None:
             return
 
 
+def _install_probe(folders: list[str]) -> None:
+    """As an init container, whose failure would be the pod's."""
+    from pathlib import Path
+
+    from rankscope._payloads import probe
+
+    for folder in folders:
+        try:
+            probe.install(Path(folder), for_any_user=True)
+        except OSError as error:
+            _say(f"Could not install the probe in {folder}: {error}")
+
+
 def main() -> None:
     match sys.argv[1:]:
         case []:
@@ -66,8 +80,13 @@ def main() -> None:
         case ["--check"]:
             import rankscope_sidecar.agent
             import rankscope_sidecar.run.executor  # noqa: F401
+            from rankscope.names import CHECKED_FILE_VARIABLE
 
+            if path := os.environ.get(CHECKED_FILE_VARIABLE):
+                open(path, "w").close()
             print(f"rankscope-sidecar {__version__} can run")
+        case ["--install-probe", *folders]:
+            _install_probe(folders)
         case ["--version"]:
             print(__version__)
         case ["--help" | "-h"]:

@@ -3,7 +3,7 @@
 from tests.e2e import faults
 from tests.e2e.tenant import INJECT
 
-GUARDED = {"rankscope.dev/guard": "enabled"}
+NO_PROBE = {"rankscope.dev/guard": "disabled"}
 SECONDS = 8
 WINDOWS = {"time": {"duration": f"{SECONDS}s"}, "steps": {"steps": 400}}
 
@@ -18,7 +18,7 @@ def exit_codes(tenant, name, window, offsets, annotations):
         name, {"selector": {"matchLabels": {"group": name}}}, WINDOWS[window] | {"delay": "1s", "warmup": "1s"}
     )
     for pod, offset in zip(pods, offsets, strict=True):
-        # By steps the ranks are asked at the window's start, and each begins within a poll and a step.
+        # By steps, a trainer with no probe is asked at the window's start, and begins within a poll and a step.
         faults.await_window(tenant, name, offset + (1.5 if window == "steps" else 0))
         (tenant.control(pod) / "stop").touch()
     return [faults.ending(tenant, pod, "trainer") for pod in pods], tenant.await_end(name)

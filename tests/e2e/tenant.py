@@ -194,7 +194,8 @@ class Tenant:
             status = self.core.read_namespaced_pod(pod, self.name).status
             for container in [*status.container_statuses, *(status.init_container_statuses or ())]:
                 assert (container.name, container.restart_count) == (container.name, 0)
-                assert container.state.running
+                is_done = container.name.startswith("rankscope-probe") and container.state.terminated.exit_code == 0
+                assert is_done or container.state.running
 
     def session_object(self, name, target=None, window=QUICK, **spec):
         target = {"selector": {"matchLabels": {"role": "trainer"}}} if target is None else target

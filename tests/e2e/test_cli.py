@@ -94,7 +94,7 @@ def test_one_command_names_the_slow_rank_and_opens_the_report(job, rankscope, tm
     assert "Succeeded: Captured 2 ranks from 2 pods." in done.stdout and "Next step:" in done.stdout
     for state in "Capturing", "Captured":
         assert re.search(rf"train-1-\w+.*: {state}$", done.stderr, re.MULTILINE), done.stderr
-    assert "the exit guard is off in 2 pods" in done.stderr
+    assert "Warning" not in done.stderr
     assert (tmp_path / "opened").read_text().strip() == (tmp_path / "run/report.html").as_uri()
     assert b"Input Dims" in gzip.decompress((tmp_path / "run/rank-0.json.gz").read_bytes())
     assert json.loads((tmp_path / "run/bucket/analysis.json").read_text())["comparison"]["baseline"] == "first"

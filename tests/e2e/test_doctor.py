@@ -39,7 +39,7 @@ def test_a_sound_chain_passes_and_nothing_is_left_or_captured(solo, rankscope):
         "download",
     ]
     assert {name: checks[name]["result"] for name in links} == dict.fromkeys(links, "ok")
-    assert checks["exit guard"]["result"] == "warning"
+    assert checks["exit guard"]["result"] == "ok"
     assert solo.get("profilesessions")["items"] == []
     assert solo.keys(f"s3://profiles/{solo.name}/") == {"_check/manifest.json", "_check/pods/solo/report.json"}
     solo.succeed("after")
@@ -122,7 +122,7 @@ def test_a_check_causes_no_injection_and_adds_no_container(tenant):
 
 def test_a_user_with_the_role_edit_gets_every_answer(solo, rankscope, tmp_path):
     checks = examine(rankscope, "solo", "--kubeconfig", solo.user("edit", tmp_path))
-    assert {name for name, check in checks.items() if check["result"] != "ok"} == {"exit guard"}
+    assert {name for name, check in checks.items() if check["result"] != "ok"} == set()
     found = faults(examine(rankscope, "solo", "--kubeconfig", solo.user("view", tmp_path)))
     assert found.keys() == {"controller"} and "role edit" in found["controller"]
 

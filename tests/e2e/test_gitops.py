@@ -61,7 +61,7 @@ def served_certificate(pod, ca):
 
 
 def is_injected(pod):
-    return [container["name"] for container in pod["spec"].get("initContainers", ())] == ["rankscope"]
+    return [container["name"] for container in pod["spec"].get("initContainers", ())][-1:] == ["rankscope"]
 
 
 def would_be_injected(tenant, **template):
@@ -179,7 +179,7 @@ def test_uninstalling_harms_nothing_and_a_new_install_finds_the_old_sidecar(clus
 
     (tenant.control("ending") / "stop").touch()
     eventually(lambda: tenant.core.read_namespaced_pod("ending", tenant.name).status.phase == "Succeeded", "its end")
-    [sidecar] = tenant.core.read_namespaced_pod("ending", tenant.name).status.init_container_statuses
+    *_, sidecar = tenant.core.read_namespaced_pod("ending", tenant.name).status.init_container_statuses
     assert (sidecar.state.terminated.exit_code, sidecar.restart_count) == (0, 0)
 
     release(cluster, "install")

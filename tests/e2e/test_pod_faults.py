@@ -60,13 +60,14 @@ def test_the_agent_is_stopped_and_then_asked(solo):
 
 def test_the_agent_starts_30_s_after_the_trainer(tenant):
     late = as_created(tenant.pod("probe", dry_run="All"), "late")
-    late["spec"]["initContainers"][0]["command"] = ["sh", "-c", "sleep 30; exec rankscope-sidecar"]
+    late["spec"]["initContainers"][-1]["command"] = ["sh", "-c", "sleep 30; exec rankscope-sidecar"]
     tenant.apply(late)
     tenant.await_training("late")
     assert tenant.sandbox.logs(tenant.name, "late", "rankscope") == ""
 
     assert tenant.succeed("late")["ranks"] == 1
     tenant.assert_unharmed("late")
+    assert tenant.sandbox.logs(tenant.name, "late", "trainer") == ""
 
 
 def test_a_trainer_that_runs_its_own_profiler_is_busy(tenant):

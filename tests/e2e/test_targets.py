@@ -10,7 +10,7 @@ from tests.waiting import eventually
 
 
 def is_injected(pod):
-    return [container["name"] for container in pod["spec"].get("initContainers", ())] == ["rankscope"]
+    return [container["name"] for container in pod["spec"].get("initContainers", ())][-1:] == ["rankscope"]
 
 
 def test_the_three_ways_in_and_the_way_out(tenants):

@@ -134,7 +134,7 @@ def trace_in_perfetto(page, control):
 def test_a_double_click_gives_one_gpu_profile_its_report_and_a_comparison(job, home, page, rankscope):
     before = specs(job)
     page.goto(home)
-    expect(page.locator("[id='job/train']")).to_contain_text(re.compile("Ready.*2 pods.*no exit guard", re.DOTALL))
+    expect(page.locator("[id='job/train']")).to_contain_text(re.compile("Ready.*2 pods", re.DOTALL))
     page.select_option("#window", "2 seconds")
     page.shoot("ready")
     button(page, "GPU profile of job/train").dblclick()

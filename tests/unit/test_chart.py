@@ -152,7 +152,7 @@ def test_values_reach_the_operator():
         "serverSideEncryption": "aws:kms",
         "kmsKeyId": "alias/traces",
     }
-    injection = {"guard": "always", "kinetoInitDelaySeconds": 0, "teardownCupti": True}
+    injection = {"guard": "always", "kinetoStart": "early", "kinetoInitDelaySeconds": 0, "teardownCupti": True}
     values = {
         "image": {"pullPolicy": "Always", "sidecar": {"repository": "agent", "tag": "7", "digest": digest}},
         "destination": destination,

@@ -63,6 +63,9 @@ env:
     value: {{ include "rankscope.settings" $ | quote }}
   - name: RANKSCOPE_SERVICE_ACCOUNT_DIR
     value: /var/run/secrets/kubernetes.io/serviceaccount
+  {{- if eq $role "webhook" }}
+  - {name: RANKSCOPE_CHECKED_FILE, value: /tmp/sidecar-has-probe}
+  {{- end }}
   - name: POD_IP
     valueFrom:
       fieldRef: {apiVersion: v1, fieldPath: status.podIP} # left to its default, it conflicts in server-side apply

@@ -26,7 +26,7 @@
   "destination" .Values.destination
   "allowedEndpoints" .Values.allowedEndpoints
   "sidecar" $sidecar
-  "injection" (pick .Values.injection "guard" "kinetoInitDelaySeconds" "teardownCupti")
+  "injection" (pick .Values.injection "guard" "kinetoStart" "kinetoInitDelaySeconds" "teardownCupti")
   "dcgmExporter" .Values.dcgmExporter
   | toJson
 -}}

@@ -278,16 +278,16 @@ spec:
                             - message: must be a duration from 1ms to 10m, written like 500ms, 5s or 1m30s
                               rule: self.matches(r'^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('1ms')
                                 && duration(self) <= duration('10m')
-                            description: How long to collect. With neither duration nor steps, it is 5s.
+                            description: How long to collect. With neither duration nor steps it is 5s, or longer until two
+                              whole steps fit.
                           steps:
                             maximum: 10000
                             minimum: 1
                             type: integer
-                            description: Collect this many optimizer steps instead. All ranks are asked at one instant, and
-                              each starts at a step.
+                            description: Collect this many iterations of the job instead, the same ones on every rank.
                           stepsTimeout:
-                            description: How long to wait for a window by steps, which goes on regardless. Its first step
-                              must come in a fifth of it.
+                            description: The longest that a window by steps may take. Its first step must come in a fifth
+                              of it.
                             maxLength: 24
                             type: string
                             x-kubernetes-validations:
@@ -306,8 +306,7 @@ spec:
                                 && duration(self) <= duration('720h')
                             default: 10s
                           warmup:
-                            description: Run the profiler this long before the window, and discard that. By steps, anything
-                              but 0s is one step.
+                            description: Run the profiler this long before the window, and discard that.
                             maxLength: 24
                             type: string
                             x-kubernetes-validations:
@@ -349,13 +348,13 @@ spec:
                                 type: boolean
                                 default: false
                               memory:
-                                description: Ask for each allocation of tensor memory. Torch 2.13 records none on demand;
-                                  the status then says so.
+                                description: Record each allocation of tensor memory. This takes torch.profiler, and so the
+                                  probe.
                                 type: boolean
                                 default: false
                               flops:
-                                description: Ask for estimates of floating-point operations, which implies shapes. Torch 2.13
-                                  writes none to a trace.
+                                description: Estimate each operator's floating-point operations, which implies shapes. This
+                                  takes torch.profiler too.
                                 type: boolean
                                 default: false
                               modules:
@@ -369,6 +368,13 @@ spec:
                                 minimum: 1
                                 type: integer
                                 default: 128
+                              method:
+                                enum:
+                                - auto
+                                - profiler
+                                type: string
+                                description: How to record. auto, the default, takes Kineto's daemon mode where that works;
+                                  profiler takes torch.profiler.
                             type: object
                             description: 'PyTorch''s profiler (Kineto): operators, kernels and collectives of every rank.'
                           pyspy:

@@ -32,7 +32,7 @@ def warn_of_effects(fields: Json, entry: Entry) -> None:
     collectors = fields.get("collectors", ["torch"])
     if "torch" in collectors and (unguarded := sum(pod.is_unguarded for pod in entry.workers)):
         tell(
-            f"Warning: the exit guard is off in {count(unguarded, 'pod')}, and torch crashes a trainer that ends "
+            f"Warning: the probe is off in {count(unguarded, 'pod')}, and torch crashes a trainer that ends "
             f"during a capture. {GUARD_ADVICE}"
         )
     if "pyspy" in collectors and any(pod.running_ephemeral_agent is None for pod in entry.pods):

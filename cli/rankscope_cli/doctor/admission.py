@@ -58,7 +58,7 @@ class Trial:
             return ROOM_ADVICE
         if self.refusal:
             return (
-                f"Have that policy allow the container {names.SIDECAR}, or change the chart's sidecar values to suit "
+                f"Have that policy allow the containers {names.SIDECAR}*, or change the chart's sidecar values to suit "
                 "it. Until then, do not label these pods: they could not be created."
             )
         return "Change that in the pod template. See docs/profilesession.md."

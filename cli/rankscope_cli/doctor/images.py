@@ -23,8 +23,9 @@ def _pull_error(state: Json) -> str | None:
 
 def check_image(probe: Trial, operator_pods: list[Json], pods: list[Pod]) -> Check:
     check = partial(Check, "image")
+    of_that_image = (names.PROBE_INSTALLER, names.SIDECAR)
     sidecars = [
-        (pod, item.state) for pod in pods for item in pod.status.init_container_statuses if item.name == names.SIDECAR
+        (pod, item.state) for pod in pods for item in pod.status.init_container_statuses if item.name in of_that_image
     ]
     if stuck := [(pod, error) for pod, state in sidecars if (error := _pull_error(state))]:
         fix = (

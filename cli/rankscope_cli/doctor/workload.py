@@ -22,7 +22,9 @@ def check_pods(entry: Entry, namespace: str) -> Iterator[Check]:
         yield Check("pods", Result.OK, f"{count(len(entry.workers), 'pod')} running, prepared for {entry.tracer}.")
 
     if unguarded := [pod for pod in entry.workers if pod.is_unguarded]:
-        message = f"It is off in {count(len(unguarded), 'pod')}, whose trainers would crash if they ended in a window."
+        message = (
+            f"The probe is off in {count(len(unguarded), 'pod')}, whose trainers would crash if they ended in a window."
+        )
         yield Check("exit guard", Result.WARNING, message, GUARD_ADVICE)
     elif entry.tracer == "torch":
-        yield Check("exit guard", Result.OK, "It is on, so a trainer may end during a capture.")
+        yield Check("exit guard", Result.OK, "The probe is on, so a trainer may end during a capture.")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rankscope import _payloads, names
+from rankscope._payloads import probe
 from rankscope.errors import UserError
 
 CONTAINER = "trainer"  # what the files are named after, in place of a pod's container
@@ -55,7 +56,7 @@ def prepare(
     shared = f"{CONTAINER}={folder}"
     if "torch" in collectors:
         _refuse_own(*_payloads.OWN_DAEMON_VARIABLES)
-        _for_torch(prepared, folder, scratch / "config")
+        _for_torch(prepared, folder)
         prepared.agent_variables[names.FOLDERS_VARIABLE] = shared
     if (nsys := collectors.get("nsys")) is not None:
         (wrapper := scratch / "nsys.sh").write_text(_payloads.NSYS_WRAPPER)
@@ -84,9 +85,10 @@ def _refuse_own(*variables: str) -> None:
         raise UserError(f"{theirs[0]} is set, so the job has a profiling setup of its own. Unset it.")
 
 
-def _for_torch(prepared: Prepared, folder: Path, config: Path) -> None:
-    config.mkdir()
-    (config / "kineto.conf").write_text(_payloads.KINETO_CONFIG)
-    (config / "sitecustomize.py").write_text(_payloads.EXIT_GUARD)
-    prepared.variables = _payloads.kineto_variables(str(folder), str(config / "kineto.conf")) | prepared.variables
-    prepared.variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(config), os.environ.get("PYTHONPATH"))))
+def _for_torch(prepared: Prepared, folder: Path) -> None:
+    probe.install(folder, for_any_user=False)
+    root = folder / _payloads.PROBE
+    wanted = _payloads.kineto_variables(str(folder), str(root / "kineto.conf"))
+    ours = {name: value for name, value in wanted.items() if name not in prepared.variables}
+    prepared.variables |= ours | {_payloads.OUR_VARIABLES: " ".join(ours)}
+    prepared.variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(root), os.environ.get("PYTHONPATH"))))

@@ -17,7 +17,6 @@ from rankscope_cli.output.terminal import plain
 
 _WORDS = {
     r"\bThe pod was deleted, or (ended|its job ended),": "The command ended",
-    r" A trainer ended inside the window\. Unless the exit guard .*?safety\.md\.": "",
     r" Add it to the image\.": "",
     r"\bpod(s?)\b(?![-/])": r"node\1",
     r"\bPod(s?)\b": r"Node\1",

@@ -7,7 +7,12 @@ from importlib import resources
 
 KINETO_CONFIG = "ON_DEMAND_CONFIG_UPDATE_INTERVAL_SECS=1\n"
 OWN_DAEMON_VARIABLES = ("KINETO_IPC_SOCKET_DIR", "KINETO_ONDEMAND_TRACE_DIR")  # a job that sets one has its own
-EXIT_GUARD = (resources.files(__name__) / "sitecustomize.py").read_text()
+
+PROBE = "probe"  # its folder, in the one that a container shares with the sidecar
+NOTE_ENV = "note-env"  # these three are in there
+IMAGE_VARIABLES = "image-env"
+IMAGE_PATH_PLACEHOLDER = "image"
+OUR_VARIABLES = "RANKSCOPE_KINETO_VARIABLES"  # lists those that the probe may hold back, or give the image's value
 
 NSYS_WRAPPER = (resources.files(__name__) / "nsys.sh").read_text()
 NSYS_DEFAULT_TRACE = "cuda,nvtx"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from rankscope._gpus import gpu_report, readings
+from rankscope._probe_evidence import StepFigures
 from rankscope.analysis._collected import Collected
 from rankscope.diagnosis._evidence import Evidence, Note, Remark, Statement
 from rankscope.diagnosis.model import Rank
@@ -59,6 +60,7 @@ def evidence_of_run(manifest: Manifest, ranks: Sequence[Rank], collected: Collec
         if baseline and not baseline.profile
         else None,
         stacks=_stacks(manifest, collected),
+        by_probes=[one for sent in collected.sent_by_pods("torch", list[StepFigures]).values() for one in sent],
         about_pods=_about_pods(collected),
         added=list(_added(collected, has_traces)),
         has_traces=has_traces,

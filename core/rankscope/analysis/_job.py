@@ -20,12 +20,12 @@ from rankscope.diagnosis._engine import conclude
 from rankscope.diagnosis._evidence import Evidence
 from rankscope.diagnosis.model import Analysis, Profile, Rank, read_analysis
 from rankscope.errors import UserError
-from rankscope.storage.location import ANALYSIS, EVIDENCE, MANIFEST, PLAN, POD_REPORT, POD_SUMMARIES
+from rankscope.storage.location import ANALYSIS, EVIDENCE, MANIFEST, PLAN, POD_PROBE, POD_REPORT, POD_SUMMARIES
 from rankscope.summary import Summary
 from rankscope.trace.digest import digest
 from rankscope.wording import some
 
-_OUR_RECORDS = (ANALYSIS, EVIDENCE, MANIFEST, PLAN, POD_REPORT, POD_SUMMARIES)
+_OUR_RECORDS = (ANALYSIS, EVIDENCE, MANIFEST, PLAN, POD_PROBE, POD_REPORT, POD_SUMMARIES)
 _AS_STORED = (
     "This run was stored without some of its evidence, so this is the verdict that it was stored with. "
     "To diagnose its traces alone, name those files."

@@ -27,15 +27,15 @@ class Window(Model):
     )
 
     duration: Annotated[str, duration_within("1ms", "10m")] | None = None
-    """How long to collect. With neither duration nor steps, it is 5s."""
+    """How long to collect. With neither duration nor steps it is 5s, or longer until two whole steps fit."""
     steps: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    """Collect this many optimizer steps instead. All ranks are asked at one instant, and each starts at a step."""
+    """Collect this many iterations of the job instead, the same ones on every rank."""
     steps_timeout: Annotated[str, duration_within("1s", "10m")] = "5m"
-    """How long to wait for a window by steps, which goes on regardless. Its first step must come in a fifth of it."""
+    """The longest that a window by steps may take. Its first step must come in a fifth of it."""
     delay: Annotated[str, duration_within("0s", "720h")] = "10s"
     """Wait until each container's first trainer process is this old, so that start-up is not profiled."""
     warmup: Annotated[str, duration_within("0s", "10m")] = "2s"
-    """Run the profiler this long before the window, and discard that. By steps, anything but 0s is one step."""
+    """Run the profiler this long before the window, and discard that."""
     allow_long: bool = False
     """Allow a torch window over 30s or 500 steps. Its events stay in the trainer's memory until it ends."""
 

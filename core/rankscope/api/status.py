@@ -55,6 +55,7 @@ class Reason(OpenEnum):
     STORAGE_FAILED = "StorageFailed"
     INTERNAL_ERROR = "InternalError"
     TRAINER_ENDED = "TrainerEndedInWindow"
+    NO_PROBE = "NoProbe"
 
 
 class Condition(Model):

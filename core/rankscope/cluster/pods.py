@@ -112,7 +112,9 @@ class Pod(_Part, frozen=True):
     @property
     def is_unguarded(self) -> bool:
         """Whether its trainers would crash if they ended inside a torch window."""
-        return self.tracer == "torch" and names.GUARD_SOURCE_ANNOTATION not in self.metadata.annotations
+        has_probe = any(container.name == names.PROBE_INSTALLER for container in self.spec.init_containers)
+        has_exit_guard = names.GUARD_SOURCE_ANNOTATION in self.metadata.annotations  # from an earlier release
+        return self.tracer == "torch" and not has_probe and not has_exit_guard
 
     @property
     def default_container(self) -> str:

@@ -47,6 +47,8 @@ def _clauses(evidence: Evidence, findings: list[Finding], remarks: list[Remark])
     timings = evidence.timings
     if not evidence.has_traces:
         return [*first, *costliest, *last] or [f"{count(evidence.files, 'file')} delivered; the report lists them"]
+    if evidence.rests_on_probes:
+        return [*first, *costliest, *last]
     if timings is None:
         return [*first, *costliest, _why_no_timings(evidence), *last]
     if timings.stragglers:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import median
 
+from rankscope._probe_evidence import StepFigures
 from rankscope.diagnosis import comparison, stragglers
 from rankscope.diagnosis.model import Comparison, Finding, Profile, Rank
 from rankscope.diagnosis.peers import peer_sets
@@ -74,6 +75,7 @@ class Evidence:
     baseline: tuple[str, Profile] | None = None  # an earlier run's name and step
     baseline_problem: str | None = None  # a sentence on why the baseline that was asked for cannot be used
     stacks: Sequence[hang.Process] = ()  # from py-spy
+    by_probes: Sequence[StepFigures] = ()  # the steps as each trainer's probe counted them
     about_pods: Mapping[str, Sequence[str]] = field(default_factory=dict)  # sentences, such as on a throttled GPU
     added: Sequence[Statement] = ()  # by collectors
     has_traces: bool = True  # False if the run collected no torch trace
@@ -97,6 +99,11 @@ class Evidence:
         size = max(self.job_size, len(self.ranks), *(rank.digest.world_size or 0 for rank in ranks))
         # A rank that spends time in collectives is not alone, whatever its trace says of the job's size.
         return Timings(ranks, means, peer_sets(ranks), size, some_unseen=len(ranks) < max(size, 2))
+
+    @cached_property
+    def rests_on_probes(self) -> bool:
+        """True if the traces hold too few steps, and the probes counted enough."""
+        return not self.timings and not self.contested and any(one.steps >= LEAST_STEPS for one in self.by_probes)
 
     @cached_property
     def comparison(self) -> Comparison | None:

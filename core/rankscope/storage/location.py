@@ -18,6 +18,7 @@ REPORT = "report.html"
 FLAME_GRAPH = "flamegraph.svg"
 POD_REPORT = "report.json"
 POD_SUMMARIES = "summaries.json"
+POD_PROBE = "probe.json"
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def _by_kind(width: int) -> dict[Kind, Columns]:
 
 _KEY, _TS, _DUR, _TID = attrgetter("cat", "name"), attrgetter("ts"), attrgetter("dur"), attrgetter("tid")
 _SETS = (Kind.WORK, Kind.WRAPPER, Kind.BACKWARD, Kind.FORWARD_MARK, Kind.DATA, Kind.OPTIMIZER, Kind.COLLECTIVE_CALL)
-_MARKS = (Kind.PROFILER_STEP, Kind.OPTIMIZER_STEP, Kind.DATA, Kind.FORWARD_MARK, Kind.WINDOW)
+_MARKS = (Kind.STEP_END, Kind.PROFILER_STEP, Kind.OPTIMIZER_STEP, Kind.DATA, Kind.FORWARD_MARK, Kind.WINDOW)
 
 
 @dataclass

@@ -48,7 +48,7 @@ def read_host(gathered: Gathered, collectives: Intervals) -> Host:
     # Other threads pin memory, prefetch, or run gloo's copies, while the step goes on without them.
     stepping = {
         int(thread)
-        for kind in (Kind.OPTIMIZER_STEP, Kind.PROFILER_STEP)
+        for kind in (Kind.OPTIMIZER_STEP, Kind.PROFILER_STEP, Kind.STEP_END)
         if kind in marks
         for thread in set(marks[kind][3])
     }
@@ -76,6 +76,9 @@ def read_host(gathered: Gathered, collectives: Intervals) -> Host:
 def _edges(
     marks: dict[Kind, list[Floats]], backward: Intervals, parts: list[Intervals], opened: float
 ) -> tuple[Floats, str | None]:
+    if Kind.STEP_END in marks:
+        starts, _, names, _ = marks[Kind.STEP_END]
+        return np.unique(starts[names == names[starts.argmax()]]), "Rankscope.step"  # the probe's last choice of source
     by_optimizer = (
         _optimizer_edges(marks[Kind.OPTIMIZER_STEP], backward) if Kind.OPTIMIZER_STEP in marks else np.empty(0)
     )

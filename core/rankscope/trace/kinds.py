@@ -15,6 +15,7 @@ class Kind(IntEnum):
     OPTIMIZER = auto()
     OPTIMIZER_STEP = auto()
     PROFILER_STEP = auto()
+    STEP_END = auto()  # the probe's mark
     HOST_COLLECTIVE = auto()  # runs on the host, from its start to its completion
     COLLECTIVE_CALL = auto()  # hands one over
     LAUNCH = auto()
@@ -33,6 +34,7 @@ _COLLECTIVE_KERNEL = ("nccl", "rccl", "msccl")
 _LAUNCH = re.compile(r"Launch|Memcpy|Memset")
 _HOST_NAMES = [
     (Kind.PROFILER_STEP, r"ProfilerStep[#*]"),
+    (Kind.STEP_END, r"Rankscope\.step#"),
     (Kind.OPTIMIZER_STEP, r"Optimizer\.step#"),
     (Kind.OPTIMIZER, r"Optimizer\.zero_grad#"),
     (Kind.DATA, r"enumerate\(Data(Loader|Pipe)\)"),

@@ -1,9 +1,12 @@
 """What all pods of the sandbox share."""
 
+import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from rankscope_sandbox.directory import Layout
@@ -13,7 +16,7 @@ from rankscope_sandbox.node.bubblewrap import SYSTEM_PATH, Bubblewrap
 from rankscope_sandbox.node.launch import Launch
 from rankscope_sandbox.node.services import AddressPool
 
-IMAGE_VARIABLES = {
+_EVERY_IMAGE = {
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{SYSTEM_PATH}",
     "HOME": "/tmp",
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -39,6 +42,16 @@ class Machine:
     def service_variables(self) -> dict[str, str]:
         address = self.api.address
         return {"KUBERNETES_SERVICE_HOST": str(address.hostname), "KUBERNETES_SERVICE_PORT": str(address.port)}
+
+    @cached_property
+    def _image_variables(self) -> dict[str, dict[str, str]]:
+        variables: dict[str, dict[str, str]] = json.loads(self.layout.image_variables.read_text())
+        return variables
+
+    def variables_of_image(self, image: str) -> dict[str, str]:
+        """What was given for a name with no tag holds for every tag."""
+        untagged = re.sub(r"(:[^:/@]+)?(@.*)?$", "", image)
+        return _EVERY_IMAGE | self._image_variables.get(untagged, {}) | self._image_variables.get(image, {})
 
     def adapt(self, launch: Launch, namespace: str) -> Launch:
         if self.bubblewrap:

@@ -11,7 +11,7 @@ from rankscope_sandbox.directory import remove_tree
 from rankscope_sandbox.node import environment, launch, services, status
 from rankscope_sandbox.node.api import Refused
 from rankscope_sandbox.node.container import Container
-from rankscope_sandbox.node.machine import IMAGE_VARIABLES, Machine
+from rankscope_sandbox.node.machine import Machine
 from rankscope_sandbox.node.objects import CannotStart, hostname, is_sidecar, key, now
 from rankscope_sandbox.node.volumes import Volumes, make_sub_path
 
@@ -175,7 +175,7 @@ class Pod:
         env = environment.variables(spec, self._sources(), self._machine.service_variables)
         plan = launch.Launch(
             argv=environment.command_line(spec, env),
-            env={**IMAGE_VARIABLES, "HOSTNAME": hostname(self._pod), **env},
+            env={**self._machine.variables_of_image(spec["image"]), "HOSTNAME": hostname(self._pod), **env},
             working_dir=spec.get("workingDir"),
             hostname=hostname(self._pod),
             identity=launch.identity(self._pod, spec),

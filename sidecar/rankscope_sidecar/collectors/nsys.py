@@ -100,7 +100,7 @@ class _Exchange:
 
     def ask(self) -> None:
         plan, options = self._capture.plan, self._capture.options
-        cleanup.sweep([self._place], time.time())
+        cleanup.sweep(self._place, time.time())
         usage, kept = shutil.disk_usage(self._place), untrusted.regular_files(self._place, cleanup.PREFIX)
         needed = plan.timed_seconds * _BYTES_PER_SECOND
         if cause := disk_space.shortage(needed, usage.free, usage.total, sum(kept.values()), plan.storage_limit):

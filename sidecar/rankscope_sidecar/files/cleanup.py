@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
@@ -24,14 +24,15 @@ def is_spent(name: str, age: float, is_listening: Callable[[], bool]) -> bool:
     # Every process that ever imported torch leaves these, and a loader may spawn new ones for weeks.
     if name.startswith("dynoconfigclient"):
         return age > _NOTES_KEPT_SECONDS and not is_listening()
-    return name.startswith("exiting_") and age > _NOTES_KEPT_SECONDS
+    return name.startswith(("exiting_", "probe_")) and age > _NOTES_KEPT_SECONDS
 
 
-def sweep(folders: Iterable[str], now: float) -> None:
-    for place in folders:
-        with suppress(OSError), os.scandir(place) as entries:
-            for entry in entries:
-                with suppress(OSError):
-                    age = now - entry.stat(follow_symlinks=False).st_mtime
-                    if is_spent(entry.name, age, partial(is_bound, entry.path)):
-                        os.unlink(entry.path)
+def sweep(folder: str, now: float, probed: Collection[int] = ()) -> None:
+    """`probed` has the PIDs of the processes whose probe is connected."""
+    in_use = {f"probe_{pid}" for pid in probed}
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(OSError):
+                age = now - entry.stat(follow_symlinks=False).st_mtime
+                if entry.name not in in_use and is_spent(entry.name, age, partial(is_bound, entry.path)):
+                    os.unlink(entry.path)

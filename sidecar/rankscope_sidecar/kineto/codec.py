@@ -87,6 +87,12 @@ def request_by_steps(path: str, options: Mapping[str, Any], steps: int, warmup: 
     return _lines(path, options, keys | _timing(now + 2 * TICK_SECONDS, FALLBACK_SECONDS, 0))
 
 
+def request_for_a_probe(path: str, options: Mapping[str, Any]) -> str:
+    """The probe makes Kineto's steps itself: one begins the warm-up, the next the trace, and the third ends it."""
+    keys = {"PROFILE_START_ITERATION": 0, "ACTIVITIES_ITERATIONS": 1, "ACTIVITIES_WARMUP_ITERATIONS": 1}
+    return _lines(path, options, keys)
+
+
 def _timing(start: float, seconds: float, warmup: int) -> dict[str, int]:
     return {
         "PROFILE_START_TIME": round(start * 1000),

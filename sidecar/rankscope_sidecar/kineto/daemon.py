@@ -7,9 +7,8 @@ import time
 
 from rankscope import names
 from rankscope.outcomes import Outcome
-from rankscope.protocol import MAX_PROCESSES, Problem, Process, State
+from rankscope.protocol import Problem
 from rankscope_sidecar.kineto.endpoint import Endpoint
-from rankscope_sidecar.kineto.pollers import is_child, trainer_age
 
 log = logging.getLogger(__name__)
 
@@ -56,21 +55,7 @@ class KinetoDaemon:
                 except OSError as error:
                     log.debug("The process that polled has gone: %s", error)
 
-    def state(self) -> State:
-        now = time.time()
-        polling = {name: pollers for name, endpoint in self.endpoints.items() if (pollers := endpoint.pollers.all())}
-        processes = [
-            Process(container, poller.pid, is_child(poller, pollers), poller.interval)
-            for container, pollers in polling.items()
-            for poller in pollers
-        ]
-        return State(
-            processes=processes[:MAX_PROCESSES],
-            trainer_age=min((trainer_age(pollers, now) for pollers in polling.values()), default=0),
-            problem=self._problem(),
-        )
-
-    def _problem(self) -> Problem | None:
+    def problem(self) -> Problem | None:
         if not self.endpoints:
             detail = f"It is set up for nsys or ascend and not for torch, or has {names.KINETO_ANNOTATION}: disabled."
             return Problem(Outcome.NOT_PREPARED, detail)

@@ -16,6 +16,7 @@ from rankscope_sidecar.capture import Capture, Collector
 from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.files import untrusted
 from rankscope_sidecar.kineto.daemon import KinetoDaemon
+from rankscope_sidecar.probes.server import ProbeServer
 from rankscope_sidecar.run.checkpoint import RunCheckpoint
 from rankscope_sidecar.upload import UploadError, Uploads, to_bucket
 from rankscope_sidecar.upload.folder import FolderUploader
@@ -44,6 +45,7 @@ class RunExecutor:
         save: Callable[[], None],
         controller: Channel,
         kineto: KinetoDaemon,
+        probes: ProbeServer,
         terminating: asyncio.Event,
         folder: Path | None,
     ) -> None:
@@ -52,6 +54,7 @@ class RunExecutor:
         self._save = save
         self._controller = controller
         self._kineto = kineto
+        self._probes = probes
         self._terminating = terminating
         self._folder = folder
         self._announcement: asyncio.Task[bool] | None = None
@@ -83,6 +86,7 @@ class RunExecutor:
                 plan=plan,
                 start=plan.start - checkpoint.clock_offset,
                 kineto=self._kineto,
+                probes=self._probes,
                 uploader=uploader,
                 terminating=self._terminating,
                 window_closed=self._window_closed,

@@ -43,7 +43,12 @@ def test_a_plain_pod():
 
     assert before == untouched
     assert [container["name"] for container in result["spec"]["containers"]] == ["trainer"]
-    assert [container["name"] for container in result["spec"]["initContainers"]] == ["fetch", "rankscope"]
+    assert [container["name"] for container in result["spec"]["initContainers"]] == [
+        "fetch",
+        "rankscope-probe",
+        "rankscope-probe-c0",
+        "rankscope",
+    ]
     assert result["spec"]["initContainers"][0] == {"name": "fetch"}
     assert env(trainer(result)) == {
         "RANKSCOPE_OUTPUT_DIR": "/rankscope/output",
@@ -51,7 +56,10 @@ def test_a_plain_pod():
         "KINETO_IPC_SOCKET_DIR": "/rankscope/c0",
         "KINETO_ONDEMAND_TRACE_DIR": "/rankscope/c0",
         "KINETO_CONFIG": "/rankscope/config/kineto.conf",
+        "PYTHONPATH": "/rankscope/c0/probe:/rankscope/c0/probe/image",
+        "RANKSCOPE_KINETO_VARIABLES": "KINETO_USE_DAEMON KINETO_IPC_SOCKET_DIR KINETO_ONDEMAND_TRACE_DIR KINETO_CONFIG",
     }
+    assert len(str(result["metadata"])) < 200
     assert sidecar(result)["restartPolicy"] == "Always"
     assert env(sidecar(result))["RANKSCOPE_HUB_ADDRESS"] == "127.96.0.9"
 
@@ -85,6 +93,7 @@ def test_the_user_s_values_stay():
     names = [variable["name"] for variable in trainer(result)["env"]]
     assert len(names) == len(set(names))
     assert (env(trainer(result))["KINETO_USE_DAEMON"], env(trainer(result))["KINETO_CONFIG"]) == ("0", "/mine")
+    assert env(trainer(result))["RANKSCOPE_KINETO_VARIABLES"] == "KINETO_IPC_SOCKET_DIR KINETO_ONDEMAND_TRACE_DIR"
 
 
 @pytest.mark.parametrize("variable", ["KINETO_IPC_SOCKET_DIR", "KINETO_ONDEMAND_TRACE_DIR"])
@@ -200,29 +209,52 @@ def test_a_pod_that_would_become_invalid_is_only_told_why(before, cause):
     assert cause in result["metadata"]["annotations"]["rankscope.dev/not-injected"]
 
 
+OURS = "/rankscope/c0/probe"
+
+
 @pytest.mark.parametrize(
-    ("mode", "requested", "container", "path"),
+    ("mode", "requested", "container", "path", "added"),
     [
-        ("auto", None, {"name": "t"}, None),
-        ("auto", None, with_env(PYTHONPATH="/code"), "/rankscope/config:/code"),
-        ("auto", None, with_env(PYTHONPATH=""), "/rankscope/config"),
-        ("auto", "disabled", with_env(PYTHONPATH="/code"), "/code"),
-        ("annotation", None, with_env(PYTHONPATH="/code"), "/code"),
-        ("annotation", "enabled", {"name": "t"}, "/rankscope/config"),
-        ("always", None, {"name": "t", "envFrom": [{}]}, "/rankscope/config:$(PYTHONPATH)"),
-        (
-            "auto",
-            None,
-            {"name": "t", "env": [{"name": "PYTHONPATH", "valueFrom": {}}]},
-            "/rankscope/config:$(PYTHONPATH)",
-        ),
+        ("auto", None, {"name": "t"}, f"{OURS}:{OURS}/image", 3),
+        ("auto", None, with_env(PYTHONPATH="/code"), f"{OURS}:/code", 2),
+        ("auto", None, with_env(PYTHONPATH=""), OURS, 2),
+        ("auto", "disabled", with_env(PYTHONPATH="/code"), "/code", 1),
+        ("annotation", None, with_env(PYTHONPATH="/code"), "/code", 1),
+        ("annotation", "enabled", {"name": "t"}, f"{OURS}:{OURS}/image", 3),
+        ("always", None, {"name": "t", "envFrom": [{}]}, f"{OURS}:$(PYTHONPATH)", 3),
+        ("auto", None, {"name": "t", "env": [{"name": "PYTHONPATH", "valueFrom": {}}]}, f"{OURS}:$(PYTHONPATH)", 2),
     ],
 )
-def test_the_exit_guard(mode, requested, container, path):
+def test_the_probe(mode, requested, container, path, added):
     result = injected(pod(container, annotations=requested and {"rankscope.dev/guard": requested}), guard=mode)
-    assert env(trainer(result)).get("PYTHONPATH") == path
-    assert ("sitecustomize.py" in str(result["spec"]["volumes"])) == ("/rankscope" in (path or ""))
+    assert (env(trainer(result)).get("PYTHONPATH"), len(result["spec"]["initContainers"])) == (path, added)
     assert injected(result, guard=mode) == result
+
+
+def test_a_sidecar_image_with_no_probe_is_not_asked_to_install_one():
+    result = injected(pod(), sidecar={"has_probe": False})
+    assert len(result["spec"]["initContainers"]) == 1 and "PYTHONPATH" not in env(trainer(result))
+
+
+@pytest.mark.parametrize(
+    ("chart", "annotation", "is_held"), [("late", "early", False), ("early", None, False), ("early", "late", True)]
+)
+def test_the_early_start(chart, annotation, is_held):
+    result = injected(pod(annotations=annotation and {"rankscope.dev/kineto-start": annotation}), kineto_start=chart)
+    assert ("KINETO_USE_DAEMON" in env(trainer(result))["RANKSCOPE_KINETO_VARIABLES"]) is is_held
+
+
+@pytest.mark.parametrize(("theirs", "non_root"), [({}, False), ({"runAsNonRoot": True}, True)])
+def test_the_trainer_s_image_is_asked_with_no_right_secret_or_gpu_of_the_trainer_s(theirs, non_root):
+    container = with_env(TOKEN="secret") | {"image": "llm:1", "resources": {"limits": {"nvidia.com/gpu": "8"}}}
+    container["securityContext"] = {"privileged": True, **theirs}
+    _, note, ours = injected(pod(container), sidecar={"run_as_user": None})["spec"]["initContainers"]
+    assert (note["image"], note["resources"], env(note)) == (
+        "llm:1",
+        ours["resources"],
+        {"NVIDIA_VISIBLE_DEVICES": "void"},
+    )
+    assert note["securityContext"] == ours["securityContext"] | {"runAsNonRoot": non_root}
 
 
 def test_an_inherited_root_is_replaced_even_where_the_chart_names_no_user():

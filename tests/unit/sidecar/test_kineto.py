@@ -2,12 +2,13 @@ import os
 import socket
 import struct
 import time
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope.protocol import Plan
 from rankscope_sidecar.collectors.torch.request import ProfileRequest
 from rankscope_sidecar.kineto import codec
 from rankscope_sidecar.kineto import endpoint as endpoint_module
@@ -15,6 +16,7 @@ from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from rankscope_sidecar.kineto.endpoint import Endpoint
 from rankscope_sidecar.kineto.pollers import Poller, Pollers, trainer_age
 from tests.unit.sidecar.client import Client, datagram, poll
+from tests.unit.sidecar.collecting import Collecting
 from tests.waiting import eventually
 
 
@@ -80,7 +82,8 @@ def test_a_late_process_gets_less_warm_up_or_no_request(now, warmup):
 
 
 def test_a_process_that_dropped_its_request_is_asked_again(endpoint):
-    offer = ProfileRequest({"trainer": endpoint}, Plan("run", 110, 1, 2, {}), {}, 110, [])
+    capture = Collecting("torch", seconds=1, warmup=2).capture
+    offer = ProfileRequest(replace(capture, start=110, kineto=SimpleNamespace(endpoints={"trainer": endpoint})), [])
     poller = Poller(7, (), "address", born=0, last_poll=0, idle=True)
 
     def warmup_offered(now):
@@ -144,9 +147,9 @@ def test_another_daemon_keeps_the_path_until_it_ends(folder):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as other:
         other.bind(f"{folder}/dynolog")
         inode = os.stat(f"{folder}/dynolog").st_ino
-        assert eventually(lambda: daemon.state().problem).outcome == "Conflict"
+        assert eventually(daemon.problem).outcome == "Conflict"
         assert os.stat(f"{folder}/dynolog").st_ino == inode
-    eventually(lambda: daemon.state().problem is None)
+    eventually(lambda: daemon.problem() is None)
     daemon.stop()
     assert os.listdir(folder) == []
 

@@ -4,7 +4,7 @@ import pytest
 
 from rankscope.protocol import Plan
 from rankscope.trace._scan import TraceScan
-from rankscope_sidecar.collectors.torch import process_roles
+from rankscope_sidecar.collectors.torch import caveats, process_roles
 from rankscope_sidecar.collectors.torch.process_roles import TracedProcess
 from rankscope_sidecar.collectors.torch.request_state import RequestResult
 
@@ -52,12 +52,12 @@ def test_roles(everyone, expected, problem):
     ],
 )
 def test_warnings(change, words):
-    found = process_roles.warnings(chain(replace(TRAINS, **change)), BY_TIME, 100)
+    found = caveats.warnings(chain(replace(TRAINS, **change)), BY_TIME, 100)
     assert [words in warning for warning in found] == ([True] if words else [])
 
 
 @pytest.mark.parametrize(("asked", "words"), [(5, "only just started"), (1, "lengthen spec.window")])
 def test_too_few_steps_in_a_window_by_steps(asked, words):
     plan = Plan("run", start=100, seconds=300, warmup=2, collectors={}, steps=asked)
-    [warning] = process_roles.warnings(chain(replace(TRAINS, steps=1)), plan, 100)
+    [warning] = caveats.warnings(chain(replace(TRAINS, steps=1)), plan, 100)
     assert words in warning

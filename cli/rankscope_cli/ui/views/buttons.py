@@ -93,7 +93,7 @@ def _cpu_caution(entry: Entry, rights: Rights) -> str:
 
 def _gpu_caution(entry: Entry) -> str:
     if any(pod.is_unguarded for pod in entry.pods):
-        return f"It has no exit guard, so a process that ends during the profile will crash. {GUARD_ADVICE}"
+        return f"It has no probe, so a process that ends during the profile will crash. {GUARD_ADVICE}"
     return ""
 
 

@@ -1,6 +1,6 @@
 """spec.collectors.torch"""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -16,10 +16,12 @@ class Torch(Collector):
     stacks: bool = False
     """Record Python call stacks. This is the costliest option, in trace size and in step time."""
     memory: bool = False
-    """Ask for each allocation of tensor memory. Torch 2.13 records none on demand; the status then says so."""
+    """Record each allocation of tensor memory. This takes torch.profiler, and so the probe."""
     flops: bool = False
-    """Ask for estimates of floating-point operations, which implies shapes. Torch 2.13 writes none to a trace."""
+    """Estimate each operator's floating-point operations, which implies shapes. This takes torch.profiler too."""
     modules: bool = False
     """Record the module hierarchy. Torch does this for TorchScript models only."""
     gpu_buffer_mb: Annotated[int, Field(ge=1, le=65536, alias="gpuBufferMB")] = 128
     """Host memory, in MB per process, for GPU events. Collection stops early when it is full."""
+    method: Literal["auto", "profiler"] | None = None
+    """How to record. auto, the default, takes Kineto's daemon mode where that works; profiler takes torch.profiler."""

@@ -24,8 +24,8 @@ HOW_TO_INJECT = (
     "it takes effect when the pods are next created."
 )
 GUARD_ADVICE = (
-    "Do not capture when the job is about to end. To turn the guard on, set PYTHONPATH in the container's env, to the "
-    'image\'s value or to ""; docs/safety.md has the other ways.'
+    f"Do not capture when the job is about to end. The annotation {names.GUARD_ANNOTATION}: enabled gives new pods the "
+    "probe, which prevents that."
 )
 
 

@@ -9,6 +9,7 @@ from rankscope.diagnosis._rules import (
     hang,
     input_bound,
     launch_bound,
+    probe_steps,
     regression,
     slow_stage,
     straggler,
@@ -18,6 +19,7 @@ from rankscope.diagnosis._rules import (
 RULES: list[Callable[[Evidence], Iterable[Statement]]] = [
     regression.find,
     coverage.find,
+    probe_steps.find,
     hang.find,
     straggler.find,
     slow_stage.find,

@@ -11,17 +11,19 @@ from rankscope.api.collectors import MODELS
 from rankscope.api.status import Phase, Reason
 from rankscope.manifest import Artifact, PodEntry, RankSource
 from rankscope.outcomes import Outcome
-from rankscope.protocol import SUMMARY_COLLECTOR, PodReport, Problem, Trainer
+from rankscope.protocol import PROBE_COLLECTOR, SUMMARY_COLLECTOR, PodReport, Problem, Trainer
 from rankscope.run._decisions import rank_numbers
 from rankscope.run._decisions.plan import PlannedPod, RunPlan
 from rankscope.run._decisions.reports import Ending
 from rankscope.storage.location import artifact_path, is_safe_name
 from rankscope.wording import clip, count, redact, some
 
-EXIT_CRASH = (
-    "A trainer ended inside the window. Unless the exit guard was on, torch crashes on such an exit (SIGSEGV), so a "
-    "job that had finished may count as failed: see docs/safety.md."
+_ENDED = "A trainer ended inside the window."
+_ENDED_WITHOUT_PROBE = (
+    "A process ended inside the window. Without the probe or the exit guard, torch crashes on such an exit (SIGSEGV), "
+    "so a job that had finished may count as failed: see docs/safety.md."
 )
+_DERIVED = (SUMMARY_COLLECTOR, PROBE_COLLECTOR)
 _OF_EVERY_RANK = {name for name, model in MODELS.items() if model.has_every_rank}
 _OF_ANY_POD = {name for name, model in MODELS.items() if not model.needs_a_rank}
 _HOLDS_NO_RANK = {Outcome.EMPTY, Outcome.NO_PROCESS}
@@ -79,6 +81,7 @@ def _artifacts(
                 container=upload.container,
                 pid=upload.pid,
                 damaged=upload.damaged,
+                method=upload.method,
             )
     return sorted(artifacts.values(), key=lambda artifact: (artifact.rank is None, artifact.rank, artifact.path))
 
@@ -155,11 +158,11 @@ def conclude(
         problems = [problem for problem in (member.excluded_because, ending) if isinstance(problem, Problem)]
         claimed = _artifacts(plan.run, member, report, numberings)
         arrived = [item for item in claimed if stored is None or stored.get(item.path) == item.bytes]
-        artifacts = [item for item in arrived if item.collector != SUMMARY_COLLECTOR]
-        derived += [item for item in arrived if item.collector == SUMMARY_COLLECTOR]
+        artifacts = [item for item in arrived if item.collector not in _DERIVED]
+        derived += [item for item in arrived if item.collector in _DERIVED]
         if report:
             problems += [item for result in report.results for item in result.problems if item.outcome.is_problem]
-            if len(artifacts) < sum(upload.collector != SUMMARY_COLLECTOR for upload in report.uploads):
+            if len(artifacts) < sum(upload.collector not in _DERIVED for upload in report.uploads):
                 problems.insert(0, Problem(Outcome.UPLOAD_FAILED, "The bucket lacks a file that its sidecar reported."))
             came = len({item.rank for item in artifacts if item.rank is not None and item.collector == of_every_rank})
             if not problems and not artifacts:
@@ -181,6 +184,21 @@ def conclude(
     )
 
 
+def describe_endings(plan: RunPlan, ended_in_window: Collection[str]) -> str:
+    may_have_crashed = any(pod.lacks_probe and pod.name in ended_in_window for pod in plan.members)
+    return _ENDED_WITHOUT_PROBE if may_have_crashed else _ENDED
+
+
+def describe_missing_probes(plan: RunPlan) -> str | None:
+    """What the user has to know before the window opens."""
+    if not (pods := [pod.name for pod in plan.chosen if pod.lacks_probe]):
+        return None
+    return (
+        f"Warning: the probe is missing from a process of pod {some(pods)}. Torch can crash such a process if it "
+        "ends inside the window, and a loader's worker that it forks there keeps collecting: see docs/probe.md."
+    )
+
+
 def describe_problems(pods: list[PodEntry]) -> str:
     problems = [pod for pod in pods if pod.outcome.is_problem] or [
         pod for pod in pods if pod.outcome is Outcome.NO_RANK
@@ -196,7 +214,7 @@ def describe_problems(pods: list[PodEntry]) -> str:
 def _phase(
     plan: RunPlan, pods: list[PodEntry], artifacts: list[Artifact], ended_in_window: list[str]
 ) -> tuple[Phase, Reason, str]:
-    crash = f" {EXIT_CRASH}" if ended_in_window else ""
+    crash = f" {describe_endings(plan, ended_in_window)}" if ended_in_window else ""
     if not artifacts:
         reason = Reason.NOTHING_CAPTURED if plan.chosen else Reason.NO_POD_READY
         return Phase.FAILED, reason, f"Nothing was captured. {describe_problems(pods)}{crash}"

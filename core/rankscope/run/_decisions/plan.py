@@ -11,7 +11,7 @@ from rankscope import durations, protocol
 from rankscope.api.spec import Window
 from rankscope.protocol import Problem, State
 from rankscope.run._decisions.ids import AgentId, AgentKind
-from rankscope.storage.location import POD_SUMMARIES
+from rankscope.storage.location import POD_PROBE, POD_SUMMARIES
 
 _SPARE_POLL_SECONDS = 1.0  # on a busy node one poll can go unanswered
 _ARMING_SECONDS = 0.1
@@ -31,6 +31,7 @@ class PlannedPod(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True
     agent_ids: tuple[str, ...] = msgspec.field(default=(), name="seats")  # of its agents that are asked
     partial_problem: Problem | None = msgspec.field(default=None, name="hindrance")  # why its other agent is not
     leads_node: bool = False
+    lacks_probe: bool = False  # True if torch is asked to capture in a process of it that has no probe
 
     @property
     def agents(self) -> list[AgentId]:
@@ -48,6 +49,8 @@ class RunPlan(msgspec.Struct, rename="camel", frozen=True):
     members: list[PlannedPod]
     expected_pods: int = 0  # minPods, or the workload's size
     format_version: int = 1
+    first_step: int | None = None
+    stretch_seconds: float = 0
 
     @property
     def chosen(self) -> list[PlannedPod]:
@@ -64,15 +67,20 @@ def run_name(now: float, nonce: str) -> str:
 def least_lead(window: Window, states: Sequence[State]) -> float:
     """How long before the start the plans must leave: each process has to poll once, and Kineto to tick."""
     arming = _ARMING_SECONDS + _ARMING_SECONDS_PER_POD * len(states)
+    poll = min(max((process.poll_seconds for state in states for process in state.processes), default=1.0), 5.0)
     if window.steps:
-        return arming
-    poll = max((process.poll_seconds for state in states for process in state.processes), default=1.0)
-    return arming + min(poll, 5.0) + protocol.TICK_SECONDS
+        return arming + (poll if _has_probes(states) else 0)  # without one, the ranks are asked only at the start
+    return arming + poll + protocol.TICK_SECONDS
+
+
+def _has_probes(states: Sequence[State]) -> bool:
+    return any(process.has_probe for state in states for process in state.processes)
 
 
 def lead(window: Window, states: Sequence[State], preparation_seconds: float) -> float:
     """A late plan eats into the warm-up first, so the preparation adds only what the warm-up cannot absorb."""
-    slack = 0 if window.steps else max(math.ceil(durations.seconds(window.warmup)), _SPARE_POLL_SECONDS)
+    warmup = max(math.ceil(durations.seconds(window.warmup)), _SPARE_POLL_SECONDS)
+    slack = 0 if window.steps and not _has_probes(states) else warmup
     return least_lead(window, states) + max(slack, preparation_seconds)
 
 
@@ -81,4 +89,4 @@ def first_uploads(agent: AgentId, state: State | None) -> list[str]:
     if agent.kind is AgentKind.EPHEMERAL or state is None:
         return [agent.report_name]
     traces = (protocol.trace_name(process.container, process.pid) for process in state.processes)
-    return [agent.report_name, POD_SUMMARIES, *traces]
+    return [agent.report_name, POD_SUMMARIES, *([POD_PROBE] if _has_probes([state]) else []), *traces]

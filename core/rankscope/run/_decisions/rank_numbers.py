@@ -44,10 +44,10 @@ def number(members: list[PlannedPod], trainers: dict[str, list[Trainer]]) -> Num
             if trainer.rank is None:
                 rank = first + offset, RankSource.INFERRED
             else:
-                rank = (
-                    trainer.rank,
-                    RankSource.TRACE if trainer.rank_source == RankSource.TRACE else RankSource.ENVIRONMENT,
+                exact = (
+                    source for source in (RankSource.TRACE, RankSource.PROCESS_GROUP) if source == trainer.rank_source
                 )
+                rank = trainer.rank, next(exact, RankSource.ENVIRONMENT)
             numbering[member.uid, trainer.container, trainer.pid] = rank
         first += max(len(found), member.launched_ranks or 0) or (0 if member.place is None else usual)
     return numbering

@@ -90,6 +90,11 @@ def decide(
     )
 
 
+def _lacks_probe(item: Assessment) -> bool:
+    state = item.candidate.state
+    return state is not None and not all(process.has_probe for process in state.processes)
+
+
 def planned_pods(selection: Selection, spec: Spec) -> list[PlannedPod]:
     """Every pod of the target, with the agents that are asked or the reason why none is."""
     chosen = [item for item in selection.pods if item.pod.uid in selection.chosen]
@@ -110,6 +115,7 @@ def planned_pods(selection: Selection, spec: Spec) -> list[PlannedPod]:
             # An agent that is asked tells its own problems.
             partial_problem=item.problem if wanted - {agent.kind for agent in item.agents} else None,
             leads_node=leaders.get(item.pod.node) == item.pod.uid,
+            lacks_probe=spec.collectors.torch is not None and _lacks_probe(item),
         )
 
     return list(map(planned, selection.pods))

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from rankscope import protocol
 from rankscope.protocol import Grant, PodReport, Request, Sign
-from rankscope.run._decisions import deadlines, preflight
+from rankscope.run._decisions import deadlines, preflight, steps
 from rankscope.run._decisions.deadlines import AgentProgress
 from rankscope.run._decisions.ids import AgentId
 from rankscope.run._decisions.reports import Ending
@@ -112,6 +112,9 @@ def _plan_for(state: Capturing, agent: AgentId) -> SendPlan:
         storage_limit=pod.storage_limit,
         launcher_levels=pod.launcher_levels,
         patience=state.setting.upload_timeout_seconds,
+        first_step=run.plan.first_step,
+        stretch_seconds=run.plan.stretch_seconds,
+        memory_bytes=steps.memory_bytes(run.spec.window),
     )
     return SendPlan(agent, message)
 

@@ -177,7 +177,8 @@ def _end(state: Finalizing) -> Step:
     fields["url"], fields["window"] = run.url, _span(state) if state.endings else None
     warnings: list[Action] = []
     if result.ended_in_window:
-        warnings.append(Warn(Reason.TRAINER_ENDED, f"Pod {some(result.ended_in_window)}: {outcomes.EXIT_CRASH}"))
+        ended = outcomes.describe_endings(run.plan, result.ended_in_window)
+        warnings.append(Warn(Reason.TRAINER_ENDED, f"Pod {some(result.ended_in_window)}: {ended}"))
     if analysis:
         fields |= status.of_analysis(analysis.analysis, run.url if analysis.files else None)
         gravest = {finding.type: finding for finding in reversed(analysis.analysis.findings)}

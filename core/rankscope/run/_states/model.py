@@ -62,6 +62,7 @@ class Planning(_State):
     waiting: Waiting  # to go back to
     selection: Selection
     plan: RunPlan
+    found_at: float  # when the agents told of their trainers
     url: str = ""
     ca: str | None = None
     grants: Mapping[AgentId, dict[str, Grant]] = field(default_factory=dict)
@@ -83,7 +84,7 @@ class ArmedRun:
 
     @cached_property
     def window(self) -> RunWindow:
-        return window_at(self.plan.start, self.spec.window)
+        return window_at(self.plan.start, self.spec.window, self.plan.stretch_seconds)
 
     @cached_property
     def collectors(self) -> dict[str, dict[str, Any]]:

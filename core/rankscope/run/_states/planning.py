@@ -15,7 +15,7 @@ from rankscope._retry import CONTROLLER
 from rankscope.api.status import Phase, Reason, RunRecord, Span
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Grant, Problem
-from rankscope.run._decisions import plan, preflight, status
+from rankscope.run._decisions import outcomes, plan, preflight, status, steps
 from rankscope.run._decisions.ids import AgentId
 from rankscope.run._decisions.plan import RunPlan
 from rankscope.run._decisions.selection import Selection
@@ -32,6 +32,7 @@ from rankscope.run._states.actions import (
     SetStatus,
     SignUploads,
     StoreFiles,
+    Warn,
 )
 from rankscope.run._states.calling import call
 from rankscope.run._states.events import (
@@ -61,7 +62,12 @@ _LONGEST_GUESS_SECONDS = 30.0
 def enter(waited: Waiting, selected: Selection, untimed: RunPlan) -> Step:
     spec, setting = waited.spec, waited.setting
     state = Planning(
-        setting=setting, waiting=waited, selection=selected, plan=untimed, failures=waited.planning_failures
+        setting=setting,
+        waiting=waited,
+        selection=selected,
+        plan=untimed,
+        found_at=untimed.start,
+        failures=waited.planning_failures,
     )
     folder = (preflight.FOLDER,) if spec.check_only else (setting.name, untimed.run)
     hold = Hold({agent: pod.name for agent, pod in untimed.pods_by_agent().items()})
@@ -85,7 +91,11 @@ def advance(state: Planning, event: Event, now: float) -> Step:
         case ReadFile(), FileRead():
             return _arm(replace(state, plan=msgspec.structs.replace(state.plan, start=now)), now)
         case StoreFiles(files), FilesStored():
-            return call(replace(state, is_announced=True), FlushStatus(), _announcement(state, files[PLAN][0]))
+            warning = None if state.is_announced else outcomes.describe_missing_probes(state.plan)
+            warnings = [Warn(Reason.NO_PROBE, warning.removeprefix("Warning: "))] if warning else []
+            return call(
+                replace(state, is_announced=True), FlushStatus(), _announcement(state, files[PLAN][0]), *warnings
+            )
         case FlushStatus(), StatusFlushed():
             if not event.is_stored:
                 return Ended(), []
@@ -137,15 +147,25 @@ def _opened(state: Planning, now: float) -> Step:
 
 
 def _store_plan(state: Planning, preparation_seconds: float, now: float) -> Step:
-    lead = plan.lead(state.waiting.spec.window, _agent_states(state), preparation_seconds)
-    timed = msgspec.structs.replace(state.plan, start=round(now + lead, 3))
+    spec = state.waiting.spec
+    agents = _agent_states(state)
+    start, of_torch = (
+        round(now + plan.lead(spec.window, agents, preparation_seconds), 3),
+        agents if spec.collectors.torch else [],
+    )
+    timed = msgspec.structs.replace(
+        state.plan,
+        start=start,
+        first_step=steps.first_step(spec.window, of_torch, start - state.found_at),
+        stretch_seconds=steps.stretch_seconds(spec.window, of_torch),
+    )
     store = StoreFiles({PLAN: (msgspec.json.encode(timed), "application/json")})
     return call(replace(state, plan=timed, timed_at=now), store)
 
 
 def _announcement(state: Planning, body: bytes) -> SetStatus:
     spec = state.waiting.spec
-    window = window_at(state.plan.start, spec.window)
+    window = window_at(state.plan.start, spec.window, state.plan.stretch_seconds)
     fields = status.of_planned_pods(state.plan.members, len(state.plan.chosen), "Capturing.")
     fields["url"] = state.url
     fields["run"] = RunRecord(
@@ -154,7 +174,8 @@ def _announcement(state: Planning, body: bytes) -> SetStatus:
     fields["window"] = Span(
         start=status.moment(window.start), end=None if window.end is None else status.moment(window.end)
     )
-    return SetStatus(Phase.CAPTURING, Reason.CAPTURING, state.selection.message, fields)
+    message = " ".join(filter(None, (state.selection.message, outcomes.describe_missing_probes(state.plan))))
+    return SetStatus(Phase.CAPTURING, Reason.CAPTURING, message, fields)
 
 
 def _failed(state: Planning, failure: Failed, now: float) -> Step:

@@ -25,9 +25,11 @@ def mount(name: str, read_only: bool = False) -> Json:
     return {"name": VOLUME + name, "mountPath": f"{ROOT}/{name}"} | ({"readOnly": True} if read_only else {})
 
 
-def set_defaults(container: Json, wanted: dict[str, str]) -> None:
-    theirs = variables_of(container)
-    extend(container, "env", [{"name": name, "value": value} for name, value in wanted.items() if name not in theirs])
+def set_defaults(container: Json, wanted: dict[str, str]) -> list[str]:
+    """Returns the names that the container had not set itself."""
+    missing = [name for name in wanted if name not in variables_of(container)]
+    extend(container, "env", [{"name": name, "value": wanted[name]} for name in missing])
+    return missing
 
 
 @dataclass
@@ -38,6 +40,9 @@ class Sharing:
     folders: list[str] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)  # the annotation that holds each
     sidecar_variables: dict[str, str] = field(default_factory=dict)
+    probed: dict[str, Json | None] = field(
+        default_factory=dict
+    )  # by folder: the container, if its image has to be asked
     _numbers: Iterator[int] = field(default_factory=count)
 
     def folder(self, container: Json, listed_in: str, name: str | None = None) -> str:

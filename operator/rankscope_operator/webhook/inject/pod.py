@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from rankscope import names
 from rankscope.cluster import Json
 from rankscope_operator.settings import InjectionSettings, SidecarSettings
-from rankscope_operator.webhook.inject import ascend, nsys, torch
+from rankscope_operator.webhook.inject import ascend, nsys, probe, torch
 from rankscope_operator.webhook.inject.editing import ROOT, VOLUME, Sharing, extend, mount, variables_of
 from rankscope_operator.webhook.inject.sidecar_resources import NamespaceRules, NoRoom, sidecar_resources
 
@@ -55,16 +55,17 @@ def inject(original: Json, injection: Injection) -> Json:
 
     chosen = _chosen(spec, annotations)
     sharing = Sharing(annotations)
-    _prepare(chosen, metadata.get("labels") or {}, sharing, injection.options)
+    _prepare(chosen, metadata.get("labels") or {}, sharing, injection)
     # Last, and never among the containers: KubeRay and Volcano take the first of those for the trainer.
-    extend(spec, "initContainers", [_sidecar(spec, chosen, sharing, injection)])
+    sidecar = _sidecar(spec, chosen, sharing, injection)
+    extend(spec, "initContainers", [*probe.init_containers(spec, sidecar, sharing), sidecar])
     extend(spec, "volumes", _volumes(sharing))
     known = {secret.get("name") for secret in spec.get("imagePullSecrets") or ()}
     extend(spec, "imagePullSecrets", [{"name": name} for name in injection.sidecar.pull_secrets if name not in known])
     return pod
 
 
-def _prepare(chosen: list[Json], labels: Json, sharing: Sharing, options: InjectionSettings) -> None:
+def _prepare(chosen: list[Json], labels: Json, sharing: Sharing, injection: Injection) -> None:
     """Kineto would take CUPTI from nsys, and its variable switches torch_npu to another mode. So a pod gets one."""
     wants_nsys, wants_ascend = (
         sharing.annotations.get(key) == names.ENABLED for key in (names.NSYS_ANNOTATION, names.ASCEND_ANNOTATION)
@@ -77,7 +78,7 @@ def _prepare(chosen: list[Json], labels: Json, sharing: Sharing, options: Inject
     elif wants_ascend:
         refusal = ascend.prepare(chosen, sharing)
     else:
-        torch.prepare(chosen, labels, sharing, options)
+        torch.prepare(chosen, labels, sharing, injection.options, injection.sidecar.has_probe)
     if refusal:
         sharing.annotations[names.SKIPPED_ANNOTATION] = refusal
         sharing.sidecar_variables[names.UNPREPARED_VARIABLE] = refusal
@@ -103,8 +104,9 @@ def _obstacle(spec: Json, annotations: Json, injection: Injection) -> str | None
     everything = [*spec["containers"], *(spec.get("initContainers") or ())]
     if _runs_on_windows(spec):
         return "It runs on Windows."
-    if any(container["name"] == names.SIDECAR for container in everything):
-        return f"It has a container of its own named {names.SIDECAR}."
+    for name in (container["name"] for container in everything):
+        if name == names.SIDECAR or probe.is_our_container(name):
+            return f"It has a container of its own named {name}."
     if any(
         volume["name"].startswith(VOLUME) and _is_our_volume(volume["name"]) for volume in spec.get("volumes") or ()
     ):

@@ -1,13 +1,16 @@
-"""Prepare containers for torch: Kineto's variables, and the exit guard."""
+"""Prepare containers for torch: Kineto's variables, and the probe."""
 
 from rankscope import names
-from rankscope._payloads import EXIT_GUARD, KINETO_CONFIG, OWN_DAEMON_VARIABLES, kineto_variables
+from rankscope._payloads import KINETO_CONFIG, OUR_VARIABLES, OWN_DAEMON_VARIABLES, kineto_variables
 from rankscope.cluster import Json
 from rankscope_operator.settings import InjectionSettings
-from rankscope_operator.webhook.inject.editing import CONFIG, Sharing, set_defaults, variables_of
+from rankscope_operator.webhook.inject import probe
+from rankscope_operator.webhook.inject.editing import Sharing, set_defaults, variables_of
 
 
-def prepare(containers: list[Json], labels: Json, sharing: Sharing, options: InjectionSettings) -> None:
+def prepare(
+    containers: list[Json], labels: Json, sharing: Sharing, options: InjectionSettings, has_probe: bool
+) -> None:
     annotations = sharing.annotations
     if annotations.get(names.KINETO_ANNOTATION) == names.DISABLED:
         return
@@ -17,15 +20,19 @@ def prepare(containers: list[Json], labels: Json, sharing: Sharing, options: Inj
                 f"Container {container['name']} sets {' or '.join(OWN_DAEMON_VARIABLES)} itself."
             )
             continue
-        _point_at_sidecar(container, labels, sharing, options)
-        if _wants_guard(container, annotations, options):
-            _guard(container)
-            sharing.file(container, "sitecustomize.py", names.GUARD_SOURCE_ANNOTATION, EXIT_GUARD)
+        folder = sharing.folder(container, names.FOLDERS_VARIABLE)
+        ours = _point_at_sidecar(container, folder, labels, sharing, options)
+        if has_probe and _wants_probe(annotations, options):
+            probe.prepare(container, folder, sharing)
+            held = [name for name in ours if name != "KINETO_USE_DAEMON" or not _starts_early(annotations, options)]
+            set_defaults(container, {OUR_VARIABLES: " ".join(held)})
 
 
-def _point_at_sidecar(container: Json, labels: Json, sharing: Sharing, options: InjectionSettings) -> None:
+def _point_at_sidecar(
+    container: Json, folder: str, labels: Json, sharing: Sharing, options: InjectionSettings
+) -> list[str]:
+    """Returns the names of the variables that it set."""
     annotations = sharing.annotations
-    folder = sharing.folder(container, names.FOLDERS_VARIABLE)
     config = sharing.file(container, "kineto.conf", names.KINETO_CONFIG_ANNOTATION, KINETO_CONFIG)
     wanted = kineto_variables(folder, config)
     if "ray.io/cluster" in labels:
@@ -36,20 +43,15 @@ def _point_at_sidecar(container: Json, labels: Json, sharing: Sharing, options: 
     teardown = annotations.get(names.TEARDOWN_CUPTI_ANNOTATION)
     if teardown == names.ENABLED or (options.teardown_cupti and teardown != names.DISABLED):
         wanted["TEARDOWN_CUPTI"] = "1"
-    set_defaults(container, wanted)
+    return set_defaults(container, wanted)
 
 
-def _wants_guard(container: Json, annotations: Json, options: InjectionSettings) -> bool:
+def _wants_probe(annotations: Json, options: InjectionSettings) -> bool:
     if (requested := annotations.get(names.GUARD_ANNOTATION)) in (names.ENABLED, names.DISABLED):
         return bool(requested == names.ENABLED)
-    # Setting PYTHONPATH hides the image's. Where the pod does that already, adding to it can hide nothing.
-    return options.guard == "always" or (options.guard == "auto" and "PYTHONPATH" in variables_of(container))
+    return options.guard != "annotation"
 
 
-def _guard(container: Json) -> None:
-    theirs = [variable for variable in container["env"] if variable["name"] == "PYTHONPATH"]
-    if theirs and "valueFrom" not in theirs[-1]:
-        theirs[-1]["value"] = ":".join(filter(None, (CONFIG, theirs[-1].get("value"))))
-    else:
-        unseen = theirs or container.get("envFrom")  # a value that only the kubelet will know
-        container["env"].append({"name": "PYTHONPATH", "value": f"{CONFIG}:$(PYTHONPATH)" if unseen else CONFIG})
+def _starts_early(annotations: Json, options: InjectionSettings) -> bool:
+    requested = annotations.get(names.KINETO_START_ANNOTATION)
+    return bool((requested if requested in ("early", "late") else options.kineto_start) == "early")

@@ -1,4 +1,4 @@
-"""PyTorch's profiler, driven through Kineto's on-demand protocol."""
+"""PyTorch's profiler: ask the trainers, and deliver what they write."""
 
 import asyncio
 import os
@@ -10,9 +10,12 @@ from rankscope.manifest import RankSource
 from rankscope.outcomes import Outcome
 from rankscope.protocol import MAX_PROCESSES, CollectorResult, Plan, Problem, Trainer, trace_name
 from rankscope.trace._scan import TraceScan, scan
-from rankscope.wording import clip, count
+from rankscope.wording import clip, count, some
+from rankscope_sidecar import trainers
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.collectors.torch import process_roles
+from rankscope_sidecar.collectors.torch import caveats, process_roles
+from rankscope_sidecar.collectors.torch.asking import Asking
+from rankscope_sidecar.collectors.torch.probe_evidence import EvidenceFile
 from rankscope_sidecar.collectors.torch.process_roles import Role, TracedProcess
 from rankscope_sidecar.collectors.torch.request import ProfileRequest
 from rankscope_sidecar.collectors.torch.request_state import RequestResult
@@ -36,7 +39,7 @@ def likely_bytes(plan: Plan, options: dict[str, Any], ranks: int) -> float:
 
 
 def _shortage(capture: Capture) -> str | None:
-    processes = capture.kineto.state().processes
+    processes = trainers.state(capture.kineto, capture.probes).processes
     ranks = sum(process.is_child for process in processes) or len(processes)
     folders = [endpoint.folder for endpoint in capture.kineto.endpoints.values()]
     if not folders:
@@ -75,7 +78,12 @@ class _Delivery:
                     cause = error.strerror or error
                     self._keep(process, Outcome.UNREADABLE, f"The trace of {process}: {cause}.")
             # One that surely is a rank does not wait for the slowest process of the pod.
-            if process.result is RequestResult.WHOLE and process.scan and process.scan.training:
+            seen = process.scan
+            if (
+                process.result is RequestResult.WHOLE
+                and seen
+                and (seen.training or (process.surely_trains and seen.operators))
+            ):
                 await self.deliver(process)
 
     async def deliver(self, process: TracedProcess) -> None:
@@ -91,6 +99,7 @@ class _Delivery:
                     container=process.container,
                     pid=process.pid,
                     damaged=not process.scan.whole,
+                    method=process.probe.method if process.probe else "daemon",
                 )
         except (UploadError, OSError) as error:
             detail = f"The trace of {process} was not uploaded: {clip(str(error), 300)}"
@@ -102,19 +111,19 @@ class _Delivery:
         self.problems.append(Problem(outcome, f"{detail} It stays at {path} for {hours} hours."))
 
 
-async def _follow(capture: Capture, request: ProfileRequest, delivery: _Delivery) -> None:
+async def _follow(capture: Capture, asking: Asking, delivery: _Delivery) -> None:
     """Until every process has a result, or the pod goes."""
     async with asyncio.TaskGroup() as reading:
         while True:
             now, terminating = time.time(), capture.terminating.is_set()
-            for process in request.look(now):
+            for process in asking.look(now):
                 if process.result is RequestResult.WHOLE:
                     reading.create_task(delivery.read(process))
-            if (known := request.checkpoint()) != capture.notes.get("processes"):
+            if (known := asking.checkpoint()) != capture.notes.get("processes"):
                 capture.notes["processes"] = known
                 capture.save()
-            settled = request.is_settled(now)
-            if settled or (not capture.plan.steps and now > capture.start + capture.plan.seconds):
+            settled = asking.is_settled(now)
+            if settled or asking.has_closed(now):
                 capture.window_closed(None)
             if settled or terminating:
                 return
@@ -123,6 +132,8 @@ async def _follow(capture: Capture, request: ProfileRequest, delivery: _Delivery
 
 def _trainer(process: TracedProcess, idle: bool) -> Trainer:
     seen = process.scan or TraceScan()
+    if (notes := process.probe) and notes.rank not in (None, seen.rank):
+        return Trainer(process.container, process.pid, idle, notes.rank, notes.rank_source, notes.world_size)
     if seen.rank is not None:
         return Trainer(process.container, process.pid, idle, seen.rank, RankSource.TRACE, seen.world_size)
     rank, world_size = process.environment
@@ -130,20 +141,30 @@ def _trainer(process: TracedProcess, idle: bool) -> Trainer:
     return Trainer(process.container, process.pid, idle, rank, source, world_size)
 
 
+def _evidence(asking: Asking, processes: list[TracedProcess]) -> EvidenceFile:
+    file = EvidenceFile()
+    for process in processes:
+        if process.probe and (evidence := asking.orders.evidence_of(process)).opened:
+            file.add(evidence)
+    return file
+
+
 async def collect(capture: Capture) -> CollectorResult:
     earlier = capture.notes.get("processes", [])
     if not earlier and (cause := _shortage(capture)):
         return capture.failed(Outcome.NO_SPACE, cause)
 
-    with ProfileRequest(capture.kineto.endpoints, capture.plan, capture.options, capture.start, earlier) as request:
-        delivery = _Delivery(capture, request)
-        await _follow(capture, request, delivery)
+    with Asking(capture, earlier) as asking:
+        delivery = _Delivery(capture, asking.request)
+        await _follow(capture, asking, delivery)
 
-    everyone = sorted(request.everyone, key=lambda process: (process.container, process.pid))
+    everyone, request = asking.everyone, asking.request
     for process in everyone:
         process.result = process.result or RequestResult.GONE  # the pod is going
         if process.result is RequestResult.GONE:
             await delivery.read(process)  # it may have written a part
+        elif process.probe and process.probe.cut == "exit" and process.scan and not process.scan.operators:
+            process.result = RequestResult.GONE  # it was not idle: it ended as the window opened
     role = {str(process): process_roles.role(process, everyone) for process in everyone}
     ranks = [process for process in everyone if role[str(process)] is Role.RANK]
     for process in sorted(ranks, key=lambda process: process.result is not RequestResult.WHOLE):
@@ -154,13 +175,16 @@ async def collect(capture: Capture) -> CollectorResult:
         trace_name(rank.container, rank.pid): request.file_of(rank, rank.result is RequestResult.WHOLE)
         for rank in ranks
     }
-    unsummarised = await deliver_summaries(capture, traces)
+    holders = [process for process in everyone if role[str(process)] is not Role.HELPER]
+    evidence = await asyncio.to_thread(_evidence, asking, holders)
+    warnings = caveats.warnings(ranks, capture.plan, capture.start)
+    warnings += [*await evidence.deliver(capture), *await deliver_summaries(capture, traces)]
 
     for process in everyone:
         # The .tmp trace of a capture that still runs tells the exit guard that there is one.
         if process not in delivery.kept and process.result is not RequestResult.STUCK:
             capture.spent += [request.file_of(process, whole=True), request.file_of(process, whole=False)]
-    trainers = [process for process in everyone if role[str(process)] is not Role.HELPER]
+        capture.spent += asking.orders.journals_of(process)
     problems = delivery.problems + process_roles.losses(everyone)
     for process in everyone:
         if (
@@ -173,12 +197,18 @@ async def collect(capture: Capture) -> CollectorResult:
     if request.spared and not ranks:
         detail = f"{count(len(request.spared), 'child process')} went unasked, for fear of crashing a loader's worker."
         problems.insert(0, Problem(Outcome.INCOMPLETE, f"{detail} If they are the ranks, the next capture asks them."))
-    if capture.plan.steps and (ends := [rank.scan.ended for rank in ranks if rank.scan and rank.scan.ended]):
+    ended = [one for one in everyone if asking.ended_in_window(one) and (one in holders or not one.probe)]
+    if without_probe := [process for process in ended if not process.probe]:
+        warnings.insert(0, f"Process {some(without_probe)} ended inside the window, without the probe.")
+    if closes := [one.probe.closed for one in holders if one.probe and one.probe.opened and one.probe.closed]:
+        capture.window_closed(max(closes))
+    elif capture.plan.steps and (ends := [rank.scan.ended for rank in ranks if rank.scan and rank.scan.ended]):
         capture.window_closed(max(ends))
     return CollectorResult(
         capture.collector,
         problems=problems[:64],
-        warnings=process_roles.warnings(ranks, capture.plan, capture.start) + unsummarised,
-        trainers=[_trainer(process, role[str(process)] is Role.IDLE) for process in trainers][:MAX_PROCESSES],
-        ended_in_window=any(map(request.ended_in_window, trainers)),
+        warnings=warnings[:64],
+        trainers=[_trainer(process, role[str(process)] is Role.IDLE) for process in holders][:MAX_PROCESSES],
+        ended_in_window=bool(ended),
+        data=evidence.figures,
     )

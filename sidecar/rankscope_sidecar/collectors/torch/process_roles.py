@@ -1,16 +1,15 @@
 """Tell ranks from launchers and loader workers, by ancestry and by what their traces hold. No I/O."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 
 import msgspec
 
 from rankscope.outcomes import Outcome
-from rankscope.protocol import Plan, Problem
+from rankscope.protocol import Problem
 from rankscope.trace._scan import TraceScan
 from rankscope.wording import some
-from rankscope_sidecar.collectors.torch.request_state import RequestResult
-from rankscope_sidecar.kineto.codec import FALLBACK_SECONDS
+from rankscope_sidecar.collectors.torch.request_state import ProbeNotes, RequestResult
 
 
 class Role(Enum):
@@ -36,6 +35,8 @@ class TracedProcess(msgspec.Struct):
     idle_since: float | None = None  # after it was busy
     partial_bytes: int | None = None  # the size of its .tmp trace
     partial_changed: float = 0
+    probe: ProbeNotes | None = None  # None if it has no probe
+    surely_trains: bool = False  # as its probe tells
 
     def is_below(self, other: "TracedProcess") -> bool:
         return self.container == other.container and other.pid in self.ancestors
@@ -46,6 +47,8 @@ class TracedProcess(msgspec.Struct):
 
 def role(process: TracedProcess, everyone: Sequence[TracedProcess]) -> Role:
     seen = process.scan
+    if process.surely_trains:
+        return Role.RANK if seen and seen.operators else _without_operators(process)
     if seen and seen.training:
         return Role.RANK  # even with relatives that train: Lightning's rank 0 starts the others
     above = [other for other in everyone if process.is_below(other)]
@@ -59,7 +62,14 @@ def role(process: TracedProcess, everyone: Sequence[TracedProcess]) -> Role:
     # With nothing to go by, the top of a tree is its launcher, and the third level its loader workers.
     if (below and not above) or len(above) > 1:
         return Role.HELPER
-    return Role.IDLE if process.result is RequestResult.WHOLE and seen else Role.LOST
+    # Its probe would have told if it trained. Beside a process that ran a model, it is a health check or the like.
+    if process.probe and any(other.scan and other.scan.operators for other in everyone):
+        return Role.HELPER
+    return _without_operators(process)
+
+
+def _without_operators(process: TracedProcess) -> Role:
+    return Role.IDLE if process.result is RequestResult.WHOLE and process.scan else Role.LOST
 
 
 _LOSSES = {
@@ -67,11 +77,14 @@ _LOSSES = {
     RequestResult.BUSY: (Outcome.BUSY, "was already profiling, and did not take the request"),
     RequestResult.INTERRUPTED: (Outcome.BUSY, "gave up the capture, as it does when its own torch.profiler starts"),
     RequestResult.LATE: (Outcome.MISSED_WINDOW, "did not get the request in time, or dropped it"),
-    RequestResult.NO_STEP: (Outcome.TIMED_OUT, "made no optimizer step in a fifth of spec.window.stepsTimeout"),
+    RequestResult.NO_STEP: (Outcome.TIMED_OUT, "made no step in a fifth of spec.window.stepsTimeout"),
     RequestResult.STUCK: (
         Outcome.TIMED_OUT,
         "has not finished the capture, which cannot be cancelled and goes on using its memory",
     ),
+    RequestResult.SILENT: (Outcome.TIMED_OUT, "did not answer: it is stopped, or one of its threads keeps the GIL"),
+    RequestResult.STARTING: (Outcome.EMPTY, "has made no step and has not started CUDA, which a profiler would do"),
+    RequestResult.FAILED: (Outcome.PROFILER_FAILED, "wrote no trace"),
 }
 
 
@@ -82,46 +95,14 @@ def losses(everyone: Sequence[TracedProcess]) -> list[Problem]:
         for result, (outcome, what) in _LOSSES.items()
         if (lost := [process for process in trainers if process.result is result])
     ]
+    if failed := next(
+        (one for one in trainers if one.result is RequestResult.FAILED and one.probe and one.probe.error), None
+    ):
+        assert failed.probe
+        detail = f"The probe in {failed} has switched itself off, after {failed.probe.error}."
+        problems.insert(0, Problem(Outcome.ERROR, detail))
     if not everyone:
-        return [Problem(Outcome.NO_PROCESS, "No process polled while the request was on offer.")]
+        return [Problem(Outcome.NO_PROCESS, "No process could be asked while the request was on offer.")]
     if not problems and all(role(process, everyone) is Role.IDLE for process in trainers):
         return [Problem(Outcome.EMPTY, "No process ran a torch operator in the window.")]
     return problems
-
-
-def warnings(ranks: Sequence[TracedProcess], plan: Plan, start: float) -> list[str]:
-    """What makes a delivered trace worth less than it seems."""
-
-    def stopped_early(seen: TraceScan) -> bool:
-        return not plan.steps and seen.ended is not None and seen.ended < start + 0.9 * plan.seconds - 0.1
-
-    # Two whole steps lie between three ends of steps, unless the window itself is cut at steps.
-    least_steps = 2 if plan.steps else 3
-    for_more_steps = (
-        f"a process that had made none when it was asked is captured for {FALLBACK_SECONDS} s instead. "
-        "If the job had only just started, capture again, or raise spec.window.delay"
-        if (plan.steps or 0) >= least_steps
-        else "lengthen spec.window"
-    )
-    wants_memory = bool(plan.collectors.get("torch", {}).get("memory"))
-    checks: list[tuple[Callable[[TraceScan], bool], str]] = [
-        (lambda seen: not seen.whole, "is cut off, and is stored as it is"),
-        (
-            lambda seen: seen.gpu and not seen.kernels,
-            "has no GPU kernels: another profiler (nsys, DCGM) may hold CUPTI, or the driver forbids profiling",
-        ),
-        (
-            lambda seen: wants_memory and not seen.allocations,
-            "has no memory events: this torch records them only under its own torch.profiler",
-        ),
-        (stopped_early, "stops early, as when the GPU buffer is full: raise spec.collectors.torch.gpuBufferMB"),
-        (
-            lambda seen: seen.whole and seen.steps < least_steps,
-            f"holds fewer than two whole optimizer steps: {for_more_steps}",
-        ),
-    ]
-    return [
-        f"The trace of {some(affected)} {what}."
-        for applies, what in checks
-        if (affected := [rank for rank in ranks if rank.scan and applies(rank.scan)])
-    ]

@@ -1,19 +1,16 @@
-"""One run's request: offered to every process that polls, and followed until each has a result."""
+"""One run's request to the processes that have no probe: offered at their polls, and followed to a result."""
 
 import time
-from typing import Any
 
-import msgspec
-from msgspec.structs import replace
-
-from rankscope.protocol import Plan
+from rankscope_sidecar import trainers
+from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.torch import exit_guard_files
 from rankscope_sidecar.collectors.torch.process_roles import TracedProcess
 from rankscope_sidecar.collectors.torch.request_state import ProcessSnapshot, RequestResult, last_offer, result_of
 from rankscope_sidecar.files import cleanup, untrusted
 from rankscope_sidecar.files.untrusted import SharedFile
 from rankscope_sidecar.kineto import codec
-from rankscope_sidecar.kineto.endpoint import Endpoint, is_bound
+from rankscope_sidecar.kineto.endpoint import is_bound
 from rankscope_sidecar.kineto.pollers import Poller
 
 _SILENT_MEANS_GONE = 25.0  # for a process whose socket lives on in the loader workers that it forked
@@ -22,28 +19,25 @@ Key = tuple[str, int]  # container and PID
 
 
 class ProfileRequest:
-    def __init__(
-        self, endpoints: dict[str, Endpoint], plan: Plan, options: dict[str, Any], start: float, earlier: list[Any]
-    ) -> None:
-        """`earlier` is the `checkpoint` of an agent that did not finish the run."""
-        self._endpoints = endpoints
-        self._plan = plan
-        self._options = options
-        self._start = start
-        self._stem = f"{cleanup.PREFIX}{plan.run}"
+    def __init__(self, capture: Capture, earlier: list[TracedProcess]) -> None:
+        """`earlier` are those of an agent that did not finish the run."""
+        self._endpoints = capture.kineto.endpoints
+        self._probes = capture.probes
+        self._plan = capture.plan
+        self._options = capture.options
+        self._start = capture.start
+        self._stem = cleanup.stem(capture.plan.run)
         self._began = time.time()
-        self.processes = {(one.container, one.pid): one for one in msgspec.convert(earlier, list[TracedProcess])}
+        self.processes = {(one.container, one.pid): one for one in earlier}
         self.spared: set[Key] = set()  # not asked, for fear that they are loader workers
 
     def __enter__(self) -> "ProfileRequest":
         for endpoint in self._endpoints.values():
             exit_guard_files.announce(endpoint.folder, self._stem, self._plan, self._start)
-            endpoint.offer = self
         return self
 
     def __exit__(self, *_: object) -> None:
         for endpoint in self._endpoints.values():
-            endpoint.offer = None
             # A request that was taken may start later, so a pod on its way out keeps its guards informed.
             if all(process.result for process in self.everyone):
                 exit_guard_files.withdraw(endpoint.folder)
@@ -53,10 +47,6 @@ class ProfileRequest:
         """A copy, since the daemon's thread adds processes."""
         return list(self.processes.values())
 
-    def checkpoint(self) -> list[Any]:
-        """An agent that resumes the run works out each result again."""
-        return [msgspec.to_builtins(replace(process, result=None, scan=None)) for process in self.everyone]
-
     def _track(self, container: str, poller: Poller) -> TracedProcess:
         if process := self.processes.get((container, poller.pid)):
             return process
@@ -64,11 +54,14 @@ class ProfileRequest:
         fresh = TracedProcess(container, poller.pid, poller.ancestors, address=poller.address, environment=environment)
         return self.processes.setdefault((container, poller.pid), fresh)
 
-    def _is_spared(self, container: str, poller: Poller) -> bool:
+    def _is_left_out(self, container: str, poller: Poller) -> bool:
         endpoint, key = self._endpoints[container], (container, poller.pid)
-        doubtful = key not in self.processes and endpoint.pollers.may_be_loader_worker(
-            poller, self._plan.launcher_levels
-        )
+        statuses = self._probes.statuses(container)
+        if key not in self.processes and not trainers.is_asked_without_probe(poller, endpoint.folder, statuses):
+            return True
+        # A launcher that has the probe does not poll.
+        levels = self._plan.launcher_levels - sum(pid in statuses for pid in poller.ancestors)
+        doubtful = key not in self.processes and endpoint.pollers.may_be_loader_worker(poller, levels)
         if doubtful and not exit_guard_files.is_guarded(endpoint.folder, poller.pid):
             self.spared.add(key)
         return key in self.spared
@@ -81,7 +74,7 @@ class ProfileRequest:
         plan, place = self._plan, self._endpoints[container].folder
         if now > last_offer(plan, self._start, poller.interval) or exit_guard_files.exited_at(place, poller.pid):
             return None
-        if self._is_spared(container, poller):
+        if self._is_left_out(container, poller):
             return None
         process, path = self._track(container, poller), f"{place}/{self._stem}.json"
         if plan.steps:
@@ -109,7 +102,7 @@ class ProfileRequest:
             # Polls before files: a process that polls as idle has by then renamed its trace.
             pollers = {poller.pid: poller for poller in endpoint.pollers.all()}
             for poller in pollers.values():
-                if poller.born <= self._start and not self._is_spared(container, poller):
+                if poller.born <= self._start and not self._is_left_out(container, poller):
                     self._track(container, poller)
             known = [process for process in self.everyone if process.container == container]
             alive = {process.pid for process in known if self._is_alive(process, pollers.get(process.pid), now)}
@@ -154,11 +147,6 @@ class ProfileRequest:
             idle_since=process.idle_since,
             interval=poller.interval if poller else 1,
         )
-
-    def is_settled(self, now: float) -> bool:
-        # A restarted agent needs a poll from everyone before it knows who there is.
-        heard_all = now > max(last_offer(self._plan, self._start, 1), self._began + 1.5)
-        return heard_all and all(process.result for process in self.everyone)
 
     def ended_in_window(self, process: TracedProcess) -> bool:
         exited = exit_guard_files.exited_at(self._endpoints[process.container].folder, process.pid)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from msgspec import Struct
+
 from rankscope.protocol import TICK_SECONDS, Plan
 
 # After the window torch sorts the events in memory before it writes a byte, which takes minutes for gigabytes.
@@ -18,6 +20,39 @@ class RequestResult(Enum):
     INTERRUPTED = auto()  # its own torch.profiler cancelled the capture
     NO_STEP = auto()
     STUCK = auto()
+    SILENT = auto()  # its probe never answered
+    STARTING = auto()  # it was not asked, since it may still be setting itself up
+    FAILED = auto()
+
+
+class ProbeNotes(Struct):
+    """What is known of the capture in a process that has the probe."""
+
+    rank: int | None = None
+    world_size: int | None = None
+    rank_source: str | None = None
+    has_the_order: bool = False
+    error: str | None = None
+    workers: list[int] = []  # that were asked for samples
+    # The rest is as in its evidence.
+    opened: float | None = None
+    closed: float | None = None
+    steps: list[int] = []
+    method: str | None = None
+    because: str | None = None
+    cut: str | None = None
+
+
+_BY_CUT = {
+    "busy": RequestResult.BUSY,
+    "profiler": RequestResult.INTERRUPTED,
+    "no step": RequestResult.NO_STEP,
+    "late": RequestResult.LATE,
+    "starting": RequestResult.STARTING,
+    "fork": RequestResult.LATE,
+    "exit": RequestResult.GONE,
+}
+_ANSWER_SECONDS = 10.0  # after the start
 
 
 @dataclass(frozen=True)
@@ -63,3 +98,19 @@ def result_of(seen: ProcessSnapshot, plan: Plan, start: float, now: float) -> Re
     if seen.idle and seen.last_poll > start + TICK_SECONDS:
         return RequestResult.LATE
     return RequestResult.STUCK if now > max(end, seen.partial_changed) + _WRITE_TIMEOUT_SECONDS else None
+
+
+def result_of_an_order(
+    notes: ProbeNotes, is_finished: bool, is_alive: bool, has_trace: bool, plan: Plan, start: float, now: float
+) -> RequestResult | None:
+    """For a process that has the probe. None while it is still open."""
+    if is_finished:
+        return RequestResult.WHOLE if has_trace and notes.method else _BY_CUT.get(notes.cut or "", RequestResult.FAILED)
+    if not is_alive:
+        return RequestResult.WHOLE if has_trace else RequestResult.GONE
+    if not notes.has_the_order:
+        if notes.error:
+            return RequestResult.FAILED
+        return RequestResult.SILENT if now > start + _ANSWER_SECONDS else None
+    closed = notes.closed or start + max(plan.seconds, plan.stretch_seconds)
+    return RequestResult.STUCK if now > closed + _WRITE_TIMEOUT_SECONDS else None

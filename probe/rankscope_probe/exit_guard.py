@@ -1,6 +1,6 @@
-"""Rankscope's exit guard: torch crashes if a process exits during an on-demand capture, so this ends the capture first.
+"""For Python 3.6 and 3.7, which the probe does not run in: end an on-demand capture before the process exits.
 
-It runs in the trainer's Python, 3.6 or later. It never imports torch, and no failure of its own reaches the program.
+Torch would crash otherwise. This never imports torch, and no failure of its own reaches the program.
 """
 
 import atexit
@@ -89,23 +89,8 @@ def _at_exit() -> None:
     _note("rank", None)
 
 
-def _run_the_image_s_own() -> None:
-    here = os.path.dirname(os.path.abspath(__file__))
-    unexpanded = "$(PYTHONPATH)"  # what Kubernetes leaves when the pod's envFrom has no such variable
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here and not entry.endswith(unexpanded)]
-    ours = sys.modules.pop(__name__)
-    try:
-        __import__("sitecustomize")
-    except ImportError as error:
-        if error.name != "sitecustomize":
-            raise
-    finally:
-        sys.modules.setdefault(__name__, ours)
-
-
-if __name__ == "sitecustomize":
+def install() -> None:
     if FOLDER:
         _note("exiting", None)  # of an earlier process with this PID
         _note("rank", f"{os.environ['RANK']} {os.environ.get('WORLD_SIZE', 0)}" if "RANK" in os.environ else "")
         atexit.register(_at_exit)  # the first to be registered runs last
-    _run_the_image_s_own()

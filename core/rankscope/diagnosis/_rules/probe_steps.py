@@ -1,0 +1,24 @@
+"""What the probes' own evidence says of a step, where the traces were cut off before they held enough of them."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from rankscope.diagnosis._evidence import LEAST_STEPS, Evidence, Note, Remark, Statement
+from rankscope.diagnosis.phrases import duration
+
+_NOTABLE_SHARE = 0.05
+
+
+def find(evidence: Evidence) -> Iterator[Statement]:
+    if not evidence.rests_on_probes:
+        return
+    counted = [figures for figures in evidence.by_probes if figures.steps >= LEAST_STEPS]
+    yield Remark(f"a step takes {duration(median(one.step_us for one in counted))}, by the probe's count", leads=True)
+    for doing, shares in (
+        ("waiting for its loader", [(one.loader_share, one.rank) for one in counted]),
+        ("collecting garbage", [(one.collection_share, one.rank) for one in counted]),
+    ):
+        share, rank = max(shares, key=lambda pair: pair[0])
+        if share >= _NOTABLE_SHARE:
+            yield Remark(f"{'a trainer' if rank is None else f'rank {rank}'} spends {share:.0%} of it {doing}")
+    yield Note("The traces hold fewer than two whole steps, so the ranks are not compared. Set spec.window.steps to 2.")

@@ -1,0 +1,228 @@
+"""One order, from its arrival until its files are whole. The probe's lock is held in every method."""
+
+from __future__ import annotations
+
+import os
+from _thread import get_ident
+from contextlib import suppress
+from time import time
+from typing import TYPE_CHECKING
+
+from . import orders, torch_facts
+from .journal import Journal
+from .memory import Growth
+from .orders import Order
+from .steps import Source
+from .tracers import DONE, PREPARING, READY, RECORDING, Daemon, Profiler
+
+if TYPE_CHECKING:
+    from .process import Probe
+
+TICK_SECONDS = 0.02
+_POLL_SECONDS = 2.5  # that Kineto gets to ask the sidecar for its request, however soon the window opens
+_WORKER_SAMPLE_SECONDS = 0.05
+_WRITE_SECONDS = 0.25
+_SAMPLES_BEFORE_THINNING = 500
+
+
+class Capture:
+    def __init__(self, probe: Probe, order: Order) -> None:
+        self.order = order
+        self.opened: float | None = None
+        self.closed: float | None = None
+        self.is_finished = False
+        self._probe = probe
+        self._kineto = kineto = probe.kineto
+        self._ordered = self._written = self._chosen = self._wanted_since = now = time()
+        self._next_sample = 0.0
+        self._trace = f"{kineto.folder}/{order.stem}_{os.getpid()}.json"
+        self.journal = Journal(f"{kineto.folder}/{order.stem}_{os.getpid()}.probe")
+        self._growth = Growth()
+        self._source = source = probe.step_source()
+        self._first_step = orders.reachable_first_step(order, source.step, source.usual_seconds, now) if source else 0
+        self._edges: list[float] = []
+        self._owes_a_mark = False
+        self._wanted = READY
+        self._owner: int | None = None  # the thread on which the tracer started
+        self._cut: str | None = None  # why the trace ends before the window does
+        self._because: str | None = None  # why it is not the daemon
+        self.tracer: Daemon | Profiler = Profiler(kineto, self._trace, order.options)
+
+        torch = kineto.torch
+        if order.only_samples:
+            self._wanted = DONE
+        elif not source and torch_facts.may_use_an_accelerator(torch) and not torch_facts.accelerator_in_use(torch):
+            self.cut("starting")  # a profiler would start CUDA before the job has chosen its devices
+        elif order.use_daemon and not (because := kineto.obstacle()):
+            self.tracer = Daemon(kineto, self._trace)
+        elif order.use_daemon:
+            kineto.retired = self._because = because  # a request that it took now would wait there for ever
+
+    @property
+    def is_recording(self) -> bool:
+        return self.tracer.phase == RECORDING
+
+    def seconds_to_next_tick(self) -> float:
+        order, now = self.order, time()
+        usual = _WORKER_SAMPLE_SECONDS if order.only_samples else TICK_SECONDS
+        moments = () if order.steps else (order.start - now, order.start + order.seconds - now)
+        return min([usual, *(moment for moment in moments if moment > 0)])
+
+    def tick(self) -> None:
+        """On the probe's own thread."""
+        order, now = self.order, time()
+        if self.opened is None and self.closed is None:
+            self._growth.note_before()
+            if order.steps and not order.only_samples and orders.has_waited_too_long(order, now):
+                self.end("no step")
+            elif now >= order.start and (order.only_samples or not order.steps):
+                self._open(now)
+        if now - self._chosen > 0.5:
+            self.choose_the_source()
+        if self.opened is not None and self.closed is None:
+            self._watch(now)
+        self.advance(is_safe=False)
+        if self._is_overdue(now):
+            self._probe.interrupt_the_main_thread()
+        if self.closed is not None and self.tracer.phase == DONE:
+            self.finish()
+
+    def _watch(self, now: float) -> None:
+        assert self.opened
+        if self.is_recording and self.order.memory_bytes and self._growth.bytes() > self.order.memory_bytes:
+            self.cut("memory")
+        if self._is_over(now):
+            self._close(now)
+        elif now >= self._next_sample:
+            self.journal.add_sample(self._probe.training_thread)
+            self._next_sample = now + (now - self.opened) / _SAMPLES_BEFORE_THINNING
+        if now - self._written > _WRITE_SECONDS:
+            self._written = now
+            self.journal.write(opened=self.opened)
+
+    def _is_over(self, now: float) -> bool:
+        step_seconds = self._source.usual_seconds if self._source else None
+        return orders.is_over(self.order, self._edges, step_seconds, self._probe.last_sign(self.order.start), now)
+
+    def _is_overdue(self, now: float) -> bool:
+        """Whether torch.profiler has waited too long for the end of a step, where it is best started and stopped."""
+        if isinstance(self.tracer, Daemon) or self.tracer.phase >= self._wanted:
+            return False
+        step_seconds = self._source.usual_seconds if self._source else None
+        patience = 0 if self._source is None or self._cut else min(3 * (step_seconds or 1), self.order.seconds / 2, 5)
+        return now - self._wanted_since >= patience
+
+    def choose_the_source(self) -> None:
+        """The job may begin to step, or go on to another phase, while the capture waits or runs."""
+        self._chosen = time()
+        source = self._probe.step_source()
+        if source is not self._source and self.closed is None and not (self.order.steps and self._edges):
+            if not (
+                source and self._source and source.kind == self._source.kind and source.every == self._source.every
+            ):
+                self._first_step = 0
+            self._source, self._edges = source, []
+            self.journal.forget_steps()
+
+    def stepped(self, source: Source, is_safe: bool) -> None:
+        """On the thread that has just ended a step of this source."""
+        order, now = self.order, source.last
+        if source.step == 1:
+            self.choose_the_source()
+        if source is not self._source:
+            if self._wanted == DONE and self._cut:
+                self.advance(is_safe)
+            return
+        if order.steps and self.opened is None and self.closed is None:
+            is_due = source.step >= self._first_step if self._first_step else now >= order.start
+            if is_due:
+                self._open(now)
+        if self.opened is not None and self.closed is None:
+            self.advance(is_safe)
+            self._edges.append(now)
+            self.journal.add_step(source.step, now)
+            self._owes_a_mark = True
+            self._mark()
+            if (order.steps or now >= order.start + order.seconds) and self._is_over(now):
+                self._close(now)
+        elif self.is_recording:
+            self._owes_a_mark = True
+            self._mark()
+        self.advance(is_safe)
+        if not is_safe and isinstance(self.tracer, Profiler) and self.tracer.phase < self._wanted:
+            self._probe.interrupt_the_main_thread()  # it is inside the backward pass, and can act just after it
+
+    def _mark(self) -> None:
+        """An empty range in the trace, by which any later analysis finds the true steps."""
+        if self._owes_a_mark and self.is_recording and self._source:
+            self._owes_a_mark = False
+            name = f"Rankscope.step#{self._source.kind}-{self._source.order}"
+            with self._kineto.torch.autograd.profiler.record_function(name):
+                pass
+
+    def _want(self, phase: int) -> None:
+        if phase > self._wanted:
+            self._wanted, self._wanted_since = phase, time()
+
+    def _open(self, now: float) -> None:
+        self.opened = now
+        self._want(RECORDING)
+        self.journal.watch_collections(True)
+
+    def _close(self, now: float) -> None:
+        self.closed = now
+        if self._owner is None and not self.order.only_samples:
+            self._cut = self._cut or ("busy" if self._kineto.job_is_profiling else "late")
+        self._want(DONE)
+        self.journal.watch_collections(False)
+
+    def cut(self, why: str) -> None:
+        """End the trace. The probe's own evidence goes on."""
+        if self._wanted != DONE:
+            self._cut = why
+            self._want(DONE)
+
+    def end(self, why: str) -> None:
+        self.cut(why)
+        if self.closed is None:
+            self._close(time())
+
+    def make_way(self) -> None:
+        """For the job's own profiler. A trace that has not begun may still do so once that has stopped."""
+        if self._owner is not None:
+            self.cut("profiler")
+        elif isinstance(self.tracer, Daemon):
+            self.tracer.advance(DONE, is_safe=False)
+            self._because = "the job was using torch.profiler itself"
+
+    def advance(self, is_safe: bool) -> None:
+        """`is_safe` says that torch.profiler could start or stop on this thread, at this moment."""
+        tracer = self.tracer
+        tracer.advance(self._wanted, is_safe and get_ident() == (self._owner or self._probe.training_thread))
+        if self._owner is None and isinstance(tracer, Daemon):
+            is_late = self.order.steps or time() > self._ordered + _POLL_SECONDS
+            if tracer.phase == PREPARING and self._wanted == RECORDING and is_late:
+                tracer.advance(DONE, is_safe=False)
+            if tracer.phase == DONE and self._wanted != DONE:
+                self._because = self._because or self._kineto.retired
+                with suppress(OSError):
+                    os.unlink(self._trace)
+                self.tracer = Profiler(self._kineto, self._trace, self.order.options)
+                self.advance(is_safe)
+        if self._owner is None and self.is_recording:
+            self._owner = get_ident()
+            if is_safe and self.order.steps and len(self._edges) == 1:
+                self._mark()
+
+    def finish(self) -> None:
+        if not self.is_finished:
+            self.is_finished = True
+            self.journal.watch_collections(False)
+            self.journal.finish(
+                opened=self.opened,
+                closed=self.closed,
+                stepSource=self._source and self._source.kind,
+                method=None if self._owner is None else self.tracer.name,
+                because=self._because,
+                cut=self._cut,
+            )

@@ -1,0 +1,86 @@
+"""The connection to the sidecar: JSON datagrams over a Unix socket. Nothing here waits for the other side.
+
+A connection tells each side at once when the other has ended, and leaves no file behind.
+"""
+
+from __future__ import annotations
+
+import _socket
+import json
+import os
+from select import POLLIN, poll
+from time import sleep
+from typing import Any
+
+_MOST_BYTES = 4096
+_RUBBISH_PAUSE_SECONDS = 0.02
+
+
+class Channel:
+    def __init__(self, folder: str) -> None:
+        self._path = f"{folder}/probe.sock"
+        self._socket: Any = None
+        self._inode = 0
+        self._sent: dict[str, Any] | None = None
+
+    @property
+    def is_connected(self) -> bool:
+        return self._socket is not None
+
+    def _is_open(self) -> bool:
+        """A job may close every descriptor that it does not know, and get the same number for a file of its own."""
+        if self._socket is not None:
+            try:
+                if os.fstat(self._socket.fileno()).st_ino == self._inode:
+                    return True
+            except OSError:
+                pass
+            self._socket.detach()
+            self._socket = None
+        return False
+
+    def close(self) -> None:
+        if self._is_open():
+            self._socket.close()
+        self._socket = None
+
+    def _connect(self) -> None:
+        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        self._inode, self._sent = os.fstat(self._socket.fileno()).st_ino, None
+        self._socket.setblocking(False)
+        self._socket.connect(self._path)
+
+    def report(self, status: dict[str, Any]) -> None:
+        """Send it, unless the sidecar has it already. If it cannot take it now, the next one will do."""
+        try:
+            if not self._is_open():
+                self._connect()
+            if status != self._sent:
+                self._socket.send(json.dumps(status).encode(), _socket.MSG_NOSIGNAL)
+                self._sent = status
+        except BlockingIOError:
+            if self._sent is None:
+                self.close()
+        except OSError:
+            self.close()
+
+    def receive(self, seconds: float) -> bytes | None:
+        if self._socket is None:
+            sleep(seconds)
+            return None
+        waiting = poll()
+        waiting.register(self._socket.fileno(), POLLIN)
+        if not waiting.poll(seconds * 1000) or not self._is_open():
+            return None
+        try:
+            datagram: bytes = self._socket.recv(_MOST_BYTES)
+        except OSError:
+            datagram = b""
+        if not datagram:
+            self.close()
+            self.pause()
+        return datagram or None
+
+    def pause(self) -> None:
+        """After a useless message, so that a flood of them cannot take the GIL from the job."""
+        sleep(_RUBBISH_PAUSE_SECONDS)

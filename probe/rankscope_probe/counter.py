@@ -1,0 +1,88 @@
+"""The count of each source of steps. The training thread runs `count` at every step, so it does next to nothing."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from time import time
+from types import FrameType
+
+from . import steps
+from .steps import Source
+
+_MOST_SOURCES = 4096  # a job may make a new optimizer for every step
+# Looking at a collective's stack costs microseconds, so only the first of each stretch of them are looked at.
+_STRETCH, _LOOKED_AT = 65536, 1024
+
+
+class StepCounter:
+    def __init__(self) -> None:
+        self.sources: dict[int, Source] = {}  # by the id of the optimizer or the dataset, which is not kept alive
+        self.collectives = 0
+        self._orders = itertools.count()
+        self._sites: list[tuple[int, bool]] = []
+        self._rhythm: Source | None = None
+        self._rhythm_at = 0  # the number of collectives at which it was last worked out
+
+    def count(self, key: int, kind: str) -> Source | None:
+        """The source, if this call ended one of its steps."""
+        source = self.sources.get(key)
+        if source is None or source.kind is not kind:
+            source = self._add(key, kind)
+        source.calls += 1
+        if source.calls % source.every:
+            return None
+        source.times.append(time())
+        return source
+
+    def _add(self, key: int, kind: str) -> Source:
+        if len(self.sources) >= _MOST_SOURCES:
+            self.sources = dict(itertools.islice(self.sources.items(), _MOST_SOURCES // 2, None))
+        every = _nested_steps(key) if kind is steps.OPTIMIZER else 1
+        source = self.sources[key] = Source(kind, next(self._orders), time(), every)
+        return source
+
+    def count_collective(self) -> Source | None:
+        place = self.collectives % _STRETCH
+        self.collectives += 1
+        if place < _LOOKED_AT:
+            if place == 0:
+                self._sites = []
+            self._sites.append(_call_site(sys._getframe(1)))
+        source = self._rhythm
+        if source is None or self.collectives % source.every:
+            return None
+        source.calls = self.collectives
+        source.times.append(time())
+        return source
+
+    def find_the_rhythm(self) -> None:
+        """For the probe's own thread. A part of a stretch is used only while there is no whole one."""
+        looked_at = len(self._sites) + self.collectives // _STRETCH * _STRETCH
+        if looked_at == self._rhythm_at or (self.collectives > _STRETCH and len(self._sites) < _LOOKED_AT):
+            return
+        self._rhythm_at = looked_at
+        every = steps.collectives_in_a_step(self._sites[:])
+        if every and (self._rhythm is None or self._rhythm.every != every):
+            self._rhythm = self.sources[0] = Source(steps.COLLECTIVES, next(self._orders), time(), every)
+
+
+def _nested_steps(optimizer: int) -> int:
+    """An optimizer whose `step` calls that of its base class can run torch's hooks once for each."""
+    depth, frame = 0, sys._getframe().f_back
+    while frame:
+        if frame.f_code.co_name == "wrapper" and frame.f_globals.get("__name__") == "torch.optim.optimizer":
+            depth += "post_hook" in frame.f_code.co_varnames and id(frame.f_locals.get("self")) == optimizer
+        frame = frame.f_back
+    return max(1, depth)
+
+
+def _call_site(frame: FrameType | None) -> tuple[int, bool]:
+    """The layers of a model share their code, so the innermost module is a part of the place."""
+    places, module = [], 0
+    while frame:
+        places.append(frame.f_lasti)
+        if not module and frame.f_code.co_name == "_call_impl":
+            module = id(frame.f_locals.get("self"))
+        frame = frame.f_back
+    return hash((module, *places)), bool(module)

@@ -1,0 +1,130 @@
+"""Where torch calls the probe.
+
+No hook stays on the stack while the job's code runs, so tracebacks and warnings read as they do without the probe.
+"""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Callable
+
+if TYPE_CHECKING:
+    from .process import Probe
+
+probe: Probe | None = None
+is_being_compiled: Callable[[], bool] = bool  # true only in code that torch.compile is tracing
+_check_tensor: Any = None
+
+
+def optimizer_stepped(key: int) -> None:
+    if not is_being_compiled() and probe:
+        probe.optimizer_stepped(key)
+
+
+def _after_optimizer_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+    optimizer_stepped(id(optimizer))
+
+
+def _before_collective(param: Any, param_name: str) -> None:
+    _check_tensor(param, param_name)
+    if not is_being_compiled() and probe:
+        probe.collective_called()
+
+
+class _LoaderName:
+    """A loader's iterator reads its `_profile_name` when it is asked for a batch."""
+
+    def __get__(self, iterator: Any, owner: Any = None) -> Any:
+        if iterator is None:
+            return self
+        if not is_being_compiled() and probe:
+            probe.batch_requested()
+        return getattr(iterator, "_rankscope_profile_name")  # noqa: B009
+
+    def __set__(self, iterator: Any, name: str) -> None:
+        vars(iterator)["_rankscope_profile_name"] = name
+
+
+class _LoaderCount:
+    """It raises its `_num_yielded` when it has the batch. With no `__get__` here, it reads its own attribute."""
+
+    def __set__(self, iterator: Any, count: int) -> None:
+        own = vars(iterator)
+        is_the_next = own.get("_num_yielded") == count - 1
+        own["_num_yielded"] = count
+        if is_the_next and not is_being_compiled() and probe:
+            probe.batch_delivered(id(own.get("_dataset")))
+
+
+def install(torch: Any, listener: Probe) -> None:
+    """A torch that lacks one of these places still gets the other hooks, except for the one that keeps it safe."""
+    global probe, is_being_compiled
+    _watch_the_job_s_profiler(torch.autograd.profiler, listener)
+    probe = listener
+    with suppress(AttributeError):
+        is_being_compiled = torch._utils.is_compiling
+    with suppress(AttributeError):
+        is_being_compiled = torch.compiler.is_dynamo_compiling
+    with suppress(AttributeError):
+        sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(_after_optimizer_step)
+    with suppress(AttributeError):
+        _watch_loaders(torch.utils.data.dataloader, listener)
+    watch_collectives(True)
+    if "torch._dynamo" in sys.modules:
+        survive_compilation(torch)
+
+
+def watch_collectives(wanted: bool) -> None:
+    """Every collective checks its tensor through this function, and torch.compile traces none of those calls."""
+    global _check_tensor
+    module: Any = sys.modules.get("torch.distributed.distributed_c10d")
+    _check_tensor = _check_tensor or getattr(module, "_check_single_tensor", None)
+    if _check_tensor:
+        module._check_single_tensor = _before_collective if wanted else _check_tensor
+
+
+def _watch_loaders(dataloader: Any, listener: Probe) -> None:
+    create_fetcher = dataloader._DatasetKind.create_fetcher
+
+    def create_fetcher_and_listen(*args: Any, **kwargs: Any) -> Any:
+        listener.loader_started()
+        return create_fetcher(*args, **kwargs)
+
+    dataloader._BaseDataLoaderIter._profile_name = _LoaderName()
+    dataloader._BaseDataLoaderIter._num_yielded = _LoaderCount()
+    dataloader._DatasetKind.create_fetcher = staticmethod(create_fetcher_and_listen)
+
+
+def _watch_the_job_s_profiler(profiler: Any, listener: Probe) -> None:
+    def starting(function: Any) -> Any:
+        def start(*args: Any, **kwargs: Any) -> Any:
+            listener.profiler_starts()
+            return function(*args, **kwargs)
+
+        return start
+
+    disable = profiler._disable_profiler
+
+    def stop(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return disable(*args, **kwargs)
+        finally:
+            listener.profiler_stopped()
+
+    profiler._prepare_profiler = starting(profiler._prepare_profiler)
+    profiler._enable_profiler = starting(profiler._enable_profiler)
+    profiler._disable_profiler = stop
+
+
+def survive_compilation(torch: Any) -> None:
+    """Have a compiled step call `optimizer_stepped` after its graph, and keep the compiler out of the probe's code."""
+    with suppress(AttributeError):
+        sys.modules["torch._dynamo"].config.reorderable_logging_functions.add(optimizer_stepped)
+    skip = sys.modules["torch._dynamo.eval_frame"].skip_code
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__package__}.")]
+    owners = [*modules, *(one for module in modules for one in vars(module).values() if isinstance(one, type))]
+    for owner in owners:
+        for function in list(vars(owner).values()):
+            if str(getattr(function, "__module__", "")).startswith(f"{__package__}.") and hasattr(function, "__code__"):
+                skip(function.__code__)

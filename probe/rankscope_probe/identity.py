@@ -1,0 +1,46 @@
+"""Who this process is, as the sidecar needs to know it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from time import time
+from typing import Any
+
+from . import torch_facts
+
+_MOST_ANCESTORS = 32
+
+
+class Identity:
+    def __init__(self, torch: Any, is_forked: bool) -> None:
+        self._torch = torch
+        self._born = time()
+        self._ancestors: list[int] | None = None
+        # A forked child has its parent's process group, and is not that rank.
+        self._inherited_group = id(torch_facts.process_group(torch)) if is_forked else None
+        self._in_group: tuple[int, int] | None = None  # it is kept when the group is destroyed
+
+    def describe(self) -> dict[str, Any]:
+        if self._ancestors is None:
+            self._ancestors = _ancestors()
+        group = torch_facts.process_group(self._torch)
+        if group is not None and id(group) != self._inherited_group:
+            self._in_group = group.rank(), group.size()
+        return {
+            "pid": os.getpid(),
+            "ancestors": self._ancestors,
+            "born": self._born,
+            "groupRank": self._in_group,
+            "environmentRank": torch_facts.rank_in_the_environment(),
+        }
+
+
+def _ancestors() -> list[int]:
+    """The nearest first."""
+    found = [os.getppid()]
+    with suppress(OSError):
+        while found[-1] > 1 and len(found) < _MOST_ANCESTORS:
+            with open(f"/proc/{found[-1]}/stat", "rb") as file:
+                found.append(int(file.read().rpartition(b")")[2].split()[1]))
+    return [pid for pid in found if pid]

@@ -1,0 +1,129 @@
+"""The probe's own evidence of one window: steps, waits for the loader, garbage collections and stack samples.
+
+Each line of the file is a JSON object whose lists continue those of the line before. So a process that is killed leaves
+all but its last moments.
+"""
+
+from __future__ import annotations
+
+import gc
+import json
+import operator
+import os
+import sys
+from collections import deque
+from contextlib import suppress
+from itertools import chain, compress
+from time import time
+from types import CodeType, FrameType
+from typing import Any, List, Tuple
+
+Stack = List[Tuple[CodeType, int]]  # the innermost frame first
+
+_HERE = os.path.dirname(__file__)
+_MOST_DEPTH = 200
+_MOST_ROWS = 20_000  # of each kind
+_MOST_STACKS = 4000
+_NOTABLE_COLLECTION_SECONDS = 0.0005  # shorter ones are only added up
+
+
+def stack_of(frame: FrameType | None) -> Stack:
+    stack: Stack = []
+    while frame and len(stack) < _MOST_DEPTH:
+        stack.append((frame.f_code, frame.f_lineno or 0))
+        frame = frame.f_back
+    return stack
+
+
+def frame_of(thread: int) -> FrameType | None:
+    if sys.version_info[:2] != (3, 11):
+        return sys._current_frames().get(thread)
+    # Here a collection inside that call can deadlock the interpreter (CPython's gh-106883). These calls run in one
+    # piece of C code, so no other thread sees the collector off, or has its own switching undone.
+    without_gc = compress([(gc.disable, sys._current_frames, gc.enable)], map(operator.call, [gc.isenabled]))
+    results: list[Any] = list(map(operator.call, chain.from_iterable(without_gc)))
+    frames: dict[int, FrameType] = results[1] if results else sys._current_frames()
+    return frames.get(thread)
+
+
+class Journal:
+    """Any thread may add to it, with no lock. One at a time may write it."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._rows: deque[tuple[str, tuple[Any, ...], Stack | None]] = deque()
+        self._written = dict.fromkeys(("steps", "loads", "collections", "samples"), 0)
+        self._frames: dict[tuple[str, str, int], int] = {}
+        self._stacks: dict[tuple[int, ...], int] = {}
+        self._collecting_since = 0.0
+        self._collection_seconds = 0.0
+
+    def watch_collections(self, wanted: bool) -> None:
+        with suppress(ValueError):
+            gc.callbacks.remove(self._collection)
+        if wanted:
+            gc.callbacks.append(self._collection)
+
+    def _collection(self, phase: str, info: dict[str, int]) -> None:
+        now, began = time(), self._collecting_since
+        self._collecting_since = now if phase == "start" else 0.0
+        if phase == "stop" and began:
+            self._collection_seconds += now - began
+            if now - began >= _NOTABLE_COLLECTION_SECONDS:
+                self._rows.append(("collections", (began, now, info["generation"]), stack_of(sys._getframe())))
+
+    def add_step(self, number: int, now: float) -> None:
+        self._rows.append(("steps", (number, now), None))
+
+    def forget_steps(self) -> None:
+        self._rows.append(("", (), None))
+
+    def add_load(self, began: float, now: float) -> None:
+        self._rows.append(("loads", (began, now), None))
+
+    def add_sample(self, thread: int) -> None:
+        if stack := stack_of(frame_of(thread)):
+            self._rows.append(("samples", (time(),), stack))
+
+    def write(self, **facts: Any) -> None:
+        """A full disk costs the evidence, and nothing else."""
+        line: dict[str, Any] = {"frames": [], "stacks": [], **{kind: [] for kind in self._written}}
+        for _ in range(len(self._rows)):
+            kind, values, stack = self._rows.popleft()
+            if not kind:
+                line["steps"], line["stepsBeginAgain"] = [], True
+            elif self._written[kind] < _MOST_ROWS:
+                self._written[kind] += 1
+                line[kind].append(values if stack is None else (*values, self._number(stack, line)))
+        line.update(facts, collectionSeconds=self._collection_seconds)
+        with suppress(OSError), open(f"{self._path}.tmp", "a", encoding="ascii") as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(json.dumps(line) + "\n")
+
+    def finish(self, **facts: Any) -> None:
+        self.write(**facts)
+        with suppress(OSError):
+            os.rename(f"{self._path}.tmp", self._path)
+
+    def _number(self, stack: Stack, line: dict[str, Any]) -> int | None:
+        """Of the stack, which is added to the line if it is new. None once there are too many."""
+        places = [
+            (_printable(code.co_name), _printable(code.co_filename), number)
+            for code, number in reversed(stack)
+            if not code.co_filename.startswith(_HERE)
+        ]
+        if len(self._stacks) >= _MOST_STACKS:
+            return self._stacks.get(tuple(self._frames.get(place, -1) for place in places))
+        for place in places:
+            if place not in self._frames:
+                self._frames[place] = len(self._frames)
+                line["frames"].append(place)
+        key = tuple(map(self._frames.__getitem__, places))
+        if key not in self._stacks:
+            self._stacks[key] = len(self._stacks)
+            line["stacks"].append(key)
+        return self._stacks[key]
+
+
+def _printable(name: str) -> str:
+    return name[-300:].encode(errors="replace").decode()

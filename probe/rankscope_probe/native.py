@@ -1,0 +1,82 @@
+"""The few things that only C can do, through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from typing import Any, Callable
+
+_LOG_LEVEL = "_ZN9libkineto6Logger14severityLevel_E"
+_ABOVE_EVERY_LEVEL = 99
+
+
+@functools.lru_cache(maxsize=None)
+def _libc() -> Any:
+    return ctypes.CDLL(None)
+
+
+def kineto_library() -> Any:
+    """None where Kineto cannot be started by its name, or the cures for a fork and an exit would not work."""
+    try:
+        library = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
+    except OSError:
+        return None
+    return library if hasattr(library, "libkineto_init") and hasattr(_libc(), "on_exit") else None
+
+
+def start_kineto(library: Any, cpu_only: bool) -> None:
+    # Away from the thread that imported torch, Kineto prints an error about a callback that only MTIA needs.
+    libc = _libc()
+    libc.fopen.restype = ctypes.c_void_p
+    stream = ctypes.c_void_p.in_dll(libc, "stderr")
+    usual, nowhere = stream.value, libc.fopen(b"/dev/null", b"we")  # it stays open: another thread may hold it
+    os.putenv("KINETO_USE_DAEMON", "1")
+    stream.value = nowhere or usual
+    try:
+        library.libkineto_init(ctypes.c_bool(cpu_only), ctypes.c_bool(True))
+    finally:
+        stream.value = usual
+        if "KINETO_USE_DAEMON" not in os.environ:
+            os.unsetenv("KINETO_USE_DAEMON")
+
+
+def silence_kineto(library: Any) -> None:
+    if library and not os.environ.get("KINETO_LOG_LEVEL") and hasattr(library, _LOG_LEVEL):
+        ctypes.c_int.in_dll(library, _LOG_LEVEL).value = _ABOVE_EVERY_LEVEL
+
+
+def let_kineto_log(library: Any) -> None:
+    """At the level that torch sets for its own profiler."""
+    if library and hasattr(library, "suppressLibkinetoLogMessages"):
+        library.suppressLibkinetoLogMessages()
+
+
+def skip_native_exit_handlers() -> None:
+    """Those that are registered so far. The exit code stays, and C's streams are still flushed."""
+    libc = _libc()
+    libc.on_exit(libc._exit, None)
+    getattr(libc, "__cxa_atexit")(libc.fflush, None, None)  # the last to be registered runs first
+
+
+class MainThreadCall:
+    """Has the main thread call a function between two bytecodes, as it would a signal handler.
+
+    A ctypes callback would swallow a KeyboardInterrupt that came meanwhile. A truth test lets it through.
+    """
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function = function
+        self._is_pending = False
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # the interpreter's queue holds no reference
+
+    def request(self) -> None:
+        if not self._is_pending:
+            self._is_pending = True
+            if ctypes.pythonapi.Py_AddPendingCall(ctypes.pythonapi.PyObject_IsTrue, ctypes.py_object(self)):
+                self._is_pending = False  # the queue is full
+
+    def __bool__(self) -> bool:
+        self._is_pending = False
+        self._function()
+        return False

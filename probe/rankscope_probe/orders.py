@@ -1,0 +1,76 @@
+"""What the sidecar asks of the probe, and when the window that it asks for is over. No I/O."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any, NamedTuple, Sequence
+
+VERSION = 1  # of the channel, in both directions
+_MOST_SECONDS = 3600.0
+_EDGES_FOR_AN_ANSWER = 3  # around two whole steps
+_FIRST_STEP_SECONDS = 60.0  # how long a job that has made no step yet may show no sign of life
+_OPTIONS = ("shapes", "stacks", "memory", "flops", "modules")
+
+
+class Order(NamedTuple):
+    stem: str  # the start of the names of the run's files
+    start: float
+    seconds: float  # by steps, the longest that it may take
+    steps: int = 0
+    first_step: int = 0  # the number of the step at whose end a window by steps opens, if the ranks agree on one
+    stretch_seconds: float = 0  # how long a window by time may last while it holds too few steps
+    memory_bytes: int = 0  # how much the process may grow before the trace is cut off
+    use_daemon: bool = True
+    only_samples: bool = False  # for a loader's worker
+    options: frozenset[str] = frozenset()
+
+
+def decode(datagram: bytes, now: float) -> Order | None:
+    """None for anything but a sound order."""
+    try:
+        fields = json.loads(datagram)
+        order = Order(
+            stem=fields["stem"],
+            start=_number(fields["start"], now - _MOST_SECONDS, now + _MOST_SECONDS),
+            seconds=_number(fields["seconds"], 0, _MOST_SECONDS),
+            steps=int(_number(fields.get("steps", 0), 0, 10**6)),
+            first_step=int(_number(fields.get("firstStep", 0), 0, 2**53)),
+            stretch_seconds=_number(fields.get("stretchSeconds", 0), 0, _MOST_SECONDS),
+            memory_bytes=int(_number(fields.get("memoryBytes", 0), 0, 2**53)),
+            use_daemon=fields.get("useDaemon") is True,
+            only_samples=fields.get("onlySamples") is True,
+            options=frozenset(name for name in _OPTIONS if name in fields.get("options", ())),
+        )
+        is_sound = fields["version"] == VERSION and re.fullmatch(r"rankscope-[\w-]{1,100}", order.stem, re.ASCII)
+    except (ValueError, TypeError, LookupError, RecursionError):
+        return None
+    return order if is_sound else None
+
+
+def _number(value: Any, least: float, most: float) -> float:
+    if not least <= value <= most:
+        raise ValueError(value)
+    return float(value)
+
+
+def reachable_first_step(order: Order, step: int, step_seconds: float | None, now: float) -> int:
+    """0 if this process is too far from it, as after a restart. It then goes by the clock."""
+    ahead = (order.first_step - step) * (step_seconds or 0)
+    return order.first_step if step_seconds and ahead <= 2 * (order.start - now) + 5 * step_seconds + 5 else 0
+
+
+def has_waited_too_long(order: Order, now: float) -> bool:
+    """For the first step of a window by steps."""
+    return now > order.start + max(order.seconds / 5, min(order.seconds, 10))
+
+
+def is_over(order: Order, edges: Sequence[float], step_seconds: float | None, last_sign: float, now: float) -> bool:
+    """`edges` are the ends of steps in the window. `last_sign` is 0 for a process that is not expected to step."""
+    if order.steps:
+        return len(edges) > order.steps or now > order.start + order.seconds
+    if now < order.start + order.seconds:
+        return False
+    if len(edges) >= _EDGES_FOR_AN_ANSWER or now >= order.start + order.stretch_seconds:
+        return True
+    return now - last_sign > (3 * step_seconds if step_seconds else _FIRST_STEP_SECONDS)

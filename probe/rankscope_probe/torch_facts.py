@@ -1,0 +1,55 @@
+"""Questions to the job's torch. None of them starts CUDA, or changes anything."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from typing import Any
+
+DAEMON_SINCE = (2, 7)  # before that, Kineto does not poll when it is started late
+_ACCELERATORS = ("cuda", "xpu")
+_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/dri/renderD*")
+
+
+def release(torch: Any) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", str(torch.__version__))[:2]))
+
+
+def accelerator_in_use(torch: Any) -> str | None:
+    modules = ((name, vars(torch).get(name)) for name in _ACCELERATORS)
+    return next((name for name, module in modules if module and module.is_initialized()), None)
+
+
+def may_use_an_accelerator(torch: Any) -> bool:
+    is_built_for_one = any(getattr(torch.version, name, None) for name in (*_ACCELERATORS, "hip"))
+    return is_built_for_one and any(map(glob.glob, _DEVICE_FILES))
+
+
+def is_in_backward(torch: Any) -> bool:
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def is_capturing_a_cuda_graph(torch: Any) -> bool:
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def is_loader_worker(torch: Any) -> bool:
+    return torch.utils.data.get_worker_info() is not None
+
+
+def has_an_optimizer(torch: Any) -> bool:
+    """Torch marks a class's `step` when the first optimizer of that class is made."""
+    classes = [torch.optim.Optimizer]
+    for one in classes:
+        classes += one.__subclasses__()
+    return any(getattr(one.step, "hooked", False) for one in classes)
+
+
+def process_group(torch: Any) -> Any:
+    return torch.distributed.group.WORLD if torch.distributed.is_available() else None
+
+
+def rank_in_the_environment() -> tuple[int, int | None] | None:
+    rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
+    return (int(rank), int(world_size) if world_size.isdecimal() else None) if rank.isdecimal() else None

@@ -1,0 +1,1 @@
+"""The sidecar's side of the channel to the probes, which run in the trainers."""

@@ -1,0 +1,105 @@
+"""The socket that the probes of each container connect to. Nothing that they send is trusted."""
+
+import asyncio
+import logging
+import os
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from rankscope_sidecar.probes.status import VERSION, ProbeStatus
+
+log = logging.getLogger(__name__)
+
+_MOST_CONNECTIONS = 900  # a container may be allowed only 1,024 descriptors
+_MOST_BYTES = 4096
+_TEND_SECONDS = 2.0
+_decode = msgspec.json.Decoder(ProbeStatus).decode
+
+
+@dataclass(eq=False)
+class _Connection:
+    container: str
+    socket: socket.socket
+    status: ProbeStatus | None = None
+
+
+class ProbeServer:
+    """It runs on the agent's event loop. `statuses` may be read from any thread."""
+
+    def __init__(self, folders: dict[str, str]) -> None:
+        self._folders = folders
+        self._listeners: dict[str, socket.socket] = {}
+        self._connections: set[_Connection] = set()
+
+    def statuses(self, container: str) -> dict[int, ProbeStatus]:
+        """By PID, of the processes that are alive."""
+        found = (one.status for one in list(self._connections) if one.container == container)
+        return {status.pid: status for status in found if status}
+
+    def send(self, container: str, pid: int, order: dict[str, Any]) -> None:
+        """The probe's next status tells whether it came."""
+        for one in self._connections:
+            if one.container == container and one.status and one.status.pid == pid:
+                with suppress(OSError):
+                    one.socket.send(msgspec.json.encode(order | {"version": VERSION}), socket.MSG_NOSIGNAL)
+
+    async def serve(self) -> None:
+        try:
+            while True:
+                for container, folder in self._folders.items():
+                    if container not in self._listeners or not os.path.lexists(f"{folder}/probe.sock"):
+                        self._listen(container, f"{folder}/probe.sock")
+                await asyncio.sleep(_TEND_SECONDS)
+        finally:
+            for opened in [*self._listeners.values(), *(one.socket for one in self._connections)]:
+                self._close(opened)
+
+    def _listen(self, container: str, path: str) -> None:
+        if earlier := self._listeners.pop(container, None):
+            self._close(earlier)
+        listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+        try:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+            listener.bind(path)
+            listener.listen(_MOST_CONNECTIONS)
+        except OSError as error:
+            listener.close()
+            log.warning("Could not listen at %s: %s", path, error)
+            return
+        self._listeners[container] = listener
+        asyncio.get_running_loop().add_reader(listener, self._accept, container)
+
+    def _accept(self, container: str) -> None:
+        with suppress(OSError):
+            connection = _Connection(container, self._listeners[container].accept()[0])
+            connection.socket.setblocking(False)
+            if len(self._connections) >= _MOST_CONNECTIONS:  # a loader's worker matters least
+                spare = next((one for one in self._connections if not one.status or one.status.is_worker), None)
+                if spare is None:
+                    return connection.socket.close()
+                self._forget(spare)
+            self._connections.add(connection)
+            asyncio.get_running_loop().add_reader(connection.socket, self._read, connection)
+
+    def _read(self, connection: _Connection) -> None:
+        try:
+            status = _decode(connection.socket.recv(_MOST_BYTES))  # the end of the connection is no status either
+        except BlockingIOError:
+            return
+        except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
+            return self._forget(connection)
+        connection.status = status if status.version == VERSION else None
+
+    def _forget(self, connection: _Connection) -> None:
+        self._connections.discard(connection)
+        self._close(connection.socket)
+
+    @staticmethod
+    def _close(opened: socket.socket) -> None:
+        asyncio.get_running_loop().remove_reader(opened)
+        opened.close()

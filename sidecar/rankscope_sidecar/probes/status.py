@@ -1,0 +1,70 @@
+"""What a probe says of its process, and which processes that shows to be trainers. No I/O."""
+
+from collections.abc import Collection
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from rankscope.manifest import RankSource
+from rankscope.protocol import Count, Name, Rank, Seconds
+
+VERSION = 1  # of the channel
+
+
+class ProbeStatus(Struct, rename="camel", frozen=True):
+    version: int
+    pid: Annotated[int, Meta(ge=1, le=2**31)]
+    error: Name | None = None  # that has switched the probe off
+    ancestors: Annotated[tuple[int, ...], Meta(max_length=64)] = ()  # the nearest first
+    born: Seconds = 0  # when it imported torch, or was forked
+    is_launcher: bool = False
+    is_worker: bool = False  # of a DataLoader
+    group_rank: tuple[Rank, Rank] | None = None  # with the world size
+    environment_rank: tuple[int, int | None] | None = None
+    has_optimizer: bool = False
+    step_source: Name | None = None
+    step: Count | None = None
+    step_at: Seconds = 0
+    step_seconds: Seconds | None = None
+    stem: Name = ""  # of the last order that it took
+    is_capturing: bool = False
+    closed: Seconds | None = None  # when that order's window closed
+
+    @property
+    def rank(self) -> tuple[int | None, int | None, RankSource | None]:
+        """With the world size."""
+        if self.group_rank and self.group_rank != self.environment_rank:
+            return *self.group_rank, RankSource.PROCESS_GROUP
+        if self.environment_rank and all(0 <= (number or 0) <= 2**24 for number in self.environment_rank):
+            return *self.environment_rank, RankSource.ENVIRONMENT
+        return None, None, None
+
+
+def is_started_by_a_launcher(ancestors: tuple[int, ...], statuses: Collection[ProbeStatus]) -> bool:
+    """With at most programs between them that have not imported torch, such as a shell."""
+    by_pid = {status.pid: status for status in statuses}
+    return next((by_pid[pid].is_launcher for pid in ancestors if pid in by_pid), False)
+
+
+def sure_trainers(statuses: Collection[ProbeStatus]) -> list[ProbeStatus]:
+    """Of one container. An evaluation or a health check beside a trainer is none."""
+    others = [status for status in statuses if not status.is_launcher and not status.is_worker]
+    trainers = [
+        status
+        for status in others
+        if status.group_rank
+        or status.step_source in ("optimizer", "collectives")
+        or is_started_by_a_launcher(status.ancestors, statuses)
+    ]
+    pids = {status.pid for status in trainers}
+    above = {pid for status in trainers for pid in status.ancestors}
+    # One that has made no step yet may be in its first. Above or below a trainer, it has only loaded a checkpoint.
+    starting = [
+        one for one in others if one.has_optimizer and one.pid not in pids | above and pids.isdisjoint(one.ancestors)
+    ]
+    return [*trainers, *starting] or [status for status in others if status.step_source]
+
+
+def to_ask(statuses: Collection[ProbeStatus]) -> list[ProbeStatus]:
+    """Where none shows that it trains, any may be running a model, and only its trace can tell."""
+    return sure_trainers(statuses) or [one for one in statuses if not one.is_launcher and not one.is_worker]

@@ -1,0 +1,9 @@
+import pytest
+
+from bench.local import Site
+
+
+@pytest.fixture
+def site():
+    with Site() as made:
+        yield made
