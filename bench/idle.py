@@ -1,4 +1,4 @@
-"""What an idle sidecar costs while 8 real torch processes poll it, before any capture and after one.
+"""What an idle sidecar costs beside 8 real trainers: before any capture, and after one, when Kineto polls it too.
 
 Memory is summed over all of the sidecar's processes. PSS divides a shared page among its users, and in the sandbox the
 trainers and the operator use the same Python and libraries, which they would not from images of their own. So it is
@@ -47,7 +47,6 @@ def main() -> None:
     seconds = parser.parse_args().seconds
     with tempfile.TemporaryDirectory() as folder, Sandbox(Path(folder)) as sandbox:
         tenant = Tenant(sandbox)
-        # No torchrun: it would be a ninth process that polls.
         script = "".join(f"RANK={rank} python /app/trainer.py & " for rank in range(PROCESSES)) + "wait"
         tenant.pod("train", trainer_container(command=["sh", "-c", script]))
         eventually(lambda: len(list(tenant.control("train").glob("step-*"))) == PROCESSES, "all to train", 180)
@@ -56,7 +55,7 @@ def main() -> None:
         before = measure(sidecar, seconds)
         assert tenant.succeed("once", window={"duration": "5s", "delay": "0s"})["ranks"] == PROCESSES
         after = measure(sidecar, seconds)
-    result = {"pollingProcesses": PROCESSES, "seconds": seconds, "beforeAnyCapture": before, "afterACapture": after}
+    result = {"trainers": PROCESSES, "seconds": seconds, "beforeAnyCapture": before, "afterACapture": after}
     print(json.dumps(result, indent=1))
 
 

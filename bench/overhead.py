@@ -6,7 +6,7 @@ times its share of polls, and the figure errs against Rankscope. Two processes d
 so each batch has new pods, and the 95% interval is over the batches.
 
 Accounted: the same cost added up from its parts, which a noisy machine disturbs far less. They are the CPU time of the
-trainer's other threads and of the sidecar, as if all were taken from the training thread, and the optimizer's hook.
+trainer's other threads and of the sidecar, as if all were taken from the training thread. bench.probe times the hooks.
 
 Capture: the mean step inside the window, against the mean step just before the request. The profiler costs by the
 operator and by the call, so a step of larger operators than these is slowed less.
@@ -19,8 +19,6 @@ import json
 import math
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -136,17 +134,6 @@ def while_idle(tenant: Tenant, batches: int, rounds: int) -> dict[str, object]:
     }
 
 
-def hook_seconds() -> float:
-    """What KINETO_USE_DAEMON adds to each step."""
-    code = (
-        "import timeit, torch; hook = torch.profiler._optimizer_post_hook; "
-        "print(timeit.timeit(lambda: hook(None, (), {}), number=100_000) / 100_000)"
-    )
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        env = os.environ | {"KINETO_USE_DAEMON": "1", "KINETO_IPC_SOCKET_DIR": folder}
-        return float(subprocess.check_output([sys.executable, "-c", code], env=env, stderr=subprocess.DEVNULL))
-
-
 def accounted(tenant: Tenant, seconds: float) -> dict[str, float]:
     with training(tenant, {"accounted": INJECT}) as [trainer]:
         processes = trainer.processes()
@@ -159,12 +146,9 @@ def accounted(tenant: Tenant, seconds: float) -> dict[str, float]:
         began, before = time.time(), used()
         time.sleep(seconds)
         beside, step = (used() - before) / (time.time() - began), trainer.mean_step(began, time.time())
-    hook = hook_seconds()
     return {
         "stepMs": round(step * 1000, 2),
         "otherThreadsAndSidecarPercent": round(100 * beside, 3),
-        "hookMicros": round(hook * 1e6, 2),
-        "percent": round(100 * (beside + hook / step), 3),
     }
 
 

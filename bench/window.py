@@ -43,7 +43,8 @@ def main() -> None:
             assert len(starts) == 4
             delays.append(max(starts) - applied - WARMUP_SECONDS)
             skews.append((max(starts) - min(starts)) * 1000)
-    print(json.dumps({"runs": runs, "secondsBeyondWarmup": spread(delays), "startSkewMs": spread(skews)}, indent=1))
+    beyond = spread(delays) | {"first": round(delays[0], 3)}  # the first capture also starts Kineto
+    print(json.dumps({"runs": runs, "secondsBeyondWarmup": beyond, "startSkewMs": spread(skews)}, indent=1))
 
 
 if __name__ == "__main__":

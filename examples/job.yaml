@@ -100,10 +100,6 @@ spec:
   parallelism: 2
   backoffLimit: 0
   template:
-    metadata:
-      annotations:
-        # Keeps torch from crashing if the job ends during a capture; see docs/safety.md.
-        rankscope.dev/guard: enabled
     spec:
       subdomain: train
       restartPolicy: Never

@@ -79,6 +79,7 @@ async def start_agents(cluster: Cluster, pods: list[dict], slow_rank: int) -> li
             simulated,
             CheckpointFile(None),
         )
+        agent.state = simulated.state
         return Member(simulated, agent, asyncio.create_task(agent.serve()))
 
     members = await each(enumerate(pods), start, 4)

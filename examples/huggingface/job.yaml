@@ -86,9 +86,6 @@ spec:
     metadata:
       labels:
         rankscope.dev/inject: enabled
-      annotations:
-        # Keeps torch from crashing if the job ends during a capture; see docs/safety.md.
-        rankscope.dev/guard: enabled
     spec:
       subdomain: finetune
       restartPolicy: Never

@@ -10,7 +10,6 @@ spec:
     workerTemplate:
       metadata:
         labels: {rankscope.dev/inject: enabled}
-        annotations: {rankscope.dev/guard: enabled}
       spec:
         containers:
           - name: trainer

@@ -11,22 +11,17 @@ spec:
       template:
         metadata:
           labels: {rankscope.dev/inject: enabled}
-          annotations: {rankscope.dev/guard: enabled}
         spec:
           containers:
             - name: launcher
               image: registry.example.com/ml/llama:1
               command: [sh, -c]
-              args:
-                - >-
-                  exec mpirun -x KINETO_USE_DAEMON -x KINETO_IPC_SOCKET_DIR -x KINETO_ONDEMAND_TRACE_DIR
-                  -x KINETO_CONFIG -x PYTHONPATH python train.py
+              args: [exec mpirun -x PYTHONPATH python train.py]
     Worker:
       replicas: 2
       template:
         metadata:
           labels: {rankscope.dev/inject: enabled}
-          annotations: {rankscope.dev/guard: enabled}
         spec:
           containers:
             - name: worker

@@ -3,7 +3,6 @@ kind: Pod
 metadata:
   name: llama
   labels: {rankscope.dev/inject: enabled}
-  annotations: {rankscope.dev/guard: enabled}
 spec:
   restartPolicy: Never
   containers:

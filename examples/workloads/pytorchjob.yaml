@@ -10,7 +10,6 @@ spec:
       template:
         metadata:
           labels: {rankscope.dev/inject: enabled}
-          annotations: {rankscope.dev/guard: enabled}
         spec:
           containers:
             - name: pytorch
@@ -22,7 +21,6 @@ spec:
       template:
         metadata:
           labels: {rankscope.dev/inject: enabled}
-          annotations: {rankscope.dev/guard: enabled}
         spec:
           containers:
             - name: pytorch

@@ -20,7 +20,6 @@ spec:
       template:
         metadata:
           labels: {rankscope.dev/inject: enabled}
-          annotations: {rankscope.dev/guard: enabled}
         spec:
           containers:
             - name: worker

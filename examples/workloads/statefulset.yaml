@@ -12,7 +12,6 @@ spec:
   template:
     metadata:
       labels: {rankscope.dev/inject: enabled, app: llama}
-      annotations: {rankscope.dev/guard: enabled}
     spec:
       containers:
         - name: trainer

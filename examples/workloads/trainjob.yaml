@@ -22,4 +22,3 @@ spec:
                     template:
                       metadata:
                         labels: {rankscope.dev/inject: enabled}
-                        annotations: {rankscope.dev/guard: enabled}

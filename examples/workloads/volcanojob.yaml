@@ -13,7 +13,6 @@ spec:
       template:
         metadata:
           labels: {rankscope.dev/inject: enabled}
-          annotations: {rankscope.dev/guard: enabled}
         spec:
           restartPolicy: Never
           containers:
@@ -32,7 +31,6 @@ spec:
       template:
         metadata:
           labels: {rankscope.dev/inject: enabled}
-          annotations: {rankscope.dev/guard: enabled}
         spec:
           restartPolicy: Never
           containers:

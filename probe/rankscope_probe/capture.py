@@ -51,6 +51,8 @@ class Capture:
         torch = kineto.torch
         if order.only_samples:
             self._wanted = DONE
+        elif not torch.autograd.kineto_available():
+            self.cut("no kineto")
         elif not source and torch_facts.may_use_an_accelerator(torch) and not torch_facts.accelerator_in_use(torch):
             self.cut("starting")  # a profiler would start CUDA before the job has chosen its devices
         elif order.use_daemon and not (because := kineto.obstacle()):

@@ -237,6 +237,8 @@ class Probe:
         return torch_facts.is_loader_worker(self._torch)
 
     def _report(self) -> None:
+        if self._is_ending:
+            return
         status: dict[str, Any] = {"version": orders.VERSION, "pid": os.getpid(), "error": self._error}
         capture = self._capture
         try:

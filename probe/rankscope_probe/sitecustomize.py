@@ -94,6 +94,7 @@ class ImportWatcher:
             had_the_variable = "KINETO_USE_DAEMON" in os.environ
             execute(module)
             if module.__name__ == name:  # a zip file has one loader for all its modules
+                vars(loader).pop("exec_module", None)
                 self.imported(name, had_the_variable)
 
         loader.exec_module = exec_module

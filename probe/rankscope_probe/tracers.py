@@ -7,12 +7,14 @@ import os
 import sys
 from collections import Counter
 from contextlib import suppress
+from time import sleep
 from typing import Any
 
 from . import native, torch_facts
 from .kineto import Kineto
 
 PREPARING, READY, RECORDING, WRITING, DONE = range(5)
+_STOPPING_SECONDS = 0.005  # for the thread on which Kineto stops, so that the next step stays out of the trace
 
 
 class Daemon:
@@ -48,6 +50,7 @@ class Daemon:
         if self.phase == RECORDING and wanted == DONE:
             self.phase = WRITING
             kineto.step()
+            sleep(_STOPPING_SECONDS)
         if self.phase == WRITING and not os.path.exists(f"{self._path}.tmp"):
             self.phase = DONE
             kineto.take_over_the_steps(False)

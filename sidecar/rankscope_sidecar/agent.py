@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from rankscope import __version__, names
 from rankscope.outcomes import Outcome
-from rankscope.protocol import CollectorResult, Message, Plan, PodReport, Probe, Problem, Progress
+from rankscope.protocol import CollectorResult, Message, Plan, PodReport, Probe, Problem, Progress, State
 from rankscope_sidecar import trainers
 from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.controller_client import ControllerAddress, ControllerClient
@@ -45,11 +45,14 @@ class Agent:
     def _is_working(self) -> bool:
         return self._work is not None and not self._work.done()
 
+    def state(self) -> State:
+        return trainers.state(self._kineto, self._probes)
+
     def _handle(self, message: Probe | Plan) -> Message | None:
         checkpoint = self._checkpoint
         if isinstance(message, Probe):
             return replace(
-                trainers.state(self._kineto, self._probes),
+                self.state(),
                 running=checkpoint.plan.run if checkpoint and self._is_working else None,
             )
         if checkpoint and checkpoint.plan.run == message.run:

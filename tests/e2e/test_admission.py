@@ -119,7 +119,7 @@ def harm(plain, injected):
     return None
 
 
-@pytest.mark.parametrize("seed", map(int, SEEDS))
+@pytest.mark.parametrize("seed", list(map(int, SEEDS)))
 def test_injection_never_turns_an_admitted_pod_into_a_refused_one(tenant, seed):
     chance, core, tally = random.Random(seed), tenant.core, Counter()
     for namespace, rules in [prepare(core, chance) for _ in range(NAMESPACES)]:

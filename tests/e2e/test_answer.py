@@ -24,7 +24,7 @@ def test_a_healthy_job_and_then_one_with_a_slow_loader(tenant):
     tenant.await_training("slow")
     status = tenant.succeed("after", target("slow"), WINDOW, baseline={"name": "before"})
 
-    assert status["verdict"].startswith("rank 1 (inferred, pod slow, node node-")
+    assert status["verdict"].startswith("rank 1 (pod slow, node node-")
     assert "in data loading" in tenant.kubectl("get", "prof", "after").stdout
     findings = {item["type"]: item for item in status["findings"]}
     assert (findings["Straggler"]["rank"], findings["Straggler"]["pod"]) == (1, "slow")

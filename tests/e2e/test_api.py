@@ -97,4 +97,4 @@ def test_kubectl_explains_every_field(tenant):
             yield from undescribed(field, f"{path}.{name}")
 
     assert list(undescribed(structural_schema(ProfileSession), "")) == []
-    assert "optimizer steps" in tenant.kubectl("explain", "profilesession.spec.window.steps").stdout
+    assert "iterations" in tenant.kubectl("explain", "profilesession.spec.window.steps").stdout

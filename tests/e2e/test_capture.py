@@ -54,7 +54,7 @@ def test_every_rank_is_captured_in_one_window(job):
         (job.pods[0], "trainer:1", [0, 1]),
         (job.pods[1], "trainer:1", [2, 3]),
     ]
-    assert {item["rankSource"] for item in manifest["artifacts"] if item["rank"] is not None} == {"inferred"}
+    assert {item["rankSource"] for item in manifest["artifacts"] if item["rank"] is not None} == {"environment"}
     row = job.kubectl("get", "profilesessions", "first").stdout
     assert all(word in row for word in ("PHASE", "PODS", "RANKS", "URL", "Succeeded", status["url"]))
     story = ["Capturing", "Uploading", "Succeeded"]
@@ -68,12 +68,12 @@ def test_by_steps_with_every_option(job):
     status = job.succeed("steps", JOB, {"steps": 3, "delay": "1s"}, collectors={"torch": options})
 
     traces = job.traces(status)
-    assert sorted(traces) == [0, 1, 2, 3]  # with stacks, the launchers' traces are not empty, and still no ranks
+    assert sorted(traces) == [0, 1, 2, 3]
     for trace in traces.values():
         assert len(steps_of(trace)) == 3
         assert events_of(trace, "python_function")
         assert any("Input Dims" in event["args"] for event in events_of(trace, "cpu_op"))
-    assert "has no memory events" in status["results"][0]["message"]  # torch 2.13 drops them on this path
+        assert trace["flops"] and any(event.get("name") == "[memory]" for event in trace["traceEvents"])
     assert status["window"]["end"] > status["window"]["start"]
 
 

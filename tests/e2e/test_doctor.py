@@ -72,7 +72,7 @@ def test_each_pod_s_trouble_is_put_at_its_own_link(tenant, rankscope):
     assert found.keys() == {"pods", "connection", "polling"}
     assert "came-first" in found["pods"] and "rankscope.dev/inject" in found["pods"]
     assert "silent" in found["connection"] and "NetworkPolicy" in found["connection"]
-    assert "no-torch" in found["polling"] and "KINETO_*" in found["polling"] and "just started" in found["polling"]
+    assert "no-torch" in found["polling"] and "PYTHONPATH" in found["polling"] and "just started" in found["polling"]
 
 
 def test_a_quota_that_has_no_room_for_the_sidecar_is_found_before_any_pod_is_refused(tenant, rankscope):

@@ -93,7 +93,7 @@ def test_a_rank_hangs_and_then_one_is_killed(tenant):
     assert "hung" in by_time["results"][0]["message"]
     by_steps = tenant.capture("by-steps", window={"steps": 2, "stepsTimeout": "5s", "delay": "1s"})
     assert outcomes(by_steps) == {"job": "TimedOut"}
-    assert "no optimizer step" in by_steps["results"][0]["message"]
+    assert "made no step" in by_steps["results"][0]["message"]
 
     hang.unlink()
     tenant.assert_unharmed("job")
@@ -122,7 +122,7 @@ def test_pods_go_in_the_window(tenant):
 
     status = tenant.await_end("going")
     assert status["phase"] == "PartiallySucceeded"
-    assert outcomes(status) == {"stays": "Captured", "deleted": "PodGone", "forced": "PodGone", "finishes": "PodGone"}
+    assert outcomes(status) == {"stays": "Captured", "deleted": "PodGone", "forced": "PodGone", "finishes": "Captured"}
     assert "ended inside the window" in condition(status, "Complete")["message"]
     eventually(lambda: ("Warning", "TrainerEndedInWindow") in [(e.type, e.reason) for e in tenant.events("going")])
     assert faults.ending(tenant, "finishes", "rankscope") == 0

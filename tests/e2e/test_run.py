@@ -203,7 +203,7 @@ def test_a_job_that_is_slow_to_start_is_captured_once_it_trains(launch, tmp_path
     (long := tmp_path / "the scratch space of a user=1").mkdir()
     run = launch(python(START_LATE), "--delay=0s", "--warmup=0s", "--duration=1s", TMPDIR=str(long))
     run.await_text("Trying again")
-    assert list(long.glob("rankscope-*/c0/rank_*"))
+    assert list(long.glob("rankscope-*/c0/probe_*"))
     (tmp_path / "go").touch()
     run.await_text("rankscope: Succeeded")
     assert run.stop_training() == 0 and "ERROR" not in run.stderr and not list(long.glob("rankscope-*"))

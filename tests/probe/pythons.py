@@ -1,16 +1,26 @@
-"""Other Pythons and other releases of torch, from conda-forge. `python -m tests.probe.pythons` installs those of CI."""
+"""Other Pythons and other releases of torch, from conda-forge. `python -m tests.probe.pythons` installs them."""
 
 from rankscope_sandbox.tools import ensure_packages
 
-BARE = ("2.7", "3.7", "3.8", "3.9", "3.10", "3.12", "3.13", "3.14")
-WITH_TORCH = (("3.8", "2.1"), ("3.14", "2.10"))  # bench/releases.py has more
+# Python 3.11 with torch 2.13 runs all the other tests.
+TORCH = {
+    "2.7": None,
+    "3.7": None,
+    "3.8": "2.4",
+    "3.9": "2.5",
+    "3.10": "2.6",
+    "3.12": "2.7",
+    "3.13": "2.14",
+    "3.14": "2.10",
+}
 
 
-def python(version, torch=None):
+def python(version):
+    torch = TORCH[version]
     packages = [f"python {version}.*", *([f"pytorch {torch}.* cpu*", "numpy", "setuptools"] if torch else [])]
     return ensure_packages(packages) / "python"
 
 
 if __name__ == "__main__":
-    for versions in [*zip(BARE), *WITH_TORCH]:
-        python(*versions)
+    for version in TORCH:
+        python(version)

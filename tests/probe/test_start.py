@@ -31,7 +31,7 @@ def pod():
         yield site
 
 
-@pytest.mark.parametrize("version", pythons.BARE)
+@pytest.mark.parametrize("version", pythons.TORCH)
 def test_every_python_gets_the_image_s_path_and_sitecustomize_and_prints_nothing(pod, version):
     (pod.root / "image/sitecustomize.py").write_text("VALUE = 7")
     code = """
@@ -47,12 +47,12 @@ sys.exit(3)
     assert pod.run(code, pythons.python(version)) == (3, f"7\n[]\n{is_old}\n7\n{notes}", "")
 
 
-@pytest.mark.parametrize(("version", "torch"), pythons.WITH_TORCH)
-def test_the_oldest_and_the_newest_python_are_captured(site, version, torch):
-    trainer = Trainer(site, python=pythons.python(version, torch))
+@pytest.mark.parametrize(("version", "torch"), [pair for pair in pythons.TORCH.items() if pair[1]])
+def test_each_python_and_torch_is_captured_forks_and_exits(site, version, torch):
+    trainer = Trainer(site, python=pythons.python(version))
     captured = site.capture(steps=4)
     assert (captured.outcomes, len(captured.summaries[0].steps)) == ([], 4)
-    assert captured.methods == {"torch.profiler" if torch == "2.1" else "daemon"}
+    assert captured.methods == {"torch.profiler" if torch in ("2.4", "2.5", "2.6") else "daemon"}
     assert trainer.do("fork(lambda: 3)") == "child 3"
     site.await_recording(site.begin(duration="20s"))
     trainer.tell("sys.exit(7)")

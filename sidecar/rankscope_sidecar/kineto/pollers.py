@@ -65,16 +65,18 @@ class Pollers:
         """Its polling ancestors, the nearest first."""
         return [above for pid in poller.ancestors if (above := self._by_pid.get(pid))]
 
-    def may_be_loader_worker(self, poller: Poller, launcher_levels: int) -> bool:
+    def may_be_loader_worker(self, poller: Poller, launcher_levels: int, probed_above: int = 0) -> bool:
         """A spawned worker exits with its epoch. Torch crashes it if it is collecting, which fails the trainer.
 
         Its polls look like a rank's, so this goes by its parent: a rank's is a launcher, or else is at the top and has
         lost no child before. `launcher_levels` is how many levels the pod's command shows to be launchers.
+        `probed_above` is how many of its ancestors have the probe, and so do not poll.
         """
         above = self._above(poller)
-        if not above or len(above) <= launcher_levels or above[0].address in self.launchers:
+        depth = len(above) + probed_above
+        if not above or depth <= launcher_levels or above[0].address in self.launchers:
             return False
-        return len(above) > 1 or (above[0].first_loss is not None and poller.born >= above[0].first_loss)
+        return depth > 1 or (above[0].first_loss is not None and poller.born >= above[0].first_loss)
 
 
 def is_child(poller: Poller, pollers: Collection[Poller]) -> bool:

@@ -1,5 +1,6 @@
 """Give each trainer its rank: the one it reported, or else one inferred from its pod's place and its PID."""
 
+import itertools
 from collections import Counter
 
 from rankscope.manifest import RankSource
@@ -40,9 +41,10 @@ def number(members: list[PlannedPod], trainers: dict[str, list[Trainer]]) -> Num
         if member.place is not None:
             first += (member.place - next_place) * (member.launched_ranks or usual)  # for pods that are missing
             next_place = member.place + 1
-        for offset, trainer in enumerate(found):
+        free = itertools.filterfalse({trainer.rank for trainer in found}.__contains__, itertools.count(first))
+        for trainer in found:
             if trainer.rank is None:
-                rank = first + offset, RankSource.INFERRED
+                rank = next(free), RankSource.INFERRED
             else:
                 exact = (
                     source for source in (RankSource.TRACE, RankSource.PROCESS_GROUP) if source == trainer.rank_source

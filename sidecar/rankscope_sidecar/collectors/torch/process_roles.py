@@ -84,6 +84,7 @@ _LOSSES = {
     ),
     RequestResult.SILENT: (Outcome.TIMED_OUT, "did not answer: it is stopped, or one of its threads keeps the GIL"),
     RequestResult.STARTING: (Outcome.EMPTY, "has made no step and has not started CUDA, which a profiler would do"),
+    RequestResult.NO_KINETO: (Outcome.NOT_PREPARED, "has a torch that was built without Kineto, its profiler"),
     RequestResult.FAILED: (Outcome.PROFILER_FAILED, "wrote no trace"),
 }
 

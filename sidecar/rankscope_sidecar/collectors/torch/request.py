@@ -59,9 +59,11 @@ class ProfileRequest:
         statuses = self._probes.statuses(container)
         if key not in self.processes and not trainers.is_asked_without_probe(poller, endpoint.folder, statuses):
             return True
-        # A launcher that has the probe does not poll.
-        levels = self._plan.launcher_levels - sum(pid in statuses for pid in poller.ancestors)
-        doubtful = key not in self.processes and endpoint.pollers.may_be_loader_worker(poller, levels)
+        levels = (
+            self._plan.launcher_levels,
+            sum(pid in statuses and not endpoint.pollers.get(pid) for pid in poller.ancestors),
+        )
+        doubtful = key not in self.processes and endpoint.pollers.may_be_loader_worker(poller, *levels)
         if doubtful and not exit_guard_files.is_guarded(endpoint.folder, poller.pid):
             self.spared.add(key)
         return key in self.spared

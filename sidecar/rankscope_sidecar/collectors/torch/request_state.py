@@ -22,6 +22,7 @@ class RequestResult(Enum):
     STUCK = auto()
     SILENT = auto()  # its probe never answered
     STARTING = auto()  # it was not asked, since it may still be setting itself up
+    NO_KINETO = auto()
     FAILED = auto()
 
 
@@ -49,6 +50,7 @@ _BY_CUT = {
     "no step": RequestResult.NO_STEP,
     "late": RequestResult.LATE,
     "starting": RequestResult.STARTING,
+    "no kineto": RequestResult.NO_KINETO,
     "fork": RequestResult.LATE,
     "exit": RequestResult.GONE,
 }
