@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 FORMAT_VERSION = 1
 MAX_DIGEST_BYTES = 4000
+BY_KERNELS = "kernel"  # the step mark of a trace that has no operators
 
 Micros = Annotated[float, Meta(ge=0, le=1e15)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -148,6 +149,7 @@ class Digest(Record, frozen=True):
     collectives: Annotated[list[Collective], Meta(max_length=16)] = []
     peak_bytes: Count | None = None
     world_size: Count | None = None
+    step_mark: Label | None = None
 
     @property
     def steps(self) -> int:

@@ -13,5 +13,7 @@ def compared(before: tuple[str, Analysis], after: tuple[str, Analysis]) -> Analy
     notes = [f"{name}: {note}" for name, analysis in (before, after) for note in analysis.notes]
     if finding := comparison.regression(changes, old, new):
         return Analysis(finding.message, [finding], new, changes, notes)
-    steady = f"no regression: a step takes {duration(changes.step.after_us)}, {growth(changes.step)} from {baseline}"
+    steady = (
+        f"no regression: a step takes {duration(changes.step.after_us or 0)}, {growth(changes.step)} from {baseline}"
+    )
     return Analysis(comparison.doubt(changes, old, new) or steady, [], new, changes, notes)

@@ -1,7 +1,9 @@
 """Summarises trace files, one to a core."""
 
+import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -35,6 +37,17 @@ def read(path: Path) -> Summary | Refusal:
         return Refusal(f"cannot be read: {error.strerror or error}.")
 
 
+def _end_with_the_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, without a traceback
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
 def read_all(paths: Sequence[Path], jobs: int | None) -> Generator[Summary | Refusal, None, None]:
     """In the order of the paths."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -42,8 +55,7 @@ def read_all(paths: Sequence[Path], jobs: int | None) -> Generator[Summary | Ref
     if workers <= 1:
         yield from map(read, paths)
         return
-    # Ctrl-C ends the workers at once, without a traceback from each.
-    pool = ProcessPoolExecutor(workers, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL))
+    pool = ProcessPoolExecutor(workers, initializer=_end_with_the_parent)
     try:
         yield from pool.map(read, paths)
     except BrokenProcessPool:

@@ -144,7 +144,7 @@ class Difference(Result):
         changes = self.comparison
         assert changes
         rows = [
-            (kind, change.name, change.before_us, change.after_us, change.after_us - change.before_us)
+            (kind, change.name, change.before_us, change.after_us, change.change_us)
             for kind, some in (("step", [changes.step]), ("phase", changes.phases), ("kernel", changes.kernels))
             for change in some
         ]

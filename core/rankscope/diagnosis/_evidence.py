@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import median
 
 from rankscope._probe_evidence import StepFigures
 from rankscope.diagnosis import comparison, stragglers
@@ -47,7 +46,8 @@ class Timings:
 
     @cached_property
     def step_us(self) -> float:
-        return median(phases.total for phases in self.means.values())
+        """The run's one step time, which the status and a comparison have too."""
+        return self.profile.phases.total
 
     @cached_property
     def without_peers(self) -> list[int]:

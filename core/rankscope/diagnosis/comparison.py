@@ -9,6 +9,7 @@ from rankscope.summary import PHASE_NAMES, Phases
 
 LEAST_GROWTH = 0.05
 _ABOVE_NOISE = 3
+_FULL_LIST = 8  # a digest that is short of room keeps fewer than twelve
 
 
 def profile(ranks: list[Rank], means: dict[int, Phases]) -> Profile:
@@ -25,16 +26,31 @@ def profile(ranks: list[Rank], means: dict[int, Phases]) -> Profile:
 
 def compare(name: str, before: Profile, after: Profile) -> Comparison:
     # Only the top kernels are known. One that is missing from a full list took no longer than the last on it.
-    def known(profile: Profile, kernel: str) -> float:
-        return profile.kernels.get(kernel, min(profile.kernels.values()) if len(profile.kernels) >= 8 else 0.0)
+    def known(profile: Profile, kernel: str) -> float | None:
+        return profile.kernels.get(kernel, None if len(profile.kernels) >= _FULL_LIST else 0.0)
 
     kernels = [Change(kernel, known(before, kernel), known(after, kernel)) for kernel in before.kernels | after.kernels]
     return Comparison(
         name,
         Change("step", before.phases.total, after.phases.total),
         list(map(Change, PHASE_NAMES, before.phases.values, after.phases.values)),
-        sorted(kernels, key=lambda change: -abs(change.after_us - change.before_us))[:12],
+        sorted(kernels, key=lambda change: -abs(_least_growth(change, before, after)))[:12],
     )
+
+
+def _least_growth(change: Change, before: Profile, after: Profile) -> float:
+    if change.before_us is None:
+        return max(0, (change.after_us or 0) - min(before.kernels.values()))
+    if change.after_us is None:
+        return min(0, min(after.kernels.values()) - change.before_us)
+    return change.after_us - change.before_us
+
+
+def _told(change: Change) -> str:
+    now = duration(change.after_us or 0)
+    if change.before_us is None:
+        return f"{change.name} takes {now}, and was not among the longest before."
+    return f"{change.name} went from {duration(change.before_us)} to {now}."
 
 
 def _growth(before: Profile, after: Profile) -> tuple[float, bool]:
@@ -67,9 +83,9 @@ def regression(comparison: Comparison, before: Profile, after: Profile) -> Findi
         f"A step took {duration(before.phases.total)} and now takes {duration(after.phases.total)}. "
         f"The time {IN_CAUSE[cause]} went from {duration(then[cause])} to {duration(now[cause])}."
     )
-    grown = [change for change in comparison.kernels if change.after_us - change.before_us > growth / 10]
+    grown = [change for change in comparison.kernels if _least_growth(change, before, after) > growth / 10]
     if grown and cause in (Cause.COMPUTE, Cause.OPTIMIZER):
-        evidence += f" {grown[0].name} went from {duration(grown[0].before_us)} to {duration(grown[0].after_us)}."
+        evidence += f" {_told(grown[0])}"
     if before.ranks != after.ranks:
         evidence += f" The baseline had {before.ranks} ranks, and this run {after.ranks}."
     share = growth / before.phases.total

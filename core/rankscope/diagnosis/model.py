@@ -75,8 +75,12 @@ class Baseline(Record, frozen=True):
 
 class Change(Record, frozen=True):
     name: str
-    before_us: float
-    after_us: float
+    before_us: float | None  # None for a kernel that was not among that run's longest, and so was not measured
+    after_us: float | None
+
+    @property
+    def change_us(self) -> float | None:
+        return None if self.before_us is None or self.after_us is None else self.after_us - self.before_us
 
 
 class Comparison(Record, frozen=True):

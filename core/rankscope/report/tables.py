@@ -86,8 +86,11 @@ def changes(comparison: Comparison | None) -> list[Section]:
     if comparison is None:
         return []
 
+    def shown(us: float | None) -> str:
+        return "not among the longest" if us is None else duration(us)
+
     def rows(changed: Sequence[Change]) -> list[list[str]]:
-        return [[one.name, duration(one.before_us), duration(one.after_us), growth(one)] for one in changed]
+        return [[one.name, shown(one.before_us), shown(one.after_us), growth(one)] for one in changed]
 
     columns = ("Before", "After", "Change")
     intro = f"One step of the rank that sets the pace, compared with {comparison.baseline}."

@@ -16,7 +16,8 @@ def share(part: float, whole: float) -> str:
 
 
 def growth(change: Change) -> str:
-    difference = change.after_us - change.before_us
+    if (difference := change.change_us) is None:
+        return ""
     text = ("+" if difference > 0 else "") + duration(difference)
     if not change.before_us:
         return text

@@ -4,12 +4,13 @@ import hashlib
 from collections import defaultdict
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from rankscope.summary import Collective
 from rankscope.trace.events import Call
 from rankscope.trace.intervals import Floats
-from rankscope.trace.kinds import operation
+from rankscope.trace.kinds import POINT_TO_POINT, operation
 
 _MOST = 500
 _WIDTHS = {"double": 8, "long": 8, "float8": 1, "bfloat16": 2, "half": 2, "short": 2, "float": 4, "char": 1, "int": 4}
@@ -52,3 +53,10 @@ def totals(
         entry[1] += float(us)
     found = [Collective(*key, int(count), round(us, 3)) for key, (count, us) in sums.items()]
     return sorted(found, key=lambda collective: -collective.us)[:_MOST]
+
+
+def without_stray_sends(found: list[Collective], steps: int) -> list[Collective]:
+    """A pipeline sends in every step. A rarer SendRecv is of an all-to-all whose annotation lies outside the window."""
+    if sum(one.count for one in found if one.kind in POINT_TO_POINT) >= steps:
+        return found
+    return [msgspec.structs.replace(one, kind="other") if one.kind == "send_recv" else one for one in found]

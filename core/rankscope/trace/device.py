@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rankscope.summary import Device, Launches
 from rankscope.trace.gathering import Gathered
@@ -11,6 +12,7 @@ from rankscope.trace.intervals import NOTHING, Floats, Intervals
 from rankscope.trace.kinds import Kind
 
 _SLICE = 100_000  # kernels at a time, so that temporary arrays stay small
+_MOST_BEATS = 50
 
 
 class LaunchTimes:
@@ -19,12 +21,27 @@ class LaunchTimes:
         if (self._correlations[1:] < self._correlations[:-1]).any():
             order = np.argsort(self._correlations, kind="stable")
             self._correlations[:], self._times[:] = self._correlations[order], self._times[order]
+        self._was_found = np.zeros(len(self._times), bool)
 
     def of(self, correlations: Floats, otherwise: Floats) -> Floats:
         if not len(self._times):
             return otherwise
         at = np.searchsorted(self._correlations, correlations).clip(max=len(self._times) - 1)
-        return np.where((self._correlations[at] == correlations) & (correlations >= 0), self._times[at], otherwise)
+        is_found = (self._correlations[at] == correlations) & (correlations >= 0)
+        self._was_found[at[is_found]] = True
+        return np.where(is_found, self._times[at], otherwise)
+
+    def came_before(self, correlations: Floats) -> NDArray[np.bool_]:
+        """Whether each was launched before the window opened, as when the device runs behind its host."""
+        first = np.searchsorted(self._correlations, 0)
+        return (correlations > 0) & (correlations < (self._correlations[first] if first < len(self._times) else 0))
+
+    def share_lost(self, edges: Floats) -> Floats:
+        """Of each step's launches, those for which `of` has been shown nothing on the device."""
+        if len(edges) < 2:
+            return np.zeros(0)
+        lost, launched = (np.histogram(times, edges)[0] for times in (self._times[~self._was_found], self._times))
+        return np.asarray(lost / launched.clip(min=1))
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,22 @@ class Attribution:
     edges: Floats  # when the device had finished all that was launched before each of the host's edges
 
 
+def edges_by_kernels(names: Floats, launched: Floats) -> Floats:
+    """For a trace with no operators: the launches of the rarest kernel that comes at a steady beat."""
+    names, launched = names[~np.isnan(launched)], launched[~np.isnan(launched)]
+    kinds, counts = np.unique(names, return_counts=True)
+    for count in np.unique(counts[counts >= 3]):
+        beats = [np.sort(launched[names == kind]) for kind in kinds[counts == count][:_MOST_BEATS]]
+        steady = [
+            times
+            for times in beats
+            if np.diff(times).max() <= 3 * np.diff(times).min() and times[-1] - times[0] >= np.ptp(launched) / 2
+        ]
+        if steady:
+            return np.asarray(np.nextafter(max(steady, key=lambda times: times[0]), np.inf))  # it ends its step
+    return np.empty(0)
+
+
 def attribute(host: Host, launches: LaunchTimes, work: list[list[Floats]], collectives: list[Floats]) -> Attribution:
     size = len(host.edges)
     sums, latest = np.zeros((2, (size + 1) * 6)), np.full(size + 1, -np.inf)
@@ -42,6 +75,7 @@ def attribute(host: Host, launches: LaunchTimes, work: list[list[Floats]], colle
         for offset in range(0, len(columns[0]), _SLICE):
             starts, ends, correlations = (column[offset : offset + _SLICE] for column in columns[:3])
             launched = launches.of(correlations, np.full(len(starts), np.nan))
+            launched[launches.came_before(correlations)] = -np.inf
             unknown = np.isnan(launched)
             launched[unknown] = starts[unknown]
             step = np.searchsorted(host.edges, launched, side="right")

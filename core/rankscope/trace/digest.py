@@ -55,6 +55,7 @@ def digest(summary: Summary) -> Digest:
         step_times=[round(fmean(times[low:high])) for low, high in _cuts(len(times), _TIMES)],
         groups=_groups(summary),
         world_size=summary.world_size,
+        step_mark=summary.step_mark,
         shape=summary.shape,
         damaged=bool(summary.damage),
         device=summary.device,

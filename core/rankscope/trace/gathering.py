@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rankscope.trace._recursion import Recursion
 from rankscope.trace.events import Args, Call, Event, call_of, whole
 from rankscope.trace.intervals import Collecting, Floats
 from rankscope.trace.kinds import Kind, kind_of
@@ -75,7 +76,8 @@ def _by_kind(width: int) -> dict[Kind, Columns]:
 
 _KEY, _TS, _DUR, _TID = attrgetter("cat", "name"), attrgetter("ts"), attrgetter("dur"), attrgetter("tid")
 _SETS = (Kind.WORK, Kind.WRAPPER, Kind.BACKWARD, Kind.FORWARD_MARK, Kind.DATA, Kind.OPTIMIZER, Kind.COLLECTIVE_CALL)
-_MARKS = (Kind.STEP_END, Kind.PROFILER_STEP, Kind.OPTIMIZER_STEP, Kind.DATA, Kind.FORWARD_MARK, Kind.WINDOW)
+_STEP_MARKS = (Kind.STEP_END, Kind.PROFILER_STEP, Kind.OPTIMIZER_STEP)
+_MARKS = (*_STEP_MARKS, Kind.DATA, Kind.FORWARD_MARK, Kind.WINDOW)
 
 
 @dataclass
@@ -96,6 +98,10 @@ class Gathered:
     calls: dict[Call, int] = field(default_factory=dict)
     collectives: dict[Kind, Columns] = field(default_factory=lambda: _by_kind(4))  # the same, and call
     memory: dict[str, tuple[int, int]] = field(default_factory=dict)
+    impossible: int = 0  # device events with no time, or a negative length
+    stepping_processes: set[object] = field(default_factory=set)
+    first_kernels: Columns = field(default_factory=lambda: Columns(2))  # name, correlation; until an operator is seen
+    _recursion: Recursion = field(default_factory=Recursion)
     _threads: _Threads = field(default_factory=_Threads)
 
     def add(self, batch: list[Event]) -> None:
@@ -107,7 +113,10 @@ class Gathered:
         names = np.fromiter(map(self.names.__getitem__, map(_KEY, events)), np.intp, size)
         starts, lengths = (np.fromiter(map(get, events), np.float64, size) for get in (_TS, _DUR))
         sane = (lengths >= 0) & (lengths < 1e12) & (np.abs(starts) < 1e17)
-        names[~sane] = 0
+        if (doubtful := ~sane | (starts == 0) & (lengths == 0)).any():
+            on_device = doubtful & (np.frombuffer(self.names.kinds, np.int8)[names] >= Kind.KERNEL.value)
+            self.impossible += int(on_device.sum())
+            names[~sane | on_device] = 0
         if not len(known := np.flatnonzero(names)):
             return
         if self.origin is None:
@@ -118,9 +127,11 @@ class Gathered:
         timed = known[kinds[known] != Kind.WINDOW.value]
         if len(timed):
             self.first, self.last = min(self.first, starts[timed].min()), max(self.last, ends[timed].max())
+        threads = np.fromiter(map(self._threads.__getitem__, map(_TID, events)), np.intp, size)
+        if len(at := np.flatnonzero((kinds == Kind.WORK.value) | (kinds == Kind.WRAPPER.value))):
+            lengths[at[self._recursion.nested(names[at] * (_MAX_THREADS + 1) + threads[at], starts[at], ends[at])]] = 0
         self._tally(names[known], lengths[known])
 
-        threads = np.fromiter(map(self._threads.__getitem__, map(_TID, events)), np.intp, size)
         for kind in map(Kind, np.flatnonzero(np.bincount(kinds)).tolist()):
             at = np.flatnonzero(kinds == kind.value)
             if kind in _SETS:
@@ -129,6 +140,10 @@ class Gathered:
                     self.host.setdefault((kind, thread), Collecting(_MAX_INTERVALS)).add(starts[on], ends[on])
             if kind in _MARKS and len(self.marks[kind]) < _MAX_MARKS:
                 self.marks[kind].extend(starts[at], ends[at], names[at], threads[at])
+            if kind in _STEP_MARKS and len(self.stepping_processes) < _MAX_THREADS:
+                self.stepping_processes.update(events[index].pid for index in at.tolist())
+            if kind in (Kind.KERNEL, Kind.COLLECTIVE_KERNEL) and not self.host and len(self.first_kernels) < _MAX_MARKS:
+                self.first_kernels.extend(names[at], _correlations(events, at))
             if kind is Kind.LAUNCH:
                 self.launches.extend(_correlations(events, at), starts[at])
             elif kind in (Kind.KERNEL, Kind.COPY):

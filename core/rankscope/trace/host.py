@@ -65,23 +65,33 @@ def read_host(gathered: Gathered, collectives: Intervals) -> Host:
     work, backward = union(Kind.WORK), union(Kind.BACKWARD)
     optimizer = union(Kind.OPTIMIZER)
     if Kind.OPTIMIZER_STEP in marks:
-        optimizer |= Intervals.of(*(column.copy() for column in marks[Kind.OPTIMIZER_STEP][:2]))
+        optimizer |= _updates(marks[Kind.OPTIMIZER_STEP], backward)
     data = union(Kind.DATA)
     opened = min(gathered.first, marks[Kind.WINDOW][0].min() if Kind.WINDOW in marks else np.inf)
-    edges, step_mark = _edges(marks, backward, [data, union(Kind.FORWARD_MARK), backward], opened)
+    edges, step_mark = _edges(marks, backward, work, [data, union(Kind.FORWARD_MARK), backward], opened)
     waiting = (collectives | union(Kind.COLLECTIVE_CALL)) - work
     return Host(data, waiting, optimizer, backward, work | union(Kind.WRAPPER, Kind.FORWARD_MARK), edges, step_mark)
 
 
+def _updates(marks: list[Floats], backward: Intervals) -> Intervals:
+    """An optimizer with a closure, as under Lightning, runs the forward and backward passes before its own work."""
+    starts, ends = marks[:2]
+    if backward:
+        last = backward.ends[(np.searchsorted(backward.ends, ends, side="right") - 1).clip(min=0)]
+        starts = np.where((starts < last) & (last <= ends), last, starts)
+    return Intervals.of(starts.copy(), ends.copy())
+
+
 def _edges(
-    marks: dict[Kind, list[Floats]], backward: Intervals, parts: list[Intervals], opened: float
+    marks: dict[Kind, list[Floats]], backward: Intervals, work: Intervals, parts: list[Intervals], opened: float
 ) -> tuple[Floats, str | None]:
     if Kind.STEP_END in marks:
         starts, _, names, _ = marks[Kind.STEP_END]
         return np.unique(starts[names == names[starts.argmax()]]), "Rankscope.step"  # the probe's last choice of source
-    by_optimizer = (
-        _optimizer_edges(marks[Kind.OPTIMIZER_STEP], backward) if Kind.OPTIMIZER_STEP in marks else np.empty(0)
-    )
+    by_optimizer: Floats = np.empty(0)
+    if updates := marks.get(Kind.OPTIMIZER_STEP):
+        is_fused = backward.holds(updates[0]).mean() > 0.5
+        by_optimizer = _fused_edges(updates[1], backward, work) if is_fused else _optimizer_edges(updates, backward)
     if Kind.PROFILER_STEP in marks:
         starts, ends = (np.sort(column) for column in marks[Kind.PROFILER_STEP][:2])
         # The profiler opens one more step than it records, and closes it at once.
@@ -98,6 +108,17 @@ def _edges(
             if len(own) > 1:
                 return own, name
     return np.empty(0), None
+
+
+def _fused_edges(updates: Floats, backward: Intervals, work: Intervals) -> Floats:
+    """With an optimizer for each parameter inside the backward pass, a step ends at the last before a forward pass."""
+    ends = np.sort(updates)
+    forward = (work - backward).between(np.append(ends, work.ends[-1] if work else ends[-1]))
+    # Between two parameters there is next to no other work, such as a copy that the engine makes.
+    lasts = np.flatnonzero(forward > 0.02 * forward.max())
+    if len(lasts) > 1 and len(ends) - 1 - lasts[-1] == lasts[-1] - lasts[-2]:
+        lasts = np.append(lasts, len(ends) - 1)
+    return ends[lasts]
 
 
 def _optimizer_edges(marks: list[Floats], backward: Intervals) -> Floats:
@@ -123,4 +144,6 @@ def _first_is_whole(edges: Floats, parts: list[Intervals]) -> bool:
     lengths = np.diff(edges)
     # Backward operators that touch are counted as one, so that count is only roughly the same in each step.
     enough = counts[:, 1:].min(axis=1) * np.array([1, 1, 0.8])
-    return bool((counts[:, 0] >= enough).all() and lengths[0] >= 0.8 * lengths[1:].min())
+    # A window that opens in a stall shows a whole step on the rank that stalls, and none on those that wait in it.
+    is_usual = 0.8 * lengths[1:].min() <= lengths[0] <= 1.5 * lengths[1:].max()
+    return bool((counts[:, 0] >= enough).all() and is_usual)

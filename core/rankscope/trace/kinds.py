@@ -30,7 +30,11 @@ class Kind(IntEnum):
 _HOST = {"cpu_op", "user_annotation", "operator"}
 _RUNTIME = {"cuda_runtime", "cuda_driver", "runtime", "xpu_runtime", "privateuse1_runtime"}
 _COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}
-_COLLECTIVE_KERNEL = ("nccl", "rccl", "msccl")
+# Beside the libraries: symmetric memory, vLLM's and FlashInfer's own reductions, DeepEP, and Transformer Engine's.
+_COLLECTIVE_KERNEL = re.compile(
+    r"nccl|rccl|msccl|oneccl|nvshmem|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce"
+    r"|multimem_|symmetric_memory::(barrier|wait_signal)|deep_ep::int(er|ra)node|userbuffers_"
+)
 _LAUNCH = re.compile(r"Launch|Memcpy|Memset")
 _HOST_NAMES = [
     (Kind.PROFILER_STEP, r"ProfilerStep[#*]"),
@@ -48,6 +52,8 @@ _OWN_LOADER = re.compile(r"data.?load|(load|get|next|fetch|wait.for).?batch", re
 _WORK = re.compile(r"(?!torch(::|\.)(autograd|distributed))\w+::|triton_")
 
 _OPERATIONS = {
+    "deepep": "all_to_all",
+    "crossdevicereduce": "all_reduce",
     "allreduce": "all_reduce",
     "reducescatter": "reduce_scatter",
     "allgather": "all_gather",
@@ -73,7 +79,7 @@ def kind_of(category: str, name: str) -> Kind:
             return Kind.DATA if _OWN_LOADER.search(name) else Kind.IGNORED
         return Kind.WORK if _WORK.match(name) else Kind.WRAPPER
     if category == "kernel":
-        return Kind.COLLECTIVE_KERNEL if any(map(name.lower().__contains__, _COLLECTIVE_KERNEL)) else Kind.KERNEL
+        return Kind.COLLECTIVE_KERNEL if _COLLECTIVE_KERNEL.search(_function(name)) else Kind.KERNEL
     if category in _COPIES:
         return Kind.COPY
     if category in _RUNTIME:
@@ -83,7 +89,12 @@ def kind_of(category: str, name: str) -> Kind:
     return Kind.WINDOW if category == "trace" else Kind.IGNORED
 
 
+def _function(name: str) -> str:
+    """Without its template's arguments and its parameters, which may name anything."""
+    return re.split(r"[<(]", name.replace("(anonymous namespace)", ""), maxsplit=1)[0].lower()
+
+
 def operation(name: str) -> str:
     """The kind of collective that a kernel, an annotation or its arguments name."""
-    plain = name.partition("(")[0].lower().replace("_", "")
+    plain = _function(name).replace("_", "")
     return next((spelling for word, spelling in _OPERATIONS.items() if word in plain), "other")

@@ -22,6 +22,7 @@ MAX_EVENT_BYTES = 8 << 20
 MAX_METADATA_BYTES = 16 << 20  # before the events, and again after them
 
 _CHUNK = 1 << 19  # measured: a larger one falls out of the cache
+_FIRST_BYTES = 1 << 20
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN = rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|dur|pid|tid|id)"\s*:)'
 _BETWEEN_BYTES, _BETWEEN_TEXT = re.compile(_BETWEEN), re.compile(_BETWEEN.decode())
@@ -148,6 +149,7 @@ class TraceReader:
         self._is_bare = False
         self._ended = False
         self._buffer = self._read_head()
+        self._refuse_other_lists()
 
     @property
     def damage(self) -> list[str]:
@@ -169,6 +171,13 @@ class TraceReader:
         if self._damage and head[:1] in b"{":
             raise TraceError(f"has no events: {self._damage[0]}.")
         raise _refusal(head)
+
+    def _refuse_other_lists(self) -> None:
+        """A list of losses or of records would go to the slow parser, one element at a time."""
+        while b'"ph"' not in self._buffer and len(self._buffer) < _FIRST_BYTES and (more := next(self._chunks, None)):
+            self._buffer += more
+        if b'"ph"' not in self._buffer and re.match(rb"\s*(?:[^\s{\]]|\{.*?\}\s*[,\]])", self._buffer, re.DOTALL):
+            raise TraceError("is not a timeline: its list holds no trace events.")
 
     def _take_metadata(self, text: bytes, is_whole: bool = True) -> None:
         found = _metadata(text)

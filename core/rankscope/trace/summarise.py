@@ -1,22 +1,25 @@
 """From a trace to its Summary, in one streaming pass."""
 
 import hashlib
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from rankscope.summary import MemoryPeak, Phases, Step, Summary, Tally
+from rankscope.summary import BY_KERNELS, MemoryPeak, Phases, Step, Summary, Tally
 from rankscope.trace import collectives
-from rankscope.trace.device import LaunchTimes, attribute, read_device
+from rankscope.trace.device import LaunchTimes, attribute, edges_by_kernels, read_device
 from rankscope.trace.events import Event
 from rankscope.trace.gathering import Gathered
 from rankscope.trace.host import read_host, split
 from rankscope.trace.intervals import Intervals
 from rankscope.trace.kinds import Kind
 from rankscope.trace.reader import TraceError, TraceReader
+from rankscope.wording import count
 
 TOP = 30
 MAX_STEPS = 20_000
+_MOST_LOST = 0.1  # of a step's launches. An empty copy, for one, never reaches the device.
 
 
 def summarise(file: BinaryIO) -> Summary:
@@ -27,20 +30,35 @@ def summarise(file: BinaryIO) -> Summary:
     if not gathered.events and reader.skipped:
         raise TraceError("is not a timeline: its list holds no trace events.")
 
+    if len(processes := gathered.stepping_processes) > 1:
+        raise TraceError(f"holds the steps of {len(processes)} processes, so it is merged. Name the ranks' own files.")
+
     on_host, on_device = (gathered.collectives[kind].take() for kind in (Kind.HOST_COLLECTIVE, Kind.COLLECTIVE_KERNEL))
     host = read_host(gathered, Intervals.of(on_host[0].copy(), on_host[1].copy()))
     calls = list(gathered.calls)
     totals = collectives.totals(calls, on_host, None, None)
     work = {kind: gathered.device[kind].take() for kind in (Kind.KERNEL, Kind.COPY)}
     device = launches = None
+    damage = reader.damage
+    if gathered.impossible:
+        damage.append(f"{gathered.impossible:,} of its device events have an impossible time")
     if len(on_device[0]) or any(len(columns[0]) for columns in work.values()):
         times = LaunchTimes(gathered)
         announced = gathered.collectives[Kind.COLLECTIVE_CALL].take()
         totals += collectives.totals(calls, on_device, announced, times.of(on_device[2], on_device[0]))
+        if not gathered.host and not len(host.edges):
+            names, correlations = gathered.first_kernels.take()
+            edges = edges_by_kernels(names, times.of(correlations, np.full(len(names), np.nan)))
+            host = replace(host, edges=edges, step_mark=BY_KERNELS if len(edges) else None)
         attribution = attribute(host, times, list(work.values()), on_device)
+        is_whole = times.share_lost(host.edges) <= _MOST_LOST
         del times
         edges = attribution.edges
         device, launches, rows = read_device(host, attribution, work, Intervals.of(*on_device[:2]))
+        rows[~is_whole] = 0
+        # The last steps' kernels may simply have run after the window.
+        if lacking := int((np.trim_zeros(is_whole, "b") == 0).sum()):
+            damage.append(f"it has launches without kernels, and leaves out {count(lacking, 'step')} for that")
     else:
         edges, rows = host.edges, split(host, host.edges)
 
@@ -61,12 +79,12 @@ def summarise(file: BinaryIO) -> Summary:
         rank=_number(distributed.get("rank")),
         world_size=_number(distributed.get("world_size")),
         host=ascii(metadata["host_name"])[1:-1][:253] if isinstance(metadata.get("host_name"), str) else None,
-        damage=reader.damage,
+        damage=damage,
         device=device,
         launches=launches,
         kernels=_top(gathered, Kind.KERNEL, Kind.COLLECTIVE_KERNEL),
         operators=_top(gathered, Kind.WORK, Kind.WRAPPER),
-        collectives=totals,
+        collectives=collectives.without_stray_sends(totals, len(steps)),
         memory=[MemoryPeak(name, *peaks) for name, peaks in sorted(gathered.memory.items())],
         shape=_shape(gathered),
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rankscope.diagnosis._evidence import Evidence, Note, Statement
 from rankscope.diagnosis.phrases import ranks_named
+from rankscope.summary import BY_KERNELS
 
 
 def find(evidence: Evidence) -> Iterator[Statement]:
@@ -14,6 +15,9 @@ def find(evidence: Evidence) -> Iterator[Statement]:
                 rank.number for rank in evidence.ranks if rank.number not in timings.means
             ],
             "Read only in part, being damaged": [rank.number for rank in evidence.ranks if rank.digest.damaged],
+            "Host operators are missing, so steps go by the kernels' beat and have no phases": [
+                rank.number for rank in timings.ranks if rank.digest.step_mark == BY_KERNELS
+            ],
             "Not compared, as no other captured rank does the same work": timings.without_peers if several else [],
         }
         yield from (Note(f"{text}: {ranks_named(sorted(numbers))}.") for text, numbers in remarks.items() if numbers)
