@@ -17,7 +17,8 @@ _STRETCH, _LOOKED_AT = 65536, 1024
 
 class StepCounter:
     def __init__(self) -> None:
-        self.sources: dict[int, Source] = {}  # by the id of the optimizer or the dataset, which is not kept alive
+        # By the id of the optimizer, or that of the dataset with a minus. Neither is kept alive, so ids are used again.
+        self.sources: dict[int, Source] = {}
         self.collectives = 0
         self._orders = itertools.count()
         self._sites: list[tuple[int, bool]] = []
@@ -26,9 +27,7 @@ class StepCounter:
 
     def count(self, key: int, kind: str) -> Source | None:
         """The source, if this call ended one of its steps."""
-        source = self.sources.get(key)
-        if source is None or source.kind is not kind:
-            source = self._add(key, kind)
+        source = self.sources.get(key) or self._add(key, kind)
         source.calls += 1
         if source.calls % source.every:
             return None

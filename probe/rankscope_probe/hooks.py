@@ -7,18 +7,27 @@ from __future__ import annotations
 
 import sys
 from contextlib import suppress
+from time import time
 from typing import TYPE_CHECKING, Any, Callable
 
 if TYPE_CHECKING:
     from .process import Probe
+    from .steps import Source
 
 probe: Probe | None = None
+# The known sources, while there is no capture. A step leaves the caches cold, so each call costs microseconds.
+only_counted: dict[int, Source] = {}
 is_being_compiled: Callable[[], bool] = bool  # true only in code that torch.compile is tracing
 _check_tensor: Any = None
 
 
 def optimizer_stepped(key: int) -> None:
-    if not is_being_compiled() and probe:
+    if is_being_compiled():
+        return
+    if source := only_counted.get(key):
+        source.calls += 1
+        source.times.append(time())
+    elif probe:
         probe.optimizer_stepped(key)
 
 
@@ -33,28 +42,35 @@ def _before_collective(param: Any, param_name: str) -> None:
 
 
 class _LoaderName:
-    """A loader's iterator reads its `_profile_name` when it is asked for a batch."""
+    """A loader's iterator reads its `_profile_name` when it is asked for a batch. Only a capture needs to know."""
 
     def __get__(self, iterator: Any, owner: Any = None) -> Any:
         if iterator is None:
             return self
-        if not is_being_compiled() and probe:
+        if probe:
             probe.batch_requested()
-        return getattr(iterator, "_rankscope_profile_name")  # noqa: B009
+        if "_profile_name" not in vars(iterator):
+            raise AttributeError("_profile_name")
+        return vars(iterator)["_profile_name"]
 
     def __set__(self, iterator: Any, name: str) -> None:
-        vars(iterator)["_rankscope_profile_name"] = name
+        vars(iterator)["_profile_name"] = name
 
 
 class _LoaderCount:
     """It raises its `_num_yielded` when it has the batch. With no `__get__` here, it reads its own attribute."""
 
     def __set__(self, iterator: Any, count: int) -> None:
-        own = vars(iterator)
+        own = iterator.__dict__
         is_the_next = own.get("_num_yielded") == count - 1
         own["_num_yielded"] = count
-        if is_the_next and not is_being_compiled() and probe:
-            probe.batch_delivered(id(own.get("_dataset")))
+        if not is_the_next:
+            return
+        if source := only_counted.get(key := -id(own.get("_dataset"))):
+            source.calls += 1
+            source.times.append(time())
+        elif probe:
+            probe.batch_delivered(key)
 
 
 def install(torch: Any, listener: Probe) -> None:
@@ -84,6 +100,15 @@ def watch_collectives(wanted: bool) -> None:
         module._check_single_tensor = _before_collective if wanted else _check_tensor
 
 
+def time_loaders(torch: Any, wanted: bool) -> None:
+    with suppress(AttributeError):
+        iterators = torch.utils.data.dataloader._BaseDataLoaderIter
+        if wanted:
+            iterators._profile_name = _LoaderName()
+        else:
+            del iterators._profile_name
+
+
 def _watch_loaders(dataloader: Any, listener: Probe) -> None:
     create_fetcher = dataloader._DatasetKind.create_fetcher
 
@@ -91,7 +116,6 @@ def _watch_loaders(dataloader: Any, listener: Probe) -> None:
         listener.loader_started()
         return create_fetcher(*args, **kwargs)
 
-    dataloader._BaseDataLoaderIter._profile_name = _LoaderName()
     dataloader._BaseDataLoaderIter._num_yielded = _LoaderCount()
     dataloader._DatasetKind.create_fetcher = staticmethod(create_fetcher_and_listen)
 

@@ -7,7 +7,7 @@ import resource
 from collections import deque
 
 # A step's own tensors come and go, and events only come.
-_SETTLING_SAMPLES = 16
+_SETTLING_SAMPLES = 8
 _MOST_SLACK_BYTES = 256 << 20  # how much of an earlier peak counts as the job's usual size
 
 

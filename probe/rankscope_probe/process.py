@@ -44,6 +44,7 @@ class Probe:
         self._lock = _thread.RLock()
         self._is_acting = False
         self._counter = StepCounter()
+        hooks.only_counted = {}
         self._identity = Identity(self._torch, is_forked)
         self._capture: Capture | None = None
         self._last_stem = ""
@@ -75,8 +76,7 @@ class Probe:
             self._fail(error)
 
     def batch_requested(self) -> None:
-        if self._capture:
-            self._requested_at = time()
+        self._requested_at = time()
 
     def batch_delivered(self, key: int) -> None:
         try:
@@ -242,6 +242,8 @@ class Probe:
         status: dict[str, Any] = {"version": orders.VERSION, "pid": os.getpid(), "error": self._error}
         capture = self._capture
         try:
+            if not capture and len(hooks.only_counted) != len(self._counter.sources):
+                hooks.only_counted = {key: one for key, one in list(self._counter.sources.items()) if one.every == 1}
             status.update(self._identity.describe(), isLauncher=self.is_launcher, isWorker=self._is_worker)
             if source := self.step_source():
                 status.update(
@@ -265,6 +267,8 @@ class Probe:
         elif not self._capture and order.stem != self._last_stem:
             self._last_stem = order.stem
             self._capture = Capture(self, order._replace(only_samples=True) if self._inherited else order)
+            hooks.only_counted = {}
+            hooks.time_loaders(self._torch, True)
 
     def _tick(self) -> None:
         if not (capture := self._capture) or self._is_ending:
@@ -277,6 +281,7 @@ class Probe:
             self.interrupt_the_main_thread()
         if capture.is_finished or (self._error and capture.tracer.phase == DONE):
             self._capture = None
+            hooks.time_loaders(self._torch, False)
             capture.finish()
 
     # Forks and the exit.

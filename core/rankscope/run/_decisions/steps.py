@@ -7,7 +7,7 @@ from rankscope.api.spec import Window
 from rankscope.protocol import DEFAULT_SECONDS, Process, State
 
 LONGEST_STRETCH_SECONDS = 600.0
-_MEMORY_BYTES = 128 << 20  # torch needs several times as much again to write these events
+_MEMORY_BYTES = 48 << 20  # torch needs about ten times as much to write these events
 _STEPS_THAT_MUST_FIT = 3.3  # two whole ones, wherever the window opens, and a margin
 _REPORT_SECONDS = 2.0  # a count may be this old, and a rank's steps uneven over that time
 
