@@ -17,7 +17,9 @@ def score(cases: list[Case]) -> dict[str, object]:
     """A fault counts as right only if exactly its ranks are named, each with its cause."""
     tally, mistakes = Counter[str](), []
     for case in cases:
-        found = {item.rank: str(item.cause) for item in diagnose(case.ranks).findings if item.type == "Straggler"}
+        findings = diagnose(case.ranks).findings
+        found = {item.rank: str(item.cause) for item in findings if item.type == "Straggler"}
+        tally.update(f"healthy, with {item.type}" for item in findings if not case.planted)
         tally["faults" if case.planted else "healthy"] += 1
         tally["right"] += bool(case.planted) and found == case.planted
         tally["falseAlarms"] += bool(found.keys() - case.planted.keys())

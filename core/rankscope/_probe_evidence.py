@@ -75,6 +75,16 @@ class PodEvidence(Record, frozen=True):
     format_version: int = FORMAT_VERSION
 
 
+class Place(Row, frozen=True):
+    """The innermost frame of the user's own code, and the share of the time that was spent there."""
+
+    function: Label
+    file: Label
+    line: int
+    activity: Label  # one of the words in _places.py
+    share: Share
+
+
 class StepFigures(Record, frozen=True):
     """Over the whole steps of one trainer."""
 
@@ -83,16 +93,5 @@ class StepFigures(Record, frozen=True):
     step_us: Micros
     loader_share: Share
     collection_share: Share
-
-
-def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
-    if len(evidence.steps) < 2 or evidence.steps[-1].at <= evidence.steps[0].at:
-        return None
-    start, end, steps = evidence.steps[0].at, evidence.steps[-1].at, len(evidence.steps) - 1
-
-    def share(spans: list[Load] | list[Collection]) -> float:
-        inside = sum(max(0, min(span.end, end) - max(span.start, start)) for span in spans)
-        return round(min(1.0, inside / (end - start)), 3)
-
-    step_us = min(1e15, round((end - start) / steps * 1e6))
-    return StepFigures(evidence.rank, steps, step_us, share(evidence.loads), share(evidence.collections))
+    places: Annotated[list[Place], Meta(max_length=32)] = []  # the longest first
+    worker_places: Annotated[list[Place], Meta(max_length=32)] = []  # with shares of the workers' time

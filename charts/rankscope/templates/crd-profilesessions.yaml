@@ -699,7 +699,7 @@ spec:
                     type:
                       type: string
                       description: What was found. This release writes Straggler, InputBound, CommunicationBound, LaunchBound,
-                        Hang, Regression; a later one may add to them.
+                        Hang, Regression, Imbalance, StageImbalance, HostBound; a later one may add to them.
                     cause:
                       type: string
                       description: The phase that it lies in. Host is time outside any operator. This release writes DataLoading,
@@ -725,6 +725,30 @@ spec:
                     nextStep:
                       description: What to do about it.
                       type: string
+                    share:
+                      type: number
+                      description: The same as percent, from 0 to 1.
+                    reason:
+                      type: string
+                      description: Finer than the cause, where it is known. This release writes GarbageCollection, Checkpoint,
+                        Recompile, SequenceLength; a later one may add to them.
+                    where:
+                      properties:
+                        function:
+                          description: The function's name.
+                          type: string
+                        file:
+                          description: The name of its file.
+                          type: string
+                        line:
+                          description: The line in that file.
+                          type: integer
+                      required:
+                      - function
+                      - file
+                      - line
+                      type: object
+                      description: The innermost frame of your own code in which the time is lost.
                   required:
                   - type
                   - message

@@ -1,7 +1,7 @@
 """rankscope analyze"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,7 +22,7 @@ def analyze(
     """Say which rank is slow and why, from PyTorch profiler traces. Needs no cluster."""
     from rankscope.analysis._job import load_job, profile_of
     from rankscope.analysis._results import Diagnosis
-    from rankscope_cli.output.analysis import brief, print_analysis, print_json
+    from rankscope_cli.output.analysis import brief, phases_of, print_analysis, print_json
 
     if report and report.name.lower().endswith((".json", ".gz")):
         raise UserError(f"--report would write HTML over {report}. Give it a name such as report.html.")
@@ -43,11 +43,18 @@ def analyze(
                 "steps": len(trace.summary.steps),
                 "device": trace.summary.device,
                 "damage": trace.summary.damage,
+                "phases": phases_of(trace.summary),
             }
             for trace in job.traces
         ]
         findings = [brief(finding) for finding in analysis.findings]
-        document = {"ranks": listed, "findings": findings, "verdict": analysis.verdict, "notes": analysis.notes}
+        document: dict[str, Any] = {
+            "ranks": listed,
+            "findings": findings,
+            "verdict": analysis.verdict,
+            "notes": analysis.notes,
+        }
+        document["stepMicros"] = analysis.profile and round(analysis.profile.phases.total)
         print_json(document | ({"comparison": analysis.comparison} if baseline or analysis.comparison else {}))
     else:
         print_analysis(analysis, job.evidence.ranks)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from rankscope.diagnosis.model import Analysis, Finding, FindingType, Rank
 from rankscope.report import tables
 from rankscope.report.heatmap import HeatMap
 from rankscope.report.units import duration
+from rankscope.summary import Summary
 from rankscope.wording import clip, count
 from rankscope_cli.output.terminal import console, plain
 
@@ -26,7 +28,15 @@ def print_json(document: dict[str, Any]) -> None:
 
 
 def brief(finding: Finding) -> dict[str, Any]:
-    return {"type": finding.type, "rank": finding.rank, "cause": finding.cause, "message": finding.message}
+    fields = ("type", "rank", "cause", "message", "reason", "share", "where", "pod", "node")
+    return {name: getattr(finding, name) for name in fields}
+
+
+def phases_of(summary: Summary) -> dict[str, float] | None:
+    """Microseconds of a mean step."""
+    names = ("dataLoading", "forward", "backward", "optimizer", "collectives", "host")
+    columns = zip(*(step.phases.values for step in summary.steps), strict=True)
+    return {name: round(fmean(column), 1) for name, column in zip(names, columns, strict=False)} or None
 
 
 class Line(NamedTuple):

@@ -10,7 +10,7 @@ from pydantic import Field
 from rankscope._open_enum import OpenEnum
 from rankscope.api.model import Model
 from rankscope.api.spec import Destination
-from rankscope.diagnosis.model import Cause, FindingType
+from rankscope.diagnosis.model import Cause, FindingReason, FindingType
 from rankscope.outcomes import Outcome
 
 MAX_RESULTS = 64
@@ -104,6 +104,15 @@ class PodResult(Model):
     """Where the pod's artifacts are."""
 
 
+class CodePlace(Model):
+    function: str
+    """The function's name."""
+    file: str
+    """The name of its file."""
+    line: int
+    """The line in that file."""
+
+
 class FindingEntry(Model):
     type: FindingType
     """What was found."""
@@ -123,6 +132,12 @@ class FindingEntry(Model):
     """The figures behind it."""
     next_step: str
     """What to do about it."""
+    share: float | None = None
+    """The same as percent, from 0 to 1."""
+    reason: FindingReason | None = None
+    """Finer than the cause, where it is known."""
+    where: CodePlace | None = None
+    """The innermost frame of your own code in which the time is lost."""
 
 
 class RunRecord(Model):

@@ -31,12 +31,12 @@ def conclude(evidence: Evidence) -> Analysis:
 
 
 def _in_order(findings: list[Finding]) -> list[Finding]:
-    """Stragglers, then the rest by cost. A regression comes first unless there is a straggler to explain it."""
-    stragglers = [finding for finding in findings if finding.type is FindingType.STRAGGLER]
+    """By cost. A regression comes first unless there is a straggler to explain it."""
+    has_stragglers = any(finding.type is FindingType.STRAGGLER for finding in findings)
     regressions = [finding for finding in findings if finding.type is FindingType.REGRESSION]
-    rest = [finding for finding in findings if finding.type not in (FindingType.STRAGGLER, FindingType.REGRESSION)]
+    rest = [finding for finding in findings if finding.type is not FindingType.REGRESSION]
     rest.sort(key=lambda finding: -(finding.share or 0))
-    return stragglers + rest + regressions if stragglers else regressions + rest
+    return rest + regressions if has_stragglers else regressions + rest
 
 
 def _clauses(evidence: Evidence, findings: list[Finding], remarks: list[Remark]) -> list[str]:
@@ -52,7 +52,11 @@ def _clauses(evidence: Evidence, findings: list[Finding], remarks: list[Remark])
     if timings is None:
         return [*first, *costliest, _why_no_timings(evidence), *last]
     if timings.stragglers:
-        return [blame.verdict(timings.stragglers, timings.slow_nodes), *regression, *last]
+        line = evidence.line_of(timings.stragglers[0])
+        slow = blame.verdict(timings.stragglers, timings.slow_nodes, line.clause if line else "")
+        return [*([] if findings[0].type is FindingType.STRAGGLER else costliest), slow, *regression, *last]
+    if any(finding.type is FindingType.STAGE_IMBALANCE for finding in findings) and timings.without_peers:
+        return [*regression, *first, *costliest, *last]
     step = [] if costliest else [f"a step takes {duration(timings.step_us)}"]
     return [*regression, *first, *costliest, _no_straggler(timings), *step, *last]
 

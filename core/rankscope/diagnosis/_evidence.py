@@ -1,12 +1,12 @@
 """All that is known of a run. The rules read it, and nothing else."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from rankscope._probe_evidence import StepFigures
-from rankscope.diagnosis import comparison, stragglers
+from rankscope.diagnosis import _lines, _turns, comparison, stragglers
 from rankscope.diagnosis.model import Comparison, Finding, Profile, Rank
 from rankscope.diagnosis.peers import peer_sets
 from rankscope.diagnosis.stragglers import Straggler
@@ -60,6 +60,13 @@ class Timings:
         return sorted(found, key=lambda straggler: -straggler.share)
 
     @cached_property
+    def turns(self) -> list[_turns.Turns]:
+        """Of each set of peers that has no straggler to explain its waiting."""
+        slow = {straggler.rank.number for straggler in self.stragglers}
+        even = (peers for peers in self.peer_sets if len(peers) > 1 and slow.isdisjoint(one.number for one in peers))
+        return list(map(_turns.find, even))
+
+    @cached_property
     def slow_nodes(self) -> dict[str, list[Straggler]]:
         return stragglers.slow_nodes(self.stragglers, self.ranks)
 
@@ -99,6 +106,23 @@ class Evidence:
         size = max(self.job_size, len(self.ranks), *(rank.digest.world_size or 0 for rank in ranks))
         # A rank that spends time in collectives is not alone, whatever its trace says of the job's size.
         return Timings(ranks, means, peer_sets(ranks), size, some_unseen=len(ranks) < max(size, 2))
+
+    @cached_property
+    def _probe_of(self) -> dict[int | None, StepFigures]:
+        is_alone = len(self.by_probes) == len(self.ranks) == 1  # then it may not know of a rank
+        return {self.ranks[0].number if is_alone else figures.rank: figures for figures in self.by_probes}
+
+    def probes_of(self, ranks: Iterable[Rank]) -> list[StepFigures]:
+        return [self._probe_of[rank.number] for rank in ranks if rank.number in self._probe_of]
+
+    def line_of(self, straggler: Straggler) -> _lines.Line | None:
+        assert self.timings
+        if not (own := self.probes_of([straggler.rank])):
+            return None
+        slow = {one.rank.number for one in self.timings.stragglers}
+        peers = next(found for found in self.timings.peer_sets if any(rank is straggler.rank for rank in found))
+        healthy = self.probes_of(rank for rank in peers if rank.number not in slow)
+        return _lines.of_a_straggler(own[0], healthy, straggler.cause, straggler.share) if healthy else None
 
     @cached_property
     def rests_on_probes(self) -> bool:

@@ -48,11 +48,12 @@ def finding(straggler: Straggler, on_slow_node: bool) -> Finding:
     )
 
 
-def verdict(stragglers: list[Straggler], nodes: dict[str, list[Straggler]]) -> str:
+def verdict(stragglers: list[Straggler], nodes: dict[str, list[Straggler]], line: str = "") -> str:
+    """`line` is a clause on where the worst of them loses its time."""
     worst = stragglers[0]
     named = nodes.get(worst.rank.node or "", [worst])
     numbers = sorted(straggler.rank.number for straggler in named)
     who = f"node {worst.rank.node} (ranks {some(numbers, 8)})" if len(named) > 1 else str(worst.rank)
     others = [straggler.rank.number for straggler in stragglers if straggler.rank.number not in numbers]
     also = f"; also slow: {ranks_named(others)}" if others else ""
-    return f"{who} makes the others wait {_effect(worst)}{also}"
+    return f"{who} makes the others wait {_effect(worst)}{line}{also}"

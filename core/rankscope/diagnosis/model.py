@@ -17,6 +17,16 @@ class FindingType(OpenEnum):
     LAUNCH_BOUND = "LaunchBound"
     HANG = "Hang"
     REGRESSION = "Regression"
+    IMBALANCE = "Imbalance"
+    STAGE_IMBALANCE = "StageImbalance"
+    HOST_BOUND = "HostBound"
+
+
+class FindingReason(OpenEnum):
+    GARBAGE_COLLECTION = "GarbageCollection"
+    CHECKPOINT = "Checkpoint"
+    RECOMPILE = "Recompile"
+    SEQUENCE_LENGTH = "SequenceLength"
 
 
 class Cause(OpenEnum):
@@ -42,6 +52,17 @@ class Rank(Record, frozen=True):
         return f"rank {self.number}" + (f" ({', '.join(about)})" if about else "")
 
 
+class Where(Record, frozen=True):
+    """The innermost frame of the user's own code."""
+
+    function: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.function} ({self.file}:{self.line})"
+
+
 class Finding(Record, frozen=True, omit_defaults=True):
     type: FindingType
     message: str
@@ -52,6 +73,8 @@ class Finding(Record, frozen=True, omit_defaults=True):
     rank: int | None = None
     pod: str | None = None
     node: str | None = None
+    reason: FindingReason | None = None
+    where: Where | None = None
 
 
 class Profile(Record, frozen=True):

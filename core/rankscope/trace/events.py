@@ -30,11 +30,11 @@ class Event(msgspec.Struct, gc=False):
     ph: str
     cat: str = ""
     name: str = ""
-    pid: int | str | None = None
     tid: int | str | None = None
     ts: float = 0.0
     dur: float = 0.0
     args: Args | None = None
+    pid: int | str | None = None
 
 
 @dataclass(frozen=True)

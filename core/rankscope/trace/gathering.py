@@ -98,11 +98,11 @@ class Gathered:
     calls: dict[Call, int] = field(default_factory=dict)
     collectives: dict[Kind, Columns] = field(default_factory=lambda: _by_kind(4))  # the same, and call
     memory: dict[str, tuple[int, int]] = field(default_factory=dict)
+    _threads: _Threads = field(default_factory=_Threads)
     impossible: int = 0  # device events with no time, or a negative length
     stepping_processes: set[object] = field(default_factory=set)
     first_kernels: Columns = field(default_factory=lambda: Columns(2))  # name, correlation; until an operator is seen
     _recursion: Recursion = field(default_factory=Recursion)
-    _threads: _Threads = field(default_factory=_Threads)
 
     def add(self, batch: list[Event]) -> None:
         self.events += len(batch)

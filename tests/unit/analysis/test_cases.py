@@ -71,6 +71,22 @@ def test_every_rank_has_the_true_step_time_and_nobody_is_blamed(name, step_ms, m
     assert [rank for rank, summary in enumerate(summaries) if summary.damage] == marked
 
 
+@pytest.mark.parametrize(
+    ("name", "kind", "cause", "share"),
+    [
+        ("gc_rotating", "Imbalance", "Host", 0.76),
+        ("long_sequences", "Imbalance", "Compute", 0.73),
+        ("gpu_rotating", "Imbalance", "Compute", 0.31),
+        ("all_pause", "HostBound", "Host", 0.67),
+        ("same_slow_loader", "InputBound", "DataLoading", 0.36),
+    ],
+)
+def test_a_loss_that_is_no_one_rank_s_is_not_put_down_to_a_rank_or_the_network(name, kind, cause, share):
+    [finding] = read(name)[0].findings
+    assert (finding.type, finding.cause, finding.rank) == (kind, cause, None)
+    assert finding.share == pytest.approx(share, abs=0.03)
+
+
 def test_an_optimizer_for_each_parameter_makes_one_step():
     assert [len(summary.steps) for summary in read("optimizer_in_backward")[1]] == [12] * 4
 

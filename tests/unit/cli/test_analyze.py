@@ -24,10 +24,12 @@ def answer(result):
 def test_the_json_names_the_straggler(rankscope):
     write({f"job/rank-{rank}.json": data for rank, data in enumerate(slow_job())})
     found = answer(rankscope("analyze", "job", "job/rank-0.json", "--json", "--report=out/report.html", "--jobs=2"))
+    assert [sum(rank.pop("phases").values()) for rank in found["ranks"]] == [found["stepMicros"]] * len(found["ranks"])
     assert found["ranks"] == [
         {"rank": rank, "file": f"job/rank-{rank}.json", "steps": 10, "device": None, "damage": []} for rank in range(3)
     ]
-    assert found["findings"] == [{"type": "Straggler", "rank": 1, "cause": "DataLoading", "message": found["verdict"]}]
+    released = {"type": "Straggler", "rank": 1, "cause": "DataLoading", "message": found["verdict"]}
+    assert found["findings"] == [released | {"share": 0.469} | dict.fromkeys(("reason", "where", "pod", "node"))]
     assert 'href="./../job/rank-1.json"' in Path("out/report.html").read_text()
 
 

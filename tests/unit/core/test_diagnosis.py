@@ -8,6 +8,7 @@ from rankscope.summary import Collective, Device, Launches, Phases, Step, Summar
 from rankscope.trace.digest import digest
 
 USUAL = {"data_loading": 2, "forward": 20, "backward": 40, "optimizer": 8, "host": 5}
+STAGES = ("StageImbalance", None, "Compute")
 EVERYONE = [Collective("all_reduce", "", "", 0, 0, 1, 1)]
 
 
@@ -153,13 +154,15 @@ def test_pipeline_stages_are_compared_each_within_itself(slow):
     ranks = job(
         8, lambda rank, step: {"backward": 40 * (rank >= 4), "optimizer": 20 * (rank == slow)}, groups=two_stages
     )
-    assert found(ranks) == ([("Straggler", slow, "Optimizer")] if slow else [])
+    assert set(found(ranks)) == {STAGES, *([("Straggler", slow, "Optimizer")] if slow else [])}
 
 
 def test_without_groups_in_the_trace_stages_are_told_by_their_operators():
     ranks = job(4, on({2, 3}, backward=40), groups=lambda rank: [Collective("send", "", "", 0, 0, 1, 1)])
     replace = msgspec.structs.replace
-    assert found([replace(rank, digest=replace(rank.digest, shape=str(rank.number // 2))) for rank in ranks]) == []
+    assert found([replace(rank, digest=replace(rank.digest, shape=str(rank.number // 2))) for rank in ranks]) == [
+        STAGES
+    ]
 
 
 GPU = {"device": Device(1, 1, 1, 0, 0)}

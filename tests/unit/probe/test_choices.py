@@ -2,7 +2,8 @@
 
 import pytest
 
-from rankscope._probe_evidence import Load, ProcessEvidence, StepEnd, figures_of
+from rankscope._places import figures_of
+from rankscope._probe_evidence import Load, ProcessEvidence, StepEnd
 from rankscope.api.spec import Window
 from rankscope.diagnosis._engine import conclude
 from rankscope.diagnosis._evidence import Evidence

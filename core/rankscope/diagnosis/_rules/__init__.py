@@ -7,6 +7,8 @@ from rankscope.diagnosis._rules import (
     communication_bound,
     coverage,
     hang,
+    host_bound,
+    imbalance,
     input_bound,
     launch_bound,
     probe_steps,
@@ -23,7 +25,9 @@ RULES: list[Callable[[Evidence], Iterable[Statement]]] = [
     hang.find,
     straggler.find,
     slow_stage.find,
+    imbalance.find,
     input_bound.find,
+    host_bound.find,
     communication_bound.find,
     launch_bound.find,
 ]

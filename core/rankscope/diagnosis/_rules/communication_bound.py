@@ -21,11 +21,11 @@ def findings(timings: Timings) -> Iterator[Finding]:
     # Any other rank's time in collectives includes waiting for this one.
     pacer = min(timings.ranks, key=lambda rank: means[rank.number].collectives)
     exposed, on_gpus = means[pacer.number].collectives, pacer.digest.device is not None
+    who = f"rank {pacer.number}, which waits least,"
+    if turns := next((one for one in timings.turns if one.lost_us >= step / 10 and pacer in one.peers), None):
+        exposed, who = min(exposed, turns.late.collectives), "the rank that is last in a step"
     if exposed >= (COMMUNICATION_SHARE_ON_GPUS if on_gpus else COMMUNICATION_SHARE_ON_CPUS) * step:
-        evidence = (
-            f"Even rank {pacer.number}, which waits least, spends {duration(exposed)} of a {duration(step)} step "
-            "in them."
-        )
+        evidence = f"Even {who} spends {duration(exposed)} of a {duration(step)} step in them."
         if top := next(iter(pacer.digest.collectives), None):
             evidence += f" The longest is {top.kind}" + (f" of {size(top.bytes)}." if top.bytes else ".")
         pipelined = any(group.point_to_point for group in pacer.digest.groups)

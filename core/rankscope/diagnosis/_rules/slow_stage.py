@@ -1,10 +1,11 @@
-"""One pipeline stage works much longer than any other. Stages may differ by design, so this is no finding."""
+"""One pipeline stage works much longer than any other."""
 
 from collections.abc import Iterator
-from statistics import median
+from statistics import fmean, median
 
-from rankscope.diagnosis._evidence import Evidence, Remark, Statement
-from rankscope.diagnosis.phrases import duration, ranks_named
+from rankscope.diagnosis._evidence import Evidence, Statement
+from rankscope.diagnosis.model import Cause, Finding, FindingType
+from rankscope.diagnosis.phrases import duration, percent, ranks_named
 
 _UNEVEN_STAGES = 0.25
 
@@ -17,6 +18,16 @@ def find(evidence: Evidence) -> Iterator[Statement]:
     work = [median(timings.means[rank.number].work for rank in peers) for peers in sets]
     most, next_most = sorted(work, reverse=True)[:2]
     if most - next_most >= _UNEVEN_STAGES * most:
-        stage = ranks_named(sorted(rank.number for rank in sets[work.index(most)]))
+        slowest = sets[work.index(most)]
+        stage = ranks_named(sorted(rank.number for rank in slowest))
         works = f"works {duration(most)} a step against {duration(next_most)}"
-        yield Remark(f"the pipeline waits for the stage of {stage}, which {works}", leads=True)
+        share = min(1.0, (most - fmean(work)) / timings.step_us)
+        yield Finding(
+            FindingType.STAGE_IMBALANCE,
+            f"the pipeline waits for the stage of {stage}, which {works}",
+            f"With equal stages each would work {duration(fmean(work))}, and a step would be {percent(share)} shorter.",
+            "Move layers from that stage to the others. The last stage also has the output layer and the loss.",
+            round(share, 3),
+            Cause.COMPUTE,
+            rank=slowest[0].number if len(slowest) == 1 else None,
+        )

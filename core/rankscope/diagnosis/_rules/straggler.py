@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rankscope.diagnosis import blame, stragglers
+from rankscope.diagnosis import _lines, blame, stragglers
 from rankscope.diagnosis._evidence import Evidence, Note, Statement
 
 MOST_STRAGGLERS = 32  # that get a finding each
@@ -16,6 +16,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         return
     for straggler in slow[:MOST_STRAGGLERS]:
         finding = blame.finding(straggler, straggler.rank.node in timings.slow_nodes)
+        finding = _lines.explained(finding, evidence.line_of(straggler))
         if more := evidence.about_pods.get(straggler.rank.pod or ""):
             message = f"{finding.message}; {more[0].rstrip('.')}"
             finding = replace(finding, message=message, evidence=" ".join([*more, finding.evidence]))

@@ -9,6 +9,7 @@ import msgspec
 from rankscope.api.status import (
     MAX_FINDINGS,
     MAX_RESULTS,
+    CodePlace,
     Condition,
     ConditionType,
     FindingEntry,
@@ -147,6 +148,9 @@ def of_analysis(analysis: Analysis, url: str | None) -> StatusFields:
             message=clip(finding.message, 400),
             evidence=clip(finding.evidence, 400),
             next_step=clip(finding.next_step, 300),
+            share=finding.share,
+            reason=finding.reason,
+            where=CodePlace(**msgspec.structs.asdict(finding.where)) if finding.where else None,
         )
         for finding in analysis.findings
         if finding in kept

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from rankscope._probe_evidence import FORMAT_VERSION, ProcessEvidence, figures_of
-from rankscope.protocol import PROBE_COLLECTOR
+from rankscope._places import figures_of
+from rankscope._probe_evidence import FORMAT_VERSION, ProcessEvidence, StepFigures
+from rankscope.protocol import MAX_DATA_CHARACTERS, PROBE_COLLECTOR
 from rankscope.storage.location import POD_PROBE
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.files import untrusted
@@ -55,7 +56,7 @@ class EvidenceFile:
 
     def __init__(self) -> None:
         self._parts: list[msgspec.Raw] = []
-        self._figures: list[object] = []
+        self._figures: list[StepFigures] = []
 
     def add(self, evidence: ProcessEvidence) -> None:
         if sum(map(len, self._parts)) < _MOST_BYTES:
@@ -65,7 +66,14 @@ class EvidenceFile:
 
     @property
     def figures(self) -> str | None:
-        return msgspec.json.encode(self._figures).decode() if self._figures else None
+        """For the controller. A pod with very many trainers sends fewer places of each."""
+        for most in (None, 2, 0):
+            short = [
+                replace(one, places=one.places[:most], worker_places=one.worker_places[:most]) for one in self._figures
+            ]
+            if len(text := msgspec.json.encode(short).decode()) <= MAX_DATA_CHARACTERS:
+                return text if short else None
+        return None
 
     async def deliver(self, capture: Capture) -> Sequence[str]:
         """Returns warnings."""

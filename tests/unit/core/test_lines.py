@@ -1,0 +1,94 @@
+"""From stack samples to the user's line, and from lines to findings."""
+
+import random
+
+import pytest
+
+from rankscope._places import figures_of
+from rankscope._probe_evidence import Collection, Frame, ProcessEvidence, Sample, StepEnd
+from rankscope.diagnosis._engine import conclude
+from rankscope.diagnosis._evidence import Evidence
+from rankscope.diagnosis.model import Rank, Where
+from rankscope.summary import Phases, Step, Summary
+from rankscope.trace.digest import digest
+from tests.unit.core.test_diagnosis import EVERYONE, job, on
+
+TORCH = "/usr/lib/python3.11/site-packages/torch"
+MAIN = Frame("main", "/app/train.py", 9)
+TRAINING = [MAIN, Frame("backward", f"{TORCH}/_tensor.py", 1)]
+LOADING = [MAIN, Frame("__next__", f"{TORCH}/utils/data/dataloader.py", 1)]
+LOGGING = [MAIN, Frame("log", "/app/train.py", 17), Frame("request", "/usr/lib/python3.11/http/client.py", 1)]
+
+
+def evidence(*parts, rank=0, **more):
+    """Each part is a stack, and the hundredths of each of two one-second steps that are spent in it."""
+    frames = list(dict.fromkeys(frame for stack, _ in parts for frame in stack))
+    order = [at for at, (_, length) in enumerate(parts) for _ in range(length)] * 2
+    samples = [Sample(100, 0), *(Sample(100 + (at + 1) / 100, stack) for at, stack in enumerate(order))]
+    stacks = [list(map(frames.index, stack)) for stack, _ in parts]
+    steps = [StepEnd(number, 100 + number) for number in range(3)]
+    return ProcessEvidence(rank=rank, steps=steps, frames=frames, stacks=stacks, samples=samples, **more)
+
+
+def first_finding(ranks, *processes):
+    return conclude(Evidence(ranks, by_probes=list(map(figures_of, processes)))).findings[0]
+
+
+@pytest.mark.parametrize(
+    ("inner", "reason"),
+    [
+        ([], None),
+        ([Frame("save", f"{TORCH}/serialization.py", 1)], "Checkpoint"),
+        ([Frame("checkpoint", f"{TORCH}/utils/checkpoint.py", 1)], None),
+        ([Frame("_compile", f"{TORCH}/_dynamo/convert_frame.py", 1)], "Recompile"),
+    ],
+)
+def test_a_straggler_s_line_is_where_its_peers_are_not(inner, reason):
+    slow = evidence((TRAINING, 55), (LOGGING + inner, 45), rank=1)
+    finding = first_finding(job(2, on({1}, host=60)), evidence((TRAINING, 100)), slow)
+    assert (finding.rank, finding.where, finding.reason) == (1, Where("log", "train.py", 17), reason)
+
+
+def test_no_line_is_named_for_a_rank_that_is_slow_throughout():
+    even = [evidence((TRAINING, 90), (LOGGING, 10), rank=rank) for rank in range(2)]
+    assert first_finding(job(2, on({1}, forward=60)), *even).where is None
+
+
+def test_a_collection_is_counted_though_no_sample_falls_in_it():
+    slow = evidence((TRAINING, 100), (LOGGING, 0), rank=1, collections=[Collection(100.3, 101.1, 2, 1)])
+    slow.samples[:] = [sample for sample in slow.samples if not 100.3 < sample.at < 101.1]
+    assert [(place.activity, place.share) for place in figures_of(slow).places] == [("model", 0.6), ("gc", 0.4)]
+    finding = first_finding(job(2, on({1}, host=60)), evidence((TRAINING, 100)), slow)
+    assert finding.message.endswith("garbage collection, from log (train.py:17)") and "gc.freeze" in finding.next_step
+
+
+def test_a_slow_loader_s_line_is_in_its_workers_and_not_in_what_they_were_forked_from():
+    loop = [*LOADING, Frame("_worker_loop", f"{TORCH}/utils/data/_utils/worker.py", 1)]
+    worker = evidence((loop, 55), ([*loop, Frame("decode", "/app/data.py", 3)], 45))
+    ranks = [evidence((TRAINING, 50), (LOADING, 50), rank=rank, workers=[worker]) for rank in range(2)]
+    finding = first_finding(job(2, on({0, 1}, data_loading=70)), *ranks)
+    assert (finding.type, finding.where) == ("InputBound", Where("decode", "data.py", 3))
+
+
+@pytest.mark.parametrize(("function", "kind"), [("log", "HostBound"), ("__next__", "InputBound")])
+def test_a_loss_that_all_share_has_its_line_even_in_an_installed_package(function, kind):
+    stack = [
+        Frame("<module>", "/venv/bin/train", 1),
+        Frame(function, "/venv/lib/python3.12/site-packages/llm/run.py", 4),
+    ]
+    ranks = [evidence((TRAINING, 80), (stack, 20), rank=rank) for rank in range(2)]
+    finding = first_finding(job(2, on({0, 1}, host=14)), *ranks)
+    assert (finding.type, finding.where) == (kind, Where(function, "run.py", 4))
+
+
+@pytest.mark.parametrize("size", [2, 4, 16])
+def test_a_long_sequence_that_falls_to_a_random_rank_is_almost_never_that_rank_s_fault(size):
+    def kinds(seed):
+        chance = random.Random(seed)
+        late = [chance.randrange(size) for _ in range(12)]
+        long, short = Phases(forward=200e3, backward=400e3, collectives=5e3), Phases(0, 20e3, 40e3, 0, 545e3)
+        steps = [[Step(0, long if last == rank else short) for last in late] for rank in range(size)]
+        ranks = [Rank(rank, digest(Summary(1, 7.3, steps[rank], collectives=EVERYONE))) for rank in range(size)]
+        return [(finding.type, finding.reason) for finding in conclude(Evidence(ranks)).findings]
+
+    assert sum(kinds(seed) == [("Imbalance", "SequenceLength")] for seed in range(100)) >= 90
