@@ -126,7 +126,7 @@ class Site:
         self.folder.mkdir()
         probe.install(self.folder, for_any_user=False)
         self._with_sidecar = with_sidecar
-        self._jobs = []
+        self._jobs, self._captures = [], []
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._kineto = None
@@ -140,6 +140,8 @@ class Site:
     def __exit__(self, *_):
         for job in self._jobs:
             job.kill()
+        for future in self._captures:
+            future.cancel()
         self.stop_sidecar()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -203,6 +205,7 @@ class Site:
             "torch", captured.plan, captured.plan.start, terminating=asyncio.Event(), notes={}, **nothing, **parts
         )
         captured.future = asyncio.run_coroutine_threadsafe(collect(capture), self._loop)
+        self._captures.append(captured.future)
         return captured
 
     def capture(self, options=None, **window):

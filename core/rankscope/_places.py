@@ -51,8 +51,11 @@ def _inside(spans: Sequence[Load | Collection], start: float, end: float) -> flo
 def _seconds_by_stack(evidence: ProcessEvidence, start: float, end: float) -> Iterator[tuple[int | None, bool, float]]:
     """Each with whether it is a collection. That keeps the GIL, so no sample is taken until it is over."""
     collections = sorted(evidence.collections, key=lambda one: one.end, reverse=True)
-    for collection in collections:
-        yield collection.stack, True, _inside([collection], start, end)
+    # Those that held up no sample have no stack, and are taken to be like the others.
+    placed = [collection for collection in collections if collection.stack is not None]
+    scale = _inside(collections, start, end) / (_inside(placed, start, end) or 1)
+    for collection in placed:
+        yield collection.stack, True, scale * _inside([collection], start, end)
     for before, sample in pairwise(evidence.samples):
         meanwhile = []
         while collections and collections[-1].end <= sample.at:

@@ -24,6 +24,9 @@ def imported(name: str, folder: str, had_the_variable: bool, held_back: bool) ->
 
 
 def _is_torchrun() -> bool:
+    processes = sys.modules.get("multiprocessing.process")
+    if processes and processes.current_process().name != "MainProcess":
+        return False  # a rank of torchrun --run-path, which has its launcher's arguments
     module = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "")
     return (
         module in ("torch.distributed.run", "torch.distributed.launch") or os.path.basename(sys.argv[0]) == "torchrun"

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from _thread import get_ident
-from contextlib import suppress
 from time import time
 from typing import TYPE_CHECKING
 
 from . import orders, torch_facts
-from .journal import Journal
+from .journal import Journal, frame_of
 from .memory import Growth
 from .orders import Order
+from .shield import tolerating
 from .steps import Source
 from .tracers import DONE, PREPARING, READY, RECORDING, Daemon, Profiler
 
@@ -33,7 +33,7 @@ class Capture:
         self.is_finished = False
         self._probe = probe
         self._kineto = kineto = probe.kineto
-        self._ordered = self._written = self._chosen = self._wanted_since = now = time()
+        self._ordered = self._written = self._chosen = self._wanted_since = self._due = now = time()
         self._next_sample = 0.0
         self._trace = f"{kineto.folder}/{order.stem}_{os.getpid()}.json"
         self.journal = Journal(f"{kineto.folder}/{order.stem}_{os.getpid()}.probe")
@@ -68,7 +68,8 @@ class Capture:
         order, now = self.order, time()
         usual = _WORKER_SAMPLE_SECONDS if order.only_samples else TICK_SECONDS
         moments = () if order.steps else (order.start - now, order.start + order.seconds - now)
-        return min([usual, *(moment for moment in moments if moment > 0)])
+        self._due = now + min([usual, *(moment for moment in moments if moment > 0)])
+        return self._due - now
 
     def tick(self) -> None:
         """On the probe's own thread."""
@@ -79,25 +80,27 @@ class Capture:
                 self.end("no step")
             elif now >= order.start and (order.only_samples or not order.steps):
                 self._open(now)
-        if now - self._chosen > 0.5:
-            self.choose_the_source()
         if self.opened is not None and self.closed is None:
             self._watch(now)
+        if now - self._chosen > 0.5:
+            self.choose_the_source()
         self.advance(is_safe=False)
         if self._is_overdue(now):
+            if self._owner and frame_of(self._owner) is None:
+                self.tracer.phase, self._cut = DONE, "thread"  # torch.profiler's events have gone with their thread
             self._probe.interrupt_the_main_thread()
         if self.closed is not None and self.tracer.phase == DONE:
             self.finish()
 
     def _watch(self, now: float) -> None:
         assert self.opened
+        if now >= self._next_sample:  # first, before anything lets the training thread move on
+            self.journal.add_sample(self._probe.training_thread, self._due)
+            self._next_sample = now + (now - self.opened) / _SAMPLES_BEFORE_THINNING
         if self.is_recording and self.order.memory_bytes and self._growth.bytes() > self.order.memory_bytes:
             self.cut("memory")
         if self._is_over(now):
             self._close(now)
-        elif now >= self._next_sample:
-            self.journal.add_sample(self._probe.training_thread)
-            self._next_sample = now + (now - self.opened) / _SAMPLES_BEFORE_THINNING
         if now - self._written > _WRITE_SECONDS:
             self._written = now
             self.journal.write(opened=self.opened)
@@ -120,7 +123,10 @@ class Capture:
         source = self._probe.step_source()
         if source is not self._source and self.closed is None and not (self.order.steps and self._edges):
             if not (
-                source and self._source and source.kind == self._source.kind and source.every == self._source.every
+                source
+                and self._source
+                and source.kind == self._source.kind
+                and abs(source.step - self._source.step) <= 1
             ):
                 self._first_step = 0
             self._source, self._edges = source, []
@@ -135,10 +141,9 @@ class Capture:
             if self._wanted == DONE and self._cut:
                 self.advance(is_safe)
             return
-        if order.steps and self.opened is None and self.closed is None:
-            is_due = source.step >= self._first_step if self._first_step else now >= order.start
-            if is_due:
-                self._open(now)
+        is_waiting = self.opened is None and self.closed is None
+        if order.steps and is_waiting and orders.opens(order, self._first_step, source.step, now):
+            self._open(now)
         if self.opened is not None and self.closed is None:
             self.advance(is_safe)
             self._edges.append(now)
@@ -169,14 +174,14 @@ class Capture:
     def _open(self, now: float) -> None:
         self.opened = now
         self._want(RECORDING)
-        self.journal.watch_collections(True)
+        self.journal.collections.watch(True)
 
     def _close(self, now: float) -> None:
         self.closed = now
         if self._owner is None and not self.order.only_samples:
             self._cut = self._cut or ("busy" if self._kineto.job_is_profiling else "late")
         self._want(DONE)
-        self.journal.watch_collections(False)
+        self.journal.collections.watch(False)
 
     def cut(self, why: str) -> None:
         """End the trace. The probe's own evidence goes on."""
@@ -188,6 +193,11 @@ class Capture:
         self.cut(why)
         if self.closed is None:
             self._close(time())
+
+    def ends_at_a_fork(self, may_train: bool) -> bool:
+        """No switch stops a child's memory events. And the child of a process that does not train may be a rank."""
+        is_inherited = isinstance(self.tracer, Daemon) or self._owner == get_ident()
+        return is_inherited and ("memory" in self.order.options or not may_train)
 
     def make_way(self) -> None:
         """For the job's own profiler. A trace that has not begun may still do so once that has stopped."""
@@ -207,7 +217,7 @@ class Capture:
                 tracer.advance(DONE, is_safe=False)
             if tracer.phase == DONE and self._wanted != DONE:
                 self._because = self._because or self._kineto.retired
-                with suppress(OSError):
+                with tolerating(OSError):
                     os.unlink(self._trace)
                 self.tracer = Profiler(self._kineto, self._trace, self.order.options)
                 self.advance(is_safe)
@@ -219,7 +229,7 @@ class Capture:
     def finish(self) -> None:
         if not self.is_finished:
             self.is_finished = True
-            self.journal.watch_collections(False)
+            self.journal.collections.watch(False)
             self.journal.finish(
                 opened=self.opened,
                 closed=self.closed,

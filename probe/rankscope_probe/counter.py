@@ -19,6 +19,8 @@ class StepCounter:
     def __init__(self) -> None:
         # By the id of the optimizer, or that of the dataset with a minus. Neither is kept alive, so ids are used again.
         self.sources: dict[int, Source] = {}
+        self.only_counted: dict[int, Source] = {}  # those that the hooks count themselves
+        self._by_site: dict[tuple[str, int], dict[int, int]] = {}  # each key, and its source's calls when it came
         self.collectives = 0
         self._orders = itertools.count()
         self._sites: list[tuple[int, bool]] = []
@@ -35,11 +37,30 @@ class StepCounter:
         return source
 
     def _add(self, key: int, kind: str) -> Source:
-        if len(self.sources) >= _MOST_SOURCES:
-            self.sources = dict(itertools.islice(self.sources.items(), _MOST_SOURCES // 2, None))
-        every = _nested_steps(key) if kind is steps.OPTIMIZER else 1
-        source = self.sources[key] = Source(kind, next(self._orders), time(), every)
+        """A new optimizer or dataset at the place of one that has served for a while goes on with that one's count."""
+        site = kind, _call_site(sys._getframe(), with_module=False)[0]
+        earlier = self._by_site.get(site, {})
+        served = [
+            old for old, calls in earlier.items() if self.sources[old].calls >= calls + 2 * self.sources[old].every
+        ]
+        if served:
+            old = min(served, key=lambda one: self.sources[one].last)
+            source = self.sources.pop(old)
+            del earlier[old]
+            self.only_counted.pop(old, None)
+        else:
+            every = _nested_steps(key) if kind is steps.OPTIMIZER else 1
+            source = Source(kind, next(self._orders), time(), every)
+        if len(self.sources) < _MOST_SOURCES:
+            self.sources[key], earlier[key] = source, source.calls
+            self._by_site[site] = earlier
         return source
+
+    def count_quickly(self, wanted: bool) -> None:
+        if not wanted:
+            self.only_counted.clear()
+        elif len(self.only_counted) != len(self.sources):
+            self.only_counted.update((key, one) for key, one in list(self.sources.items()) if one.every == 1)
 
     def count_collective(self) -> Source | None:
         place = self.collectives % _STRETCH
@@ -76,12 +97,12 @@ def _nested_steps(optimizer: int) -> int:
     return max(1, depth)
 
 
-def _call_site(frame: FrameType | None) -> tuple[int, bool]:
+def _call_site(frame: FrameType | None, with_module: bool = True) -> tuple[int, bool]:
     """The layers of a model share their code, so the innermost module is a part of the place."""
     places, module = [], 0
     while frame:
-        places.append(frame.f_lasti)
-        if not module and frame.f_code.co_name == "_call_impl":
+        places.append(frame.f_lineno)
+        if with_module and not module and frame.f_code.co_name == "_call_impl":
             module = id(frame.f_locals.get("self"))
         frame = frame.f_back
     return hash((module, *places)), bool(module)

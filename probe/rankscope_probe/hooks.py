@@ -112,12 +112,15 @@ def time_loaders(torch: Any, wanted: bool) -> None:
 def _watch_loaders(dataloader: Any, listener: Probe) -> None:
     create_fetcher = dataloader._DatasetKind.create_fetcher
 
-    def create_fetcher_and_listen(*args: Any, **kwargs: Any) -> Any:
-        listener.loader_started()
-        return create_fetcher(*args, **kwargs)
+    class CreateFetcher:
+        """A worker looks this up as it starts."""
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            listener.loader_started()
+            return create_fetcher
 
     dataloader._BaseDataLoaderIter._num_yielded = _LoaderCount()
-    dataloader._DatasetKind.create_fetcher = staticmethod(create_fetcher_and_listen)
+    dataloader._DatasetKind.create_fetcher = CreateFetcher()
 
 
 def _watch_the_job_s_profiler(profiler: Any, listener: Probe) -> None:

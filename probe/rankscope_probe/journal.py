@@ -12,11 +12,13 @@ import operator
 import os
 import sys
 from collections import deque
-from contextlib import suppress
 from itertools import chain, compress
 from time import time
 from types import CodeType, FrameType
 from typing import Any, List, Tuple
+
+from .collections_log import CollectionLog
+from .shield import tolerating
 
 Stack = List[Tuple[CodeType, int]]  # the innermost frame first
 
@@ -55,22 +57,15 @@ class Journal:
         self._written = dict.fromkeys(("steps", "loads", "collections", "samples"), 0)
         self._frames: dict[tuple[str, str, int], int] = {}
         self._stacks: dict[tuple[int, ...], int] = {}
-        self._collecting_since = 0.0
+        self.collections = CollectionLog()
         self._collection_seconds = 0.0
 
-    def watch_collections(self, wanted: bool) -> None:
-        with suppress(ValueError):
-            gc.callbacks.remove(self._collection)
-        if wanted:
-            gc.callbacks.append(self._collection)
-
-    def _collection(self, phase: str, info: dict[str, int]) -> None:
-        now, began = time(), self._collecting_since
-        self._collecting_since = now if phase == "start" else 0.0
-        if phase == "stop" and began:
-            self._collection_seconds += now - began
-            if now - began >= _NOTABLE_COLLECTION_SECONDS:
-                self._rows.append(("collections", (began, now, info["generation"]), stack_of(sys._getframe())))
+    def _add_collections(self, stack: Stack, due: float) -> None:
+        """A thread that has waited for the GIL gets it as a collection ends, so its sample shows where that began."""
+        for began, ended, generation in self.collections.take():
+            self._collection_seconds += ended - began
+            if ended - began >= _NOTABLE_COLLECTION_SECONDS:
+                self._rows.append(("collections", (began, ended, generation), stack if due <= ended else []))
 
     def add_step(self, number: int, now: float) -> None:
         self._rows.append(("steps", (number, now), None))
@@ -81,9 +76,12 @@ class Journal:
     def add_load(self, began: float, now: float) -> None:
         self._rows.append(("loads", (began, now), None))
 
-    def add_sample(self, thread: int) -> None:
-        if stack := stack_of(frame_of(thread)):
-            self._rows.append(("samples", (time(),), stack))
+    def add_sample(self, thread: int, due: float) -> None:
+        """`due` is when the caller began to wait for the GIL."""
+        stack, now = stack_of(frame_of(thread)), time()
+        self._add_collections(stack, due)
+        if stack:
+            self._rows.append(("samples", (now,), stack))
 
     def write(self, **facts: Any) -> None:
         """A full disk costs the evidence, and nothing else."""
@@ -96,17 +94,20 @@ class Journal:
                 self._written[kind] += 1
                 line[kind].append(values if stack is None else (*values, self._number(stack, line)))
         line.update(facts, collectionSeconds=self._collection_seconds)
-        with suppress(OSError), open(f"{self._path}.tmp", "a", encoding="ascii") as file:
+        with tolerating(OSError), open(f"{self._path}.tmp", "a", encoding="ascii") as file:
             os.fchmod(file.fileno(), 0o644)
             file.write(json.dumps(line) + "\n")
 
     def finish(self, **facts: Any) -> None:
+        self._add_collections([], time())
         self.write(**facts)
-        with suppress(OSError):
+        with tolerating(OSError):
             os.rename(f"{self._path}.tmp", self._path)
 
     def _number(self, stack: Stack, line: dict[str, Any]) -> int | None:
-        """Of the stack, which is added to the line if it is new. None once there are too many."""
+        """Of the stack, which is added to the line if it is new. None if unknown, or one too many."""
+        if not stack:
+            return None
         places = [
             (_printable(code.co_name), _printable(code.co_filename), number)
             for code, number in reversed(stack)

@@ -17,6 +17,8 @@ class Kineto:
         self.is_polling = started_early
         self.retired: str | None = None  # why the daemon cannot be used any more
         self.job_is_profiling = False
+        self.is_making_way = False  # the job's profiler is about to start, and waits for ours
+        self.job_s_sessions = 0  # counts the job's calls that start one
         self.is_our_call = False  # to torch.profiler
         self.step = torch.autograd._kineto_step
         self._library: Any = None

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-from typing import Any, Callable
+from contextlib import contextmanager
+from typing import Any, Callable, Iterator
 
 _LOG_LEVEL = "_ZN9libkineto6Logger14severityLevel_E"
 _ABOVE_EVERY_LEVEL = 99
@@ -25,18 +26,32 @@ def kineto_library() -> Any:
     return library if hasattr(library, "libkineto_init") and hasattr(_libc(), "on_exit") else None
 
 
-def start_kineto(library: Any, cpu_only: bool) -> None:
-    # Away from the thread that imported torch, Kineto prints an error about a callback that only MTIA needs.
-    libc = _libc()
-    libc.fopen.restype = ctypes.c_void_p
-    stream = ctypes.c_void_p.in_dll(libc, "stderr")
-    usual, nowhere = stream.value, libc.fopen(b"/dev/null", b"we")  # it stays open: another thread may hold it
-    os.putenv("KINETO_USE_DAEMON", "1")
-    stream.value = nowhere or usual
+@functools.lru_cache(maxsize=None)
+def _nowhere() -> int | None:
+    """A C stream that stays open, since another thread may hold it."""
+    _libc().fopen.restype = ctypes.c_void_p
+    stream: int | None = _libc().fopen(b"/dev/null", b"we")
+    return stream
+
+
+@contextmanager
+def kineto_s_complaint_hidden() -> Iterator[None]:
+    """Away from the thread that imported torch, Kineto prints an error about a callback that only MTIA needs."""
+    stream = ctypes.c_void_p.in_dll(_libc(), "stderr")
+    usual = stream.value
     try:
-        library.libkineto_init(ctypes.c_bool(cpu_only), ctypes.c_bool(True))
+        stream.value = _nowhere() or usual
+        yield
     finally:
         stream.value = usual
+
+
+def start_kineto(library: Any, cpu_only: bool) -> None:
+    os.putenv("KINETO_USE_DAEMON", "1")
+    try:
+        with kineto_s_complaint_hidden():
+            library.libkineto_init(ctypes.c_bool(cpu_only), ctypes.c_bool(True))
+    finally:
         if "KINETO_USE_DAEMON" not in os.environ:
             os.unsetenv("KINETO_USE_DAEMON")
 

@@ -60,9 +60,18 @@ def reachable_first_step(order: Order, step: int, step_seconds: float | None, no
     return order.first_step if step_seconds and ahead <= 2 * (order.start - now) + 5 * step_seconds + 5 else 0
 
 
+def _patience(order: Order) -> float:
+    return max(order.seconds / 5, min(order.seconds, 10))
+
+
+def opens(order: Order, first_step: int, step: int, now: float) -> bool:
+    """Whether a window by steps opens at the end of this one. A job that has slowed down is not waited for for ever."""
+    return step >= first_step or now > order.start + _patience(order) / 2 if first_step else now >= order.start
+
+
 def has_waited_too_long(order: Order, now: float) -> bool:
     """For the first step of a window by steps."""
-    return now > order.start + max(order.seconds / 5, min(order.seconds, 10))
+    return now > order.start + _patience(order)
 
 
 def is_over(order: Order, edges: Sequence[float], step_seconds: float | None, last_sign: float, now: float) -> bool:

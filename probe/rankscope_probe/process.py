@@ -18,11 +18,12 @@ from .counter import StepCounter
 from .identity import Identity
 from .kineto import Kineto
 from .steps import Source
-from .tracers import DONE, RECORDING, Daemon
+from .tracers import DONE, PREPARING, RECORDING, Daemon
 
 _REPORT_SECONDS = 1.0
 _QUIET_REPORT_SECONDS = 5.0  # for a loader's worker, which has no news
-_EXIT_SECONDS = 10.0  # that a process which is ending waits for its trace
+_EXIT_SECONDS = 10.0  # that a process which ends or forks waits for its trace
+_OTHER_THREAD_SECONDS = 1.0
 _MAKE_WAY_SECONDS = 120.0  # that the job's own profiler waits for ours to be written
 
 
@@ -44,7 +45,7 @@ class Probe:
         self._lock = _thread.RLock()
         self._is_acting = False
         self._counter = StepCounter()
-        hooks.only_counted = {}
+        hooks.only_counted = self._counter.only_counted
         self._identity = Identity(self._torch, is_forked)
         self._capture: Capture | None = None
         self._last_stem = ""
@@ -110,8 +111,14 @@ class Probe:
                 return
             self.kineto.job_is_profiling = True
             self.kineto.profiler_runs("the job's own")
-        self._act(self._make_way)
-        self._wait_for_the_tracer(_MAKE_WAY_SECONDS)
+            self.kineto.is_making_way = True
+        try:
+            self._act(self._make_way)
+            self._wait_for_the_tracer(_MAKE_WAY_SECONDS)
+        finally:
+            with self._lock:
+                self.kineto.is_making_way = False
+                self.kineto.job_s_sessions += 1
 
     def profiler_stopped(self) -> None:
         if not self.kineto.is_our_call:
@@ -199,9 +206,10 @@ class Probe:
 
     def _wait_for_the_tracer(self, seconds: float) -> bool:
         """Until it has written what it recorded. False if it has not."""
-        deadline = monotonic() + seconds
+        began = monotonic()
         while (capture := self._capture) and RECORDING <= capture.tracer.phase < DONE:
-            if monotonic() > deadline:
+            # Only the training thread can stop torch.profiler, and that thread may be waiting for this one.
+            if monotonic() > began + (seconds if isinstance(capture.tracer, Daemon) else _OTHER_THREAD_SECONDS):
                 return False
             self._act(self._advance)
             sleep(TICK_SECONDS)
@@ -214,6 +222,8 @@ class Probe:
         if not self._has_thread:
             self._has_thread = True
             _thread.start_new_thread(self._serve, ())
+            if self._is_forked and (util := sys.modules.get("multiprocessing.util")):
+                util.Finalize(None, self._at_exit, exitpriority=-1000)  # its children leave without atexit
 
     def _serve(self) -> None:
         with suppress(BaseException):
@@ -242,8 +252,7 @@ class Probe:
         status: dict[str, Any] = {"version": orders.VERSION, "pid": os.getpid(), "error": self._error}
         capture = self._capture
         try:
-            if not capture and len(hooks.only_counted) != len(self._counter.sources):
-                hooks.only_counted = {key: one for key, one in list(self._counter.sources.items()) if one.every == 1}
+            self._counter.count_quickly(capture is None)
             status.update(self._identity.describe(), isLauncher=self.is_launcher, isWorker=self._is_worker)
             if source := self.step_source():
                 status.update(
@@ -252,7 +261,7 @@ class Probe:
             status.update(
                 hasOptimizer=self._has_an_optimizer or self._has_stepped_an_optimizer,
                 stem=self._last_stem,
-                isCapturing=capture is not None,
+                wantsRequest=capture is not None and capture.tracer.phase == PREPARING,
                 closed=capture and capture.closed,
             )
         finally:
@@ -267,7 +276,7 @@ class Probe:
         elif not self._capture and order.stem != self._last_stem:
             self._last_stem = order.stem
             self._capture = Capture(self, order._replace(only_samples=True) if self._inherited else order)
-            hooks.only_counted = {}
+            self._counter.count_quickly(False)
             hooks.time_loaders(self._torch, True)
 
     def _tick(self) -> None:
@@ -289,16 +298,10 @@ class Probe:
     def _before_fork(self) -> None:
         if self._has_thread:
             shield.hide_the_thread_from_fork()
-        # No switch stops a child's memory events. And the child of a process that does not train may be a rank.
-        capture = self._capture
-        if (
-            capture
-            and not capture.order.only_samples
-            and ("memory" in capture.order.options or not self._counter.sources)
-        ):
+        if (capture := self._capture) and capture.ends_at_a_fork(may_train=bool(self._counter.sources)):
             self._act(capture.cut, "fork")
             self._act(self._advance)
-            self._wait_for_the_tracer(_MAKE_WAY_SECONDS)
+            self._wait_for_the_tracer(_EXIT_SECONDS)
         self._lock.acquire()  # so that the child does not inherit half of a change
 
     def _in_the_parent(self) -> None:
@@ -313,7 +316,7 @@ class Probe:
             self.kineto.forked()
             hooks.watch_collectives(True)
             if capture:
-                capture.journal.watch_collections(False)
+                capture.journal.collections.watch(False)
             if capture and RECORDING <= capture.tracer.phase < DONE:
                 self._inherited = capture
                 self._torch.autograd._enable_record_function(False)
@@ -323,6 +326,8 @@ class Probe:
             self._fail(error)
 
     def _at_exit(self) -> None:
+        if self._is_ending:
+            return
         is_clean = False
         try:
             if capture := self._capture:

@@ -9,7 +9,8 @@ import signal
 import sys
 import traceback
 import warnings
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, Iterator
 
 
 def is_the_job_s(error: BaseException) -> bool:
@@ -19,6 +20,16 @@ def is_the_job_s(error: BaseException) -> bool:
     handlers += [getattr(type(handler), "__call__", None) for handler in handlers]  # noqa: B004
     codes = {getattr(handler, "__code__", None) for handler in handlers}
     return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+@contextmanager
+def tolerating(*kinds: type[Exception]) -> Iterator[None]:
+    """Like `suppress`, for code that may run on a thread of the job's."""
+    try:
+        yield
+    except kinds as error:
+        if is_the_job_s(error):
+            raise
 
 
 def describe(error: BaseException) -> str:

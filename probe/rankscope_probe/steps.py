@@ -45,10 +45,12 @@ class Source:
 
     @property
     def usual_seconds(self) -> float | None:
-        """Of a step. One long stall does not raise it."""
+        """Of a step. Pauses that recur count, and a single stall does not."""
         times = list(self.times)
         gaps = sorted(later - earlier for earlier, later in zip(times, times[1:]))
-        return max(0.0, min(gaps[(len(gaps) - 1) // 2], sum(gaps) / len(gaps))) if gaps else None
+        if len(gaps) > 1 and gaps[-1] > 3 * gaps[-2]:
+            gaps.pop()
+        return max(0.0, sum(gaps) / len(gaps)) if gaps else None
 
 
 def choose(sources: Collection[Source], has_an_optimizer: bool) -> Source | None:

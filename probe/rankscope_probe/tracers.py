@@ -6,12 +6,12 @@ import json
 import os
 import sys
 from collections import Counter
-from contextlib import suppress
 from time import sleep
 from typing import Any
 
 from . import native, torch_facts
 from .kineto import Kineto
+from .shield import tolerating
 
 PREPARING, READY, RECORDING, WRITING, DONE = range(5)
 _STOPPING_SECONDS = 0.005  # for the thread on which Kineto stops, so that the next step stays out of the trace
@@ -73,13 +73,16 @@ class Profiler:
         self._path = path
         self._options = options
         self._profile: Any = None
+        self._job_s_sessions = 0
 
     def advance(self, wanted: int, is_safe: bool) -> None:
         if self.phase == READY and wanted == DONE:
             self.phase = DONE
-        elif is_safe and self.phase == READY and wanted == RECORDING and not self._kineto.job_is_profiling:
+        elif not is_safe or (self._kineto.job_is_profiling and not self._kineto.is_making_way):
+            return  # Kineto has one session, and a stop of ours would end the job's
+        elif self.phase == READY and wanted == RECORDING and not self._kineto.job_is_profiling:
             self._as_ours(self._start)
-        elif is_safe and self.phase == RECORDING and wanted == DONE:
+        elif self.phase == RECORDING and wanted == DONE:
             self._as_ours(self._stop)
 
     def _as_ours(self, action: Any) -> None:
@@ -103,10 +106,11 @@ class Profiler:
             with_flops="flops" in options,
             with_modules="modules" in options,
         )
-        kineto.has_threads = True
+        kineto.has_threads, self._job_s_sessions = True, kineto.job_s_sessions
         kineto.profiler_runs("an earlier capture's")
         native.silence_kineto(kineto.library)
-        self._profile._prepare_trace()
+        with native.kineto_s_complaint_hidden():
+            self._profile._prepare_trace()
         native.silence_kineto(kineto.library)  # the first preparation sets the level
         self.phase = RECORDING
         self._profile._start_trace()
@@ -116,9 +120,14 @@ class Profiler:
 
     def _stop(self) -> None:
         profile, self._profile, self.phase = self._profile, None, DONE
+        if self._kineto.job_s_sessions != self._job_s_sessions:
+            # The job's has taken the session from under ours. To stop with none would crash, and the trace is lost.
+            profile._prepare_trace()
+            profile.__exit__(None, None, None)
+            return
         profile.__exit__(None, None, None)
         partial = f"{self._path}.tmp"
-        with suppress(OSError, RuntimeError):  # the disk is full, and the sidecar will miss the trace
+        with tolerating(OSError, RuntimeError):  # the disk is full, and the sidecar will miss the trace
             profile.export_chrome_trace(partial)
             if "flops" in self._options:
                 _add_flops(partial, profile.kineto_results.events())

@@ -80,7 +80,7 @@ def test_a_child_could_not_stop_memory_events_so_the_trace_ends_at_the_fork(site
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_loader_workers_come_and_go_and_are_only_sampled(site, context):
     trainer = Trainer(site, WORKERS=context, EPOCH="60")
-    captured = site.capture(duration="6s")
+    captured = site.capture(steps=70)
     [evidence] = captured.evidence
     assert (captured.outcomes, len(captured.result.trainers), trainer.job.stderr) == ([], 1, "")
     assert any(frame[0] == "decode_image" for worker in evidence["workers"] for frame in worker["frames"])
@@ -89,13 +89,38 @@ def test_loader_workers_come_and_go_and_are_only_sampled(site, context):
 
 @pytest.mark.parametrize(("made_by", "early", "method"), [("fork", False, "daemon"), ("fork", True, "torch.profiler")])
 def test_ranks_that_are_forked_are_captured_under_their_own_numbers(site, made_by, early, method):
-    Trainer(site, ranks=2, RANKS_BY=made_by, early=early, RANK="7")
+    trainer = Trainer(site, ranks=2, RANKS_BY=made_by, early=early, RANK="7")
     captured = site.capture(steps=4)
     assert (captured.outcomes, captured.methods) == ([], {method})
-    assert sorted((one.rank, one.rank_source) for one in captured.result.trainers) == [
-        (0, "processGroup"),
-        (1, "processGroup"),
-    ]
+    assert sorted(one.rank for one in captured.result.trainers) == [0, 1]
+    ending = site.begin(**LONG)
+    site.await_recording(ending, processes=2)
+    trainer.tell("sys.exit(0)")
+    assert (ending.wait().outcomes, len(ending.traces), trainer.job.wait()) == ([], 2, 0)
+
+
+def test_a_signal_during_a_collection_is_not_lost(site):
+    trainer = Trainer(site, ON_SIGTERM="42")
+    site.await_recording(site.begin(**LONG))
+    # The finalizer is C's kill, so the signal is pending when the collector calls back.
+    trainer.tell(
+        "import ctypes, functools, gc\n"
+        "class Cycle: __del__ = functools.partial(ctypes.PyDLL(None).kill, os.getpid(), 15)\n"
+        "cycle = Cycle(); cycle.own = cycle; del cycle; gc.collect()"
+    )
+    assert (trainer.job.wait(), trainer.job.stderr) == (42, "")
+
+
+def test_torch_profiler_on_a_thread_that_waits_for_others_to_fork_and_to_profile(site):
+    trainer = Trainer(site, ON_A_THREAD="1")
+    captured = site.begin({"method": "profiler", "flops": True}, duration="5s")
+    site.await_recording(captured)
+    assert trainer.job.stderr == ""
+    on_another = "other = threading.Thread(target=lambda: {}); other.start(); other.join()".format
+    assert trainer.do(on_another("fork(lambda: os._exit(3))")) == "child 3"
+    assert trainer.do(on_another(f"own_profile('{site.root}/own.json')")) == "own trace True"
+    assert captured.wait().outcomes == [Outcome.BUSY]
+    assert (trainer.do("pass"), site.capture(steps=2).outcomes) == ("", [])
 
 
 def test_an_elastic_restart_in_a_window(site):

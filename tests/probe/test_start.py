@@ -51,8 +51,12 @@ sys.exit(3)
 def test_each_python_and_torch_is_captured_forks_and_exits(site, version, torch):
     trainer = Trainer(site, python=pythons.python(version))
     captured = site.capture(steps=4)
-    assert (captured.outcomes, len(captured.summaries[0].steps)) == ([], 4)
-    assert captured.methods == {"torch.profiler" if torch in ("2.4", "2.5", "2.6") else "daemon"}
+    assert len(captured.evidence[0]["steps"]) == 5
+    if version == "3.8":  # conda-forge has no torch with Kineto for it
+        assert "built without Kineto" in captured.told
+    else:
+        assert (captured.outcomes, len(captured.summaries[0].steps)) == ([], 4)
+        assert captured.methods == {"torch.profiler" if torch in ("2.4", "2.6") else "daemon"}
     assert trainer.do("fork(lambda: 3)") == "child 3"
     site.await_recording(site.begin(duration="20s"))
     trainer.tell("sys.exit(7)")

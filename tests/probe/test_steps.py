@@ -24,6 +24,7 @@ def iterations(trace):
         ("in_backward", 2, "optimizer"),
         ("lightning", 2, "optimizer"),
         ("subclass", 1, "optimizer"),
+        ("replaced", 1, "optimizer"),
         ("compiled", 1, "optimizer"),
         ("only_a_loader", 1, "loader"),
         ("only_collectives", 2, "collectives"),
@@ -61,3 +62,9 @@ def test_the_default_window_lasts_until_two_whole_steps_fit(site):
     [evidence], [summary] = captured.evidence, captured.summaries
     assert (captured.told, len(summary.steps)) == ("", 2)
     assert evidence["closed"] - evidence["opened"] >= 8
+
+
+def test_the_ranks_of_torchrun_run_path_are_no_launchers(site):
+    site.start(*torchrun(1), "--run-path", LOOPS, "accumulation")
+    site.await_trainers()
+    assert len(site.capture(steps=2).summaries[0].steps) == 2

@@ -27,7 +27,7 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     step_at: Seconds = 0
     step_seconds: Seconds | None = None
     stem: Name = ""  # of the last order that it took
-    is_capturing: bool = False
+    wants_request: bool = False  # its Kineto has had a step, and so will not go by its own clock
     closed: Seconds | None = None  # when that order's window closed
 
     @property

@@ -125,12 +125,24 @@ def lightning():
     trainer.fit(Module(), DataLoader(TensorDataset(torch.randn(48, 8)), batch_size=4))
 
 
-@torch.inference_mode()
-def only_a_loader():
+def replaced():
     model = net()
     for number, batch in enumerate(batches()):
+        if number % 5 == 0:
+            optimizer = torch.optim.SGD(model.parameters(), lr=1e-4)
         work(number)
-        model(batch)
+        model(batch).sum().backward()
+        optimizer.step()
+
+
+@torch.inference_mode()
+def only_a_loader():
+    model, shards = net(), []
+    while True:
+        shards.append(DataLoader(torch.randn(16, 8), batch_size=4))
+        for number, batch in enumerate(shards[-1], 4 * len(shards)):
+            work(number)
+            model(batch)
 
 
 @torch.inference_mode()

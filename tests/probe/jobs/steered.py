@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -28,7 +29,8 @@ def fork(child):
     """Prints how the child ended. It leaves through Python's and C's exit handlers."""
     if (pid := os.fork()) == 0:
         sys.exit(child())
-    print("child", os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+    status = os.waitpid(pid, 0)[1]
+    print("child", os.WEXITSTATUS(status) if os.WIFEXITED(status) else "killed")
 
 
 def evaluate(seconds=2):
@@ -81,5 +83,7 @@ if __name__ == "__main__":
     if method := os.environ.get("RANKS_BY"):
         for number in range(2):
             multiprocessing.get_context(method).Process(target=train, args=(number,)).start()
+    elif os.environ.get("ON_A_THREAD"):
+        threading.Thread(target=train).start()
     else:
         train()

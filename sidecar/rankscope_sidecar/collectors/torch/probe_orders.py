@@ -51,7 +51,8 @@ class ProbeOrders:
     def request_for(self, container: str, poller: Poller) -> str | None:
         """On the daemon's thread. Once only: a second request would wait in Kineto, and block the next run's."""
         process = self.processes[container, poller.pid]
-        if process.taken or process.result or not self._uses_daemon(container):
+        status = self._capture.probes.statuses(container).get(poller.pid)
+        if process.taken or not (status and status.wants_request and status.stem == self._stem):
             return None
         return codec.request_for_a_probe(f"{self._folder(container)}/{self._stem}.json", self._capture.options)
 

@@ -53,6 +53,7 @@ _BY_CUT = {
     "no kineto": RequestResult.NO_KINETO,
     "fork": RequestResult.LATE,
     "exit": RequestResult.GONE,
+    "thread": RequestResult.GONE,
 }
 _ANSWER_SECONDS = 10.0  # after the start
 
