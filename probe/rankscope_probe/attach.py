@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import hooks
+from . import hooks, lifecycle
 from .process import Probe
 from .torch_facts import DAEMON_SINCE, release
 
@@ -13,7 +13,10 @@ from .torch_facts import DAEMON_SINCE, release
 def imported(name: str, folder: str, had_the_variable: bool, held_back: bool) -> None:
     torch = sys.modules["torch"]
     if name == "torch" and hooks.probe is None:
-        Probe(torch, folder, started_early=had_the_variable).attach()
+        probe = Probe(torch, folder, started_early=had_the_variable)
+        lifecycle.watch(probe)
+        hooks.install(torch, probe)
+        probe.thread.start()
     elif name == "torch._dynamo":
         hooks.survive_compilation(torch)
     elif hooks.probe and _is_torchrun():

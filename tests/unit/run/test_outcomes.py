@@ -54,6 +54,11 @@ def test_inferred_ranks_leave_room_for_pods_that_did_not_deliver():
     assert "(inferred)" in done.pods[0].message
 
 
+def test_an_inferred_rank_is_none_that_another_process_of_its_pod_has():
+    done = concluded({"a": reported(*working(3, rank=1, rank_source="environment"), *working(4))})
+    assert [(item.pid, item.rank) for item in done.artifacts] == [(4, 0), (3, 1)]
+
+
 def test_a_rank_from_the_trace_wins():
     (artifact,) = concluded({"a": reported(*working(3, rank=17, rank_source="trace"))}).artifacts
     assert (artifact.rank, artifact.rank_source) == (17, "trace")
