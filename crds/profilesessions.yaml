@@ -731,18 +731,14 @@ spec:
                     where:
                       properties:
                         function:
+                          type: string
                           description: The function's name.
-                          type: string
                         file:
-                          description: The name of its file.
                           type: string
+                          description: The name of its file.
                         line:
-                          description: The line in that file.
                           type: integer
-                      required:
-                      - function
-                      - file
-                      - line
+                          description: The line in that file.
                       type: object
                       description: The innermost frame of your own code in which the time is lost.
                   required:

@@ -22,7 +22,7 @@ from tests.ports import free_port
 from tests.waiting import eventually
 
 QUICK_START = "docs/quickstart.md"
-CANNOT_RUN_HERE = re.compile(r"docker|hf|tail|tensorboard|make|pip|source|for|done|\w+=.*")
+CANNOT_RUN_HERE = re.compile(r"docker|hf|tail|tensorboard|make|pip|python|source|for|done|\w+=.*")
 CHART_VALUES = yaml.safe_load((ROOT / "charts/rankscope/values.yaml").read_text())
 COMMANDS = [words for page in PAGES if page != QUICK_START for words in commands(page)]
 MANIFESTS = [pytest.param(text, id=f"{page}-{at}") for page in PAGES for at, text in enumerate(blocks(page, "yaml"))]

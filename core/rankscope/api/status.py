@@ -105,11 +105,11 @@ class PodResult(Model):
 
 
 class CodePlace(Model):
-    function: str
+    function: str | None = None
     """The function's name."""
-    file: str
+    file: str | None = None
     """The name of its file."""
-    line: int
+    line: int | None = None
     """The line in that file."""
 
 
