@@ -108,6 +108,7 @@ class CollectorResult(Value, frozen=True):
     trainers: Annotated[list[Trainer], Meta(max_length=MAX_PROCESSES)] = []
     ended_in_window: bool = False  # a trainer did
     data: Annotated[str, Meta(max_length=MAX_DATA_CHARACTERS)] | None = None  # for the controller's part in it
+    opened: Seconds | None = None  # when a window by steps did, by the node's clock
 
 
 # From the controller.

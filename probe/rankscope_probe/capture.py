@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 TICK_SECONDS = 0.02
 _POLL_SECONDS = 2.5  # that Kineto gets to ask the sidecar for its request, however soon the window opens
 _WORKER_SAMPLE_SECONDS = 0.05
+_PARKING_SECONDS = 1.0  # a training thread that runs no Python for so long is waiting, and records nothing
 _WRITE_SECONDS = 0.25
 _SAMPLES_BEFORE_THINNING = 500
 
@@ -35,6 +36,7 @@ class Capture:
         self._kineto = kineto = probe.kineto
         self._ordered = self._written = self._chosen = self._wanted_since = self._due = now = time()
         self._next_sample = 0.0
+        self._own_thread = get_ident()
         self._trace = f"{kineto.folder}/{order.stem}_{os.getpid()}.json"
         self.journal = Journal(f"{kineto.folder}/{order.stem}_{os.getpid()}.probe")
         self._growth = Growth()
@@ -210,6 +212,11 @@ class Capture:
     def advance(self, is_safe: bool) -> None:
         """`is_safe` says that torch.profiler could start or stop on this thread, at this moment."""
         tracer = self.tracer
+        is_stopping = isinstance(tracer, Daemon) and self.is_recording and self._wanted == DONE
+        if is_stopping and get_ident() == self._own_thread and time() < self._wanted_since + _PARKING_SECONDS:
+            # Kineto frees its events on a thread of its own, and an operator that is being recorded at that moment
+            # writes into freed memory. So the job's thread stops the trace, and waits meanwhile.
+            return self._probe.interrupt_the_main_thread()
         tracer.advance(self._wanted, is_safe and get_ident() == (self._owner or self._probe.training_thread))
         if self._owner is None and isinstance(tracer, Daemon):
             is_late = self.order.steps or time() > self._ordered + _POLL_SECONDS

@@ -172,7 +172,8 @@ class Probe:
 
     def _interrupted(self) -> None:
         self.act(self.advance)
-        if self.capture and not self.error and torch_facts.is_in_backward(self.torch):
+        needs_a_safe_place = self.capture and not isinstance(self.capture.tracer, Daemon)
+        if needs_a_safe_place and not self.error and torch_facts.is_in_backward(self.torch):
             self._main_thread_call.request()
 
     def advance(self) -> None:

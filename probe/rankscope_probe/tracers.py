@@ -14,7 +14,7 @@ from .kineto import Kineto
 from .shield import tolerating
 
 PREPARING, READY, RECORDING, WRITING, DONE = range(5)
-_STOPPING_SECONDS = 0.005  # for the thread on which Kineto stops, so that the next step stays out of the trace
+_STOPPING_SECONDS = 0.03  # for the thread on which Kineto stops, so that no operator runs meanwhile
 
 
 class Daemon:

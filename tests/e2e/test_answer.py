@@ -32,7 +32,13 @@ def test_a_healthy_job_and_then_one_with_a_slow_loader(tenant):
     eventually(lambda: {"Straggler", "Regression"} <= {event.reason for event in tenant.events("after")})
 
     derived = {item["path"]: item for item in tenant.manifest(status)["derived"]}
-    assert sorted(derived) == ["analysis.json", "pods/slow/summaries.json", "report.html"]
+    assert sorted(derived) == [
+        "analysis.json",
+        "evidence.json",
+        "pods/slow/probe.json",
+        "pods/slow/summaries.json",
+        "report.html",
+    ]
     for path, item in derived.items():
         assert hashlib.sha256(tenant.read(status["url"], path)).hexdigest() == item["sha256"]
     assert "makes the others wait" in tenant.read(status["report"], "").decode()

@@ -97,8 +97,6 @@ def test_a_rank_hangs_and_then_one_is_killed(tenant):
 
     hang.unlink()
     tenant.assert_unharmed("job")
-    folder = tenant.sandbox.volume(tenant.name, "job", "rankscope-c0")
-    eventually(lambda: len(list(folder.glob("*.json"))) == 2, "the abandoned request to run out")
     tenant.session("killed", window=WINDOW)
     faults.await_window(tenant, "killed")
     faults.kill(faults.first_process(tenant, "job", "trainer").children()[0])

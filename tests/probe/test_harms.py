@@ -137,11 +137,11 @@ def test_an_elastic_restart_in_a_window(site):
     assert trainer.job.wait() == 0
 
 
-def test_a_window_of_our_choosing_stops_before_its_events_fill_the_memory(site):
+def test_a_window_of_our_choosing_ends_its_trace_when_the_trainer_grows(site):
     trainer = Trainer(site)
-    captured = site.begin(memory_bytes=16 << 20)
+    captured = site.begin()
     site.await_recording(captured)
-    trainer.tell("end = time.time() + 3\nwhile time.time() < end: many_operators(100)")
+    trainer.tell("ballast = b'x' * (300 << 20); many_operators(100)")
     [evidence], [summary] = captured.wait().evidence, captured.summaries
     assert "spare the trainer's memory" in captured.told
     assert evidence["closed"] - evidence["opened"] >= 4.9 and len(evidence["steps"]) > len(summary.steps) + 10

@@ -42,6 +42,8 @@ from rankscope.run._states.model import ArmedRun, Ended, Finalizing, Setting, St
 from rankscope.storage.location import MANIFEST, artifact_path, is_safe_name
 from rankscope.wording import some
 
+_EARLIEST_SECONDS = 600.0  # before the planned start. A pod may send any time.
+
 
 def enter(
     setting: Setting,
@@ -122,7 +124,11 @@ def _span(state: Finalizing) -> Span:
     if (end := window.end if state.endings else window.start) is None:
         closed = (report.closed for report in state.endings.values() if isinstance(report, PodReport))
         end = min(max(filter(None, closed), default=0), state.ended_at)
-    return Span(start=status.moment(window.start), end=status.moment(max(window.start, end)))
+    # The step at which a window by steps opens may come a little before the time that was planned for it.
+    found = (report for report in state.endings.values() if isinstance(report, PodReport) and state.run.plan.first_step)
+    opened = [one.opened + report.clock_offset for report in found for one in report.results if one.opened]
+    start = max(min([window.start, *opened]), window.start - _EARLIEST_SECONDS)
+    return Span(start=status.moment(start), end=status.moment(max(start, end)))
 
 
 def _manifest(state: Finalizing) -> Manifest:

@@ -211,4 +211,5 @@ async def collect(capture: Capture) -> CollectorResult:
         trainers=[_trainer(process, role[str(process)] is Role.IDLE) for process in holders][:MAX_PROCESSES],
         ended_in_window=bool(ended),
         data=evidence.figures,
+        opened=min((one.probe.opened for one in holders if one.probe and one.probe.opened), default=None),
     )
