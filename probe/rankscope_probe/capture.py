@@ -8,7 +8,7 @@ from time import time
 from typing import TYPE_CHECKING
 
 from . import orders, torch_facts
-from .journal import Journal, frame_of
+from .journal import Journal, stack_of
 from .memory import Growth
 from .orders import Order
 from .shield import tolerating
@@ -88,7 +88,7 @@ class Capture:
             self.choose_the_source()
         self.advance(is_safe=False)
         if self._is_overdue(now):
-            if self._owner and frame_of(self._owner) is None:
+            if self._owner and not stack_of(self._owner):
                 self.tracer.phase, self._cut = DONE, "thread"  # torch.profiler's events have gone with their thread
             self._probe.interrupt_the_main_thread()
         if self.closed is not None and self.tracer.phase == DONE:

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import gc
 import json
-import operator
 import os
 import sys
 from collections import deque
-from itertools import chain, compress
+from functools import partial
+from itertools import accumulate, chain, compress, repeat, takewhile
+from operator import attrgetter, methodcaller
 from time import time
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any, List, Tuple
 
 from .collections_log import CollectionLog
@@ -29,23 +30,21 @@ _MOST_STACKS = 4000
 _NOTABLE_COLLECTION_SECONDS = 0.0005  # shorter ones are only added up
 
 
-def stack_of(frame: FrameType | None) -> Stack:
+def stack_of(thread: int) -> Stack:
+    """Empty if the thread has ended.
+
+    Python 3.11 can deadlock, or follow a freed frame, if that thread or the garbage collector runs during the walk. So
+    the walk is made of built-in iterators and runs as one piece of C code, with the collector off. No other thread sees
+    it off, or has its own switching undone.
+    """
+    call = methodcaller("__call__")
     stack: Stack = []
-    while frame and len(stack) < _MOST_DEPTH:
-        stack.append((frame.f_code, frame.f_lineno or 0))
-        frame = frame.f_back
+    innermost: Any = map(methodcaller("get", thread), map(call, [sys._current_frames]))
+    frames = takewhile(bool, accumulate(chain(innermost, repeat("f_back", _MOST_DEPTH)), getattr))
+    walk = partial(stack.extend, map(attrgetter("f_code", "f_lineno"), frames))
+    if_it_is_on = compress([(gc.disable, walk, gc.enable)], map(call, [gc.isenabled]))
+    list(map(call, chain(chain.from_iterable(if_it_is_on), [walk])))  # a second walk finds nothing left
     return stack
-
-
-def frame_of(thread: int) -> FrameType | None:
-    if sys.version_info[:2] != (3, 11):
-        return sys._current_frames().get(thread)
-    # Here a collection inside that call can deadlock the interpreter (CPython's gh-106883). These calls run in one
-    # piece of C code, so no other thread sees the collector off, or has its own switching undone.
-    without_gc = compress([(gc.disable, sys._current_frames, gc.enable)], map(operator.call, [gc.isenabled]))
-    results: list[Any] = list(map(operator.call, chain.from_iterable(without_gc)))
-    frames: dict[int, FrameType] = results[1] if results else sys._current_frames()
-    return frames.get(thread)
 
 
 class Journal:
@@ -78,7 +77,7 @@ class Journal:
 
     def add_sample(self, thread: int, due: float) -> None:
         """`due` is when the caller began to wait for the GIL."""
-        stack, now = stack_of(frame_of(thread)), time()
+        stack, now = stack_of(thread), time()
         self._add_collections(stack, due)
         if stack:
             self._rows.append(("samples", (now,), stack))
@@ -109,7 +108,7 @@ class Journal:
         if not stack:
             return None
         places = [
-            (_printable(code.co_name), _printable(code.co_filename), number)
+            (_printable(code.co_name), _printable(code.co_filename), number or 0)
             for code, number in reversed(stack)
             if not code.co_filename.startswith(_HERE)
         ]
