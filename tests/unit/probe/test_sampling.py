@@ -10,23 +10,24 @@ class Cycle:
     def __init__(self): self.own = self; alive.append(None)
     def __del__(self): alive.pop(); time.sleep(0)
 
-alive = []
+alive, done = [], False
 
 def deep(depth):
     len(alive) < 3 and Cycle()
     return sum(deep(depth - 1) for _ in range(2)) if depth else 1.5
 
 def work():
-    while True: deep(8)
+    while not done: deep(8)
 
 gc.set_threshold(5)
 sys.setswitchinterval(1e-6)
-(worker := threading.Thread(target=work, daemon=True)).start()
-while not alive: time.sleep(0.001)
+(worker := threading.Thread(target=work)).start()
+while not any(code is deep.__code__ for code, _ in stack_of(worker.ident)): pass
 stacks = [stack_of(worker.ident) for _ in range(5000)]
 print(any(code is deep.__code__ for stack in stacks for code, _ in stack), gc.isenabled())
 gc.disable()
 print(bool(stack_of(worker.ident)), gc.isenabled(), stack_of(0))
+done = True
 """
 
 
