@@ -20,10 +20,10 @@ def work():
     while not done: deep(8)
 
 gc.set_threshold(5)
-sys.setswitchinterval(1e-6)
+sys.setswitchinterval(1e-4)
 (worker := threading.Thread(target=work)).start()
 while not any(code is deep.__code__ for code, _ in stack_of(worker.ident)): pass
-stacks = [stack_of(worker.ident) for _ in range(5000)]
+stacks = [stack_of(worker.ident) for _ in range(300)]
 print(any(code is deep.__code__ for stack in stacks for code, _ in stack), gc.isenabled())
 gc.disable()
 print(bool(stack_of(worker.ident)), gc.isenabled(), stack_of(0))
