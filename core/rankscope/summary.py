@@ -9,6 +9,8 @@ from msgspec import Meta, Struct
 
 FORMAT_VERSION = 1
 MAX_DIGEST_BYTES = 4000
+SERIES_STEPS = 40
+SERIES_TYPE = "<f2"  # numpy's name for the numbers of a Series
 BY_KERNELS = "kernel"  # the step mark of a trace that has no operators
 
 Micros = Annotated[float, Meta(ge=0, le=1e15)]
@@ -82,6 +84,14 @@ class Collective(Row, frozen=True):
     us: Micros
 
 
+class Transfers(Row, frozen=True):
+    """One process group's collectives, without sends and receives, step by step."""
+
+    group: Label
+    bus_bytes: Count  # of a mean step; 0 if unknown
+    us: list[Count]  # in each step, hidden or not, and with the waiting for other ranks
+
+
 class Launches(Record, frozen=True):
     """How well the host keeps the device fed."""
 
@@ -115,6 +125,7 @@ class Summary(Record, frozen=True):
     memory: list[MemoryPeak] = []
     shape: str = ""  # equal on ranks whose backward passes have the same operators
     format_version: int = FORMAT_VERSION
+    transfers: list[Transfers] = []  # the busiest groups first
 
 
 class Band(Row, frozen=True):
@@ -134,6 +145,15 @@ class Group(Row, frozen=True):
     point_to_point: bool
 
 
+class Series(Row, frozen=True):
+    """Up to SERIES_STEPS consecutive steps."""
+
+    start: Annotated[float, Meta(ge=-1e18, le=1e18)]  # of the first, as in Step
+    unit_us: Count
+    phases: Annotated[bytes, Meta(max_length=SERIES_STEPS * 12)]  # a row of Phases for each step, in units
+    transfers: Annotated[list[Transfers], Meta(max_length=8)] = []  # of the first few of these steps
+
+
 class Digest(Record, frozen=True):
     """At most MAX_DIGEST_BYTES of JSON. Its tallies and collectives are over `seconds`, like the summary's."""
 
@@ -150,6 +170,7 @@ class Digest(Record, frozen=True):
     peak_bytes: Count | None = None
     world_size: Count | None = None
     step_mark: Label | None = None
+    series: Series | None = None
 
     @property
     def steps(self) -> int:

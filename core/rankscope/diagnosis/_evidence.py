@@ -89,6 +89,7 @@ class Evidence:
     files: int = 0  # how many were delivered
     pods: int = 0
     incomplete_pods: int = 0
+    throttled: Mapping[str, float] = field(default_factory=dict)  # the share of its GPUs' clock that a pod lost
 
     @cached_property
     def contested(self) -> list[int]:

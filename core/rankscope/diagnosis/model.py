@@ -20,6 +20,8 @@ class FindingType(OpenEnum):
     IMBALANCE = "Imbalance"
     STAGE_IMBALANCE = "StageImbalance"
     HOST_BOUND = "HostBound"
+    SLOW_LINK = "SlowLink"
+    INEFFICIENCY = "Inefficiency"
 
 
 class FindingReason(OpenEnum):
@@ -27,6 +29,14 @@ class FindingReason(OpenEnum):
     CHECKPOINT = "Checkpoint"
     RECOMPILE = "Recompile"
     SEQUENCE_LENGTH = "SequenceLength"
+    SYNCHRONIZATION = "Synchronization"
+    PAGEABLE_COPY = "PageableCopy"
+    ALLOCATOR_CHURN = "AllocatorChurn"
+    UNFUSED_OPTIMIZER = "UnfusedOptimizer"
+    UNFUSED_ATTENTION = "UnfusedAttention"
+    NO_TENSOR_CORES = "NoTensorCores"
+    SMALL_MESSAGES = "SmallMessages"
+    THROTTLED = "Throttled"
 
 
 class Cause(OpenEnum):

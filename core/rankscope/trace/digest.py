@@ -7,6 +7,7 @@ from statistics import fmean
 import msgspec
 
 from rankscope.summary import MAX_DIGEST_BYTES, Band, Digest, Group, Phases, Step, Summary, Tally, mean_of
+from rankscope.trace._series import series_of
 from rankscope.trace.kinds import POINT_TO_POINT
 from rankscope.wording import clip
 
@@ -56,6 +57,7 @@ def digest(summary: Summary) -> Digest:
         groups=_groups(summary),
         world_size=summary.world_size,
         step_mark=summary.step_mark,
+        series=series_of(summary),
         shape=summary.shape,
         damaged=bool(summary.damage),
         device=summary.device,

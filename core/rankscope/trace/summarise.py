@@ -36,7 +36,8 @@ def summarise(file: BinaryIO) -> Summary:
     on_host, on_device = (gathered.collectives[kind].take() for kind in (Kind.HOST_COLLECTIVE, Kind.COLLECTIVE_KERNEL))
     host = read_host(gathered, Intervals.of(on_host[0].copy(), on_host[1].copy()))
     calls = list(gathered.calls)
-    totals = collectives.totals(calls, on_host, None, None)
+    described = collectives.describe(calls, on_host)
+    totals = described.totals
     work = {kind: gathered.device[kind].take() for kind in (Kind.KERNEL, Kind.COPY)}
     device = launches = None
     damage = reader.damage
@@ -45,7 +46,9 @@ def summarise(file: BinaryIO) -> Summary:
     if len(on_device[0]) or any(len(columns[0]) for columns in work.values()):
         times = LaunchTimes(gathered)
         announced = gathered.collectives[Kind.COLLECTIVE_CALL].take()
-        totals += collectives.totals(calls, on_device, announced, times.of(on_device[2], on_device[0]))
+        if len(on_device[0]):
+            described = collectives.describe(calls, on_device, announced, times.of(on_device[2], on_device[0]))
+            totals += described.totals
         if not gathered.host and not len(host.edges):
             names, correlations = gathered.first_kernels.take()
             edges = edges_by_kernels(names, times.of(correlations, np.full(len(names), np.nan)))
@@ -64,11 +67,9 @@ def summarise(file: BinaryIO) -> Summary:
 
     metadata = reader.metadata
     origin = (gathered.origin or 0) + (_number(metadata.get("baseTimeNanoseconds"), 2**63) or 0) / 1000
-    steps = [
-        Step(round(origin + start, 1), Phases(*row))
-        for start, row in zip(edges.tolist(), rows[:MAX_STEPS].round(1).tolist(), strict=False)
-        if any(row)
-    ]
+    rows = rows[:MAX_STEPS].round(1)
+    kept = np.flatnonzero(rows.any(axis=1))
+    steps = [Step(round(origin + float(edges[at]), 1), Phases(*rows[at].tolist())) for at in kept.tolist()]
     distributed = metadata.get("distributedInfo")
     distributed = distributed if isinstance(distributed, dict) else {}
     return Summary(
@@ -87,6 +88,7 @@ def summarise(file: BinaryIO) -> Summary:
         collectives=collectives.without_stray_sends(totals, len(steps)),
         memory=[MemoryPeak(name, *peaks) for name, peaks in sorted(gathered.memory.items())],
         shape=_shape(gathered),
+        transfers=described.by_step(edges, kept),
     )
 
 
