@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-import resource
+import re
 from collections import deque
 
 # A step's own tensors come and go, and events only come.
@@ -14,8 +14,7 @@ _MOST_SLACK_BYTES = 256 << 20  # how much of an earlier peak counts as the job's
 class Growth:
     def __init__(self) -> None:
         resident, private = _bytes()
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-        self._before = private + max(0, min(peak - resident, _MOST_SLACK_BYTES))
+        self._before = private + max(0, min(_peak_bytes() - resident, _MOST_SLACK_BYTES))
         self._recent: deque[int] = deque(maxlen=_SETTLING_SAMPLES)
 
     def note_before(self) -> None:
@@ -24,6 +23,16 @@ class Growth:
     def bytes(self) -> int:
         self._recent.append(_bytes()[1])
         return min(self._recent) - self._before
+
+
+def _peak_bytes() -> int:
+    """getrusage would give the peak of the launcher that this process was started from, if that is higher."""
+    try:
+        with open("/proc/self/status", "rb") as file:
+            found = re.search(rb"VmHWM:\s*(\d+)", file.read())
+    except OSError:
+        return 0
+    return int(found[1]) * 1024 if found else 0
 
 
 def _bytes() -> tuple[int, int]:

@@ -138,7 +138,9 @@ def test_an_elastic_restart_in_a_window(site):
 
 
 def test_a_window_of_our_choosing_ends_its_trace_when_the_trainer_grows(site):
+    launcher_s_own = b"x" * (600 << 20)  # a child inherits its parent's peak, which is no size of the job's
     trainer = Trainer(site)
+    del launcher_s_own
     captured = site.begin()
     site.await_recording(captured)
     trainer.tell("ballast = b'x' * (300 << 20); many_operators(100)")
