@@ -15,9 +15,9 @@ from tests.ports import free_port
 from tests.waiting import eventually
 
 COUNT_SIGNALS = """
-import signal, sys
+import os, signal, sys
 for number in signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2:
-    signal.signal(number, lambda number, _: print(signal.Signals(number).name))
+    signal.signal(number, lambda number, _: os.write(1, signal.Signals(number).name.encode() + b" "))
 print("ready")
 sys.stdin.read()
 """

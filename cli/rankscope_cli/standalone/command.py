@@ -52,11 +52,7 @@ class _Witness:
     """
 
     def __init__(self) -> None:
-        self._pid = self._pipe = 0
-        self._seen: set[int] = set()
-        self._start()
-
-    def _start(self) -> None:
+        self._pid = 0
         reader, self._pipe = os.pipe()
         quiet = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_WRONLY, 0) for number in (1, 2)]
         with suppress(OSError):  # without a witness, every signal is passed on
@@ -64,16 +60,11 @@ class _Witness:
             self._pid = os.posix_spawnp("cat", ["cat"], {}, file_actions=files, setsigmask=PASSED_ON)
         os.close(reader)
 
-    def has_seen(self, number: int) -> bool:
+    def pending(self) -> set[int]:
         with suppress(OSError):
             found = re.search(r"^ShdPnd:\s*(\w+)", Path(f"/proc/{self._pid}/status").read_text(), re.MULTILINE)
-            if pending := {one for one in PASSED_ON if found and int(found[1], 16) >> (one - 1) & 1}:
-                self._seen |= pending
-                self.close()
-                self._start()
-        seen = number in self._seen
-        self._seen.discard(number)
-        return seen
+            return {one for one in PASSED_ON if found and int(found[1], 16) >> (one - 1) & 1}
+        return set()
 
     def close(self) -> None:
         os.close(self._pipe)
@@ -81,6 +72,27 @@ class _Witness:
             os.kill(self._pid, signal.SIGKILL)
             os.waitpid(self._pid, 0)
             self._pid = 0
+
+
+class _GroupSignals:
+    """The signals that were sent to the whole group. A witness cannot forget one, so it is replaced."""
+
+    def __init__(self) -> None:
+        self._witness = _Witness()
+        self._seen: set[int] = set()
+
+    def take(self, number: int) -> bool:
+        while self._witness.pending():
+            # The new one starts before the old one is read, so that no signal falls between the two.
+            old, self._witness = self._witness, _Witness()
+            self._seen |= old.pending()
+            old.close()
+        seen = number in self._seen
+        self._seen.discard(number)
+        return seen
+
+    def close(self) -> None:
+        self._witness.close()
 
 
 class Children:
@@ -105,16 +117,16 @@ class Children:
 
     def wait_for_command(self, pid: int) -> int:
         """Returns its exit code, which for a signal is 128 and the signal's number."""
-        witness = _Witness()
+        to_the_group = _GroupSignals()
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
             if received := self._receive(None):
                 time.sleep(_DELIVERY_SECONDS)
                 received += self._receive(0)
             for number in dict.fromkeys(received):  # the witness cannot count, any more than the kernel does
                 with suppress(ProcessLookupError, PermissionError):
-                    if not (witness.has_seen(number) and os.getpgid(pid) == os.getpgrp()):
+                    if not (to_the_group.take(number) and os.getpgid(pid) == os.getpgrp()):
                         os.kill(pid, number)
-        witness.close()
+        to_the_group.close()
         code = os.waitstatus_to_exitcode(ended[1])
         return code if code >= 0 else 128 - code
 
