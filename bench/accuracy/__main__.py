@@ -1,36 +1,73 @@
-"""python -m bench.accuracy [cpu] [gpu]"""
+"""python -m bench.accuracy [collect SET --keep DIR | score DIR]
+
+With no command, it collects and scores the held-out and the GPU set. docs/accuracy.md has the method.
+"""
 
 import argparse
-import json
+import sys
+import tempfile
 from pathlib import Path
 
-import msgspec
+from bench.accuracy import tables
+from bench.accuracy.diagnosing import judge
+from bench.accuracy.plan import SUITES
+from bench.accuracy.score import missed_targets
 
-from bench.accuracy import cpu, gpu
-from bench.accuracy.cases import Case, score
-from tests.shared import TRACES
+
+def collect(name: str, keep: Path, seed: int = 1, window: str = "3s") -> None:
+    # These import the sidecar, which scoring does without.
+    from bench.accuracy import cpu, gpu
+
+    for line in gpu.collect(keep, seed) if name == "gpu" else cpu.collect(SUITES[name], keep, seed, window):
+        print(line, file=sys.stderr, flush=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="*", default=["cpu", "gpu"])
-    parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument(
-        "--keep", type=Path, help="a folder for the cases' digests; those found there are not run again"
-    )
-    arguments = parser.parse_args()
-    for name in arguments.sets:
+def score(root: Path, cache: bool = False, only: str = "", list_mistakes: bool = True) -> bool:
+    """Returns whether all targets are met."""
+    judged = judge(root, cache, only)
+    if list_mistakes:
+        print(*tables.mistakes(judged), "", sep="\n")
+    print(tables.scores(judged), end="\n\n")
+    missed = list(missed_targets(judged))
+    print("\n".join(f"Missed: {sentence}" for sentence in missed) or "All targets are met.")
+    return not missed
+
+
+def collect_and_score() -> bool:
+    from tests.shared import TRACES
+
+    met = []
+    for name in ("held-out", "gpu"):
         if name == "gpu" and not TRACES.is_dir():
-            print(f"gpu: skipped, since the real traces are not in {TRACES}")
+            print(f"The GPU set is skipped, since the real traces are not in {TRACES}.")
             continue
-        kept = arguments.keep and arguments.keep / f"{name}-{arguments.seed}.json"
-        if kept and kept.exists():
-            cases = msgspec.json.decode(kept.read_bytes(), type=list[Case])
-        else:
-            cases = list(cpu.cases(arguments.seed) if name == "cpu" else gpu.cases(TRACES, arguments.seed))
-        if kept:
-            kept.write_bytes(msgspec.json.encode(cases))
-        print(json.dumps({name: score(cases)}, indent=1))
+        with tempfile.TemporaryDirectory() as folder:
+            collect(name, Path(folder))
+            met.append(score(Path(folder), list_mistakes=False))
+    return all(met)
 
 
-main()
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(dest="command")
+    collecting = commands.add_parser("collect", help="run the cases that are not stored yet")
+    collecting.add_argument("set", choices=[*SUITES, "gpu"])
+    collecting.add_argument("--keep", type=Path, required=True, help="gets a folder for each case")
+    collecting.add_argument("--seed", type=int, default=1)
+    collecting.add_argument("--window", default="3s", help="of each capture of a CPU job")
+    scoring = commands.add_parser("score", help="diagnose the stored cases, and fail if a target is missed")
+    scoring.add_argument("folder", type=Path)
+    scoring.add_argument("--cache", action="store_true", help="use the last run's summaries, and read no trace again")
+    scoring.add_argument("--only", default="", help="score the cases whose names hold this text")
+    scoring.add_argument("--no-mistakes", action="store_true", help="do not list the cases that are wrong")
+    given = parser.parse_args()
+    if given.command == "collect":
+        collect(given.set, given.keep, given.seed, given.window)
+        return 0
+    if given.command == "score":
+        return int(not score(given.folder, given.cache, given.only, not given.no_mistakes))
+    return int(not collect_and_score())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,28 +1,71 @@
-"""A case is a set of ranks with a known truth."""
+"""A case is a folder: the ranks' traces, the probes' evidence, and the truth about them."""
 
-from collections import Counter
-from dataclasses import dataclass
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
-from rankscope.diagnosis import Rank, diagnose
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    ranks: list[Rank]
-    planted: dict[int, str]  # the cause on each slow rank; empty for a healthy job
+import msgspec
 
 
-def score(cases: list[Case]) -> dict[str, object]:
-    """A fault counts as right only if exactly its ranks are named, each with its cause."""
-    tally, mistakes = Counter[str](), []
-    for case in cases:
-        findings = diagnose(case.ranks).findings
-        found = {item.rank: str(item.cause) for item in findings if item.type == "Straggler"}
-        tally.update(f"healthy, with {item.type}" for item in findings if not case.planted)
-        tally["faults" if case.planted else "healthy"] += 1
-        tally["right"] += bool(case.planted) and found == case.planted
-        tally["falseAlarms"] += bool(found.keys() - case.planted.keys())
-        if found != case.planted:
-            mistakes.append(f"{case.name}: planted {case.planted}, found {found}")
-    return {**tally, "accuracy": round(tally["right"] / tally["faults"], 3), "mistakes": mistakes}
+class Answer(msgspec.Struct, frozen=True):
+    """What the first finding must say."""
+
+    type: str
+    rank: int | None = None  # None if no one rank is at fault; the finding may then name any guilty one
+    causes: tuple[str | None, ...] = (None,)  # any one of these
+    reason: str | None = None
+    function: str | None = None  # None if the fault is in no one function; then it is not judged
+    guilty: tuple[int, ...] = ()  # the ranks that findings may name
+    node: str | None = None  # None if no one node is at fault; then it is not judged
+
+
+class Truth(msgspec.Struct, frozen=True):
+    workload: str
+    fault: str = "healthy"
+    size: float = 0  # as planted, as a share of the healthy step
+    answer: Answer | None = None  # None for a healthy job
+    seconds_with: float | None = None  # the mean step with the fault; for a healthy job, with a fault that does nothing
+    seconds_without: float | None = None
+    ranks_per_node: int | None = None
+    control: str | None = None  # of a synthetic job: the folder, beside this one, of the same with no noise or fault
+
+    @property
+    def gain(self) -> float | None:
+        return 1 - self.seconds_without / self.seconds_with if self.seconds_with and self.seconds_without else None
+
+
+def node_name(number: int) -> str:
+    return f"node-{number}"
+
+
+def store_traces(folder: Path, traces: Iterable[bytes]) -> None:
+    """They are gzipped, and in the order of the ranks."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for rank, trace in enumerate(traces):
+        (folder / f"rank-{rank}.json.gz").write_bytes(trace)
+
+
+def store(folder: Path, truth: Truth, traces: Iterable[bytes], others: Mapping[str, bytes]) -> None:
+    """The truth comes last, and marks the case as complete."""
+    store_traces(folder, traces)
+    for name, content in others.items():
+        (folder / name).write_bytes(content)
+    (folder / "truth.tmp").write_bytes(msgspec.json.format(msgspec.json.encode(truth)))
+    (folder / "truth.tmp").replace(folder / "truth.json")
+
+
+def is_stored(folder: Path) -> bool:
+    return (folder / "truth.json").exists()
+
+
+def stored_in(root: Path) -> list[Path]:
+    return sorted(path.parent for path in root.rglob("truth.json"))
+
+
+def truth_of(folder: Path) -> Truth:
+    return msgspec.json.decode((folder / "truth.json").read_bytes(), type=Truth)
+
+
+def traces_of(folder: Path) -> list[Path]:
+    return [folder / f"rank-{rank}.json.gz" for rank in range(len(list(folder.glob("rank-*.json.gz"))))]

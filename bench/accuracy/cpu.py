@@ -1,62 +1,75 @@
-"""Real runs on CPUs, captured by the probe and the sidecar's own code. Each step also sleeps for 8 ms a rank."""
+"""Run the CPU workloads with the probe and the sidecar's own code, and store a capture of each case."""
 
-import json
-import random
+import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from bench.accuracy.cases import Case
-from bench.local import Site
-from rankscope.diagnosis import Rank
-from rankscope.trace.digest import digest
+from bench.accuracy import cases
+from bench.accuracy.cores import taking_turns
+from bench.accuracy.plan import Planned, Suite, Workload, cases_of
+from bench.accuracy.running import OFFLINE, RunningJob
+from bench.local import Captured, Site
+from rankscope.protocol import trace_name
+from tests.ports import free_port
 
-JOBS = [
-    ("mlp", "ddp", 2),
-    ("cnn", "ddp", 4),
-    ("transformer", "fsdp", 2),
-    ("lstm", "accumulation", 3),
-    ("transformer", "ddp", 6),
-    ("mlp", "fsdp", 4),
-]
-CAUSES = ["DataLoading", "Compute", "Optimizer", "Host"]
-SIZES = [0.25, 0.5, 1.0, 2.0]  # of the healthy step
+_OVERLAP_SECONDS = 2
 
 
-def set_fault(folder: Path, ranks: list[int], cause: str = "", seconds: float = 0, every: int = 1) -> None:
-    (folder / "next").write_text(json.dumps({"ranks": ranks, "cause": cause, "seconds": seconds, "every": every}))
-    (folder / "next").replace(folder / "fault")
+def collect(suite: Suite, root: Path, seed: int, window: str) -> Iterator[str]:
+    """Yields a line on its progress after each start of a job and each case. Stored cases are not run again."""
+    for workload, planned in cases_of(suite, seed).items():
+        if missing := [case for case in planned if not cases.is_stored(root / case.name)]:
+            yield from _collect_from(suite, workload, missing, root, window)
 
 
-def capture(site: Site) -> list[Rank]:
-    captured = site.capture()
-    assert not captured.outcomes, captured.told
-    return [Rank(number, digest(summary)) for number, summary in enumerate(captured.summaries)]
+@contextmanager
+def _running(site: Site, suite: Suite, workload: Workload) -> Iterator[RunningJob]:
+    ranks = []
+
+    def errors() -> str:
+        return "".join(f"{rank.stderr[-3000:]}\n" for rank in ranks if rank.process.poll() is not None)
+
+    job = RunningJob(site.root, suite, workload, errors)
+    variables = OFFLINE | {"ACCURACY_FOLDER": str(site.root), "MASTER_PORT": str(free_port())}
+    variables |= dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(workload.ranks))
+    for rank in map(str, range(workload.ranks)):
+        ranks.append(site.start("-m", f"{suite.package}.{workload.name}", RANK=rank, LOCAL_RANK=rank, **variables))
+    job.warm_up()
+    site.await_trainers(workload.ranks)
+    with taking_turns(job.pids):
+        yield job
 
 
-def runs_of(model: str, style: str, world: int, chance: random.Random) -> Iterator[Case]:
-    with Site() as site:
-        set_fault(folder := site.root, [])
-        variables = {"WORLD_SIZE": str(world), "REST_SECONDS": str(0.008 * world)}
-        for rank in range(world):
-            site.start(Path(__file__).with_name("job.py"), model, style, folder, RANK=str(rank), **variables)
-        site.await_trainers(world, steps=20)
-        name = f"{model} {style} x{world}"
-        yield Case(f"{name} healthy", healthy := capture(site), {})
-        step = healthy[0].digest.mean.total / 1e6
-        # Each cause once, and then one that comes and goes, or is on two ranks.
-        faults = [(cause, size, 1, 1) for cause, size in zip(CAUSES, chance.sample(SIZES, 4), strict=True)]
-        faults.append((chance.choice(CAUSES), 2.0, 4, 1))
-        if world > 3:
-            faults.append((chance.choice(CAUSES), 1.0, 1, 2))
-        for cause, size, every, slow in faults:
-            ranks = chance.sample(range(world), slow)
-            set_fault(folder, ranks, cause, size * step, every)
-            yield Case(f"{name} +{size:.0%} every {every}", capture(site), dict.fromkeys(ranks, cause))
-        set_fault(folder, [])
-        yield Case(f"{name} healthy again", capture(site), {})
+def _measure(
+    site: Site, job: RunningJob, case: Planned, window: str, is_first: bool
+) -> tuple[Captured, tuple[float, float]]:
+    """Returns the capture, and the mean step with the fault and without it. No timed step is inside the window."""
+    if case.fault and case.fault.site == "worker":
+        return site.capture(duration=window), job.times_in_a_row()
+    timed = job.alternate()
+    # The timing goes on while the capture waits for its start. The first capture starts Kineto, which stalls a step.
+    job.await_nearly(timed, 0 if is_first else _OVERLAP_SECONDS, case.size)
+    captured = site.begin(duration=window)
+    seconds = job.times(timed)
+    if time.time() < captured.plan.start:
+        return captured.wait(), seconds
+    captured.wait()
+    seconds = job.times(job.alternate())
+    return site.capture(duration=window), seconds
 
 
-def cases(seed: int) -> Iterator[Case]:
-    chance = random.Random(seed)
-    for job in JOBS:
-        yield from runs_of(*job, chance)
+def _collect_from(suite: Suite, workload: Workload, planned: list[Planned], root: Path, window: str) -> Iterator[str]:
+    with Site() as site, _running(site, suite, workload) as job:
+        yield f"{workload.name} has started"
+        for at, case in enumerate(planned):
+            job.plant(case)
+            captured, seconds = _measure(site, job, case, window, is_first=at == 0)
+            if captured.outcomes:
+                raise RuntimeError(f"The capture of {case.name} failed: {captured.told} Collect again to go on.")
+            fault = case.fault.name if case.fault else "healthy"
+            truth = cases.Truth(workload.name, fault, case.size, case.answer, *seconds)
+            trainers = sorted(captured.result.trainers, key=lambda trainer: trainer.rank)
+            traces = [captured.stored[trace_name(trainer.container, trainer.pid)] for trainer in trainers]
+            cases.store(root / case.name, truth, traces, {"probe.json": captured.stored["probe.json"]})
+            yield f"{case.name}: a step of {truth.seconds_without * 1000:.0f} ms, and a gain of {truth.gain:.1%}"

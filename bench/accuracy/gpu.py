@@ -1,151 +1,114 @@
-"""Synthetic jobs of 128 ranks, each rank a copy of a real NCCL trace with delays planted in it.
+"""The synthetic GPU set: faults planted in simulated jobs, whose true gain is known."""
 
-A delay stretches the straggler's timeline inside one phase of a step. On the other ranks the same time goes into the
-next collective kernel: in the tensor-parallel group on the straggler's own peers, in the data-parallel group on the
-rest of its stage, and in the pipeline's sends and receives on the other stages. Stages differ in work by up to 30%,
-and every rank has noise of its own.
-"""
-
-import gzip
-import io
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
-from bench.accuracy.cases import Case
-from bench.accuracy.cpu import CAUSES
-from rankscope.diagnosis import Rank
-from rankscope.trace.digest import digest
-from rankscope.trace.summarise import summarise
+from bench.accuracy import cases, kineto_trace
+from bench.accuracy.cases import Answer, Truth
+from bench.accuracy.simulation import RANKS_PER_NODE, STEPS, WORLD, Layout, Simulation, Slowdown, mean_step
+from tests.shared import TRACES
 
-SOURCES = ["two-of-128-ranks/rank-0.json.gz", "two-of-128-ranks/rank-1.json.gz", "a100-nccl-nanoseconds.json.gz"]
-LAYOUTS = [(8, 4, 4), (4, 2, 16), (8, 1, 16)]  # tensor, pipeline, data
-WORLD = 128
-_ON_DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
+SOURCES = {
+    Layout(1, 1, 32): "a100-nccl-nanoseconds.json.gz",
+    Layout(8, 1, 4): "h100-gpu-behind-host.json.gz",
+    Layout(4, 2, 4): "two-of-128-ranks/rank-0.json.gz",
+    Layout(2, 4, 4): "a100-ddp.json.gz",
+}
+SIZES = (0.05, 0.1, 0.2, 0.5, 1.0)
+HEALTHY = 25  # jobs of each layout
+_PASSES = ("forward", "backward")
+_STRAGGLERS = {
+    "loader": ("DataLoading", ("loading",)),
+    "compute": ("Compute", _PASSES),
+    "optimizer": ("Optimizer", ("optimizer",)),
+    "host": ("Host", ("host",)),
+}
 
 
 @dataclass(frozen=True)
-class Layout:
-    tensor: int
-    pipeline: int
-    data: int
+class Planted:
+    name: str
+    slowdown: Slowdown  # before it is scaled to a size
+    answer: Answer
 
-    def stage(self, rank: int) -> int:
-        return rank // (self.tensor * self.data)
 
-    def group(self, kind: str, rank: int) -> list[int]:
-        stride, size = {"tp": (1, self.tensor), "dp": (self.tensor, self.data)}.get(
-            kind, (WORLD // self.pipeline, self.pipeline)
+def _in_steps(parts: tuple[str, ...], ranks_by_step: list) -> Slowdown:
+    growth = np.zeros((STEPS, WORLD))
+    for step, ranks in enumerate(ranks_by_step):
+        growth[step, ranks] = 1
+    return Slowdown(dict.fromkeys(parts, growth))
+
+
+def _faults(layout: Layout, chance: random.Random) -> Iterator[Planted]:
+    def any_group(kind: str) -> list[int]:
+        return chance.choice(layout.groups(kind).tolist())
+
+    for name, (cause, parts) in _STRAGGLERS.items():
+        rank = chance.randrange(WORLD)
+        answer = Answer("Straggler", rank, (cause,), guilty=(rank,))
+        yield Planted(f"straggler-{name}", _in_steps(parts, [rank] * STEPS), answer)
+    longer = _in_steps(_PASSES, [any_group("replica") for _ in range(STEPS)])
+    yield Planted("imbalance-length", longer, Answer("Imbalance", None, ("Compute",), "SequenceLength"))
+    pauses = _in_steps(("host",), [chance.randrange(WORLD) for _ in range(STEPS)])
+    yield Planted("imbalance-host", pauses, Answer("Imbalance", None, ("Host",)))
+    if layout.pipeline > 1:
+        stage = any_group("stage")
+        answer = Answer("StageImbalance", None, (None, "Compute"), guilty=tuple(stage))
+        yield Planted("stage-imbalance", _in_steps(_PASSES, [stage] * STEPS), answer)
+    if layout.tensor > 1:  # Otherwise there is one group, and no other to compare it with.
+        kind, causes = chance.choice(("tensor", "data")), (None, "Communication")
+        yield Planted(
+            "slow-link-group", _in_steps((kind,), [any_group(kind)] * STEPS), Answer("SlowLink", None, causes)
         )
-        first = rank - rank // stride % size * stride
-        return [first + stride * index for index in range(size)]
+        node = chance.randrange(WORLD // RANKS_PER_NODE)
+        on_node = _in_steps(("tensor", "data"), [range(node * RANKS_PER_NODE, (node + 1) * RANKS_PER_NODE)] * STEPS)
+        yield Planted("slow-link-node", on_node, Answer("SlowLink", None, causes, node=cases.node_name(node)))
 
 
-class Source:
-    """A real trace, without the events that a summary passes over."""
+def _scaled(layout: Layout, slowdown: Slowdown, size: float) -> Slowdown:
+    """So that, with no noise, it makes the step longer by `size`."""
 
-    def __init__(self, path: Path) -> None:
-        events = msgspec.json.decode(gzip.decompress(path.read_bytes()))["traceEvents"]
-        kept = [event for event in events if event["ph"] == "X" and not event["name"].startswith("nccl:")]
-        kept = [event for event in kept if event["cat"] != "cuda_runtime" or "Launch" in event["name"]]
-        self.events = [
-            {key: event[key] for key in ("ph", "cat", "name", "tid", "ts", "dur")}
-            | {"args": {"correlation": event.get("args", {}).get("correlation")}}
-            for event in kept
-        ]
-        self.steps = sorted(
-            (e["ts"], e["ts"] + e["dur"])
-            for e in kept
-            if e["name"].startswith("ProfilerStep") and e["cat"] == "user_annotation"
-        )
-        self.main = next(event["tid"] for event in kept if event["name"].startswith("ProfilerStep"))
-        self.step_us = float(np.mean([end - start for start, end in self.steps]))
-        self.starts = np.array([event["ts"] for event in self.events], dtype=float)
-        self.ends = self.starts + np.array([event["dur"] for event in self.events])
+    def step_with(amount: float) -> float:
+        return mean_step(Simulation(layout, slowdown.times(amount), None).steps())
 
-    def copy(self, rank: int, layout: Layout, added: list[dict[str, float]]) -> bytes:
-        """`added` has, for each step, the microseconds to insert by cause or by kind of group."""
-        moments = np.array([start + 1 for start, _ in self.steps])
-        shifts = np.append(0, np.cumsum([sum(step.values()) for step in added]))
-        starts = self.starts + shifts[np.searchsorted(moments, self.starts)]
-        ends = self.ends + shifts[np.searchsorted(moments, self.ends)]
-        events = []
-        for event, start, end in zip(self.events, starts.tolist(), ends.tolist(), strict=True):
-            # What runs on the device at the moment of a delay moves with its start, and is not stretched.
-            moved = event | {"ts": start, "dur": event["dur"] if event["cat"] in _ON_DEVICE else end - start}
-            if event["cat"] == "kernel" and "nccl" in event["name"]:
-                moved["args"] = moved["args"] | self._arguments("tp" if len(events) % 2 else "dp", rank, layout)
-            events.append(moved)
-        for moment, shift, step in zip(moments.tolist(), shifts.tolist(), added, strict=False):
-            at = moment + shift
-            for what, length in step.items():
-                events += self._planted(what, at, length, rank, layout)
-                at += length
-        return msgspec.json.encode({"distributedInfo": {"rank": rank, "world_size": WORLD}, "traceEvents": events})
-
-    def _arguments(self, kind: str, rank: int, layout: Layout) -> dict[str, object]:
-        members = layout.group(kind, rank)
-        return {
-            "Collective name": "recv" if kind == "pp" else "allreduce",
-            "In msg nelems": 1 << 22,
-            "dtype": "BFloat16",
-            "Group size": len(members),
-            "Process Group Name": str(members[0] * 3 + ("tp", "dp", "pp").index(kind)),
-            "Process Group Description": "undefined",  # so that only the structure tells the stages apart
-            "Process Group Ranks": str(members),
-        }
-
-    def _planted(self, what: str, at: float, length: float, rank: int, layout: Layout) -> list[dict[str, object]]:
-        span = {"ph": "X", "tid": self.main, "ts": at, "dur": length}
-        if what in ("tp", "dp", "pp"):
-            name = "ncclDevKernel_SendRecv" if what == "pp" else "ncclDevKernel_AllReduce"
-            return [span | {"cat": "kernel", "name": name, "tid": 20, "args": self._arguments(what, rank, layout)}]
-        return {
-            "DataLoading": [
-                span | {"cat": "user_annotation", "name": "enumerate(DataLoader)#_BaseDataLoaderIter.__next__"}
-            ],
-            "Compute": [span | {"cat": "kernel", "name": "ampere_sgemm_128x64_nn", "tid": 7}],
-            "Optimizer": [span | {"cat": "user_annotation", "name": "Optimizer.step#AdamW.step"}],
-            "Host": [],
-        }[what]
+    healthy, amounts = step_with(0), [1000.0, 500.0]
+    wanted, steps = healthy * (1 + size), list(map(step_with, amounts))
+    while (
+        abs(steps[-1] - wanted) > 0.002 * healthy
+    ):  # The step is convex in the amount, so secants converge from above.
+        amounts.append(amounts[-1] - (steps[-1] - wanted) * (amounts[-1] - amounts[-2]) / (steps[-1] - steps[-2]))
+        steps.append(step_with(amounts[-1]))
+    return slowdown.times(amounts[-1])
 
 
-def job(source: Source, layout: Layout, planted: dict[int, str], size: float, chance: random.Random) -> list[Rank]:
-    stage_work = [chance.uniform(0, 0.3) * source.step_us * (layout.pipeline > 1) for _ in range(layout.pipeline)]
-    # Each rank is steadily up to 2% slower, and up to 1% more in each step.
-    steady = [chance.uniform(0, 0.02) for _ in range(WORLD)]
-    added: list[list[dict[str, float]]] = [[] for _ in range(WORLD)]
-    for _ in source.steps:
-        own = [
-            {"Compute": stage_work[layout.stage(rank)] + (steady[rank] + chance.uniform(0, 0.01)) * source.step_us}
-            for rank in range(WORLD)
-        ]
-        for rank, cause in planted.items():
-            own[rank][cause] = own[rank].get(cause, 0) + size * source.step_us
-        work = [sum(step.values()) for step in own]
-        in_tensor = [max(work[peer] for peer in layout.group("tp", rank)) for rank in range(WORLD)]
-        in_stage = [max(in_tensor[peer] for peer in layout.group("dp", rank)) for rank in range(WORLD)]
-        for rank in range(WORLD):
-            waits = {"tp": in_tensor[rank] - work[rank], "dp": in_stage[rank] - in_tensor[rank]}
-            if layout.pipeline > 1:
-                waits["pp"] = max(work) - in_stage[rank]
-            added[rank].append(own[rank] | waits)
-    return [Rank(rank, digest(summarise(io.BytesIO(source.copy(rank, layout, added[rank]))))) for rank in range(WORLD)]
+def _plan(layout: Layout, chance: random.Random) -> Iterator[tuple[str, Planted | None, float]]:
+    for at in range(HEALTHY):
+        yield f"{layout}-healthy-{at}", None, 0
+    for size in SIZES:
+        for planted in _faults(layout, chance):
+            yield f"{layout}-{planted.name}-{size * 100:03.0f}", planted, size
 
 
-def cases(traces: Path, seed: int) -> Iterator[Case]:
+def collect(root: Path, seed: int) -> Iterator[str]:
+    """Yields the name of each case that it has stored."""
     chance = random.Random(seed)
-    for name, sizes in zip(SOURCES, LAYOUTS, strict=True):
-        source, layout = Source(traces / name), Layout(*sizes)
-        faults = [
-            ({chance.randrange(WORLD): cause}, size)
-            for cause, size in zip(CAUSES, chance.sample([0.1, 0.2, 0.4, 0.8], 4), strict=True)
-        ]
-        faults.append(({rank: chance.choice(CAUSES) for rank in chance.sample(range(WORLD), 3)}, 0.3))
-        faults.append((dict.fromkeys(layout.group("tp", chance.randrange(WORLD)), "Compute"), 0.2))
-        for planted, size in [({}, 0.0), ({}, 0.0), *faults]:
-            yield Case(f"{name} {sizes} +{size:.0%}", job(source, layout, planted, size, chance), planted)
+    for layout, source in SOURCES.items():
+        kernels, control = kineto_trace.kernels_of(TRACES / source), f"{layout}-control"
+        quiet = Simulation(layout, Slowdown(), None).steps()
+        cases.store_traces(root / control, kineto_trace.traces_of(quiet, layout, kernels))
+        for name, planted, size in _plan(layout, chance):
+            noise = chance.getrandbits(32)
+            if cases.is_stored(root / name):
+                continue
+            steps = without = Simulation(layout, Slowdown(), noise).steps()
+            truth = {"ranks_per_node": RANKS_PER_NODE, "control": control}
+            if planted:
+                steps = Simulation(layout, _scaled(layout, planted.slowdown, size), noise).steps()
+                truth |= {"fault": planted.name, "size": size, "answer": planted.answer}
+                truth |= {"seconds_with": mean_step(steps) / 1e6, "seconds_without": mean_step(without) / 1e6}
+            cases.store(root / name, Truth(str(layout), **truth), kineto_trace.traces_of(steps, layout, kernels), {})
+            yield name

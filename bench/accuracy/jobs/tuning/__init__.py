@@ -1,0 +1,1 @@
+"""The workloads on which the rules may be tuned."""
