@@ -6,6 +6,7 @@ Both are stored, and sent by sidecars of any age, so fields are only ever added,
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import astuple
 
 FORMAT_VERSION = 1
 MAX_DIGEST_BYTES = 4000
@@ -13,9 +14,17 @@ SERIES_STEPS = 40
 SERIES_TYPE = "<f2"  # numpy's name for the numbers of a Series
 BY_KERNELS = "kernel"  # the step mark of a trace that has no operators
 
+SMALL_MESSAGE_BYTES = 1 << 20
+# What a Loss assumes: the part of the kernels' time that its fix saves.
+FUSED_OPTIMIZER_SAVING = 2 / 3  # against a loop over the parameters
+FOREACH_SAVING = 1 / 2  # the same, against foreach
+TENSOR_CORE_SAVING = 2 / 3
+
 Micros = Annotated[float, Meta(ge=0, le=1e15)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Label = Annotated[str, Meta(max_length=300)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Amount = Annotated[float, Meta(ge=0, le=1e30)]  # a mean, so not always whole
 
 
 class Record(Struct, rename="camel", frozen=True):
@@ -108,6 +117,106 @@ class MemoryPeak(Record, frozen=True):
     reserved_bytes: Count
 
 
+class Place(Row, frozen=True):
+    """The innermost frame of the user's own code, and the share of the time that was spent there."""
+
+    function: Label
+    file: Label
+    line: int
+    activity: Label  # one of the words in _frames.py
+    share: Share
+
+
+class Idle(Row, frozen=True):
+    """Why the device does nothing, with each moment counted once."""
+
+    host: Micros = 0  # the host is outside any operator for a long stretch
+    between_operators: Micros = 0  # the same for a short one, as in the Python of a model's forward pass
+    launches: Micros = 0  # the host is inside an operator, and the device's queue is empty
+    data_loading: Micros = 0
+    synchronization: Micros = 0  # the host waited for the device, and has to fill the queue again
+    copies: Micros = 0  # the same for a large copy of pageable memory, and the staging of it
+    allocator: Micros = 0
+    queued: Micros = 0  # short gaps between kernels that were already launched
+    other: Micros = 0  # as when a stream waits for an event
+
+    @property
+    def values(self) -> tuple[float, ...]:
+        return astuple(self)
+
+    @property
+    def total(self) -> float:
+        return sum(self.values)
+
+
+class Loss(Row, frozen=True):
+    """Work that could be cheaper. The figures are of a mean step."""
+
+    reason: Label  # a FindingReason
+    us: Micros  # what mending it would gain
+    count: Amount  # of the calls, copies or kernels at fault
+    spent_us: Micros  # in them
+    bytes: Amount  # that they move; 0 if they move none
+    name: Label  # the operator, call or kernel that has most of it
+    phases: Phases  # the idle time, and that of copies and collectives, which is a part of `us`
+    where: tuple[Label, Label, int] | None = None  # function, file and line, if the trace has Python's events
+
+
+class Copies(Row, frozen=True):
+    """In a mean step."""
+
+    direction: Label  # HtoD, DtoH, DtoD, ...
+    memory: Label  # the host's: pageable or pinned; empty if there is none, or the trace does not say
+    count: Amount
+    bytes: Amount
+    us: Micros
+
+
+class Products(Row, frozen=True):
+    """The matrix products of one precision, in a mean step."""
+
+    precision: Label
+    flop: Amount
+    us: Micros
+    peak_tflops: Amount | None = None  # None for a GPU that is not in the table
+
+
+class Budget(Record, frozen=True):
+    """A mean step as the device spent it. The first three times and `idle` add up to it."""
+
+    steps: Count  # that it is the mean of. With 0 the trace has no whole step, and this is its whole window.
+    kernels_us: Micros
+    copies_us: Micros  # that no kernel hides
+    collectives_us: Micros  # that neither hides
+    idle: Idle
+    losses: Annotated[list[Loss], Meta(max_length=16)] = []  # the costliest first
+    copies: Annotated[list[Copies], Meta(max_length=16)] = []
+    products: Annotated[list[Products], Meta(max_length=16)] = []
+    gpu: Label = ""
+
+    @property
+    def step_us(self) -> float:
+        return self.kernels_us + self.copies_us + self.collectives_us + self.idle.total
+
+
+class Bandwidth(Row, frozen=True):
+    """The quickest call of a collective, which is the one that waited least for other ranks."""
+
+    kind: Label
+    group_size: Count  # 0 if unknown
+    bytes: Count
+    us: Micros
+
+
+class Annotation(Row, frozen=True):
+    """One of the user's own record_function ranges, in a mean step, or in a window that has no step."""
+
+    name: Label
+    count: Amount
+    host_us: Micros
+    device_us: Micros  # of the work that was launched inside it
+
+
 class Summary(Record, frozen=True):
     events: int
     seconds: float  # from the first event to the last
@@ -126,6 +235,12 @@ class Summary(Record, frozen=True):
     shape: str = ""  # equal on ranks whose backward passes have the same operators
     format_version: int = FORMAT_VERSION
     transfers: list[Transfers] = []  # the busiest groups first
+    places: list[Place] = []  # from Python's events; the longest first
+    budget: Budget | None = None
+    bandwidths: list[Bandwidth] = []
+    annotations: list[Annotation] = []
+    unread_device: Label | None = None  # an accelerator whose events the trace has, but which are not read
+    process: int | None = None  # its id, by which the windows of one worker are known
 
 
 class Band(Row, frozen=True):
@@ -171,6 +286,11 @@ class Digest(Record, frozen=True):
     world_size: Count | None = None
     step_mark: Label | None = None
     series: Series | None = None
+    places: Annotated[list[Place], Meta(max_length=32)] = []
+    budget: Budget | None = None
+    bandwidths: Annotated[list[Bandwidth], Meta(max_length=16)] = []
+    annotations: Annotated[list[Annotation], Meta(max_length=16)] = []
+    unread_device: Label | None = None
 
     @property
     def steps(self) -> int:

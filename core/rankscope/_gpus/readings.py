@@ -13,9 +13,10 @@ FILE = "gpu-metrics.json"
 _PROMPT_SECONDS = 2.0
 _BUSY_PERCENT = 30
 _SLOW_CLOCK = 0.85
-_VIOLATIONS = {"DEV_THERMAL_VIOLATION": "heat", "DEV_POWER_VIOLATION": "its power limit"}
+_POWER_LIMIT = "its power limit"
+_VIOLATIONS = {"DEV_THERMAL_VIOLATION": "heat", "DEV_POWER_VIOLATION": _POWER_LIMIT}
 _REASON_FIELDS = ("DEV_CLOCKS_EVENT_REASONS", "DEV_CLOCK_THROTTLE_REASONS")
-_REASON_BITS = {0x04: "its power limit", 0x08: "a hardware slowdown", 0x60: "heat", 0x80: "the power brake"}
+_REASON_BITS = {0x04: _POWER_LIMIT, 0x08: "a hardware slowdown", 0x60: "heat", 0x80: "the power brake"}
 _LASTING_ERRORS = {
     "DEV_ECC_DBE_VOL_TOTAL": "uncorrectable ECC error",
     "DEV_UNCORRECTABLE_REMAPPED_ROWS": "uncorrectable memory row",
@@ -103,11 +104,14 @@ def usual_clocks(everyone: list[Reading]) -> dict[str, float]:
     return {model: median_high(found) for model, found in clocks.items()}
 
 
-def throttling(reading: Reading, usual: dict[str, float]) -> list[str]:
-    gpu = reading.gpu
-    bits = int(max(gpu.values.get(field, 0) for field in _REASON_FIELDS))
+def _causes(reading: Reading) -> list[str]:
+    bits = int(max(reading.gpu.values.get(field, 0) for field in _REASON_FIELDS))
     causes = [cause for field, cause in _VIOLATIONS.items() if reading.changes.get(field, 0) > 0]
-    causes += [cause for mask, cause in _REASON_BITS.items() if bits & mask and cause not in causes]
+    return causes + [cause for mask, cause in _REASON_BITS.items() if bits & mask and cause not in causes]
+
+
+def throttling(reading: Reading, usual: dict[str, float]) -> list[str]:
+    gpu, causes = reading.gpu, _causes(reading)
     found = [f"is throttled by {' and '.join(causes)}"] if causes else []
     # Those fields are off by default, so the clock is often the only sign.
     if (clock := _busy_clock(gpu)) and clock < _SLOW_CLOCK * usual[gpu.model]:
@@ -116,6 +120,22 @@ def throttling(reading: Reading, usual: dict[str, float]) -> list[str]:
     if not causes and reading.age is not Age.WINDOW and (total := gpu.values.get("DEV_THERMAL_VIOLATION", 0)) >= 1e9:
         found.append(f"has been throttled by heat for {total / 1e9:,.0f} s in all, at unknown times")
     return found
+
+
+def clocks_lost(everyone: list[Reading]) -> dict[str, float]:
+    """By pod, the share of its clock that its slowest throttled GPU has lost."""
+    usual, lost = usual_clocks(everyone), dict[str, float]()
+    for reading in everyone:
+        gpu = reading.gpu
+        if not (clock := _busy_clock(gpu)):
+            continue
+        causes, full = _causes(reading), usual[gpu.model]
+        # If all GPUs are throttled, none shows the usual clock. But a hard-working one meets its power limit by design.
+        if set(causes) - {_POWER_LIMIT}:
+            full = max(full, gpu.values.get("DEV_MAX_SM_CLOCK", 0))
+        if clock < (1 if causes else _SLOW_CLOCK) * full:
+            lost[gpu.pod] = max(lost.get(gpu.pod, 0), round(1 - clock / full, 3))
+    return lost
 
 
 def errors(reading: Reading) -> list[str]:

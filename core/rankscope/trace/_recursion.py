@@ -16,12 +16,15 @@ class Recursion:
         """`keys` tell names and threads apart. Events come roughly in the order of their starts."""
         carried = self._open.shape[1]
         table = np.concatenate((self._open, np.array([keys, starts, ends])), axis=1)
-        order = np.lexsort((-table[2], table[1], table[0]))
-        key, start, end = table[:, order]
+        # By key, start and length. A sort of events that are nearly in order is quick, and so is one of short numbers.
+        order = (table[1] - 1j * table[2]).argsort(kind="stable")
+        whole = table[0, order].astype(np.uint32)
+        order = order[np.lexsort((whole.astype(np.uint16), (whole >> 16).astype(np.uint8)))]
+        key, start, end = table.take(order, axis=1)
         # Each key gets a stretch of the time line to itself, so that one running maximum serves all.
         shift = np.cumsum(np.diff(key, prepend=key[:1]) > 0) * (end.max() - start.min() + 1)
         is_inside = np.append(False, np.maximum.accumulate(end + shift)[:-1] > (start + end)[1:] / 2 + shift[1:])
-        self._open = np.array([key, start, end])[:, ~is_inside & (end > starts[-1])][:, -len(keys) - 256 :]
+        self._open = table[:, order[~is_inside & (end > starts[-1])][-len(keys) - 256 :]]
         nested = np.empty(len(order), bool)
         nested[order] = is_inside
         return nested[carried:]

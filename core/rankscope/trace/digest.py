@@ -3,6 +3,7 @@
 from collections import defaultdict
 from itertools import pairwise
 from statistics import fmean
+from typing import Any
 
 import msgspec
 
@@ -14,6 +15,9 @@ from rankscope.wording import clip
 _SINGLES = 6  # the steps with the most work stay apart: they show a rank that is slow only now and then
 _WIDE_BANDS = 10
 _TIMES = 24
+_DETAILS = ("budget", "places", "bandwidths", "annotations")
+_DETAIL_BYTES = 1050
+_WORTH = {"losses": 8, "places": 3}  # a byte of these, in bytes of the other lists
 
 
 def _cuts(size: int, parts: int) -> list[tuple[int, int]]:
@@ -65,13 +69,38 @@ def digest(summary: Summary) -> Digest:
         kernels=[Tally(short_name(item.name), item.count, round(item.us)) for item in tallies[:12]],
         collectives=collectives[:6],
         peak_bytes=max((peak.allocated_bytes for peak in summary.memory), default=None),
+        unread_device=summary.unread_device,
     )
-    while len(msgspec.json.encode(result)) > MAX_DIGEST_BYTES:
-        longest = max(
-            ("kernels", "collectives", "groups"), key=lambda name: len(msgspec.json.encode(getattr(result, name)))
-        )
-        result = msgspec.structs.replace(result, **{longest: getattr(result, longest)[:-1]})
+    result = _with_details(result, summary)
+    while _size(result) > MAX_DIGEST_BYTES:
+        shrinking = [name for name in ("kernels", "collectives", "groups") if getattr(result, name)]
+        longest = max(shrinking or _DETAILS, key=lambda name: _size(getattr(result, name) or ""))
+        shorter = None if longest == "budget" else getattr(result, longest)[:-1]
+        result = msgspec.structs.replace(result, **{longest: shorter})
     return result
+
+
+def _size(value: object) -> int:
+    return len(msgspec.json.encode(value))
+
+
+def _with_details(result: Digest, summary: Summary) -> Digest:
+    """Every list begins with what matters most. Those that only fill tables give way before the losses and places."""
+    budget = summary.budget
+    lists: dict[str, list[Any]] = {
+        "losses": budget.losses[:] if budget else [],
+        "places": summary.places[:],
+        "copies": budget.copies[:4] if budget else [],
+        "products": budget.products[:3] if budget else [],
+        "bandwidths": summary.bandwidths[:4],
+        "annotations": summary.annotations[:6],
+    }
+    bare = budget and msgspec.structs.replace(budget, losses=[], copies=[], products=[])
+    while _size(list(lists.values())) + _size(bare) > _DETAIL_BYTES and any(lists.values()):
+        lists[max(lists, key=lambda name: (_size(lists[name]) - 2) / _WORTH.get(name, 1))].pop()
+    if budget:
+        budget = msgspec.structs.replace(budget, **{name: lists.pop(name) for name in ("losses", "copies", "products")})
+    return msgspec.structs.replace(result, budget=budget, **{name: lists[name] for name in _DETAILS[1:]})
 
 
 def short_name(name: str) -> str:

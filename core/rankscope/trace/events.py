@@ -1,10 +1,12 @@
 """The fields that are read of an event, and what they say about a collective."""
 
+import math
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import msgspec
-import numpy as np
 
 _NO_ARGS = msgspec.Raw(b"null")
 
@@ -24,6 +26,7 @@ class Args(msgspec.Struct, gc=False):
     reserved: Any = msgspec.field(default=None, name="Total Reserved")
     device_type: Any = msgspec.field(default=None, name="Device Type")
     device_id: Any = msgspec.field(default=None, name="Device Id")
+    size: Any = msgspec.field(default=None, name="bytes")
 
 
 class Event(msgspec.Struct, gc=False):
@@ -35,6 +38,35 @@ class Event(msgspec.Struct, gc=False):
     dur: float = 0.0
     args: Args | None = None
     pid: int | str | None = None
+
+
+class Span(msgspec.Struct, gc=False, tag_field="ph", tag="X"):
+    """An event with a length. The fields are in the order in which Kineto writes them, which is quickest to read."""
+
+    cat: str = ""
+    name: str = ""
+    pid: int | str | None = None
+    tid: int | str | None = None
+    ts: float = 0.0
+    dur: float = 0.0
+    args: Args | None = None
+
+
+class Instant(msgspec.Struct, gc=False, tag_field="ph", tag="i"):
+    name: str = ""
+    args: Args | None = None
+
+
+class Begin(msgspec.Struct, gc=False, tag_field="ph", tag="B"):
+    """Other profilers write a span as two events."""
+
+
+# Up to half of a trace's events are arrows. Nothing is read of those, or of any other type.
+_OTHERS = [
+    msgspec.defstruct("Other", [], bases=(Instant,) if tag == "I" else (), tag_field="ph", tag=tag, gc=False)
+    for tag in "EICbenstfPNODMVvRcSTpF()="
+]
+ANY_EVENT: Any = reduce(or_, [Span, Instant, Begin, *_OTHERS])
 
 
 @dataclass(frozen=True)
@@ -54,14 +86,14 @@ def whole(value: object) -> int:
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**48 else 0
 
 
-def call_of(event: Event) -> Call:
+def call_of(event: Event | Span) -> Call:
     args = event.args or Args()
     elements, dtype = whole(args.elements), str(args.dtype or "")
     if not elements and args.dims is not _NO_ARGS:
         try:
-            elements = whole(float(np.prod(msgspec.json.decode(args.dims)[0], dtype=float)))
+            elements = whole(math.prod(map(float, msgspec.json.decode(args.dims)[0])))
             dtype = str(msgspec.json.decode(args.types)[0])
-        except (ValueError, TypeError, LookupError, msgspec.DecodeError):
+        except (ValueError, TypeError, LookupError, OverflowError, msgspec.DecodeError):
             elements = 0
     texts = (str(text)[:200] if text is not None else "" for text in (args.group, args.group_name, args.group_ranks))
     group, group_name, ranks = texts

@@ -1,50 +1,26 @@
 """One pass over a trace's events, which keeps only what a summary needs: sets of time, totals, and rare events."""
 
+import struct
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rankscope.trace._details import Details, Spans
+from rankscope.trace._names import Names, Need
 from rankscope.trace._recursion import Recursion
-from rankscope.trace.events import Args, Call, Event, call_of, whole
+from rankscope.trace.events import Args, Begin, Call, Event, Instant, Span, call_of, whole
 from rankscope.trace.intervals import Collecting, Floats
-from rankscope.trace.kinds import Kind, kind_of
+from rankscope.trace.kinds import Kind
 
 MAX_NAMES = 20_000  # further names are counted together
-_MAX_NAME_LENGTH = 4000
+_BLOCK = 20_000  # events
 _MAX_THREADS = 64
 _MAX_MARKS = 200_000  # of each rare kind
 _MAX_INTERVALS = 200_000  # of one kind on one thread
-
-
-class _Names(dict[tuple[str, str], int]):
-    """Numbers each category and name as it is first seen."""
-
-    def __init__(self) -> None:
-        self.labels: list[str] = [""]
-        self.kinds = array("b", [Kind.IGNORED])
-        self._others: dict[Kind, int] = {}
-
-    def __missing__(self, key: tuple[str, str]) -> int:
-        kind = kind_of(*key)
-        has_room = len(self) < MAX_NAMES and len(key[1]) <= _MAX_NAME_LENGTH
-        if kind is Kind.IGNORED:
-            number = 0
-        elif has_room or kind not in self._others:
-            number = len(self.labels)
-            self.labels.append(key[1][:300] if has_room else "(other names)")
-            self.kinds.append(kind)
-            if not has_room:
-                self._others[kind] = number
-        else:
-            number = self._others[kind]
-        if has_room:
-            self[key] = number
-        return number
 
 
 class _Threads(dict[object, int]):
@@ -74,7 +50,9 @@ def _by_kind(width: int) -> dict[Kind, Columns]:
     return defaultdict(lambda: Columns(width))
 
 
-_KEY, _TS, _DUR, _TID = attrgetter("cat", "name"), attrgetter("ts"), attrgetter("dur"), attrgetter("tid")
+_Read = tuple[NDArray[Any], ...]  # names, threads, starts, lengths, correlations and amounts
+_INSTANTS = frozenset([Instant, *Instant.__subclasses__()])
+_UNTIMED = (Kind.WINDOW, Kind.SYNC, Kind.ALLOCATION, Kind.ANNOTATION, Kind.PYTHON)  # they may outlast the work
 _SETS = (Kind.WORK, Kind.WRAPPER, Kind.BACKWARD, Kind.FORWARD_MARK, Kind.DATA, Kind.OPTIMIZER, Kind.COLLECTIVE_CALL)
 _STEP_MARKS = (Kind.STEP_END, Kind.PROFILER_STEP, Kind.OPTIMIZER_STEP)
 _MARKS = (*_STEP_MARKS, Kind.DATA, Kind.FORWARD_MARK, Kind.WINDOW)
@@ -88,7 +66,7 @@ class Gathered:
     first: float = np.inf
     last: float = -np.inf
     events: int = 0
-    names: _Names = field(default_factory=_Names)
+    names: Names = field(default_factory=lambda: Names(MAX_NAMES))
     counts: Floats = field(default_factory=lambda: np.zeros(0))
     totals: Floats = field(default_factory=lambda: np.zeros(0))
     host: dict[tuple[Kind, int], Collecting] = field(default_factory=dict)  # by kind and thread
@@ -103,56 +81,101 @@ class Gathered:
     stepping_processes: set[object] = field(default_factory=set)
     first_kernels: Columns = field(default_factory=lambda: Columns(2))  # name, correlation; until an operator is seen
     _recursion: Recursion = field(default_factory=Recursion)
+    details: Details = field(default_factory=Details)
+    process: int | None = None
+    has_spans: bool = False  # of any category, in one event or in two
+    _pending: list[_Read] = field(default_factory=list)
 
     def add(self, batch: list[Event]) -> None:
+        self.read([_tagged(event) for event in batch])
+        self.settle()
+
+    def read(self, batch: list[Any]) -> None:
+        """Takes what is needed of a list of ANY_EVENT while it is in the cache. Call `settle` after the last."""
         self.events += len(batch)
-        events = [event for event in batch if event.ph == "X"]
-        for event in [event for event in batch if event.name == "[memory]"]:
-            self._note_memory(event.args)
-        size = len(events)
-        names = np.fromiter(map(self.names.__getitem__, map(_KEY, events)), np.intp, size)
-        starts, lengths = (np.fromiter(map(get, events), np.float64, size) for get in (_TS, _DUR))
+        spans = [event for event in batch if type(event) is Span]
+        if len(spans) < len(batch) and not _INSTANTS.isdisjoint(map(type, batch)):
+            for event in batch:
+                if type(event) in _INSTANTS and event.name == "[memory]":
+                    self._note_memory(event.args)
+        self.has_spans = self.has_spans or bool(spans) or Begin in map(type, batch)
+        if not spans:
+            return
+        numbers, threads = self.names.by_category, self._threads
+        names = _column("q", [numbers[span.cat][span.name] for span in spans])
+        correlations, amounts = np.zeros((2, len(spans)))
+        needs = np.frombuffer(self.names.needs, np.uint8)[names]
+        needed = np.bitwise_or.reduce(needs).item()
+
+        def those(need: int) -> tuple[NDArray[np.intp], list[Span]]:
+            at = (needs & need).nonzero()[0]
+            return at, [spans[index] for index in at.tolist()]
+
+        if needed & Need.CORRELATION:
+            at, found = those(Need.CORRELATION)
+            correlations[at] = _column(
+                "q", [args.correlation % 2**53 if (args := span.args) and args.correlation else -1 for span in found]
+            )
+        for need, amount_of in ((Need.SIZE, _size), (Need.SHAPES, self.details.shapes.number), (Need.CALL, self._call)):
+            if needed & need:
+                at, found = those(need)
+                amounts[at] = list(map(amount_of, found))
+        if needed & Need.PROCESS and len(self.stepping_processes) < _MAX_THREADS:
+            self.stepping_processes.update(span.pid for span in those(Need.PROCESS)[1])
+        if self.process is None and spans[0].cat in ("cpu_op", "user_annotation") and isinstance(spans[0].pid, int):
+            self.process = whole(spans[0].pid)
+        starts, lengths = _column("d", [span.ts for span in spans]), _column("d", [span.dur for span in spans])
+        on = _column("q", [threads[span.tid] for span in spans])
+        self._pending.append((names, on, starts, lengths, correlations, amounts))
+        if sum(len(part[0]) for part in self._pending) >= _BLOCK:
+            self.settle()
+
+    def settle(self) -> None:
+        """Many batches are worked on together, since most of numpy's cost for a small one is that of the calls."""
+        if not self._pending:
+            return
+        names, threads, starts, lengths, correlations, amounts = map(np.concatenate, zip(*self._pending, strict=True))
+        self._pending = []
+        kinds = np.frombuffer(self.names.kinds, np.int8)[names]
         sane = (lengths >= 0) & (lengths < 1e12) & (np.abs(starts) < 1e17)
         if (doubtful := ~sane | (starts == 0) & (lengths == 0)).any():
-            on_device = doubtful & (np.frombuffer(self.names.kinds, np.int8)[names] >= Kind.KERNEL.value)
+            on_device = doubtful & (kinds >= Kind.KERNEL.value)
             self.impossible += int(on_device.sum())
-            names[~sane | on_device] = 0
-        if not len(known := np.flatnonzero(names)):
+            names[~sane | on_device] = kinds[~sane | on_device] = lengths[~sane] = 0
+        if not len(known := names.nonzero()[0]):
             return
         if self.origin is None:
             self.origin = float(np.floor(starts[known[0]]))
         starts -= self.origin
         ends = starts + lengths
-        kinds = np.frombuffer(self.names.kinds, np.int8)[names]
-        timed = known[kinds[known] != Kind.WINDOW.value]
-        if len(timed):
-            self.first, self.last = min(self.first, starts[timed].min()), max(self.last, ends[timed].max())
-        threads = np.fromiter(map(self._threads.__getitem__, map(_TID, events)), np.intp, size)
-        if len(at := np.flatnonzero((kinds == Kind.WORK.value) | (kinds == Kind.WRAPPER.value))):
+        if len(at := ((kinds == Kind.WORK.value) | (kinds == Kind.WRAPPER.value)).nonzero()[0]):
             lengths[at[self._recursion.nested(names[at] * (_MAX_THREADS + 1) + threads[at], starts[at], ends[at])]] = 0
         self._tally(names[known], lengths[known])
 
-        for kind in map(Kind, np.flatnonzero(np.bincount(kinds)).tolist()):
-            at = np.flatnonzero(kinds == kind.value)
-            if kind in _SETS:
-                for thread in np.flatnonzero(np.bincount(threads[at])).tolist():
-                    on = at[threads[at] == thread]
-                    self.host.setdefault((kind, thread), Collecting(_MAX_INTERVALS)).add(starts[on], ends[on])
-            if kind in _MARKS and len(self.marks[kind]) < _MAX_MARKS:
-                self.marks[kind].extend(starts[at], ends[at], names[at], threads[at])
-            if kind in _STEP_MARKS and len(self.stepping_processes) < _MAX_THREADS:
-                self.stepping_processes.update(events[index].pid for index in at.tolist())
-            if kind in (Kind.KERNEL, Kind.COLLECTIVE_KERNEL) and not self.host and len(self.first_kernels) < _MAX_MARKS:
-                self.first_kernels.extend(names[at], _correlations(events, at))
-            if kind is Kind.LAUNCH:
-                self.launches.extend(_correlations(events, at), starts[at])
-            elif kind in (Kind.KERNEL, Kind.COPY):
-                self.device[kind].extend(starts[at], ends[at], _correlations(events, at))
-            elif kind in (Kind.COLLECTIVE_KERNEL, Kind.HOST_COLLECTIVE, Kind.COLLECTIVE_CALL):
-                if kind is Kind.COLLECTIVE_CALL:  # only the annotations say what a kernel without arguments was for
-                    at = at[[events[index].name.startswith("nccl:") for index in at.tolist()]]
-                calls = np.array([self._number(call_of(events[index])) for index in at.tolist()])
-                self.collectives[kind].extend(starts[at], ends[at], _correlations(events, at), calls)
+        for kind in map(Kind, np.bincount(kinds[known]).nonzero()[0].tolist()):
+            at = (kinds == kind.value).nonzero()[0]
+            self._keep(kind, Spans(starts[at], ends[at], names[at], threads[at], correlations[at], amounts[at]))
+
+    def _keep(self, kind: Kind, spans: Spans) -> None:
+        starts, ends, names, threads, correlations, amounts = spans
+        if kind not in _UNTIMED:
+            self.first, self.last = min(self.first, starts.min()), max(self.last, ends.max())
+        if kind in _SETS:
+            for thread in np.bincount(threads).nonzero()[0].tolist():
+                on = threads == thread
+                self.host.setdefault((kind, thread), Collecting(_MAX_INTERVALS)).add(starts[on], ends[on])
+        if kind in _MARKS and len(self.marks[kind]) < _MAX_MARKS:
+            self.marks[kind].extend(starts, ends, names, threads)
+        if kind in (Kind.KERNEL, Kind.COLLECTIVE_KERNEL) and not self.host and len(self.first_kernels) < _MAX_MARKS:
+            self.first_kernels.extend(names, correlations)
+        if kind is Kind.LAUNCH:
+            self.launches.extend(correlations, starts)
+        elif kind in (Kind.KERNEL, Kind.COPY):
+            self.device[kind].extend(starts, ends, correlations)
+        elif kind in (Kind.COLLECTIVE_KERNEL, Kind.HOST_COLLECTIVE, Kind.COLLECTIVE_CALL):
+            told = np.frombuffer(self.names.needs, np.uint8)[names] & Need.CALL > 0
+            self.collectives[kind].extend(starts[told], ends[told], correlations[told], amounts[told])
+        self.details.add(kind, spans, self.names)
 
     def _tally(self, names: NDArray[np.intp], lengths: Floats) -> None:
         size = len(self.names.labels)
@@ -161,7 +184,8 @@ class Gathered:
         totals[: len(self.totals)] += self.totals
         self.counts, self.totals = counts, totals
 
-    def _number(self, call: Call) -> int:
+    def _call(self, span: Span) -> int:
+        call = call_of(span)
         if call not in self.calls and len(self.calls) >= MAX_NAMES:  # as when every all-to-all has its own size
             call = Call(call.name, call.group) if len(self.calls) < 2 * MAX_NAMES else Call("")
         return self.calls.setdefault(call, len(self.calls))
@@ -173,7 +197,16 @@ class Gathered:
             self.memory[device] = max(allocated, whole(args.allocated)), max(reserved, whole(args.reserved))
 
 
-def _correlations(events: list[Event], at: NDArray[np.intp]) -> Floats:
-    """-1 where there is none."""
-    arguments = [events[index].args for index in at.tolist()]
-    return np.array([args.correlation % 2**53 if args and args.correlation else -1 for args in arguments], np.float64)
+def _column(code: str, values: list[Any]) -> NDArray[Any]:
+    """This is several times quicker than numpy's own ways to read a list."""
+    return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
+
+
+def _size(span: Span) -> int:
+    return whole(span.args.size) if span.args else 0
+
+
+def _tagged(event: Event) -> Span | Instant:
+    if event.ph == "X":
+        return Span(event.cat, event.name, event.pid, event.tid, event.ts, event.dur, event.args)
+    return Instant(event.name, event.args)

@@ -22,6 +22,8 @@ class Host:
     forward: Intervals
     edges: Floats  # of the whole steps
     step_mark: str | None
+    threads: frozenset[int] = frozenset()  # those that train
+    unrecorded: Intervals = NOTHING  # between two cycles of the profiler. Each such span lies between two edges.
 
     @property
     def in_order(self) -> list[tuple[int, Intervals]]:
@@ -70,7 +72,22 @@ def read_host(gathered: Gathered, collectives: Intervals) -> Host:
     opened = min(gathered.first, marks[Kind.WINDOW][0].min() if Kind.WINDOW in marks else np.inf)
     edges, step_mark = _edges(marks, backward, work, [data, union(Kind.FORWARD_MARK), backward], opened)
     waiting = (collectives | union(Kind.COLLECTIVE_CALL)) - work
-    return Host(data, waiting, optimizer, backward, work | union(Kind.WRAPPER, Kind.FORWARD_MARK), edges, step_mark)
+    forward = work | union(Kind.WRAPPER, Kind.FORWARD_MARK)
+    unrecorded = NOTHING
+    if step_mark == "ProfilerStep" and (
+        unrecorded := _between_cycles(marks[Kind.PROFILER_STEP], gathered.names.labels)
+    ):
+        edges = np.union1d(edges, unrecorded.starts[unrecorded.starts < edges[-1]])
+    return Host(data, waiting, optimizer, backward, forward, edges, step_mark, frozenset(threads), unrecorded)
+
+
+def _between_cycles(marks: list[Floats], labels: list[str]) -> Intervals:
+    """Where the profiler's steps skip a number, and time passes between them."""
+    starts, ends, names = (column[marks[0].argsort()] for column in marks[:3])
+    texts = (labels[int(name)].partition("#")[2] for name in names.tolist())
+    numbers = np.array([float(text) if text.isdecimal() else np.nan for text in texts])
+    skips = (np.diff(numbers) > 1) & (starts[1:] > ends[:-1])
+    return Intervals.of(ends[:-1][skips], starts[1:][skips])
 
 
 def _updates(marks: list[Floats], backward: Intervals) -> Intervals:

@@ -46,16 +46,21 @@ class Intervals:
 
     def between(self, edges: Floats) -> Floats:
         """How much of the set lies between each edge and the next."""
+        before = self.before(edges)
+        return before[1:] - before[:-1]
+
+    def before(self, times: Floats) -> Floats:
+        """How much of the set lies before each time."""
         if not self:
-            return np.zeros(max(0, len(edges) - 1))
-        before = np.cumsum(self.ends - self.starts)
-        last = np.searchsorted(self.starts, edges, side="right") - 1
-        return np.diff(np.where(last < 0, 0, before[last] - np.maximum(0, self.ends[last] - edges)))
+            return np.zeros(len(times))
+        last = self.starts.searchsorted(times, side="right") - 1
+        lengths = (self.ends - self.starts).cumsum()
+        return np.where(last < 0, 0, lengths[last] - np.maximum(0, self.ends[last] - times))
 
     def holds(self, times: Floats) -> NDArray[np.bool_]:
         if not self:
             return np.zeros(len(times), dtype=bool)
-        last = np.searchsorted(self.starts, times, side="right") - 1
+        last = self.starts.searchsorted(times, side="right") - 1
         return (last >= 0) & (times <= self.ends[last])
 
 

@@ -21,6 +21,10 @@ class Kind(IntEnum):
     LAUNCH = auto()
     MEMORY = auto()
     WINDOW = auto()
+    SYNC = auto()  # a runtime call that waits for the device
+    ALLOCATION = auto()  # one that gets memory from the driver, or gives it back
+    ANNOTATION = auto()  # the user's own
+    PYTHON = auto()
     # On the device.
     KERNEL = auto()
     COLLECTIVE_KERNEL = auto()
@@ -36,6 +40,12 @@ _COLLECTIVE_KERNEL = re.compile(
     r"|multimem_|symmetric_memory::(barrier|wait_signal)|deep_ep::int(er|ra)node|userbuffers_"
 )
 _LAUNCH = re.compile(r"Launch|Memcpy|Memset")
+_SYNC = re.compile(r"(Device|Stream|Event|Ctx|Thread)Synchronize")
+_ALLOCATION = re.compile(
+    r"(cuda|hip)(Ext|Host)?(Malloc|Free|Alloc|Register|Unregister)(?!\w*Async)"
+    r"|(cu|hip)Mem(Alloc|Free|HostAlloc|Create|Map|Unmap|Release|SetAccess)(?!\w*Async)"
+)
+_COMPILERS_MARK = re.compile(r"## Call CompiledFxGraph|Torch-Compiled Region|TorchDynamo |Pregraph bytecode")
 _HOST_NAMES = [
     (Kind.PROFILER_STEP, r"ProfilerStep[#*]"),
     (Kind.STEP_END, r"Rankscope\.step#"),
@@ -68,6 +78,7 @@ _OPERATIONS = {
     "recv": "recv",
 }
 POINT_TO_POINT = {"send", "recv", "send_recv"}
+COLLECT = "<built-in function collect>"  # gc.collect, among Python's events
 
 
 def kind_of(category: str, name: str) -> Kind:
@@ -76,14 +87,20 @@ def kind_of(category: str, name: str) -> Kind:
         if found := _HOST_NAME.match(name):
             return Kind[found.lastgroup or ""]
         if category == "user_annotation":
-            return Kind.DATA if _OWN_LOADER.search(name) else Kind.IGNORED
+            if _OWN_LOADER.search(name):
+                return Kind.DATA
+            return Kind.IGNORED if _COMPILERS_MARK.match(name) else Kind.ANNOTATION
         return Kind.WORK if _WORK.match(name) else Kind.WRAPPER
     if category == "kernel":
         return Kind.COLLECTIVE_KERNEL if _COLLECTIVE_KERNEL.search(_function(name)) else Kind.KERNEL
     if category in _COPIES:
         return Kind.COPY
     if category in _RUNTIME:
-        return Kind.LAUNCH if _LAUNCH.search(name) else Kind.IGNORED
+        if _LAUNCH.search(name):
+            return Kind.LAUNCH
+        return Kind.SYNC if _SYNC.search(name) else Kind.ALLOCATION if _ALLOCATION.match(name) else Kind.IGNORED
+    if category == "python_function":
+        return Kind.IGNORED if name.startswith("<built-in") and name != COLLECT else Kind.PYTHON
     if name == "[memory]":
         return Kind.MEMORY
     return Kind.WINDOW if category == "trace" else Kind.IGNORED
@@ -91,7 +108,7 @@ def kind_of(category: str, name: str) -> Kind:
 
 def _function(name: str) -> str:
     """Without its template's arguments and its parameters, which may name anything."""
-    return re.split(r"[<(]", name.replace("(anonymous namespace)", ""), maxsplit=1)[0].lower()
+    return name.replace("(anonymous namespace)", "").partition("<")[0].partition("(")[0].lower()
 
 
 def operation(name: str) -> str:

@@ -159,11 +159,11 @@ class TraceReader:
     def _read_head(self) -> bytes:
         head = b""
         for chunk in self._chunks:
-            head = (head + chunk).lstrip()
+            searched, head = max(0, len(head) - 256), head + chunk if head else chunk.lstrip()
             if head.startswith(b"["):
                 self._is_bare = True
                 return head[1:]
-            if head.startswith(b"{") and (key := _EVENTS_KEY.search(head)):
+            if head.startswith(b"{") and (key := _EVENTS_KEY.search(head, searched)):
                 self._take_metadata(head[1 : key.start()])
                 return head[key.end() :]
             if head[:1] not in b"{" or len(head) > MAX_METADATA_BYTES:

@@ -8,8 +8,9 @@ import numpy as np
 
 from rankscope.summary import BY_KERNELS, MemoryPeak, Phases, Step, Summary, Tally
 from rankscope.trace import collectives
+from rankscope.trace._one_rank import OneRank
 from rankscope.trace.device import LaunchTimes, attribute, edges_by_kernels, read_device
-from rankscope.trace.events import Event
+from rankscope.trace.events import ANY_EVENT
 from rankscope.trace.gathering import Gathered
 from rankscope.trace.host import read_host, split
 from rankscope.trace.intervals import Intervals
@@ -20,15 +21,20 @@ from rankscope.wording import count
 TOP = 30
 MAX_STEPS = 20_000
 _MOST_LOST = 0.1  # of a step's launches. An empty copy, for one, never reaches the device.
+_ENOUGH_EVENTS, _ENOUGH_UNREADABLE = 20_000, 1000  # to tell that a file is not PyTorch's trace
+_FEW_EVENTS = 100  # an empty trace still names its processes and threads
+_KINETOS_KEYS = ("schemaVersion", "deviceProperties", "distributedInfo")
 
 
 def summarise(file: BinaryIO) -> Summary:
     """Raises TraceError for what is not a timeline, or is past a limit."""
     reader, gathered = TraceReader(file), Gathered()
-    for batch in reader.batches(Event):
-        gathered.add(batch)
-    if not gathered.events and reader.skipped:
-        raise TraceError("is not a timeline: its list holds no trace events.")
+    for batch in reader.batches(ANY_EVENT):
+        gathered.read(batch)
+        if gathered.events > _ENOUGH_EVENTS or reader.skipped > _ENOUGH_UNREADABLE:
+            _refuse_others(reader, gathered)
+    _refuse_others(reader, gathered)
+    gathered.settle()
 
     if len(processes := gathered.stepping_processes) > 1:
         raise TraceError(f"holds the steps of {len(processes)} processes, so it is merged. Name the ranks' own files.")
@@ -40,6 +46,7 @@ def summarise(file: BinaryIO) -> Summary:
     totals = described.totals
     work = {kind: gathered.device[kind].take() for kind in (Kind.KERNEL, Kind.COPY)}
     device = launches = None
+    one_rank = OneRank(gathered)
     damage = reader.damage
     if gathered.impossible:
         damage.append(f"{gathered.impossible:,} of its device events have an impossible time")
@@ -55,6 +62,7 @@ def summarise(file: BinaryIO) -> Summary:
             host = replace(host, edges=edges, step_mark=BY_KERNELS if len(edges) else None)
         attribution = attribute(host, times, list(work.values()), on_device)
         is_whole = times.share_lost(host.edges) <= _MOST_LOST
+        one_rank.find_launches(times)
         del times
         edges = attribution.edges
         device, launches, rows = read_device(host, attribution, work, Intervals.of(*on_device[:2]))
@@ -67,11 +75,13 @@ def summarise(file: BinaryIO) -> Summary:
 
     metadata = reader.metadata
     origin = (gathered.origin or 0) + (_number(metadata.get("baseTimeNanoseconds"), 2**63) or 0) / 1000
+    rows[host.unrecorded.holds((host.edges[1:] + host.edges[:-1]) / 2)] = 0
     rows = rows[:MAX_STEPS].round(1)
     kept = np.flatnonzero(rows.any(axis=1))
     steps = [Step(round(origin + float(edges[at]), 1), Phases(*rows[at].tolist())) for at in kept.tolist()]
     distributed = metadata.get("distributedInfo")
     distributed = distributed if isinstance(distributed, dict) else {}
+    details = one_rank.read(host, edges, kept, described, metadata)
     return Summary(
         events=gathered.events,
         seconds=max(0.0, round(float(gathered.last - gathered.first) / 1e6, 6)),
@@ -89,7 +99,27 @@ def summarise(file: BinaryIO) -> Summary:
         memory=[MemoryPeak(name, *peaks) for name, peaks in sorted(gathered.memory.items())],
         shape=_shape(gathered),
         transfers=described.by_step(edges, kept),
+        places=details.places,
+        budget=details.budget,
+        bandwidths=details.bandwidths,
+        annotations=details.annotations,
+        unread_device=gathered.names.unread_device,
+        process=gathered.process,
     )
+
+
+def _refuse_others(reader: TraceReader, gathered: Gathered) -> None:
+    """A launcher's trace has no operators either, but it has Kineto's header, or its span, or no spans at all."""
+    if not gathered.events and reader.skipped:
+        raise TraceError("is not a timeline: its list holds no trace events.")
+    names = gathered.names
+    if names.is_kinetos or names.unread_device or any(key in reader.metadata for key in _KINETOS_KEYS):
+        return
+    if gathered.has_spans or gathered.events > _FEW_EVENTS:
+        raise TraceError(
+            "is another profiler's timeline: none of its events is of PyTorch's profiler. "
+            "Record one with torch.profiler, or open this one in Perfetto."
+        )
 
 
 def _number(value: Any, limit: int = 2**24) -> int | None:
