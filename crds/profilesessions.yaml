@@ -688,14 +688,15 @@ spec:
                 description: The run's folder in the bucket. manifest.json there lists every pod and artifact.
               verdict:
                 type: string
-                description: The answer, in a sentence.
+                description: 'The answer: the largest losses, and the first thing to do.'
               findings:
                 items:
                   properties:
                     type:
                       type: string
                       description: What was found. This release writes Straggler, InputBound, CommunicationBound, LaunchBound,
-                        Hang, Regression, Imbalance, StageImbalance, HostBound; a later one may add to them.
+                        Hang, Regression, Imbalance, StageImbalance, HostBound, SlowLink, Inefficiency; a later one may add
+                        to them.
                     cause:
                       type: string
                       description: The phase that it lies in. Host is time outside any operator. This release writes DataLoading,
@@ -711,7 +712,7 @@ spec:
                       description: That rank's node.
                     percent:
                       type: integer
-                      description: The share of a step that it costs; for a Regression, the growth of the step.
+                      description: The share of a step that mending it would gain; for a Regression, the growth of the step.
                     message:
                       description: The finding, in a sentence.
                       type: string
@@ -727,7 +728,8 @@ spec:
                     reason:
                       type: string
                       description: Finer than the cause, where it is known. This release writes GarbageCollection, Checkpoint,
-                        Recompile, SequenceLength; a later one may add to them.
+                        Recompile, SequenceLength, Synchronization, PageableCopy, AllocatorChurn, UnfusedOptimizer, UnfusedAttention,
+                        NoTensorCores, SmallMessages, Throttled; a later one may add to them.
                     where:
                       properties:
                         function:
@@ -749,7 +751,7 @@ spec:
                   type: object
                 maxItems: 10
                 type: array
-                description: At most 10 findings, the gravest first. The report has the rest.
+                description: At most 10 findings, the costliest first. The report has the rest.
               notes:
                 items:
                   type: string
@@ -758,6 +760,34 @@ spec:
               stepMicros:
                 type: integer
                 description: The mean step time, in microseconds.
+              stepPhases:
+                properties:
+                  dataLoading:
+                    description: Waiting for a batch.
+                    type: integer
+                    default: 0
+                  forward:
+                    description: The forward pass, and operators outside the other phases.
+                    type: integer
+                    default: 0
+                  backward:
+                    description: The backward pass.
+                    type: integer
+                    default: 0
+                  optimizer:
+                    description: The optimizer.
+                    type: integer
+                    default: 0
+                  collectives:
+                    description: Collectives that computation does not hide.
+                    type: integer
+                    default: 0
+                  host:
+                    description: Outside any operator.
+                    type: integer
+                    default: 0
+                type: object
+                description: Where that step goes, in microseconds, on the rank that sets the pace.
               report:
                 type: string
                 description: The URL of report.html.

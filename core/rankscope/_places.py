@@ -1,47 +1,22 @@
-"""From the probe's samples to the lines of the user's code at which a trainer spends its steps. No I/O."""
+"""From stack samples to the lines of the user's code at which a trainer spends its steps. No I/O."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise, takewhile
+from statistics import fmean
 
-from rankscope._probe_evidence import Collection, Frame, Load, Place, ProcessEvidence, StepFigures
+from rankscope._frames import CHECKPOINT, COLLECTING, MODEL, own_frames, place_of
+from rankscope._probe_evidence import Collection, Frame, Load, ProcessEvidence, Stall, Stalls, StepFigures
+from rankscope.summary import Place
 
-# What a thread is doing.
-COLLECTING, CHECKPOINT, COMPILING, INPUT, OPTIMIZER, MODEL, OTHER = (
-    "gc", "checkpoint", "compile", "input", "optimizer", "model", "other",
-)  # fmt: skip
-
-_MOST_PLACES = 6
-_LEAST_SHARE = 0.02
-_GENERATED = r"^<|/torchinductor_|/lib(64)?/python[\d.]+t?/(?!(site|dist)-packages/)"  # and the standard library
-_INSTALLED = re.compile(rf"{_GENERATED}|/(site|dist)-packages/")
-_FRAMEWORK = re.compile(rf"{_GENERATED}|/torch/")
-# Each has a pattern for a frame's file, and one for the name of a function of the user's. The first that fits counts.
-_ACTIVITIES = [
-    (activity, re.compile(files), re.compile(functions or "$^", re.IGNORECASE))
-    for activity, files, functions in (
-        (COMPILING, r"/torch/(_dynamo/convert_frame|_inductor/compile_fx)\.py", None),
-        (CHECKPOINT, r"/torch/distributed/checkpoint/\w*save", r"(save|write)\w*(checkpoint|ckpt|snapshot)"),
-        (INPUT, r"/torch/utils/data/", r"^__(next|iter|getitem)__$|(load|get|next|fetch|read)_?batch"),
-        (CHECKPOINT, r"/torch/serialization\.py|/safetensors/", None),  # in a loader, these read its samples
-        (MODEL, r"/torch/(nn/|autograd/|distributed/(?!run|launch|elastic)|_ops\.py|_tensor\.py|_dynamo/)", None),
-        (OPTIMIZER, r"/torch/optim/", None),
-    )
-]
-
-
-def _place_of(stack: Sequence[Frame]) -> tuple[Frame, str] | None:
-    """A job may be an installed package itself. Then anything outside torch and Python is its own."""
-    own = [frame for frame in stack if not _INSTALLED.search(frame.file)]
-    if all("/bin/" in frame.file for frame in own):
-        own = [frame for frame in stack if not _FRAMEWORK.search(frame.file)]
-    if not own:
-        return None
-    for activity, files, functions in _ACTIVITIES:
-        if any(files.search(frame.file) for frame in stack) or any(functions.search(frame.function) for frame in own):
-            return own[-1], activity
-    return own[-1], OTHER
+_MOST_PLACES = 8
+_MOST_STALLS = 3
+_LEAST_SHARE = 0.01
+_WORKER_LOOP = "_worker_loop"
+_WRAPPERS = ("_wrapped_call_impl", "_call_impl", "wrapper", "inner", "decorate_context")
+_PY_SPY_FRAME = re.compile(r"(.*?) \((.*?)(?::(\d{1,9}))?\)", re.DOTALL)
 
 
 def _inside(spans: Sequence[Load | Collection], start: float, end: float) -> float:
@@ -49,54 +24,118 @@ def _inside(spans: Sequence[Load | Collection], start: float, end: float) -> flo
 
 
 def _seconds_by_stack(evidence: ProcessEvidence, start: float, end: float) -> Iterator[tuple[int | None, bool, float]]:
-    """Each with whether it is a collection. That keeps the GIL, so no sample is taken until it is over."""
-    collections = sorted(evidence.collections, key=lambda one: one.end, reverse=True)
+    """Each with whether it is a collection. That keeps the GIL, except in finalizers and callbacks."""
+    collections = sorted(evidence.collections, key=lambda one: one.end)
+    moments, ends = [sample.at for sample in evidence.samples], [one.end for one in collections]
+
+    def stack_of(collection: Collection) -> int | None:
+        inside = evidence.samples[bisect_left(moments, collection.start) : bisect_left(moments, collection.end)]
+        return inside[-1].stack if inside else collection.stack
+
     # Those that held up no sample have no stack, and are taken to be like the others.
-    placed = [collection for collection in collections if collection.stack is not None]
-    scale = _inside(collections, start, end) / (_inside(placed, start, end) or 1)
-    for collection in placed:
-        yield collection.stack, True, scale * _inside([collection], start, end)
+    placed = [(one, stack) for one in collections if (stack := stack_of(one)) is not None]
+    scale = _inside(collections, start, end) / (_inside([one for one, _ in placed], start, end) or 1)
+    for collection, stack in placed:
+        yield stack, True, scale * _inside([collection], start, end)
     for before, sample in pairwise(evidence.samples):
-        meanwhile = []
-        while collections and collections[-1].end <= sample.at:
-            meanwhile.append(collections.pop())
         since, until = max(before.at, start), min(sample.at, end)
+        meanwhile = collections[bisect_left(ends, since) : bisect_left(ends, until) + 1]
         yield sample.stack, False, max(0, until - since - _inside(meanwhile, since, until))
+
+
+def _stack(evidence: ProcessEvidence, number: int | None) -> list[Frame]:
+    if number is None or number >= len(evidence.stacks):
+        return []
+    return [evidence.frames[at] for at in evidence.stacks[number] if at < len(evidence.frames)]
+
+
+def _micros_by_stack(
+    evidence: ProcessEvidence, start: float, end: float, below: str
+) -> Iterator[tuple[list[Frame], bool, int]]:
+    """With `below`, only the frames inside that function count: a forked worker has its parent's above it."""
+    by_stack = Counter[tuple[int | None, bool]]()
+    for number, is_collection, seconds in _seconds_by_stack(evidence, start, end):
+        by_stack[number, is_collection] += round(seconds * 1e6)
+    for (number, is_collection), micros in by_stack.items():
+        stack = _stack(evidence, number)
+        if is_collection:
+            stack = list(takewhile(lambda frame: frame.function != "__del__", stack))
+        first = max((at for at, frame in enumerate(stack) if frame.function == below), default=0)
+        yield stack[first:], is_collection, micros
 
 
 def _micros_by_place(
     evidence: ProcessEvidence, start: float, end: float, below: str = ""
 ) -> Counter[tuple[Frame, str]]:
-    """With `below`, only the frames inside that function count: a forked worker has its parent's above it."""
-    by_stack, by_place = Counter[tuple[int | None, bool]](), Counter[tuple[Frame, str]]()
-    for number, is_collection, seconds in _seconds_by_stack(evidence, start, end):
-        by_stack[number, is_collection] += round(seconds * 1e6)
-    for (number, is_collection), micros in by_stack.items():
-        if number is None or number >= len(evidence.stacks):
-            continue
-        stack = [evidence.frames[at] for at in evidence.stacks[number] if at < len(evidence.frames)]
-        first = max((at for at, frame in enumerate(stack) if frame.function == below), default=0)
-        if found := _place_of(stack[first:]):
+    by_place = Counter[tuple[Frame, str]]()
+    for stack, is_collection, micros in _micros_by_stack(evidence, start, end, below):
+        if found := place_of(stack):
             by_place[found[0], COLLECTING if is_collection else found[1]] += micros
     return by_place
 
 
-def _longest(micros: Counter[tuple[Frame, str]], seconds: float) -> list[Place]:
+def shares_by_stack(evidence: ProcessEvidence, of_a_worker: bool = False) -> dict[tuple[str, ...], float]:
+    """For a flame graph: the user's own frames, and under the innermost, the library's function that it calls."""
+    moments = [one.at for one in (evidence.steps if len(evidence.steps) > 1 else evidence.samples)] or [0]
+    folded = Counter[tuple[str, ...]]()
+    for stack, is_collection, micros in _micros_by_stack(
+        evidence, moments[0], moments[-1], _WORKER_LOOP if of_a_worker else ""
+    ):
+        own = own_frames(stack)
+        called = stack[len(stack) - stack[::-1].index(own[-1]) :] if own else stack[-1:]
+        named = [frame for frame in called if not frame.function.startswith(_WRAPPERS)][:1]
+        names = [f"{frame.function} ({frame.file.rpartition('/')[2]}:{frame.line})" for frame in own]
+        names += [f"{frame.function} ({frame.file.rpartition('/')[2]})" for frame in named]
+        folded[*names, *(["garbage collection"] if is_collection else [])] += micros
+    return {stack: micros / folded.total() for stack, micros in folded.items() if stack and micros}
+
+
+def _place(frame: Frame, activity: str, share: float) -> Place:
+    return Place(frame.function[:80], frame.file[-120:], frame.line, activity, share)
+
+
+def _longest(micros: Counter[tuple[Frame, str]], whole: float) -> list[Place]:
     return [
-        Place(frame.function[:80], frame.file[-120:], frame.line, activity, share)
+        _place(frame, activity, share)
         for (frame, activity), spent in micros.most_common(_MOST_PLACES)
-        if (share := min(1.0, round(spent / 1e6 / seconds, 3))) >= _LEAST_SHARE
+        if (share := min(1.0, round(spent / whole, 3))) >= _LEAST_SHARE
     ]
 
 
+def places_of_py_spy(counts: Mapping[tuple[str, ...], int]) -> list[Place]:
+    """`counts` has the samples of each stack of one thread."""
+    by_place = Counter[tuple[Frame, str]]()
+    for stack, samples in counts.items():
+        frames = [Frame(one[1], one[2], int(one[3] or 0)) for one in map(_PY_SPY_FRAME.fullmatch, stack) if one]
+        if found := place_of(frames):
+            by_place[found] += samples
+    return _longest(by_place, sum(counts.values()))
+
+
+def _recurring(evidence: ProcessEvidence) -> Iterator[Stalls]:
+    """A rank that stalls in its model waits for another, or evaluates. One stall counts only if it is a checkpoint."""
+    by_function = defaultdict[tuple[str, str], list[tuple[Stall, Frame, str]]](list)
+    for stall in evidence.stalls:
+        if (found := place_of(_stack(evidence, stall.stack))) and found[1] != MODEL:
+            by_function[found[0].function, found[0].file].append((stall, *found))
+    for alike in by_function.values():
+        first, last = alike[0][0].after_step, alike[-1][0].after_step
+        (frame, activity), _ = Counter(one[1:] for one in alike).most_common(1)[0]
+        since = evidence.last_step - last
+        every = (last - first) / (len(alike) - 1) if len(alike) > 1 else max(first, since)
+        if (len(alike) > 1 or activity == CHECKPOINT) and every > 0 and since <= 1.5 * every + 1:
+            seconds = fmean(stall.seconds for stall, _, _ in alike)
+            share = round(seconds / (seconds + every * evidence.usual_seconds or 1), 3)
+            yield Stalls(_place(frame, activity, share), len(alike), min(1e15, round(seconds * 1e6)), round(every))
+
+
 def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
+    stalls = sorted(_recurring(evidence), key=lambda one: -one.place.share)[:_MOST_STALLS]
     if len(evidence.steps) < 2 or evidence.steps[-1].at <= evidence.steps[0].at:
-        return None
+        return StepFigures(evidence.rank, 0, 0, 0, 0, stalls=stalls) if stalls else None
     start, end, steps = evidence.steps[0].at, evidence.steps[-1].at, len(evidence.steps) - 1
     workers = [worker for worker in evidence.workers if worker.samples]
-    in_workers = sum(
-        (_micros_by_place(one, start, end, "_worker_loop") for one in workers), Counter[tuple[Frame, str]]()
-    )
+    in_workers = sum((_micros_by_place(one, start, end, _WORKER_LOOP) for one in workers), Counter[tuple[Frame, str]]())
     sampled = sum(max(0, min(one.samples[-1].at, end) - max(one.samples[0].at, start)) for one in workers)
     loading, collecting = _inside(evidence.loads, start, end), _inside(evidence.collections, start, end)
     return StepFigures(
@@ -105,6 +144,7 @@ def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
         min(1e15, round((end - start) / steps * 1e6)),
         round(min(1.0, loading / (end - start)), 3),
         round(min(1.0, collecting / (end - start)), 3),
-        places=_longest(_micros_by_place(evidence, start, end), end - start),
-        worker_places=_longest(in_workers, sampled) if sampled else [],
+        places=_longest(_micros_by_place(evidence, start, end), (end - start) * 1e6),
+        worker_places=_longest(in_workers, sampled * 1e6) if sampled else [],
+        stalls=stalls,
     )

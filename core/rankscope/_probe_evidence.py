@@ -7,12 +7,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from rankscope.summary import Count, Label, Micros, Record, Row
+from rankscope.summary import Count, Label, Micros, Place, Record, Row, Share
 
 FORMAT_VERSION = 1
 
 Moment = Annotated[float, Meta(ge=0, le=1e10)]
-Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class Frame(Row, frozen=True):
@@ -47,6 +46,14 @@ class Sample(Row, frozen=True):
     stack: Count | None  # its place in `stacks`; None once a process has shown thousands of different ones
 
 
+class Stall(Row, frozen=True):
+    """A step that took much longer than usual, in the window or before it."""
+
+    after_step: Count
+    seconds: Moment  # beyond a usual step
+    stack: Count | None
+
+
 class ProcessEvidence(Record, frozen=True):
     """Of a trainer, or of one of its loader's workers."""
 
@@ -68,6 +75,9 @@ class ProcessEvidence(Record, frozen=True):
     stacks: list[list[Count]] = []  # places in `frames`, the outermost first
     samples: list[Sample] = []  # of the training thread
     workers: list["ProcessEvidence"] = []
+    stalls: list[Stall] = []  # the latest few
+    last_step: Count = 0
+    usual_seconds: Moment = 0  # of a step: the median of the latest
 
 
 class PodEvidence(Record, frozen=True):
@@ -75,23 +85,23 @@ class PodEvidence(Record, frozen=True):
     format_version: int = FORMAT_VERSION
 
 
-class Place(Row, frozen=True):
-    """The innermost frame of the user's own code, and the share of the time that was spent there."""
+class Stalls(Row, frozen=True):
+    """Those at one place, which still recur."""
 
-    function: Label
-    file: Label
-    line: int
-    activity: Label  # one of the words in _places.py
-    share: Share
+    place: Place  # with their share of the job's time
+    times: Count
+    mean_us: Micros
+    every: Count  # steps
 
 
 class StepFigures(Record, frozen=True):
     """Over the whole steps of one trainer."""
 
     rank: Count | None
-    steps: Annotated[int, Meta(ge=1, le=2**31)]
+    steps: Annotated[int, Meta(ge=0, le=2**31)]  # 0 if the window fell into a stall
     step_us: Micros
     loader_share: Share
     collection_share: Share
     places: Annotated[list[Place], Meta(max_length=32)] = []  # the longest first
     worker_places: Annotated[list[Place], Meta(max_length=32)] = []  # with shares of the workers' time
+    stalls: Annotated[list[Stalls], Meta(max_length=8)] = []  # the costliest first

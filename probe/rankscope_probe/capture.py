@@ -23,6 +23,7 @@ _POLL_SECONDS = 2.5  # that Kineto gets to ask the sidecar for its request, howe
 _WORKER_SAMPLE_SECONDS = 0.05
 _PARKING_SECONDS = 1.0  # a training thread that runs no Python for so long is waiting, and records nothing
 _WRITE_SECONDS = 0.25
+_STALL_SECONDS = 10.0  # for which a stall that outlasts the window is followed, to learn its length
 _SAMPLES_BEFORE_THINNING = 500
 
 
@@ -91,8 +92,12 @@ class Capture:
             if self._owner and not stack_of(self._owner):
                 self.tracer.phase, self._cut = DONE, "thread"  # torch.profiler's events have gone with their thread
             self._probe.interrupt_the_main_thread()
-        if self.closed is not None and self.tracer.phase == DONE:
+        if self.closed is not None and self.tracer.phase == DONE and not self._follows_a_stall(now):
             self.finish()
+
+    def _follows_a_stall(self, now: float) -> bool:
+        stalls = self._probe.stalls
+        return stalls.is_stalled and not self._cut and now < stalls.stepped_at + _STALL_SECONDS
 
     def _watch(self, now: float) -> None:
         assert self.opened
@@ -237,7 +242,12 @@ class Capture:
         if not self.is_finished:
             self.is_finished = True
             self.journal.collections.watch(False)
+            stalls = self._probe.stalls
+            for stall in stalls.stalls(time()):
+                self.journal.add_stall(stall)
             self.journal.finish(
+                lastStep=stalls.step,
+                usualSeconds=stalls.usual_seconds,
                 opened=self.opened,
                 closed=self.closed,
                 stepSource=self._source and self._source.kind,

@@ -15,11 +15,12 @@ from functools import partial
 from itertools import accumulate, chain, compress, repeat, takewhile
 from operator import attrgetter, methodcaller
 from time import time
-from types import CodeType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, List, Tuple
 
 from .collections_log import CollectionLog
 from .shield import tolerating
+from .stalls import Places, Stall
 
 Stack = List[Tuple[CodeType, int]]  # the innermost frame first
 
@@ -47,24 +48,41 @@ def stack_of(thread: int) -> Stack:
     return stack
 
 
+def _places(stack: Stack) -> Places:
+    """A collection lets other threads run in the job's own callbacks, which are not where it began."""
+    callbacks: set[object] = {one.__code__ for one in gc.callbacks[:] if type(one) is FunctionType}
+    callbacks |= {getattr(one.__func__, "__code__", None) for one in gc.callbacks[:] if type(one) is MethodType}
+    return tuple(
+        (_printable(code.co_name), _printable(code.co_filename), number or 0)
+        for code, number in takewhile(lambda frame: frame[0] not in callbacks, reversed(stack))
+        if not code.co_filename.startswith(_HERE)
+    )
+
+
+def places_in_the_job(thread: int) -> Places:
+    """Empty while the thread starts or writes a trace of ours: that is no stall of the job's."""
+    stack = stack_of(thread)
+    return () if any(code.co_filename == f"{_HERE}/tracers.py" for code, _ in stack) else _places(stack)
+
+
 class Journal:
     """Any thread may add to it, with no lock. One at a time may write it."""
 
     def __init__(self, path: str) -> None:
         self._path = path
-        self._rows: deque[tuple[str, tuple[Any, ...], Stack | None]] = deque()
-        self._written = dict.fromkeys(("steps", "loads", "collections", "samples"), 0)
+        self._rows: deque[tuple[str, tuple[Any, ...], Places | None]] = deque()
+        self._written = dict.fromkeys(("steps", "loads", "collections", "samples", "stalls"), 0)
         self._frames: dict[tuple[str, str, int], int] = {}
         self._stacks: dict[tuple[int, ...], int] = {}
         self.collections = CollectionLog()
         self._collection_seconds = 0.0
 
-    def _add_collections(self, stack: Stack, due: float) -> None:
+    def _add_collections(self, stack: Places, due: float) -> None:
         """A thread that has waited for the GIL gets it as a collection ends, so its sample shows where that began."""
         for began, ended, generation in self.collections.take():
             self._collection_seconds += ended - began
             if ended - began >= _NOTABLE_COLLECTION_SECONDS:
-                self._rows.append(("collections", (began, ended, generation), stack if due <= ended else []))
+                self._rows.append(("collections", (began, ended, generation), stack if due <= ended else ()))
 
     def add_step(self, number: int, now: float) -> None:
         self._rows.append(("steps", (number, now), None))
@@ -77,10 +95,14 @@ class Journal:
 
     def add_sample(self, thread: int, due: float) -> None:
         """`due` is when the caller began to wait for the GIL."""
-        stack, now = stack_of(thread), time()
+        walked, now = stack_of(thread), time()
+        stack = _places(walked)
         self._add_collections(stack, due)
         if stack:
             self._rows.append(("samples", (now,), stack))
+
+    def add_stall(self, stall: Stall) -> None:
+        self._rows.append(("stalls", (stall.step, stall.seconds), stall.places))
 
     def write(self, **facts: Any) -> None:
         """A full disk costs the evidence, and nothing else."""
@@ -98,20 +120,15 @@ class Journal:
             file.write(json.dumps(line) + "\n")
 
     def finish(self, **facts: Any) -> None:
-        self._add_collections([], time())
+        self._add_collections((), time())
         self.write(**facts)
         with tolerating(OSError):
             os.rename(f"{self._path}.tmp", self._path)
 
-    def _number(self, stack: Stack, line: dict[str, Any]) -> int | None:
+    def _number(self, places: Places, line: dict[str, Any]) -> int | None:
         """Of the stack, which is added to the line if it is new. None if unknown, or one too many."""
-        if not stack:
+        if not places:
             return None
-        places = [
-            (_printable(code.co_name), _printable(code.co_filename), number or 0)
-            for code, number in reversed(stack)
-            if not code.co_filename.startswith(_HERE)
-        ]
         if len(self._stacks) >= _MOST_STACKS:
             return self._stacks.get(tuple(self._frames.get(place, -1) for place in places))
         for place in places:

@@ -12,6 +12,7 @@ from . import hooks, native, shield, steps, torch_facts
 from .capture import TICK_SECONDS, Capture
 from .counter import StepCounter
 from .kineto import Kineto
+from .stalls import StallLog
 from .steps import Source
 from .thread import ProbeThread
 from .tracers import DONE, RECORDING, Daemon
@@ -37,6 +38,7 @@ class Probe:
         self.lock = _thread.RLock()
         self._is_acting = False
         self.counter = StepCounter()
+        self.stalls = StallLog()
         hooks.only_counted = self.counter.only_counted
         self.thread = ProbeThread(self)
         self.capture: Capture | None = None

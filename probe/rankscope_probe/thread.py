@@ -13,6 +13,7 @@ from . import hooks, lifecycle, orders, torch_facts
 from .capture import Capture
 from .channel import Channel
 from .identity import Identity
+from .journal import places_in_the_job
 from .tracers import DONE, PREPARING
 
 if TYPE_CHECKING:
@@ -69,7 +70,9 @@ class ProbeThread:
         try:
             probe.counter.count_quickly(capture is None)
             status.update(self._identity.describe(), isLauncher=probe.is_launcher, isWorker=self._is_worker)
-            if source := probe.step_source():
+            source = probe.step_source()
+            probe.stalls.look(source, time(), lambda: places_in_the_job(probe.training_thread))
+            if source:
                 status.update(
                     stepSource=source.kind, step=source.step, stepAt=source.last, stepSeconds=source.usual_seconds
                 )

@@ -41,7 +41,7 @@ def test_a_healthy_job_and_then_one_with_a_slow_loader(tenant):
     ]
     for path, item in derived.items():
         assert hashlib.sha256(tenant.read(status["url"], path)).hexdigest() == item["sha256"]
-    assert "makes the others wait" in tenant.read(status["report"], "").decode()
+    assert "of each step, in data loading" in tenant.read(status["report"], "").decode()
     assert len(json.loads(tenant.read(status["url"], "pods/slow/summaries.json"))["summaries"]) == 2
 
 

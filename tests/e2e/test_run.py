@@ -58,7 +58,7 @@ def test_the_planted_rank_is_named_while_the_job_goes_on_and_no_port_is_opened(l
     run.await_text("rankscope: Report:")
     verdict = re.search("rankscope: Verdict: (.*)", run.stderr)[1]
     assert re.fullmatch(
-        r"rank 1 \(node .*\) makes the others wait .* in data loading, at __getitem__ \(trainer.py:\d+\)", verdict
+        r"rank 1 \(node .*\) costs .* in data loading, at __getitem__ \(trainer.py:\d+\)[;.] .*", verdict
     ), run.stderr
     assert [one.net_connections("inet") for one in run.profiler()] == [[], [], []]
 

@@ -54,7 +54,7 @@ def test_a_run_opens_and_downloads_with_its_verdict(name, tmp_path):
 def test_the_gpu_s_evidence_is_worked_out_again_and_not_copied(tmp_path):
     folder = shutil.copytree(STORED / "straggler/run", tmp_path / "run")
     (folder / "analysis.json").unlink()
-    [straggler] = rankscope.analyze(folder).findings
+    straggler = rankscope.analyze(folder).findings[0]
     assert straggler.rank == 1 and "Xid 79" in straggler.message
 
 

@@ -10,7 +10,7 @@ from rankscope.client._targets.naming import reference
 from rankscope.outcomes import Outcome
 from rankscope.wording import some
 from rankscope_cli.capture.flags import in_flags
-from rankscope_cli.output.analysis import Line, finding_lines
+from rankscope_cli.output.analysis import Line, budget_lines, finding_lines
 
 _EXIT_CODES = {Phase.SUCCEEDED: 0, Phase.FAILED: 1, Phase.PARTIALLY_SUCCEEDED: 3}
 
@@ -44,6 +44,7 @@ def result_lines(session: Session, kube: KubeOptions) -> Iterator[Line]:
         yield Line(f"Verdict: {in_flags(status.verdict)}", "bold")
         lines = finding_lines(status.verdict, status.findings or [])
         yield from (Line(in_flags(line.text), line.style) for line in lines)
+        yield from budget_lines(status)
         yield from (Line(f"Note: {in_flags(note)}") for note in status.notes or ())
 
     target = reference(session.target) + kube.flags

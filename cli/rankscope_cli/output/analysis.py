@@ -10,15 +10,16 @@ from rich import box
 from rich.table import Table
 
 from rankscope.diagnosis.model import Analysis, Finding, FindingType, Rank
+from rankscope.diagnosis.phrases import budget
 from rankscope.report import tables
 from rankscope.report.heatmap import HeatMap
 from rankscope.report.units import duration
-from rankscope.summary import Summary
+from rankscope.summary import Phases, Summary
 from rankscope.wording import clip, count
 from rankscope_cli.output.terminal import console, plain
 
 if TYPE_CHECKING:  # pydantic would slow the start of analyze
-    from rankscope.api.status import FindingEntry
+    from rankscope.api.status import FindingEntry, Status
 
 _FINDINGS = 8
 
@@ -28,8 +29,8 @@ def print_json(document: dict[str, Any]) -> None:
 
 
 def brief(finding: Finding) -> dict[str, Any]:
-    fields = ("type", "rank", "cause", "message", "reason", "share", "where", "pod", "node")
-    return {name: getattr(finding, name) for name in fields}
+    fields = ("type", "rank", "cause", "message", "reason", "share", "where", "pod", "node", "evidence")
+    return {name: getattr(finding, name) for name in fields} | {"nextStep": finding.next_step}
 
 
 def phases_of(summary: Summary) -> dict[str, float] | None:
@@ -59,6 +60,12 @@ def finding_lines(verdict: str, findings: "Iterable[Finding | FindingEntry]") ->
         yield Line(finding.type if finding.message == verdict else f"{finding.type}: {finding.message}", "bold red")
         yield Line(f"  Evidence:  {finding.evidence}")
         yield Line(f"  Next step: {finding.next_step}")
+
+
+def budget_lines(status: "Status") -> Iterator[Line]:
+    """The verdict of a healthy job has the budget already."""
+    if status.step_phases and status.findings:
+        yield from (Line(), Line(f"Budget: {budget(Phases(**dict(status.step_phases)))}"))
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

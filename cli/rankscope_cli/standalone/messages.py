@@ -8,9 +8,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from rankscope.api.status import ConditionType, PodResult, Status
+from rankscope.diagnosis.phrases import budget
 from rankscope.errors import UserError
 from rankscope.outcomes import Outcome
 from rankscope.storage.location import REPORT
+from rankscope.summary import Phases
 from rankscope.wording import some
 from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.output.terminal import plain
@@ -98,6 +100,8 @@ def tell_result(status: Status, folder: Path, log: Path) -> None:
         if finding.message != status.verdict:
             lines.append(f"{finding.type}: {finding.message}")
         lines += [f"  Evidence:  {finding.evidence}", f"  Next step: {in_flags(finding.next_step)}"]
+    if status.step_phases and status.findings:
+        lines.append(f"Budget: {budget(Phases(**dict(status.step_phases)))}")
     lines += (f"Note: {without_a_cluster(note)}" for note in status.notes or ())
     say(*lines, *([f"Report: {folder / REPORT}"] if status.report else ()))
 

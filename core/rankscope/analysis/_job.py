@@ -16,6 +16,7 @@ from rankscope.analysis._numbering import Trace, doubts, is_rank, number
 from rankscope.analysis._reading import Refusal, read_all
 from rankscope.analysis._run import problems_of
 from rankscope.analysis._sections import sections
+from rankscope.analysis._suspects import flames
 from rankscope.diagnosis._engine import conclude
 from rankscope.diagnosis._evidence import Evidence
 from rankscope.diagnosis.model import Analysis, Profile, Rank, read_analysis
@@ -56,7 +57,7 @@ class Job:
         ranks = [
             msgspec.structs.replace(rank, file=os.path.relpath(rank.file or "", beside)) for rank in self.evidence.ranks
         ]
-        manifest = self.run and self.run.manifest
+        manifest = self.run.manifest if self.run else None
         return report.render(
             self.title,
             analysis,
@@ -64,7 +65,14 @@ class Job:
             links=[rank.file or "" for rank in ranks],
             problems=problems_of(manifest) if manifest else [],
             sections=list(sections(manifest, self.collected, self.evidence, analysis)) if manifest else [],
+            flames=flames(self.evidence, analysis, manifest, self._read),
+            sampled_ranks=len(self.evidence.stacks),
         )
+
+    def _read(self, path: str) -> bytes | None:
+        with suppress(OSError):
+            return self.run.read(path) if self.run else None
+        return None
 
 
 def load_job(paths: Sequence[Path], jobs: int | None = None) -> Job:

@@ -1,4 +1,4 @@
-"""The analysis of a run that has just ended, and the files that keep it. No I/O."""
+"""The analysis of a run that has just ended, and the files that keep it. It does no I/O of its own."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ from rankscope import report
 from rankscope.analysis._collected import Collected, Contribution, File, Stored
 from rankscope.analysis._gathering import evidence_of_run, ranks_of_run
 from rankscope.analysis._sections import flame_graph, sections
+from rankscope.analysis._suspects import Read, flames
 from rankscope.diagnosis._engine import conclude
 from rankscope.diagnosis.model import Analysis
 from rankscope.manifest import Artifact, Manifest
@@ -44,6 +45,7 @@ def analyze_run(
     digests: Mapping[str, str],
     data: Mapping[str, Mapping[str, str]],
     contributions: Sequence[Contribution],
+    read: Read = lambda path: None,
 ) -> RunAnalysis:
     """`digests` is by path, and `data` by collector and pod, both as the agents sent them."""
     files = {path: file for part in contributions for path, file in part.files.items()}
@@ -66,6 +68,8 @@ def analyze_run(
         links=[*files, *(artifact.path for artifact in manifest.artifacts)],
         sections=list(sections(manifest, collected, evidence, analysis)),
         problems=problems_of(manifest),
+        flames=flames(evidence, analysis, manifest, read),
+        sampled_ranks=len(evidence.stacks),
     )
     files[ANALYSIS] = msgspec.json.encode(analysis), "application/json"
     files[REPORT] = page.encode(), "text/html; charset=utf-8"

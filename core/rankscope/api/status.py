@@ -125,7 +125,7 @@ class FindingEntry(Model):
     node: str | None = None
     """That rank's node."""
     percent: int | None = None
-    """The share of a step that it costs; for a Regression, the growth of the step."""
+    """The share of a step that mending it would gain; for a Regression, the growth of the step."""
     message: str
     """The finding, in a sentence."""
     evidence: str
@@ -138,6 +138,21 @@ class FindingEntry(Model):
     """Finer than the cause, where it is known."""
     where: CodePlace | None = None
     """The innermost frame of your own code in which the time is lost."""
+
+
+class StepPhases(Model):
+    data_loading: int = 0
+    """Waiting for a batch."""
+    forward: int = 0
+    """The forward pass, and operators outside the other phases."""
+    backward: int = 0
+    """The backward pass."""
+    optimizer: int = 0
+    """The optimizer."""
+    collectives: int = 0
+    """Collectives that computation does not hide."""
+    host: int = 0
+    """Outside any operator."""
 
 
 class RunRecord(Model):
@@ -173,13 +188,15 @@ class Status(Model):
     url: str | None = None
     """The run's folder in the bucket. manifest.json there lists every pod and artifact."""
     verdict: str | None = None
-    """The answer, in a sentence."""
+    """The answer: the largest losses, and the first thing to do."""
     findings: Annotated[list[FindingEntry], Field(max_length=MAX_FINDINGS)] | None = None
-    """At most 10 findings, the gravest first. The report has the rest."""
+    """At most 10 findings, the costliest first. The report has the rest."""
     notes: list[str] | None = None
     """What limits the answer."""
     step_micros: int | None = None
     """The mean step time, in microseconds."""
+    step_phases: StepPhases | None = None
+    """Where that step goes, in microseconds, on the rank that sets the pace."""
     report: str | None = None
     """The URL of report.html."""
     results: Annotated[list[PodResult], Field(max_length=MAX_RESULTS)] | None = None

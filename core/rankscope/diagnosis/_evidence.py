@@ -1,17 +1,20 @@
 """All that is known of a run. The rules read it, and nothing else."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from rankscope._probe_evidence import StepFigures
-from rankscope.diagnosis import _lines, _turns, comparison, stragglers
+from rankscope.diagnosis import _stalls, comparison
+from rankscope.diagnosis._lines import Sampled
+from rankscope.diagnosis._stalls import Recurring
+from rankscope.diagnosis._timings import Timings
 from rankscope.diagnosis.model import Comparison, Finding, Profile, Rank
 from rankscope.diagnosis.peers import peer_sets
-from rankscope.diagnosis.stragglers import Straggler
 from rankscope.stacks import hang
-from rankscope.summary import Phases
+
+__all__ = ["LEAST_STEPS", "Evidence", "Note", "Remark", "Statement", "Timings"]
 
 LEAST_STEPS = 2
 
@@ -32,47 +35,6 @@ class Note:
 
 
 Statement = Finding | Remark | Note
-
-
-@dataclass(frozen=True)
-class Timings:
-    """The steps of the ranks that have enough of them. There is at least one such rank."""
-
-    ranks: list[Rank]
-    means: dict[int, Phases]  # each rank's mean step, by its number
-    peer_sets: list[list[Rank]]  # the ranks of a set do the same work
-    job_size: int  # the number of ranks, captured or not
-    some_unseen: bool  # True if the job has, or may have, ranks that are not among these
-
-    @cached_property
-    def step_us(self) -> float:
-        """The run's one step time, which the status and a comparison have too."""
-        return self.profile.phases.total
-
-    @cached_property
-    def without_peers(self) -> list[int]:
-        return [peers[0].number for peers in self.peer_sets if len(peers) == 1]
-
-    @cached_property
-    def stragglers(self) -> list[Straggler]:
-        """The costliest first."""
-        found = (straggler for peers in self.peer_sets for straggler in stragglers.find(peers))
-        return sorted(found, key=lambda straggler: -straggler.share)
-
-    @cached_property
-    def turns(self) -> list[_turns.Turns]:
-        """Of each set of peers that has no straggler to explain its waiting."""
-        slow = {straggler.rank.number for straggler in self.stragglers}
-        even = (peers for peers in self.peer_sets if len(peers) > 1 and slow.isdisjoint(one.number for one in peers))
-        return list(map(_turns.find, even))
-
-    @cached_property
-    def slow_nodes(self) -> dict[str, list[Straggler]]:
-        return stragglers.slow_nodes(self.stragglers, self.ranks)
-
-    @cached_property
-    def profile(self) -> Profile:
-        return comparison.profile(self.ranks, self.means)
 
 
 @dataclass(frozen=True)
@@ -106,24 +68,30 @@ class Evidence:
         ranks = [rank for rank in self.ranks if rank.number in means]
         size = max(self.job_size, len(self.ranks), *(rank.digest.world_size or 0 for rank in ranks))
         # A rank that spends time in collectives is not alone, whatever its trace says of the job's size.
-        return Timings(ranks, means, peer_sets(ranks), size, some_unseen=len(ranks) < max(size, 2))
+        return Timings(ranks, means, peer_sets(ranks), size, len(ranks) < max(size, 2), self._sampled)
 
     @cached_property
-    def _probe_of(self) -> dict[int | None, StepFigures]:
+    def probes(self) -> dict[int | None, StepFigures]:
+        """By rank."""
         is_alone = len(self.by_probes) == len(self.ranks) == 1  # then it may not know of a rank
         return {self.ranks[0].number if is_alone else figures.rank: figures for figures in self.by_probes}
 
-    def probes_of(self, ranks: Iterable[Rank]) -> list[StepFigures]:
-        return [self._probe_of[rank.number] for rank in ranks if rank.number in self._probe_of]
+    @cached_property
+    def _sampled(self) -> dict[int, Sampled]:
+        """From one source for all ranks, since the sources name files differently."""
+        by_probes: dict[int | None, Sampled] = {
+            rank: Sampled(one.places, one.worker_places) for rank, one in self.probes.items() if one.places
+        }
+        by_traces: dict[int | None, Sampled] = {
+            rank.number: Sampled(rank.digest.places) for rank in self.ranks if rank.digest.places
+        }
+        by_pyspy = {one.rank: Sampled(one.sitting.places) for one in self.stacks if one.sitting.places}
+        fullest = max((by_probes, by_traces, by_pyspy), key=len)
+        return {rank: sampled for rank, sampled in fullest.items() if rank is not None}
 
-    def line_of(self, straggler: Straggler) -> _lines.Line | None:
-        assert self.timings
-        if not (own := self.probes_of([straggler.rank])):
-            return None
-        slow = {one.rank.number for one in self.timings.stragglers}
-        peers = next(found for found in self.timings.peer_sets if any(rank is straggler.rank for rank in found))
-        healthy = self.probes_of(rank for rank in peers if rank.number not in slow)
-        return _lines.of_a_straggler(own[0], healthy, straggler.cause, straggler.share) if healthy else None
+    @cached_property
+    def stalls(self) -> list[Recurring]:
+        return _stalls.find(self.probes)
 
     @cached_property
     def rests_on_probes(self) -> bool:

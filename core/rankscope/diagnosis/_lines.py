@@ -1,42 +1,51 @@
-"""Which line of the user's code a loss comes from, by the probes' samples, and what is to be done about it."""
+"""Which line of the user's code a loss comes from, by the ranks' samples, and what is to be done about it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 
 from msgspec.structs import replace
 
-from rankscope import _places
-from rankscope._probe_evidence import Place, StepFigures
+from rankscope import _frames
 from rankscope.diagnosis.model import Cause, Finding, FindingReason, Where
 from rankscope.diagnosis.phrases import percent
+from rankscope.summary import Place
 
 _EXPLAINS = 0.4  # of a loss. With less, the loss is spread over many lines, and naming one would mislead.
 _BUSY_WORKER_SHARE = 0.2
-_MOST_PEERS = 64  # are looked at, to tell what is usual
+MOST_PEERS = 64  # are looked at, to tell what is usual
 _REASONS = {
-    _places.COLLECTING: (
+    _frames.COLLECTING: (
         FindingReason.GARBAGE_COLLECTION,
         "garbage collection",
         "Call gc.freeze() after set-up, or collect on all ranks at the same step.",
     ),
-    _places.CHECKPOINT: (
+    _frames.CHECKPOINT: (
         FindingReason.CHECKPOINT,
         "saving a checkpoint",
         "Save in the background, as torch.distributed.checkpoint.async_save does, or less often.",
     ),
-    _places.COMPILING: (
+    _frames.COMPILING: (
         FindingReason.RECOMPILE,
         "recompiling",
         "Pad the inputs to a few shapes, or mark their sizes as dynamic. TORCH_LOGS=recompiles says what changed.",
     ),
 }
 _ACTIVITIES = {
-    Cause.DATA_LOADING: {_places.INPUT},
-    Cause.HOST: {_places.OTHER, _places.INPUT},
-    Cause.OPTIMIZER: {_places.OPTIMIZER},
+    Cause.DATA_LOADING: {_frames.INPUT},
+    Cause.HOST: {_frames.OTHER, _frames.INPUT},
+    Cause.OPTIMIZER: {_frames.OPTIMIZER},
+    Cause.COMPUTE: {_frames.MODEL},
 }
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """Where a rank spends its steps: by the probe, by its trace's Python events, or by py-spy."""
+
+    places: Sequence[Place]
+    worker_places: Sequence[Place] = ()
 
 
 @dataclass(frozen=True)
@@ -45,25 +54,30 @@ class Line:
     in_workers: bool = False
 
     @property
+    def has_a_reason(self) -> bool:
+        return self.place.activity in _REASONS
+
+    @property
     def where(self) -> Where:
         return Where(self.place.function, self.place.file.rpartition("/")[2], self.place.line)
 
     @property
     def clause(self) -> str:
         """To follow a finding's message."""
-        if self.place.activity in _REASONS:
+        if self.has_a_reason:
             return f": {_REASONS[self.place.activity][1]}, from {self.where}"
         return f", at {self.where}" + (" in the loader's workers" if self.in_workers else "")
 
 
-def explained(finding: Finding, line: Line | None) -> Finding:
+def explained(finding: Finding, line: Line | None, phase: str = "") -> Finding:
+    """`phase` is a clause for the message, which a named reason replaces."""
     if line is None:
-        return finding
+        return replace(finding, message=finding.message + phase)
     place, whose = line.place, "the workers' time" if line.in_workers else "a step"
     reason, _, advice = _REASONS.get(place.activity, (finding.reason, "", finding.next_step))
     return replace(
         finding,
-        message=finding.message + line.clause,
+        message=finding.message + ("" if line.has_a_reason else phase) + line.clause,
         evidence=f"{finding.evidence} {place.file}:{place.line} accounts for {percent(place.share)} of {whose}.",
         next_step=advice,
         reason=reason,
@@ -71,53 +85,69 @@ def explained(finding: Finding, line: Line | None) -> Finding:
     )
 
 
-def _key(place: Place) -> Place:
-    return replace(place, share=0)
+def _key(place: Place) -> tuple[str, str, str]:
+    """A function counts with all of its lines. So does a named reason, since a collection can begin anywhere."""
+    return ("", "", place.activity) if place.activity in _REASONS else (place.function, place.file, place.activity)
 
 
-def _shares(lists: Sequence[Sequence[Place]]) -> dict[Place, list[float]]:
-    """Of each place, on each rank."""
-    shares = defaultdict[Place, list[float]](lambda: [0.0] * len(lists))
+def _by_function(lists: Sequence[Sequence[Place]]) -> list[tuple[Place, list[float]]]:
+    """Each function's busiest line, with the function's share on each rank."""
+    shares = defaultdict[tuple[str, str, str], list[float]](lambda: [0.0] * len(lists))
+    lines = defaultdict[Place, float](float)
     for at, places in enumerate(lists):
         for place in places:
-            shares[_key(place)][at] = place.share
-    return shares
+            shares[_key(place)][at] += place.share
+            lines[replace(place, share=0)] += place.share
+    busiest = {_key(place): place for place in sorted(lines, key=lines.__getitem__)}
+    return [(busiest[key], found) for key, found in shares.items()]
 
 
-def _best(shares: dict[Place, float], activities: set[str] | None, needed: float) -> Place | None:
-    """A named reason counts with all of its lines, since a collection can begin at any of them."""
-    weighed = [
-        (sum(other for key, other in shares.items() if key.activity == place.activity), share, place)
-        if place.activity in _REASONS
-        else (share, share, place)
-        for place, share in shares.items()
-        if place.activity in _REASONS or activities is None or place.activity in activities
-    ]
-    weight, share, place = max(weighed, key=lambda one: one[:2], default=(0, 0, None))
-    return replace(place, share=share) if place and weight >= needed and share > 0 else None
+def _longest(shares: Iterable[tuple[Place, float]], needed: float) -> list[Line]:
+    found = [Line(replace(place, share=min(1.0, share))) for place, share in shares if share >= needed and share > 0]
+    return sorted(found, key=lambda line: -line.place.share)
 
 
-def _in_workers(ranks: Sequence[StepFigures]) -> Line | None:
-    shares = {place: fmean(found) for place, found in _shares([one.worker_places for one in ranks]).items()}
-    place = _best(shares, None, _BUSY_WORKER_SHARE)
-    return Line(place, in_workers=True) if place else None
+def in_workers(ranks: Sequence[Sampled]) -> Line | None:
+    functions = _by_function([one.worker_places for one in ranks[:MOST_PEERS]])
+    lines = _longest(((place, fmean(shares)) for place, shares in functions), _BUSY_WORKER_SHARE)
+    return Line(lines[0].place, in_workers=True) if lines else None
 
 
-def of_a_straggler(own: StepFigures, peers: Sequence[StepFigures], cause: Cause, share: float) -> Line | None:
-    """Where it spends time that its peers do not."""
-    usual = _shares([peer.places for peer in peers[:_MOST_PEERS]])
-    excess = {_key(place): place.share - median(usual.get(_key(place), [0])) for place in own.places}
-    place = _best({key: more for key, more in excess.items() if more > 0}, None, _EXPLAINS * share)
-    if cause is Cause.DATA_LOADING and not (place and place.activity in _REASONS) and (line := _in_workers([own])):
-        return line
-    return Line(place) if place else None
+def only_here(own: Sampled, peers: Sequence[Sampled]) -> list[tuple[Line, float]]:
+    """Where it spends time that its peers do not, the longest first. Each comes with the peers' own share there."""
+    functions = _by_function([own.places, *(peer.places for peer in peers[:MOST_PEERS])])
+    usual = {_key(place): median(shares[1:]) for place, shares in functions}
+    mine = ((place, shares[0] - usual[_key(place)]) for place, shares in _by_function([own.places]))
+    return [(line, usual[_key(line.place)]) for line in _longest(mine, 0)]
 
 
-def of_all(ranks: Sequence[StepFigures], cause: Cause, share: float) -> Line | None:
+def of_a_straggler(own: Sampled, peers: Sequence[Sampled], cause: Cause, share: float) -> Line | None:
+    lines = [line for line, _ in only_here(own, peers) if line.place.share >= _EXPLAINS * share]
+    # The samples are few, so of two lines that could explain the loss, the one in the right phase does.
+    fitting = [line for line in lines if line.has_a_reason or line.place.activity in _ACTIVITIES.get(cause, ())]
+    line = next(iter(fitting or lines), None)
+    if cause is Cause.DATA_LOADING and not (line and line.has_a_reason):
+        return in_workers([own]) or line
+    return line
+
+
+def shared(ranks: Sequence[Sampled], cause: Cause, needed: float) -> list[Line]:
+    """The lines in this phase, and those with a named reason, that take `needed` of an average rank's step."""
+    functions = _by_function([one.places for one in ranks[:MOST_PEERS]])
+    lines = _longest(((place, fmean(shares)) for place, shares in functions), needed)
+    return [line for line in lines if line.has_a_reason or line.place.activity in _ACTIVITIES.get(cause, ())]
+
+
+def on_every_rank(ranks: Sequence[Sampled], line: Line) -> bool:
+    functions = _by_function([one.places for one in ranks[:MOST_PEERS]])
+    shares = next(shares for place, shares in functions if _key(place) == _key(line.place))
+    return median_low(shares) >= line.place.share / 2
+
+
+def of_all(ranks: Sequence[Sampled], cause: Cause, share: float) -> Line | None:
     """For a loss that the ranks share, or take turns at. `share` is that of one rank's step, on average."""
-    ranks = ranks[:_MOST_PEERS]
-    if cause is Cause.DATA_LOADING and (line := _in_workers(ranks)):
+    if cause is Cause.DATA_LOADING and (line := in_workers(ranks)):
         return line
-    shares = {place: fmean(found) for place, found in _shares([one.places for one in ranks]).items()}
-    place = _best(shares, _ACTIVITIES.get(cause, set()), _EXPLAINS * share)
-    return Line(place) if place else None
+    lines = shared(ranks, cause, _EXPLAINS * share)
+    # Every rank computes, so the model's busiest line explains no turns.
+    return next((line for line in lines if line.has_a_reason or cause is not Cause.COMPUTE), None)

@@ -1,5 +1,6 @@
 """What is said of stragglers: a finding for each, and the verdict."""
 
+from rankscope.diagnosis._lines import Line, explained
 from rankscope.diagnosis.model import Cause, Finding, FindingType
 from rankscope.diagnosis.phrases import ADVICE, IN_CAUSE, by_cause, duration, percent, ranks_named
 from rankscope.diagnosis.stragglers import Straggler, growth_by_cause
@@ -7,15 +8,14 @@ from rankscope.wording import count, some
 
 
 def _effect(straggler: Straggler) -> str:
-    where = IN_CAUSE[straggler.cause]
     if straggler.slow_steps * straggler.rank.digest.steps < 1.5:
-        return f"{percent(straggler.share)} of the window, {where}, in a single step"
+        return f"costs {percent(straggler.share)} of the window, in a single step"
     if straggler.slow_steps < 0.6:
-        return f"{percent(straggler.share)} of the time, {where}, on about {percent(straggler.slow_steps)} of the steps"
-    return f"{percent(straggler.share)} of each step, {where}"
+        return f"costs {percent(straggler.share)} of the time, on about {percent(straggler.slow_steps)} of the steps"
+    return f"costs {percent(straggler.share)} of each step"
 
 
-def finding(straggler: Straggler, on_slow_node: bool) -> Finding:
+def finding(straggler: Straggler, on_slow_node: bool, line: Line | None = None) -> Finding:
     rank, own, usual, cause = straggler.rank, straggler.own, straggler.usual, straggler.cause
     evidence = (
         f"Over {count(rank.digest.steps, 'step')} of {duration(own.total)} it waits {duration(own.collectives)} a step "
@@ -35,9 +35,9 @@ def finding(straggler: Straggler, on_slow_node: bool) -> Finding:
         if on_slow_node
         else ""
     )
-    return Finding(
+    found = Finding(
         FindingType.STRAGGLER,
-        f"{rank} makes the others wait {_effect(straggler)}",
+        f"{rank} {_effect(straggler)}",
         evidence,
         node + ADVICE[cause],
         share=round(straggler.share, 3),
@@ -46,14 +46,16 @@ def finding(straggler: Straggler, on_slow_node: bool) -> Finding:
         pod=rank.pod,
         node=rank.node,
     )
+    return explained(found, line, f", {IN_CAUSE[cause]}")
 
 
-def verdict(stragglers: list[Straggler], nodes: dict[str, list[Straggler]], line: str = "") -> str:
-    """`line` is a clause on where the worst of them loses its time."""
+def verdict(stragglers: list[Straggler], nodes: dict[str, list[Straggler]], message: str = "") -> str:
+    """`message` is that of the worst one's finding."""
     worst = stragglers[0]
     named = nodes.get(worst.rank.node or "", [worst])
     numbers = sorted(straggler.rank.number for straggler in named)
     who = f"node {worst.rank.node} (ranks {some(numbers, 8)})" if len(named) > 1 else str(worst.rank)
     others = [straggler.rank.number for straggler in stragglers if straggler.rank.number not in numbers]
     also = f"; also slow: {ranks_named(others)}" if others else ""
-    return f"{who} makes the others wait {_effect(worst)}{line}{also}"
+    message = message or finding(worst, on_slow_node=False).message
+    return f"{who}{message.removeprefix(str(worst.rank))}{also}"

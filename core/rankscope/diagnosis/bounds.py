@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from rankscope.diagnosis._evidence import Timings
+from rankscope.diagnosis._input import INPUT_SHARE
 from rankscope.diagnosis._rules import communication_bound, input_bound, launch_bound
 from rankscope.diagnosis._rules.communication_bound import COMMUNICATION_SHARE_ON_CPUS, COMMUNICATION_SHARE_ON_GPUS
-from rankscope.diagnosis._rules.input_bound import INPUT_SHARE
 from rankscope.diagnosis._rules.launch_bound import LAUNCH_SHARE
 from rankscope.diagnosis.model import Finding, Rank
 from rankscope.summary import Phases

@@ -8,6 +8,7 @@ from rankscope._open_enum import OpenEnum
 from rankscope.summary import Digest, Phases, Record
 
 FORMAT_VERSION = 1
+MOST_VERDICT_CHARACTERS = 600
 
 
 class FindingType(OpenEnum):

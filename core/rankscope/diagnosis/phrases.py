@@ -4,6 +4,8 @@ from rankscope.diagnosis.model import Cause
 from rankscope.summary import Phases
 from rankscope.wording import some
 
+_SMALLEST_PART = 0.02  # of a step, that its budget names
+
 IN_CAUSE = {
     Cause.DATA_LOADING: "in data loading",
     Cause.COMPUTE: "in forward and backward computation",
@@ -38,6 +40,14 @@ def by_cause(phases: Phases) -> dict[Cause, float]:
         Cause.HOST: phases.host,
         Cause.COMMUNICATION: phases.collectives,
     }
+
+
+def budget(phases: Phases) -> str:
+    """Where a step goes, the largest part first."""
+    names = IN_CAUSE | {Cause.COMPUTE: "computing"}
+    parts = sorted(((us / (phases.total or 1), names[cause]) for cause, us in by_cause(phases).items()), reverse=True)
+    told = ", ".join(f"{percent(share)} {name}" for share, name in parts if share >= _SMALLEST_PART)
+    return f"a step takes {duration(phases.total)}: {told}"
 
 
 def duration(us: float) -> str:

@@ -5,13 +5,15 @@ that much more in collectives. Ranks may have captured different steps, so their
 they hold, the heaviest with the heaviest, and not by their time.
 """
 
-import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import median
 
 import numpy as np
 
+from rankscope.diagnosis._lines import Sampled
+from rankscope.diagnosis._lineup import Lineup, line_up
+from rankscope.diagnosis._turns import are_late_by_chance
 from rankscope.diagnosis.model import Cause, Rank
 from rankscope.diagnosis.phrases import by_cause
 from rankscope.summary import Phases
@@ -23,8 +25,6 @@ LEAST_SHARE_ON_CPUS = 0.08
 _POINTS = 60  # at which the ranks' steps are compared
 _ABOVE_NOISE = 3
 _CROWD = 16
-_BY_CHANCE = 0.01  # how likely it must be that some rank is late that often, for it to count as chance
-_MOST_TURNS = 200  # more would overflow the arithmetic, and change no answer
 FEW_STEPS = 10
 _STALL_SHARE, _STALL_US = 0.3, 250_000
 _PHASES = Phases.__struct_fields__
@@ -62,6 +62,11 @@ def _curve(rank: Rank, points: int, without_worst: bool) -> Floats:
 
 
 def find(peers: list[Rank]) -> list[Straggler]:
+    lineup = line_up(peers, {rank.number: rank.digest.mean for rank in peers}) if len(peers) > 1 else None
+    return among(peers, lineup, {}) if lineup else []
+
+
+def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> list[Straggler]:
     """One bad step is a hiccup, such as a collection of garbage, unless it takes much of the window."""
     if len(peers) < 2:
         return []
@@ -76,25 +81,10 @@ def find(peers: list[Rank]) -> list[Straggler]:
         if found.rank.number in repeated
         or (found.share >= _STALL_SHARE and found.share * found.own.total * found.rank.digest.steps >= _STALL_US)
     }
-    found = list((repeated | over_all_steps).values())
-    return [] if _share_a_slow_loader(found, peers) or _are_late_by_chance(found, peers) else found
-
-
-def _are_late_by_chance(slow: list[Straggler], peers: list[Rank]) -> bool:
-    """When the long sequence falls to a random rank, a short window gives some ranks more than their share."""
-    if not slow or any(one.slow_steps >= 0.8 for one in slow):
-        return False
-    worst = max(slow, key=lambda one: one.share)
-    lightest = median(rank.digest.bands[-1].mean.work for rank in peers)
-    late_from = (lightest + worst.rank.digest.bands[0].mean.work) / 2
-    late = {rank.number: sum(band.steps for band in rank.digest.bands if band.mean.work >= late_from) for rank in peers}
-    times, own = sum(late.values()), late[worst.rank.number]
-    if sum(late[one.rank.number] for one in slow) > 0.8 * times or times < worst.rank.digest.steps / 2:
-        return False
-    times, own = min(times, _MOST_TURNS), round(own * min(1, _MOST_TURNS / times))
-    each = 1 / len(peers)
-    as_often = sum(math.comb(times, k) * each**k * (1 - each) ** (times - k) for k in range(own, times + 1))
-    return as_often * len(peers) > _BY_CHANCE
+    found = sorted((repeated | over_all_steps).values(), key=lambda one: -one.share)
+    if not found or _share_a_slow_loader(found, peers):
+        return []
+    return [] if are_late_by_chance(lineup, peers, [one.rank for one in found]) else found
 
 
 def _share_a_slow_loader(slow: list[Straggler], peers: list[Rank]) -> bool:

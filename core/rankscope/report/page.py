@@ -11,6 +11,8 @@ from jinja2 import Environment, StrictUndefined, Template
 
 from rankscope.diagnosis.model import Analysis, FindingType, Rank
 from rankscope.report import tables
+from rankscope.report._flames import Flame
+from rankscope.report._step_map import step_map
 from rankscope.report.heatmap import LEVELS, HeatMap
 from rankscope.report.section import Section
 from rankscope.report.steps import step_spreads
@@ -53,8 +55,13 @@ def render(
     links: Sequence[str] = (),
     problems: Sequence[tuple[str, str]] = (),
     sections: Sequence[Section] = (),
+    flames: Sequence[Flame] = (),
+    sampled_ranks: int = 0,
 ) -> str:
-    """`links` are paths relative to the page. `problems` are the pods that did not deliver, each with a message."""
+    """`links` are paths relative to the page. `problems` are the pods that did not deliver, each with a message.
+
+    `sampled_ranks` counts those that py-spy saw, for a run with no traces.
+    """
     ranks = sorted(ranks, key=lambda rank: rank.number)
     stepping = [rank for rank in ranks if rank.digest.bands]
     stragglers = {
@@ -68,6 +75,9 @@ def render(
         analysis=analysis,
         ranks=ranks,
         stepless=[rank.number for rank in ranks if not rank.digest.bands],
+        rank_count=len(ranks) or sampled_ranks,
+        flames=flames,
+        step_rows=step_map(stepping, {line.rank.number: line.phases for line in heat.lines}) if heat else [],
         heat=heat,
         listing=_listing(heat) if heat else "",
         spreads=step_spreads(stepping),

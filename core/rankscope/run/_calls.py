@@ -8,6 +8,7 @@ from contextlib import suppress
 from rankscope import protocol
 from rankscope.analysis._collected import Contribution
 from rankscope.analysis._run import RunAnalysis, analyze_run
+from rankscope.analysis._suspects import MOST_BYTES
 from rankscope.api.status import Reason
 from rankscope.diagnosis.model import Analysis
 from rankscope.protocol import PodReport
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _MOST_PLAN_BYTES = 64 << 20
 _READ_REPORTS_SECONDS = 60.0
+_READ_STACKS_SECONDS = 3.0  # for each of a few files, which only the report uses
 
 
 class Calls:
@@ -76,7 +78,7 @@ class Calls:
             case actions.ReadBaseline():
                 return events.BaselineRead(await ports.storage.baseline(call.name))
             case actions.Analyze():
-                return events.Analyzed(await asyncio.to_thread(self._analyze, call))
+                return events.Analyzed(await asyncio.to_thread(self._analyze, call, asyncio.get_running_loop()))
             case actions.Observe():
                 return events.Observed(await ports.observers.observe(call.plan, call.spec) if ports.observers else {})
             case actions.FindConnected():
@@ -105,13 +107,24 @@ class Calls:
                 await asyncio.gather(*map(read, agents))
         return found
 
-    def _analyze(self, call: actions.Analyze) -> RunAnalysis:
-        """Nothing here can fail the run."""
+    async def _read_stacks(self, path: str) -> bytes | None:
+        with suppress(StorageError, TimeoutError):
+            return await asyncio.wait_for(self.folder.get(path, MOST_BYTES), _READ_STACKS_SECONDS)
+        return None
+
+    def _analyze(self, call: actions.Analyze, loop: asyncio.AbstractEventLoop) -> RunAnalysis:
+        """On a thread. Nothing here can fail the run."""
+
+        def read(path: str) -> bytes | None:
+            with suppress(TimeoutError):  # the loop has stopped
+                return asyncio.run_coroutine_threadsafe(self._read_stacks(path), loop).result(2 * _READ_STACKS_SECONDS)
+            return None
+
         try:
             parts = [Contribution(files=observation.files) for observation in call.observations.values()]
             if observers := self._ports.observers:
                 parts += observers.contribute(call.plan, call.spec, call.data, call.observations)
-            return analyze_run(call.manifest, call.digests, call.data, parts)
+            return analyze_run(call.manifest, call.digests, call.data, parts, read)
         except Exception as error:
             log.exception("The analysis of %s failed", self.folder.url)
             verdict = f"no answer: the analysis failed with {type(error).__name__}; the traces are whole"

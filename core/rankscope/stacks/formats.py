@@ -14,28 +14,28 @@ _WIDTH, _ROW, _TOP = 1200, 17, 34
 _DEEPEST = 200
 
 
-def _boxes(stacks: list[tuple[Stack, int]], depth: int, left: int, least: float) -> Iterator[tuple[str, int, int, int]]:
+def boxes(stacks: list[tuple[Stack, int]], depth: int, left: int, least: float) -> Iterator[tuple[str, int, int, int]]:
     """Name, depth, left edge and width, in samples. The stacks are sorted."""
     for frame, group in groupby(stacks, key=lambda item: item[0][depth : depth + 1]):
         below = list(group)
         width = sum(samples for _, samples in below)
         if frame and width >= least and depth < _DEEPEST:
             yield frame[0], depth, left, width
-            yield from _boxes(below, depth + 1, left, least)
+            yield from boxes(below, depth + 1, left, least)
         left += width
 
 
 def flame_graph(title: str, counts: Mapping[Stack, int]) -> bytes:
     """An SVG with no script. Callers are on top, and each box's tooltip has its full name."""
     total = sum(counts.values()) or 1
-    boxes = list(_boxes(sorted(counts.items()), 0, 0, total / _WIDTH))
-    height = _TOP + _ROW * (max((depth for _, depth, _, _ in boxes), default=0) + 2)
+    drawn = list(boxes(sorted(counts.items()), 0, 0, total / _WIDTH))
+    height = _TOP + _ROW * (max((depth for _, depth, _, _ in drawn), default=0) + 2)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}"',
         'font-family="monospace" font-size="11">',
         f'<rect width="100%" height="100%" fill="white"/><text x="4" y="20" font-size="15">{_text(title)}</text>',
     ]
-    for name, depth, left, samples in boxes:
+    for name, depth, left, samples in drawn:
         x, width, y = left * _WIDTH / total, samples * _WIDTH / total, _TOP + depth * _ROW
         hue = 10 + zlib.crc32(name.partition(" ")[0].encode(errors="replace")) % 45
         parts.append(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from rankscope.summary import Count, Label, Record
+from rankscope.summary import Count, Label, Place, Record
 
 Stack = tuple[str, ...]  # the outermost frame first; a frame is "function (file:line)"
 _HELPING = re.compile(
@@ -24,6 +24,7 @@ class Sitting(Record, frozen=True):
     share: Annotated[float, Meta(ge=0, le=1)]  # of the samples, on that stack's innermost line
     samples: Count
     wakeups: Count | None  # how often it slept and woke; None if the sampling itself woke it
+    places: Annotated[list[Place], Meta(max_length=32)] = []  # in the user's own code, the longest first
 
 
 DominantStack = Sitting  # the name that new code uses

@@ -37,7 +37,7 @@ def read(name):
     ("name", "rank", "cause", "share"),
     [
         ("lightning", 1, "Compute", 0.72),
-        ("optimizer_in_backward", 2, "DataLoading", 0.37),
+        ("optimizer_in_backward", 2, "DataLoading", 0.32),
         ("deepep_slow2", 2, "Compute", 0.31),
         ("symm_mem_slow2", 2, "Compute", 0.31),
         ("all_to_all_slow2_stray_kernel", 2, "Compute", 0.31),
@@ -64,7 +64,7 @@ def test_the_straggler_is_named(name, rank, cause, share):
 )
 def test_every_rank_has_the_true_step_time_and_nobody_is_blamed(name, step_ms, marked):
     analysis, summaries = read(name)
-    assert analysis.findings == [] and analysis.verdict.endswith(f"a step takes {step_ms} ms")
+    assert analysis.findings == [] and f"a step takes {step_ms} ms: " in analysis.verdict
     for summary in summaries:
         mean = sum(step.phases.total for step in summary.steps) / len(summary.steps)
         assert mean == pytest.approx(step_ms * 1000, rel=0.01) and (not summary.device or summary.device.span_us < 2e6)
@@ -78,7 +78,7 @@ def test_every_rank_has_the_true_step_time_and_nobody_is_blamed(name, step_ms, m
         ("long_sequences", "Imbalance", "Compute", 0.73),
         ("gpu_rotating", "Imbalance", "Compute", 0.31),
         ("all_pause", "HostBound", "Host", 0.67),
-        ("same_slow_loader", "InputBound", "DataLoading", 0.36),
+        ("same_slow_loader", "InputBound", "DataLoading", 0.58),
     ],
 )
 def test_a_loss_that_is_no_one_rank_s_is_not_put_down_to_a_rank_or_the_network(name, kind, cause, share):
@@ -99,7 +99,7 @@ def test_a_trace_of_several_ranks_is_refused():
 @pytest.mark.skipif(not TRACES.exists(), reason="The recorded GPU traces are not on this machine.")
 def test_recorded_traces():
     behind = rankscope.analyze(TRACES / "h100-gpu-behind-host.json.gz")
-    assert behind.verdict.endswith("a step takes 61 ms")
+    assert round(behind.analysis.profile.phases.total / 1000) == 61
     with (TRACES / "b200-symmetric-memory.json.gz").open("rb") as file:
         assert round(summarise(file).device.comm_us) == 2142
 

@@ -45,7 +45,7 @@ def shorter(data):
 
 
 CASES = {
-    "a straggler": ({"traces": SLOW}, "rank 1 (pod slow, node node-of-slow) makes"),
+    "a straggler": ({"traces": SLOW}, "rank 1 (pod slow, node node-of-slow) costs"),
     "its GPU": ({"traces": SLOW, "contributions": [GPUS]}, "Xid 79"),
     "a hang beside traces": ({"traces": SLOW, "data": hung()}, "sits in lock"),
     "a hang alone": ({"traces": NO_TRACES, "data": hung()}, "sits in lock"),

@@ -28,8 +28,10 @@ def test_the_json_names_the_straggler(rankscope):
     assert found["ranks"] == [
         {"rank": rank, "file": f"job/rank-{rank}.json", "steps": 10, "device": None, "damage": []} for rank in range(3)
     ]
-    released = {"type": "Straggler", "rank": 1, "cause": "DataLoading", "message": found["verdict"]}
-    assert found["findings"] == [released | {"share": 0.469} | dict.fromkeys(("reason", "where", "pod", "node"))]
+    [finding] = found["findings"]
+    assert found["verdict"] == f"{finding.pop('message')}. {finding.pop('nextStep')}" and finding.pop("evidence")
+    released = {"type": "Straggler", "rank": 1, "cause": "DataLoading"}
+    assert finding == released | {"share": 0.469} | dict.fromkeys(("reason", "where", "pod", "node"))
     assert 'href="./../job/rank-1.json"' in Path("out/report.html").read_text()
 
 

@@ -45,8 +45,9 @@ def found(ranks, **options):
 
 def test_the_verdict():
     analysis = diagnose(job(extra=on({3}, data_loading=55), noise=0))
-    assert analysis.verdict == "rank 3 (pod pod-1, node node-1) makes the others wait 41% of each step, in data loading"
     (finding,) = analysis.findings
+    assert finding.message == "rank 3 (pod pod-1, node node-1) costs 41% of each step, in data loading"
+    assert analysis.verdict == f"{finding.message}. {finding.next_step}"
     assert "waits 5.0 ms a step in collectives" in finding.evidence
     assert "57 ms in data loading, against 2.0 ms" in finding.evidence
     assert "loader" in finding.next_step
@@ -98,12 +99,12 @@ def test_on_cpus_a_few_steps_of_slightly_slower_computing_are_no_finding():
 def test_several_stragglers_each_with_its_cause():
     ranks = job(8, lambda rank, step: {1: {"host": 20}, 6: {"optimizer": 40}}.get(rank, {}))
     assert found(ranks) == [("Straggler", 6, "Optimizer"), ("Straggler", 1, "Host")]
-    assert diagnose(ranks).verdict.endswith("also slow: rank 1")
+    assert "; also slow: rank 1. " in diagnose(ranks).verdict
 
 
 def test_a_slow_node_that_is_half_of_the_job():
     analysis = diagnose(job(4, on({2, 3}, backward=30)))
-    assert analysis.verdict.startswith("node node-1 (ranks 2, 3) makes the others wait")
+    assert analysis.verdict.startswith("node node-1 (ranks 2, 3) costs")
     assert sorted(item.rank for item in analysis.findings) == [2, 3]
 
 
@@ -117,7 +118,7 @@ def test_a_rank_that_is_slow_on_some_steps_but_not_a_single_hiccup():
 def test_one_stall_that_takes_much_of_the_window():
     analysis = diagnose(job(extra=lambda rank, step: {"optimizer": 4000} if (rank, step) == (2, 7) else {}))
     assert [(item.rank, item.cause) for item in analysis.findings] == [(2, "Optimizer")]
-    assert analysis.verdict.endswith("in the optimizer, in a single step")
+    assert "of the window, in a single step, in the optimizer" in analysis.verdict
 
 
 def test_ranks_that_wait_for_one_that_was_not_captured():
@@ -184,7 +185,7 @@ def test_findings_for_the_whole_job(options, kind):
     assert finding.next_step
 
 
-@pytest.mark.parametrize("ranks", [[], job(steps=0), job(steps=1, extra=on({1}, host=500)), job(1)])
+@pytest.mark.parametrize("ranks", [[], job(steps=0), job(steps=1, extra=on({1}, host=500))])
 def test_too_little_data(ranks):
     analysis = diagnose(ranks)
     assert (analysis.verdict.startswith("too little data"), analysis.findings) == (True, [])

@@ -4,11 +4,13 @@ import random
 
 import pytest
 
-from rankscope._places import figures_of
+from rankscope._places import figures_of, places_of_py_spy
 from rankscope._probe_evidence import Collection, Frame, ProcessEvidence, Sample, StepEnd
 from rankscope.diagnosis._engine import conclude
 from rankscope.diagnosis._evidence import Evidence
 from rankscope.diagnosis.model import Rank, Where
+from rankscope.stacks.hang import Process
+from rankscope.stacks.model import DominantStack
 from rankscope.summary import Phases, Step, Summary
 from rankscope.trace.digest import digest
 from tests.unit.core.test_diagnosis import EVERYONE, job, on
@@ -92,3 +94,38 @@ def test_a_long_sequence_that_falls_to_a_random_rank_is_almost_never_that_rank_s
         return [(finding.type, finding.reason) for finding in conclude(Evidence(ranks)).findings]
 
     assert sum(kinds(seed) == [("Imbalance", "SequenceLength")] for seed in range(100)) >= 90
+
+
+def test_a_function_counts_with_all_of_its_lines_and_each_shared_loss_is_a_finding():
+    spread = [([MAIN, Frame("score", "/app/train.py", line)], 4) for line in (20, 21, 21, 22)]
+    ranks = [evidence((TRAINING, 59), (LOGGING, 25), *spread, rank=rank) for rank in range(2)]
+    findings = conclude(Evidence(job(2, on({0, 1}, host=50)), by_probes=list(map(figures_of, ranks)))).findings
+    assert [(one.where.function, one.where.line) for one in findings] == [("log", 17), ("score", 21)]
+    assert [one.share for one in findings] == pytest.approx([0.25, 0.16], abs=0.01)
+
+
+def by_py_spy(rank, logging):
+    counts = {
+        ("main (train.py:9)", "backward (torch/_tensor.py:1)"): 100 - logging,
+        ("main (train.py:9)", "log (train.py:17)", "post (requests/api.py:1)", "readinto (socket.py:7)"): logging,
+    }
+    sitting = DominantStack(rank, rank, ["backward (torch/_tensor.py:1)"], 0.5, 100, 50, places_of_py_spy(counts))
+    return Process("pod", "node", sitting, rank, 5)
+
+
+def test_the_line_comes_from_py_spy_where_there_is_no_probe():
+    [finding] = conclude(Evidence(job(2, on({1}, host=60)), stacks=[by_py_spy(0, 0), by_py_spy(1, 45)])).findings
+    assert (finding.rank, finding.where) == (1, Where("log", "train.py", 17))
+
+
+def test_py_spy_s_headline_goes_by_samples():
+    stacks = [by_py_spy(0, 45), by_py_spy(1, 45), by_py_spy(2, 90)]
+    verdict = conclude(Evidence(stacks=stacks, has_traces=False)).verdict
+    assert verdict == "no hang among 3 processes; the commonest place is log (train.py:17), with 60% of the samples"
+
+
+def test_a_collection_in_whose_finalizer_a_sample_falls_is_still_a_collection():
+    finalizing = [*LOGGING[:2], Frame("__del__", "/app/cache.py", 3)]
+    slow = evidence((TRAINING, 100), (finalizing, 0), rank=1, collections=[Collection(100.3, 101.1, 2, None)])
+    slow.samples[31:110] = [Sample(101.09, 1)]
+    assert [(one.function, one.activity, one.share) for one in figures_of(slow).places][1] == ("log", "gc", 0.4)

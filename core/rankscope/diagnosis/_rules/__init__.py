@@ -8,26 +8,37 @@ from rankscope.diagnosis._rules import (
     coverage,
     hang,
     host_bound,
+    idle_gpu,
     imbalance,
+    inefficiency,
     input_bound,
     launch_bound,
     probe_steps,
     regression,
+    slow_link,
     slow_stage,
+    stalls,
     straggler,
+    throttled,
 )
 
-# Notes and remarks keep this order. The engine puts the findings in an order of its own.
+# Notes and remarks keep this order. Of two findings about one function, the earlier stands. The engine
+# then puts the findings in an order of its own.
 RULES: list[Callable[[Evidence], Iterable[Statement]]] = [
     regression.find,
     coverage.find,
     probe_steps.find,
     hang.find,
+    stalls.find,
     straggler.find,
+    slow_link.find,
     slow_stage.find,
     imbalance.find,
     input_bound.find,
     host_bound.find,
     communication_bound.find,
     launch_bound.find,
+    inefficiency.find,
+    throttled.find,
+    idle_gpu.find,
 ]

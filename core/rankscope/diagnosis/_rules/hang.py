@@ -1,9 +1,12 @@
-"""The ranks stand still, by py-spy's samples."""
+"""The ranks stand still, by py-spy's samples. If they do not, the samples say where their time goes."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from rankscope.diagnosis._evidence import Evidence, Remark, Statement
-from rankscope.stacks.hang import find_hangs
+from rankscope.diagnosis._lines import Line
+from rankscope.diagnosis.phrases import percent
+from rankscope.stacks.hang import Process, find_hangs
 from rankscope.wording import count
 
 
@@ -13,5 +16,16 @@ def find(evidence: Evidence) -> Iterator[Statement]:
     if findings := find_hangs(groups):
         yield from findings
     elif not evidence.has_traces:
-        processes = count(len(evidence.stacks), "process")
-        yield Remark(f"no hang among {processes}; the commonest place is {groups[0][0].place}")
+        yield Remark(f"no hang among {count(len(evidence.stacks), 'process')}; {_busiest(evidence.stacks)}")
+
+
+def _busiest(processes: Sequence[Process]) -> str:
+    """An earlier release's sidecar tells only each process's commonest line, which may be a library's."""
+    samples = Counter[str]()
+    for sitting in (process.sitting for process in processes):
+        places = [(str(Line(place).where), place.share) for place in sitting.places]
+        for place, share in places or [(frame, sitting.share) for frame in sitting.stack[-1:]]:
+            samples[place] += round(share * sitting.samples)
+    [(place, there)] = samples.most_common(1)
+    share = there / max(1, sum(process.sitting.samples for process in processes))
+    return f"the commonest place is {place}, with {percent(share)} of the samples"

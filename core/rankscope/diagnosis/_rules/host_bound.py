@@ -2,41 +2,60 @@
 
 from collections.abc import Iterator
 
-from rankscope import _places
-from rankscope.diagnosis import _lines
-from rankscope.diagnosis._evidence import Evidence, Statement
+from rankscope import _frames
+from rankscope.diagnosis import _budget, _input, _lines
+from rankscope.diagnosis._evidence import Evidence, Statement, Timings
 from rankscope.diagnosis.model import Cause, Finding, FindingType
 from rankscope.diagnosis.phrases import duration, percent
 from rankscope.summary import BY_KERNELS
 
-_LEAST_SHARE = 0.10  # if one line of the user's takes that much
+_LEAST_SHARE = 0.06  # if one function of the user's takes that much
 # Otherwise it may be the Python between small operators, which no one change removes.
 _LEAST_SHARE_ON_GPUS = 0.20
 _LEAST_SHARE_ON_CPUS = 0.40
 _LEAST_US_ON_CPUS = 50_000
+_MOST_LINES = 3
+_ADVICE = "Move that work to a thread or another process, or do it less often."
 
 
 def find(evidence: Evidence) -> Iterator[Statement]:
     if not (timings := evidence.timings) or any(rank.digest.step_mark == BY_KERNELS for rank in timings.ranks):
         return
-    # What every rank loses. Beyond that it is a straggler's, or an imbalance.
-    turns = max(timings.turns, key=lambda one: one.lost_us, default=None)
-    rotating = max(0, turns.late.host - turns.usual.host) / (len(turns.peers) - 1) if turns else 0
-    lost, step = min(phases.host for phases in timings.means.values()) - rotating, timings.step_us
-    share, on_gpus = lost / step, not timings.profile.on_cpus
-    line = _lines.of_all(evidence.probes_of(timings.ranks), Cause.HOST, share)
-    is_large = share >= _LEAST_SHARE_ON_GPUS if on_gpus else share >= _LEAST_SHARE_ON_CPUS and lost >= _LEAST_US_ON_CPUS
-    if not is_large and not (line and min(share, line.place.share) >= _LEAST_SHARE):
-        return
+    lost, step, on_gpus = _lost_us(timings), timings.step_us, not timings.profile.on_cpus
     measured = f"Each rank spends at least {duration(lost)} of a {duration(step)} step outside any operator"
     measured += ", while its GPU idles." if on_gpus else "."
-    if line and line.place.activity == _places.INPUT:
-        message = f"the job waits for its input {percent(share)} of each step"
-        advice = "Fetch the next batches in the background, as a DataLoader with workers does."
-        finding = Finding(FindingType.INPUT_BOUND, message, measured, advice, round(share, 3), Cause.DATA_LOADING)
-    else:
-        message = f"every rank spends {percent(share)} of each step in Python, outside any operator"
-        advice = "Move that work to a thread or another process, or do it less often."
-        advice += "" if line else " The stacks option, or py-spy, shows what it is."
-        finding = Finding(FindingType.HOST_BOUND, message, measured, advice, round(share, 3), Cause.HOST)
-    yield _lines.explained(finding, line)
+    samples, left = timings.samples_of(timings.ranks), lost / step
+    turns = timings.turns.lost_us / step / len(timings.turns.peers) if timings.turns else 0
+    for line in _lines.shared(samples, Cause.HOST, _LEAST_SHARE)[:_MOST_LINES]:
+        # A collection or a compiler inside the model is no operator either, though the trace counts it with the pass.
+        # But on a GPU it may run while the device is still busy.
+        is_in_a_pass = line.has_a_reason and not on_gpus and line.place.share > 2 * turns
+        share = line.place.share if is_in_a_pass else min(left, line.place.share)
+        is_the_loader = line.place.activity == _frames.INPUT and _input.lost_us(timings)
+        if share >= _LEAST_SHARE and not is_the_loader and _lines.on_every_rank(samples, line):
+            left -= share
+            yield _lines.explained(_at(line, share, measured), line)
+    is_large = left >= _LEAST_SHARE_ON_GPUS if on_gpus else left >= max(_LEAST_SHARE_ON_CPUS, _LEAST_US_ON_CPUS / step)
+    if is_large:
+        advice = _ADVICE + ("" if samples else " The stacks option, or py-spy, shows what it is.")
+        yield Finding(FindingType.HOST_BOUND, _message(left), measured, advice, round(left, 3), Cause.HOST)
+
+
+def _lost_us(timings: Timings) -> float:
+    """What every rank loses in the same step. Beyond that it is a straggler's, an imbalance, or another rule's."""
+    host = timings.lineup.spent(Cause.HOST)
+    by_turns = float(host.mean(axis=1).min() - host.min(axis=0).mean())
+    least = min(timings.ranks, key=lambda rank: timings.means[rank.number].host)
+    return max(0.0, timings.means[least.number].host - by_turns - _budget.claimed_us(least.digest).host)
+
+
+def _message(share: float) -> str:
+    return f"every rank spends {percent(share)} of each step in Python, outside any operator"
+
+
+def _at(line: _lines.Line, share: float, measured: str) -> Finding:
+    if line.place.activity != _frames.INPUT:
+        return Finding(FindingType.HOST_BOUND, _message(share), measured, _ADVICE, round(share, 3), Cause.HOST)
+    message = f"the job waits for its input {percent(share)} of each step"
+    advice = "Fetch the next batches in the background, as a DataLoader with workers does."
+    return Finding(FindingType.INPUT_BOUND, message, measured, advice, round(share, 3), Cause.DATA_LOADING)

@@ -1,33 +1,47 @@
-"""One pipeline stage works much longer than any other."""
+"""One pipeline stage works longer than any other."""
 
 from collections.abc import Iterator
 from statistics import fmean, median
 
+from rankscope.diagnosis import _lines
 from rankscope.diagnosis._evidence import Evidence, Statement
 from rankscope.diagnosis.model import Cause, Finding, FindingType
-from rankscope.diagnosis.phrases import duration, percent, ranks_named
+from rankscope.diagnosis.phrases import IN_CAUSE, duration, percent, ranks_named
+from rankscope.diagnosis.stragglers import growth_by_cause
+from rankscope.summary import Phases
 
-_UNEVEN_STAGES = 0.25
+_LEAST_SHARE_ON_GPUS = 0.05
+_LEAST_SHARE_ON_CPUS = 0.07
 
 
 def find(evidence: Evidence) -> Iterator[Statement]:
-    if not (timings := evidence.timings) or len(sets := timings.peer_sets) < 2:
+    if not (timings := evidence.timings) or len(sets := timings.peer_sets) < 2 or not timings.is_pipelined:
         return
-    if not any(group.point_to_point for peers in sets for group in peers[0].digest.groups):
+    lineup = timings.mended
+    means = [Phases(*map(median, lineup.phases[lineup.rows(peers)].mean(axis=1).T.tolist())) for peers in sets]
+    work = [phases.work for phases in means]
+    at = work.index(most := max(work))
+    # The first micro-batch passes through all of the layers, however they are shared out.
+    share = (most - fmean(work)) * (1 - 1 / timings.micro_batches) / timings.step_us
+    if share < (_LEAST_SHARE_ON_CPUS if timings.profile.on_cpus else _LEAST_SHARE_ON_GPUS):
         return
-    work = [median(timings.means[rank.number].work for rank in peers) for peers in sets]
-    most, next_most = sorted(work, reverse=True)[:2]
-    if most - next_most >= _UNEVEN_STAGES * most:
-        slowest = sets[work.index(most)]
-        stage = ranks_named(sorted(rank.number for rank in slowest))
-        works = f"works {duration(most)} a step against {duration(next_most)}"
-        share = min(1.0, (most - fmean(work)) / timings.step_us)
-        yield Finding(
-            FindingType.STAGE_IMBALANCE,
-            f"the pipeline waits for the stage of {stage}, which {works}",
-            f"With equal stages each would work {duration(fmean(work))}, and a step would be {percent(share)} shorter.",
-            "Move layers from that stage to the others. The last stage also has the output layer and the loss.",
-            round(share, 3),
-            Cause.COMPUTE,
-            rank=slowest[0].number if len(slowest) == 1 else None,
-        )
+    slowest, others = sets[at], [rank for peers in sets if peers is not sets[at] for rank in peers]
+    usual = Phases(*map(fmean, zip(*(phases.values for phases in means[:at] + means[at + 1 :]), strict=True)))
+    growth = growth_by_cause(means[at], usual)
+    cause = max(growth, key=growth.__getitem__)
+    stage = ranks_named(sorted(rank.number for rank in slowest))
+    finding = Finding(
+        FindingType.STAGE_IMBALANCE,
+        f"the pipeline waits for the stage of {stage}, which costs {percent(min(1, share))} of each step",
+        f"It works {duration(most)} a step, against {duration(usual.work)} for the other stages. With equal stages "
+        f"each would work {duration(fmean(work))}.",
+        "Move layers from that stage to the others. The last stage also has the output layer and the loss."
+        if cause is Cause.COMPUTE
+        else "Take that work off the stage, or give it fewer layers.",
+        round(min(1, share), 3),
+        cause,
+        *((slowest[0].number, slowest[0].pod, slowest[0].node) if len(slowest) == 1 else (None, None, None)),
+    )
+    own, rest = timings.samples_of(slowest), timings.samples_of(others)
+    line = _lines.of_a_straggler(own[0], rest, cause, (most - usual.work) / timings.step_us) if own and rest else None
+    yield _lines.explained(finding, line, "" if cause is Cause.COMPUTE else f", {IN_CAUSE[cause]}")

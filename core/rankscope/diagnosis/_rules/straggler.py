@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rankscope.diagnosis import _lines, blame, stragglers
-from rankscope.diagnosis._evidence import Evidence, Note, Statement
+from rankscope.diagnosis import blame, stragglers
+from rankscope.diagnosis._evidence import Evidence, Note, Statement, Timings
+from rankscope.diagnosis.stragglers import Straggler
+from rankscope.wording import count, some
 
 MOST_STRAGGLERS = 32  # that get a finding each
 _SMALL_SHARE = 0.25
@@ -15,8 +17,8 @@ def find(evidence: Evidence) -> Iterator[Statement]:
     if not (timings := evidence.timings) or not (slow := timings.stragglers):
         return
     for straggler in slow[:MOST_STRAGGLERS]:
-        finding = blame.finding(straggler, straggler.rank.node in timings.slow_nodes)
-        finding = _lines.explained(finding, evidence.line_of(straggler))
+        finding = blame.finding(straggler, straggler.rank.node in timings.slow_nodes, timings.line_of(straggler))
+        finding = replace(finding, evidence=finding.evidence + _chain(straggler, timings) + _hidden(straggler))
         if more := evidence.about_pods.get(straggler.rank.pod or ""):
             message = f"{finding.message}; {more[0].rstrip('.')}"
             finding = replace(finding, message=message, evidence=" ".join([*more, finding.evidence]))
@@ -27,3 +29,26 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         yield Note(
             f"This rests on {steps} steps, and a busy moment looks the same. Capture again before you act on it."
         )
+
+
+def _chain(straggler: Straggler, timings: Timings) -> str:
+    """Those that wait for it come late to their other groups, and so hand the wait on."""
+    excess = straggler.own.work - straggler.usual.work
+    waits = [
+        (sorted(link.spent_us)[len(link.members) // 2] - link.spent_us[at], link)
+        for link in timings.links_by_rank.get(straggler.rank.number, ())
+        for at in [next(at for at, rank in enumerate(link.members) if rank is straggler.rank)]
+    ]
+    direct = [link for wait, link in waits if wait >= excess / 2]
+    members = {rank.number for link in direct for rank in link.members}
+    if not direct or not (rest := len(timings.ranks) - len(members)):
+        return ""
+    return (
+        f" The chain of waiting ends at it: it comes last in {some(direct)}, and {count(rest, 'other rank')} can only "
+        "wait for their members."
+    )
+
+
+def _hidden(straggler: Straggler) -> str:
+    is_hidden = straggler.share * straggler.own.total < (straggler.own.work - straggler.usual.work) / 2
+    return " Other ranks are often as late, so mending this one alone gains less than that." if is_hidden else ""

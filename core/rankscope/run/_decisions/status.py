@@ -20,12 +20,14 @@ from rankscope.api.status import (
     RunRecord,
     Span,
     Status,
+    StepPhases,
 )
-from rankscope.diagnosis.model import Analysis
+from rankscope.diagnosis.model import MOST_VERDICT_CHARACTERS, Analysis
 from rankscope.outcomes import Outcome
 from rankscope.run._decisions.outcomes import RunResult
 from rankscope.run._decisions.plan import PlannedPod
 from rankscope.storage.location import REPORT, pod_path
+from rankscope.summary import Phases
 from rankscope.wording import clip, redact
 
 _RESULTS_BYTES = 36_000  # the whole status stays under 64 KiB
@@ -44,6 +46,7 @@ class StatusFields(TypedDict, total=False):
     findings: list[FindingEntry]
     notes: list[str] | None
     step_micros: int | None
+    step_phases: StepPhases | None
     report: str | None
 
 
@@ -133,6 +136,10 @@ def of_result(done: RunResult, selected: int, url: str, pending: Collection[str]
     }
 
 
+def _step_phases(phases: Phases) -> StepPhases:
+    return StepPhases(**{name: round(us) for name, us in msgspec.structs.asdict(phases).items()})
+
+
 def of_analysis(analysis: Analysis, url: str | None) -> StatusFields:
     """`url` is the run's, if the report reached it."""
     # The whole job's findings are few, and a crowd of stragglers must not push them out.
@@ -156,9 +163,10 @@ def of_analysis(analysis: Analysis, url: str | None) -> StatusFields:
         if finding in kept
     ]
     return {
-        "verdict": clip(analysis.verdict, 600),
+        "verdict": clip(analysis.verdict, MOST_VERDICT_CHARACTERS),
         "findings": findings,
         "notes": [clip(note, 300) for note in analysis.notes[:6]] or None,
         "step_micros": round(analysis.profile.phases.total) if analysis.profile else None,
+        "step_phases": _step_phases(analysis.profile.phases) if analysis.profile else None,
         "report": url and url + REPORT,
     }

@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from rankscope import names
+from rankscope._places import places_of_py_spy
 from rankscope.manifest import RankSource
 from rankscope.outcomes import Outcome
 from rankscope.protocol import MAX_DATA_CHARACTERS, CollectorResult, Problem, Trainer
@@ -28,6 +29,7 @@ from rankscope_sidecar.upload import UploadError
 
 _MOST_PROCESSES = 32
 _FOLDED_BYTES = 16_000
+_PLACES = 4  # of each process
 _FRAMES = 24  # the innermost, of each stack that is sent to the controller
 _SWITCHES = "voluntary_ctxt_switches"
 _THREAD = re.compile(r"thread \((\w+)\)")
@@ -123,6 +125,7 @@ def _for_controller(recordings: list[tuple[PythonProcess, _Recording]], seconds:
                     there / leaves.total(),
                     leaves.total(),
                     recording.wakeups,
+                    places_of_py_spy(counts)[:_PLACES],
                 )
             )
     # Rare stacks are folded into their callers until the rest fit, so that the graph's proportions stay true.
@@ -134,6 +137,8 @@ def _for_controller(recordings: list[tuple[PythonProcess, _Recording]], seconds:
             del merged[stack]
             if len(stack) > 1:
                 merged[stack[:-1]] += samples
+    if len(msgspec.json.encode(PodStacks(seconds, dominant, folded))) > MAX_DATA_CHARACTERS:
+        dominant = [msgspec.structs.replace(one, places=[]) for one in dominant]  # a hang matters more
     return msgspec.json.encode(PodStacks(seconds, dominant, folded)).decode()
 
 

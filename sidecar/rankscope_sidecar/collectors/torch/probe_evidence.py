@@ -18,7 +18,7 @@ from rankscope_sidecar.upload import UploadError
 
 _MOST_JOURNAL_BYTES = 8 << 20
 _MOST_BYTES = 64 << 20  # of a pod's evidence
-_LISTS = ("steps", "loads", "collections", "frames", "stacks", "samples")
+_LISTS = ("steps", "loads", "collections", "frames", "stacks", "samples", "stalls")
 
 
 class _Line(ProcessEvidence, frozen=True):

@@ -1,0 +1,149 @@
+"""The ranks' steps, side by side.
+
+The nodes' clocks say which steps belong together. They may be wrong, but ranks that wait for one another take equally
+long over each step, so the steps' lengths correct them. Where all steps are equally long, the waiting does.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rankscope.diagnosis.model import Cause, Rank
+from rankscope.summary import SERIES_STEPS, SERIES_TYPE, Phases
+from rankscope.trace.intervals import Floats
+
+Rows = NDArray[np.intp]
+
+COLUMNS = {
+    Cause.DATA_LOADING: [0],
+    Cause.COMPUTE: [1, 2],
+    Cause.OPTIMIZER: [3],
+    Cause.COMMUNICATION: [4],
+    Cause.HOST: [5],
+}
+_WIDTH = len(Phases.__struct_fields__)
+_MOST_SHIFT = 8  # steps by which a clock may be wrong, and still be corrected
+_LEAST_OVERLAP = 6  # steps, for their lengths to overrule the clocks
+_ALIKE = 0.01  # of a step: lengths that differ by less say nothing
+_PRESENT = 0.75  # of the ranks must have a step for it to count
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """Where the steps cannot be lined up, it has a single one: each rank's mean."""
+
+    ranks: Sequence[Rank]
+    phases: Floats  # by rank, step and phase
+    firsts: Rows  # where in each rank's own series the first of these steps is; negative if it lacks that one
+
+    @property
+    def steps(self) -> int:
+        return int(self.phases.shape[1])
+
+    @cached_property
+    def _row_of(self) -> dict[int, int]:
+        return {rank.number: row for row, rank in enumerate(self.ranks)}
+
+    def rows(self, ranks: Iterable[Rank]) -> Rows:
+        return np.array([self._row_of[rank.number] for rank in ranks], np.intp)
+
+    def spent(self, cause: Cause) -> Floats:
+        """By rank and step, as are `work` and `waiting`."""
+        return np.asarray(self.phases[:, :, COLUMNS[cause]].sum(axis=2))
+
+    @cached_property
+    def waiting(self) -> Floats:
+        return self.spent(Cause.COMMUNICATION)
+
+    @cached_property
+    def work(self) -> Floats:
+        return np.asarray(self.phases.sum(axis=2) - self.waiting)
+
+    @cached_property
+    def step_us(self) -> float:
+        return float(self.phases.sum(axis=2).mean())
+
+
+def line_up(ranks: Sequence[Rank], means: Mapping[int, Phases]) -> Lineup:
+    usual = np.array([means[rank.number].values for rank in ranks])[:, None, :]
+    own, starts = _read(ranks)
+    totals = own.sum(axis=2)
+    if (has_series := np.isfinite(totals[:, 0])).mean() >= _PRESENT:
+        by_start = np.flatnonzero(has_series)[np.argsort(starts[has_series], kind="stable")]
+        reference = by_start[len(by_start) // 2]
+        firsts = _by_lengths(totals, reference, _by_clocks(totals, starts, reference))
+        if firsts.any() and _opened_together(own, reference, firsts):
+            firsts[:] = 0
+        phases = _shifted(own, firsts)
+        common = np.flatnonzero(np.isfinite(phases[:, :, 0]).mean(axis=0) >= _PRESENT)
+        if len(common) > 1:
+            phases = phases[:, common[0] : common[-1] + 1]
+            return Lineup(ranks, np.where(np.isfinite(phases), phases, usual), firsts + common[0])
+    return Lineup(ranks, usual, np.zeros(len(ranks), np.intp))
+
+
+def _read(ranks: Sequence[Rank]) -> tuple[Floats, Floats]:
+    """Each rank's steps, up to the first that is missing or impossible; and when they start."""
+    size = SERIES_STEPS * _WIDTH * np.dtype(SERIES_TYPE).itemsize
+    series = [rank.digest.series for rank in ranks]
+    packed = b"".join((one.phases if one else b"")[:size].ljust(size, b"\xff") for one in series)  # nan, as floats
+    units, starts = np.array([(one.unit_us, one.start) if one else (0, 0) for one in series], float).T
+    with np.errstate(invalid="ignore"):
+        own = np.frombuffer(packed, SERIES_TYPE).reshape(len(ranks), SERIES_STEPS, _WIDTH) * units[:, None, None]
+        is_sound = (np.isfinite(own) & (own >= 0)).all(axis=2) & (own.sum(axis=2) > 0)
+    own[~np.logical_and.accumulate(is_sound, axis=1)] = np.nan
+    return own, starts
+
+
+def _shifted(values: Floats, firsts: Rows) -> Floats:
+    at = firsts[:, None] + np.arange(SERIES_STEPS)
+    found = values[np.arange(len(values))[:, None], at.clip(0, SERIES_STEPS - 1)]
+    found[(at < 0) | (at >= SERIES_STEPS)] = np.nan
+    return np.asarray(found)
+
+
+def _by_clocks(totals: Floats, starts: Floats, reference: int) -> Rows:
+    """For each rank, the number of its step that begins nearest to the reference's first."""
+
+    def edges_passed(lengths: Floats, since: Floats) -> Rows:
+        return np.asarray((np.cumsum(lengths, axis=-1) - lengths / 2 < since[:, None]).sum(axis=1), np.intp)
+
+    early = starts[reference] - starts
+    firsts = edges_passed(totals, early) - edges_passed(totals[reference], -early)
+    # The windows opened together. So if two have nothing in common, it is a clock that is wrong.
+    steps = np.isfinite(totals).sum(axis=1)
+    return np.where((firsts < steps) & (-firsts < steps[reference]), firsts, 0)
+
+
+def _by_lengths(totals: Floats, reference: int, firsts: Rows) -> Rows:
+    def mismatch(rows: Rows, shift: int) -> Floats:
+        gaps = np.abs(_shifted(totals[rows], firsts[rows] + shift) - totals[reference])
+        overlap = np.isfinite(gaps).sum(axis=1)
+        enough = max(_LEAST_OVERLAP, np.isfinite(totals[reference]).sum() / 2) if shift else 1
+        return np.where(overlap >= enough, np.nansum(gaps, axis=1) / overlap.clip(min=1), np.inf)
+
+    by_clock = mismatch(np.arange(len(totals)), 0)
+    doubtful = np.flatnonzero(by_clock > max(np.nanstd(totals[reference]) / 2, _ALIKE * np.nanmean(totals[reference])))
+    shifts = np.array(sorted(range(-_MOST_SHIFT, _MOST_SHIFT + 1), key=abs)[1:])
+    table = np.array([mismatch(doubtful, shift) for shift in shifts])
+    is_better = table.min(axis=0) < by_clock[doubtful] / 3
+    corrected = firsts.copy()
+    corrected[doubtful[is_better]] += shifts[table.argmin(axis=0)[is_better]]
+    return corrected
+
+
+def _opened_together(own: Floats, reference: int, firsts: Rows) -> bool:
+    """Whether the ranks' first steps belong together after all. In a true step, some rank is last and waits little."""
+    totals = own.sum(axis=2)
+
+    def misfit(shifts: Rows) -> tuple[float, float]:
+        gaps = np.abs(_shifted(totals, shifts) - totals[reference])
+        least_waits = np.fmin.reduce(_shifted(own[:, :, COLUMNS[Cause.COMMUNICATION][0]], shifts), axis=0)
+        return float(np.nanmean(gaps)), float(np.nanmean(least_waits))
+
+    (gap, wait), (gap_together, wait_together) = misfit(firsts), misfit(np.zeros_like(firsts))
+    margin = _ALIKE * float(np.nanmean(totals))
+    return gap_together <= gap + margin and wait_together < wait - 2 * margin

@@ -1,0 +1,41 @@
+"""What mending a loss would gain: the steps are played again without it.
+
+A step lasts as long as the rank that works longest in it, plus what even that rank waits. So taking work from a rank
+gains only until another rank becomes the last.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from rankscope.diagnosis._lineup import Lineup, Rows
+from rankscope.trace.intervals import Floats
+
+
+def gain_us(work: Floats, mended: Floats, micro_batches: float = np.inf, own: Rows | None = None) -> float:
+    """Of a mean step. Both tables are by rank and step.
+
+    A pipeline's first micro-batch passes through every stage in turn. So for that one, the stage whose rows are `own`
+    gains even if another stage is slower.
+    """
+    gain = float((work.max(axis=0) - mended.max(axis=0)).mean())
+    if own is not None:
+        gain += (gain_us(work[own], mended[own]) - gain) / micro_batches
+    return max(0.0, gain)
+
+
+def like_its_peers(lineup: Lineup, rows: Rows, peers: Rows) -> Lineup:
+    """The ranks in `rows` keep their ups and downs: the heaviest step of each becomes the peers' typical heaviest."""
+    by_weight = np.argsort(lineup.work, axis=1, kind="stable")
+    usual = np.median(np.take_along_axis(lineup.phases[peers], by_weight[peers][:, :, None], axis=1), axis=0)
+    phases = lineup.phases.copy()
+    phases[rows[:, None], by_weight[rows]] = usual
+    return replace(lineup, phases=phases)
+
+
+def micro_batches(lineup: Lineup, stages: Sequence[Rows]) -> float:
+    """As measured: the slowest stage waits for one micro-batch to pass through each of the others."""
+    work = [float(lineup.work[rows].max(axis=0).mean()) for rows in stages]
+    bubble = float(lineup.waiting[stages[work.index(max(work))]].min(axis=0).mean())
+    return max(2.0, (sum(work) - max(work)) / bubble) if bubble else np.inf

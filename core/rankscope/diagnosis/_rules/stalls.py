@@ -1,0 +1,51 @@
+"""A stall that comes every so many steps, such as a checkpoint."""
+
+from collections.abc import Iterator
+
+from rankscope import _frames
+from rankscope.diagnosis import _lines
+from rankscope.diagnosis._evidence import Evidence, Statement
+from rankscope.diagnosis._stalls import Recurring
+from rankscope.diagnosis.model import Cause, Finding, FindingType
+from rankscope.diagnosis.phrases import duration, percent, ranks_named
+from rankscope.wording import count
+
+_CAUSES = {_frames.INPUT: Cause.DATA_LOADING, _frames.OPTIMIZER: Cause.OPTIMIZER}
+_ADVICE = {
+    Cause.DATA_LOADING: "If an epoch begins there, set persistent_workers. Otherwise fetch further ahead.",
+    Cause.OPTIMIZER: "Do that work less often, or spread it over the steps.",
+    Cause.HOST: "Move that work to a thread or another process, or do it less often.",
+}
+
+
+def find(evidence: Evidence) -> Iterator[Statement]:
+    if evidence.contested:
+        return
+    # A rank that reads a result, or stands at a barrier of the job's own, may only be waiting for the checkpoint.
+    named = [one.stalls for one in evidence.stalls if _lines.Line(one.stalls.place).has_a_reason]
+    for recurring in evidence.stalls:
+        stalls = recurring.stalls
+        if stalls in named or not any(abs(other.every - stalls.every) <= 1 for other in named):
+            yield _finding(recurring, evidence)
+
+
+def _finding(recurring: Recurring, evidence: Evidence) -> Finding:
+    stalls, number = recurring.stalls, recurring.ranks[0]
+    cause = _CAUSES.get(stalls.place.activity, Cause.HOST)
+    rank = next((rank for rank in evidence.ranks if rank.number == number), None)
+    is_shared = number is None or 2 * len(recurring.ranks) > len(evidence.probes)
+    effect = f"{percent(stalls.place.share)} of the time"
+    beat = f"{duration(stalls.mean_us)} every {count(stalls.every, 'step')}"
+    seen = f"The probe saw {count(stalls.times, 'such stall')}, in the window or before it"
+    seen += ", so they may come less often than this says." if stalls.times == 1 else "."
+    share, advice = stalls.place.share, _ADVICE[cause]
+    if is_shared:
+        kind = FindingType.INPUT_BOUND if cause is Cause.DATA_LOADING else FindingType.HOST_BOUND
+        finding = Finding(kind, f"the job loses {effect}, in a stall of {beat}", seen, advice, share, cause)
+    else:
+        if others := sorted(other for other in recurring.ranks[1:] if other is not None):
+            seen += f" The same happens on {ranks_named(others)}."
+        message = f"{rank or f'rank {number}'} costs {effect}, in a stall of {beat}"
+        pod, node = (rank.pod, rank.node) if rank else (None, None)
+        finding = Finding(FindingType.STRAGGLER, message, seen, advice, share, cause, number, pod, node)
+    return _lines.explained(finding, _lines.Line(stalls.place))

@@ -1,0 +1,82 @@
+"""The verdict: the largest losses, and the first thing to do. No other place writes a run's verdict."""
+
+import re
+
+from rankscope.diagnosis import blame
+from rankscope.diagnosis._evidence import Evidence, Remark, Timings
+from rankscope.diagnosis.model import MOST_VERDICT_CHARACTERS, Finding, FindingType
+from rankscope.diagnosis.phrases import budget, ranks_named
+from rankscope.wording import clip, count
+
+_MOST_LOSSES = 3
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
+
+
+def write(evidence: Evidence, decisive: list[Finding], findings: list[Finding], remarks: list[Remark]) -> str:
+    """`decisive` findings are the verdict by themselves. The others are in the order of their price."""
+    caveat = ["not compared with the baseline"] if evidence.baseline_problem else []
+    if decisive:
+        return "; ".join([decisive[0].message, *caveat])
+    first = next((finding for finding in findings if finding.type is not FindingType.REGRESSION), None)
+    fix = f". {_SENTENCE_END.split(first.next_step)[0]}" if first else ""
+    for most in range(_MOST_LOSSES, 0, -1):
+        verdict = "; ".join([*_clauses(evidence, findings, remarks, most), *caveat]) + fix
+        if len(verdict) <= MOST_VERDICT_CHARACTERS:
+            break
+    return clip(verdict, MOST_VERDICT_CHARACTERS)
+
+
+def _clauses(evidence: Evidence, findings: list[Finding], remarks: list[Remark], most: int) -> list[str]:
+    first = [remark.text for remark in remarks if remark.leads]
+    last = [remark.text for remark in remarks if not remark.leads]
+    regression = [finding.message for finding in findings if finding.type is FindingType.REGRESSION]
+    timings = evidence.timings
+    losses = _losses(timings, [finding for finding in findings if finding.type is not FindingType.REGRESSION], most)
+    if not evidence.has_traces:
+        return [*first, *losses, *last] or [f"{count(evidence.files, 'file')} delivered; the report lists them"]
+    if evidence.rests_on_probes:
+        return [*losses, *first, *last]
+    if timings is None:
+        return [*first, *(losses or [_why_no_timings(evidence)]), *last]
+    if any(finding.type is FindingType.STRAGGLER for finding in findings):
+        return [*losses, *regression, *last]
+    if losses:
+        return [*regression, *first, *losses, *_no_straggler(timings), *last]
+    healthy = ", and ".join([*_no_straggler(timings), *([] if regression or remarks else ["no loss worth a finding"])])
+    return [*regression, *first, *([healthy] if healthy else []), *last, budget(timings.profile.phases)]
+
+
+def _losses(timings: Timings | None, findings: list[Finding], most: int) -> list[str]:
+    """The stragglers share one clause, which is never left out."""
+    slow = {one.rank.number: one for one in timings.stragglers} if timings else {}
+    named = [one for one in findings if one.type is FindingType.STRAGGLER and one.rank in slow]
+    stragglers = list({slow[one.rank].rank.number: slow[one.rank] for one in named if one.rank is not None}.values())
+    stragglers += [one for one in slow.values() if all(one is not other for other in stragglers)]
+    clauses = []
+    for at, finding in enumerate(one for one in findings if not any(one is other for other in named[1:])):
+        if timings and named and finding is named[0]:
+            clauses.append(blame.verdict(stragglers, timings.slow_nodes, finding.message))
+        elif at < most:
+            clauses.append(finding.message)
+    return clauses
+
+
+def _no_straggler(timings: Timings) -> list[str]:
+    if not (compared := len(timings.ranks) - len(timings.without_peers)):
+        is_alone = len(timings.ranks) == 1 and timings.job_size > 1
+        return [f"only 1 of {count(timings.job_size, 'rank')} was captured"] if is_alone else []
+    part = f"{compared:,} of " if compared < timings.job_size else ""
+    return [f"no straggler among {part}{count(timings.job_size, 'rank')}"]
+
+
+def _why_no_timings(evidence: Evidence) -> str:
+    if evidence.contested:
+        return f"no answer: several traces claim {ranks_named(sorted(evidence.contested))}; profile one job at a time"
+    if not evidence.ranks:
+        return "too little data: no trace could be summarised"
+    advice = "capture again if the job had only just started, or else lengthen spec.window"
+    if any(rank.digest.steps for rank in evidence.ranks):
+        return f"too little data: no rank has two whole steps; {advice}"
+    return (
+        f"too little data: no trace holds a whole step; {advice}, and check that the job steps a torch.optim optimizer"
+    )

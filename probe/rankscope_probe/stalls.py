@@ -1,0 +1,69 @@
+"""The job's latest stalls, such as its checkpoints. A window of a few seconds would seldom hold one.
+
+The probe's own thread looks about once a second, so the training thread does nothing for this.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from typing import Callable, NamedTuple, Tuple
+
+from .steps import Source
+
+Places = Tuple[Tuple[str, str, int], ...]  # function, file and line; the outermost first
+
+_MOST_STALLS = 16
+_LEAST_SECONDS = 0.5
+_LEAST_STEPS = 4  # to know what is usual
+_MOST_SAMPLES = 30  # of one stall
+
+
+class Stall(NamedTuple):
+    step: int  # the one that it followed
+    seconds: float  # beyond a usual step
+    places: Places  # where the training thread was most often
+
+
+class StallLog:
+    def __init__(self) -> None:
+        self._ended: deque[Stall] = deque(maxlen=_MOST_STALLS)
+        self._source: Source | None = None
+        self._samples: Counter[Places] = Counter()
+        self.step, self.stepped_at, self.usual_seconds = 0, 0.0, 0.0
+
+    def look(self, source: Source | None, now: float, sample: Callable[[], Places]) -> None:
+        """`sample` is called only while a step is overdue."""
+        if source is not self._source:
+            self._source, self.usual_seconds = source, 0.0
+            self._ended.clear()
+            self._samples.clear()
+        if source is None:
+            return
+        step, times = source.step, list(source.times)
+        if step != self.step:
+            if self._samples:
+                self._note(times[-1] - self.stepped_at - (step - self.step) * self.usual_seconds)
+            gaps = sorted(later - earlier for earlier, later in zip(times, times[1:]))
+            self.usual_seconds = gaps[len(gaps) // 2] if len(gaps) >= _LEAST_STEPS else 0.0
+            self.step, self.stepped_at = step, times[-1]
+        is_overdue = self.usual_seconds and now - self.stepped_at > 1.5 * self.usual_seconds + _LEAST_SECONDS / 4
+        if is_overdue and sum(self._samples.values()) < _MOST_SAMPLES:
+            self._samples[sample()] += 1
+
+    def _note(self, seconds: float) -> None:
+        if stall := self._stall(seconds):
+            self._ended.append(stall)
+        self._samples.clear()
+
+    def _stall(self, seconds: float) -> Stall | None:
+        places = self._samples.most_common(1)[0][0] if self._samples else ()
+        return Stall(self.step, seconds, places) if places and seconds >= _LEAST_SECONDS else None
+
+    @property
+    def is_stalled(self) -> bool:
+        return bool(self._samples)
+
+    def stalls(self, now: float) -> list[Stall]:
+        """One that has not ended counts as far as it has come."""
+        going_on = self._stall(now - self.stepped_at - self.usual_seconds)
+        return [*self._ended, *([going_on] if going_on else [])]

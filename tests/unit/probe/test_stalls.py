@@ -1,0 +1,69 @@
+"""Stalls that a window would miss: from the probe's glances to a finding."""
+
+import pytest
+
+from rankscope._places import figures_of
+from rankscope._probe_evidence import Frame, ProcessEvidence, Stall, StepEnd
+from rankscope.diagnosis._engine import conclude
+from rankscope.diagnosis._evidence import Evidence
+from rankscope_probe.stalls import StallLog
+from rankscope_probe.steps import Source
+from tests.unit.core.test_diagnosis import job
+from tests.unit.core.test_lines import LOADING, MAIN, TRAINING
+
+SAVING = [MAIN, Frame("save_checkpoint", "/app/train.py", 30)]
+UPLOADING = [MAIN, Frame("upload", "/app/train.py", 40)]
+
+
+@pytest.mark.parametrize("seconds", [0.004, 0.1, 2])
+def test_a_look_each_second_finds_the_stalls_and_takes_no_stack_otherwise(seconds):
+    log, source, now, looked, samples = StallLog(), Source("optimizer", 0, 0), 0, 0, []
+    every = round(20 / seconds)
+    for step in range(1, 3 * every + every // 2):
+        is_stalled = step > 1 and step % every == 1
+        now += seconds + 6 * is_stalled
+        while looked + 1 < now:
+            looked += 1
+            log.look(source, looked, lambda at=is_stalled: samples.append(at) or (("save", "train.py", 1),))
+        source.calls += 1
+        source.times.append(now)
+    stalls = log.stalls(looked)
+    assert all(samples) and [stall.seconds for stall in stalls] == pytest.approx([6] * 3, abs=0.01)
+    assert [stall.step for stall in stalls] == [every, 2 * every, 3 * every]
+
+
+def rank(number, stack, steps, last_step=160, window=40):
+    ends = [StepEnd(at, 100 + at / 10) for at in range(window)]
+    stalls = [Stall(step, 3, 0) for step in steps]
+    known = {"frames": stack, "stacks": [list(range(len(stack)))], "last_step": last_step, "usual_seconds": 0.1}
+    return figures_of(ProcessEvidence(rank=number, steps=ends, stalls=stalls, **known))
+
+
+def findings(*probes, ranks=None):
+    return conclude(
+        Evidence(job(len(probes)) if ranks is None else ranks, by_probes=list(filter(None, probes)))
+    ).findings
+
+
+@pytest.mark.parametrize("waiting", [TRAINING, UPLOADING])
+@pytest.mark.parametrize("steps", [(50, 100, 150), (50,)])
+def test_a_checkpoint_outside_the_window_is_priced_and_those_who_wait_are_not_named(waiting, steps):
+    last = steps[-1] + 10
+    [finding] = findings(rank(0, waiting, steps, last), rank(1, SAVING, steps, last))
+    assert (finding.type, finding.rank, finding.reason, finding.share) == ("Straggler", 1, "Checkpoint", 0.375)
+    assert "3.00 s every 50 steps: saving a checkpoint, from save_checkpoint (train.py:30)" in finding.message
+
+
+@pytest.mark.parametrize(("stack", "kind"), [(SAVING, "HostBound"), (LOADING, "InputBound")])
+def test_a_stall_of_all_ranks(stack, kind):
+    [finding] = findings(*(rank(number, stack, (50, 100, 150)) for number in range(3)))
+    assert (finding.type, finding.rank) == (kind, None)
+
+
+def test_a_window_that_falls_into_the_checkpoint_still_names_it():
+    assert [one.reason for one in findings(rank(0, SAVING, (100, 150), window=0), ranks=[])] == ["Checkpoint"]
+
+
+def test_one_hiccup_an_evaluation_and_stalls_that_have_stopped_are_no_finding():
+    for stack, steps in (UPLOADING, (150,)), (TRAINING, (50, 100, 150)), (SAVING, (20, 40, 60)):
+        assert findings(rank(0, stack, steps), rank(1, TRAINING, ())) == []
