@@ -30,7 +30,7 @@ def _seconds_by_stack(evidence: ProcessEvidence, start: float, end: float) -> It
 
     def stack_of(collection: Collection) -> int | None:
         inside = evidence.samples[bisect_left(moments, collection.start) : bisect_left(moments, collection.end)]
-        return inside[-1].stack if inside else collection.stack
+        return inside[-1].stack if inside and collection.stack is None else collection.stack
 
     # Those that held up no sample have no stack, and are taken to be like the others.
     placed = [(one, stack) for one in collections if (stack := stack_of(one)) is not None]
