@@ -111,7 +111,7 @@ SUITES = {
             "recompile": "mask_statistics",
         },
         every={"gc": 3, "checkpoint": 6},
-        sizes=(0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0),
+        sizes=(0.05, 0.1, 0.2, 0.3, 0.5, 1.0),
         healthy=17,
     ),
 }

@@ -42,7 +42,7 @@ def main():
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-5, momentum=0.9, nesterov=True)
     optimizer.register_step_post_hook(housekeeping.project_weights)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 10**6)
-    batches, monitor = iter(Clips(36, PATCHES, CHANNELS).loader()), housekeeping.Monitor()
+    batches, monitor = iter(Clips(27, PATCHES, CHANNELS).loader()), housekeeping.Monitor()
     while True:
         patches = next(batches)
         with plant.step(model):
