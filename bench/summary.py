@@ -73,10 +73,12 @@ def lengthen(source: Path, target: Path, size: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, nargs="*", default=[0.5, 1, 2])
+    parser.add_argument("--files", nargs="*", default=FILES, help="the traces to time beside HTA")
+    parser.add_argument("--dense-in", nargs="*", choices=DENSE, default=list(DENSE))
     arguments = parser.parse_args()
     if not TRACES.is_dir():
         sys.exit(f"The real traces are not in {TRACES}.")
-    for name in FILES:
+    for name in arguments.files:
         megabytes = len(gzip.decompress((TRACES / name).read_bytes())) / 1e6
         ours, theirs = (run(tool, TRACES / name, 3)["seconds"] for tool in ("rankscope", "hta"))
         speeds = {"rankscopeMBps": round(megabytes / ours), "htaMBps": round(megabytes / theirs, 1)}
@@ -85,9 +87,9 @@ def main() -> None:
             flush=True,
         )
     with tempfile.TemporaryDirectory() as folder:
-        for kind, name in DENSE.items():
+        for kind in arguments.dense_in:
             for gigabytes in arguments.gigabytes:
-                lengthen(TRACES / name, long := Path(folder, "long.json"), gigabytes * 1e9)
+                lengthen(TRACES / DENSE[kind], long := Path(folder, "long.json"), gigabytes * 1e9)
                 size = round(long.stat().st_size / 1e9, 2)
                 print(json.dumps({"denseIn": kind, "GB": size, **run("rankscope", long, 1)}), flush=True)
 

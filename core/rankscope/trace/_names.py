@@ -2,9 +2,9 @@
 
 import re
 from array import array
-from collections import Counter
 from typing import Final
 
+from rankscope.trace.events import Span
 from rankscope.trace.kinds import Kind, kind_of
 
 _MAX_NAME_LENGTH = 4000
@@ -16,11 +16,11 @@ _KINETOS_CATEGORIES = re.compile(
     re.IGNORECASE,
 )
 # By category and name. Ascend's device events have no category.
-_UNREAD_DEVICES = {
-    "MTIA": re.compile(r"mtia_\w+ "),
-    "Gaudi": re.compile(r"hpu_op "),
-    "Ascend": re.compile(r"(en|de)queue (En|De)queue@|\w* (AscendCL@|Node@launch|aclnn[A-Z]|hcom_)"),
-}
+_UNREAD_DEVICE = re.compile(
+    r"(?P<MTIA>mtia_\w+ )|(?P<Gaudi>hpu_op )"
+    r"|(?P<Ascend>(?:en|de)queue (?:En|De)queue@|\w* (?:AscendCL@|Node@launch|aclnn[A-Z]|hcom_))"
+)
+_NONE: dict[str, int] = {}
 
 
 class Need:
@@ -50,62 +50,52 @@ _APART = (Kind.IGNORED, Kind.ANNOTATION, Kind.PYTHON)
 def _needs(kind: Kind, name: str) -> int:
     if kind is Kind.COLLECTIVE_CALL:  # only the annotations say what a kernel without arguments was for
         return Need.CALL if name.startswith("nccl:") else 0
-    return Need.SHAPES if kind is Kind.WORK and name in _PRODUCTS else _NEEDS.get(kind, 0)
+    return Need.SHAPES if kind is Kind.WORK and name in _PRODUCTS else 0
 
 
 class Names:
-    """`by_category[category][name]` is a place in `labels`, `kinds` and `needs`. It is 0 for what is ignored."""
+    """A name's number is its place in `labels`, `kinds` and `needs`. It is 0 for what is ignored."""
 
     def __init__(self, most: int) -> None:
         self.labels: list[str] = [""]
         self.kinds = array("b", [Kind.IGNORED])
         self.needs = array("B", [0])
-        self.by_category = _Categories(self)
+        # Plain dictionaries, since Python looks into those several times faster than into a subclass.
+        self.by_category: dict[str, dict[str, int]] = {}
         self.is_kinetos = False  # True once an event has one of its categories
         self.unread_device: str | None = None
-        self._most = most
-        self._used = Counter[Kind | None]()
+        self._room = dict.fromkeys((None, *_APART), most)
         self._others: dict[Kind, int] = {}
 
-    def number(self, category: str, name: str) -> tuple[int, bool]:
-        """Of a name that is not known, with whether there is room to remember it."""
+    def numbers(self, spans: list[Span]) -> list[int]:
+        known, add = self.by_category, self._add
+        try:
+            return [known[span.cat][span.name] for span in spans]
+        except KeyError:
+            return [
+                add(span.cat, span.name) if (number := known.get(span.cat, _NONE).get(span.name)) is None else number
+                for span in spans
+            ]
+
+    def _add(self, category: str, name: str) -> int:
+        if category not in self.by_category:
+            self.is_kinetos = self.is_kinetos or bool(_KINETOS_CATEGORIES.fullmatch(category))
+            if len(self.by_category) < _MAX_CATEGORIES and len(category) <= _MAX_NAME_LENGTH:
+                self.by_category[category] = {}
         kind = kind_of(category, name)
-        if kind is Kind.IGNORED and not self.unread_device:
-            text = f"{category} {name}"
-            self.unread_device = next((key for key, sign in _UNREAD_DEVICES.items() if sign.match(text)), None)
-        self.is_kinetos = self.is_kinetos or bool(_KINETOS_CATEGORIES.fullmatch(category))
+        if not kind and not self.unread_device and (sign := _UNREAD_DEVICE.match(f"{category} {name}")):
+            self.unread_device = sign.lastgroup
         room = kind if kind in _APART else None
-        has_room = self._used[room] < self._most and len(name) <= _MAX_NAME_LENGTH
-        self._used[room] += has_room
-        if kind is Kind.IGNORED or (kind in _APART and not has_room):
-            return 0, has_room
-        if not has_room and kind in self._others:
-            return self._others[kind], False
-        self.labels.append((name[-300:] if kind is Kind.PYTHON else name[:300]) if has_room else "(other names)")
+        if self._room[room] and len(name) <= _MAX_NAME_LENGTH and category in self.by_category:
+            self._room[room] -= 1
+            number = self.by_category[category][name] = self._label(kind, name) if kind else 0
+            return number
+        if room is None and kind not in self._others:
+            self._others[kind] = self._label(kind, "(other names)")
+        return self._others.get(kind, 0)
+
+    def _label(self, kind: Kind, name: str) -> int:
+        self.labels.append(name[-300:] if kind is Kind.PYTHON else name[:300])
         self.kinds.append(kind)
-        self.needs.append(_needs(kind, name if has_room else ""))
-        if not has_room:
-            self._others[kind] = len(self.labels) - 1
-        return len(self.labels) - 1, has_room
-
-
-class _Numbers(dict[str, int]):
-    def __init__(self, names: Names, category: str) -> None:
-        self._names, self._category = names, category
-
-    def __missing__(self, name: str) -> int:
-        number, has_room = self._names.number(self._category, name)
-        if has_room:
-            self[name] = number
-        return number
-
-
-class _Categories(dict[str, _Numbers]):
-    def __init__(self, names: Names) -> None:
-        self._names = names
-
-    def __missing__(self, category: str) -> _Numbers:
-        numbers = _Numbers(self._names, category)
-        if len(self) < _MAX_CATEGORIES and len(category) <= _MAX_NAME_LENGTH:
-            self[category] = numbers
-        return numbers
+        self.needs.append(_NEEDS.get(kind) or _needs(kind, name))
+        return len(self.labels) - 1

@@ -19,11 +19,11 @@ from rankscope.trace.device import LaunchTimes
 from rankscope.trace.events import whole
 from rankscope.trace.gathering import Gathered
 from rankscope.trace.host import Host
-from rankscope.trace.intervals import Floats
+from rankscope.trace.intervals import Floats, Intervals
 from rankscope.trace.kinds import Kind
 from rankscope.wording import clip
 
-_MOST_ANNOTATIONS = 12
+_MOST_ANNOTATIONS = 10
 _TORCHS_OWN = ("enumerate(Data", "Optimizer.step#")
 _NO_TENSOR_CORES = re.compile(r"GTX|Tesla [KMP]\d|Quadro [KMP]\d|TITAN X")
 
@@ -43,7 +43,8 @@ class OneRank:
         self._launched: Floats = np.full(self._device.size, np.nan)
 
     def find_launches(self, times: LaunchTimes) -> None:
-        self._launched = times.of(self._device.correlations, self._launched)
+        # A moment into the call, since one span may end at the very time at which the next begins.
+        self._launched = times.of(self._device.correlations, self._launched) + 0.01
         self._launched[times.came_before(self._device.correlations)] = -np.inf
 
     def read(
@@ -104,12 +105,18 @@ class OneRank:
     def _annotations(self, spans: Spans, window: Window) -> list[Annotation]:
         """The longest first, by the host's time or the device's."""
         totals = np.bincount(spans.names, window.time.before(spans.ends) - window.time.before(spans.starts))
-        launched_inside, found = window.holds(self._launched), []
+        # In the order of their launches, so that each range's work is found by a search for its two ends.
+        order = window.holds(self._launched).nonzero()[0]
+        order = order[self._launched[order].argsort(kind="stable")]
+        launched, starts, ends = self._launched[order], self._device.starts[order], self._device.ends[order]
+        found = []
         for number in (-totals).argsort(kind="stable")[:_MOST_ANNOTATIONS].tolist():
             if totals[number] > 0:
                 own = spans.names == number
                 during = spans.union(own)
-                on_device = window.mean(self._device.union(launched_inside & during.holds(self._launched)).length)
+                edges = launched.searchsorted(np.column_stack((during.starts, during.ends)).ravel())
+                inside = (np.arange(len(edges) + 1) % 2 == 1).repeat(np.diff(edges, prepend=0, append=len(launched)))
+                on_device = window.mean(Intervals.of(starts[inside], ends[inside]).length)
                 calls = round(window.mean(window.holds((spans.starts[own] + spans.ends[own]) / 2).sum()), 1)
                 name = clip(self._gathered.names.labels[number], 60)
                 found.append(Annotation(name, calls, round(window.mean_us(during)), round(on_device)))

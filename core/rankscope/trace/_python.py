@@ -1,14 +1,13 @@
 """From a trace's Python events to the functions of the user's own code in which the training thread spends its time."""
 
 import re
-import sys
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rankscope._frames import ACTIVITIES, COLLECTING, OTHER, Owner, owner_of
 from rankscope.summary import Place
 from rankscope.trace._details import Spans
 from rankscope.trace._window import Window
@@ -19,43 +18,12 @@ _MOST_PLACES = 5
 _LEAST_SHARE = 0.02
 _ROUNDING_US = 0.002  # by which a call may seem to outlast the start of the next
 _CALL = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
-# The profiler cuts the folders of sys.path off a file's name, so an installed package can only be known by its name.
-_BASE = frozenset({"torch", "functorch", "triton", "rankscope_probe", "sitecustomize", "typing_extensions"})
-_PACKAGES = re.compile(
-    r"torch\w+|pytorch_\w+|lightning\w*|transformers|transformer_engine|accelerate|deepspeed|megatron|apex|fairscale"
-    r"|diffusers|peft|trl|timm|tokenizers|safetensors|huggingface_hub|composer|ignite|nemo|ray|vllm|sglang|flash_?\w+"
-    r"|xformers|einops|fbgemm_gpu|bitsandbytes|numpy|scipy|pandas|pyarrow|sklearn|sympy|mpmath|networkx|PIL|cv2|h5py"
-    r"|matplotlib|albumentations|webdataset|fsspec|s3fs|boto3|botocore|requests|urllib3|google|grpc|yaml|jinja2|tqdm"
-    r"|rich|click|typer|fire|absl|hydra|omegaconf|pydantic|loguru|wandb|mlflow|tensorboardX?|psutil|filelock|packaging"
-    r"|dill|cloudpickle|optree|IPython|ipykernel|_?pytest|pluggy"
-)
-_GENERATED = re.compile(r"^<|torchinductor_|(^|/)bin/|/lib(64)?/python[\d.]+t?/(?!(site|dist)-packages/)")
-_INSTALLED = re.compile(r".*(?:site|dist)-packages/")
-# As in _places.py: a pattern for a frame's file, and one for a function of the user's. The first that fits counts.
-ACTIVITIES = [
-    (activity, re.compile(files), re.compile(functions or "$^", re.IGNORECASE))
-    for activity, files, functions in (
-        ("gc", rf"^({COLLECT}|Python GC)$", None),
-        ("compile", r"(^|/)torch/(_dynamo/convert_frame|_inductor/compile_fx)\.py", None),
-        ("checkpoint", r"(^|/)torch/distributed/checkpoint/\w*save", r"(save|write)\w*(checkpoint|ckpt|snapshot)"),
-        ("input", r"(^|/)torch/utils/data/", r"^__(next|iter|getitem)__$|(load|get|next|fetch|read)_?batch"),
-        ("checkpoint", r"(^|/)(torch/serialization\.py|safetensors/)", None),
-        (
-            "model",
-            r"^nn\.Module: |(^|/)torch/(nn/|autograd/(?!profiler|grad_mode)|distributed/(?!run|launch|elastic)"
-            r"|_ops\.py|_tensor\.py|_dynamo/)",
-            None,
-        ),
-        ("optimizer", r"(^|/)torch/optim/", None),
-        ("other", "$^", None),
-    )
+_NEVER = re.compile("(?!)")
+_ACTIVITIES = [
+    (COLLECTING, re.compile(rf"^({COLLECT}|Python GC)$"), _NEVER),
+    *ACTIVITIES,
+    (OTHER, _NEVER, _NEVER),
 ]
-
-
-class _Owner(IntEnum):
-    BASE = 0  # Python, torch, or generated code
-    PACKAGE = 1
-    USER = 2
 
 
 @dataclass(frozen=True)
@@ -70,13 +38,8 @@ class _Frame:
         return cls(found[3], found[1], int(found[2])) if found else cls("", name, 0)
 
     @property
-    def owner(self) -> _Owner:
-        inside = _INSTALLED.sub("", self.file)
-        top = inside.partition("/")[0].removesuffix(".py")
-        if not self.function or top in _BASE or top in sys.stdlib_module_names or _GENERATED.search(self.file):
-            return _Owner.BASE
-        is_package = "/" in inside and _PACKAGES.fullmatch(top)
-        return _Owner.PACKAGE if is_package or inside != self.file else _Owner.USER
+    def owner(self) -> Owner:
+        return owner_of(self.file) if self.function else Owner.BASE
 
 
 class Stacks:
@@ -89,7 +52,7 @@ class Stacks:
         if (trains := np.isin(calls.threads, list(threads))).any():
             calls = calls.at(trains)
         # A job may be an installed package itself. Then anything outside torch and Python is its own.
-        self._is_own = owners >= max(_Owner.PACKAGE, owners[calls.names].max())
+        self._is_own = owners >= max(Owner.PACKAGE, owners[calls.names].max())
         own = self._is_own[calls.names]
         covered = {one: calls.union(own & (calls.threads == one)).length for one in np.unique(calls.threads).tolist()}
         self._calls = calls.at(calls.threads == max(covered, key=covered.__getitem__))
@@ -125,7 +88,7 @@ class Stacks:
 
     def places(self, window: Window) -> list[Place]:
         calls, during = self._calls, []
-        for _, files, functions in ACTIVITIES:
+        for _, files, functions in _ACTIVITIES:
             fits = np.zeros(len(self._is_own), bool)
             for number, frame in self._frames.items():
                 fits[number] = files.search(frame.file) or (self._is_own[number] and functions.search(frame.function))
@@ -133,13 +96,13 @@ class Stacks:
         sets = [window.time, *during]
         cuts = np.unique(np.concatenate([self._changes[0][1:], *(s.starts for s in sets), *(s.ends for s in sets)]))
         middles = (cuts[1:] + cuts[:-1]) / 2
-        activities = np.full(len(middles), len(ACTIVITIES) - 1)
+        activities = np.full(len(middles), len(_ACTIVITIES) - 1)
         for at in reversed(range(len(during))):
             activities[during[at].holds(middles)] = at
         names = self._names_at(middles) * window.holds(middles)
-        shares = np.bincount(names * len(ACTIVITIES) + activities, np.diff(cuts) * (names > 0)) / window.time.length
+        shares = np.bincount(names * len(_ACTIVITIES) + activities, np.diff(cuts) * (names > 0)) / window.time.length
         return [
-            Place(*self._place(key // len(ACTIVITIES)), ACTIVITIES[key % len(ACTIVITIES)][0], share)
+            Place(*self._place(key // len(_ACTIVITIES)), _ACTIVITIES[key % len(_ACTIVITIES)][0], share)
             for key in (-shares).argsort(kind="stable")[:_MOST_PLACES].tolist()
             if (share := min(1.0, round(float(shares[key]), 3))) >= _LEAST_SHARE
         ]

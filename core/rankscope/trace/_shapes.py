@@ -4,12 +4,20 @@ import math
 
 import msgspec
 
-from rankscope.trace.events import Span
+from rankscope.trace.events import Reading, Span
 
 _MOST = 20_000
+_MOST_INPUTS = 16
 _WITH_BIAS_FIRST = {"aten::addmm", "aten::_addmm_activation", "aten::baddbmm"}
 _PRECISIONS = {"float8": "fp8", "bfloat16": "bf16", "half": "fp16", "double": "fp64"}
-_DIMS, _TYPES = msgspec.json.Decoder(list[list[int]]), msgspec.json.Decoder(list[str])
+
+
+class _Inputs(msgspec.Struct, frozen=True, gc=False):
+    dims: tuple[tuple[int, ...], ...] = msgspec.field(default=(), name="Input Dims")
+    types: tuple[str, ...] = msgspec.field(default=(), name="Input type")
+
+
+_INPUTS = Reading(_Inputs)
 
 
 class Shapes:
@@ -18,29 +26,24 @@ class Shapes:
     def __init__(self) -> None:
         self.flop = [0.0]
         self.precisions = [""]
-        self._numbers: dict[tuple[str, bytes, bytes], int] = {}
+        self._numbers: dict[tuple[str, _Inputs], int] = {}
 
-    def number(self, span: Span) -> int:
-        if not (args := span.args):
-            return 0
-        key = span.name, bytes(args.dims), bytes(args.types)
-        if (number := self._numbers.get(key)) is None:
-            if len(self._numbers) >= _MOST or len(key[1]) + len(key[2]) > 1000:
-                return 0
-            number = self._numbers[key] = self._add(*key)
-        return number
+    def numbers(self, spans: list[Span]) -> list[int]:
+        keys = zip([span.name for span in spans], _INPUTS.of(spans), strict=True)
+        return [self._numbers.get(key) or self._add(*key) for key in keys]
 
-    def _add(self, name: str, dims: bytes, types: bytes) -> int:
+    def _add(self, name: str, inputs: _Inputs) -> int:
         first = int(name in _WITH_BIAS_FIRST)
-        try:
-            left, right = _DIMS.decode(dims)[first : first + 2]
-            dtype = _TYPES.decode(types)[first].lower()
-        except (msgspec.DecodeError, ValueError, IndexError):
+        if (
+            not (first + 2 <= len(inputs.dims) <= _MOST_INPUTS and first < len(inputs.types))
+            or len(self._numbers) >= _MOST
+        ):
             return 0
+        (left, right), dtype = inputs.dims[first : first + 2], inputs.types[first].lower()
         precision = "fp32" if dtype == "float" else next((_PRECISIONS[key] for key in _PRECISIONS if key in dtype), "")
-        are_matrices = len(left) == len(right) >= 2 and left[-1] == right[-2]
+        are_matrices = 2 <= len(left) == len(right) <= 3 and left[-1] == right[-2]
         if not precision or not are_matrices or not 0 < (flop := 2 * math.prod(left) * right[-1]) < 1e20:
             return 0
         self.flop.append(float(flop))
         self.precisions.append(precision)
-        return len(self.flop) - 1
+        return self._numbers.setdefault((name, inputs), len(self.flop) - 1)

@@ -34,4 +34,7 @@ class Window:
         return self.time.starts.searchsorted(times, side="right") > self.time.ends.searchsorted(times, side="right")
 
     def mean_us(self, intervals: Intervals) -> float:
+        if len(self.time) == 1:
+            edges = self.time.starts[0], self.time.ends[0]
+            return self.mean((intervals.ends.clip(*edges) - intervals.starts.clip(*edges)).sum())
         return self.mean((intervals.before(self.time.ends) - intervals.before(self.time.starts)).sum())

@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
-_NO_ARGS = msgspec.Raw(b"null")
+T = TypeVar("T")
+
+_NO_ARGS, _EMPTY = msgspec.Raw(b"null"), msgspec.Raw(b"{}")
 
 
 class Args(msgspec.Struct, gc=False):
@@ -26,7 +28,6 @@ class Args(msgspec.Struct, gc=False):
     reserved: Any = msgspec.field(default=None, name="Total Reserved")
     device_type: Any = msgspec.field(default=None, name="Device Type")
     device_id: Any = msgspec.field(default=None, name="Device Id")
-    size: Any = msgspec.field(default=None, name="bytes")
 
 
 class Event(msgspec.Struct, gc=False):
@@ -49,7 +50,7 @@ class Span(msgspec.Struct, gc=False, tag_field="ph", tag="X"):
     tid: int | str | None = None
     ts: float = 0.0
     dur: float = 0.0
-    args: Args | None = None
+    args: msgspec.Raw = _EMPTY  # those of most events are never read
 
 
 class Instant(msgspec.Struct, gc=False, tag_field="ph", tag="i"):
@@ -69,6 +70,21 @@ _OTHERS = [
 ANY_EVENT: Any = reduce(or_, [Span, Instant, Begin, *_OTHERS])
 
 
+class Reading(Generic[T]):
+    """Reads some fields of the arguments of many spans at once."""
+
+    def __init__(self, fields: type[T]) -> None:
+        self._decoder = msgspec.json.Decoder(list[fields], strict=False)  # type: ignore[valid-type]
+        self._defaults = fields()
+
+    def of(self, spans: list[Span]) -> list[T]:
+        """Arguments that are missing, or of another type, give the defaults."""
+        try:
+            return self._decoder.decode(b"[%b]" % b",".join([span.args for span in spans]))
+        except (msgspec.DecodeError, RecursionError):
+            return [self._defaults] if len(spans) == 1 else [self.of([span])[0] for span in spans]
+
+
 @dataclass(frozen=True)
 class Call:
     """What the arguments say about a collective."""
@@ -86,8 +102,11 @@ def whole(value: object) -> int:
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**48 else 0
 
 
-def call_of(event: Event | Span) -> Call:
-    args = event.args or Args()
+def call_of(event: Event) -> Call:
+    return call_named(event.name, event.args or Args())
+
+
+def call_named(name: str, args: Args) -> Call:
     elements, dtype = whole(args.elements), str(args.dtype or "")
     if not elements and args.dims is not _NO_ARGS:
         try:
@@ -98,7 +117,7 @@ def call_of(event: Event | Span) -> Call:
     texts = (str(text)[:200] if text is not None else "" for text in (args.group, args.group_name, args.group_ranks))
     group, group_name, ranks = texts
     return Call(
-        str(args.collective or event.name)[:200],
+        str(args.collective or name)[:200],
         group,
         group_name,
         ranks,

@@ -4,15 +4,16 @@ import struct
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from rankscope.trace._details import Details, Spans
 from rankscope.trace._names import Names, Need
 from rankscope.trace._recursion import Recursion
-from rankscope.trace.events import Args, Begin, Call, Event, Instant, Span, call_of, whole
+from rankscope.trace.events import Args, Begin, Call, Event, Instant, Reading, Span, call_named, whole
 from rankscope.trace.intervals import Collecting, Floats
 from rankscope.trace.kinds import Kind
 
@@ -23,9 +24,22 @@ _MAX_MARKS = 200_000  # of each rare kind
 _MAX_INTERVALS = 200_000  # of one kind on one thread
 
 
-class _Threads(dict[object, int]):
-    def __missing__(self, tid: object) -> int:
-        return self.setdefault(tid, len(self)) if len(self) < _MAX_THREADS else _MAX_THREADS
+class _Threads:
+    """Numbers each thread as it is first seen. Those beyond the most share one number."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, int] = {}
+
+    def numbers(self, spans: list[Span]) -> list[int]:
+        known = self._known
+        try:
+            return [known[span.tid] for span in spans]
+        except KeyError:
+            tids = [span.tid for span in spans]
+        for tid in dict.fromkeys(tids):
+            if len(known) < _MAX_THREADS:
+                known.setdefault(tid, len(known))
+        return [known.get(tid, _MAX_THREADS) for tid in tids]
 
 
 class Columns:
@@ -50,6 +64,15 @@ def _by_kind(width: int) -> dict[Kind, Columns]:
     return defaultdict(lambda: Columns(width))
 
 
+class _Correlation(msgspec.Struct, gc=False):
+    correlation: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
+
+
+class _Size(msgspec.Struct, gc=False):
+    bytes: float = 0
+
+
+_ARGS, _CORRELATIONS, _SIZES = Reading(Args), Reading(_Correlation), Reading(_Size)
 _Read = tuple[NDArray[Any], ...]  # names, threads, starts, lengths, correlations and amounts
 _INSTANTS = frozenset([Instant, *Instant.__subclasses__()])
 _UNTIMED = (Kind.WINDOW, Kind.SYNC, Kind.ALLOCATION, Kind.ANNOTATION, Kind.PYTHON)  # they may outlast the work
@@ -101,8 +124,7 @@ class Gathered:
         self.has_spans = self.has_spans or bool(spans) or Begin in map(type, batch)
         if not spans:
             return
-        numbers, threads = self.names.by_category, self._threads
-        names = _column("q", [numbers[span.cat][span.name] for span in spans])
+        names = _column("q", self.names.numbers(spans))
         correlations, amounts = np.zeros((2, len(spans)))
         needs = np.frombuffer(self.names.needs, np.uint8)[names]
         needed = np.bitwise_or.reduce(needs).item()
@@ -113,20 +135,19 @@ class Gathered:
 
         if needed & Need.CORRELATION:
             at, found = those(Need.CORRELATION)
-            correlations[at] = _column(
-                "q", [args.correlation % 2**53 if (args := span.args) and args.correlation else -1 for span in found]
-            )
-        for need, amount_of in ((Need.SIZE, _size), (Need.SHAPES, self.details.shapes.number), (Need.CALL, self._call)):
+            read_here = _column("q", [args.correlation or -1 for args in _CORRELATIONS.of(found)])
+            correlations[at] = np.fmod(read_here, 2**53)  # a float holds no more
+        for need, read in ((Need.SIZE, _sizes), (Need.SHAPES, self.details.shapes.numbers), (Need.CALL, self._calls)):
             if needed & need:
                 at, found = those(need)
-                amounts[at] = list(map(amount_of, found))
+                amounts[at] = read(found)
         if needed & Need.PROCESS and len(self.stepping_processes) < _MAX_THREADS:
             self.stepping_processes.update(span.pid for span in those(Need.PROCESS)[1])
         if self.process is None and spans[0].cat in ("cpu_op", "user_annotation") and isinstance(spans[0].pid, int):
             self.process = whole(spans[0].pid)
         starts, lengths = _column("d", [span.ts for span in spans]), _column("d", [span.dur for span in spans])
-        on = _column("q", [threads[span.tid] for span in spans])
-        self._pending.append((names, on, starts, lengths, correlations, amounts))
+        threads = _column("q", self._threads.numbers(spans))
+        self._pending.append((names, threads, starts, lengths, correlations, amounts))
         if sum(len(part[0]) for part in self._pending) >= _BLOCK:
             self.settle()
 
@@ -184,8 +205,10 @@ class Gathered:
         totals[: len(self.totals)] += self.totals
         self.counts, self.totals = counts, totals
 
-    def _call(self, span: Span) -> int:
-        call = call_of(span)
+    def _calls(self, spans: list[Span]) -> list[int]:
+        return [self._number(call_named(span.name, args)) for span, args in zip(spans, _ARGS.of(spans), strict=True)]
+
+    def _number(self, call: Call) -> int:
         if call not in self.calls and len(self.calls) >= MAX_NAMES:  # as when every all-to-all has its own size
             call = Call(call.name, call.group) if len(self.calls) < 2 * MAX_NAMES else Call("")
         return self.calls.setdefault(call, len(self.calls))
@@ -202,11 +225,12 @@ def _column(code: str, values: list[Any]) -> NDArray[Any]:
     return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
 
 
-def _size(span: Span) -> int:
-    return whole(span.args.size) if span.args else 0
+def _sizes(spans: list[Span]) -> list[int]:
+    return [whole(args.bytes) for args in _SIZES.of(spans)]
 
 
 def _tagged(event: Event) -> Span | Instant:
     if event.ph == "X":
-        return Span(event.cat, event.name, event.pid, event.tid, event.ts, event.dur, event.args)
+        args = msgspec.Raw(msgspec.json.encode(event.args or {}))
+        return Span(event.cat, event.name, event.pid, event.tid, event.ts, event.dur, args)
     return Instant(event.name, event.args)

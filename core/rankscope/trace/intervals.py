@@ -20,9 +20,10 @@ class Intervals:
         # The two can be sorted apart: a gap lies wherever the n-th end comes before the next start.
         starts.sort(kind="stable")
         ends.sort(kind="stable")
-        gaps = np.ones(len(starts) + 1, dtype=bool)
+        gaps = np.empty(len(starts) + 1, dtype=bool)
+        gaps[0] = gaps[-1] = True
         gaps[1:-1] = starts[1:] > (ends[:-1] + bridge if bridge else ends[:-1])
-        return cls(starts[gaps[:-1]], ends[gaps[1:]])
+        return cls(starts.compress(gaps[:-1]), ends.compress(gaps[1:]))
 
     def __len__(self) -> int:
         return len(self.starts)

@@ -21,9 +21,10 @@ MAX_BYTES = 64 << 30  # after decompression
 MAX_EVENT_BYTES = 8 << 20
 MAX_METADATA_BYTES = 16 << 20  # before the events, and again after them
 
-_CHUNK = 1 << 19  # measured: a larger one falls out of the cache
+_CHUNK = 1 << 18  # measured: a larger one falls out of the cache
 _FIRST_BYTES = 1 << 20
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
+_PHASE = re.compile(rb'"ph"\s*:\s*"."')
 _BETWEEN = rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|dur|pid|tid|id)"\s*:)'
 _BETWEEN_BYTES, _BETWEEN_TEXT = re.compile(_BETWEEN), re.compile(_BETWEEN.decode())
 _SEPARATORS = re.compile(r"[\s,]*")
@@ -55,7 +56,7 @@ def _raw(file: BinaryIO, damage: list[str]) -> Iterator[bytes]:
         yield from iter(lambda: file.read(_CHUNK), b"")
         return
     # Small steps, so that little is lost before a corrupt block.
-    step = _CHUNK // 16
+    step = _CHUNK // 8
     pieces = (
         chunk[at : at + step]
         for chunk in chain([data], iter(lambda: file.read(_CHUNK), b""))
@@ -174,9 +175,11 @@ class TraceReader:
 
     def _refuse_other_lists(self) -> None:
         """A list of losses or of records would go to the slow parser, one element at a time."""
-        while b'"ph"' not in self._buffer and len(self._buffer) < _FIRST_BYTES and (more := next(self._chunks, None)):
+        while not (found := _PHASE.search(self._buffer)) and len(self._buffer) < _FIRST_BYTES:
+            if not (more := next(self._chunks, None)):
+                break
             self._buffer += more
-        if b'"ph"' not in self._buffer and re.match(rb"\s*(?:[^\s{\]]|\{.*?\}\s*[,\]])", self._buffer, re.DOTALL):
+        if not found and re.match(rb"\s*(?:[^\s{\]]|\{.*?\}\s*[,\]])", self._buffer, re.DOTALL):
             raise TraceError("is not a timeline: its list holds no trace events.")
 
     def _take_metadata(self, text: bytes, is_whole: bool = True) -> None:

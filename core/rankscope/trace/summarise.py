@@ -31,6 +31,7 @@ def summarise(file: BinaryIO) -> Summary:
     reader, gathered = TraceReader(file), Gathered()
     for batch in reader.batches(ANY_EVENT):
         gathered.read(batch)
+        batch.clear()  # so that the next one gets the same memory, which is in the cache
         if gathered.events > _ENOUGH_EVENTS or reader.skipped > _ENOUGH_UNREADABLE:
             _refuse_others(reader, gathered)
     _refuse_others(reader, gathered)
@@ -129,12 +130,11 @@ def _number(value: Any, limit: int = 2**24) -> int | None:
 
 
 def _of_kinds(gathered: Gathered, *kinds: Kind) -> list[int]:
-    wanted = np.isin(np.frombuffer(gathered.names.kinds, np.int8)[: len(gathered.counts)], kinds)
-    return [int(number) for number in np.flatnonzero(wanted & (gathered.counts > 0))]
+    return [number for number in gathered.counts.nonzero()[0].tolist() if gathered.names.kinds[number] in kinds]
 
 
 def _top(gathered: Gathered, *kinds: Kind) -> list[Tally]:
-    numbers = sorted(_of_kinds(gathered, *kinds), key=lambda number: -gathered.totals[number])[:TOP]
+    numbers = sorted(_of_kinds(gathered, *kinds), key=(-gathered.totals).tolist().__getitem__)[:TOP]
     labels = gathered.names.labels
     return [
         Tally(labels[at], int(gathered.counts[at]), min(1e15, round(float(gathered.totals[at]), 3))) for at in numbers
