@@ -1,7 +1,8 @@
 """Whether the probe does on a GPU what it does on CPUs, and what a capture costs there: python bench/gpu.py
 
-It needs one GPU, torch, and the extra `run`, but no cluster. It prints JSON, and exits with 1 if a check fails. With
---device cpu, the checks that only a GPU can answer are reported as not run.
+It also plants each reason of an Inefficiency but Throttled, and checks that it is named. It needs one GPU, torch, and
+the extra `run`, but no cluster. It prints JSON, and exits with 1 if a check fails. With --device cpu, the checks that
+only a GPU can answer are reported as not run.
 """
 
 import argparse
@@ -16,8 +17,15 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bench.local import PYTHON, Site, torchrun
+from rankscope.diagnosis import Rank, diagnose
+from rankscope.trace.digest import digest
 
 JOB = Path(__file__).with_name("gpu_job.py")
+FAULTY_JOB = Path(__file__).with_name("gpu_faults.py")
+REASONS = [
+    "Synchronization", "PageableCopy", "AllocatorChurn", "UnfusedOptimizer", "UnfusedAttention", "NoTensorCores",
+    "SmallMessages",
+]  # fmt: skip
 METHODS = {"daemon": {}, "torch.profiler": {"method": "profiler"}}
 NOT_RUN = "not run: it needs a GPU"
 
@@ -102,6 +110,20 @@ def check_two_ranks(site, device):
     return {"collectives": collectives}
 
 
+def check_a_reason(site, device, reason):
+    """With no reason the job is healthy, and its step shows what mending each of the others gains."""
+    if device != "cuda":
+        return NOT_RUN
+    ranks = 2 if reason == "SmallMessages" else 1
+    site.start(*(torchrun(ranks) if ranks > 1 else ()), FAULTY_JOB, DEVICE=device, FAULT=reason)
+    site.await_trainers(ranks, steps=10)
+    summaries = site.capture(steps=8).summaries
+    analysis = diagnose([Rank(number, digest(summary)) for number, summary in enumerate(summaries)])
+    named = {str(finding.reason): finding.share for finding in analysis.findings if finding.type == "Inefficiency"}
+    assert analysis.profile and (reason in named if reason else not named), analysis.verdict
+    return {"stepMs": round(analysis.profile.phases.total / 1000, 2), "shares": named}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
@@ -122,6 +144,7 @@ def main():
         "stepMs, CUDA graphs": lambda site: step_times(site, device, seconds, GRAPHS="1"),
         "stepMs, both": lambda site: step_times(site, device, seconds, GRAPHS="1", TEARDOWN_CUPTI="1"),
         "twoRanks": lambda site: check_two_ranks(site, device),
+        **{one or "healthy": lambda site, one=one: check_a_reason(site, device, one) for one in ("", *REASONS)},
     }
     began, results, failed = time.monotonic(), {}, []
     for name, check in checks.items():

@@ -9,6 +9,7 @@ import gzip
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from pathlib import Path
 from tests.shared import TRACES
 
 FILES = ["a100-ddp.json.gz", "a100-nccl-nanoseconds.json.gz", "two-of-128-ranks/rank-0.json.gz"]
+LEAST_SECONDS = 4  # of repeats, so that both tools meet the same share of a busy machine's noise
 DENSE = {"kernels": "two-of-128-ranks/rank-0.json.gz", "operators": "a100-ddp.json.gz"}
 
 
@@ -38,12 +40,12 @@ def measure(tool: str, path: str, repeats: int) -> None:
                 assert summarise(file).steps
 
     times = []
-    for _ in range(repeats):
+    while len(times) < repeats or (repeats > 1 and sum(times) < LEAST_SECONDS):
         began = time.perf_counter()
         work()
         times.append(time.perf_counter() - began)
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    print(json.dumps({"seconds": round(min(times), 4), "peakMiB": round(int(peak[1]) / 1024)}))
+    print(json.dumps({"seconds": round(statistics.median(times), 4), "peakMiB": round(int(peak[1]) / 1024)}))
 
 
 def run(tool: str, path: Path, repeats: int) -> dict[str, float]:

@@ -72,14 +72,14 @@ def explain(timeline: Timeline, optimizer_is_unfused: bool) -> Idling:
     blocked = {why: spans.union() for why, spans in calls.items()}
     gaps = Intervals(since[until > since], until[until > since])
     middles, lengths = _pieces(gaps, [window.time, slow_launches, *blocked.values(), *dict(host.in_order).values()])
-    inside = window.holds(middles)
+    inside = window.time.holds_sorted(middles)
     middles, lengths = middles[inside], lengths[inside]
     gap = until.searchsorted(middles)
     phase = np.full(len(middles), _OUTSIDE)
     for column, during in reversed(host.in_order):
-        phase[during.holds(middles)] = column
+        phase[during.holds_sorted(middles)] = column
 
-    is_launching = slow_launches.holds(middles)
+    is_launching = slow_launches.holds_sorted(middles)
     is_hosts = is_starved[gap] | (is_launching & ~is_short[gap])
     is_outside = (phase == _OUTSIDE) & ~is_launching
     stretch = _stretches(is_outside, gap, lengths)
@@ -89,21 +89,22 @@ def explain(timeline: Timeline, optimizer_is_unfused: bool) -> Idling:
     # With no operators in the trace, there is no telling what the host does for so long.
     why[is_hosts & (stretch > _SHORT_STRETCH_US)] = Why.HOST if host.forward or host.backward else Why.OTHER
     why[is_hosts & (phase == _DATA)] = Why.DATA_LOADING
-    why[is_hosts & (phase != _DATA) & blocked[Why.SYNCHRONIZATION].holds(middles)] = Why.SYNCHRONIZATION
-    why[(is_hosts | ~is_short[gap]) & blocked[Why.COPIES].holds(middles)] = Why.COPIES
-    why[is_hosts & blocked[Why.ALLOCATOR].holds(middles)] = Why.ALLOCATOR
+    why[is_hosts & (phase != _DATA) & blocked[Why.SYNCHRONIZATION].holds_sorted(middles)] = Why.SYNCHRONIZATION
+    why[(is_hosts | ~is_short[gap]) & blocked[Why.COPIES].holds_sorted(middles)] = Why.COPIES
+    why[is_hosts & blocked[Why.ALLOCATOR].holds_sorted(middles)] = Why.ALLOCATOR
 
     pause = np.bincount(gap, lengths * (why == Why.HOST.value), len(until))[gap]
     may_be_hidden = is_hosts & ((why <= Why.LAUNCHES.value) | (why == Why.OTHER.value))
     may_be_hidden &= ~is_outside | (pause < _LONG_PAUSE * window.step_us)
     if optimizer_is_unfused:
         may_be_hidden &= phase != _OPTIMIZER
-    by_cause = np.zeros((len(Why), 6))
-    waits = {cause: timeline.busy.before(one.ends) - timeline.busy.before(one.starts) for cause, one in blocked.items()}
-    for cause in sorted((cause for cause in waits if blocked[cause]), key=lambda cause: -waits[cause].sum()):
-        hidden = _hidden(middles, lengths * may_be_hidden, blocked[cause].ends, waits[cause], window.step_us)
-        by_cause[cause] = np.bincount(phase, hidden, 6)
-        lengths = (lengths - hidden).clip(min=0)
+    at, by_cause = may_be_hidden.nonzero()[0], np.zeros((len(Why), 6))
+    busy = timeline.busy
+    waits = {cause: busy.before(one.ends) - busy.before(one.starts) for cause, one in blocked.items() if one}
+    for cause in sorted(waits, key=lambda cause: -waits[cause].sum()):
+        hidden = _hidden(middles[at], lengths[at], blocked[cause].ends, waits[cause], window.step_us)
+        by_cause[cause] = np.bincount(phase[at], hidden, 6)
+        lengths[at] -= hidden
     by_cause += np.bincount(why * 6 + phase, lengths, by_cause.size).reshape(-1, 6)
     by_cause /= max(1, window.steps)
 
@@ -145,10 +146,10 @@ def _pieces(gaps: Intervals, sets: list[Intervals]) -> tuple[Floats, Floats]:
     cuts = [gaps.starts.clip(first, last), gaps.ends.clip(first, last)]
     for edges in (edges for one in sets if one for edges in (one.starts, one.ends)):
         edges = edges[edges.searchsorted(first) : edges.searchsorted(last, side="right")]
-        cuts.append(edges[gaps.holds(edges)])
+        cuts.append(edges[gaps.holds_sorted(edges)])
     ordered = np.sort(np.concatenate(cuts))
     middles, lengths = (ordered[1:] + ordered[:-1]) / 2, ordered[1:] - ordered[:-1]
-    is_idle = (lengths > 1e-3) & gaps.holds(middles)
+    is_idle = (lengths > 1e-3) & gaps.holds_sorted(middles)
     return middles[is_idle], lengths[is_idle]
 
 

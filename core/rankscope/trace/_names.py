@@ -70,8 +70,11 @@ class Names:
     def numbers(self, spans: list[Span]) -> list[int]:
         known, add = self.by_category, self._add
         try:
-            return [known[span.cat][span.name] for span in spans]
-        except KeyError:
+            return [
+                add(span.cat, span.name) if (number := known[span.cat].get(span.name)) is None else number
+                for span in spans
+            ]
+        except KeyError:  # a new category
             return [
                 add(span.cat, span.name) if (number := known.get(span.cat, _NONE).get(span.name)) is None else number
                 for span in spans

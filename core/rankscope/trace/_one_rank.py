@@ -105,7 +105,6 @@ class OneRank:
     def _annotations(self, spans: Spans, window: Window) -> list[Annotation]:
         """The longest first, by the host's time or the device's."""
         totals = np.bincount(spans.names, window.time.before(spans.ends) - window.time.before(spans.starts))
-        # In the order of their launches, so that each range's work is found by a search for its two ends.
         order = window.holds(self._launched).nonzero()[0]
         order = order[self._launched[order].argsort(kind="stable")]
         launched, starts, ends = self._launched[order], self._device.starts[order], self._device.ends[order]
@@ -114,8 +113,7 @@ class OneRank:
             if totals[number] > 0:
                 own = spans.names == number
                 during = spans.union(own)
-                edges = launched.searchsorted(np.column_stack((during.starts, during.ends)).ravel())
-                inside = (np.arange(len(edges) + 1) % 2 == 1).repeat(np.diff(edges, prepend=0, append=len(launched)))
+                inside = during.holds_sorted(launched)
                 on_device = window.mean(Intervals.of(starts[inside], ends[inside]).length)
                 calls = round(window.mean(window.holds((spans.starts[own] + spans.ends[own]) / 2).sum()), 1)
                 name = clip(self._gathered.names.labels[number], 60)

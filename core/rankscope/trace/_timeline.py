@@ -1,5 +1,6 @@
 """The device's single events beside the host's, for the rules that look at one rank."""
 
+import re
 from dataclasses import dataclass
 from enum import IntFlag, auto
 from functools import cached_property
@@ -15,6 +16,8 @@ from rankscope.trace.intervals import Floats, Intervals
 from rankscope.trace.kinds import Kind
 
 _LARGE_COPY_US = 50  # about half a megabyte. What a smaller copy costs is the waiting, and pinning does not mend that.
+_TENSOR_CORES = re.compile(r"tensorop|tf32|nvjet|[sh](884|1688|16816)")  # the last are the instructions' shapes
+_PLAIN_CORES = re.compile(r"sgemm|scudnn|simt|ffma")
 
 
 class Trait(IntFlag):
@@ -31,6 +34,8 @@ class Trait(IntFlag):
 
 def _traits(name: str) -> int:
     name = name.lower()
+    if "elementwise_kernel" in name:  # half of all names, and the longest
+        return 0
     if name.startswith("memcpy"):
         return Trait.PAGEABLE.value if "pageable" in name else 0
     if "multi_tensor_apply" in name:
@@ -44,10 +49,9 @@ def _traits(name: str) -> int:
     if name.startswith("cijk_"):  # ROCm's; MI stands for the matrix instruction
         return Trait.PRODUCT.value | (0 if "_mi" in name else Trait.PLAIN_CORES.value)
     if "gemm" in name or "nvjet" in name or "scudnn" in name or "xmma" in name or "cutlass" in name:
-        if any(word in name for word in ("tensorop", "tf32", "nvjet", "1688", "16816", "884")):
+        if _TENSOR_CORES.search(name):
             return Trait.PRODUCT.value | Trait.TENSOR_CORES.value
-        is_plain = any(word in name for word in ("sgemm", "scudnn", "simt", "ffma"))
-        return Trait.PRODUCT.value | (Trait.PLAIN_CORES.value if is_plain else 0)
+        return Trait.PRODUCT.value | (Trait.PLAIN_CORES.value if _PLAIN_CORES.search(name) else 0)
     return 0
 
 

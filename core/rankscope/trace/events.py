@@ -80,7 +80,7 @@ class Reading(Generic[T]):
     def of(self, spans: list[Span]) -> list[T]:
         """Arguments that are missing, or of another type, give the defaults."""
         try:
-            return self._decoder.decode(b"[%b]" % b",".join([span.args for span in spans]))
+            return self._decoder.decode(msgspec.json.encode([span.args for span in spans]))
         except (msgspec.DecodeError, RecursionError):
             return [self._defaults] if len(spans) == 1 else [self.of([span])[0] for span in spans]
 

@@ -18,7 +18,7 @@ from rankscope.trace.intervals import Collecting, Floats
 from rankscope.trace.kinds import Kind
 
 MAX_NAMES = 20_000  # further names are counted together
-_BLOCK = 20_000  # events
+_BLOCK = 40_000  # events
 _MAX_THREADS = 64
 _MAX_MARKS = 200_000  # of each rare kind
 _MAX_INTERVALS = 200_000  # of one kind on one thread
@@ -108,6 +108,7 @@ class Gathered:
     process: int | None = None
     has_spans: bool = False  # of any category, in one event or in two
     _pending: list[_Read] = field(default_factory=list)
+    _pending_events: int = 0
 
     def add(self, batch: list[Event]) -> None:
         self.read([_tagged(event) for event in batch])
@@ -130,7 +131,7 @@ class Gathered:
         needed = np.bitwise_or.reduce(needs).item()
 
         def those(need: int) -> tuple[NDArray[np.intp], list[Span]]:
-            at = (needs & need).nonzero()[0]
+            at = (needs & need > 0).nonzero()[0]
             return at, [spans[index] for index in at.tolist()]
 
         if needed & Need.CORRELATION:
@@ -146,9 +147,10 @@ class Gathered:
         if self.process is None and spans[0].cat in ("cpu_op", "user_annotation") and isinstance(spans[0].pid, int):
             self.process = whole(spans[0].pid)
         starts, lengths = _column("d", [span.ts for span in spans]), _column("d", [span.dur for span in spans])
-        threads = _column("q", self._threads.numbers(spans))
+        threads = np.frombuffer(bytearray(self._threads.numbers(spans)), np.uint8)
         self._pending.append((names, threads, starts, lengths, correlations, amounts))
-        if sum(len(part[0]) for part in self._pending) >= _BLOCK:
+        self._pending_events += len(spans)
+        if self._pending_events >= _BLOCK:
             self.settle()
 
     def settle(self) -> None:
@@ -156,7 +158,7 @@ class Gathered:
         if not self._pending:
             return
         names, threads, starts, lengths, correlations, amounts = map(np.concatenate, zip(*self._pending, strict=True))
-        self._pending = []
+        self._pending, self._pending_events, threads = [], 0, threads.astype(np.intp)
         kinds = np.frombuffer(self.names.kinds, np.int8)[names]
         sane = (lengths >= 0) & (lengths < 1e12) & (np.abs(starts) < 1e17)
         if (doubtful := ~sane | (starts == 0) & (lengths == 0)).any():
@@ -222,7 +224,7 @@ class Gathered:
 
 def _column(code: str, values: list[Any]) -> NDArray[Any]:
     """This is several times quicker than numpy's own ways to read a list."""
-    return np.frombuffer(struct.pack(f"{len(values)}{code}", *values), code)
+    return np.frombuffer(struct.Struct(f"{len(values)}{code}").pack(*values), code)
 
 
 def _sizes(spans: list[Span]) -> list[int]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
+from statistics import median
 
 import numpy as np
 
@@ -112,7 +113,9 @@ def _edges(
     if Kind.PROFILER_STEP in marks:
         starts, ends = (np.sort(column) for column in marks[Kind.PROFILER_STEP][:2])
         # The profiler opens one more step than it records, and closes it at once.
-        whole = len(starts) - int(len(starts) > 1 and ends[-1] - starts[-1] < 0.1 * np.median((ends - starts)[:-1]))
+        whole = len(starts) - int(
+            len(starts) > 1 and ends[-1] - starts[-1] < 0.1 * median((ends - starts)[:-1].tolist())
+        )
         if whole > 1 or len(by_optimizer) <= 2:
             return np.append(starts[:whole], ends[whole - 1]), "ProfilerStep"
     if len(by_optimizer):

@@ -64,6 +64,16 @@ class Intervals:
         last = self.starts.searchsorted(times, side="right") - 1
         return (last >= 0) & (times <= self.ends[last])
 
+    def holds_sorted(self, times: Floats) -> NDArray[np.bool_]:
+        """The same for times in order. It is quicker when they outnumber the intervals."""
+        if not self or len(times) < 4 * len(self):
+            return self.holds(times)
+        edges = np.empty(2 * len(self) + 2, np.intp)
+        edges[0], edges[-1] = 0, len(times)
+        edges[1:-1:2], edges[2:-1:2] = times.searchsorted(self.starts), times.searchsorted(self.ends, side="right")
+        edges = np.maximum.accumulate(edges)  # in case two intervals touch
+        return (np.arange(len(edges) - 1) % 2 == 1).repeat(edges[1:] - edges[:-1])
+
 
 NOTHING = Intervals(np.empty(0), np.empty(0))
 

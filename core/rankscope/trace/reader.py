@@ -21,7 +21,7 @@ MAX_BYTES = 64 << 30  # after decompression
 MAX_EVENT_BYTES = 8 << 20
 MAX_METADATA_BYTES = 16 << 20  # before the events, and again after them
 
-_CHUNK = 1 << 18  # measured: a larger one falls out of the cache
+_CHUNK = 1 << 19  # measured: a larger one falls out of the cache
 _FIRST_BYTES = 1 << 20
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _PHASE = re.compile(rb'"ph"\s*:\s*"."')
@@ -56,7 +56,7 @@ def _raw(file: BinaryIO, damage: list[str]) -> Iterator[bytes]:
         yield from iter(lambda: file.read(_CHUNK), b"")
         return
     # Small steps, so that little is lost before a corrupt block.
-    step = _CHUNK // 8
+    step = _CHUNK // 16
     pieces = (
         chunk[at : at + step]
         for chunk in chain([data], iter(lambda: file.read(_CHUNK), b""))
@@ -191,28 +191,31 @@ class TraceReader:
     def batches(self, event_type: type[T]) -> Iterator[list[T]]:
         decoder = msgspec.json.Decoder(list[event_type], strict=False)  # type: ignore[valid-type]
         buffer, self._buffer = self._buffer, b""
+        rest = b""  # what the last piece left over. It is kept apart, so that a chunk is copied only once.
         while not self._ended:
             chunk = next(self._chunks, None)
             if cut := _last_boundary(buffer):
                 try:
-                    yield self._quickly(decoder, buffer, cut.start() + 1)
+                    yield self._quickly(decoder, rest, memoryview(buffer)[: cut.start() + 1])
                     buffer = buffer[cut.end() :]
                 except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                    events, buffer = self._slowly(decoder, buffer, at_end=False)
+                    events, buffer = self._slowly(decoder, rest + buffer, at_end=False)
                     yield events
+            else:
+                buffer = rest + buffer
             if not self._ended and (chunk is None or len(buffer) > _CHUNK):
                 events, buffer = self._slowly(decoder, buffer, at_end=chunk is None)
                 yield events
             if not self._ended and len(buffer) > MAX_EVENT_BYTES:
                 raise TraceError(f"has an event that is larger than the limit of {MAX_EVENT_BYTES >> 20} MiB.")
-            buffer += chunk or b""
+            rest, buffer = buffer, chunk or b""
             if chunk is None and not self._ended:
                 self._damage.append(CUT_OFF)
                 return
-        self._read_tail(buffer)
+        self._read_tail(rest + buffer)
 
-    def _quickly(self, decoder: "msgspec.json.Decoder[list[T]]", buffer: bytes, end: int) -> list[T]:
-        piece = b"".join((b"[", memoryview(buffer)[:end], b"]"))
+    def _quickly(self, decoder: "msgspec.json.Decoder[list[T]]", rest: bytes, more: memoryview) -> list[T]:
+        piece = b"".join((b"[", rest, more, b"]"))
         if not piece.isascii():
             piece.decode()  # msgspec does not check the text that it skips
         return decoder.decode(piece)
@@ -278,7 +281,7 @@ class TraceReader:
 
 
 def _last_boundary(buffer: bytes) -> re.Match[bytes] | None:
-    for reach in (4096, len(buffer)):
+    for reach in (1024, 8192, len(buffer)):
         if found := list(_BETWEEN_BYTES.finditer(buffer, max(0, len(buffer) - reach))):
             return found[-1]
     return None
