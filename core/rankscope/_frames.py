@@ -12,8 +12,8 @@ from functools import lru_cache
 
 from rankscope._probe_evidence import Frame
 
-COLLECTING, CHECKPOINT, COMPILING, INPUT, OPTIMIZER, MODEL, OTHER = (
-    "gc", "checkpoint", "compile", "input", "optimizer", "model", "other",
+COLLECTING, CHECKPOINT, COMPILING, INPUT, OPTIMIZER, MODEL, COLLECTIVE, OTHER = (
+    "gc", "checkpoint", "compile", "input", "optimizer", "model", "collective", "other",
 )  # fmt: skip
 
 _BASE = frozenset({"torch", "functorch", "triton", "rankscope_probe", "sitecustomize", "typing_extensions"})
@@ -28,6 +28,7 @@ _PACKAGES = re.compile(
 # Generated code, the script that pip writes for a command, and the standard library.
 _NOBODY_S = re.compile(r"^<|torchinductor_|(^|/)bin/[^/.]+$|/lib(64)?/python[\d.]+t?/(?!(site|dist)-packages/)")
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/")
+_COLLECTIVE = re.compile(r"(^|/)torch/distributed/(c10d_logger|distributed_c10d)\.py")
 # Each has a pattern for a frame's file, and one for the name of a function of the user's. The first that fits counts.
 ACTIVITIES = [
     (activity, re.compile(files), re.compile(functions or "$^", re.IGNORECASE))
@@ -69,10 +70,16 @@ def own_frames(stack: Sequence[Frame]) -> list[Frame]:
     return [frame for frame, owner in zip(stack, owners, strict=True) if owner >= needed]
 
 
+def called_by(frame: Frame, stack: Sequence[Frame]) -> Sequence[Frame]:
+    return stack[len(stack) - list(reversed(stack)).index(frame) :]
+
+
 def place_of(stack: Sequence[Frame]) -> tuple[Frame, str] | None:
     """The innermost frame of the user's own code, and the activity."""
     if not (own := own_frames(stack)):
         return None
+    if any(_COLLECTIVE.search(frame.file) for frame in called_by(own[-1], stack)[:1]):
+        return own[-1], COLLECTIVE
     for activity, files, functions in ACTIVITIES:
         if any(files.search(frame.file) for frame in stack) or any(functions.search(frame.function) for frame in own):
             return own[-1], activity

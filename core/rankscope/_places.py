@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, takewhile
 from statistics import fmean
 
-from rankscope._frames import CHECKPOINT, COLLECTING, MODEL, own_frames, place_of
+from rankscope._frames import CHECKPOINT, COLLECTING, COLLECTIVE, MODEL, called_by, own_frames, place_of
 from rankscope._probe_evidence import Collection, Frame, Load, ProcessEvidence, Stall, Stalls, StepFigures
 from rankscope.summary import Place
 
@@ -82,7 +82,7 @@ def shares_by_stack(evidence: ProcessEvidence, of_a_worker: bool = False) -> dic
         evidence, moments[0], moments[-1], _WORKER_LOOP if of_a_worker else ""
     ):
         own = own_frames(stack)
-        called = stack[len(stack) - stack[::-1].index(own[-1]) :] if own else stack[-1:]
+        called = called_by(own[-1], stack) if own else stack[-1:]
         named = [frame for frame in called if not frame.function.startswith(_WRAPPERS)][:1]
         names = [f"{frame.function} ({frame.file.rpartition('/')[2]}:{frame.line})" for frame in own]
         names += [f"{frame.function} ({frame.file.rpartition('/')[2]})" for frame in named]
@@ -116,7 +116,7 @@ def _recurring(evidence: ProcessEvidence) -> Iterator[Stalls]:
     """A rank that stalls in its model waits for another, or evaluates. One stall counts only if it is a checkpoint."""
     by_function = defaultdict[tuple[str, str], list[tuple[Stall, Frame, str]]](list)
     for stall in evidence.stalls:
-        if (found := place_of(_stack(evidence, stall.stack))) and found[1] != MODEL:
+        if (found := place_of(_stack(evidence, stall.stack))) and found[1] not in (MODEL, COLLECTIVE):
             by_function[found[0].function, found[0].file].append((stall, *found))
     for alike in by_function.values():
         first, last = alike[0][0].after_step, alike[-1][0].after_step

@@ -181,14 +181,14 @@ class Capture:
     def _open(self, now: float) -> None:
         self.opened = now
         self._want(RECORDING)
-        self.journal.collections.watch(True)
+        self.journal.watch(True)
 
     def _close(self, now: float) -> None:
         self.closed = now
         if self._owner is None and not self.order.only_samples:
             self._cut = self._cut or ("busy" if self._kineto.job_is_profiling else "late")
         self._want(DONE)
-        self.journal.collections.watch(False)
+        self.journal.watch(False)
 
     def cut(self, why: str) -> None:
         """End the trace. The probe's own evidence goes on."""
@@ -241,7 +241,7 @@ class Capture:
     def finish(self) -> None:
         if not self.is_finished:
             self.is_finished = True
-            self.journal.collections.watch(False)
+            self.journal.watch(False)
             stalls = self._probe.stalls
             for stall in stalls.stalls(time()):
                 self.journal.add_stall(stall)

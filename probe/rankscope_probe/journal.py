@@ -25,6 +25,7 @@ from .stalls import Places, Stall
 Stack = List[Tuple[CodeType, int]]  # the innermost frame first
 
 _HERE = os.path.dirname(__file__)
+_SWITCH_SECONDS = 0.000499  # a value that no job would choose
 _MOST_DEPTH = 200
 _MOST_ROWS = 20_000  # of each kind
 _MOST_STACKS = 4000
@@ -76,6 +77,19 @@ class Journal:
         self._stacks: dict[tuple[int, ...], int] = {}
         self.collections = CollectionLog()
         self._collection_seconds = 0.0
+        self._job_s_interval: float | None = None
+
+    def watch(self, wanted: bool) -> None:
+        """A sample waits for the GIL as long as the switch interval, and so would miss that much of all pure Python."""
+        self.collections.watch(wanted)
+        interval = sys.getswitchinterval()
+        if wanted and interval > 2 * _SWITCH_SECONDS:
+            self._job_s_interval = interval
+            sys.setswitchinterval(_SWITCH_SECONDS)
+        elif not wanted and self._job_s_interval:
+            if abs(interval - _SWITCH_SECONDS) < 2e-6:  # unless the job has set its own since
+                sys.setswitchinterval(self._job_s_interval + 1e-7)  # Python rounds down to microseconds
+            self._job_s_interval = None
 
     def _add_collections(self, stack: Places, due: float) -> None:
         """A thread that has waited for the GIL gets it as a collection ends, so its sample shows where that began."""

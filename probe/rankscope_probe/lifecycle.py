@@ -56,7 +56,7 @@ def _in_the_child(probe: Probe) -> None:
         probe.kineto.forked()
         hooks.watch_collectives(True)
         if capture:
-            capture.journal.collections.watch(False)
+            capture.journal.watch(False)
         if capture and RECORDING <= capture.tracer.phase < DONE:
             probe.inherited = capture
             probe.torch.autograd._enable_record_function(False)

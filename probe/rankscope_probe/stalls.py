@@ -29,6 +29,7 @@ class StallLog:
         self._ended: deque[Stall] = deque(maxlen=_MOST_STALLS)
         self._source: Source | None = None
         self._samples: Counter[Places] = Counter()
+        self._first_sample = 0.0
         self.step, self.stepped_at, self.usual_seconds = 0, 0.0, 0.0
 
     def look(self, source: Source | None, now: float, sample: Callable[[], Places]) -> None:
@@ -48,6 +49,7 @@ class StallLog:
             self.step, self.stepped_at = step, times[-1]
         is_overdue = self.usual_seconds and now - self.stepped_at > 1.5 * self.usual_seconds + _LEAST_SECONDS / 4
         if is_overdue and sum(self._samples.values()) < _MOST_SAMPLES:
+            self._first_sample = self._first_sample if self._samples else now
             self._samples[sample()] += 1
 
     def _note(self, seconds: float) -> None:
@@ -57,7 +59,9 @@ class StallLog:
 
     def _stall(self, seconds: float) -> Stall | None:
         places = self._samples.most_common(1)[0][0] if self._samples else ()
-        return Stall(self.step, seconds, places) if places and seconds >= _LEAST_SECONDS else None
+        # A process that was stopped or frozen is sampled only as it wakes, wherever it happens to be.
+        went_on = self.stepped_at + seconds > self._first_sample + self.usual_seconds / 4 + _LEAST_SECONDS / 5
+        return Stall(self.step, seconds, places) if places and went_on and seconds >= _LEAST_SECONDS else None
 
     @property
     def is_stalled(self) -> bool:

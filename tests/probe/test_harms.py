@@ -58,10 +58,12 @@ def test_children_end_with_their_own_code_and_collect_nothing(site, method, earl
     assert trainer.do("fork(lambda: 3)") == "child 3"
     captured = site.begin(METHODS[method], duration="6s")
     site.await_recording(captured)
+    assert trainer.do("fork(lambda: round(sys.getswitchinterval() * 1000))") == "child 5"
     assert trainer.do("fork(lambda: 4 if many_operators() < 10 else 99)") == "child 4"
     assert trainer.do(f"fork(lambda: own_profile('{site.root}/own.json'))") == "own trace True\nchild 0"
     assert trainer.do("evaluate(0.5)") == "subprocess 5"
     assert (captured.wait().outcomes, len(captured.result.trainers), captured.result.ended_in_window) == ([], 1, False)
+    assert trainer.do("print(round(sys.getswitchinterval(), 6))") == "0.005"
     flushed_by_c = "import ctypes; fork(lambda: ctypes.CDLL(None).puts(b'from C') and 3)"
     assert trainer.do(flushed_by_c) == "from C\nchild 3"
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median, median_low
+from statistics import fmean, median
 
 from msgspec.structs import replace
 
@@ -37,6 +37,7 @@ _ACTIVITIES = {
     Cause.HOST: {_frames.OTHER, _frames.INPUT},
     Cause.OPTIMIZER: {_frames.OPTIMIZER},
     Cause.COMPUTE: {_frames.MODEL},
+    Cause.COMMUNICATION: {_frames.COLLECTIVE},
 }
 
 
@@ -122,10 +123,13 @@ def only_here(own: Sampled, peers: Sequence[Sampled]) -> list[tuple[Line, float]
 
 
 def of_a_straggler(own: Sampled, peers: Sequence[Sampled], cause: Cause, share: float) -> Line | None:
-    lines = [line for line, _ in only_here(own, peers) if line.place.share >= _EXPLAINS * share]
-    # The samples are few, so of two lines that could explain the loss, the one in the right phase does.
+    found = [(line, usual) for line, usual in only_here(own, peers) if line.place.share >= _EXPLAINS * share]
+    lines = [line for line, _ in found]
+    # The samples are few. So a function that the peers never run is likelier than one in the right phase, and that
+    # one likelier than any other.
+    alone = [line for line, usual in found if not usual]
     fitting = [line for line in lines if line.has_a_reason or line.place.activity in _ACTIVITIES.get(cause, ())]
-    line = next(iter(fitting or lines), None)
+    line = next(iter([line for line in alone if line in fitting] or fitting or lines), None)
     if cause is Cause.DATA_LOADING and not (line and line.has_a_reason):
         return in_workers([own]) or line
     return line
@@ -138,10 +142,10 @@ def shared(ranks: Sequence[Sampled], cause: Cause, needed: float) -> list[Line]:
     return [line for line in lines if line.has_a_reason or line.place.activity in _ACTIVITIES.get(cause, ())]
 
 
-def on_every_rank(ranks: Sequence[Sampled], line: Line) -> bool:
+def shares_at(ranks: Sequence[Sampled], line: Line) -> list[float]:
+    """Each rank's."""
     functions = _by_function([one.places for one in ranks[:MOST_PEERS]])
-    shares = next(shares for place, shares in functions if _key(place) == _key(line.place))
-    return median_low(shares) >= line.place.share / 2
+    return next(shares for place, shares in functions if _key(place) == _key(line.place))
 
 
 def of_all(ranks: Sequence[Sampled], cause: Cause, share: float) -> Line | None:

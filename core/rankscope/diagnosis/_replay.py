@@ -12,6 +12,8 @@ import numpy as np
 from rankscope.diagnosis._lineup import Lineup, Rows
 from rankscope.trace.intervals import Floats
 
+_MOST_PEERS = 256  # are looked at, to tell what is usual
+
 
 def gain_us(work: Floats, mended: Floats, micro_batches: float = np.inf, own: Rows | None = None) -> float:
     """Of a mean step. Both tables are by rank and step.
@@ -26,11 +28,11 @@ def gain_us(work: Floats, mended: Floats, micro_batches: float = np.inf, own: Ro
 
 
 def like_its_peers(lineup: Lineup, rows: Rows, peers: Rows) -> Lineup:
-    """The ranks in `rows` keep their ups and downs: the heaviest step of each becomes the peers' typical heaviest."""
-    by_weight = np.argsort(lineup.work, axis=1, kind="stable")
-    usual = np.median(np.take_along_axis(lineup.phases[peers], by_weight[peers][:, :, None], axis=1), axis=0)
+    """The ranks in `rows` keep their ups and downs: in each phase, their longest step becomes the peers' longest."""
+    usual = np.median(np.sort(lineup.phases[peers[:: len(peers) // _MOST_PEERS | 1]], axis=1), axis=0)
+    places = np.argsort(np.argsort(lineup.phases[rows], axis=1, kind="stable"), axis=1)
     phases = lineup.phases.copy()
-    phases[rows[:, None], by_weight[rows]] = usual
+    phases[rows] = np.take_along_axis(usual[None], places, axis=1)
     return replace(lineup, phases=phases)
 
 

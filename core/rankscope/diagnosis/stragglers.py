@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankscope.diagnosis._lines import Sampled
+from rankscope.diagnosis._lines import MOST_PEERS, Sampled, only_here
 from rankscope.diagnosis._lineup import Lineup, line_up
 from rankscope.diagnosis._turns import are_late_by_chance
 from rankscope.diagnosis.model import Cause, Rank
@@ -23,7 +23,9 @@ from rankscope.trace.intervals import Floats
 LEAST_SHARE_ON_GPUS = 0.04
 LEAST_SHARE_ON_CPUS = 0.08
 _POINTS = 60  # at which the ranks' steps are compared
+_AT_ONCE = 256  # ranks, so that temporary arrays stay small
 _ABOVE_NOISE = 3
+_LEAST_SAMPLED = 0.03  # of a step. Less may be a few samples that the peers happen to lack.
 _CROWD = 16
 FEW_STEPS = 10
 _STALL_SHARE, _STALL_US = 0.3, 250_000
@@ -31,6 +33,7 @@ _PHASES = Phases.__struct_fields__
 _WAITING = _PHASES.index("collectives")
 _WORK = [cause for cause in by_cause(Phases()) if cause is not Cause.COMMUNICATION]
 _COMPUTING = _WORK.index(Cause.COMPUTE)
+_NOT_COMPUTING = [at for at in range(len(_WORK)) if at != _COMPUTING]
 # It turns a row of phases into a column for each cause in _WORK, and a last one for all of the work.
 _CAUSES = np.array(
     [[*(by_cause(unit)[cause] for cause in _WORK), unit.work] for unit in (Phases(**{phase: 1}) for phase in _PHASES)]
@@ -48,17 +51,25 @@ class Straggler:
     slow_steps: float  # the share of its steps
 
 
-def _curve(rank: Rank, points: int, without_worst: bool) -> Floats:
-    """Its Phases at evenly spaced points, from the heaviest step to the lightest, each the mean over its slice."""
-    bands = rank.digest.bands
-    weights = np.array([band.steps for band in bands], dtype=float)
-    rows = np.array([band.mean.values for band in bands])
-    if without_worst and weights.sum() >= 5:
-        weights[0] -= 1
-    shares = np.append(0, weights.cumsum() / weights.sum())
-    sums = np.vstack((np.zeros(len(_PHASES)), (rows * (weights / weights.sum())[:, None]).cumsum(axis=0)))
-    grid = np.linspace(0, 1, points + 1)
-    return np.diff(np.column_stack([np.interp(grid, shares, column) for column in sums.T]), axis=0) * points
+def _curves(peers: list[Rank]) -> tuple[Floats, Floats]:
+    """Each rank's Phases at evenly spaced points, from its heaviest step to its lightest.
+
+    A point is the mean over its slice of the steps. The first table leaves the worst step out.
+    """
+    table = np.zeros((len(peers), max(len(rank.digest.bands) for rank in peers), 1 + len(_PHASES)))
+    for rows, rank in zip(table, peers, strict=True):
+        rows[: len(rank.digest.bands)] = [(band.steps, *band.mean.values) for band in rank.digest.bands]
+    steps, grid = table[:, :, 0], np.linspace(0, 1, _POINTS + 1)
+    without_worst = steps.copy()
+    without_worst[:, 0] -= steps.sum(axis=1) >= 5
+    curves = np.empty((2, len(peers), _POINTS, len(_PHASES)))
+    for curve, weights in zip(curves, (without_worst, steps), strict=True):
+        for first in range(0, len(peers), _AT_ONCE):
+            some = slice(first, first + _AT_ONCE)
+            widths = (weights[some] / weights[some].sum(axis=1, keepdims=True))[:, None, :]
+            covered = (grid[:, None] - (widths.cumsum(axis=2) - widths)).clip(0, widths)
+            curve[some] = np.diff(covered, axis=1) @ table[some, :, 1:] * _POINTS
+    return curves[0], curves[1]
 
 
 def find(peers: list[Rank]) -> list[Straggler]:
@@ -70,14 +81,15 @@ def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> 
     """One bad step is a hiccup, such as a collection of garbage, unless it takes much of the window."""
     if len(peers) < 2:
         return []
+    without_worst, with_worst = _curves(peers)
     repeated = {
         found.rank.number: found
-        for found in _slow(peers, without_worst=True)
+        for found in _slow(peers, without_worst, sampled)
         if found.slow_steps * found.rank.digest.steps >= 1.2
     }
     over_all_steps = {
         found.rank.number: found
-        for found in _slow(peers, without_worst=False)
+        for found in _slow(peers, with_worst, sampled)
         if found.rank.number in repeated
         or (found.share >= _STALL_SHARE and found.share * found.own.total * found.rank.digest.steps >= _STALL_US)
     }
@@ -99,15 +111,22 @@ def _share_a_slow_loader(slow: list[Straggler], peers: list[Rank]) -> bool:
     )
 
 
-def _slow(peers: list[Rank], without_worst: bool) -> list[Straggler]:
-    curves = np.array([_curve(rank, _POINTS, without_worst) for rank in peers])
+def _has_work_of_its_own(rank: Rank, healthy: list[Rank], sampled: Mapping[int, Sampled], share: float) -> bool:
+    """Whether a function that its peers never run explains the loss. A slow or crowded core could not look so."""
+    theirs = [sampled[peer.number] for peer in healthy[:MOST_PEERS] if peer.number in sampled]
+    if rank.number not in sampled or not theirs:
+        return False
+    lines = only_here(sampled[rank.number], theirs)
+    return any(not usual and line.place.share >= max(share / 2, _LEAST_SAMPLED) for line, usual in lines)
+
+
+def _slow(peers: list[Rank], curves: Floats, sampled: Mapping[int, Sampled]) -> list[Straggler]:
     work = curves.sum(axis=2) - curves[:, :, _WAITING]
     # The lighter half is the measure, so that a whole slow node, or half of the job, still stands out.
     lighter = np.argsort(work.mean(axis=1), kind="stable")[: max(1, len(peers) // 2)]
     usual = np.median(curves[lighter], axis=0)
     usual_work = usual.sum(axis=1) - usual[:, _WAITING]
     on_cpus = peers[0].digest.device is None
-    least = LEAST_SHARE_ON_CPUS if on_cpus else LEAST_SHARE_ON_GPUS
     # One column for each cause, and a last one for all of the work. Each has its own noise: on a crowded node
     # computing is erratic, and a slow loader still stands out.
     parts = curves @ _CAUSES
@@ -116,12 +135,21 @@ def _slow(peers: list[Rank], without_worst: bool) -> list[Straggler]:
     among_ranks = np.subtract(*np.percentile(means, [50, 10], axis=0)) * (len(peers) > 4)
     growth = means - (usual @ _CAUSES).mean(axis=0)
 
+    steps, waits = curves.sum(axis=2).mean(axis=1), curves[:, :, _WAITING].mean(axis=1)
+    # More work delays nobody unless the others wait that much longer.
+    losses = np.minimum(growth[:, -1], (usual[:, _WAITING].mean() - waits) * 1.25)
+    healthy = [peers[at] for at in lighter[:MOST_PEERS]]
+
     found = []
-    for rank, curve, own_work, grown in zip(peers, curves, work, growth, strict=True):
-        step, excess = curve.sum(axis=1).mean(), own_work - usual_work
-        # More work delays nobody unless the others wait that much longer.
-        lost = min(excess.mean(), (usual[:, _WAITING] - curve[:, _WAITING]).mean() * 1.25)
-        if step <= 0 or lost < least * step:
+    for at in np.flatnonzero((steps > 0) & (losses >= LEAST_SHARE_ON_GPUS * steps)):
+        rank, curve, grown, step, lost = peers[at], curves[at], growth[at], steps[at], losses[at]
+        excess, least = work[at] - usual_work, LEAST_SHARE_ON_GPUS
+        if on_cpus and not (
+            rank.digest.steps >= FEW_STEPS and _has_work_of_its_own(rank, healthy, sampled, lost / step)
+        ):
+            least = LEAST_SHARE_ON_CPUS
+        # A loader or a pause that grows on one rank costs little less if the rank happens to compute faster.
+        if max(lost, min(grown[:-1][_NOT_COMPUTING].max(), 1.25 * lost)) < least * step:
             continue
         by_steps = jitter * (2 / rank.digest.steps) ** 0.5
         if len(peers) >= _CROWD:

@@ -32,6 +32,15 @@ def test_a_look_each_second_finds_the_stalls_and_takes_no_stack_otherwise(second
     assert [stall.step for stall in stalls] == [every, 2 * every, 3 * every]
 
 
+def test_a_process_that_was_frozen_has_not_stalled():
+    log, source = StallLog(), Source("optimizer", 0, 0)
+    for now in *range(1, 9), 60, 61:
+        log.look(source, now - 0.01, lambda: (("anywhere", "train.py", 1),))
+        source.calls += 1
+        source.times.append(now)
+    assert log.stalls(61) == []
+
+
 def rank(number, stack, steps, last_step=160, window=40):
     ends = [StepEnd(at, 100 + at / 10) for at in range(window)]
     stalls = [Stall(step, 3, 0) for step in steps]

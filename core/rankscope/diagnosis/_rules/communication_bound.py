@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from rankscope.diagnosis import _budget, _slow_links
+from rankscope.diagnosis import _budget, _lines, _slow_links
 from rankscope.diagnosis._evidence import Evidence, Statement, Timings
 from rankscope.diagnosis._links import bandwidth
-from rankscope.diagnosis.model import Cause, Finding, FindingType
+from rankscope.diagnosis.model import Cause, Finding, FindingType, Rank
 from rankscope.diagnosis.phrases import duration, percent
 from rankscope.wording import size
 
@@ -13,19 +13,45 @@ COMMUNICATION_SHARE_ON_GPUS = 0.30
 COMMUNICATION_SHARE_ON_CPUS = 0.50  # there, waiting for a core looks like waiting for the network
 
 
+_LEAST_SHARE_AT_A_LINE = 0.07
+
+
 def find(evidence: Evidence) -> Iterator[Statement]:
-    if evidence.timings:
-        yield from findings(evidence.timings)
+    if timings := evidence.timings:
+        yield from list(_at_a_line(timings)) or findings(timings)
+
+
+def _exposed_us(timings: Timings) -> tuple[Rank, float]:
+    """The rank that waits least, and what is left without the waiting for others and what other rules price."""
+    pacer, waiting = min(timings.ranks, key=lambda rank: timings.means[rank.number].collectives), timings.lineup.waiting
+    by_turns = float(waiting.mean(axis=1).min() - waiting.min(axis=0).mean())
+    priced = _budget.claimed_us(pacer.digest).collectives + _slow_links.lost_us(timings.slow_links)
+    return pacer, timings.means[pacer.number].collectives - by_turns - priced
+
+
+def _at_a_line(timings: Timings) -> Iterator[Finding]:
+    """A blocking collective that the job calls itself, and that is slow even for the rank that comes last."""
+    samples = timings.samples_of(timings.ranks)
+    lines = _lines.shared(samples, Cause.COMMUNICATION, _LEAST_SHARE_AT_A_LINE)
+    if timings.some_unseen or not (line := next((line for line in lines if not line.has_a_reason), None)):
+        return
+    exposed = _exposed_us(timings)[1]
+    share = min(exposed / timings.step_us, line.place.share, 1.25 * min(_lines.shares_at(samples, line)))
+    if share >= max(_LEAST_SHARE_AT_A_LINE, exposed / timings.step_us / 3):
+        finding = Finding(
+            FindingType.COMMUNICATION_BOUND,
+            f"a blocking collective takes {percent(share)} of each step",
+            f"Even the rank that is last in a step spends {duration(exposed)} of it in collectives.",
+            "Send less, do it less often, or pass async_op=True and wait for the result later.",
+            round(share, 3),
+            Cause.COMMUNICATION,
+        )
+        yield _lines.explained(finding, line)
 
 
 def findings(timings: Timings) -> Iterator[Finding]:
-    lineup, step = timings.lineup, timings.step_us
-    least = (COMMUNICATION_SHARE_ON_CPUS if timings.profile.on_cpus else COMMUNICATION_SHARE_ON_GPUS) * step
-    # Any other rank's time in collectives includes waiting for the last.
-    pacer = min(timings.ranks, key=lambda rank: timings.means[rank.number].collectives)
-    by_turns = float(lineup.waiting.mean(axis=1).min() - lineup.waiting.min(axis=0).mean())
-    exposed = timings.means[pacer.number].collectives - by_turns - _budget.claimed_us(pacer.digest).collectives
-    if exposed < least or (exposed := exposed - _slow_links.lost_us(timings.slow_links)) < least:
+    (pacer, exposed), step = _exposed_us(timings), timings.step_us
+    if exposed < (COMMUNICATION_SHARE_ON_CPUS if timings.profile.on_cpus else COMMUNICATION_SHARE_ON_GPUS) * step:
         return
     links = timings.links_by_rank.get(pacer.number, [])
     who = "the rank that is last in a step" if len(timings.ranks) > 1 else f"rank {pacer.number}"

@@ -1,6 +1,7 @@
 """All ranks lose time in Python, outside any operator."""
 
 from collections.abc import Iterator
+from statistics import median_low
 
 from rankscope import _frames
 from rankscope.diagnosis import _budget, _input, _lines
@@ -32,7 +33,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         is_in_a_pass = line.has_a_reason and not on_gpus and line.place.share > 2 * turns
         share = line.place.share if is_in_a_pass else min(left, line.place.share)
         is_the_loader = line.place.activity == _frames.INPUT and _input.lost_us(timings)
-        if share >= _LEAST_SHARE and not is_the_loader and _lines.on_every_rank(samples, line):
+        if share >= _LEAST_SHARE and not is_the_loader and median_low(_lines.shares_at(samples, line)) >= share / 2:
             left -= share
             yield _lines.explained(_at(line, share, measured), line)
     is_large = left >= _LEAST_SHARE_ON_GPUS if on_gpus else left >= max(_LEAST_SHARE_ON_CPUS, _LEAST_US_ON_CPUS / step)

@@ -6,11 +6,14 @@ from rankscope.diagnosis import _input, _lines
 from rankscope.diagnosis._evidence import Evidence, Statement
 from rankscope.diagnosis._turns import Turns
 from rankscope.diagnosis.model import Cause, Finding, FindingReason, FindingType
-from rankscope.diagnosis.phrases import IN_CAUSE, duration, percent
+from rankscope.diagnosis.phrases import IN_CAUSE, by_cause, duration, percent
 from rankscope.diagnosis.stragglers import growth_by_cause
 
 _LEAST_SHARE = 0.07
-_LEAST_COMPUTING_ON_CPUS = 0.20  # ranks that share cores take turns by chance
+# Ranks that share cores take turns by chance. So there a smaller loss needs a line, or the sign of longer inputs.
+_LEAST_SHARE_ON_CPUS = 0.35
+_LEAST_US_ON_CPUS = 50_000
+_STEPS_TO_AGREE = 10
 _LEAST_LATE_STEPS = 3
 _PASSES_AGREE = 0.8
 _ADVICE = {
@@ -26,15 +29,16 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         return
     growth = growth_by_cause(turns.late, turns.others)
     cause, share = max(growth, key=growth.__getitem__), turns.lost_us / timings.lineup.step_us
-    is_erratic = timings.profile.on_cpus and cause is Cause.COMPUTE
-    if min(share, growth[cause] / timings.lineup.step_us * 1.5) < (
-        _LEAST_COMPUTING_ON_CPUS if is_erratic else _LEAST_SHARE
-    ):
-        return
-    if turns.late_ranks < 2 or turns.late_steps < _LEAST_LATE_STEPS:
+    if share < _LEAST_SHARE or turns.late_ranks < 2 or turns.late_steps < _LEAST_LATE_STEPS:
         return
     if cause is Cause.DATA_LOADING and _input.lost_us(timings):
         return  # all ranks wait for their input, and that is the finding
+    line = _lines.of_all(timings.samples_of(turns.peers), cause, share / len(turns.peers))
+    by_length = cause is Cause.COMPUTE and _both_passes_grow(turns)
+    if timings.profile.on_cpus and not (share >= _LEAST_SHARE_ON_CPUS and turns.lost_us >= _LEAST_US_ON_CPUS):
+        is_at_the_line = line and growth[cause] >= max(by_cause(turns.others)[cause], turns.lost_us * 0.7)
+        if not is_at_the_line and not (by_length and timings.lineup.steps >= _STEPS_TO_AGREE):
+            return
     finding = Finding(
         FindingType.IMBALANCE,
         f"ranks take turns being late, which costs {percent(share)} of each step",
@@ -44,9 +48,8 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         _ADVICE[cause],
         round(share, 3),
         cause,
-        reason=FindingReason.SEQUENCE_LENGTH if cause is Cause.COMPUTE and _both_passes_grow(turns) else None,
+        reason=FindingReason.SEQUENCE_LENGTH if by_length else None,
     )
-    line = _lines.of_all(timings.samples_of(turns.peers), cause, share / len(turns.peers))
     yield _lines.explained(finding, line, f", {IN_CAUSE[cause]}")
 
 
