@@ -74,9 +74,7 @@ def line_up(ranks: Sequence[Rank], means: Mapping[int, Phases]) -> Lineup:
     if (has_series := np.isfinite(totals[:, 0])).mean() >= _PRESENT:
         by_start = np.flatnonzero(has_series)[np.argsort(starts[has_series], kind="stable")]
         reference = by_start[len(by_start) // 2]
-        firsts = _by_lengths(totals, reference, _by_clocks(totals, starts, reference))
-        if firsts.any() and _opened_together(own, reference, firsts):
-            firsts[:] = 0
+        firsts = _best(own, reference, _by_clocks(totals, starts, reference))
         phases = _shifted(own, firsts)
         common = np.flatnonzero(np.isfinite(phases[:, :, 0]).mean(axis=0) >= _PRESENT)
         if len(common) > 1:
@@ -135,15 +133,20 @@ def _by_lengths(totals: Floats, reference: int, firsts: Rows) -> Rows:
     return corrected
 
 
-def _opened_together(own: Floats, reference: int, firsts: Rows) -> bool:
-    """Whether the ranks' first steps belong together after all. In a true step, some rank is last and waits little."""
-    totals = own.sum(axis=2)
-
-    def misfit(shifts: Rows) -> tuple[float, float]:
-        gaps = np.abs(_shifted(totals, shifts) - totals[reference])
-        least_waits = np.fmin.reduce(_shifted(own[:, :, COLUMNS[Cause.COMMUNICATION][0]], shifts), axis=0)
-        return float(np.nanmean(gaps)), float(np.nanmean(least_waits))
-
-    (gap, wait), (gap_together, wait_together) = misfit(firsts), misfit(np.zeros_like(firsts))
+def _best(own: Floats, reference: int, by_clocks: Rows) -> Rows:
+    """In a true step some rank is last, and waits little. That tells a wrong clock from steps that only look alike."""
+    totals, together = own.sum(axis=2), np.zeros_like(by_clocks)
     margin = _ALIKE * float(np.nanmean(totals))
-    return gap_together <= gap + margin and wait_together < wait - 2 * margin
+
+    def gap(firsts: Rows) -> float:
+        return float(np.nanmean(np.abs(_shifted(totals, firsts) - totals[reference])))
+
+    def least_wait(firsts: Rows) -> float:
+        return float(np.nanmean(np.fmin.reduce(_shifted(own[:, :, COLUMNS[Cause.COMMUNICATION][0]], firsts), axis=0)))
+
+    best = _by_lengths(totals, reference, by_clocks)
+    if (best != by_clocks).any() and least_wait(best) > least_wait(by_clocks) + margin:
+        best = by_clocks
+    if best.any() and gap(together) <= gap(best) + margin and least_wait(together) < least_wait(best) - 2 * margin:
+        return together
+    return best

@@ -36,8 +36,13 @@ def like_its_peers(lineup: Lineup, rows: Rows, peers: Rows) -> Lineup:
     return replace(lineup, phases=phases)
 
 
-def micro_batches(lineup: Lineup, stages: Sequence[Rows]) -> float:
-    """As measured: the slowest stage waits for one micro-batch to pass through each of the others."""
+def micro_batches(lineup: Lineup, stages: Sequence[Rows], transfers_us: Sequence[float]) -> float:
+    """As measured: the slowest stage waits for one micro-batch to pass through each of the others.
+
+    `transfers_us` is the time that each stage spends in the collectives of its own groups.
+    """
     work = [float(lineup.work[rows].max(axis=0).mean()) for rows in stages]
-    bubble = float(lineup.waiting[stages[work.index(max(work))]].min(axis=0).mean())
+    slowest = work.index(max(work))
+    waiting = float(lineup.waiting[stages[slowest]].min(axis=0).mean())
+    bubble = max(waiting - transfers_us[slowest], waiting / 2)  # computation may hide some of the transfers
     return max(2.0, (sum(work) - max(work)) / bubble) if bubble else np.inf

@@ -64,7 +64,9 @@ class Timings:
         """1 where the sets of peers are no stages of a pipeline, so that each gains for itself."""
         if not self.is_pipelined or len(self.peer_sets) == 1:
             return 1
-        return _replay.micro_batches(self.lineup, list(map(self.lineup.rows, self.peer_sets)))
+        links = (self.links_by_rank.get(peers[0].number, ()) for peers in self.peer_sets)
+        transfers = [sum(link.transfer_us for link in own) for own in links]
+        return _replay.micro_batches(self.lineup, list(map(self.lineup.rows, self.peer_sets)), transfers)
 
     @cached_property
     def _suspects(self) -> list[tuple[list[Rank], list[Straggler]]]:
@@ -103,11 +105,10 @@ class Timings:
 
     @cached_property
     def turns(self) -> _turns.Turns | None:
-        """Of the peers that lose most by it. A straggler's own ups and downs would pass for turns."""
+        """Without the stragglers, whose own ups and downs would pass for turns."""
         slow = {straggler.rank.number for straggler in self.stragglers}
-        even = ([rank for rank in peers if rank.number not in slow] for peers in self.peer_sets)
-        found = (_turns.find(self.mended, peers, self.micro_batches) for peers in even if len(peers) > 1)
-        return max(found, key=lambda turns: turns.lost_us, default=None)
+        even = [[rank for rank in peers if rank.number not in slow] for peers in self.peer_sets]
+        return _turns.find(self.mended, even, self.micro_batches)
 
     @cached_property
     def links(self) -> list[_links.Link]:

@@ -1,7 +1,7 @@
 """Ranks that take turns being late. Each then waits on most steps, and none is slower than the others on average."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,29 +19,44 @@ class Turns:
     peers: list[Rank]
     late: Phases  # the mean step of the rank that is last
     others: Phases  # of a typical one of the rest
+    least_wait_us: float  # of the rank that comes last to the collectives
     lost_us: float  # of a mean step
     late_steps: int  # those that hold the loss
     late_ranks: int  # that are last in one of them
     passes_agree: float  # the correlation of the ranks' forward and backward times, from step to step
 
 
-def find(lineup: Lineup, peers: list[Rank], micro_batches: float) -> Turns:
-    rows, steps = lineup.rows(peers), np.arange(lineup.steps)
-    phases = lineup.phases[rows]
-    order = np.argsort(lineup.work[rows], axis=0, kind="stable")
-    late, typical = phases[order[-1], steps], phases[order[(len(peers) - 2) // 2], steps]
-    last, others = (Phases(*table.mean(axis=0).tolist()) for table in (late, typical))
-
+def find(lineup: Lineup, peer_sets: list[list[Rank]], micro_batches: float) -> Turns | None:
+    """Of the peers that lose most by it. In a pipeline, a long sequence delays every stage, so all are mended."""
+    found = [_among(lineup, peers) for peers in peer_sets if len(peers) > 1]
+    worst = max(found, key=lambda turns: turns.lost_us, default=None)
+    if not worst or micro_batches == 1:
+        return worst
     mended = lineup.work.copy()
-    mended[rows] = np.minimum(mended[rows], lineup.work[rows[order[(len(peers) - 2) // 2]], steps])
+    for turns in found:
+        rows = lineup.rows(turns.peers)
+        mended[rows] = np.minimum(mended[rows], np.sort(mended[rows], axis=0)[(len(rows) - 2) // 2])
+    by_the_slowest = min(_replay.gain_us(lineup.work, mended), worst.lost_us)
+    by_all = sum(turns.lost_us for turns in found)  # the first micro-batch passes through every stage in turn
+    return replace(worst, lost_us=by_the_slowest + (by_all - by_the_slowest) / micro_batches)
+
+
+def _among(lineup: Lineup, peers: list[Rank]) -> Turns:
+    rows, steps = lineup.rows(peers), np.arange(lineup.steps)
+    phases, work = lineup.phases[rows], lineup.work[rows]
+    order = np.argsort(work, axis=0, kind="stable")
+    last, typical = order[-1], order[(len(peers) - 2) // 2]
+    late, others = (Phases(*phases[which, steps].mean(axis=0).tolist()) for which in (last, typical))
+    lateness = work[last, steps] - work[typical, steps]
     # More work delays nobody unless the others wait that much longer.
-    lost = min(_replay.gain_us(lineup.work, mended, micro_batches, rows), others.collectives - last.collectives)
-    lateness = lineup.work[rows].max(axis=0) - mended[rows].max(axis=0)
+    # After a pause at a step's end, they do so in the next one.
+    waits = np.sort(lineup.waiting[rows], axis=0).mean(axis=1)
+    lost = min(float(lateness.mean()), float(waits[len(peers) // 2] - waits[0]))
     is_late = lateness > lateness.max() / 4
     forward, backward = (phases[:, :, at] - phases[:, :, at].mean(axis=0) for at in (1, 2))
     spread = math.sqrt((forward**2).sum() * (backward**2).sum())
     agreement = float((forward * backward).sum() / spread) if spread else 0.0
-    return Turns(peers, last, others, max(0.0, lost), int(is_late.sum()), len(set(order[-1][is_late])), agreement)
+    return Turns(peers, late, others, float(waits[0]), lost, int(is_late.sum()), len(set(last[is_late])), agreement)
 
 
 def are_late_by_chance(lineup: Lineup, peers: list[Rank], suspects: list[Rank]) -> bool:

@@ -44,6 +44,20 @@ def test_steps_are_lined_up_whatever_the_clocks_say(jitter, skews, firsts):
     assert (finding.type, finding.share) == ("Imbalance", pytest.approx(40 / (125 + jitter / 2), abs=0.03))
 
 
+@pytest.mark.parametrize("size", [2, 8])
+def test_a_pause_at_the_end_of_a_step_makes_the_others_wait_in_the_next(size):
+    def steps(rank):
+        rows = [
+            Phases(0, 80e3, 0, 0, 5e3 + 40e3 * ((at - 1) % size != rank), 40e3 * (at % size == rank))
+            for at in range(16)
+        ]
+        return [Step(125e3 * at - 40e3 * ((at - 1) % size != rank), row) for at, row in enumerate(rows)]
+
+    ranks = [Rank(rank, digest(Summary(1, 2, steps(rank), collectives=EVERYONE, **GPU))) for rank in range(size)]
+    [finding] = diagnose(ranks).findings
+    assert (finding.type, finding.cause, finding.share) == ("Imbalance", "Host", pytest.approx(0.32, abs=0.01))
+
+
 @pytest.mark.parametrize("phases", [b"", b"\xff" * 24, b"\x00\xbc" * 12, b"\x00\x7c" * 18, b"abc", None])
 def test_a_digest_with_no_usable_steps_in_order_is_compared_by_its_means(phases):
     series = None if phases is None else Series(0, 1, phases)

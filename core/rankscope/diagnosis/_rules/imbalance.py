@@ -44,7 +44,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         f"ranks take turns being late, which costs {percent(share)} of each step",
         f"The last rank of a step works {duration(turns.late.work)}, against {duration(turns.others.work)} for the "
         f"rest, and {turns.late_ranks} of the {len(turns.peers)} ranks are last at some time. It waits "
-        f"{duration(turns.late.collectives)} itself, so the network is not the cause.",
+        f"{duration(turns.least_wait_us)} itself, so the network is not the cause.",
         _ADVICE[cause],
         round(share, 3),
         cause,
