@@ -4,6 +4,7 @@ import struct
 from array import array
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -22,6 +23,9 @@ _BLOCK = 40_000  # events
 _MAX_THREADS = 64
 _MAX_MARKS = 200_000  # of each rare kind
 _MAX_INTERVALS = 200_000  # of one kind on one thread
+
+
+_Names = partial(Names, MAX_NAMES)
 
 
 class _Threads:
@@ -89,7 +93,7 @@ class Gathered:
     first: float = np.inf
     last: float = -np.inf
     events: int = 0
-    names: Names = field(default_factory=lambda: Names(MAX_NAMES))
+    names: Names = field(default_factory=_Names)
     counts: Floats = field(default_factory=lambda: np.zeros(0))
     totals: Floats = field(default_factory=lambda: np.zeros(0))
     host: dict[tuple[Kind, int], Collecting] = field(default_factory=dict)  # by kind and thread

@@ -72,7 +72,7 @@ class Intervals:
         edges[0], edges[-1] = 0, len(times)
         edges[1:-1:2], edges[2:-1:2] = times.searchsorted(self.starts), times.searchsorted(self.ends, side="right")
         edges = np.maximum.accumulate(edges)  # in case two intervals touch
-        return (np.arange(len(edges) - 1) % 2 == 1).repeat(edges[1:] - edges[:-1])
+        return np.asarray(np.arange(len(edges) - 1) % 2 == 1).repeat(edges[1:] - edges[:-1])
 
 
 NOTHING = Intervals(np.empty(0), np.empty(0))
