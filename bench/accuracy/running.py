@@ -86,14 +86,17 @@ class RunningJob:
         self.await_step(self.step + (round(_PREFETCHED / case.size) if in_worker else _PREFETCHED))
 
     def _cost_of_unit(self, order: Order) -> float:
-        amount = _TRIAL_AMOUNTS[order.site]
-        while order.site not in self._unit_seconds:
+        if order.site not in self._unit_seconds:
+            self._unit_seconds[order.site] = self._try_out(order)
+        return self._unit_seconds[order.site]
+
+    def _try_out(self, order: Order) -> float:
+        for amount in (_TRIAL_AMOUNTS[order.site] * times for times in (1, 2, 4, 8)):
             self._give(replace(order, amount=amount, first=self.step + 2))
             with_it, without = self.times(self.alternate(6))
             if with_it > 1.2 * without:
-                self._unit_seconds[order.site] = (with_it - without) / amount
-            amount *= 2
-        return self._unit_seconds[order.site]
+                return (with_it - without) / amount
+        raise RuntimeError(f"The fault at {order.site!r} does not slow down the steps of {self._workload.name}.")
 
     def alternate(self, steps: int = TIMED_STEPS) -> range:
         """Switch the fault off and on in short blocks, since the machine's speed drifts. After them it stays on."""

@@ -28,12 +28,17 @@ _log = os.open(FOLDER / f"steps-{RANK}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 _noise = random.Random(RANK)
 
 
-def join() -> None:
+def join(has_trainer: bool = False) -> None:
+    """TraceML sets itself up in Lightning's and Hugging Face's trainers, and must be told to in a plain loop."""
     (FOLDER / f"pid-{RANK}").write_text(str(os.getpid()))
     torch.set_num_threads(1)
     torch.manual_seed(0)
     torch.set_flush_denormal(True)  # or else a step's cost would change as the model learns
     dist.init_process_group("gloo", f"file://{FOLDER}/store", rank=RANK, world_size=WORLD)
+    if UNDER_TRACEML and not has_trainer:
+        import traceml_ai
+
+        traceml_ai.init(mode="auto")
 
 
 def begin_step() -> None:
@@ -67,8 +72,6 @@ def step(model: torch.nn.Module) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
     import traceml_ai
 
-    if number == 0:
-        traceml_ai.init(mode="auto")
     return traceml_ai.trace_step(model)
 
 
@@ -98,3 +101,8 @@ def seconds_in_worker() -> float:
 def batch_length(usual: int) -> int:
     """Healthy batches differ by up to 4% either way, on each rank by itself."""
     return round(usual * (_noise.uniform(0.96, 1.04) + amount("length")))
+
+
+def trim(tokens: torch.Tensor, usual: int) -> torch.Tensor:
+    """Cut off a batch's padding. This is done in the step, since a loader may run ahead of it."""
+    return tokens[:, : batch_length(usual)].contiguous()

@@ -26,7 +26,8 @@ def run_epoch(model, optimizer, loader, masks, monitor):
     for pair in zip(batches, batches, strict=True):
         with plant.step(model):
             weight = masks.mask_statistics()
-            for words, syncing in zip(pair, (model.no_sync(), contextlib.nullcontext()), strict=True):
+            for padded, syncing in zip(pair, (model.no_sync(), contextlib.nullcontext()), strict=True):
+                words = plant.trim(padded, 56)
                 with syncing:
                     (weight * nn.functional.cross_entropy(model(words), words % 12)).backward()
             nn.utils.clip_grad_norm_(model.parameters(), 1)

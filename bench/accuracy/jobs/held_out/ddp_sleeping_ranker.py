@@ -31,7 +31,7 @@ def main():
     optimizers[0].register_step_pre_hook(housekeeping.project_weights)
     for history in torch.utils.data.DataLoader(range(10**7), 8, collate_fn=Corpus(150)):
         with plant.step(model):
-            model(history).backward()
+            model(plant.trim(history, 150)).backward()
             for optimizer in optimizers:
                 optimizer.step()
                 optimizer.zero_grad()

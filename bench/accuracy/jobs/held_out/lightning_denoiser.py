@@ -43,7 +43,7 @@ class Monitoring(lightning.Callback):
 
 
 def main():
-    plant.join()
+    plant.join(has_trainer=True)
     trainer = lightning.Trainer(
         accelerator="cpu",
         devices=plant.WORLD,

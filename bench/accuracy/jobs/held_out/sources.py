@@ -12,12 +12,12 @@ class Corpus:
     """A collate function over row numbers, which is called `calls` times in a step."""
 
     def __init__(self, length, calls=1):
-        self.length, self.calls = length, calls
+        self.calls = calls
         self.words = torch.randint(WORDS, (256, 6 * length))
 
     def __call__(self, rows):
         clean_text(self.calls)
-        return self.words[torch.tensor(rows) % len(self.words), : plant.batch_length(self.length)]
+        return self.words[torch.tensor(rows) % len(self.words)]
 
 
 class Clips:

@@ -18,10 +18,15 @@ class Monitoring(transformers.TrainerCallback):
         self.monitor()
 
 
+def drop_padding(_, arguments, inputs):
+    return arguments, inputs | dict.fromkeys(("input_ids", "labels"), plant.trim(inputs["input_ids"], 56))
+
+
 def main():
-    plant.join()
+    plant.join(has_trainer=True)
     sizes = {"hidden_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 384}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=WORDS, use_cache=False, **sizes))
+    model.register_forward_pre_hook(drop_padding, with_kwargs=True)
     model.lm_head.register_forward_pre_hook(lambda *_: housekeeping.refresh_codebook(calls=2))
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6, fused=True)
     optimizer.register_step_post_hook(housekeeping.project_weights)

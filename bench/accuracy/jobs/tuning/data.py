@@ -2,7 +2,6 @@
 
 import torch
 
-from bench.accuracy.jobs import plant
 from bench.accuracy.jobs.tuning import extras
 
 VOCABULARY = 256
@@ -10,7 +9,7 @@ VOCABULARY = 256
 
 class Documents(torch.utils.data.Dataset):
     def __init__(self, batch_size, length):
-        self.batch_size, self.length = batch_size, length
+        self.batch_size = batch_size
         self.tokens = torch.randint(VOCABULARY, (512, 6 * length))
 
     def __len__(self):
@@ -20,8 +19,5 @@ class Documents(torch.utils.data.Dataset):
         extras.decode_sample(self.batch_size)
         return self.tokens[index % len(self.tokens)]
 
-    def collate(self, documents):
-        return torch.stack(documents)[:, : plant.batch_length(self.length)].contiguous()
-
     def loader(self):
-        return torch.utils.data.DataLoader(self, self.batch_size, collate_fn=self.collate)
+        return torch.utils.data.DataLoader(self, self.batch_size)

@@ -26,7 +26,7 @@ def main():
     optimizer.register_step_pre_hook(extras.update_moving_average)
     for tokens in Documents(4, 200).loader():
         with plant.step(model):
-            nn.functional.cross_entropy(model(tokens), tokens[:, 0] % 2).backward()
+            nn.functional.cross_entropy(model(plant.trim(tokens, 200)), tokens[:, 0] % 2).backward()
             optimizer.step()
             optimizer.zero_grad()
             extras.after_step()

@@ -32,7 +32,7 @@ def main():
     optimizer.register_step_pre_hook(extras.update_moving_average)
     for tokens in Documents(16, 64).loader():
         with plant.step(model):
-            model(tokens).backward()
+            model(plant.trim(tokens, 64)).backward()
             optimizer.step()
             optimizer.zero_grad()
             extras.after_step()

@@ -22,6 +22,7 @@ class Autoencoder(lightning.LightningModule):
         return self.layers(self.embedding(tokens).transpose(1, 2))
 
     def training_step(self, tokens, _):
+        tokens = plant.trim(tokens, 224)
         return nn.functional.cross_entropy(self(tokens), tokens)
 
     def on_train_batch_start(self, *_):
@@ -37,7 +38,7 @@ class Autoencoder(lightning.LightningModule):
 
 
 def main():
-    plant.join()
+    plant.join(has_trainer=True)
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     trainer = lightning.Trainer(accelerator="cpu", devices=plant.WORLD, strategy="ddp", max_epochs=-1, **quiet)
     trainer.fit(Autoencoder(), Documents(10, 224).loader())

@@ -16,18 +16,23 @@ class Reporting(transformers.TrainerCallback):
         extras.after_step()
 
 
+def trim_padding(_, arguments, inputs):
+    return arguments, inputs | {"input_ids": plant.trim(inputs["input_ids"], 64)}
+
+
 def main():
-    plant.join()
+    plant.join(has_trainer=True)
     sizes = {"hidden_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 384}
     config = transformers.BertConfig(vocab_size=VOCABULARY, attention_probs_dropout_prob=0, **sizes)
     model = transformers.BertForSequenceClassification(config)
+    model.register_forward_pre_hook(trim_padding, with_kwargs=True)
     model.bert.register_forward_pre_hook(extras.rebuild_position_table)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
     optimizer.register_step_pre_hook(extras.update_moving_average)
     documents = Documents(18, 64)
 
     def collate(rows):
-        tokens = documents.collate(rows)
+        tokens = torch.stack(rows)
         return {"input_ids": tokens, "labels": tokens[:, 0] % 2}
 
     arguments = transformers.TrainingArguments(
