@@ -53,7 +53,16 @@ def _beside_hta(ours: list[Judged]) -> str:
 
     measures = {"HTA: its one candidate": is_among(1), "HTA: either of its two": is_among(2)}
     measures["Rankscope: type and rank"] = _is_located
-    return _by_size({name: (ours, measure) for name, measure in measures.items()})
+    # HTA assumes a collective that all ranks share, which only the layout of pure data parallelism has.
+    pure = [one for one in ours if one.truth.workload.startswith("tp1-pp1-")]
+    layouts = {"data parallel only": pure, "other layouts": [one for one in ours if one not in pure]}
+    return _by_size(
+        {
+            f"{name}, {layout}": (judged, measure)
+            for layout, judged in layouts.items()
+            for name, measure in measures.items()
+        }
+    )
 
 
 def side_by_side(judged: Sequence[Judged]) -> Iterator[str]:

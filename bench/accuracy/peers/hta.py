@@ -16,6 +16,13 @@ def candidates_of(folder: Path) -> dict[str, list[int]] | None:
     return json.loads((folder / "hta.json").read_text()) if (folder / "hta.json").exists() else None
 
 
+def _candidates(analysis, count: int) -> list[int]:
+    try:
+        return list(map(int, analysis.get_potential_stragglers(num_candidates=count)))
+    except IndexError:  # In some step, fewer ranks than that have the kernel which it goes by.
+        return []
+
+
 def run(root: Path) -> Iterator[str]:
     from hta.trace_analysis import TraceAnalysis
 
@@ -26,6 +33,6 @@ def run(root: Path) -> Iterator[str]:
             files = {rank: path.name for rank, path in enumerate(cases.traces_of(folder))}
             analysis = TraceAnalysis(trace_files=files, trace_dir=str(folder), include_last_profiler_step=True)
             # Asked for one, it counts each step's latest rank only. Two is its default.
-            found = {count: list(map(int, analysis.get_potential_stragglers(num_candidates=count))) for count in (1, 2)}
+            found = {count: _candidates(analysis, count) for count in (1, 2)}
             (folder / "hta.json").write_text(json.dumps(found))
             yield f"{folder.name}: {found}"
