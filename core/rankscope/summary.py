@@ -3,6 +3,7 @@
 Both are stored, and sent by sidecars of any age, so fields are only ever added, with defaults. Times are microseconds.
 """
 
+from operator import mul
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -27,11 +28,11 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 Amount = Annotated[float, Meta(ge=0, le=1e30)]  # a mean, so not always whole
 
 
-class Record(Struct, rename="camel", frozen=True):
-    pass
+class Record(Struct, rename="camel", frozen=True, gc=False):
+    """These form no cycles, and the collector would spend seconds on a large job's."""
 
 
-class Row(Struct, array_like=True, frozen=True):
+class Row(Struct, array_like=True, frozen=True, gc=False):
     """Written as a list, since there are many."""
 
 
@@ -302,6 +303,6 @@ class Digest(Record, frozen=True):
 
 
 def mean_of(bands: list[Band]) -> Phases:
-    steps = sum(band.steps for band in bands)
-    weighted = ([value * band.steps / steps for value in band.mean.values] for band in bands)
-    return Phases(*map(sum, zip(*weighted, strict=True)))
+    weights = [band.steps for band in bands]
+    steps, columns = sum(weights), zip(*[astuple(band.mean) for band in bands], strict=True)
+    return Phases(*[sum(map(mul, column, weights)) / steps for column in columns])

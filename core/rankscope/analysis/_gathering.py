@@ -63,6 +63,7 @@ def evidence_of_run(manifest: Manifest, ranks: Sequence[Rank], collected: Collec
         by_probes=[one for sent in collected.sent_by_pods("torch", list[StepFigures]).values() for one in sent],
         about_pods=_about_pods(collected),
         added=list(_added(collected, has_traces)),
+        throttled=readings.clocks_lost(collected.gpus.readings) if collected.gpus else {},
         has_traces=has_traces,
         files=len(manifest.artifacts),
         pods=len(manifest.pods),

@@ -11,7 +11,8 @@ LEAST_SHARE = 0.05
 _LEAST_EXACT_SHARE = 0.03  # for a loss whose time is measured directly
 _EXACT = (FindingReason.PAGEABLE_COPY, FindingReason.ALLOCATOR_CHURN)
 _IN_LAUNCHES = (FindingReason.UNFUSED_OPTIMIZER, FindingReason.SMALL_MESSAGES)
-_LEAST_LAUNCH_SHARE = 0.20  # high, because the profiler itself slows launches
+_LEAST_IDLE_SHARE = 0.20  # of one cause on the host; high, because the profiler itself slows the host
+_MOSTLY_IDLE = 0.30  # then half as much is worth a finding
 _LEAST_KERNELS = 10
 _MOST_RANKS = 128  # are looked at, to tell what is typical
 
@@ -62,12 +63,16 @@ def worth_a_finding(budget: Budget) -> dict[str, Loss]:
     }
 
 
+def least_idle_share(budget: Budget) -> float:
+    return _LEAST_IDLE_SHARE / (2 if budget.idle.total >= _MOSTLY_IDLE * budget.step_us else 1)
+
+
 def launch_bound_us(budget: Budget) -> float:
     """The idle time that LaunchBound prices, or 0 if that is too little for a finding."""
     losses = worth_a_finding(budget)
     taken = sum(losses[reason].phases.total for reason in _IN_LAUNCHES if reason in losses)
     us = budget.idle.launches - min(taken, budget.idle.launches) + budget.idle.between_operators
-    return us if us >= _LEAST_LAUNCH_SHARE * budget.step_us else 0
+    return us if us >= least_idle_share(budget) * budget.step_us else 0
 
 
 def claimed_us(digest: Digest) -> Phases:

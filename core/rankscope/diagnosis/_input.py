@@ -12,8 +12,8 @@ INPUT_SHARE = 0.25  # of an average rank's step. With that much it counts even i
 _LEAST_SHARE = 0.07  # of a step, on most ranks at once
 
 
-def lost_us(timings: Timings) -> float:
-    """0 if it is not worth a finding."""
+def lost_us(timings: Timings, priced_us: float = 0) -> float:
+    """0 if it is not worth a finding. `priced_us` is the loading that another finding has, such as its copies."""
     lineup, step = timings.mended, timings.lineup.step_us
     loading = lineup.spent(Cause.DATA_LOADING)
     # In a pipeline only the first stage loads data, so each stage is looked at alone.
@@ -24,5 +24,5 @@ def lost_us(timings: Timings) -> float:
     later -= float(timings.lineup.spent(Cause.DATA_LOADING)[rows].mean())
     if at_once + later < _LEAST_SHARE * step and loading[rows].mean() + later < INPUT_SHARE * step:
         return 0
-    lost = _replay.gain_us(lineup.work, lineup.work - loading, timings.micro_batches, rows) + later
+    lost = _replay.gain_us(lineup.work, lineup.work - loading, timings.micro_batches, rows) + later - priced_us
     return min(lost, timings.step_us) if lost >= _LEAST_SHARE * step else 0

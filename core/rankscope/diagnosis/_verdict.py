@@ -2,12 +2,13 @@
 
 import re
 
-from rankscope.diagnosis import blame
+from rankscope.diagnosis import _budget, blame
 from rankscope.diagnosis._evidence import Evidence, Remark, Timings
 from rankscope.diagnosis.model import MOST_VERDICT_CHARACTERS, Finding, FindingType
 from rankscope.diagnosis.phrases import budget, ranks_named
 from rankscope.wording import clip, count
 
+_HEALTHY = "no loss worth a finding"
 _MOST_LOSSES = 3
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 
@@ -37,12 +38,13 @@ def _clauses(evidence: Evidence, findings: list[Finding], remarks: list[Remark],
     if evidence.rests_on_probes:
         return [*losses, *first, *last]
     if timings is None:
-        return [*first, *(losses or [_why_no_timings(evidence)]), *last]
+        none = _HEALTHY if _budget.budgets(evidence) else _why_no_timings(evidence)
+        return [*first, *(losses or [none]), *last]
     if any(finding.type is FindingType.STRAGGLER for finding in findings):
         return [*losses, *regression, *last]
     if losses:
         return [*regression, *first, *losses, *_no_straggler(timings), *last]
-    healthy = ", and ".join([*_no_straggler(timings), *([] if regression or remarks else ["no loss worth a finding"])])
+    healthy = ", and ".join([*_no_straggler(timings), *([] if regression or remarks else [_HEALTHY])])
     return [*regression, *first, *([healthy] if healthy else []), *last, budget(timings.profile.phases)]
 
 

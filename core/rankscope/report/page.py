@@ -77,6 +77,7 @@ def render(
         stepless=[rank.number for rank in ranks if not rank.digest.bands],
         rank_count=len(ranks) or sampled_ranks,
         flames=flames,
+        of_one_rank=tables.of_one_rank(ranks),
         step_rows=step_map(stepping, {line.rank.number: line.phases for line in heat.lines}) if heat else [],
         heat=heat,
         listing=_listing(heat) if heat else "",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from statistics import median_low
 
 from rankscope.diagnosis.model import Change, Comparison, Rank
+from rankscope.report._device_tables import device_sections
 from rankscope.report.section import Section
 from rankscope.report.units import duration, growth, share
 from rankscope.wording import size, some
@@ -108,3 +109,10 @@ def missing(problems: Sequence[tuple[str, str]]) -> list[Section]:
     rows = [[message, some(names, 8)] for message, names in pods.items()]
     intro = "The verdict knows nothing of ranks that are missing."
     return [Section("Pods that did not deliver", intro, ("What happened", "Pods"), rows, urgent=True)] if rows else []
+
+
+def of_one_rank(ranks: Sequence[Rank]) -> list[Section]:
+    """Of the rank that sets the pace, which is the one that waits least."""
+    stepping = [rank for rank in ranks if rank.digest.bands]
+    pacer = min(stepping, key=lambda rank: rank.digest.mean.collectives) if stepping else next(iter(ranks), None)
+    return device_sections(pacer) if pacer else []

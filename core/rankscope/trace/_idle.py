@@ -19,6 +19,7 @@ from rankscope.trace.intervals import NOTHING, Floats, Intervals
 from rankscope.trace.kinds import Kind
 
 _SHORT_GAP_US = 30  # between queued kernels
+_LAUNCH_LATENCY_US = 500  # more than any kernel needs from its launch to its start on an idle device
 _SHORT_STRETCH_US = 500  # of Python between two operators
 _LONG_PAUSE = 0.2  # of a step. So much Python in one gap is a loss of its own, even after a synchronisation.
 _SAME_COPY_US = 100  # a blocking .to() is a copy, and at once a synchronisation
@@ -71,7 +72,11 @@ def explain(timeline: Timeline, optimizer_is_unfused: bool) -> Idling:
     calls, slow_launches = _blocking_calls(timeline)
     blocked = {why: spans.union() for why, spans in calls.items()}
     gaps = Intervals(since[until > since], until[until > since])
-    middles, lengths = _pieces(gaps, [window.time, slow_launches, *blocked.values(), *dict(host.in_order).values()])
+    is_held = is_starved & (until > launched + _LAUNCH_LATENCY_US)  # launched in the gap, and still it does not start
+    held = Intervals(launched[is_held] + _LAUNCH_LATENCY_US, until[is_held])
+    middles, lengths = _pieces(
+        gaps, [window.time, held, slow_launches, *blocked.values(), *dict(host.in_order).values()]
+    )
     inside = window.time.holds_sorted(middles)
     middles, lengths = middles[inside], lengths[inside]
     gap = until.searchsorted(middles)
@@ -80,7 +85,7 @@ def explain(timeline: Timeline, optimizer_is_unfused: bool) -> Idling:
         phase[during.holds_sorted(middles)] = column
 
     is_launching = slow_launches.holds_sorted(middles)
-    is_hosts = is_starved[gap] | (is_launching & ~is_short[gap])
+    is_hosts = (is_starved[gap] & ~held.holds_sorted(middles)) | (is_launching & ~is_short[gap])
     is_outside = (phase == _OUTSIDE) & ~is_launching
     stretch = _stretches(is_outside, gap, lengths)
     why = np.where(is_short[gap], Why.QUEUED.value, Why.OTHER.value)

@@ -36,8 +36,10 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         if share >= _LEAST_SHARE and not is_the_loader and median_low(_lines.shares_at(samples, line)) >= share / 2:
             left -= share
             yield _lines.explained(_at(line, share, measured), line)
-    is_large = left >= _LEAST_SHARE_ON_GPUS if on_gpus else left >= max(_LEAST_SHARE_ON_CPUS, _LEAST_US_ON_CPUS / step)
-    if is_large:
+    least = _LEAST_SHARE_ON_GPUS if on_gpus else max(_LEAST_SHARE_ON_CPUS, _LEAST_US_ON_CPUS / step)
+    if budget := timings.ranks[0].digest.budget:
+        least = _budget.least_idle_share(budget)
+    if left >= least:
         advice = _ADVICE + ("" if samples else " The stacks option, or py-spy, shows what it is.")
         yield Finding(FindingType.HOST_BOUND, _message(left), measured, advice, round(left, 3), Cause.HOST)
 
@@ -47,7 +49,10 @@ def _lost_us(timings: Timings) -> float:
     host = timings.lineup.spent(Cause.HOST)
     by_turns = float(host.mean(axis=1).min() - host.min(axis=0).mean())
     least = min(timings.ranks, key=lambda rank: timings.means[rank.number].host)
-    return max(0.0, timings.means[least.number].host - by_turns - _budget.claimed_us(least.digest).host)
+    lost = timings.means[least.number].host - _budget.claimed_us(least.digest).host
+    if budget := least.digest.budget:  # a GPU may also idle with its queue full, and then not for the host
+        lost = min(lost, budget.idle.host + budget.idle.between_operators)
+    return max(0.0, lost - by_turns)
 
 
 def _message(share: float) -> str:

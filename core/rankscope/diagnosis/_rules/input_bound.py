@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rankscope.diagnosis import _input, _lines
+from rankscope.diagnosis import _budget, _input, _lines
 from rankscope.diagnosis._evidence import Evidence, Statement, Timings
 from rankscope.diagnosis.model import Cause, Finding, FindingType
 from rankscope.diagnosis.phrases import duration, percent
@@ -16,7 +16,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
 
 
 def findings(timings: Timings) -> Iterator[Finding]:
-    if lost := _input.lost_us(timings):
+    if lost := _input.lost_us(timings, _budget.claimed_us(timings.ranks[0].digest).data_loading):
         step = timings.step_us
         yield Finding(
             FindingType.INPUT_BOUND,

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from rankscope.diagnosis import blame, stragglers
 from rankscope.diagnosis._evidence import Evidence, Note, Statement, Timings
+from rankscope.diagnosis.model import Cause, FindingReason
 from rankscope.diagnosis.stragglers import Straggler
 from rankscope.wording import count, some
 
@@ -19,6 +20,8 @@ def find(evidence: Evidence) -> Iterator[Statement]:
     for straggler in slow[:MOST_STRAGGLERS]:
         finding = blame.finding(straggler, straggler.rank.node in timings.slow_nodes, timings.line_of(straggler))
         finding = replace(finding, evidence=finding.evidence + _chain(straggler, timings) + _hidden(straggler))
+        if straggler.rank.pod in evidence.throttled and straggler.cause is Cause.COMPUTE and not finding.reason:
+            finding = replace(finding, reason=FindingReason.THROTTLED)
         if more := evidence.about_pods.get(straggler.rank.pod or ""):
             message = f"{finding.message}; {more[0].rstrip('.')}"
             finding = replace(finding, message=message, evidence=" ".join([*more, finding.evidence]))
