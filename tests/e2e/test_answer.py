@@ -3,6 +3,8 @@
 import hashlib
 import json
 
+import pytest
+
 from tests.e2e.tenant import impostor, trainer_container
 from tests.waiting import eventually
 
@@ -18,6 +20,7 @@ def test_a_healthy_job_and_then_one_with_a_slow_loader(tenant):
     tenant.await_training("healthy")
     healthy = tenant.succeed("before", target("healthy"), WINDOW)
     assert "no straggler among 2 ranks" in healthy["verdict"]
+    assert sum(healthy["stepPhases"].values()) == pytest.approx(healthy["stepMicros"], abs=6)
     tenant.kubectl("delete", "pod", "healthy", "--wait=false")
 
     tenant.pod("slow", trainer_container(ranks=2, env={"SLOW_RANK": "1"}))
@@ -28,6 +31,7 @@ def test_a_healthy_job_and_then_one_with_a_slow_loader(tenant):
     assert "in data loading" in tenant.kubectl("get", "prof", "after").stdout
     findings = {item["type"]: item for item in status["findings"]}
     assert (findings["Straggler"]["rank"], findings["Straggler"]["pod"]) == (1, "slow")
+    assert findings["Straggler"]["where"]["file"] == "trainer.py"
     assert findings["Straggler"]["cause"] == findings["Regression"]["cause"] == "DataLoading"
     eventually(lambda: {"Straggler", "Regression"} <= {event.reason for event in tenant.events("after")})
 
@@ -41,7 +45,8 @@ def test_a_healthy_job_and_then_one_with_a_slow_loader(tenant):
     ]
     for path, item in derived.items():
         assert hashlib.sha256(tenant.read(status["url"], path)).hexdigest() == item["sha256"]
-    assert "of each step, in data loading" in tenant.read(status["report"], "").decode()
+    report = tenant.read(status["report"], "").decode()
+    assert "of each step, in data loading" in report and "Its peers: rank 0" in report
     assert len(json.loads(tenant.read(status["url"], "pods/slow/summaries.json"))["summaries"]) == 2
 
 

@@ -23,7 +23,8 @@ def find(evidence: Evidence) -> Iterator[Statement]:
     if not (timings := evidence.timings) or any(rank.digest.step_mark == BY_KERNELS for rank in timings.ranks):
         return
     lost, step, on_gpus = _lost_us(timings), timings.step_us, not timings.profile.on_cpus
-    measured = f"Each rank spends at least {duration(lost)} of a {duration(step)} step outside any operator"
+    who = "every rank" if len(timings.ranks) > 1 else "the trainer"
+    measured = f"{who.capitalize()} spends at least {duration(lost)} of a {duration(step)} step outside any operator"
     measured += ", while its GPU idles." if on_gpus else "."
     samples, left = timings.samples_of(timings.ranks), lost / step
     turns = timings.turns.lost_us / step / len(timings.turns.peers) if timings.turns else 0
@@ -35,13 +36,13 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         is_the_loader = line.place.activity == _frames.INPUT and _input.lost_us(timings)
         if share >= _LEAST_SHARE and not is_the_loader and median_low(_lines.shares_at(samples, line)) >= share / 2:
             left -= share
-            yield _lines.explained(_at(line, share, measured), line)
+            yield _lines.explained(_at(line, share, who, measured), line)
     least = _LEAST_SHARE_ON_GPUS if on_gpus else max(_LEAST_SHARE_ON_CPUS, _LEAST_US_ON_CPUS / step)
     if budget := timings.ranks[0].digest.budget:
         least = _budget.least_idle_share(budget)
     if left >= least:
         advice = _ADVICE + ("" if samples else " The stacks option, or py-spy, shows what it is.")
-        yield Finding(FindingType.HOST_BOUND, _message(left), measured, advice, round(left, 3), Cause.HOST)
+        yield Finding(FindingType.HOST_BOUND, _message(who, left), measured, advice, round(left, 3), Cause.HOST)
 
 
 def _lost_us(timings: Timings) -> float:
@@ -55,13 +56,13 @@ def _lost_us(timings: Timings) -> float:
     return max(0.0, lost - by_turns)
 
 
-def _message(share: float) -> str:
-    return f"every rank spends {percent(share)} of each step in Python, outside any operator"
+def _message(who: str, share: float) -> str:
+    return f"{who} spends {percent(share)} of each step in Python, outside any operator"
 
 
-def _at(line: _lines.Line, share: float, measured: str) -> Finding:
+def _at(line: _lines.Line, share: float, who: str, measured: str) -> Finding:
     if line.place.activity != _frames.INPUT:
-        return Finding(FindingType.HOST_BOUND, _message(share), measured, _ADVICE, round(share, 3), Cause.HOST)
+        return Finding(FindingType.HOST_BOUND, _message(who, share), measured, _ADVICE, round(share, 3), Cause.HOST)
     message = f"the job waits for its input {percent(share)} of each step"
     advice = "Fetch the next batches in the background, as a DataLoader with workers does."
     return Finding(FindingType.INPUT_BOUND, message, measured, advice, round(share, 3), Cause.DATA_LOADING)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from rankscope.diagnosis._evidence import LEAST_STEPS, Evidence, Note, Remark, Statement
-from rankscope.diagnosis.phrases import duration
+from rankscope.diagnosis.phrases import duration, percent
 
 _NOTABLE_SHARE = 0.05
 
@@ -20,5 +20,5 @@ def find(evidence: Evidence) -> Iterator[Statement]:
     ):
         share, rank = max(shares, key=lambda pair: pair[0])
         if share >= _NOTABLE_SHARE:
-            yield Remark(f"{'a trainer' if rank is None else f'rank {rank}'} spends {share:.0%} of it {doing}")
+            yield Remark(f"{'a trainer' if rank is None else f'rank {rank}'} spends {percent(share)} of it {doing}")
     yield Note("The traces hold fewer than two whole steps, so the ranks are not compared. Set spec.window.steps to 2.")

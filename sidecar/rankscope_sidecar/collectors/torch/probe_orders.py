@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rankscope._probe_evidence import ProcessEvidence
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.torch import probe_evidence
-from rankscope_sidecar.collectors.torch.process_roles import TracedProcess
+from rankscope_sidecar.collectors.torch.process_roles import Key, TracedProcess
 from rankscope_sidecar.collectors.torch.request_state import ProbeNotes, last_offer, result_of_an_order
 from rankscope_sidecar.files import cleanup, untrusted
 from rankscope_sidecar.files.untrusted import SharedFile
@@ -21,8 +21,6 @@ _RECONNECT_SECONDS = 2.5
 _WORKERS_AT_ONCE = 4  # of one trainer. They all do the same.
 _MOST_WORKERS = 32  # over a window, in which each epoch may bring new ones
 _ONLY_BY_THE_PROFILER = ("memory", "flops")
-
-Key = tuple[str, int]  # container and PID
 
 
 class ProbeOrders:

@@ -11,6 +11,8 @@ from rankscope.trace._scan import TraceScan
 from rankscope.wording import some
 from rankscope_sidecar.collectors.torch.request_state import ProbeNotes, RequestResult
 
+Key = tuple[str, int]  # container and PID
+
 
 class Role(Enum):
     RANK = auto()

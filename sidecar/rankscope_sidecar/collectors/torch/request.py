@@ -5,7 +5,7 @@ import time
 from rankscope_sidecar import trainers
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.torch import exit_guard_files
-from rankscope_sidecar.collectors.torch.process_roles import TracedProcess
+from rankscope_sidecar.collectors.torch.process_roles import Key, TracedProcess
 from rankscope_sidecar.collectors.torch.request_state import ProcessSnapshot, RequestResult, last_offer, result_of
 from rankscope_sidecar.files import cleanup, untrusted
 from rankscope_sidecar.files.untrusted import SharedFile
@@ -14,8 +14,6 @@ from rankscope_sidecar.kineto.endpoint import is_bound
 from rankscope_sidecar.kineto.pollers import Poller
 
 _SILENT_MEANS_GONE = 25.0  # for a process whose socket lives on in the loader workers that it forked
-
-Key = tuple[str, int]  # container and PID
 
 
 class ProfileRequest:
