@@ -57,7 +57,8 @@ def print_lines(lines: Iterable[Line]) -> None:
 def finding_lines(verdict: str, findings: "Iterable[Finding | FindingEntry]") -> Iterator[Line]:
     for finding in findings:
         yield Line()
-        yield Line(finding.type if finding.message == verdict else f"{finding.type}: {finding.message}", "bold red")
+        is_told = verdict in (finding.message, f"{finding.message}. {finding.next_step}")
+        yield Line(finding.type if is_told else f"{finding.type}: {finding.message}", "bold red")
         yield Line(f"  Evidence:  {finding.evidence}")
         yield Line(f"  Next step: {finding.next_step}")
 

@@ -17,10 +17,10 @@ def _effect(straggler: Straggler) -> str:
 
 def finding(straggler: Straggler, on_slow_node: bool, line: Line | None = None) -> Finding:
     rank, own, usual, cause = straggler.rank, straggler.own, straggler.usual, straggler.cause
+    peers = "The other rank waits" if straggler.peers == 2 else "Its healthy peers wait"
     evidence = (
         f"Over {count(rank.digest.steps, 'step')} of {duration(own.total)} it waits {duration(own.collectives)} a step "
-        f"in collectives. The quicker of the {straggler.peers} ranks that do the same work wait "
-        f"{duration(usual.collectives)}."
+        f"in collectives. {peers} {duration(usual.collectives)}."
     )
     if cause is not Cause.UNKNOWN:
         growth = growth_by_cause(own, usual)

@@ -16,14 +16,14 @@ _LEAST_SHARE_ON_GPUS = 0.20
 _LEAST_SHARE_ON_CPUS = 0.40
 _LEAST_US_ON_CPUS = 50_000
 _MOST_LINES = 3
-_ADVICE = "Move that work to a thread or another process, or do it less often."
+_ADVICE = "Move that Python work to a thread or another process, or do it less often."
 
 
 def find(evidence: Evidence) -> Iterator[Statement]:
     if not (timings := evidence.timings) or any(rank.digest.step_mark == BY_KERNELS for rank in timings.ranks):
         return
     lost, step, on_gpus = _lost_us(timings), timings.step_us, not timings.profile.on_cpus
-    who = "every rank" if len(timings.ranks) > 1 else "the trainer"
+    who = _who(timings)
     measured = f"{who.capitalize()} spends at least {duration(lost)} of a {duration(step)} step outside any operator"
     measured += ", while its GPU idles." if on_gpus else "."
     samples, left = timings.samples_of(timings.ranks), lost / step
@@ -54,6 +54,12 @@ def _lost_us(timings: Timings) -> float:
     if budget := least.digest.budget:  # a GPU may also idle with its queue full, and then not for the host
         lost = min(lost, budget.idle.host + budget.idle.between_operators)
     return max(0.0, lost - by_turns)
+
+
+def _who(timings: Timings) -> str:
+    if len(timings.ranks) == 1:
+        return "the trainer"
+    return "every captured rank" if timings.some_unseen else "every rank"
 
 
 def _message(who: str, share: float) -> str:

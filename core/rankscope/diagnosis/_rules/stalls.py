@@ -14,7 +14,7 @@ _CAUSES = {_frames.INPUT: Cause.DATA_LOADING, _frames.OPTIMIZER: Cause.OPTIMIZER
 _ADVICE = {
     Cause.DATA_LOADING: "If an epoch begins there, set persistent_workers. Otherwise fetch further ahead.",
     Cause.OPTIMIZER: "Do that work less often, or spread it over the steps.",
-    Cause.HOST: "Move that work to a thread or another process, or do it less often.",
+    Cause.HOST: "Move that Python work to a thread or another process, or do it less often.",
 }
 
 
