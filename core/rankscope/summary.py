@@ -61,6 +61,8 @@ class Phases(Row, frozen=True):
 
 
 PHASE_NAMES = ("data loading", "forward", "backward", "optimizer", "collectives", "outside any operator")
+# A trace with no operators shows only whether the device computes. A phase with no name was not measured.
+DEVICE_PHASE_NAMES = ("", "computing", "", "", "collectives", "idle")
 
 
 class Step(Row, frozen=True):
@@ -242,6 +244,7 @@ class Summary(Record, frozen=True):
     annotations: list[Annotation] = []
     unread_device: Label | None = None  # an accelerator whose events the trace has, but which are not read
     process: int | None = None  # its id, by which the windows of one worker are known
+    lacks_device: bool = False  # True if the process has or uses a GPU, and the trace holds none of its events
 
 
 class Band(Row, frozen=True):
@@ -292,6 +295,11 @@ class Digest(Record, frozen=True):
     bandwidths: Annotated[list[Bandwidth], Meta(max_length=16)] = []
     annotations: Annotated[list[Annotation], Meta(max_length=16)] = []
     unread_device: Label | None = None
+    lacks_device: bool = False
+
+    @property
+    def has_phases(self) -> bool:
+        return self.step_mark != BY_KERNELS
 
     @property
     def steps(self) -> int:
@@ -300,6 +308,10 @@ class Digest(Record, frozen=True):
     @property
     def mean(self) -> Phases:
         return mean_of(self.bands)
+
+
+def phase_names(has_phases: bool) -> tuple[str, ...]:
+    return PHASE_NAMES if has_phases else DEVICE_PHASE_NAMES
 
 
 def mean_of(bands: list[Band]) -> Phases:

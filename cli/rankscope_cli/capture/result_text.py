@@ -10,7 +10,7 @@ from rankscope.client._targets.naming import reference
 from rankscope.outcomes import Outcome
 from rankscope.wording import some
 from rankscope_cli.capture.flags import in_flags
-from rankscope_cli.output.analysis import Line, budget_lines, finding_lines
+from rankscope_cli.output.findings import Line, budget_lines, finding_lines
 
 _EXIT_CODES = {Phase.SUCCEEDED: 0, Phase.FAILED: 1, Phase.PARTIALLY_SUCCEEDED: 3}
 

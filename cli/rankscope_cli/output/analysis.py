@@ -1,27 +1,26 @@
 """An analysis, for a terminal and as JSON."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import msgspec
 from rich import box
 from rich.table import Table
 
 from rankscope.diagnosis.model import Analysis, Finding, FindingType, Rank
-from rankscope.diagnosis.phrases import budget
 from rankscope.report import tables
 from rankscope.report.heatmap import HeatMap
 from rankscope.report.units import duration
-from rankscope.summary import Phases, Summary
+from rankscope.summary import BY_KERNELS, Summary
 from rankscope.wording import clip, count
+from rankscope_cli.output.findings import Line, finding_lines
 from rankscope_cli.output.terminal import console, plain
 
-if TYPE_CHECKING:  # pydantic would slow the start of analyze
-    from rankscope.api.status import FindingEntry, Status
-
 _FINDINGS = 8
+_SHORT_NAMES = {"data loading": "load", "optimizer": "optim", "outside any operator": "other"}
 
 
 def print_json(document: dict[str, Any]) -> None:
@@ -33,16 +32,13 @@ def brief(finding: Finding) -> dict[str, Any]:
     return {name: getattr(finding, name) for name in fields} | {"nextStep": finding.next_step}
 
 
-def phases_of(summary: Summary) -> dict[str, float] | None:
-    """Microseconds of a mean step."""
+def phases_of(summary: Summary) -> dict[str, float | None] | None:
+    """Microseconds of a mean step. A trace with no operators has no phase but the collectives."""
     names = ("dataLoading", "forward", "backward", "optimizer", "collectives", "host")
     columns = zip(*(step.phases.values for step in summary.steps), strict=True)
-    return {name: round(fmean(column), 1) for name, column in zip(names, columns, strict=False)} or None
-
-
-class Line(NamedTuple):
-    text: str = ""
-    style: str | None = None
+    measured = ("collectives",) if summary.step_mark == BY_KERNELS else names
+    means = zip(names, map(fmean, columns), strict=False)
+    return {name: round(mean, 1) if name in measured else None for name, mean in means} or None
 
 
 def _say(text: str, style: str | None = None) -> None:
@@ -52,21 +48,6 @@ def _say(text: str, style: str | None = None) -> None:
 def print_lines(lines: Iterable[Line]) -> None:
     for line in lines:
         _say(*line)
-
-
-def finding_lines(verdict: str, findings: "Iterable[Finding | FindingEntry]") -> Iterator[Line]:
-    for finding in findings:
-        yield Line()
-        is_told = verdict in (finding.message, f"{finding.message}. {finding.next_step}")
-        yield Line(finding.type if is_told else f"{finding.type}: {finding.message}", "bold red")
-        yield Line(f"  Evidence:  {finding.evidence}")
-        yield Line(f"  Next step: {finding.next_step}")
-
-
-def budget_lines(status: "Status") -> Iterator[Line]:
-    """The verdict of a healthy job has the budget already."""
-    if status.step_phases and status.findings:
-        yield from (Line(), Line(f"Budget: {budget(Phases(**dict(status.step_phases)))}"))
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -98,16 +79,17 @@ def print_analysis(analysis: Analysis, ranks: Sequence[Rank] = ()) -> None:
 
 
 def _print_ranks(ranks: Sequence[Rank], stragglers: set[int | None]) -> None:
-    lines = HeatMap(ranks, {rank for rank in stragglers if rank is not None}).rows()
+    heat = HeatMap(ranks, {rank for rank in stragglers if rank is not None})
+    lines = heat.rows()
     rows = (
         [
             f"{line.rank.number}{' (inferred)' * line.rank.inferred}{' *' * line.straggler}",
             str(line.rank.digest.steps),
-            *(f"{us / 1000:,.1f}" for us in line.phases.values),
+            *(f"{us / 1000:,.1f}" for us in compress(line.phases.values, heat.names)),
             duration(line.phases.total),
         ]
         for line in lines
     )
-    _table(("rank", "steps", "load", "forward", "backward", "optim", "collectives", "other", "step"), rows)
+    _table(("rank", "steps", *(_SHORT_NAMES.get(name, name) for name in heat.names if name), "step"), rows)
     which = f" These are the {len(lines)} busiest of {len(ranks):,} ranks." if len(lines) < len(ranks) else ""
     _say(f"Milliseconds of a mean step.{' * marks a straggler.' * any(line.straggler for line in lines)}{which}", "dim")

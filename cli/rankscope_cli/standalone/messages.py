@@ -8,13 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from rankscope.api.status import ConditionType, PodResult, Status
-from rankscope.diagnosis.phrases import budget
 from rankscope.errors import UserError
 from rankscope.outcomes import Outcome
 from rankscope.storage.location import REPORT
-from rankscope.summary import Phases
 from rankscope.wording import some
 from rankscope_cli.capture.flags import in_flags
+from rankscope_cli.output.findings import budget_lines, finding_lines
 from rankscope_cli.output.terminal import plain
 
 _WORDS = {
@@ -96,12 +95,8 @@ def tell_result(status: Status, folder: Path, log: Path) -> None:
     lines = [f"{status.phase}: {_message(status)}", *_problems(status, log.parent)]
     if status.verdict:
         lines.append(f"Verdict: {in_flags(status.verdict)}")
-    for finding in status.findings or ():
-        if finding.message != status.verdict:
-            lines.append(f"{finding.type}: {finding.message}")
-        lines += [f"  Evidence:  {finding.evidence}", f"  Next step: {in_flags(finding.next_step)}"]
-    if status.step_phases and status.findings:
-        lines.append(f"Budget: {budget(Phases(**dict(status.step_phases)))}")
+    details = *finding_lines(status.verdict or "", status.findings or ()), *budget_lines(status)
+    lines += (in_flags(line.text) for line in details if line.text)
     lines += (f"Note: {without_a_cluster(note)}" for note in status.notes or ())
     say(*lines, *([f"Report: {folder / REPORT}"] if status.report else ()))
 
@@ -113,7 +108,7 @@ def tell_follower(status: Status, folder: Path) -> None:
 
 def remind(status: Status, folder: Path) -> None:
     """At the end of a job whose output has buried the result."""
-    say(f"The capture found: {in_flags(status.verdict or '')}. See {folder / REPORT}")
+    say(f"The capture found: {in_flags(status.verdict or '').removesuffix('.')}. See {folder / REPORT}")
 
 
 def _first_obstacle(status: Status | None, *ignored: Outcome) -> str:

@@ -36,7 +36,7 @@ class Budgeted:
 
 def budgets(evidence: Evidence) -> list[Budgeted]:
     """Of an even sample of the ranks. A window that is known to be only a part of a step says nothing of the rest."""
-    if evidence.contested:
+    if evidence.is_of_several_jobs:
         return []
     ranks: Sequence[Rank] = evidence.timings.ranks if evidence.timings else evidence.ranks
     # An odd stride meets every position in a node.

@@ -59,14 +59,29 @@ class Evidence:
         return [number for number, times in Counter(rank.number for rank in self.ranks).items() if times > 1]
 
     @cached_property
+    def world_sizes(self) -> list[int]:
+        return sorted({rank.digest.world_size for rank in self.ranks if rank.digest.world_size})
+
+    @property
+    def is_of_several_jobs(self) -> bool:
+        return bool(self.contested) or len(self.world_sizes) > 1
+
+    @cached_property
+    def without_device(self) -> set[int]:
+        """The ranks whose trace lacks the GPU's events while others have them. A host's times compare with no GPU's."""
+        some_have_them = any(rank.digest.device for rank in self.ranks)
+        return {rank.number for rank in self.ranks if some_have_them and rank.digest.lacks_device}
+
+    @cached_property
     def timings(self) -> Timings | None:
         """None if there is too little data, or the traces are of several jobs."""
         means = {rank.number: rank.digest.mean for rank in self.ranks if rank.digest.steps >= LEAST_STEPS}
         means = {number: phases for number, phases in means.items() if phases.total > 0}
-        if self.contested or not means:
+        means = {number: phases for number, phases in means.items() if number not in self.without_device}
+        if self.is_of_several_jobs or not means:
             return None
         ranks = [rank for rank in self.ranks if rank.number in means]
-        size = max(self.job_size, len(self.ranks), *(rank.digest.world_size or 0 for rank in ranks))
+        size = max(self.job_size, len(self.ranks), *self.world_sizes)
         # A rank that spends time in collectives is not alone, whatever its trace says of the job's size.
         return Timings(ranks, means, peer_sets(ranks), size, len(ranks) < max(size, 2), self._sampled)
 
@@ -96,7 +111,8 @@ class Evidence:
     @cached_property
     def rests_on_probes(self) -> bool:
         """True if the traces hold too few steps, and the probes counted enough."""
-        return not self.timings and not self.contested and any(one.steps >= LEAST_STEPS for one in self.by_probes)
+        has_steps = any(one.steps >= LEAST_STEPS for one in self.by_probes)
+        return has_steps and not self.timings and not self.is_of_several_jobs
 
     @cached_property
     def comparison(self) -> Comparison | None:

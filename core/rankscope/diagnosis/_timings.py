@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import islice
 
 import numpy as np
+from msgspec import structs
 
 from rankscope.diagnosis import _lines, _links, _replay, _slow_links, _turns, comparison, stragglers
 from rankscope.diagnosis._lines import MOST_PEERS, Line, Sampled
@@ -39,7 +40,12 @@ class Timings:
 
     @cached_property
     def profile(self) -> Profile:
-        return comparison.profile(self.ranks, self.means)
+        found = comparison.profile(self.ranks, self.means)
+        if not (turns := self.turns) or self.stragglers:  # a straggler sets the pace, and waits for nobody
+            return found
+        waited = min(max(0.0, found.phases.collectives - turns.least_wait_us), max(0.0, turns.lost_us))
+        growth = stragglers.growth_by_cause(turns.late, turns.others)
+        return structs.replace(found, turns_us=round(waited, 1), turns_cause=max(growth, key=growth.__getitem__))
 
     @cached_property
     def step_us(self) -> float:

@@ -6,7 +6,7 @@ from rankscope.diagnosis import _budget, blame
 from rankscope.diagnosis._evidence import Evidence, Remark, Timings
 from rankscope.diagnosis.model import MOST_VERDICT_CHARACTERS, Finding, FindingType
 from rankscope.diagnosis.phrases import budget, ranks_named
-from rankscope.wording import clip, count
+from rankscope.wording import clip, count, some
 
 _HEALTHY = "no loss worth a finding"
 _MOST_LOSSES = 3
@@ -45,7 +45,13 @@ def _clauses(evidence: Evidence, findings: list[Finding], remarks: list[Remark],
     if losses:
         return [*regression, *first, *losses, *_no_straggler(timings), *last]
     healthy = ", and ".join([*_no_straggler(timings), *([] if regression or remarks else [_HEALTHY])])
-    return [*regression, *first, *([healthy] if healthy else []), *last, budget(timings.profile.phases)]
+    return [
+        *regression,
+        *first,
+        *([healthy] if healthy else []),
+        *last,
+        budget(timings.profile.phases, timings.profile.has_phases),
+    ]
 
 
 def _losses(timings: Timings | None, findings: list[Finding], most: int) -> list[str]:
@@ -74,9 +80,13 @@ def _no_straggler(timings: Timings) -> list[str]:
 def _why_no_timings(evidence: Evidence) -> str:
     if evidence.contested:
         return f"no answer: several traces claim {ranks_named(sorted(evidence.contested))}; profile one job at a time"
+    if evidence.is_of_several_jobs:
+        return f"no answer: the traces are of jobs with {some(evidence.world_sizes)} ranks; profile one job at a time"
     if not evidence.ranks:
         return "too little data: no trace could be summarised"
     advice = "capture again if the job had only just started, or else lengthen spec.window"
+    if not evidence.pods:  # the user made these traces
+        advice = "record at least three steps"
     if any(rank.digest.steps for rank in evidence.ranks):
         return f"too little data: no rank has two whole steps; {advice}"
     return (

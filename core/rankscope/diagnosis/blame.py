@@ -6,6 +6,8 @@ from rankscope.diagnosis.phrases import ADVICE, IN_CAUSE, by_cause, duration, pe
 from rankscope.diagnosis.stragglers import Straggler, growth_by_cause
 from rankscope.wording import count, some
 
+_AT_A_LINE = "Move that work to a thread or another process, do it less often, or share it among the ranks."
+
 
 def _effect(straggler: Straggler) -> str:
     if straggler.slow_steps * straggler.rank.digest.steps < 1.5:
@@ -39,7 +41,7 @@ def finding(straggler: Straggler, on_slow_node: bool, line: Line | None = None) 
         FindingType.STRAGGLER,
         f"{rank} {_effect(straggler)}",
         evidence,
-        node + ADVICE[cause],
+        node + (_AT_A_LINE if line and cause is Cause.HOST else ADVICE[cause]),
         share=round(straggler.share, 3),
         cause=cause,
         rank=rank.number,

@@ -21,7 +21,8 @@ def profile(ranks: list[Rank], means: dict[int, Phases]) -> Profile:
     kernels: dict[str, float] = defaultdict(float)
     for tally in pacer.kernels:
         kernels[tally.name] += round(tally.us / steps_in_trace, 1)
-    return Profile(len(ranks), steps, phases, (variance / steps) ** 0.5, dict(kernels), pacer.device is None)
+    spread = (variance / steps) ** 0.5
+    return Profile(len(ranks), steps, phases, spread, dict(kernels), pacer.device is None, pacer.has_phases)
 
 
 def compare(name: str, before: Profile, after: Profile) -> Comparison:
@@ -33,9 +34,25 @@ def compare(name: str, before: Profile, after: Profile) -> Comparison:
     return Comparison(
         name,
         Change("step", before.phases.total, after.phases.total),
-        list(map(Change, PHASE_NAMES, before.phases.values, after.phases.values)),
+        list(map(Change, PHASE_NAMES, _measured(before), _measured(after))),
         sorted(kernels, key=lambda change: -abs(_least_growth(change, before, after)))[:12],
     )
+
+
+def _measured(profile: Profile) -> list[float | None]:
+    times = zip(PHASE_NAMES, profile.phases.values, strict=True)
+    return [us if profile.has_phases or name == "collectives" else None for name, us in times]
+
+
+def _by_cause(profile: Profile, by_phase: bool) -> dict[Cause, float]:
+    """Waiting for a rank that is late counts in the phase in which it is late."""
+    collectives = profile.phases.collectives - profile.turns_us
+    if not by_phase:
+        return {Cause.UNKNOWN: profile.phases.total - collectives, Cause.COMMUNICATION: collectives}
+    spent = by_cause(profile.phases) | {Cause.COMMUNICATION: collectives}
+    if profile.turns_cause in spent:
+        spent[profile.turns_cause] += profile.turns_us
+    return spent
 
 
 def _least_growth(change: Change, before: Profile, after: Profile) -> float:
@@ -75,23 +92,26 @@ def regression(comparison: Comparison, before: Profile, after: Profile) -> Findi
     growth, is_clear = _growth(before, after)
     if not (growth and is_clear):
         return None
-    then, now = by_cause(before.phases), by_cause(after.phases)
+    then, now = (_by_cause(one, before.has_phases and after.has_phases) for one in (before, after))
     cause = max(now, key=lambda cause: now[cause] - then[cause])
     if after.on_cpus and cause is Cause.COMPUTE and loader_takes_the_cores(after.phases, before.phases):
         cause = Cause.DATA_LOADING
+    phase = "outside collectives" if cause is Cause.UNKNOWN else IN_CAUSE[cause]
     evidence = (
         f"A step took {duration(before.phases.total)} and now takes {duration(after.phases.total)}. "
-        f"The time {IN_CAUSE[cause]} went from {duration(then[cause])} to {duration(now[cause])}."
+        f"The time {phase} went from {duration(then[cause])} to {duration(now[cause])}."
     )
     grown = [change for change in comparison.kernels if _least_growth(change, before, after) > growth / 10]
-    if grown and cause in (Cause.COMPUTE, Cause.OPTIMIZER):
+    if cause is not Cause.COMMUNICATION and after.turns_us - before.turns_us > growth / 2:
+        evidence += " That is on the rank which is last in a step: ranks now take turns being late."
+    elif grown and cause in (Cause.COMPUTE, Cause.OPTIMIZER, Cause.UNKNOWN):
         evidence += f" {_told(grown[0])}"
     if before.ranks != after.ranks:
         evidence += f" The baseline had {before.ranks} ranks, and this run {after.ranks}."
     share = growth / before.phases.total
     return Finding(
         FindingType.REGRESSION,
-        f"a step is {percent(share)} slower than in {comparison.baseline}, mostly {IN_CAUSE[cause]}",
+        f"a step is {percent(share)} slower than in {comparison.baseline}, mostly {phase}",
         evidence,
         "Look at what changed in that phase: the code, the image, the data or the nodes. Compare only runs with the "
         "same torch options, since those cost time too.",

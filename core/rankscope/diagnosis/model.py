@@ -88,7 +88,7 @@ class Finding(Record, frozen=True, omit_defaults=True):
     where: Where | None = None
 
 
-class Profile(Record, frozen=True):
+class Profile(Record, frozen=True, omit_defaults=True):
     """A job's step, for comparing runs. It is that of the rank which waits least, since that one sets the pace."""
 
     ranks: int
@@ -96,7 +96,10 @@ class Profile(Record, frozen=True):
     phases: Phases
     spread_us: float  # the standard error of the step time
     kernels: dict[str, float]  # microseconds in a step; operators, where there is no device
-    on_cpus: bool = False
+    on_cpus: bool = msgspec.field(default_factory=bool)  # from a factory, so that it is always written
+    has_phases: bool = True  # False if the traces have no operators
+    turns_us: float = 0  # of the time in collectives: waiting for whichever rank is late in that step
+    turns_cause: Cause | None = None  # the phase in which that rank is late
 
 
 class Baseline(Record, frozen=True):
@@ -109,7 +112,7 @@ class Baseline(Record, frozen=True):
 
 class Change(Record, frozen=True):
     name: str
-    before_us: float | None  # None for a kernel that was not among that run's longest, and so was not measured
+    before_us: float | None  # None if it was not measured, as for a kernel that was not among that run's longest
     after_us: float | None
 
     @property

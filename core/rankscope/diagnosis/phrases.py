@@ -42,9 +42,9 @@ def by_cause(phases: Phases) -> dict[Cause, float]:
     }
 
 
-def budget(phases: Phases) -> str:
+def budget(phases: Phases, has_phases: bool = True) -> str:
     """Where a step goes, the largest part first."""
-    names = IN_CAUSE | {Cause.COMPUTE: "computing"}
+    names = IN_CAUSE | {Cause.COMPUTE: "computing"} | ({} if has_phases else {Cause.HOST: "idle"})
     parts = sorted(((us / (phases.total or 1), names[cause]) for cause, us in by_cause(phases).items()), reverse=True)
     told = ", ".join(f"{percent(share)} {name}" for share, name in parts if share >= _SMALLEST_PART)
     return f"a step takes {duration(phases.total)}: {told}"

@@ -10,7 +10,7 @@ from rankscope.diagnosis._lineup import line_up
 from rankscope.diagnosis.model import Rank
 from rankscope.diagnosis.peers import peer_sets
 from rankscope.report.heatmap import LEVELS
-from rankscope.summary import PHASE_NAMES, Phases
+from rankscope.summary import PHASE_NAMES, Phases, phase_names
 
 _MOST_ROWS = 32
 
@@ -44,7 +44,7 @@ def step_map(ranks: Sequence[Rank], means: Mapping[int, Phases]) -> list[StepRow
 
     def cell(row: int, step: int) -> StepCell:
         level = bisect_right(LEVELS, late[row, step] / lineup.step_us)
-        phase = PHASE_NAMES[int(excess[row, step].argmax())]
+        phase = phase_names(ranks[row].digest.has_phases)[int(excess[row, step].argmax())]
         return StepCell(ranks[row].number, max(0.0, late[row, step]), phase, f"more{level}" if level else "even")
 
     found = []

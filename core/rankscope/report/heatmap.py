@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median_high, median_low
 
 from rankscope.diagnosis.model import Rank
-from rankscope.summary import PHASE_NAMES, Phases
+from rankscope.summary import PHASE_NAMES, Phases, phase_names
 
 LEVELS = (0.02, 0.05, 0.1, 0.2, 0.35)  # shares of a step at which the colour deepens
 MAX_ROWS = 16
@@ -21,6 +21,7 @@ class Cell:
     rank: Rank
     us: float
     shade: str  # a class of the style sheet
+    phase: int = 0  # its place in Phases
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class HeatMap:
 
     def __init__(self, ranks: Sequence[Rank], stragglers: Collection[int]) -> None:
         self.lines = [Line(rank, rank.digest.mean, rank.number in stragglers) for rank in ranks]
+        self.names = phase_names(any(rank.digest.has_phases for rank in ranks))
         # A slow rank works more and waits less. So where the ranks split in half, the other half is typical.
         by_phase = enumerate(zip(*(line.phases.values for line in self.lines), strict=True))
         self.typical = Phases(*((median_high if at == _WAITING else median_low)(times) for at, times in by_phase))
@@ -80,4 +82,4 @@ class HeatMap:
         us = line.phases.values[at]
         excess = us - self.typical.values[at]
         level = bisect_right(LEVELS, abs(excess) / self.step) if self.step else 0
-        return Cell(line.rank, us, f"{'more' if excess > 0 else 'less'}{level}" if level else "even")
+        return Cell(line.rank, us, f"{'more' if excess > 0 else 'less'}{level}" if level else "even", at)

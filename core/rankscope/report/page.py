@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
+from itertools import compress
 from urllib.parse import quote
 
 from jinja2 import Environment, StrictUndefined, Template
@@ -17,10 +18,11 @@ from rankscope.report.heatmap import LEVELS, HeatMap
 from rankscope.report.section import Section
 from rankscope.report.steps import step_spreads
 from rankscope.report.units import duration, share
-from rankscope.summary import PHASE_NAMES
+from rankscope.summary import phase_names
 from rankscope.wording import count, some
 
 _LINK = '<a href="./'  # text cannot hold this: its brackets and quotes are escaped
+_SHORT_NAMES = {"data loading": "loading", "outside any operator": "outside"}
 
 
 @cache
@@ -29,7 +31,7 @@ def _template() -> Template:
     style = (folder / "page.css").read_text("utf-8")
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"duration": duration, "share": share, "counted": count, "some": some, "url": _url}
-    constants = {"phase_names": PHASE_NAMES, "levels": LEVELS, "style": style}
+    constants = {"levels": LEVELS, "style": style}
     constants["style_hash"] = b64encode(hashlib.sha256(style.encode()).digest()).decode()
     return environment.from_string((folder / "page.html").read_text("utf-8"), constants)
 
@@ -40,10 +42,10 @@ def _url(path: str) -> str:
 
 def _listing(heat: HeatMap) -> str:
     """Every rank as text, which a browser can search and lay out at any size of job."""
-    heads = ("rank", "steps", "step", "loading", "forward", "backward", "optimizer", "collectives", "outside")
+    heads = ("rank", "steps", "step", *(_SHORT_NAMES.get(name, name) for name in heat.names if name))
     lines = ["".join(f"{head:>12}" for head in heads)]
     for line in heat.lines:
-        times = "".join(f"{us / 1000:12.2f}" for us in (line.phases.total, *line.phases.values))
+        times = "".join(f"{us / 1000:12.2f}" for us in (line.phases.total, *compress(line.phases.values, heat.names)))
         lines.append(f"{line.rank.number:12}{line.rank.digest.steps:12}{times}  {line.rank}")
     return "\n".join(lines)
 
@@ -72,6 +74,7 @@ def render(
     heat = HeatMap(stepping, stragglers) if stepping else None
     page = _template().render(
         title=title,
+        phase_names=heat.names if heat else phase_names(not analysis.profile or analysis.profile.has_phases),
         analysis=analysis,
         ranks=ranks,
         stepless=[rank.number for rank in ranks if not rank.digest.bands],

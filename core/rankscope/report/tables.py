@@ -87,17 +87,17 @@ def changes(comparison: Comparison | None) -> list[Section]:
     if comparison is None:
         return []
 
-    def shown(us: float | None) -> str:
-        return "not among the longest" if us is None else duration(us)
+    def rows(changed: Sequence[Change], missing: str = "not measured") -> list[list[str]]:
+        def shown(us: float | None) -> str:
+            return missing if us is None else duration(us)
 
-    def rows(changed: Sequence[Change]) -> list[list[str]]:
         return [[one.name, shown(one.before_us), shown(one.after_us), growth(one)] for one in changed]
 
     columns = ("Before", "After", "Change")
     intro = f"One step of the rank that sets the pace, compared with {comparison.baseline}."
     sections = [Section("Change by phase", intro, ("Phase", *columns), rows([comparison.step, *comparison.phases]))]
     if comparison.kernels:
-        largest = rows(comparison.kernels[:_ROWS])
+        largest = rows(comparison.kernels[:_ROWS], "not among the longest")
         sections.append(Section("Change by kernel", "Time in one step.", ("Kernel or operator", *columns), largest))
     return sections
 

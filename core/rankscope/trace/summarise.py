@@ -47,6 +47,7 @@ def summarise(file: BinaryIO) -> Summary:
     totals = described.totals
     work = {kind: gathered.device[kind].take() for kind in (Kind.KERNEL, Kind.COPY)}
     device = launches = None
+    lacks_device = False
     one_rank = OneRank(gathered)
     damage = reader.damage
     if gathered.impossible:
@@ -73,6 +74,8 @@ def summarise(file: BinaryIO) -> Summary:
             damage.append(f"it has launches without kernels, and leaves out {count(lacking, 'step')} for that")
     else:
         edges, rows = host.edges, split(host, host.edges)
+        has_a_gpu = len(gathered.launches.take()[0]) or reader.metadata.get("deviceProperties")
+        lacks_device = bool(has_a_gpu and not gathered.names.unread_device)
 
     metadata = reader.metadata
     origin = (gathered.origin or 0) + (_number(metadata.get("baseTimeNanoseconds"), 2**63) or 0) / 1000
@@ -106,6 +109,7 @@ def summarise(file: BinaryIO) -> Summary:
         annotations=details.annotations,
         unread_device=gathered.names.unread_device,
         process=gathered.process,
+        lacks_device=lacks_device,
     )
 
 

@@ -340,7 +340,11 @@ def test_throttling_is_priced_by_the_time_in_kernels():
         ("a100-nccl-nanoseconds", ["LaunchBound"], "idles 76% of each step"),
         ("amd-mi250", ["LaunchBound"], "idles 97%"),
         ("b200-symmetric-memory", ["LaunchBound"], "idles 86% of the window"),
-        ("two-of-128-ranks/rank-0", ["HostBound"], "idles 55% of each step: 31% waiting for an event"),
+        (
+            "two-of-128-ranks/rank-0",
+            ["CommunicationBound", "HostBound"],
+            "idles 55% of each step: 31% waiting for an event",
+        ),
     ],
 )
 def test_real_traces_get_an_answer(name, found, words):

@@ -11,8 +11,7 @@ from rankscope.wording import size
 
 COMMUNICATION_SHARE_ON_GPUS = 0.30
 COMMUNICATION_SHARE_ON_CPUS = 0.50  # there, waiting for a core looks like waiting for the network
-
-
+_COMPUTES_LITTLE = 0.5  # of a step. Then half as much is worth a finding.
 _LEAST_SHARE_AT_A_LINE = 0.07
 
 
@@ -49,9 +48,17 @@ def _at_a_line(timings: Timings) -> Iterator[Finding]:
         yield _lines.explained(finding, line)
 
 
+def _least_share(pacer: Rank) -> float:
+    if pacer.digest.device is None:
+        return COMMUNICATION_SHARE_ON_CPUS
+    budget = pacer.digest.budget
+    computes_little = budget and budget.kernels_us < _COMPUTES_LITTLE * budget.step_us
+    return COMMUNICATION_SHARE_ON_GPUS / (2 if computes_little else 1)
+
+
 def findings(timings: Timings) -> Iterator[Finding]:
     (pacer, exposed), step = _exposed_us(timings), timings.step_us
-    if exposed < (COMMUNICATION_SHARE_ON_CPUS if timings.profile.on_cpus else COMMUNICATION_SHARE_ON_GPUS) * step:
+    if exposed < _least_share(pacer) * step:
         return
     links = timings.links_by_rank.get(pacer.number, [])
     who = "the rank that is last in a step" if len(timings.ranks) > 1 else f"rank {pacer.number}"

@@ -8,7 +8,6 @@ from rankscope.diagnosis import _budget, _input, _lines
 from rankscope.diagnosis._evidence import Evidence, Statement, Timings
 from rankscope.diagnosis.model import Cause, Finding, FindingType
 from rankscope.diagnosis.phrases import duration, percent
-from rankscope.summary import BY_KERNELS
 
 _LEAST_SHARE = 0.06  # if one function of the user's takes that much
 # Otherwise it may be the Python between small operators, which no one change removes.
@@ -20,7 +19,7 @@ _ADVICE = "Move that Python work to a thread or another process, or do it less o
 
 
 def find(evidence: Evidence) -> Iterator[Statement]:
-    if not (timings := evidence.timings) or any(rank.digest.step_mark == BY_KERNELS for rank in timings.ranks):
+    if not (timings := evidence.timings) or not all(rank.digest.has_phases for rank in timings.ranks):
         return
     lost, step, on_gpus = _lost_us(timings), timings.step_us, not timings.profile.on_cpus
     who = _who(timings)

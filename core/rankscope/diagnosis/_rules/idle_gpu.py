@@ -38,6 +38,12 @@ def find(evidence: Evidence) -> Iterator[Statement]:
             yield Remark(f"the GPU idles {percent(usual.share(idle.total))} of {usual.of_what}{_why(usual, idle)}")
     elif not evidence.timings:
         yield Remark(f"the GPU is busy {percent(1 - usual.share(idle.total))} of {usual.of_what}")
+    if usual.share(idle.other) >= _LEAST_LOSS and usual.rank.digest.has_phases:
+        yield Note(
+            f"For {duration(idle.other)} {usual.how_often}, work is queued on the GPU and none of it runs. That has no "
+            "price, since the trace does not say why. Check with nvidia-smi that no other process shares the GPU, and "
+            "look in Perfetto for a stream that waits for another's event, or for kernels that were cut out."
+        )
     if not evidence.timings:
         whole = "one step" if usual.budget.steps else "its whole window"
         yield Note(

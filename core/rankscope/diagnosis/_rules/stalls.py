@@ -19,7 +19,7 @@ _ADVICE = {
 
 
 def find(evidence: Evidence) -> Iterator[Statement]:
-    if evidence.contested:
+    if evidence.is_of_several_jobs:
         return
     # A rank that reads a result, or stands at a barrier of the job's own, may only be waiting for the checkpoint.
     named = [one.stalls for one in evidence.stalls if _lines.Line(one.stalls.place).has_a_reason]

@@ -10,7 +10,7 @@ from rankscope.wording import count
 
 
 def find(evidence: Evidence) -> Iterator[Statement]:
-    if not evidence.throttled or evidence.contested:
+    if not evidence.throttled or evidence.is_of_several_jobs:
         return
     # A straggler's finding has the measured price of its pod's throttling, and tells of it.
     slow = {straggler.rank.pod for straggler in evidence.timings.stragglers} if evidence.timings else set()

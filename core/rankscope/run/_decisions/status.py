@@ -167,6 +167,6 @@ def of_analysis(analysis: Analysis, url: str | None) -> StatusFields:
         "findings": findings,
         "notes": [clip(note, 300) for note in analysis.notes[:6]] or None,
         "step_micros": round(analysis.profile.phases.total) if analysis.profile else None,
-        "step_phases": _step_phases(analysis.profile.phases) if analysis.profile else None,
+        "step_phases": _step_phases(profile.phases) if (profile := analysis.profile) and profile.has_phases else None,
         "report": url and url + REPORT,
     }
