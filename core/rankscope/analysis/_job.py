@@ -18,7 +18,7 @@ from rankscope.analysis._run import problems_of
 from rankscope.analysis._sections import sections
 from rankscope.analysis._suspects import flames
 from rankscope.diagnosis._engine import conclude
-from rankscope.diagnosis._evidence import Evidence
+from rankscope.diagnosis._evidence import LEAST_STEPS, Evidence
 from rankscope.diagnosis.model import Analysis, Profile, Rank, read_analysis
 from rankscope.errors import UserError
 from rankscope.storage.location import ANALYSIS, EVIDENCE, MANIFEST, PLAN, POD_PROBE, POD_REPORT, POD_SUMMARIES
@@ -156,5 +156,8 @@ def _stored_analysis(run: StoredRun) -> Analysis | None:
 
 def profile_of(name: str, analysis: Analysis) -> Profile:
     if analysis.profile is None:
-        raise UserError(f"{name} has no steps to compare: {analysis.verdict}")
+        raise UserError(
+            f"{name} has no steps to compare: that takes {LEAST_STEPS} whole ones, of one job. "
+            f"Its verdict is: {analysis.verdict}"
+        )
     return analysis.profile

@@ -70,11 +70,11 @@ class Line:
         return f", at {self.where}" + (" in the loader's workers" if self.in_workers else "")
 
 
-def explained(finding: Finding, line: Line | None, phase: str = "") -> Finding:
-    """`phase` is a clause for the message, which a named reason replaces."""
+def explained(finding: Finding, line: Line | None, phase: str = "", whole: str = "a step") -> Finding:
+    """`phase` is a clause for the message, which a named reason replaces. The line's share is one of `whole`."""
     if line is None:
         return replace(finding, message=finding.message + phase)
-    place, whose = line.place, "the workers' time" if line.in_workers else "a step"
+    place, whose = line.place, "the workers' time" if line.in_workers else whole
     reason, _, advice = _REASONS.get(place.activity, (finding.reason, "", finding.next_step))
     return replace(
         finding,

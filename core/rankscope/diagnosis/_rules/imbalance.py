@@ -18,9 +18,10 @@ _LEAST_LATE_STEPS = 3
 _PASSES_AGREE = 0.8
 _ADVICE = {
     Cause.COMPUTE: "Give the ranks equal work in each step: pack the sequences, or bucket them by length.",
-    Cause.HOST: "Have all ranks do that Python work in the same step, such as logging or collecting garbage.",
+    Cause.HOST: "Make that Python work cheaper, or move it off the training thread. "
+    "Doing it in the same step on all ranks gains only a part of this.",
     Cause.DATA_LOADING: "Raise prefetch_factor and num_workers, to cover the batches that are slow to load.",
-    Cause.OPTIMIZER: "Spread the optimizer's occasional work evenly over the ranks, or do it in the same step.",
+    Cause.OPTIMIZER: "Spread the optimizer's occasional work evenly over the ranks and the steps.",
 }
 
 
@@ -50,7 +51,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         cause,
         reason=FindingReason.SEQUENCE_LENGTH if by_length else None,
     )
-    yield _lines.explained(finding, line, f", {IN_CAUSE[cause]}")
+    yield _lines.explained(finding, line, f", {IN_CAUSE[cause]}", "an average rank's step")
 
 
 def _both_passes_grow(turns: Turns) -> bool:
