@@ -54,7 +54,7 @@ def test_a_command_passes_a_dry_run(reader, rankscope, tmp_path, words):
     for folder in "charts", "examples":
         (tmp_path / folder).symlink_to(ROOT / folder)
     shutil.copy(reader.sandbox.values_file, tmp_path / "values.yaml")
-    words = words[words.index("rankscope") :] if words[0] == "srun" else words
+    words = words[words.index("rankscope") :] if words[0] == "srun" else words[words[0] == "tests/loopback.sh" :]
     program, *args = [reader.name if word == "ml" else word for word in words[words[:2] == ["kubectl", "rankscope"] :]]
     if (program, args[:1]) == ("rankscope", ["capture"]):
         args = [word for word in args if word not in ("--open", "--download")]
