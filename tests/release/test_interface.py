@@ -28,6 +28,14 @@ def load(root):
     return loader.modules_collection
 
 
+def is_still_inherited(found):
+    """griffe compares only the direct bases."""
+    if found.kind is not griffe.BreakageKind.CLASS_REMOVED_BASE:
+        return False
+    bases = {base.canonical_path for one in (found.obj, *found.obj.mro()) for base in one.bases}
+    return all(base.canonical_path in bases for base in found.old_value)
+
+
 def python_breaks(root):
     old, new = load(released()), load(root)
     return [
@@ -36,6 +44,7 @@ def python_breaks(root):
         for home in (path, *MOVED.get(path, ()))
         for found in griffe.find_breaking_changes(old[path], new[home])
         if not (found.kind is griffe.BreakageKind.ATTRIBUTE_CHANGED_VALUE and found.obj.path in MAY_CHANGE)
+        and not is_still_inherited(found)
     ]
 
 
