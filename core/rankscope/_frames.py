@@ -16,6 +16,12 @@ COLLECTING, CHECKPOINT, COMPILING, INPUT, OPTIMIZER, MODEL, COLLECTIVE, OTHER = 
     "gc", "checkpoint", "compile", "input", "optimizer", "model", "collective", "other",
 )  # fmt: skip
 
+EVALUATION = "evaluation"
+
+_EVALUATES = re.compile(
+    r"(?!.*train)(.*_)?(eval|evaluate|evaluation|val|valid|validate|validation)(_|$)", re.IGNORECASE
+)
+_OPERATOR = re.compile(r"(^|/)torch/(_ops\.py|_library/|autograd/)")
 _BASE = frozenset({"torch", "functorch", "triton", "rankscope_probe", "sitecustomize", "typing_extensions"})
 _PACKAGES = re.compile(
     r"torch\w+|pytorch_\w+|lightning\w*|transformers|transformer_engine|accelerate|deepspeed|megatron|apex|fairscale"
@@ -82,5 +88,13 @@ def place_of(stack: Sequence[Frame]) -> tuple[Frame, str] | None:
         return own[-1], COLLECTIVE
     for activity, files, functions in ACTIVITIES:
         if any(files.search(frame.file) for frame in stack) or any(functions.search(frame.function) for frame in own):
-            return own[-1], activity
+            # The model's own lines are the same in training, so an evaluation is known only by its caller.
+            callers = (frame for frame in reversed(own) if activity == MODEL and _EVALUATES.match(frame.function))
+            return (caller, EVALUATION) if (caller := next(callers, None)) else (own[-1], activity)
     return own[-1], OTHER
+
+
+def may_be_python(frame: Frame, stack: Sequence[Frame]) -> bool:
+    """For a frame inside the model. Only a trace can tell for sure, since a stack does not show a built-in operator."""
+    calls_torch = any("torch/" in one.file for one in called_by(frame, stack))
+    return frame.function != "forward" and not calls_torch and not any(_OPERATOR.search(one.file) for one in stack)

@@ -5,9 +5,20 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, takewhile
+from math import gcd
 from statistics import fmean
 
-from rankscope._frames import CHECKPOINT, COLLECTING, COLLECTIVE, MODEL, called_by, own_frames, place_of
+from rankscope._frames import (
+    CHECKPOINT,
+    COLLECTING,
+    COLLECTIVE,
+    EVALUATION,
+    MODEL,
+    called_by,
+    may_be_python,
+    own_frames,
+    place_of,
+)
 from rankscope._probe_evidence import Collection, Frame, Load, ProcessEvidence, Stall, Stalls, StepFigures
 from rankscope.summary import Place
 
@@ -17,6 +28,8 @@ _LEAST_SHARE = 0.01
 _WORKER_LOOP = "_worker_loop"
 _WRAPPERS = ("_wrapped_call_impl", "_call_impl", "wrapper", "inner", "decorate_context")
 _PY_SPY_FRAME = re.compile(r"(.*?) \((.*?)(?::(\d{1,9}))?\)", re.DOTALL)
+
+_Spot = tuple[Frame, str, bool]  # with its activity, and whether it may be Python inside the model
 
 
 def _inside(spans: Sequence[Load | Collection], start: float, end: float) -> float:
@@ -64,13 +77,18 @@ def _micros_by_stack(
         yield stack[first:], is_collection, micros
 
 
-def _micros_by_place(
-    evidence: ProcessEvidence, start: float, end: float, below: str = ""
-) -> Counter[tuple[Frame, str]]:
-    by_place = Counter[tuple[Frame, str]]()
+def _spot(stack: Sequence[Frame], is_collection: bool = False) -> _Spot | None:
+    if (found := place_of(stack)) is None:
+        return None
+    frame, activity = found[0], COLLECTING if is_collection else found[1]
+    return frame, activity, activity == MODEL and may_be_python(frame, stack)
+
+
+def _micros_by_place(evidence: ProcessEvidence, start: float, end: float, below: str = "") -> Counter[_Spot]:
+    by_place = Counter[_Spot]()
     for stack, is_collection, micros in _micros_by_stack(evidence, start, end, below):
-        if found := place_of(stack):
-            by_place[found[0], COLLECTING if is_collection else found[1]] += micros
+        if spot := _spot(stack, is_collection):
+            by_place[spot] += micros
     return by_place
 
 
@@ -90,40 +108,47 @@ def shares_by_stack(evidence: ProcessEvidence, of_a_worker: bool = False) -> dic
     return {stack: micros / folded.total() for stack, micros in folded.items() if stack and micros}
 
 
-def _place(frame: Frame, activity: str, share: float) -> Place:
-    return Place(frame.function[:80], frame.file[-120:], frame.line, activity, share)
+def _place(frame: Frame, activity: str, share: float, is_python: bool = False) -> Place:
+    return Place(frame.function[:80], frame.file[-120:], frame.line, activity, share, is_python)
 
 
-def _longest(micros: Counter[tuple[Frame, str]], whole: float) -> list[Place]:
+def _longest(micros: Counter[_Spot], whole: float) -> list[Place]:
     return [
-        _place(frame, activity, share)
-        for (frame, activity), spent in micros.most_common(_MOST_PLACES)
+        _place(frame, activity, share, is_python)
+        for (frame, activity, is_python), spent in micros.most_common(_MOST_PLACES)
         if (share := min(1.0, round(spent / whole, 3))) >= _LEAST_SHARE
     ]
 
 
 def places_of_py_spy(counts: Mapping[tuple[str, ...], int]) -> list[Place]:
     """`counts` has the samples of each stack of one thread."""
-    by_place = Counter[tuple[Frame, str]]()
+    by_place = Counter[_Spot]()
     for stack, samples in counts.items():
         frames = [Frame(one[1], one[2], int(one[3] or 0)) for one in map(_PY_SPY_FRAME.fullmatch, stack) if one]
-        if found := place_of(frames):
-            by_place[found] += samples
+        if spot := _spot(frames):
+            by_place[spot] += samples
     return _longest(by_place, sum(counts.values()))
+
+
+def _period(steps: list[int]) -> float:
+    """The probe misses some short stalls. Those on a fixed beat still show it, by the divisor of their gaps."""
+    gaps = [later - earlier for earlier, later in pairwise(steps)]
+    beat = gcd(*gaps)
+    return beat if beat >= 4 and min(gaps) <= 2 * beat else fmean(gaps)
 
 
 def _recurring(evidence: ProcessEvidence) -> Iterator[Stalls]:
     """A rank that stalls in its model waits for another, or evaluates. One stall counts only if it is a checkpoint."""
     by_function = defaultdict[tuple[str, str], list[tuple[Stall, Frame, str]]](list)
     for stall in evidence.stalls:
-        if (found := place_of(_stack(evidence, stall.stack))) and found[1] not in (MODEL, COLLECTIVE):
+        if (found := place_of(_stack(evidence, stall.stack))) and found[1] not in (MODEL, EVALUATION, COLLECTIVE):
             by_function[found[0].function, found[0].file].append((stall, *found))
     for alike in by_function.values():
         first, last = alike[0][0].after_step, alike[-1][0].after_step
         (frame, activity), _ = Counter(one[1:] for one in alike).most_common(1)[0]
         since = evidence.last_step - last
-        every = (last - first) / (len(alike) - 1) if len(alike) > 1 else max(first, since)
-        if (len(alike) > 1 or activity == CHECKPOINT) and every > 0 and since <= 1.5 * every + 1:
+        every = _period([stall.after_step for stall, _, _ in alike]) if len(alike) > 1 else max(first, since)
+        if (len(alike) > 1 or activity == CHECKPOINT) and every > 0 and since <= 2.2 * every + 1:
             seconds = fmean(stall.seconds for stall, _, _ in alike)
             share = round(seconds / (seconds + every * evidence.usual_seconds or 1), 3)
             yield Stalls(_place(frame, activity, share), len(alike), min(1e15, round(seconds * 1e6)), round(every))
@@ -132,10 +157,17 @@ def _recurring(evidence: ProcessEvidence) -> Iterator[Stalls]:
 def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
     stalls = sorted(_recurring(evidence), key=lambda one: -one.place.share)[:_MOST_STALLS]
     if len(evidence.steps) < 2 or evidence.steps[-1].at <= evidence.steps[0].at:
-        return StepFigures(evidence.rank, 0, 0, 0, 0, stalls=stalls) if stalls else None
+        moments = [sample.at for sample in evidence.samples] or [0]
+        micros = (moments[-1] - moments[0]) * 1e6
+        places = _longest(_micros_by_place(evidence, moments[0], moments[-1]), micros) if micros > 0 else []
+        return (
+            StepFigures(evidence.rank, 0, 0, 0, 0, in_the_window=places[:3], stalls=stalls)
+            if stalls or places
+            else None
+        )
     start, end, steps = evidence.steps[0].at, evidence.steps[-1].at, len(evidence.steps) - 1
     workers = [worker for worker in evidence.workers if worker.samples]
-    in_workers = sum((_micros_by_place(one, start, end, _WORKER_LOOP) for one in workers), Counter[tuple[Frame, str]]())
+    in_workers = sum((_micros_by_place(one, start, end, _WORKER_LOOP) for one in workers), Counter[_Spot]())
     sampled = sum(max(0, min(one.samples[-1].at, end) - max(one.samples[0].at, start)) for one in workers)
     loading, collecting = _inside(evidence.loads, start, end), _inside(evidence.collections, start, end)
     return StepFigures(

@@ -105,3 +105,4 @@ class StepFigures(Record, frozen=True):
     places: Annotated[list[Place], Meta(max_length=32)] = []  # the longest first
     worker_places: Annotated[list[Place], Meta(max_length=32)] = []  # with shares of the workers' time
     stalls: Annotated[list[Stalls], Meta(max_length=8)] = []  # the costliest first
+    in_the_window: Annotated[list[Place], Meta(max_length=32)] = []  # in place of `places`, if there is no whole step

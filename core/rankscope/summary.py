@@ -128,6 +128,7 @@ class Place(Row, frozen=True):
     line: int
     activity: Label  # one of the words in _frames.py
     share: Share
+    may_be_python: bool = False  # inside the model, in a function that neither calls torch's Python nor is an operator
 
 
 class Idle(Row, frozen=True):
@@ -245,6 +246,7 @@ class Summary(Record, frozen=True):
     unread_device: Label | None = None  # an accelerator whose events the trace has, but which are not read
     process: int | None = None  # its id, by which the windows of one worker are known
     lacks_device: bool = False  # True if the process has or uses a GPU, and the trace holds none of its events
+    python_us: Micros = 0  # on a CPU: the median step's long stretches with no operator, those inside the model too
 
 
 class Band(Row, frozen=True):
@@ -296,6 +298,7 @@ class Digest(Record, frozen=True):
     annotations: Annotated[list[Annotation], Meta(max_length=16)] = []
     unread_device: Label | None = None
     lacks_device: bool = False
+    python_us: Micros = 0
 
     @property
     def has_phases(self) -> bool:

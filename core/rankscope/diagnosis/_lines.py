@@ -36,7 +36,7 @@ _ACTIVITIES = {
     Cause.DATA_LOADING: {_frames.INPUT},
     Cause.HOST: {_frames.OTHER, _frames.INPUT},
     Cause.OPTIMIZER: {_frames.OPTIMIZER},
-    Cause.COMPUTE: {_frames.MODEL},
+    Cause.COMPUTE: {_frames.MODEL, _frames.EVALUATION},
     Cause.COMMUNICATION: {_frames.COLLECTIVE},
 }
 
@@ -140,6 +140,16 @@ def shared(ranks: Sequence[Sampled], cause: Cause, needed: float) -> list[Line]:
     functions = _by_function([one.places for one in ranks[:MOST_PEERS]])
     lines = _longest(((place, fmean(shares)) for place, shares in functions), needed)
     return [line for line in lines if line.has_a_reason or line.place.activity in _ACTIVITIES.get(cause, ())]
+
+
+def python_in_the_model(ranks: Sequence[Sampled], share: float) -> Line | None:
+    """`share` is the part of a step that, by the trace, runs no operator. Lines outside the model take theirs first."""
+    functions = [(place, fmean(shares)) for place, shares in _by_function([one.places for one in ranks[:MOST_PEERS]])]
+    outside = {_frames.OTHER, *_REASONS}
+    left = share - sum(spent for place, spent in functions if place.activity in outside)
+    fitting = [(place, spent) for place, spent in functions if place.may_be_python and spent >= 0.7 * left > 0]
+    place, spent = min(fitting, key=lambda pair: abs(pair[1] - left), default=(None, 0))
+    return Line(replace(place, share=min(spent, left))) if place else None
 
 
 def shares_at(ranks: Sequence[Sampled], line: Line) -> list[float]:

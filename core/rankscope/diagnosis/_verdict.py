@@ -10,6 +10,7 @@ from rankscope.wording import clip, count, some
 
 _HEALTHY = "no loss worth a finding"
 _MOST_LOSSES = 3
+_WAITS = 0.15  # of a step
 _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
@@ -72,6 +73,12 @@ def _losses(timings: Timings | None, findings: list[Finding], most: int) -> list
 def _no_straggler(timings: Timings) -> list[str]:
     if not (compared := len(timings.ranks) - len(timings.without_peers)):
         is_alone = len(timings.ranks) == 1 and timings.job_size > 1
+        if (
+            len(timings.ranks) == 1
+            and not is_alone
+            and timings.ranks[0].digest.mean.collectives > _WAITS * timings.step_us
+        ):
+            return ["only one rank was captured, and it may be waiting for another"]
         return [f"only 1 of {count(timings.job_size, 'rank')} was captured"] if is_alone else []
     part = f"{compared:,} of " if compared < timings.job_size else ""
     return [f"no straggler among {part}{count(timings.job_size, 'rank')}"]

@@ -1,8 +1,9 @@
 """What is said of stragglers: a finding for each, and the verdict."""
 
+from rankscope import _frames
 from rankscope.diagnosis._lines import Line, explained
 from rankscope.diagnosis.model import Cause, Finding, FindingType
-from rankscope.diagnosis.phrases import ADVICE, IN_CAUSE, by_cause, duration, percent, ranks_named
+from rankscope.diagnosis.phrases import ADVICE, IN_CAUSE, as_stored, by_cause, duration, percent, ranks_named
 from rankscope.diagnosis.stragglers import Straggler, growth_by_cause
 from rankscope.wording import count, some
 
@@ -15,6 +16,18 @@ def _effect(straggler: Straggler) -> str:
     if straggler.slow_steps < 0.6:
         return f"costs {percent(straggler.share)} of the time, on about {percent(straggler.slow_steps)} of the steps"
     return f"costs {percent(straggler.share)} of each step"
+
+
+def _advice(straggler: Straggler, line: Line | None) -> str:
+    if line and line.place.activity == _frames.EVALUATION:
+        return "Split the evaluation among the ranks, or run it less often."
+    is_python = line and line.place.may_be_python and _runs_no_operator(straggler)
+    return _AT_A_LINE if line and (is_python or straggler.cause is Cause.HOST) else ADVICE[straggler.cause]
+
+
+def _runs_no_operator(straggler: Straggler) -> bool:
+    """For most of its excess. Inside DDP's forward, a CPU's trace counts that as computing."""
+    return straggler.rank.digest.python_us - straggler.own.host >= 0.7 * (straggler.own.work - straggler.usual.work)
 
 
 def finding(straggler: Straggler, on_slow_node: bool, line: Line | None = None) -> Finding:
@@ -41,8 +54,8 @@ def finding(straggler: Straggler, on_slow_node: bool, line: Line | None = None) 
         FindingType.STRAGGLER,
         f"{rank} {_effect(straggler)}",
         evidence,
-        node + (_AT_A_LINE if line and cause is Cause.HOST else ADVICE[cause]),
-        share=round(straggler.share, 3),
+        node + _advice(straggler, line),
+        share=as_stored(straggler.share),
         cause=cause,
         rank=rank.number,
         pod=rank.pod,

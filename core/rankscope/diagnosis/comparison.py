@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 
+from msgspec.structs import replace
+
 from rankscope.diagnosis.model import Cause, Change, Comparison, Finding, FindingType, Profile, Rank
-from rankscope.diagnosis.phrases import IN_CAUSE, by_cause, duration, percent
+from rankscope.diagnosis.phrases import IN_CAUSE, as_stored, by_cause, duration, percent
 from rankscope.diagnosis.stragglers import loader_takes_the_cores
 from rankscope.summary import PHASE_NAMES, Phases
 
@@ -31,16 +33,22 @@ def compare(name: str, before: Profile, after: Profile) -> Comparison:
         return profile.kernels.get(kernel, None if len(profile.kernels) >= _FULL_LIST else 0.0)
 
     kernels = [Change(kernel, known(before, kernel), known(after, kernel)) for kernel in before.kernels | after.kernels]
+    turns = (
+        [Change("waiting for a late rank", before.turns_us, after.turns_us)]
+        if before.turns_us or after.turns_us
+        else []
+    )
     return Comparison(
         name,
         Change("step", before.phases.total, after.phases.total),
-        list(map(Change, PHASE_NAMES, _measured(before), _measured(after))),
+        [*map(Change, PHASE_NAMES, _measured(before), _measured(after)), *turns],
         sorted(kernels, key=lambda change: -abs(_least_growth(change, before, after)))[:12],
     )
 
 
 def _measured(profile: Profile) -> list[float | None]:
-    times = zip(PHASE_NAMES, profile.phases.values, strict=True)
+    phases = replace(profile.phases, collectives=profile.phases.collectives - profile.turns_us)
+    times = zip(PHASE_NAMES, phases.values, strict=True)
     return [us if profile.has_phases or name == "collectives" else None for name, us in times]
 
 
@@ -82,24 +90,35 @@ def doubt(comparison: Comparison, before: Profile, after: Profile) -> str | None
     growth, is_clear = _growth(before, after)
     if not growth or is_clear:
         return None
+    cause = _grown_most(before, after)[0]
     return (
         f"a step is {percent(growth / before.phases.total)} slower than in {comparison.baseline}, but the steps vary "
-        "too much to be sure: capture more of them"
+        f"too much to be sure: capture more of them; the growth is mostly {_phase(cause)}"
     )
+
+
+def _grown_most(before: Profile, after: Profile) -> tuple[Cause, float, float]:
+    """With its time before and after."""
+    then, now = (_by_cause(one, before.has_phases and after.has_phases) for one in (before, after))
+    cause = max(now, key=lambda cause: now[cause] - then[cause])
+    if after.on_cpus and cause is Cause.COMPUTE and loader_takes_the_cores(after.phases, before.phases):
+        cause = Cause.DATA_LOADING
+    return cause, then[cause], now[cause]
+
+
+def _phase(cause: Cause) -> str:
+    return "outside collectives" if cause is Cause.UNKNOWN else IN_CAUSE[cause]
 
 
 def regression(comparison: Comparison, before: Profile, after: Profile) -> Finding | None:
     growth, is_clear = _growth(before, after)
     if not (growth and is_clear):
         return None
-    then, now = (_by_cause(one, before.has_phases and after.has_phases) for one in (before, after))
-    cause = max(now, key=lambda cause: now[cause] - then[cause])
-    if after.on_cpus and cause is Cause.COMPUTE and loader_takes_the_cores(after.phases, before.phases):
-        cause = Cause.DATA_LOADING
-    phase = "outside collectives" if cause is Cause.UNKNOWN else IN_CAUSE[cause]
+    cause, then, now = _grown_most(before, after)
+    phase = _phase(cause)
     evidence = (
         f"A step took {duration(before.phases.total)} and now takes {duration(after.phases.total)}. "
-        f"The time {phase} went from {duration(then[cause])} to {duration(now[cause])}."
+        f"The time {phase} went from {duration(then)} to {duration(now)}."
     )
     grown = [change for change in comparison.kernels if _least_growth(change, before, after) > growth / 10]
     if cause is not Cause.COMMUNICATION and after.turns_us - before.turns_us > growth / 2:
@@ -115,6 +134,6 @@ def regression(comparison: Comparison, before: Profile, after: Profile) -> Findi
         evidence,
         "Look at what changed in that phase: the code, the image, the data or the nodes. Compare only runs with the "
         "same torch options, since those cost time too.",
-        round(share, 3),
+        as_stored(share),
         cause,
     )

@@ -63,3 +63,9 @@ def ranks_named(numbers: list[int]) -> str:
 
 def percent(share: float) -> str:
     return f"{share:.0%}"
+
+
+def as_stored(share: float) -> float:
+    """Three decimals, which give the same percentage as the finding's message has."""
+    near = round(share, 3)
+    return near if percent(near) == percent(share) else round(near + (0.001 if share > near else -0.001), 3)

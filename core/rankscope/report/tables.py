@@ -41,7 +41,7 @@ def devices(ranks: Sequence[Rank]) -> list[Section]:
                 found["Share of collectives hidden by computing", _percent].append((hidden, rank.number))
         if launches := rank.digest.launches:
             found["Mean kernel", duration].append((launches.mean_kernel_us, rank.number))
-            found["Waiting for launches, in a step", duration].append((launches.starved_us, rank.number))
+            found["Idle while the host is in operators, in a step", duration].append((launches.starved_us, rank.number))
         if rank.digest.peak_bytes:
             found["Peak memory", size].append((rank.digest.peak_bytes, rank.number))
     rows = [[name, *_spread(readings, write)] for (name, write), readings in found.items()]

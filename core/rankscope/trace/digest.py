@@ -71,6 +71,7 @@ def digest(summary: Summary) -> Digest:
         peak_bytes=max((peak.allocated_bytes for peak in summary.memory), default=None),
         unread_device=summary.unread_device,
         lacks_device=summary.lacks_device,
+        python_us=summary.python_us,
     )
     result = _with_details(result, summary)
     while _size(result) > MAX_DIGEST_BYTES:

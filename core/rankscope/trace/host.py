@@ -11,6 +11,8 @@ from rankscope.trace.gathering import Gathered
 from rankscope.trace.intervals import NOTHING, Floats, Intervals
 from rankscope.trace.kinds import Kind
 
+_LONG_STRETCH_US = 3000  # a shorter one is the Python between two operators
+
 
 @dataclass(frozen=True)
 class Host:
@@ -25,6 +27,7 @@ class Host:
     step_mark: str | None
     threads: frozenset[int] = frozenset()  # those that train
     unrecorded: Intervals = NOTHING  # between two cycles of the profiler. Each such span lies between two edges.
+    operators: Intervals = NOTHING  # of `forward`, which also holds the Python inside DDP's and FSDP's forward
 
     @property
     def in_order(self) -> list[tuple[int, Intervals]]:
@@ -43,6 +46,15 @@ def split(host: Host, edges: Floats, taken: Intervals = NOTHING) -> Floats:
             rows[:, column], covered = now_covered - covered, now_covered
     rows[:, 5] = np.diff(edges) - covered
     return rows.clip(min=0)
+
+
+def in_python_us(host: Host) -> float:
+    """Of the median step: the long stretches in which the training threads run no operator, inside the model too."""
+    busy = host.operators | host.data | host.waiting | host.optimizer | host.backward
+    if len(host.edges) < 2 or not busy:
+        return 0
+    bridged = Intervals.of(busy.starts.copy(), busy.ends.copy(), bridge=_LONG_STRETCH_US)
+    return max(0.0, round(float(np.median(np.diff(host.edges) - bridged.between(host.edges)))))
 
 
 def read_host(gathered: Gathered, collectives: Intervals) -> Host:
@@ -73,13 +85,16 @@ def read_host(gathered: Gathered, collectives: Intervals) -> Host:
     opened = min(gathered.first, marks[Kind.WINDOW][0].min() if Kind.WINDOW in marks else np.inf)
     edges, step_mark = _edges(marks, backward, work, [data, union(Kind.FORWARD_MARK), backward], opened)
     waiting = (collectives | union(Kind.COLLECTIVE_CALL)) - work
-    forward = work | union(Kind.WRAPPER, Kind.FORWARD_MARK)
+    operators = work | union(Kind.WRAPPER)
+    forward = operators | union(Kind.FORWARD_MARK)
     unrecorded = NOTHING
     if step_mark == "ProfilerStep" and (
         unrecorded := _between_cycles(marks[Kind.PROFILER_STEP], gathered.names.labels)
     ):
         edges = np.union1d(edges, unrecorded.starts[unrecorded.starts < edges[-1]])
-    return Host(data, waiting, optimizer, backward, forward, edges, step_mark, frozenset(threads), unrecorded)
+    return Host(
+        data, waiting, optimizer, backward, forward, edges, step_mark, frozenset(threads), unrecorded, operators
+    )
 
 
 def _between_cycles(marks: list[Floats], labels: list[str]) -> Intervals:

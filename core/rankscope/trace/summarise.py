@@ -12,7 +12,7 @@ from rankscope.trace._one_rank import OneRank
 from rankscope.trace.device import LaunchTimes, attribute, edges_by_kernels, read_device
 from rankscope.trace.events import ANY_EVENT
 from rankscope.trace.gathering import Gathered
-from rankscope.trace.host import read_host, split
+from rankscope.trace.host import in_python_us, read_host, split
 from rankscope.trace.intervals import Intervals
 from rankscope.trace.kinds import Kind
 from rankscope.trace.reader import TraceError, TraceReader
@@ -110,6 +110,7 @@ def summarise(file: BinaryIO) -> Summary:
         unread_device=gathered.names.unread_device,
         process=gathered.process,
         lacks_device=lacks_device,
+        python_us=0 if device else in_python_us(host),
     )
 
 

@@ -2,10 +2,11 @@
 
 import random
 
+import msgspec
 import pytest
 
 from rankscope._places import figures_of, places_of_py_spy
-from rankscope._probe_evidence import Collection, Frame, ProcessEvidence, Sample, StepEnd
+from rankscope._probe_evidence import Collection, Frame, ProcessEvidence, Sample, Stall, StepEnd
 from rankscope.diagnosis._engine import conclude
 from rankscope.diagnosis._evidence import Evidence
 from rankscope.diagnosis.model import Rank, Where
@@ -129,3 +130,49 @@ def test_a_collection_in_whose_finalizer_a_sample_falls_is_still_a_collection():
     slow = evidence((TRAINING, 100), (finalizing, 0), rank=1, collections=[Collection(100.3, 101.1, 2, None)])
     slow.samples[31:110] = [Sample(101.09, 1)]
     assert [(one.function, one.activity, one.share) for one in figures_of(slow).places][1] == ("log", "gc", 0.4)
+
+
+MODULE = [MAIN, Frame("_call_impl", f"{TORCH}/nn/modules/module.py", 1), Frame("forward", "/app/model.py", 5)]
+MASKING = [*MODULE, Frame("build_mask", "/app/model.py", 27)]
+ATTENDING = [*MODULE, Frame("attend", "/app/model.py", 40), Frame("softmax", f"{TORCH}/nn/functional.py", 1)]
+
+
+@pytest.mark.parametrize(("python_us", "expected"), [(36_000, [("HostBound", "build_mask", 0.3)]), (0, [])])
+def test_python_inside_the_model_is_a_loss_if_the_trace_shows_no_operator_then(python_us, expected):
+    probes = [figures_of(evidence((TRAINING, 40), (ATTENDING, 30), (MASKING, 30), rank=rank)) for rank in range(2)]
+    ranks = job(2, on({0, 1}, forward=40), noise=0, python_us=python_us)
+    findings = conclude(Evidence(ranks, by_probes=probes)).findings
+    assert [(one.type, one.where.function, one.share) for one in findings] == expected
+
+
+def test_ranks_that_lose_the_same_time_in_different_functions_share_a_finding():
+    pushing = [MAIN, Frame("push", "/app/train.py", 30)]
+    own = [evidence((TRAINING, 60), (stack, 40), rank=rank) for rank, stack in enumerate((LOGGING, pushing))]
+    finding = first_finding(job(2, on({0, 1}, host=50), noise=0), *own)
+    assert (finding.type, finding.where.function, finding.share) == ("HostBound", "log", 0.4)
+    assert "rank 1 in push (train.py:30)" in finding.evidence
+
+
+@pytest.mark.parametrize(("caller", "named"), [("run_validation", True), ("train_and_eval", False), ("values", False)])
+def test_an_evaluation_on_one_rank_is_named_by_its_caller(caller, named):
+    evaluating = [MAIN, Frame(caller, "/app/train.py", 46), *MODULE[1:]]
+    slow = evidence((TRAINING, 30), (MODULE, 25), (evaluating, 45), rank=1)
+    finding = first_finding(job(2, on({1}, forward=60)), evidence((TRAINING, 75), (MODULE, 25)), slow)
+    assert (finding.where.function == caller, "Split the evaluation" in finding.next_step) == (named, named)
+
+
+@pytest.mark.parametrize(("seen", "every"), [([25, 75, 100], 25), ([25, 75, 150], 25), ([30, 61, 95], 32)])
+def test_a_stall_s_period_survives_the_stalls_that_the_probe_missed(seen, every):
+    stalls = [Stall(step, 0.9, 1) for step in seen]
+    process = evidence((TRAINING, 100), (LOGGING, 0), stalls=stalls, last_step=seen[-1] + 10, usual_seconds=0.1)
+    assert figures_of(process).stalls[0].every == every
+
+
+def test_a_window_with_no_step_still_says_where_its_time_goes():
+    stepless = msgspec.structs.replace(evidence((MODULE, 55), (LOGGING, 45)), steps=[])
+    analysis = conclude(Evidence(job(1, steps=0), by_probes=[figures_of(stepless)]))
+    assert analysis.verdict.startswith("too little data") and "log (train.py:17) 45%" in analysis.notes[0]
+
+
+def test_one_rank_of_a_job_of_unknown_size_is_not_called_healthy_without_a_word_of_the_others():
+    assert "may be waiting for another" in conclude(Evidence(job(2, on({1}, host=40))[:1])).verdict

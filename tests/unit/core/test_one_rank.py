@@ -266,7 +266,7 @@ def test_python_s_events_give_the_innermost_function_of_the_user(inner, activity
         machine.add("python_function", "uploader.py(3): loop", machine.now - 4000, 4000, tid=2)
 
     places = digest(summary_of(run(step).events)).places
-    assert [msgspec.structs.astuple(place) for place in places] == [
+    assert [msgspec.structs.astuple(place)[:5] for place in places] == [
         ("record", "jobs/metrics.py", 17, activity, 0.75),
         ("main", "train.py", 40, "other", 0.25),
     ]

@@ -138,3 +138,15 @@ def test_real_collectives_by_kind_size_and_group():
         ("broadcast", "default_pg", 2),
     }
     assert (6637568 * 4, 3) in [(item.bytes, item.count) for item in collectives]
+
+
+def test_only_a_long_stretch_with_no_operator_counts_as_python():
+    def with_a_gap(length):
+        events = cpu_steps()
+        for one in events:
+            if one["name"] == "aten::linear":
+                one["dur"] -= length * 1e3
+        return summary_of([one | {"ts": one["ts"] * 10, "dur": one["dur"] * 10} for one in events]).python_us
+
+    assert with_a_gap(0.2) == with_a_gap(0)
+    assert with_a_gap(2) - with_a_gap(0) == pytest.approx(20_000)

@@ -6,7 +6,7 @@ from rankscope.diagnosis import _budget, _lines, _slow_links
 from rankscope.diagnosis._evidence import Evidence, Statement, Timings
 from rankscope.diagnosis._links import bandwidth
 from rankscope.diagnosis.model import Cause, Finding, FindingType, Rank
-from rankscope.diagnosis.phrases import duration, percent
+from rankscope.diagnosis.phrases import as_stored, duration, percent
 from rankscope.wording import size
 
 COMMUNICATION_SHARE_ON_GPUS = 0.30
@@ -41,8 +41,8 @@ def _at_a_line(timings: Timings) -> Iterator[Finding]:
             FindingType.COMMUNICATION_BOUND,
             f"a blocking collective takes {percent(share)} of each step",
             f"Even the rank that is last in a step spends {duration(exposed)} of it in collectives.",
-            "Send less, do it less often, or pass async_op=True and wait for the result later.",
-            round(share, 3),
+            "Send less or less often, merge small calls into one, or pass async_op=True and wait for the result later.",
+            as_stored(share),
             Cause.COMMUNICATION,
         )
         yield _lines.explained(finding, line)
@@ -70,12 +70,15 @@ def findings(timings: Timings) -> Iterator[Finding]:
             f"the pipeline's stages wait for one another {percent((exposed - transfers) / step)} of each step",
             f"{evidence} Most of that is in sends and receives, as the pipeline fills and drains.",
             "Use more micro-batches, or an interleaved schedule, to shrink the pipeline's bubble.",
-            round((exposed - transfers) / step, 3),
+            as_stored((exposed - transfers) / step),
             Cause.COMMUNICATION,
         )
         return
-    if top := next(iter(pacer.digest.collectives), None):
-        evidence += f" The longest is {top.kind}" + (f" of {size(top.bytes)}." if top.bytes else ".")
+    if calls := pacer.digest.collectives:
+        kind = max((one.kind for one in calls), key=lambda kind: sum(one.us for one in calls if one.kind == kind))
+        most = max(one.bytes for one in calls if one.kind == kind)
+        up_to = "up to " if sum(one.kind == kind for one in calls) > 1 else ""
+        evidence += f" The longest is {kind}" + (f" of {up_to}{size(most)}." if most else ".")
     if links and links[0].size and links[0].is_whole and links[0].bus_bytes and links[0].transfer_us:
         speed = bandwidth(links[0].bus_bytes, links[0].transfer_us)
         evidence += f" With the waiting taken out, the bus bandwidth of {links[0]} is {speed}."
@@ -84,10 +87,10 @@ def findings(timings: Timings) -> Iterator[Finding]:
         FindingType.COMMUNICATION_BOUND,
         f"collectives that computation does not hide take {percent(exposed / step)} of each step{caveat}",
         evidence,
-        ("Capture the whole job first. " if timings.some_unseen else "")
+        ("Capture the whole job, to see whom it waits for. " if timings.some_unseen else "")
         + ("Use more micro-batches, to shrink the pipeline's bubble. " if timings.is_pipelined else "")
         + "Check that the fast network is used (NCCL_DEBUG=INFO), and do more work between collectives: larger "
         "batches, or gradient accumulation under no_sync.",
-        round(exposed / step, 3),
+        as_stored(exposed / step),
         Cause.COMMUNICATION,
     )

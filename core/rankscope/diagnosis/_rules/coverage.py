@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rankscope.diagnosis import _budget
 from rankscope.diagnosis._evidence import Evidence, Note, Remark, Statement
 from rankscope.diagnosis.phrases import ranks_named
 
@@ -31,6 +32,8 @@ def find(evidence: Evidence) -> Iterator[Statement]:
                 "The node has a GPU, and the trace holds no kernels. If the job uses the GPU, then the trace was cut "
                 "short, or it was made without ProfilerActivity.CUDA, or CUPTI did not start: see the job's log."
             )
+    if not evidence.timings and any(one.budget.steps == 1 for one in _budget.budgets(evidence)):
+        yield Note("The figures are of a single step. If it is the job's first, it holds costs that never come again.")
     if evidence.incomplete_pods:
         pods = f"{evidence.incomplete_pods} of {evidence.pods} pods"
         yield Note(f"{pods} did not deliver everything, and the slow rank may be there.")

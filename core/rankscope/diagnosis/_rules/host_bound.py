@@ -7,7 +7,8 @@ from rankscope import _frames
 from rankscope.diagnosis import _budget, _input, _lines
 from rankscope.diagnosis._evidence import Evidence, Statement, Timings
 from rankscope.diagnosis.model import Cause, Finding, FindingType
-from rankscope.diagnosis.phrases import duration, percent
+from rankscope.diagnosis.phrases import as_stored, duration, percent
+from rankscope.wording import some
 
 _LEAST_SHARE = 0.06  # if one function of the user's takes that much
 # Otherwise it may be the Python between small operators, which no one change removes.
@@ -27,6 +28,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
     measured += ", while its GPU idles." if on_gpus else "."
     samples, left = timings.samples_of(timings.ranks), lost / step
     turns = timings.turns.lost_us / step / len(timings.turns.peers) if timings.turns else 0
+    named = set[str]()
     for line in _lines.shared(samples, Cause.HOST, _LEAST_SHARE)[:_MOST_LINES]:
         # A collection or a compiler inside the model is no operator either, though the trace counts it with the pass.
         # But on a GPU it may run while the device is still busy.
@@ -35,13 +37,66 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         is_the_loader = line.place.activity == _frames.INPUT and _input.lost_us(timings)
         if share >= _LEAST_SHARE and not is_the_loader and median_low(_lines.shares_at(samples, line)) >= share / 2:
             left -= share
+            named.add(line.place.function)
             yield _lines.explained(_at(line, share, who, measured), line)
+    if finding := _in_the_model(timings, left):
+        left -= finding.share or 0
+        yield finding
+    if finding := _each_at_its_own(timings, left, named, measured):
+        left -= finding.share or 0
+        yield finding
     least = _LEAST_SHARE_ON_GPUS if on_gpus else max(_LEAST_SHARE_ON_CPUS, _LEAST_US_ON_CPUS / step)
     if budget := timings.ranks[0].digest.budget:
         least = _budget.least_idle_share(budget)
     if left >= least:
         advice = _ADVICE + ("" if samples else " The stacks option, or py-spy, shows what it is.")
-        yield Finding(FindingType.HOST_BOUND, _message(who, left), measured, advice, round(left, 3), Cause.HOST)
+        yield Finding(FindingType.HOST_BOUND, _message(who, left), measured, advice, as_stored(left), Cause.HOST)
+
+
+def _in_the_model(timings: Timings, idle_share: float) -> Finding | None:
+    """On a CPU the trace counts such Python with the forward pass. On a GPU it costs only while the device idles."""
+    samples = timings.samples_of(timings.ranks)
+    if timings.profile.on_cpus:
+        line = _lines.python_in_the_model(
+            samples, min(rank.digest.python_us for rank in timings.ranks) / timings.step_us
+        )
+    else:
+        line = _lines.python_in_the_model(samples, timings.profile.phases.host / timings.step_us)
+        line = line if line and line.place.share <= 1.1 * idle_share else None
+    if (
+        not line
+        or (share := line.place.share) < _LEAST_SHARE
+        or median_low(_lines.shares_at(samples, line)) < share / 2
+    ):
+        return None
+    who = _who(timings)
+    evidence = f"{who.capitalize()} runs no operator for that long, though it is inside the model."
+    advice = "Work that out once and keep it, move it to the loader's workers, or write it with tensor operations."
+    found = Finding(FindingType.HOST_BOUND, _message(who, share), evidence, advice, as_stored(share), Cause.HOST)
+    return _lines.explained(found, line)
+
+
+def _each_at_its_own(timings: Timings, left: float, named: set[str], measured: str) -> Finding | None:
+    """The ranks lose the same time in different functions, so that no rank waits for another."""
+    slow = {one.rank.number for one in timings.stragglers}
+    tops = []
+    for rank in sorted(timings.ranks[: _lines.MOST_PEERS], key=lambda rank: rank.number in slow):
+        lines = _lines.shared(timings.samples_of([rank]), Cause.HOST, _LEAST_SHARE)
+        own = (line for line in lines if line.place.function not in named and line.place.activity != _frames.INPUT)
+        if left < _LEAST_SHARE or (top := next(own, None)) is None:
+            return None
+        tops.append((rank.number, top))
+    if not (
+        others := {str(line.where): number for number, line in tops if line.place.function != tops[0][1].place.function}
+    ):
+        return None
+    share = min(left, *(line.place.share for _, line in tops))
+    elsewhere = some(f"rank {number} in {where}" for where, number in others.items())
+    evidence = f"{measured} They do so in different functions, and all have to be mended: {elsewhere}."
+    found = Finding(
+        FindingType.HOST_BOUND, _message(_who(timings), share), evidence, _ADVICE, as_stored(share), Cause.HOST
+    )
+    return _lines.explained(found, tops[0][1], whole=f"rank {tops[0][0]}'s step")
 
 
 def _lost_us(timings: Timings) -> float:
@@ -67,7 +122,13 @@ def _message(who: str, share: float) -> str:
 
 def _at(line: _lines.Line, share: float, who: str, measured: str) -> Finding:
     if line.place.activity != _frames.INPUT:
-        return Finding(FindingType.HOST_BOUND, _message(who, share), measured, _ADVICE, round(share, 3), Cause.HOST)
+        # A compiler runs operators too, so its share may be more than the step's outside them.
+        message = (
+            _message(who, share).partition(", outside")[0]
+            if line.place.activity == _frames.COMPILING
+            else _message(who, share)
+        )
+        return Finding(FindingType.HOST_BOUND, message, measured, _ADVICE, as_stored(share), Cause.HOST)
     message = f"the job waits for its input {percent(share)} of each step"
     advice = "Fetch the next batches in the background, as a DataLoader with workers does."
-    return Finding(FindingType.INPUT_BOUND, message, measured, advice, round(share, 3), Cause.DATA_LOADING)
+    return Finding(FindingType.INPUT_BOUND, message, measured, advice, as_stored(share), Cause.DATA_LOADING)

@@ -6,7 +6,7 @@ from rankscope.diagnosis import _budget
 from rankscope.diagnosis._budget import Budgeted
 from rankscope.diagnosis._evidence import Evidence, Note, Remark, Statement
 from rankscope.diagnosis.model import Cause, Finding, FindingReason, FindingType, Where
-from rankscope.diagnosis.phrases import duration, percent, ranks_named
+from rankscope.diagnosis.phrases import as_stored, duration, percent, ranks_named
 from rankscope.summary import Idle
 
 _REMARKABLE_SHARE = 0.25
@@ -78,7 +78,7 @@ def _of_the_host(usual: Budgeted) -> Iterator[Finding]:
             f"the GPU waits for its input {percent(share)} of {usual.of_what}",
             f"It idles for {duration(idle.data_loading)} while the host loads data.",
             "Raise the DataLoader's num_workers and prefetch_factor, or preprocess ahead of time.",
-            round(share, 3),
+            as_stored(share),
             Cause.DATA_LOADING,
         )
     if (share := usual.share(idle.host)) >= _LEAST_LOSS:
@@ -92,7 +92,7 @@ def _of_the_host(usual: Budgeted) -> Iterator[Finding]:
             f"It idles for {duration(idle.host)} while no operator runs. "
             "A server that waits for requests looks the same.",
             "Move that work to a thread or another process, so that the next batch is ready when the GPU is.",
-            round(share, 3),
+            as_stored(share),
             Cause.HOST,
             reason=_REASONS.get(place.activity) if place else None,
             where=where,

@@ -6,7 +6,7 @@ from rankscope.diagnosis import _input, _lines
 from rankscope.diagnosis._evidence import Evidence, Statement
 from rankscope.diagnosis._turns import Turns
 from rankscope.diagnosis.model import Cause, Finding, FindingReason, FindingType
-from rankscope.diagnosis.phrases import IN_CAUSE, by_cause, duration, percent
+from rankscope.diagnosis.phrases import IN_CAUSE, as_stored, by_cause, duration, percent
 from rankscope.diagnosis.stragglers import growth_by_cause
 
 _LEAST_SHARE = 0.07
@@ -47,7 +47,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         f"rest, and {turns.late_ranks} of the {len(turns.peers)} ranks are last at some time. It waits "
         f"{duration(turns.least_wait_us)} itself, so the network is not the cause.",
         _ADVICE[cause],
-        round(share, 3),
+        as_stored(share),
         cause,
         reason=FindingReason.SEQUENCE_LENGTH if by_length else None,
     )

@@ -7,7 +7,7 @@ from rankscope.diagnosis import _budget
 from rankscope.diagnosis._budget import Budgeted
 from rankscope.diagnosis._evidence import Evidence, Statement
 from rankscope.diagnosis.model import Cause, Finding, FindingReason, FindingType, Where
-from rankscope.diagnosis.phrases import duration, percent
+from rankscope.diagnosis.phrases import as_stored, duration, percent
 from rankscope.summary import FOREACH_SAVING, FUSED_OPTIMIZER_SAVING, SMALL_MESSAGE_BYTES, TENSOR_CORE_SAVING, Loss
 from rankscope.wording import count, size
 
@@ -163,7 +163,7 @@ def _finding(budgets: list[Budgeted], reason: FindingReason) -> Finding | None:
         words.evidence
         + (f" These are the figures of rank {usual.rank.number}, the median." if len(budgets) > 1 else ""),
         words.fix,
-        round(share, 3),
+        as_stored(share),
         words.cause,
         reason=reason,
         where=where,

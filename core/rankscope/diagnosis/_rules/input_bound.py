@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rankscope.diagnosis import _budget, _input, _lines
 from rankscope.diagnosis._evidence import Evidence, Statement, Timings
 from rankscope.diagnosis.model import Cause, Finding, FindingType
-from rankscope.diagnosis.phrases import duration, percent
+from rankscope.diagnosis.phrases import as_stored, duration, percent
 
 
 def find(evidence: Evidence) -> Iterator[Statement]:
@@ -24,6 +24,6 @@ def findings(timings: Timings) -> Iterator[Finding]:
             f"With every batch ready in time, a step of {duration(step)} would take {duration(step - lost)}.",
             "Raise the DataLoader's num_workers and prefetch_factor, preprocess ahead of time, or move the "
             "data closer.",
-            round(lost / step, 3),
+            as_stored(lost / step),
             Cause.DATA_LOADING,
         )

@@ -6,7 +6,7 @@ from statistics import fmean, median_low
 from rankscope.diagnosis import _budget
 from rankscope.diagnosis._evidence import Evidence, Statement, Timings
 from rankscope.diagnosis.model import Cause, Finding, FindingType
-from rankscope.diagnosis.phrases import duration, percent
+from rankscope.diagnosis.phrases import as_stored, duration, percent
 
 LAUNCH_SHARE = 0.30  # for digests that have no budget
 _SHORT_KERNEL_US = 200
@@ -40,6 +40,6 @@ def _finding(starved_us: float, share: float, kernel_us: float, of_what: str, ho
         "Launch fewer and larger kernels: torch.compile, CUDA graphs, a fused optimizer, or larger batches."
         if are_short
         else "Look among the longest operators for one that computes on the CPU, and move its tensors to the GPU.",
-        round(share, 3),
+        as_stored(share),
         Cause.HOST,
     )

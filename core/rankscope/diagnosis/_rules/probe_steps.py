@@ -4,12 +4,20 @@ from collections.abc import Iterator
 from statistics import median
 
 from rankscope.diagnosis._evidence import LEAST_STEPS, Evidence, Note, Remark, Statement
+from rankscope.diagnosis._lines import Line
 from rankscope.diagnosis.phrases import duration, percent
 
 _NOTABLE_SHARE = 0.05
 
 
+def _busiest(evidence: Evidence) -> str:
+    places = next((one.in_the_window for one in evidence.by_probes if one.in_the_window), [])
+    return ", ".join(f"{Line(place).where} {percent(place.share)}" for place in places if place.share >= _NOTABLE_SHARE)
+
+
 def find(evidence: Evidence) -> Iterator[Statement]:
+    if not evidence.timings and not evidence.rests_on_probes and (busiest := _busiest(evidence)):
+        yield Note(f"By the probe's samples, the window's time goes to {busiest}.")
     if not evidence.rests_on_probes:
         return
     counted = [figures for figures in evidence.by_probes if figures.steps >= LEAST_STEPS]

@@ -6,7 +6,7 @@ from rankscope.diagnosis._evidence import Evidence, Note, Remark, Statement
 from rankscope.diagnosis._links import Link, bandwidth
 from rankscope.diagnosis._slow_links import SlowLink, lost_us
 from rankscope.diagnosis.model import Cause, Finding, FindingType
-from rankscope.diagnosis.phrases import duration, percent, ranks_named
+from rankscope.diagnosis.phrases import as_stored, duration, percent, ranks_named
 from rankscope.wording import count, some
 
 _LEAST_SHARE = 0.04
@@ -61,7 +61,7 @@ def _finding(slow: list[SlowLink], step_us: float, node: str | None) -> Finding:
         f"costs {percent(share)} of each step",
         evidence,
         _ADVICE.format(f"{'node' if len(nodes) == 1 else 'nodes'} {some(nodes)}" if nodes else "these ranks' nodes"),
-        round(share, 3),
+        as_stored(share),
         Cause.COMMUNICATION,
         rank=common.pop() if len(common) == 1 else None,
         node=node,

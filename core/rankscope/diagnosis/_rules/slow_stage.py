@@ -6,7 +6,7 @@ from statistics import fmean, median
 from rankscope.diagnosis import _lines
 from rankscope.diagnosis._evidence import Evidence, Statement
 from rankscope.diagnosis.model import Cause, Finding, FindingType
-from rankscope.diagnosis.phrases import IN_CAUSE, duration, percent, ranks_named
+from rankscope.diagnosis.phrases import IN_CAUSE, as_stored, duration, percent, ranks_named
 from rankscope.diagnosis.stragglers import growth_by_cause
 from rankscope.summary import Phases
 
@@ -38,7 +38,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         "Move layers from that stage to the others. The last stage also has the output layer and the loss."
         if cause is Cause.COMPUTE
         else "Take that work off the stage, or give it fewer layers.",
-        round(min(1, share), 3),
+        as_stored(min(1, share)),
         cause,
         *((slowest[0].number, slowest[0].pod, slowest[0].node) if len(slowest) == 1 else (None, None, None)),
     )

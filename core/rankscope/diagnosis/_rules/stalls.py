@@ -10,6 +10,7 @@ from rankscope.diagnosis.model import Cause, Finding, FindingType
 from rankscope.diagnosis.phrases import duration, percent, ranks_named
 from rankscope.wording import count
 
+_ALWAYS_SEEN_US = 1.5e6
 _CAUSES = {_frames.INPUT: Cause.DATA_LOADING, _frames.OPTIMIZER: Cause.OPTIMIZER}
 _ADVICE = {
     Cause.DATA_LOADING: "If an epoch begins there, set persistent_workers. Otherwise fetch further ahead.",
@@ -38,6 +39,8 @@ def _finding(recurring: Recurring, evidence: Evidence) -> Finding:
     beat = f"{duration(stalls.mean_us)} every {count(stalls.every, 'step')}"
     seen = f"The probe saw {count(stalls.times, 'such stall')}, in the window or before it"
     seen += ", so they may come less often than this says." if stalls.times == 1 else "."
+    if stalls.times > 1 and stalls.mean_us < _ALWAYS_SEEN_US:
+        seen += " It can miss one so short, so they may come more often."
     share, advice = stalls.place.share, _ADVICE[cause]
     if is_shared:
         kind = FindingType.INPUT_BOUND if cause is Cause.DATA_LOADING else FindingType.HOST_BOUND

@@ -26,6 +26,8 @@ def find(evidence: Evidence) -> Iterator[Statement]:
             message = f"{finding.message}; {more[0].rstrip('.')}"
             finding = replace(finding, message=message, evidence=" ".join([*more, finding.evidence]))
         yield finding
+    if len(slow) > 1:
+        yield Note("Each straggler is priced as if it were the only one. The slowest that is left still sets the pace.")
     if len(slow) > MOST_STRAGGLERS:
         yield Note(f"Only the worst {MOST_STRAGGLERS} of {len(slow):,} stragglers are listed.")
     if slow[0].share < _SMALL_SHARE and (steps := slow[0].rank.digest.steps) < stragglers.FEW_STEPS:

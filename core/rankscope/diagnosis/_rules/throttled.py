@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rankscope.diagnosis._budget import LEAST_SHARE
 from rankscope.diagnosis._evidence import Evidence, Statement
 from rankscope.diagnosis.model import Cause, Finding, FindingReason, FindingType, Rank
-from rankscope.diagnosis.phrases import percent
+from rankscope.diagnosis.phrases import as_stored, percent
 from rankscope.wording import count
 
 
@@ -37,7 +37,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
             ]
         ),
         "Check the node's cooling and power limit with nvidia-smi -q -d PERFORMANCE, or move the job off it.",
-        round(share, 3),
+        as_stored(share),
         Cause.COMPUTE,
         pod=rank.pod,
         node=rank.node,
