@@ -72,7 +72,13 @@ class Timings:
             return 1
         links = (self.links_by_rank.get(peers[0].number, ()) for peers in self.peer_sets)
         transfers = [sum(link.transfer_us for link in own) for own in links]
-        return _replay.micro_batches(self.lineup, list(map(self.lineup.rows, self.peer_sets)), transfers)
+        by_waiting = _replay.micro_batches(self.lineup, list(map(self.lineup.rows, self.peer_sets)), transfers)
+        # Slow transfers pass for a longer bubble. A stage at either end sends once for each micro-batch.
+        by_sends = min(
+            sum(one.count for one in digest.collectives if one.kind == "send") / max(1, digest.steps)
+            for digest in (peers[0].digest for peers in self.peer_sets)
+        )
+        return max(by_waiting, by_sends)
 
     @cached_property
     def _suspects(self) -> list[tuple[list[Rank], list[Straggler]]]:

@@ -9,6 +9,7 @@ from rankscope.diagnosis import _replay
 from rankscope.diagnosis._lineup import Lineup
 from rankscope.diagnosis.model import Rank
 from rankscope.summary import Phases
+from rankscope.trace.intervals import Floats
 
 _BY_CHANCE = 0.01  # how likely it must be that some rank is late that often, for it to count as chance
 _MOST_TURNS = 200  # more would overflow the arithmetic, and change no answer
@@ -59,13 +60,13 @@ def _among(lineup: Lineup, peers: list[Rank]) -> Turns:
     return Turns(peers, late, others, float(waits[0]), lost, int(is_late.sum()), len(set(last[is_late])), agreement)
 
 
-def are_late_by_chance(lineup: Lineup, peers: list[Rank], suspects: list[Rank]) -> bool:
+def are_late_by_chance(lineup: Lineup, peers: list[Rank], suspects: list[Rank], work: Floats) -> bool:
     """When the long sequence falls to a random rank, a short window gives some ranks more than their share.
 
-    The worst suspect comes first.
+    The worst suspect comes first. `work` is each rank's time in that suspect's cause, step by step.
     """
     rows, suspected = lineup.rows(peers), lineup.rows(suspects)
-    lateness = lineup.work - np.quantile(lineup.work[rows], 0.25, axis=0, method="lower")
+    lateness = work - np.quantile(work[rows], 0.25, axis=0, method="lower")
     own = lateness[suspected[0]]
     if own.max() <= 0:
         return False

@@ -96,7 +96,8 @@ def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> 
     found = sorted((repeated | over_all_steps).values(), key=lambda one: -one.share)
     if not found or _share_a_slow_loader(found, peers):
         return []
-    return [] if are_late_by_chance(lineup, peers, [one.rank for one in found]) else found
+    work = lineup.phases @ _CAUSES[:, _WORK.index(found[0].cause) if found[0].cause in _WORK else -1]
+    return [] if are_late_by_chance(lineup, peers, [one.rank for one in found], work) else found
 
 
 def _share_a_slow_loader(slow: list[Straggler], peers: list[Rank]) -> bool:

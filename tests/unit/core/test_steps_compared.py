@@ -177,3 +177,11 @@ def test_a_long_verdict_gives_up_its_smaller_losses_and_keeps_the_fix():
     ranks = job(extra=lambda rank, step: {"data_loading": 30, "optimizer": 90 * (rank == 1)})
     verdict = diagnose([msgspec.structs.replace(rank, pod="p" * 200, node="n" * 220) for rank in ranks]).verdict
     assert len(verdict) <= 600 and "input" not in verdict and verdict.endswith("slower memory.")
+
+
+def test_a_rank_s_pauses_are_no_turns_though_all_ranks_compute_unevenly():
+    def extra(rank, step):
+        return {"host": 120 * (rank == 1 and step % 6 == 0), "forward": 55 * (step % 6 == 2 + 2 * rank)}
+
+    first = diagnose(job(2, extra, steps=24)).findings[0]
+    assert (first.type, first.rank, first.cause) == ("Straggler", 1, "Host")
