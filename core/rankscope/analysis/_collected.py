@@ -9,7 +9,7 @@ import msgspec
 
 from rankscope._gpus import readings
 from rankscope._gpus.readings import Survey
-from rankscope.diagnosis.model import Finding
+from rankscope.diagnosis.model import Finding, History
 from rankscope.report import Section
 from rankscope.storage.location import EVIDENCE
 from rankscope.summary import Record
@@ -30,6 +30,8 @@ class Contribution:
     verdict: str | None = None  # for a run that has no finding and no torch trace to speak of
     evidence: dict[str, str] = field(default_factory=dict)  # added to a straggler's finding, by its pod's name
     notes: list[str] = field(default_factory=list)
+    is_in_a_long_step: bool = False  # by the probes, a step may outlast the window
+    history: History | None = None
 
 
 class Stored(Record, frozen=True):

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from rankscope import _standstill
 from rankscope._gpus import gpu_report, readings
 from rankscope._probe_evidence import StepFigures
+from rankscope._standstill import RankState
 from rankscope.analysis._collected import Collected
 from rankscope.diagnosis._evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis._hangs import StillRank, numbered
 from rankscope.diagnosis.model import Rank
 from rankscope.manifest import Artifact, Manifest, RankSource
 from rankscope.outcomes import Outcome
@@ -64,6 +67,9 @@ def evidence_of_run(manifest: Manifest, ranks: Sequence[Rank], collected: Collec
         about_pods=_about_pods(collected),
         added=list(_added(collected, has_traces)),
         throttled=readings.clocks_lost(collected.gpus.readings) if collected.gpus else {},
+        still_ranks=[] if any(rank.digest.steps for rank in ranks) else _still_ranks(manifest, collected),
+        is_in_a_long_step=any(part.is_in_a_long_step for part in collected.stored.contributions),
+        history=next((part.history for part in collected.stored.contributions if part.history), None),
         has_traces=has_traces,
         files=len(manifest.artifacts),
         pods=len(manifest.pods),
@@ -86,6 +92,12 @@ def _stacks(manifest: Manifest, collected: Collected) -> list[hang.Process]:
         if (stacks := sent.get(entry.pod))
         for process in stacks.processes
     ]
+
+
+def _still_ranks(manifest: Manifest, collected: Collected) -> list[StillRank]:
+    sent = collected.sent_by_pods(_standstill.KEY, list[RankState])
+    pods = [(entry.pod if manifest.namespace else None, entry.node, sent.get(entry.pod, [])) for entry in manifest.pods]
+    return numbered(pods)
 
 
 def _about_pods(collected: Collected) -> dict[str, list[str]]:

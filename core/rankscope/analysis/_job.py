@@ -11,11 +11,12 @@ import msgspec
 from rankscope import report
 from rankscope.analysis._collected import FILE_NAMES, Collected
 from rankscope.analysis._discovery import Discovery, Source, StoredRun, discover
+from rankscope.analysis._dumps import dumps_among, read_dumps
 from rankscope.analysis._gathering import Candidate, evidence_of_run, one_per_rank, ranks_of_run
 from rankscope.analysis._numbering import Trace, doubts, is_rank, number
 from rankscope.analysis._reading import Refusal, read_all
 from rankscope.analysis._run import problems_of
-from rankscope.analysis._sections import sections
+from rankscope.analysis._sections import sections, where_ranks_are
 from rankscope.analysis._suspects import flames
 from rankscope.diagnosis._engine import conclude
 from rankscope.diagnosis._evidence import LEAST_STEPS, Evidence
@@ -64,9 +65,11 @@ class Job:
             ranks,
             links=[rank.file or "" for rank in ranks],
             problems=problems_of(manifest) if manifest else [],
-            sections=list(sections(manifest, self.collected, self.evidence, analysis)) if manifest else [],
+            sections=list(sections(manifest, self.collected, self.evidence, analysis))
+            if manifest
+            else where_ranks_are(self.evidence.still_ranks),
             flames=flames(self.evidence, analysis, manifest, self._read),
-            sampled_ranks=len(self.evidence.stacks),
+            sampled_ranks=len(self.evidence.stacks or self.evidence.still_ranks),
         )
 
     def _read(self, path: str) -> bytes | None:
@@ -77,11 +80,15 @@ class Job:
 
 def load_job(paths: Sequence[Path], jobs: int | None = None) -> Job:
     found = discover(paths)
+    dumps = [] if found.run else dumps_among(paths)
+    found.sources = [source for source in found.sources if source.path not in dumps]
     read, empty, skipped = _summarise(found.sources, jobs)
     notes, whole = [*found.notes, *skipped], found.run if found.is_whole_run else None
+    still, unread = read_dumps(dumps) if dumps else ([], [])
+    notes, skipped = notes + unread, skipped + unread
     if empty:
         notes.append(f"With no operators or kernels, as from a launcher, these are not ranks: {some(empty)}.")
-    if not read and not (whole and whole.manifest.artifacts and not whole.traces):
+    if not read and not still and not (whole and whole.manifest.artifacts and not whole.traces):
         why = notes[-1] if empty else "Name PyTorch profiler traces (*.json or *.json.gz), or a folder that has them."
         why = whole.manifest.message if whole and not whole.manifest.artifacts else why
         raise UserError(" ".join([f"There is no rank's trace in {some(paths)}.", why, *skipped[:1]]))
@@ -92,6 +99,8 @@ def load_job(paths: Sequence[Path], jobs: int | None = None) -> Job:
     notes += doubts(traces, chosen)
     collected = _collected(whole, notes) if whole else Collected()
     evidence = evidence_of_run(whole.manifest, ranks, collected) if whole else Evidence(ranks)
+    if still:
+        evidence = replace(evidence, still_ranks=still, from_dumps=True, has_traces=bool(ranks))
     if found.run and not whole and (problems := problems_of(found.run.manifest)):
         notes.append(f"These pods did not deliver everything: {some(pod for pod, _ in problems)}.")
     stored = _stored_analysis(whole) if whole and whole.manifest.world_size is None else None

@@ -69,7 +69,7 @@ def analyze_run(
         sections=list(sections(manifest, collected, evidence, analysis)),
         problems=problems_of(manifest),
         flames=flames(evidence, analysis, manifest, read),
-        sampled_ranks=len(evidence.stacks),
+        sampled_ranks=len(evidence.stacks or evidence.still_ranks),
     )
     files[ANALYSIS] = msgspec.json.encode(analysis), "application/json"
     files[REPORT] = page.encode(), "text/html; charset=utf-8"

@@ -1,14 +1,16 @@
 """What the collectors other than torch add to the report. No I/O."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 from rankscope._gpus import readings
 from rankscope._gpus.gpu_report import overview
 from rankscope._gpus.network_report import network_sections
 from rankscope.analysis._collected import Collected
 from rankscope.diagnosis._evidence import Evidence
+from rankscope.diagnosis._hangs import StillRank
 from rankscope.diagnosis.model import Analysis, FindingType
+from rankscope.diagnosis.phrases import ranks_named
 from rankscope.manifest import Manifest
 from rankscope.report import Section
 from rankscope.stacks import formats
@@ -21,6 +23,7 @@ _GROUPS_SHOWN = 12
 
 
 def sections(manifest: Manifest, collected: Collected, evidence: Evidence, analysis: Analysis) -> Iterator[Section]:
+    yield from where_ranks_are(evidence.still_ranks)
     if evidence.stack_groups:
         yield _stacks(evidence, urgent=any(finding.type is FindingType.HANG for finding in analysis.findings))
     if collected.stored.data.get("xla"):
@@ -31,6 +34,27 @@ def sections(manifest: Manifest, collected: Collected, evidence: Evidence, analy
     yield from network_sections(nodes, collected.sent_by_pods("gpuMetrics", Traffic))
     for part in collected.stored.contributions:
         yield from part.sections
+
+
+def where_ranks_are(ranks: Sequence[StillRank]) -> list[Section]:
+    """Of a job that stands still. The rarest places come first, since the fault is among them."""
+    alike = defaultdict(list)
+    for rank in ranks:
+        state, call = rank.state, rank.state.call
+        lines = [f"{frame.function} ({frame.file}:{frame.line})" for frame in state.stack]
+        if place := state.worker_place:
+            lines.append(f"A loader's worker is in {place.function} ({place.file}:{place.line})")
+        if call:
+            which = "Its first open call" if call.is_open else "Its last call"
+            lines.append(f"{which}: {call.kind} #{call.number} of group {call.group} {call.sizes}".strip())
+        otherwise = (
+            f"It {state.ended}." if state.ended else "It does not answer." if state.is_silent else "No open call."
+        )
+        alike["\n".join(lines) or otherwise].append(rank.number)
+    rarest = sorted(alike, key=lambda text: len(alike[text]))[: 2 * _GROUPS_SHOWN]
+    blocks = [(ranks_named(alike[text]).capitalize(), text) for text in rarest]
+    intro = "The rarest places first, and in a stack the innermost call last."
+    return [Section("Where each rank is", intro, blocks=blocks, urgent=True)] if blocks else []
 
 
 def flame_graph(collected: Collected, evidence: Evidence) -> bytes:

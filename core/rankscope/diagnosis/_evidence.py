@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from rankscope._probe_evidence import StepFigures
-from rankscope.diagnosis import _stalls, comparison
+from rankscope.diagnosis import _hangs, _stalls, comparison
+from rankscope.diagnosis._hangs import StillRank
 from rankscope.diagnosis._lines import Sampled
 from rankscope.diagnosis._stalls import Recurring
 from rankscope.diagnosis._timings import Timings
-from rankscope.diagnosis.model import Comparison, Finding, Profile, Rank
+from rankscope.diagnosis.model import Comparison, Finding, History, Profile, Rank
 from rankscope.diagnosis.peers import peer_sets
 from rankscope.stacks import hang
 
@@ -52,6 +53,14 @@ class Evidence:
     pods: int = 0
     incomplete_pods: int = 0
     throttled: Mapping[str, float] = field(default_factory=dict)  # the share of its GPUs' clock that a pod lost
+    still_ranks: Sequence[StillRank] = ()  # where each rank is, if the job made no step
+    from_dumps: bool = False  # True if those come from the flight recorder's files, and not from probes
+    is_in_a_long_step: bool = False  # True if, by the probes, a step may last as long as py-spy watched
+    history: History | None = None  # for a capture that a watch began
+
+    @cached_property
+    def hangs(self) -> list[Finding]:
+        return _hangs.explain(self.still_ranks) if self.from_dumps or _hangs.stands_still(self.still_ranks) else []
 
     @cached_property
     def contested(self) -> list[int]:

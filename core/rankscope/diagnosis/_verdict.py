@@ -18,7 +18,9 @@ def write(evidence: Evidence, decisive: list[Finding], findings: list[Finding], 
     """`decisive` findings are the verdict by themselves. The others are in the order of their price."""
     caveat = ["not compared with the baseline"] if evidence.baseline_problem else []
     if decisive:
-        return "; ".join([decisive[0].message, *caveat])
+        others = [one.rank for one in decisive[1:] if one.type is FindingType.HANG and one.rank is not None]
+        also = [f"also at fault: {ranks_named(others)}"] if others else []
+        return clip("; ".join([decisive[0].message, *also, *caveat]), MOST_VERDICT_CHARACTERS)
     first = next((finding for finding in findings if finding.type is not FindingType.REGRESSION), None)
     fix = f". {_SENTENCE_END.split(first.next_step)[0]}" if first else ""
     for most in range(_MOST_LOSSES, 0, -1):
@@ -37,7 +39,7 @@ def _clauses(evidence: Evidence, findings: list[Finding], remarks: list[Remark],
     if not evidence.has_traces:
         return [*first, *losses, *last] or [f"{count(evidence.files, 'file')} delivered; the report lists them"]
     if evidence.rests_on_probes:
-        return [*losses, *first, *last]
+        return [*regression, *losses, *first, *last]
     if timings is None:
         none = _HEALTHY if _budget.budgets(evidence) else _why_no_timings(evidence)
         return [*first, *(losses or [none]), *last]

@@ -4,8 +4,9 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from rankscope.diagnosis.model import Cause, Change, Comparison, Finding, FindingType, Profile, Rank
+from rankscope.diagnosis.model import Cause, Change, Comparison, Finding, FindingType, History, Profile, Rank
 from rankscope.diagnosis.phrases import IN_CAUSE, as_stored, by_cause, duration, percent
+
 from rankscope.diagnosis.stragglers import loader_takes_the_cores
 from rankscope.summary import PHASE_NAMES, Phases
 
@@ -108,6 +109,18 @@ def _grown_most(before: Profile, after: Profile) -> tuple[Cause, float, float]:
 
 def _phase(cause: Cause) -> str:
     return "outside collectives" if cause is Cause.UNKNOWN else IN_CAUSE[cause]
+
+
+def since_before(history: History) -> Finding:
+    share = history.since_us / history.before_us - 1
+    return Finding(
+        FindingType.REGRESSION,
+        f"a step is {percent(share)} slower than it was",
+        f"By the probe, and with no profiler running, a step took {duration(history.before_us)} and then "
+        f"{duration(history.since_us)}.",
+        "Look at what changed at that time: the data, the storage, the nodes, or the job's own schedule.",
+        as_stored(share),
+    )
 
 
 def regression(comparison: Comparison, before: Profile, after: Profile) -> Finding | None:

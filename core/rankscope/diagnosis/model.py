@@ -23,6 +23,7 @@ class FindingType(OpenEnum):
     HOST_BOUND = "HostBound"
     SLOW_LINK = "SlowLink"
     INEFFICIENCY = "Inefficiency"
+    CRASH = "Crash"
 
 
 class FindingReason(OpenEnum):
@@ -38,6 +39,12 @@ class FindingReason(OpenEnum):
     NO_TENSOR_CORES = "NoTensorCores"
     SMALL_MESSAGES = "SmallMessages"
     THROTTLED = "Throttled"
+    NEVER_ARRIVES = "NeverArrives"
+    MISMATCHED_COLLECTIVE = "MismatchedCollective"
+    STUCK_WORKER = "StuckWorker"
+    SILENT = "Silent"
+    VANISHED = "Vanished"
+    DEVICE_STOPPED = "DeviceStopped"
 
 
 class Cause(OpenEnum):
@@ -108,6 +115,13 @@ class Baseline(Record, frozen=True):
     name: str
     profile: Profile | None = None
     problem: str | None = None  # why it has no profile
+
+
+class History(Record, frozen=True):
+    """A job's step before and since it became slower, as its probe timed it with no profiler running."""
+
+    before_us: float
+    since_us: float
 
 
 class Change(Record, frozen=True):

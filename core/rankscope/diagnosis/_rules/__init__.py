@@ -18,6 +18,7 @@ from rankscope.diagnosis._rules import (
     slow_link,
     slow_stage,
     stalls,
+    standstill,
     straggler,
     throttled,
 )
@@ -28,6 +29,7 @@ RULES: list[Callable[[Evidence], Iterable[Statement]]] = [
     regression.find,
     coverage.find,
     probe_steps.find,
+    standstill.find,
     hang.find,
     stalls.find,
     straggler.find,

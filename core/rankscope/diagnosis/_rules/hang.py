@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rankscope.diagnosis._evidence import Evidence, Remark, Statement
+from rankscope.diagnosis._evidence import Evidence, Note, Remark, Statement
 from rankscope.diagnosis._lines import Line
 from rankscope.diagnosis.phrases import percent
 from rankscope.stacks.hang import Process, find_hangs
@@ -13,7 +13,12 @@ from rankscope.wording import count
 def find(evidence: Evidence) -> Iterator[Statement]:
     if not (groups := evidence.stack_groups):
         return
-    if findings := find_hangs(groups):
+    findings = [] if evidence.is_in_a_long_step else find_hangs(groups)
+    if evidence.hangs:  # py-spy adds only the place of a rank that could not answer for itself
+        silent = {one.number for one in evidence.still_ranks if one.state.is_silent}
+        stuck = (one for one in evidence.stacks if one.rank in silent and one.sitting.stack)
+        yield from (Note(f"By py-spy, {one} sits in {one.place}.") for one in stuck)
+    elif findings:
         yield from findings
     elif not evidence.has_traces:
         yield Remark(f"no hang among {count(len(evidence.stacks), 'process')}; {_busiest(evidence.stacks)}")
