@@ -172,7 +172,7 @@ metrics:
 
 # The rights of your users.
 rbac:
-  # Let the built-in role view read ProfileSessions and ProfileSchedules, and edit and admin change them.
+  # Let the built-in role view read Rankscope's three kinds of resource, and edit and admin change them.
   aggregate: true
 
 # The CustomResourceDefinitions.

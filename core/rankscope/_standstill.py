@@ -17,6 +17,8 @@ MOST_RANKS = 1 << 20
 
 LEAST_SECONDS = 10.0
 _USUAL_STEPS = 3
+_BEYOND_A_PAUSE = 1.5
+_MOST_FOR_A_PAUSE_SECONDS = 420.0  # NCCL gives up after ten minutes
 _FIRST_STEPS_SECONDS = 120.0
 
 RankNumber = Annotated[int, Meta(ge=0, lt=MOST_RANKS)]
@@ -58,17 +60,18 @@ class RankState(Record, frozen=True, omit_defaults=True):
     place: Place | None = None
     worker_place: Place | None = None  # of a loader's worker that stands still in the user's code
     is_waiting: bool = False  # its stack is in a call that waits for other ranks or for the device
-    is_moving: bool = False  # its stack changed between two samples
     is_silent: bool = False  # the process lives, and its probe does not answer
     ended: Label | None = None  # how its process ended, as a clause
     step: Count | None = None
-    still_seconds: Moment = 0  # since its last step or batch
-    longest_step_seconds: Moment | None = None  # of its latest
+    still_seconds: Moment = 0  # since it last showed progress
+    step_seconds: Moment | None = None
+    longest_pause: Moment = 0  # that it has come back from
 
 
-def patience_seconds(longest_step_seconds: float | None, least: float = LEAST_SECONDS) -> float:
+def patience_seconds(step_seconds: float | None, longest_pause: float, least: float = LEAST_SECONDS) -> float:
     """How long a job may show no progress before that is a hang. Until it has made steps, nothing is usual."""
-    return max(least, _USUAL_STEPS * longest_step_seconds if longest_step_seconds else _FIRST_STEPS_SECONDS)
+    by_steps = _FIRST_STEPS_SECONDS if step_seconds is None else _USUAL_STEPS * step_seconds
+    return max(least, by_steps, min(_BEYOND_A_PAUSE * longest_pause, _MOST_FOR_A_PAUSE_SECONDS))
 
 
 def spans_of(ranks: list[int]) -> list[Span]:

@@ -10,6 +10,8 @@ SESSION_KIND = "ProfileSession"
 SESSIONS = "profilesessions"
 SCHEDULE_KIND = "ProfileSchedule"
 SCHEDULES = "profileschedules"
+WATCH_KIND = "ProfileWatch"
+WATCHES = "profilewatches"
 
 INJECT_LABEL = f"{GROUP}/inject"
 STORAGE_LABEL = f"{GROUP}/storage"
@@ -19,6 +21,10 @@ READER_SECRET = "rankscope-reader"  # in a namespace, for users who have no key 
 # Written on the ProfileSessions of a schedule.
 SCHEDULE_LABEL = f"{GROUP}/schedule"
 TEMPLATE_ANNOTATION = f"{GROUP}/template"
+USUAL_STEPS_ANNOTATION = f"{GROUP}/usual-steps"  # those of its latest good runs, in microseconds
+# And on those of a watch.
+WATCH_LABEL = f"{GROUP}/watch"
+HISTORY_ANNOTATION = f"{GROUP}/history"  # the job's step before and during a slowdown, in microseconds
 
 ENABLED = "enabled"
 DISABLED = "disabled"

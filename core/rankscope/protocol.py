@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from rankscope._pulses import Arrival, Ending, Steps
 from rankscope.outcomes import Outcome
 
 VERSION = 1
@@ -30,6 +31,8 @@ PART_BYTES = 8 << 20  # of an upload: a multiple of 256 KiB, for GCS, and at lea
 MAX_DATA_CHARACTERS = 64 << 10
 MAX_PROCESSES = 256  # of one pod
 MAX_ARTIFACTS = 4096  # of one pod in one run
+MAX_STEPS = 4096  # that a sidecar remembers
+MAX_ENDINGS = 32
 
 Name = Annotated[str, Meta(max_length=400)]
 Text = Annotated[str, Meta(max_length=4000)]
@@ -151,6 +154,14 @@ class Plan(Message, frozen=True):
         return DEFAULT_SECONDS if self.steps else self.seconds
 
 
+class Watch(Message, frozen=True):
+    """Asks for Pulses, until the connection ends or another Watch comes."""
+
+    seconds: float  # between two of them; 0 for none
+    steps_after: float | None = None  # also send the steps that ended after this time, by the controller's clock
+    stored_until: float = 0  # the endings up to this time have been dealt with
+
+
 class Answer(Message, frozen=True):
     id: int
     grant: Grant | None = None
@@ -177,6 +188,20 @@ class State(Message, frozen=True):
     trainer_age: Seconds = 0  # the least, over the containers, of the age of the first trainer process
     problem: Problem | None = None  # with torch
     running: Name | None = None  # the run that it is working on
+
+
+class Pulse(Message, frozen=True):
+    """How a watched pod's trainers are doing. Times are by the controller's clock."""
+
+    ranks: Annotated[int, Meta(ge=0, le=MAX_PROCESSES)] = 0  # that are alive
+    trains: bool = False  # they have an optimizer, so they are not a server that waits for requests
+    sign_at: Seconds = 0  # when the last of them showed progress
+    step_seconds: Seconds | None = None
+    longest_pause: Seconds = 0
+    steps: Annotated[list[Steps], Meta(max_length=MAX_STEPS)] = []
+    arrivals: Annotated[list[Arrival], Meta(max_length=MAX_PROCESSES)] = []  # over the steps since the last Pulse
+    endings: Annotated[list[Ending], Meta(max_length=MAX_ENDINGS)] = []
+    is_terminating: bool = False
 
 
 class Progress(Message, frozen=True):
@@ -226,8 +251,8 @@ class FinishParts(Request, frozen=True):
     etags: Annotated[list[Name], Meta(min_length=1, max_length=10_000)]
 
 
-FromController = Pong | Probe | Plan | Answer
-FromSidecar = Hello | Ping | State | Progress | PodReport | Sign | BeginParts | SignPart | FinishParts
+FromController = Pong | Probe | Plan | Answer | Watch
+FromSidecar = Hello | Ping | State | Pulse | Progress | PodReport | Sign | BeginParts | SignPart | FinishParts
 
 encode = msgspec.json.Encoder().encode
 _from_controller = msgspec.json.Decoder(FromController)

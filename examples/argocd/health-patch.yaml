@@ -31,3 +31,14 @@ data:
       end
     end
     return {status = "Progressing", message = "Waiting for the Rankscope controller to take up this spec."}
+  # So is an incident, and the watch stays healthy.
+  resource.customizations.health.rankscope.dev_ProfileWatch: |
+    local status = obj.status
+    if status ~= nil and status.observedGeneration == obj.metadata.generation then
+      for _, condition in ipairs(status.conditions or {}) do
+        if condition.type == "Ready" then
+          return {status = condition.status == "True" and "Healthy" or "Degraded", message = condition.message}
+        end
+      end
+    end
+    return {status = "Progressing", message = "Waiting for the Rankscope controller to take up this spec."}

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter as Tally
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from prometheus_client import REGISTRY, Counter, Gauge, Histogram
@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from rankscope.api.schedule import TurnResult
 from rankscope.api.status import Phase, Status
+from rankscope.api.watch import IncidentType
 from rankscope.diagnosis.model import FindingType
 from rankscope.outcomes import Outcome
 from rankscope.run._decisions.outcomes import RunResult
@@ -34,12 +35,20 @@ STEP_SECONDS = Histogram(
     buckets=(0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
 )
 OCCURRENCES = Counter("rankscope_schedule_turns", "Turns of all ProfileSchedules, by what became of them.", ["result"])
+INCIDENTS = Counter("rankscope_incidents", "Incidents that the ProfileWatches have told of.", ["type"])
 
 
 def start_at_zero() -> None:
     """increase() misses the first event of a series that is born at 1."""
     phases = [phase for phase in Phase if phase.is_final]
-    for counter, values in ((RUNS, phases), (OUTCOMES, Outcome), (FINDINGS, FindingType), (OCCURRENCES, TurnResult)):
+    words: dict[Counter, Iterable[str]] = {
+        RUNS: phases,
+        OUTCOMES: Outcome,
+        FINDINGS: FindingType,
+        OCCURRENCES: TurnResult,
+        INCIDENTS: IncidentType,
+    }
+    for counter, values in words.items():
         for value in values:
             counter.labels(value)
 
@@ -97,5 +106,5 @@ REGISTRY.register(SCHEDULES)
 
 def keep_only_the_webhook_s() -> None:
     """A zero from a webhook's pod would read as a controller with no sidecars."""
-    for collector in (SIDECARS, RUNS, OUTCOMES, BYTES, FINDINGS, STEP_SECONDS, OCCURRENCES, SCHEDULES):
+    for collector in (SIDECARS, RUNS, OUTCOMES, BYTES, FINDINGS, STEP_SECONDS, OCCURRENCES, INCIDENTS, SCHEDULES):
         REGISTRY.unregister(collector)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import hooks, lifecycle
+from . import ending, hooks, lifecycle
 from .process import Probe
 from .torch_facts import DAEMON_SINCE, release
 
@@ -21,6 +21,7 @@ def imported(name: str, folder: str, had_the_variable: bool, held_back: bool) ->
         hooks.survive_compilation(torch)
     elif hooks.probe and _is_torchrun():
         hooks.probe.is_launcher = True
+        ending.watch_a_launcher()
         if held_back and release(torch) >= DAEMON_SINCE:
             # Its ranks hold the variable back themselves. One that the probe cannot reach needs it to be captured.
             os.environ.update(KINETO_USE_DAEMON="1", RANKSCOPE_KINETO_VARIABLES="KINETO_USE_DAEMON")

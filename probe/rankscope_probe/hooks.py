@@ -18,7 +18,9 @@ probe: Probe | None = None
 # The known sources, while there is no capture. A step leaves the caches cold, so each call costs microseconds.
 only_counted: dict[int, Source] = {}
 is_being_compiled: Callable[[], bool] = bool  # true only in code that torch.compile is tracing
-_check_tensor: Any = None
+check_tensor: Any = None  # torch's own
+_counts_collectives = False
+_mark_collective: Any = None
 
 
 def optimizer_stepped(key: int) -> None:
@@ -36,7 +38,7 @@ def _after_optimizer_step(optimizer: Any, args: Any, kwargs: Any) -> None:
 
 
 def _before_collective(param: Any, param_name: str) -> None:
-    _check_tensor(param, param_name)
+    check_tensor(param, param_name)
     if not is_being_compiled() and probe:
         probe.collective_called()
 
@@ -92,12 +94,25 @@ def install(torch: Any, listener: Probe) -> None:
 
 
 def watch_collectives(wanted: bool) -> None:
+    global _counts_collectives
+    _counts_collectives = wanted
+    _hook_collectives()
+
+
+def mark_collectives(hook: Any) -> None:
+    """It is called only while they are not counted."""
+    global _mark_collective
+    _mark_collective = hook
+    _hook_collectives()
+
+
+def _hook_collectives() -> None:
     """Every collective checks its tensor through this function, and torch.compile traces none of those calls."""
-    global _check_tensor
+    global check_tensor
     module: Any = sys.modules.get("torch.distributed.distributed_c10d")
-    _check_tensor = _check_tensor or getattr(module, "_check_single_tensor", None)
-    if _check_tensor:
-        module._check_single_tensor = _before_collective if wanted else _check_tensor
+    check_tensor = check_tensor or getattr(module, "_check_single_tensor", None)
+    if check_tensor:
+        module._check_single_tensor = _before_collective if _counts_collectives else _mark_collective or check_tensor
 
 
 def time_loaders(torch: Any, wanted: bool) -> None:

@@ -71,6 +71,7 @@ def _at_exit(probe: Probe) -> None:
         return
     is_clean = False
     try:
+        probe.act(probe.thread.say_goodbye)
         if capture := probe.capture:
             with probe.lock:
                 if isinstance(capture.tracer, Daemon) and capture.tracer.phase < RECORDING:

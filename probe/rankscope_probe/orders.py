@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import re
+from contextlib import suppress
 from typing import Any, NamedTuple, Sequence
 
 VERSION = 1  # of the channel, in both directions
 _MOST_SECONDS = 3600.0
 _EDGES_FOR_AN_ANSWER = 3  # around two whole steps
 _FIRST_STEP_SECONDS = 60.0  # how long a job that has made no step yet may show no sign of life
+_STEM = re.compile(r"rankscope-[\w-]{1,100}", re.ASCII)
 _OPTIONS = ("shapes", "stacks", "memory", "flops", "modules")
 
 
@@ -24,6 +26,23 @@ class Order(NamedTuple):
     use_daemon: bool = True
     only_samples: bool = False  # for a loader's worker
     options: frozenset[str] = frozenset()
+
+
+class Request(NamedTuple):
+    """Anything but a capture."""
+
+    watch: bool | None = None
+    stacks: str | None = None  # the start of the name of the file for them
+
+
+def decode_request(datagram: bytes) -> Request | None:
+    with suppress(ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        fields = json.loads(datagram)
+        if fields["version"] == VERSION and isinstance(fields.get("watch"), bool):
+            return Request(watch=fields["watch"])
+        if fields["version"] == VERSION and _STEM.fullmatch(fields["stacks"]):
+            return Request(stacks=fields["stacks"])
+    return None
 
 
 def decode(datagram: bytes, now: float) -> Order | None:
@@ -42,7 +61,7 @@ def decode(datagram: bytes, now: float) -> Order | None:
             only_samples=fields.get("onlySamples") is True,
             options=frozenset(name for name in _OPTIONS if name in fields.get("options", ())),
         )
-        is_sound = fields["version"] == VERSION and re.fullmatch(r"rankscope-[\w-]{1,100}", order.stem, re.ASCII)
+        is_sound = fields["version"] == VERSION and _STEM.fullmatch(order.stem)
     except (ValueError, TypeError, LookupError, RecursionError):
         return None
     return order if is_sound else None

@@ -6,14 +6,17 @@ import _thread
 import os
 import signal
 from contextlib import suppress
+from functools import partial
 from time import monotonic, time
 from typing import TYPE_CHECKING, Any
 
-from . import hooks, lifecycle, orders, torch_facts
+from . import ending, hooks, lifecycle, marks, orders, standstill, torch_facts
 from .capture import Capture
 from .channel import Channel
 from .identity import Identity
 from .journal import places_in_the_job
+from .pace import Pace
+from .signs import Signs
 from .tracers import DONE, PREPARING
 
 if TYPE_CHECKING:
@@ -30,7 +33,9 @@ class ProbeThread:
         self.channel = Channel(probe.kineto.folder)
         self._probe = probe
         self._identity = Identity(probe.torch, probe.is_forked)
-        self._last_stem = ""
+        self._pace, self._signs = Pace(probe.torch), Signs(time())
+        self._last_stem = self._last_stacks = ""
+        self._ending: dict[str, Any] | None = None
 
     def start(self) -> None:
         """A forked child gets one only if it trains or loads data. `threading` neither lists it nor waits for it."""
@@ -53,10 +58,28 @@ class ProbeThread:
                 idle = _QUIET_REPORT_SECONDS if channel.is_connected and self._is_worker else _REPORT_SECONDS
                 if datagram := channel.receive(capture.seconds_to_next_tick() if capture else idle):
                     probe.act(self._take, datagram)
+                    self._answer(orders.decode_request(datagram))
                     if probe.capture is capture:
                         channel.pause()
                 if probe.capture:
                     probe.act(self._tick)
+
+    def _answer(self, request: orders.Request | None) -> None:
+        probe = self._probe
+        if request is None or probe.is_ending:
+            return
+        if request.watch is not None:
+            probe.act(self._pace.watch, request.watch and not probe.error)
+        elif request.stacks and request.stacks != self._last_stacks:
+            self._last_stacks = request.stacks
+            path = f"{probe.kineto.folder}/{request.stacks}_{os.getpid()}.stacks"
+            standstill.write(path, probe.torch, probe.training_thread, with_collectives=not self._is_worker)
+
+    def say_goodbye(self) -> None:
+        """A process that is killed says none."""
+        if self.channel.is_connected and not self._is_worker:
+            self._ending = ending.describe()
+            self._report()
 
     @property
     def _is_worker(self) -> bool:
@@ -71,11 +94,21 @@ class ProbeThread:
             probe.counter.count_quickly(capture is None)
             status.update(self._identity.describe(), isLauncher=probe.is_launcher, isWorker=self._is_worker)
             source = probe.step_source()
-            probe.stalls.look(source, time(), lambda: places_in_the_job(probe.training_thread))
+            sources, now = list(probe.counter.sources.values()), time()
+            sample = partial(places_in_the_job, probe.training_thread)
+            probe.stalls.look(source, now, sample)
+            if not status["isLauncher"] and not status["isWorker"]:
+                self._signs.look(sources, source is not None, now, sample)
+                status.update(signAt=self._signs.at, longestPause=self._signs.longest_pause)
             if source:
-                status.update(
-                    stepSource=source.kind, step=source.step, stepAt=source.last, stepSeconds=source.usual_seconds
-                )
+                status.update(stepSource=source.kind, stepOrder=source.order, stepSeconds=source.usual_seconds)
+                status.update(step=source.step, stepAt=source.last)
+                if new_steps := self._pace.new_steps(source, sources):
+                    status.update(newSteps=new_steps, hasSends=marks.has_sends)
+            if ending.failures:
+                status.update(failures=list(ending.failures))
+            if self._ending is not None:
+                status.update(ending=self._ending)
             status.update(
                 hasOptimizer=probe.has_an_optimizer,
                 stem=self._last_stem,

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from rankscope import __version__, names
 from rankscope.outcomes import Outcome
-from rankscope.protocol import CollectorResult, Message, Plan, PodReport, Probe, Problem, Progress, State
+from rankscope.protocol import CollectorResult, Message, Plan, PodReport, Probe, Problem, Progress, State, Watch
 from rankscope_sidecar import trainers
 from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.controller_client import ControllerAddress, ControllerClient
@@ -21,6 +21,7 @@ from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from rankscope_sidecar.mailbox_client import MailboxClient
 from rankscope_sidecar.probes.server import ProbeServer
 from rankscope_sidecar.run.checkpoint import CheckpointFile, RunCheckpoint
+from rankscope_sidecar.watch.watching import Watching
 
 log = logging.getLogger("rankscope_sidecar")
 
@@ -37,6 +38,7 @@ class Agent:
         self._folder = folder
         self._kineto = kineto
         self._probes = ProbeServer({name: endpoint.folder for name, endpoint in kineto.endpoints.items()})
+        self._watching = Watching(controller, self._probes, lambda: self._is_working)
         self._checkpoints = checkpoints
         self._checkpoint = checkpoints.load()
         self._work: asyncio.Task[None] | None = None
@@ -48,8 +50,11 @@ class Agent:
     def state(self) -> State:
         return trainers.state(self._kineto, self._probes)
 
-    def _handle(self, message: Probe | Plan) -> Message | None:
+    def _handle(self, message: Probe | Plan | Watch) -> Message | None:
         checkpoint = self._checkpoint
+        if isinstance(message, Watch):
+            self._watching.take(message)
+            return None
         if isinstance(message, Probe):
             return replace(
                 self.state(),
@@ -81,6 +86,7 @@ class Agent:
                 self._probes,
                 self.terminating,
                 self._folder,
+                self._watching.endings,
             ).carry_out()
         except Exception as error:
             log.exception("Run %s failed", checkpoint.plan.run)
@@ -101,13 +107,13 @@ class Agent:
         background = [
             asyncio.create_task(self._controller.run(self._handle)),
             asyncio.create_task(self._probes.serve()),
+            asyncio.create_task(self._watching.serve()),
             asyncio.create_task(self._sweep_now_and_then()),
         ]
         if self._checkpoint and not self._checkpoint.finished:
             self._work = asyncio.create_task(self._carry_out(self._checkpoint))
         await self.terminating.wait()
-        if self._work:
-            await self._work
+        await asyncio.gather(self._watching.hand_over(), *filter(None, [self._work]))
         for task in background:
             task.cancel()
         await asyncio.wait(background, timeout=1)

@@ -12,6 +12,7 @@ from rankscope_sidecar.files.untrusted import SharedFile, chunks
 from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from rankscope_sidecar.probes.server import ProbeServer
 from rankscope_sidecar.upload import Source, Uploads, gzipped
+from rankscope_sidecar.watch.endings import EndingLog
 
 
 @dataclass
@@ -33,6 +34,8 @@ class Capture:
     spent: list[SharedFile] = field(default_factory=list)  # deleted at the end of the run
     grace_seconds: float = 4.0  # how long summaries may take once the pod is on its way out
     probes: ProbeServer = field(default_factory=lambda: ProbeServer({}))
+    endings: EndingLog = field(default_factory=EndingLog)
+    other_results: list[CollectorResult] = field(default_factory=list)  # beside the collector's own
 
     @property
     def options(self) -> dict[str, Any]:

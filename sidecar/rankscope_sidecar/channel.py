@@ -11,7 +11,7 @@ from collections.abc import Callable
 import msgspec
 
 from rankscope import protocol
-from rankscope.protocol import Answer, Message, Ping, Plan, Pong, Probe, Request
+from rankscope.protocol import Answer, Message, Ping, Plan, Pong, Probe, Request, Watch
 from rankscope_sidecar.clock_offset import ClockOffset
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _PINGS_IN_A_BURST = 4
 _BURST_EVERY_SECONDS = 60
 
-Handler = Callable[[Probe | Plan], Message | None]
+Handler = Callable[[Probe | Plan | Watch], Message | None]
 
 
 class ControllerAway(Exception):
@@ -84,6 +84,6 @@ class Channel(ABC):
             case Answer():
                 if (waiter := self._waiting.get(message.id)) and not waiter.done():
                     waiter.set_result(message)
-            case Probe() | Plan():
+            case Probe() | Plan() | Watch():
                 if reply := handle(message):
                     await self.send(reply)

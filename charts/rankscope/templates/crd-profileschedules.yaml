@@ -133,6 +133,13 @@ spec:
                 minimum: 0
                 type: integer
                 default: 1
+              findingsHistoryLimit:
+                description: How many ProfileSessions with findings to keep beyond those two limits, so that quiet runs push
+                  none out.
+                maximum: 100
+                minimum: 0
+                type: integer
+                default: 10
               template:
                 properties:
                   metadata:
@@ -807,6 +814,26 @@ spec:
               baseline:
                 type: string
                 description: The last good run, which the next is compared with.
+              usualSteps:
+                items:
+                  properties:
+                    run:
+                      description: The ProfileSession, which may have been pruned.
+                      type: string
+                    stepMicros:
+                      description: Its mean step.
+                      type: integer
+                    template:
+                      description: The fingerprint of its template.
+                      type: string
+                  required:
+                  - run
+                  - stepMicros
+                  - template
+                  type: object
+                maxItems: 10
+                type: array
+                description: The steps of the latest good runs, the newest first. A Regression has to stand out from them.
             type: object
             description: What became of the latest occurrence, and whether the job has become slower.
             default:

@@ -15,7 +15,7 @@ spec:
       - apiGroups: [rankscope.dev]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
-        resources: [profilesessions, profileschedules]
+        resources: [profilesessions, profileschedules, profilewatches]
         scope: "*"
   variables:
     - name: spec

@@ -8,14 +8,14 @@ rules:
   - apiGroups: [rankscope.dev]
     resources: [profilesessions/status]
     verbs: [patch]
-  # Follow ProfileSchedules and write their status.
+  # Follow ProfileSchedules and ProfileWatches, and write their status.
   - apiGroups: [rankscope.dev]
-    resources: [profileschedules]
+    resources: [profileschedules, profilewatches]
     verbs: [get, list, watch]
   - apiGroups: [rankscope.dev]
-    resources: [profileschedules/status]
+    resources: [profileschedules/status, profilewatches/status]
     verbs: [patch]
-  # Start a schedule's runs, and prune its history.
+  # Start their runs, and prune their history.
   - apiGroups: [rankscope.dev]
     resources: [profilesessions]
     verbs: [create, delete]
@@ -23,7 +23,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # Find a target's pods. They are never watched.
+  # Find a target's pods, and tell which job a sidecar belongs to. They are only ever listed.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]

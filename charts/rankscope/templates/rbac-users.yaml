@@ -11,7 +11,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
   - apiGroups: [rankscope.dev]
-    resources: [profilesessions, profileschedules]
+    resources: [profilesessions, profileschedules, profilewatches]
     verbs: {{ toJson $verbs }}
 {{- end }}
 {{- end }}

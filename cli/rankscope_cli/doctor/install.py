@@ -75,10 +75,12 @@ def check_cluster(cluster: Connection) -> Check:
 def check_resources(cluster: Connection) -> Check:
     found = cluster.find("look for the CRDs", f"/apis/{names.API_VERSION}") or {}
     served = {resource["name"] for resource in found.get("resources", ())}
-    if missing := [plural for plural in (names.SESSIONS, names.SCHEDULES) if plural not in served]:
+    if missing := [plural for plural in (names.SESSIONS, names.SCHEDULES, names.WATCHES) if plural not in served]:
         fix = f"{_INSTALL} With crds.install: false, also run kubectl apply -f crds/."
         return Check("CRDs", Result.FAILED, f"The cluster does not serve {' or '.join(missing)}.", fix)
-    return Check("CRDs", Result.OK, f"ProfileSession and ProfileSchedule are served at {names.API_VERSION}.")
+    return Check(
+        "CRDs", Result.OK, f"ProfileSession, ProfileSchedule and ProfileWatch are served at {names.API_VERSION}."
+    )
 
 
 def _is_excluded(namespace: str, hooks: list[Json]) -> bool:

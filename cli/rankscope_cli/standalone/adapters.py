@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from rankscope.api.spec import Destination, Spec
 from rankscope.api.status import Phase, Reason, Status
+from rankscope.diagnosis._rules.standstill import BEFORE_THE_FIRST_STEP
 from rankscope.diagnosis.model import Baseline, FindingType
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Answer, Grant, Request
@@ -118,8 +119,9 @@ class TermStatus:
     def set_phase(self, phase: Phase, reason: Reason, message: str, fields: StatusFields) -> None:
         if phase is Phase.CAPTURING and self.status.phase is not phase:
             messages.say(messages.without_a_cluster(message))
-        if phase is Phase.FAILED and _nobody_trained(fields) and (pause := next(self._pauses, None)):
-            messages.tell_not_training(pause)
+        is_starting = phase.is_final and BEFORE_THE_FIRST_STEP in (fields.get("notes") or ())
+        if (is_starting or (phase is Phase.FAILED and _nobody_trained(fields))) and (pause := next(self._pauses, None)):
+            messages.tell_not_training(pause, fields.get("verdict"))
             self.status, self.not_before = Status(), time.monotonic() + pause  # the followers must not see an end
             return
         self.status = with_phase(self.status, phase, reason, message, time.time(), fields)

@@ -32,6 +32,7 @@ class Site:
     expected_launchers: int | None
     agent_kinds: list[AgentKind]
     prepared: Prepared
+    watches: bool = False
 
     @property
     def is_present(self) -> bool:

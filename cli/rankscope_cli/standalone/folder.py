@@ -47,6 +47,17 @@ class OutFolder:
     def log(self, launcher: str) -> Path:
         return self.root / OWN / "logs" / f"{launcher}.log"
 
+    def exit_code(self, launcher: str) -> Path:
+        """Of its command, for a watch."""
+        return self.log(launcher).with_suffix(".exit")
+
+    @property
+    def watch_status(self) -> Path:
+        return self.root / "watch.json"
+
+    def incident(self, name: str) -> Path:
+        return self.root / "incidents" / name
+
     def output(self, launcher: str) -> Path:
         """For the job's own profiler."""
         return self.root / "output" / launcher
@@ -58,12 +69,12 @@ class OutFolder:
         if in_the_way and self._earlier_run() is None and in_the_way[0].exists():
             raise UserError(f"{in_the_way[0]} is not from Rankscope, and would be written over. Name another --out.")
 
-    def set_aside_earlier_run(self) -> Path | None:
+    def set_aside_earlier_run(self, target: Path | None = None) -> Path | None:
         """Returns where it is now. `bucket` goes last, since it is what shows that the other files are a run's."""
         if (run := self._earlier_run()) is None:
             return None
         names = (f"{run}-{number}" if number > 1 else run for number in itertools.count(1))
-        target = next(path for name in names if not ((path := self.root / EARLIER / name) / BUCKET).exists())
+        target = target or next(path for name in names if not ((path := self.root / EARLIER / name) / BUCKET).exists())
         target.mkdir(parents=True, exist_ok=True)
         for pattern in REPORT, _RANK_TRACES, f"{MERGED}/ranks-*.json.gz", BUCKET:
             for path in list(self.root.glob(pattern)):

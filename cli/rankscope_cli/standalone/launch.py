@@ -32,7 +32,7 @@ _NO_PROFILERS = {"pyspy", "gpuMetrics"}  # users may take these for additions to
 _SPREADS_THE_JOB = ("srun", "sbatch")
 
 
-def launch(command: list[str], out: Path, fields: Json, nodes: int | None) -> int:
+def launch(command: list[str], out: Path, fields: Json, nodes: int | None, watch: bool = False) -> int:
     """Raises UsageError, before anything has started, for flags that are wrong."""
     if not command[0]:
         say("Cannot run the command: its name is empty.")
@@ -43,7 +43,7 @@ def launch(command: list[str], out: Path, fields: Json, nodes: int | None) -> in
         pass  # a standard stream is closed, and none of our pipes may get its number
     os.close(spare)
     try:
-        site = _prepare(command, out, fields, nodes)
+        site = _prepare(command, out, fields, nodes, watch)
     except UsageError:
         raise
     except Exception as error:
@@ -67,13 +67,16 @@ def launch(command: list[str], out: Path, fields: Json, nodes: int | None) -> in
     else:
         os.write(still_running, b"%d\n" % pid)
         code = children.wait_for_command(pid)
+    if watch:
+        with suppress(OSError):
+            site.folder.exit_code(site.launcher.name).write_text(str(code))
     os.close(still_running)
     with suppress(OSError):
         _finish(children, profiler, site)
     return code
 
 
-def _prepare(command: list[str], out: Path, fields: Json, nodes: int | None) -> Site:
+def _prepare(command: list[str], out: Path, fields: Json, nodes: int | None, watch: bool) -> Site:
     require("run", "aiohttp", "celpy")
     validate(asked := launcher.spec_for(command, fields))
     if sys.platform != "linux":
@@ -83,6 +86,8 @@ def _prepare(command: list[str], out: Path, fields: Json, nodes: int | None) -> 
             f"Each node needs an agent of its own, so write it as: srun rankscope run ..., without {program} inside."
         )
     spec = Spec.model_validate(asked)
+    if watch and not spec.collectors.torch:
+        raise UsageError("--watch needs the probe, which comes with the torch collector. Add --torch.")
     if spec.collectors.gpu_metrics and spec.collectors.gpu_metrics.gpus:
         say("With no cluster there is no dcgm-exporter to read, so --gpu-metrics gives only the network's counters.")
 
@@ -107,7 +112,7 @@ def _prepare(command: list[str], out: Path, fields: Json, nodes: int | None) -> 
         shutil.rmtree(folder.launchers / me.name, ignore_errors=True)
         raise
     expected = nodes or launcher.expected_launchers(command, os.environ)
-    return Site(folder, scratch, me, spec, expected, kinds, prepared)
+    return Site(folder, scratch, me, spec, expected, kinds, prepared, watch)
 
 
 def _be_the_profiler(site: Site, ended: int) -> NoReturn:

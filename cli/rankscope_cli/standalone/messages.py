@@ -3,15 +3,16 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from rankscope.api.status import ConditionType, PodResult, Status
+from rankscope.api.watch import Incident, Resolution
 from rankscope.errors import UserError
 from rankscope.outcomes import Outcome
 from rankscope.storage.location import REPORT
-from rankscope.wording import some
+from rankscope.wording import count, some
 from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.output.findings import budget_lines, finding_lines
 from rankscope_cli.output.terminal import plain
@@ -49,7 +50,7 @@ def say(*lines: str) -> None:
         sys.stderr.flush()
 
 
-def cause_of(error: Exception) -> str:
+def cause_of(error: BaseException | None) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"Cannot use {error.filename}: {error.strerror}."
     return str(error) if isinstance(error, UserError) else f"Rankscope failed with {error!r}."
@@ -101,6 +102,15 @@ def tell_result(status: Status, folder: Path, log: Path) -> None:
     say(*lines, *([f"Report: {folder / REPORT}"] if status.report else ()))
 
 
+def tell_watched(incidents: Sequence[Incident], folder: Path) -> None:
+    """At the end, since the job's output has buried them."""
+    told = [one for one in incidents if one.resolution is not Resolution.WITHDRAWN]
+    if not told:
+        return say("The watch saw no incident.")
+    lines = (f"  {one.start.astimezone():%H:%M:%S} {one.type}: {one.verdict}" for one in reversed(told[:5]))
+    return say(f"The watch saw {count(len(told), 'incident')}. The reports are in {folder / 'incidents'}", *lines)
+
+
 def tell_follower(status: Status, folder: Path) -> None:
     where = f"The leading node printed the result, and the report is {folder / REPORT}."
     say(f"{status.phase}. {where if status.report else 'The leading node printed the cause.'}")
@@ -124,8 +134,9 @@ def tell_waiting(status: Status, expected: int | None) -> None:
     say(f"Still waiting to capture.{missing if joined < (expected or 0) else ''}{_first_obstacle(status)}")
 
 
-def tell_not_training(pause_seconds: float) -> None:
-    say(f"No rank was training in the window: the job is starting, or hung. Trying again in {pause_seconds:.0f} s.")
+def tell_not_training(pause_seconds: float, verdict: str | None = None) -> None:
+    again = f"No rank was training in the window: the job is starting, or hung. Trying again in {pause_seconds:.0f} s."
+    say(again, *([f"If it is hung: {verdict}"] if verdict else []))
 
 
 def tell_unfinished(status: Status | None) -> None:

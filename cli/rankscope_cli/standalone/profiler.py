@@ -6,8 +6,9 @@ import os
 import secrets
 import subprocess
 import time
+from collections.abc import Coroutine
 from contextlib import suppress
-from typing import TextIO
+from typing import Any, TextIO
 
 from rankscope import durations
 from rankscope._mailbox import HEARTBEAT_SECONDS
@@ -19,7 +20,7 @@ from rankscope.run._driver import Driver
 from rankscope.run._ports import Ports
 from rankscope.run._states import machine
 from rankscope.run._states.model import Setting
-from rankscope_cli.standalone import messages
+from rankscope_cli.standalone import messages, watching
 from rankscope_cli.standalone.adapters import FolderStorage, LauncherDiscovery, TermStatus
 from rankscope_cli.standalone.agents import Site
 from rankscope_cli.standalone.election import Election
@@ -50,19 +51,29 @@ def _wait_for_the_command(ended: int) -> None:
             time.sleep(_WATCH_SECONDS)
 
 
+async def _first_of(*work: Coroutine[Any, Any, None]) -> None:
+    tasks = list(map(asyncio.create_task, work))
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
 class _Profiler:
     def __init__(self, site: Site, agents: list[subprocess.Popen[bytes]]) -> None:
         self._site = site
         self._agents = agents
         self._election = Election(site.folder.terms)
-        self._command_ended = asyncio.Event()
+        self._command_ended, self._agents_ended = asyncio.Event(), asyncio.Event()
         self._driver: Driver | None = None
 
     async def run(self, ended: int) -> None:
         site, stopping = self._site, asyncio.create_task(self._stop_with_the_command(ended))
         status = None
         try:
-            status = await self._take_part()
+            status = await (self._take_part_in_a_watch() if site.watches else self._take_part())
         except Exception as error:
             log.exception("The run failed")
             say(f"The capture failed, and the command goes on. {messages.cause_of(error)}")
@@ -83,7 +94,9 @@ class _Profiler:
             agent.terminate()  # it first delivers what there is
         for agent in self._agents:
             await asyncio.to_thread(agent.wait)
-        self._site.leave()
+        self._agents_ended.set()
+        if not self._site.watches:
+            self._site.leave()
 
     def _check_the_folder(self) -> None:
         if not (self._site.is_present or self._command_ended.is_set()):
@@ -108,17 +121,28 @@ class _Profiler:
                 return last
             await asyncio.sleep(_WATCH_SECONDS)
 
+    async def _take_part_in_a_watch(self) -> Status | None:
+        """Its status is in a file of its own, and the terms only say who leads."""
+        site, began = self._site, time.time()
+        while True:
+            self._check_the_folder()
+            resumes = site.launcher.name in self._election.watch().launchers
+            if self._agents_ended.is_set():
+                return None
+            if self._election.try_to_lead():
+                server = MailboxServer(site.folder, site.launcher)
+                sink = TermStatus(self._election, server, Status())
+                await _first_of(
+                    watching.lead(site, server, resumes, began, self._agents_ended), server.serve(), self._beat(sink)
+                )
+                sink.publish(is_over=True)
+            await asyncio.sleep(0 if self._agents_ended.is_set() else _WATCH_SECONDS)
+
     async def _lead(self, stored: Status) -> Status | None:
         """Returns the last status, or None if another launcher has taken over."""
         server = MailboxServer(self._site.folder, self._site.launcher)
         sink = TermStatus(self._election, server, stored)
-        work = [asyncio.create_task(task) for task in (self._drive(server, sink), server.serve(), self._beat(sink))]
-        try:
-            done, _ = await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
-        finally:
-            for task in work:
-                task.cancel()
+        await _first_of(self._drive(server, sink), server.serve(), self._beat(sink))
         if not sink.publish(is_over=True):
             return None
         if sink.status.has_ended:

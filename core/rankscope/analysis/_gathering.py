@@ -62,12 +62,13 @@ def evidence_of_run(manifest: Manifest, ranks: Sequence[Rank], collected: Collec
         baseline_problem=f"The baseline {baseline.name} could not be used: {baseline.problem}"
         if baseline and not baseline.profile
         else None,
+        usual_steps_us=baseline.usual_steps_us if baseline else (),
         stacks=_stacks(manifest, collected),
         by_probes=[one for sent in collected.sent_by_pods("torch", list[StepFigures]).values() for one in sent],
         about_pods=_about_pods(collected),
         added=list(_added(collected, has_traces)),
         throttled=readings.clocks_lost(collected.gpus.readings) if collected.gpus else {},
-        still_ranks=[] if any(rank.digest.steps for rank in ranks) else _still_ranks(manifest, collected),
+        still_ranks=_still_ranks(manifest, collected),
         is_in_a_long_step=any(part.is_in_a_long_step for part in collected.stored.contributions),
         history=next((part.history for part in collected.stored.contributions if part.history), None),
         has_traces=has_traces,
@@ -95,7 +96,10 @@ def _stacks(manifest: Manifest, collected: Collected) -> list[hang.Process]:
 
 
 def _still_ranks(manifest: Manifest, collected: Collected) -> list[StillRank]:
+    """None of them, if a pod that delivered ranks was not stuck."""
     sent = collected.sent_by_pods(_standstill.KEY, list[RankState])
+    if any(one.collector == "torch" and one.pod not in sent for one in manifest.artifacts):
+        return []
     pods = [(entry.pod if manifest.namespace else None, entry.node, sent.get(entry.pod, [])) for entry in manifest.pods]
     return numbered(pods)
 

@@ -11,6 +11,7 @@ from rankscope.api.model import Model, rule, rules
 from rankscope.api.schedule import ScheduleSpec, ScheduleStatus
 from rankscope.api.spec import Spec
 from rankscope.api.status import Status
+from rankscope.api.watch import WatchSpec, WatchStatus
 
 Schema = dict[str, Any]
 
@@ -37,6 +38,19 @@ class ProfileSchedule(Model):
     """When to profile, and how."""
     status: ScheduleStatus = ScheduleStatus()
     """What became of the latest occurrence, and whether the job has become slower."""
+
+
+class ProfileWatch(Model):
+    """Follows every step of the namespace's jobs, and records and explains their slowdowns, hangs and crashes."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(rule("size(self.metadata.name) <= 63", "metadata.name must have at most 63 characters"))
+    )
+
+    spec: WatchSpec = WatchSpec()
+    """Which jobs to watch, and for what. It may be empty."""
+    status: WatchStatus = WatchStatus()
+    """How each job is doing, and the latest incidents."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +91,19 @@ RESOURCES = [
             ("Next", "string", ".status.nextScheduleTime", 1),
             ("Baseline", "string", ".status.baseline", 1),
             ("Verdict", "string", ".status.lastRun.verdict", 1),
+            ("Age", "date", ".metadata.creationTimestamp", 0),
+        ],
+    ),
+    Resource(
+        ProfileWatch,
+        names.WATCHES,
+        ["profwatch"],
+        [
+            ("Jobs", "integer", ".status.jobCount", 0),
+            ("Open", "integer", ".status.openIncidents", 0),
+            ("State", "string", ".status.summary", 0),
+            ("Latest", "date", ".status.incidents[0].start", 0),
+            ("Verdict", "string", ".status.incidents[0].verdict", 1),
             ("Age", "date", ".metadata.creationTimestamp", 0),
         ],
     ),

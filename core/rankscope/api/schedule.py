@@ -13,6 +13,8 @@ from rankscope.api.spec import Spec
 from rankscope.api.status import Condition, Phase
 from rankscope.api.target import LabelValue
 
+MAX_USUAL_STEPS = 10
+
 
 class TemplateMetadata(Model):
     labels: Annotated[dict[str, LabelValue], Field(max_length=64)] | None = None
@@ -39,6 +41,8 @@ class ScheduleSpec(Model):
     """How many Succeeded ProfileSessions to keep. The baseline and the latest measured run stay regardless."""
     failed_history_limit: Annotated[int, Field(ge=0, le=100)] = 1
     """How many Failed and PartiallySucceeded ProfileSessions to keep."""
+    findings_history_limit: Annotated[int, Field(ge=0, le=100)] = 10
+    """How many ProfileSessions with findings to keep beyond those two limits, so that quiet runs push none out."""
     template: Template
     """The ProfileSession that each occurrence creates."""
 
@@ -92,6 +96,15 @@ class LastRun(Model):
     """Its folder in the bucket."""
 
 
+class UsualStep(Model):
+    run: str
+    """The ProfileSession, which may have been pruned."""
+    step_micros: int
+    """Its mean step."""
+    template: str
+    """The fingerprint of its template."""
+
+
 class ScheduleStatus(Model):
     observed_generation: int = -1
     """The generation of the spec that this status is about."""
@@ -113,6 +126,8 @@ class ScheduleStatus(Model):
     """The latest ProfileSession to end."""
     baseline: str | None = None
     """The last good run, which the next is compared with."""
+    usual_steps: Annotated[list[UsualStep], Field(max_length=MAX_USUAL_STEPS)] | None = None
+    """The steps of the latest good runs, the newest first. A Regression has to stand out from them."""
 
     def condition(self, kind: ScheduleConditionType) -> ScheduleCondition | None:
         return next((item for item in self.conditions or () if item.type == kind), None)

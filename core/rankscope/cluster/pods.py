@@ -50,6 +50,7 @@ class Container(_Part, frozen=True):
 
 class Owner(_Part, frozen=True):
     kind: str
+    name: str = ""
 
 
 class Metadata(_Part, frozen=True):
@@ -73,11 +74,13 @@ class PodSpec(_Part, frozen=True):
 class ContainerStatus(_Part, frozen=True):
     name: str
     state: dict[str, Any] = {}
+    last_state: dict[str, Any] = {}
 
 
 class PodStatus(_Part, frozen=True):
     phase: str = "Pending"
     start_time: datetime | None = None
+    container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []
     ephemeral_container_statuses: list[ContainerStatus] = []
 

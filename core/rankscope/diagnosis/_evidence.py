@@ -56,6 +56,7 @@ class Evidence:
     still_ranks: Sequence[StillRank] = ()  # where each rank is, if the job made no step
     from_dumps: bool = False  # True if those come from the flight recorder's files, and not from probes
     is_in_a_long_step: bool = False  # True if, by the probes, a step may last as long as py-spy watched
+    usual_steps_us: Sequence[float] = ()  # of earlier runs, the baseline's among them
     history: History | None = None  # for a capture that a watch began
 
     @cached_property

@@ -16,7 +16,6 @@ from rankscope.diagnosis.phrases import ranks_named, whereabouts
 from rankscope.wording import some
 
 _MOST_FINDINGS = 64
-_LONG_WORK_SECONDS = 300.0  # for an evaluation or a compiler that one rank is busy with
 _BACKWARD = re.compile(r"backward$")
 _LOOK_AT_THE_LINE = "See what that line waits for, or why this rank alone takes that path."
 
@@ -58,13 +57,11 @@ def numbered(pods: Iterable[tuple[str | None, str | None, Sequence[RankState]]])
 def stands_still(ranks: Sequence[StillRank]) -> bool:
     """Whether, by the probes, no rank has made progress for longer than the job's steps explain."""
     alive = [one.state for one in ranks if not one.state.ended]
-    longest = max((state.longest_step_seconds or 0 for state in alive), default=0)
-    is_busy = any(
-        state.is_moving and state.place and state.place.activity in (_frames.MODEL, _frames.COMPILING)
+    return bool(alive) and all(
+        state.still_seconds >= patience_seconds(state.step_seconds, state.longest_pause)
         for state in alive
+        if not state.is_silent
     )
-    needed = max(patience_seconds(longest), _LONG_WORK_SECONDS if is_busy else 0)
-    return bool(alive) and min(state.still_seconds for state in alive) >= needed
 
 
 def explain(ranks: Sequence[StillRank]) -> list[Finding]:
@@ -89,6 +86,9 @@ class _Hang:
         )
 
     def findings(self) -> list[Finding]:
+        states = [one.state for one in self._ranks.values()]
+        if any(one.ended for one in states) and not self._waiting and not any(one.is_silent for one in states):
+            return []  # the job is ending, and a rank still saves or uploads
         found = sorted([*self._not_waiting(), *self._left_behind(), *self._mismatched()], key=lambda one: one.rank or 0)
         return [*found, *self._missing(bool(found))] or list(self._nobody_at_fault())
 

@@ -45,8 +45,9 @@ class _Job:
         return self._members[name]
 
     def _meeting(self, call: Call) -> Meeting:
-        members = self.members(call.group) if call.peer is not None else []
-        return call.group, call.number, members[call.peer] if members and (call.peer or 0) < len(members) else None
+        if call.peer is None or call.peer >= len(members := self.members(call.group)):
+            return call.group, call.number, None
+        return call.group, call.number, members[call.peer]
 
     def _entered(self, member: int, asker: int, call: Call) -> int:
         """A counter stands in for records that were left out, if the asker's shows that no send has raised it."""

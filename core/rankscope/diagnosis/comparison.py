@@ -1,16 +1,18 @@
 """How a job's step has changed since a baseline."""
 
 from collections import defaultdict
+from collections.abc import Sequence
+from statistics import median, stdev
 
 from msgspec.structs import replace
 
 from rankscope.diagnosis.model import Cause, Change, Comparison, Finding, FindingType, History, Profile, Rank
 from rankscope.diagnosis.phrases import IN_CAUSE, as_stored, by_cause, duration, percent
-
 from rankscope.diagnosis.stragglers import loader_takes_the_cores
 from rankscope.summary import PHASE_NAMES, Phases
 
 LEAST_GROWTH = 0.05
+_FIRST_RUNS_GROWTH = 0.25
 _ABOVE_NOISE = 3
 _FULL_LIST = 8  # a digest that is short of room keeps fewer than twelve
 
@@ -109,6 +111,15 @@ def _grown_most(before: Profile, after: Profile) -> tuple[Cause, float, float]:
 
 def _phase(cause: Cause) -> str:
     return "outside collectives" if cause is Cause.UNKNOWN else IN_CAUSE[cause]
+
+
+def is_usual(step_us: float, earlier_us: Sequence[float]) -> bool:
+    """Runs of a healthy job differ by more than the steps of one run show. The fewer there are, the less is known."""
+    if not (runs := len(earlier_us)):
+        return False
+    usual, spread = median(earlier_us), stdev(earlier_us) if runs > 1 else 0
+    least = max(LEAST_GROWTH, _FIRST_RUNS_GROWTH - LEAST_GROWTH * (runs - 1))
+    return step_us <= usual + max(least * usual, (_ABOVE_NOISE + 4 / runs) * spread)
 
 
 def since_before(history: History) -> Finding:

@@ -45,6 +45,10 @@ class FindingReason(OpenEnum):
     SILENT = "Silent"
     VANISHED = "Vanished"
     DEVICE_STOPPED = "DeviceStopped"
+    EXCEPTION = "Exception"
+    SIGNAL = "Signal"
+    EXIT_CODE = "ExitCode"
+    OUT_OF_MEMORY = "OutOfMemory"
 
 
 class Cause(OpenEnum):
@@ -115,6 +119,7 @@ class Baseline(Record, frozen=True):
     name: str
     profile: Profile | None = None
     problem: str | None = None  # why it has no profile
+    usual_steps_us: list[float] = []  # of the good runs of its schedule
 
 
 class History(Record, frozen=True):

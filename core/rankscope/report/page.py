@@ -13,6 +13,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from rankscope.diagnosis.model import Analysis, FindingType, Rank
 from rankscope.report import tables
 from rankscope.report._flames import Flame
+from rankscope.report._step_chart import StepChart
 from rankscope.report._step_map import step_map
 from rankscope.report.heatmap import LEVELS, HeatMap
 from rankscope.report.section import Section
@@ -59,6 +60,7 @@ def render(
     sections: Sequence[Section] = (),
     flames: Sequence[Flame] = (),
     sampled_ranks: int = 0,
+    chart: StepChart | None = None,
 ) -> str:
     """`links` are paths relative to the page. `problems` are the pods that did not deliver, each with a message.
 
@@ -80,6 +82,7 @@ def render(
         stepless=[rank.number for rank in ranks if not rank.digest.bands],
         rank_count=len(ranks) or sampled_ranks,
         flames=flames,
+        chart=chart,
         of_one_rank=tables.of_one_rank(ranks),
         step_rows=step_map(stepping, {line.rank.number: line.phases for line in heat.lines}) if heat else [],
         heat=heat,

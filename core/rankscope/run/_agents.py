@@ -6,7 +6,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Protocol
 
-from rankscope.protocol import NO_SUCH_RUN, Answer, Message, Ping, PodReport, Pong, Probe, Progress, Request, State
+from rankscope.protocol import (
+    NO_SUCH_RUN,
+    Answer,
+    Message,
+    Ping,
+    PodReport,
+    Pong,
+    Probe,
+    Progress,
+    Pulse,
+    Request,
+    State,
+    Watch,
+)
 from rankscope.run._decisions.ids import AgentId
 
 _REQUESTS_AT_ONCE = 4
@@ -37,23 +50,37 @@ class RunHandler(Protocol):
     async def answer(self, agent: AgentId, request: Request) -> Answer: ...
 
 
+class WatchHandler(Protocol):
+    """The watch that holds an agent, beside any run."""
+
+    def connected(self, agent: AgentId) -> None: ...
+
+    def disconnected(self, agent: AgentId) -> None: ...
+
+    def pulsed(self, agent: AgentId, pulse: Pulse) -> None: ...
+
+
 class AgentRegistry:
     def __init__(self) -> None:
         self.connections: dict[AgentId, AgentConnection] = {}
         self.handlers: dict[AgentId, RunHandler] = {}
+        self.watches: dict[AgentId, WatchHandler] = {}
         self.listening_since = time.time()
 
     def add(self, connection: AgentConnection) -> None:
         """It takes the place of the agent's earlier connection."""
         self.connections[connection.agent] = connection
-        if handler := self.handlers.get(connection.agent):
-            handler.connected(connection.agent)
+        for holder in self._holders(connection.agent):
+            holder.connected(connection.agent)
 
     def remove(self, connection: AgentConnection) -> None:
         if self.connections.get(connection.agent) is connection:
             del self.connections[connection.agent]
-            if handler := self.handlers.get(connection.agent):
-                handler.disconnected(connection.agent)
+            for holder in self._holders(connection.agent):
+                holder.disconnected(connection.agent)
+
+    def _holders(self, agent: AgentId) -> list[RunHandler | WatchHandler]:
+        return [holder for holder in (self.handlers.get(agent), self.watches.get(agent)) if holder]
 
     async def probe(self, agents: Collection[AgentId]) -> dict[AgentId, State]:
         """The state of each agent that answers. One that is connected but stalled does not."""
@@ -78,6 +105,11 @@ class AgentRegistry:
             case State():
                 while connection.probes:
                     connection.probes.pop().set_result(message)
+            case Pulse():
+                if watch := self.watches.get(connection.agent):
+                    watch.pulsed(connection.agent, message)
+                else:  # it was asked by an earlier controller
+                    await connection.send(Watch(0))
             case Progress() | PodReport():
                 if handler := self.handlers.get(connection.agent):
                     handler.heard(connection.agent, message)

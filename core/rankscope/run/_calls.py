@@ -122,6 +122,7 @@ class Calls:
 
         try:
             parts = [Contribution(files=observation.files) for observation in call.observations.values()]
+            parts.append(Contribution(history=call.history))
             if observers := self._ports.observers:
                 parts += observers.contribute(call.plan, call.spec, call.data, call.observations)
             return analyze_run(call.manifest, call.digests, call.data, parts, read)

@@ -11,11 +11,14 @@ from rankscope_operator.kube.client import ApiError, Kube
 log = logging.getLogger(__name__)
 
 
-async def post_event(kube: Kube, about: dict[str, str], kind: str, reason: str, message: str) -> None:
-    """`about` has the resource's kind, namespace, name and uid. An Event that is refused is only logged."""
+async def post_event(kube: Kube, about: dict[str, str], kind: str, reason: str, message: str, once: str = "") -> None:
+    """`about` has the resource's kind, namespace, name and uid. An Event that is refused is only logged.
+
+    The API server refuses a second Event with the same `once`.
+    """
     namespace, name, now = about["namespace"], about["name"], datetime.now(UTC).isoformat(timespec="seconds")
     event = {
-        "metadata": {"name": f"{name[:200].rstrip('.-')}.{time.time_ns():x}"},
+        "metadata": {"name": f"{name[:160].rstrip('.-')}.{once or format(time.time_ns(), 'x')}"},
         "involvedObject": {"apiVersion": names.API_VERSION, **about},
         "type": kind,
         "reason": reason,

@@ -118,7 +118,8 @@ def decide(schedule: Json, runs: list[PastRun], now: datetime, obstacle: Obstacl
         elif obstacle:
             decision.record(occurrences.due, obstacle.result, f"Skipped: {obstacle.message}")
         else:
-            decision.create = history.session_for(schedule, spec.template, occurrences.due, decision.status.baseline)
+            compared_with = decision.status.baseline, decision.status.usual_steps or ()
+            decision.create = history.session_for(schedule, spec.template, occurrences.due, *compared_with)
             decision.record(occurrences.due, TurnResult.STARTED, f"Created ProfileSession {name}.")
             decision.update(active=name)
     return decision
@@ -137,6 +138,7 @@ def _review(decision: Decision, spec: ScheduleSpec, runs: list[PastRun], now: da
     decision.update(
         active=next((run.name for run in runs if not run.ended), None), baseline=history.last_good(runs, spec.template)
     )
+    decision.update(usual_steps=history.usual_steps(decision.status.usual_steps or [], runs, spec.template) or None)
     known, ended = decision.status.last_run, next((run for run in runs if run.ended), None)
     if ended and ended.status.phase and (known is None or known.name <= ended.name):
         status = ended.status

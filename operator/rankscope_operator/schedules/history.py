@@ -2,11 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from rankscope import names
-from rankscope.api.schedule import ScheduleSpec, Template, TemplateMetadata
+from rankscope.api.schedule import MAX_USUAL_STEPS, ScheduleSpec, Template, TemplateMetadata, UsualStep
 from rankscope.api.status import FindingEntry, Phase, Status
 from rankscope.cluster import Json
 from rankscope.diagnosis.model import FindingType
@@ -71,12 +72,25 @@ def last_good(runs: list[PastRun], template: Template) -> str | None:
     return next((run.name for run in measured(runs, template) if run.is_good), None)
 
 
+def usual_steps(known: list[UsualStep], runs: list[PastRun], template: Template) -> list[UsualStep]:
+    """`known` are from the status, which outlasts the runs."""
+    current = fingerprint(template)
+    steps = {one.run: one for one in known if one.template == current}
+    for run in measured(runs, template):
+        if run.is_good and run.status.step_micros:
+            steps[run.name] = UsualStep(run=run.name, step_micros=run.status.step_micros, template=current)
+    return [steps[name] for name in sorted(steps, reverse=True)[:MAX_USUAL_STEPS]]
+
+
 def surplus(runs: list[PastRun], spec: ScheduleSpec) -> list[PastRun]:
     needed = {last_good(runs, spec.template), *(run.name for run in measured(runs, spec.template)[:1])}
     needed |= {run.baseline for run in runs if not run.ended}
     needed.add(spec.template.spec.baseline.name if spec.template.spec.baseline else None)
     succeeded = [run for run in runs if run.ended and run.status.phase is Phase.SUCCEEDED]
     failed = [run for run in runs if run.ended and run.status.phase is not Phase.SUCCEEDED]
+    needed |= {
+        run.name for run in [run for run in runs if run.ended and run.status.findings][: spec.findings_history_limit]
+    }
     old = succeeded[spec.successful_history_limit :] + failed[spec.failed_history_limit :]
     return [run for run in old if run.name not in needed]
 
@@ -86,16 +100,19 @@ def session_name(schedule: str, occurrence: datetime) -> str:
     return f"{schedule}-{int(occurrence.timestamp()) // 60}"
 
 
-def session_for(schedule: Json, template: Template, occurrence: datetime, baseline: str | None) -> Json:
+def session_for(
+    schedule: Json, template: Template, occurrence: datetime, baseline: str | None, usual: Sequence[UsualStep] = ()
+) -> Json:
     name, marks = schedule["metadata"]["name"], template.metadata or TemplateMetadata()
     parent = {"kind": names.SCHEDULE_KIND, "name": name, "uid": schedule["metadata"]["uid"], "controller": True}
+    steps = {names.USUAL_STEPS_ANNOTATION: ",".join(str(one.step_micros) for one in usual)} if usual else {}
     return {
         "apiVersion": names.API_VERSION,
         "kind": names.SESSION_KIND,
         "metadata": {
             "name": session_name(name, occurrence),
             "labels": (marks.labels or {}) | {names.SCHEDULE_LABEL: name},
-            "annotations": (marks.annotations or {}) | {names.TEMPLATE_ANNOTATION: fingerprint(template)},
+            "annotations": (marks.annotations or {}) | {names.TEMPLATE_ANNOTATION: fingerprint(template)} | steps,
             "ownerReferences": [{"apiVersion": names.API_VERSION, **parent}],
         },
         "spec": schedule["spec"]["template"]["spec"] | ({"baseline": {"name": baseline}} if baseline else {}),

@@ -1,15 +1,18 @@
 """Brings one ProfileSession to the end of its latest generation. New, resumed and check-only runs all start here."""
 
 import logging
+import re
 import secrets
 import time
 
 from pydantic import ValidationError
 
+from rankscope import names
 from rankscope.api.model import causes
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason
 from rankscope.cluster import Json
+from rankscope.diagnosis.model import History
 from rankscope.run._driver import Driver
 from rankscope.run._ports import Ports
 from rankscope.run._states import machine
@@ -23,6 +26,18 @@ from rankscope_operator.sessions.storage import BucketStorage
 
 log = logging.getLogger(__name__)
 
+_STEPS = re.compile(r"[1-9][0-9]{0,14}(,[1-9][0-9]{0,14}){0,99}")
+
+
+def _steps_in(session: Json, annotation: str) -> list[float]:
+    text = (session["metadata"].get("annotations") or {}).get(annotation, "")
+    return list(map(float, text.split(","))) if _STEPS.fullmatch(text) else []
+
+
+def _history(session: Json) -> History | None:
+    steps = _steps_in(session, names.HISTORY_ANNOTATION)
+    return History(*steps) if len(steps) == 2 and steps[0] < steps[1] else None
+
 
 class Reconciler:
     def __init__(self, context: SessionContext, writer: StatusWriter, body: Json) -> None:
@@ -30,6 +45,7 @@ class Reconciler:
         self._context = context
         self._generation: int = body["metadata"]["generation"]
         self._spec: Json = body["spec"]
+        self._history, self._usual_steps = _history(body), _steps_in(body, names.USUAL_STEPS_ANNOTATION)
         self._driver: Driver | None = None
 
     def observe(self, body: Json, deleted: bool) -> None:
@@ -77,6 +93,8 @@ class Reconciler:
             nonce=secrets.token_hex(4),
             upload_timeout_seconds=context.settings.upload_patience_seconds,
             listening_since=context.agents.listening_since,
+            history=self._history if self._generation == 1 else None,
+            usual_steps_us=self._usual_steps,
         )
         if machine.can_resume(writer.status):
             return machine.resume(setting, writer.status)

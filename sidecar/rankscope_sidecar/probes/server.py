@@ -6,7 +6,7 @@ import os
 import socket
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -15,9 +15,16 @@ from rankscope_sidecar.probes.status import VERSION, ProbeStatus
 log = logging.getLogger(__name__)
 
 _MOST_CONNECTIONS = 900  # a container may be allowed only 1,024 descriptors
-_MOST_BYTES = 4096
+_MOST_BYTES = 64 << 10
 _TEND_SECONDS = 2.0
 _decode = msgspec.json.Decoder(ProbeStatus).decode
+
+
+class Listener(Protocol):
+    def heard(self, container: str, status: ProbeStatus) -> None: ...
+
+    def lost(self, container: str, status: ProbeStatus) -> None:
+        """With its last status. The process has ended, or will connect again in a second."""
 
 
 @dataclass(eq=False)
@@ -31,6 +38,7 @@ class ProbeServer:
     """It runs on the agent's event loop. `statuses` may be read from any thread."""
 
     def __init__(self, folders: dict[str, str]) -> None:
+        self.listener: Listener | None = None
         self._folders = folders
         self._listeners: dict[str, socket.socket] = {}
         self._connections: set[_Connection] = set()
@@ -39,6 +47,10 @@ class ProbeServer:
         """By PID, of the processes that are alive."""
         found = (one.status for one in list(self._connections) if one.container == container)
         return {status.pid: status for status in found if status}
+
+    @property
+    def containers(self) -> list[str]:
+        return list(self._folders)
 
     def send(self, container: str, pid: int, order: dict[str, Any]) -> None:
         """The probe's next status tells whether it came."""
@@ -94,10 +106,14 @@ class ProbeServer:
         except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
             return self._forget(connection)
         connection.status = status if status.version == VERSION else None
+        if self.listener and connection.status:
+            self.listener.heard(connection.container, status)
 
     def _forget(self, connection: _Connection) -> None:
         self._connections.discard(connection)
         self._close(connection.socket)
+        if self.listener and connection.status:
+            self.listener.lost(connection.container, connection.status)
 
     @staticmethod
     def _close(opened: socket.socket) -> None:

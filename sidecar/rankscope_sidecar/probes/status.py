@@ -5,10 +5,30 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from rankscope._probe_evidence import Frame
 from rankscope.manifest import RankSource
-from rankscope.protocol import Count, Name, Rank, Seconds
+from rankscope.protocol import Count, Name, Rank, Seconds, Text
 
 VERSION = 1  # of the channel
+
+
+class StepMarks(Struct, array_like=True, frozen=True, gc=False):
+    """A step's seconds, and those from its start to each mark that it reached."""
+
+    seconds: float
+    batch: Seconds | None
+    backward: Seconds | None
+    collective: Seconds | None
+
+
+class Goodbye(Struct, rename="camel", frozen=True):
+    """Empty unless the process ends with an exception."""
+
+    exception: Name = ""
+    message: Text = ""
+    stack: Annotated[list[Frame], Meta(max_length=64)] = []
+    child_pid: int | None = None  # the exception only tells of this child's
+    traceback: str = ""  # of that child, or of a loader's worker
 
 
 class ProbeStatus(Struct, rename="camel", frozen=True):
@@ -26,6 +46,13 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     step: Count | None = None
     step_at: Seconds = 0
     step_seconds: Seconds | None = None
+    step_order: Count = 0  # tells one source of steps from another of its kind
+    new_steps: Annotated[tuple[StepMarks, ...], Meta(max_length=64)] = ()  # since its last status, if it is watched
+    has_sends: bool = False
+    sign_at: Seconds = 0  # when it last showed progress
+    longest_pause: Seconds = 0  # between two such signs
+    failures: Annotated[tuple[tuple[int, int], ...], Meta(max_length=64)] = ()  # its children's PIDs and exit codes
+    ending: Goodbye | None = None
     stem: Name = ""  # of the last order that it took
     wants_request: bool = False  # its Kineto has had a step, and so will not go by its own clock
     closed: Seconds | None = None  # when that order's window closed

@@ -20,6 +20,7 @@ from rankscope_sidecar.probes.server import ProbeServer
 from rankscope_sidecar.run.checkpoint import RunCheckpoint
 from rankscope_sidecar.upload import UploadError, Uploads, to_bucket
 from rankscope_sidecar.upload.folder import FolderUploader
+from rankscope_sidecar.watch.endings import EndingLog
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class RunExecutor:
         probes: ProbeServer,
         terminating: asyncio.Event,
         folder: Path | None,
+        endings: EndingLog | None = None,
     ) -> None:
         """`folder` takes the files of a run that has no bucket."""
         self._checkpoint = checkpoint
@@ -57,6 +59,7 @@ class RunExecutor:
         self._probes = probes
         self._terminating = terminating
         self._folder = folder
+        self._endings = endings or EndingLog()
         self._announcement: asyncio.Task[bool] | None = None
 
     async def carry_out(self) -> None:
@@ -87,6 +90,7 @@ class RunExecutor:
                 start=plan.start - checkpoint.clock_offset,
                 kineto=self._kineto,
                 probes=self._probes,
+                endings=self._endings,
                 uploader=uploader,
                 terminating=self._terminating,
                 window_closed=self._window_closed,
@@ -99,6 +103,7 @@ class RunExecutor:
             for name in plan.collectors
         ]
         results = await asyncio.gather(*map(self._run_collector, captures))
+        results += (result for capture in captures for result in capture.other_results)
         checkpoint.report = PodReport(
             run=plan.run,
             results=results,

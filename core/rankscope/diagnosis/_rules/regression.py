@@ -13,7 +13,10 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         yield comparison.since_before(history)
     if evidence.baseline and evidence.timings and evidence.comparison:
         compared = evidence.comparison, evidence.baseline[1], evidence.timings.profile
-        if finding := comparison.regression(*compared):
+        finding = comparison.regression(*compared)
+        if finding and comparison.is_usual(compared[2].phases.total, evidence.usual_steps_us):
+            yield Remark(f"{finding.message.partition(', mostly')[0]}, but runs of a healthy job can differ by as much")
+        elif finding:
             yield finding
         elif doubt := comparison.doubt(*compared):
             yield Remark(doubt)

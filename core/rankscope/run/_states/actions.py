@@ -7,7 +7,7 @@ from rankscope import protocol
 from rankscope.analysis._collected import File
 from rankscope.api.spec import Destination, Spec
 from rankscope.api.status import Phase, Reason
-from rankscope.diagnosis.model import FindingType
+from rankscope.diagnosis.model import FindingType, History
 from rankscope.manifest import Manifest
 from rankscope.run._decisions.ids import AgentId
 from rankscope.run._decisions.plan import RunPlan
@@ -96,6 +96,7 @@ class Analyze:
     digests: Mapping[str, str]
     data: Mapping[str, dict[str, str]]
     observations: Mapping[str, Observation]
+    history: History | None = None
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ import platform
 from collections.abc import Mapping
 from dataclasses import replace
 
+from msgspec import structs
+
 from rankscope import __version__, protocol
 from rankscope.analysis._run import RunAnalysis
 from rankscope.api.status import Phase, Reason, RunRecord, Span
@@ -72,7 +74,8 @@ def advance(state: Finalizing, event: Event, now: float) -> Step:
         case ListUploads(), UploadsListed():
             return _conclude(state, event.sizes)
         case ReadBaseline(), BaselineRead():
-            return _analyze(replace(state, baseline=event.baseline))
+            baseline = structs.replace(event.baseline, usual_steps_us=list(state.setting.usual_steps_us))
+            return _analyze(replace(state, baseline=baseline))
         case Analyze(), Analyzed():
             return _store(replace(state, analysis=event.analysis))
         case StoreFiles(), FilesStored():
@@ -111,7 +114,9 @@ def _conclude(state: Finalizing, sizes: Mapping[str, int] | None) -> Step:
 def _analyze(state: Finalizing) -> Step:
     run, endings = state.run, state.endings
     digests, data = reports.digests(run.plan, endings), reports.collector_data(run.plan, endings)
-    return call(state, Analyze(run.plan, run.spec, _manifest(state), digests, data, state.observations))
+    return call(
+        state, Analyze(run.plan, run.spec, _manifest(state), digests, data, state.observations, state.setting.history)
+    )
 
 
 def _store(state: Finalizing) -> Step:

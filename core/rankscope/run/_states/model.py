@@ -8,7 +8,7 @@ from typing import Any
 from rankscope.analysis._run import RunAnalysis
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, RunRecord, Status
-from rankscope.diagnosis.model import Baseline
+from rankscope.diagnosis.model import Baseline, History
 from rankscope.protocol import Grant
 from rankscope.run._decisions.deadlines import AgentProgress
 from rankscope.run._decisions.ids import AgentId
@@ -31,6 +31,8 @@ class Setting:
     nonce: str  # tells the run's name from that of another in the same second
     upload_timeout_seconds: float  # how long an upload is tried without progress
     listening_since: float  # when agents could first connect to this controller
+    history: History | None = None  # for a run that a watch began
+    usual_steps_us: Sequence[float] = ()  # of a schedule's earlier runs
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from rankscope.trace._scan import TraceScan, scan
 from rankscope.wording import clip, count, some
 from rankscope_sidecar import trainers
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.collectors.torch import caveats, process_roles
+from rankscope_sidecar.collectors.torch import caveats, process_roles, standstill
 from rankscope_sidecar.collectors.torch.asking import Asking
 from rankscope_sidecar.collectors.torch.probe_evidence import EvidenceFile
 from rankscope_sidecar.collectors.torch.process_roles import Role, TracedProcess
@@ -151,6 +151,9 @@ def _evidence(asking: Asking, processes: list[TracedProcess]) -> EvidenceFile:
 
 async def collect(capture: Capture) -> CollectorResult:
     earlier = capture.notes.get("processes", [])
+    if not earlier and standstill.is_stuck(capture):  # a profiler would find nothing, and may hang on a stuck GPU
+        capture.window_closed(None)
+        return await standstill.collect(capture)
     if not earlier and (cause := _shortage(capture)):
         return capture.failed(Outcome.NO_SPACE, cause)
 
@@ -204,6 +207,10 @@ async def collect(capture: Capture) -> CollectorResult:
         capture.window_closed(max(closes))
     elif capture.plan.steps and (ends := [rank.scan.ended for rank in ranks if rank.scan and rank.scan.ended]):
         capture.window_closed(max(ends))
+    if await standstill.has_got_stuck(capture, ran_nothing=not ranks):
+        if not ranks:
+            return await standstill.collect(capture)
+        capture.other_results.append(await standstill.collect(capture))
     return CollectorResult(
         capture.collector,
         problems=problems[:64],

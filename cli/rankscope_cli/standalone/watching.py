@@ -1,0 +1,172 @@
+"""`rankscope run --watch`: a watch's ports, with launchers for pods and a folder for the bucket and the status."""
+
+import asyncio
+import secrets
+import time
+from contextlib import suppress
+
+import msgspec
+
+from rankscope._atomic import replacing
+from rankscope.analysis._collected import File
+from rankscope.api.spec import Spec
+from rankscope.api.status import Phase, Reason, Status
+from rankscope.api.watch import CaptureSpec, CaptureTemplate, Incident, JobName, WatchSpec, WatchStatus
+from rankscope.client._fetch.folder import arrange
+from rankscope.client._fetch.remote import run_in_folder
+from rankscope.cluster import Json
+from rankscope.diagnosis.model import FindingType, History
+from rankscope.errors import UserError
+from rankscope.run._decisions.status import StatusFields, with_phase
+from rankscope.run._driver import Driver
+from rankscope.run._ports import Ports
+from rankscope.run._states import machine
+from rankscope.run._states.model import Setting
+from rankscope.storage._folder import FolderStore
+from rankscope.storage.location import REPORT
+from rankscope.watch._driver import WatchDriver
+from rankscope.watch._members import ContainerExit, Member
+from rankscope.watch._telling import news
+from rankscope.watch._watcher import Watcher
+from rankscope_cli.standalone import messages
+from rankscope_cli.standalone.adapters import FolderStorage, LauncherDiscovery
+from rankscope_cli.standalone.agents import Site
+from rankscope_cli.standalone.environment import CONTAINER
+from rankscope_cli.standalone.mailboxes import MailboxServer
+
+_UPLOAD_TIMEOUT_SECONDS = 60.0
+_FINISH_SECONDS = 60.0
+_POLL_SECONDS = 0.1
+
+
+class _CaptureStatus:
+    def __init__(self) -> None:
+        self.status = Status()
+
+    def set_phase(self, phase: Phase, reason: Reason, message: str, fields: StatusFields) -> None:
+        self.status = with_phase(self.status, phase, reason, message, time.time(), fields)
+
+    def reset(self) -> None:
+        self.status = Status()
+
+    def warn(self, reason: Reason | FindingType, message: str) -> None:
+        """The incident says the same."""
+
+    async def flush(self) -> bool:
+        return True
+
+
+class FolderPorts:
+    def __init__(self, site: Site, server: MailboxServer, began: float) -> None:
+        assert site.spec.target.workload
+        self._site = site
+        self._server = server
+        self._began = began
+        self._job = JobName(kind=site.spec.target.workload.kind, name=site.spec.target.workload.name)
+        self._members: list[Member] = []
+        self._captures: dict[str, asyncio.Task[Status]] = {}
+        self._bucket = asyncio.Lock()  # the agents write every run into one folder
+        self._driver: Driver | None = None
+
+    async def members(self, fresh: bool) -> list[Member] | None:
+        if not fresh and len(self._members) == len(self._server.heard_from):
+            return None
+        self._members = [
+            Member(name, self._job, None, launcher.node, self._began, exits=self._exits(name))
+            for name, launcher in self._server.heard_from.items()
+        ]
+        return self._members
+
+    def _exits(self, launcher: str) -> dict[str, ContainerExit]:
+        with suppress(OSError, ValueError):
+            file = self._site.folder.exit_code(launcher)
+            return {CONTAINER: ContainerExit.of(file.stat().st_mtime, int(file.read_text()))}
+        return {}
+
+    async def start_capture(self, incident: Incident, spec: Json) -> None:
+        if incident.id not in self._captures:
+            self._captures[incident.id] = asyncio.create_task(self._capture(incident, Spec.model_validate(spec)))
+
+    async def capture_status(self, incident: Incident) -> Status | None:
+        if (task := self._captures.get(incident.id)) is None:
+            return None
+        if task.done() and task.exception():
+            message = messages.cause_of(task.exception())
+            return with_phase(Status(), Phase.FAILED, Reason.INTERNAL_ERROR, message, time.time(), {})
+        return task.result() if task.done() else Status()
+
+    def withdraw(self) -> None:
+        if self._driver:
+            self._driver.withdraw()
+
+    async def _capture(self, incident: Incident, spec: Spec) -> Status:
+        folder, server, sink = self._site.folder, self._server, _CaptureStatus()
+        steps = incident.before_micros, incident.during_micros
+        history = History(steps[0], steps[1]) if steps[0] and steps[1] else None
+        nonce, since = secrets.token_hex(4), server.agents.listening_since
+        setting = Setting("", self._job.name, nonce, _UPLOAD_TIMEOUT_SECONDS, since, history)
+        ports = Ports(server.agents, LauncherDiscovery(server, None), FolderStorage(folder), sink, time.time)
+        async with self._bucket:
+            self._driver = Driver(incident.id, ports, machine.start(setting, spec, time.time(), time.time()))
+            await self._driver.run()
+            target = folder.incident(incident.id) / "capture"
+            folder.set_aside_earlier_run(target)
+        if not sink.status.has_ended:
+            message = "The command ended before it began."
+            return with_phase(Status(), Phase.FAILED, Reason.NO_PODS, message, time.time(), {})
+        if not sink.status.report:
+            return sink.status
+        with suppress(UserError):
+            await asyncio.to_thread(arrange, run_in_folder(target).manifest, target)
+        return sink.status.model_copy(update={"report": str(target / REPORT)})
+
+    async def store(self, incident: Incident, files: dict[str, File]) -> str:
+        store = FolderStore(self._site.folder.incident(incident.id))
+        for name, (body, content_type) in files.items():
+            await asyncio.to_thread(store.put, name, body, content_type)
+        return f"{store.folder}/"
+
+    async def read(self, incident: Incident, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return (self._site.folder.incident(incident.id) / name).read_bytes()
+        return None
+
+    async def announce(self, incident: Incident, stage: str) -> None:
+        _, reason, message = news(incident, stage)
+        messages.say(f"{reason}: {message.partition(': ')[2]}")
+
+    async def publish(self, status: WatchStatus) -> None:
+        with replacing(self._site.folder.watch_status) as partial:
+            partial.write_bytes(msgspec.json.format(msgspec.json.encode(status.as_json())))
+
+
+def _stored(site: Site) -> WatchStatus:
+    with suppress(OSError, ValueError):
+        return WatchStatus.model_validate_json(site.folder.watch_status.read_bytes(), extra="ignore")
+    return WatchStatus()
+
+
+async def lead(site: Site, server: MailboxServer, resumes: bool, began: float, agents_ended: asyncio.Event) -> None:
+    """Until this launcher's command and its agents have ended, and what they said has been stored."""
+    template = CaptureTemplate(spec=CaptureSpec(window=site.spec.window, collectors=site.spec.collectors))
+    stored, ports = _stored(site) if resumes else WatchStatus(), FolderPorts(site, server, began)
+    watcher = Watcher(site.launcher.name, WatchSpec(template=template), stored, began, time.time())
+    driver = WatchDriver("watch", watcher, stored, server.agents, ports)
+    driver.generation = 1
+    running = asyncio.create_task(driver.run())
+    try:
+        await agents_ended.wait()
+        ports.withdraw()
+        is_last = all(one.name == site.launcher.name for one in server.present)
+        deadline = time.monotonic() + _FINISH_SECONDS
+        await asyncio.sleep(2 * _POLL_SECONDS)  # for the agents' last lines
+        for ends_the_incidents in (False, is_last):
+            if ends_the_incidents:
+                watcher.end_all(time.time())
+            while driver.is_busy and time.monotonic() < deadline:
+                await asyncio.sleep(_POLL_SECONDS)
+        await driver.publish(at_once=True)
+    finally:
+        running.cancel()
+    if is_last:
+        messages.tell_watched([case.incident for case in watcher.cases], site.folder.root)

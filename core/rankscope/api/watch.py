@@ -1,0 +1,226 @@
+"""What a user asks of a ProfileWatch, and what the controller reports."""
+
+from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field
+
+from rankscope._open_enum import OpenEnum
+from rankscope.api.collectors import Collectors
+from rankscope.api.model import Model, duration_within
+from rankscope.api.schedule import TemplateMetadata
+from rankscope.api.spec import Destination, Window
+from rankscope.api.status import CodePlace, Condition
+from rankscope.api.target import Selector
+from rankscope.diagnosis.model import Cause, FindingReason
+
+MAX_JOBS = 100
+MAX_INCIDENTS = 40
+MAX_CAPTURES = 200
+
+
+class Trigger(Model):
+    enabled: bool = True
+    """Whether this makes an incident."""
+
+
+class TimeTrigger(Trigger):
+    percent: Annotated[int, Field(ge=2, le=1000)] = 7
+    """The least share of a step that counts. A job whose steps vary needs more."""
+
+
+class HangTrigger(Trigger):
+    after: Annotated[str, duration_within("10s", "24h")] = "20s"
+    """The least time without progress. A job with long steps or long pauses gets more."""
+
+
+class Triggers(Model):
+    slowdown: TimeTrigger = TimeTrigger()
+    """The step has become longer, and stays so."""
+    straggler: TimeTrigger = TimeTrigger()
+    """One rank is later than its peers, also if it has been from the start."""
+    hang: HangTrigger = HangTrigger()
+    """No rank makes progress."""
+    crash: Trigger = Trigger()
+    """A rank has failed."""
+
+
+class CaptureSpec(Model):
+    window: Window | None = None
+    """As in a ProfileSession. With no duration or steps, the watch chooses a window that holds the loss."""
+    collectors: Collectors | None = None
+    """As in a ProfileSession."""
+    destination: Destination | None = None
+    """As in a ProfileSession. The incidents go there too."""
+    max_pods: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    """Profile only a sample of this many pods. A hang always takes all."""
+
+
+class CaptureTemplate(Model):
+    metadata: TemplateMetadata | None = None
+    """What each ProfileSession is marked with."""
+    spec: CaptureSpec = CaptureSpec()
+    """The fields window, collectors and destination of a ProfileSession, and maxPods. The target is the job."""
+
+
+class WatchSpec(Model):
+    selector: Selector | None = None
+    """Watch only the pods with these labels. The default is every prepared pod of the namespace."""
+    triggers: Triggers = Triggers()
+    """What makes an incident."""
+    cooldown: Annotated[str, duration_within("0s", "24h")] = "10m"
+    """The least time between two traces of one job. A hang is not traced, and does not wait."""
+    captures_per_day: Annotated[int, Field(ge=0, le=100)] = 6
+    """The most traces of one job in 24 hours, and as many looks at its hangs. Incidents are recorded regardless."""
+    findings_history_limit: Annotated[int, Field(ge=0, le=100)] = 20
+    """How many ProfileSessions with findings to keep."""
+    history_limit: Annotated[int, Field(ge=0, le=100)] = 3
+    """How many other ProfileSessions to keep."""
+    template: CaptureTemplate = CaptureTemplate()
+    """The ProfileSession that an incident creates."""
+
+
+class JobState(OpenEnum):
+    STARTING = "Starting"
+    HEALTHY = "Healthy"
+    SLOW = "Slow"
+    STRAGGLING = "Straggling"
+    HUNG = "Hung"
+    CRASHED = "Crashed"
+    ENDED = "Ended"
+    UNKNOWN = "Unknown"
+
+
+class IncidentType(OpenEnum):
+    SLOWDOWN = "Slowdown"
+    STRAGGLER = "Straggler"
+    HANG = "Hang"
+    CRASH = "Crash"
+
+
+class Resolution(OpenEnum):
+    RECOVERED = "Recovered"
+    WITHDRAWN = "Withdrawn"
+    BECAME_NORMAL = "BecameNormal"
+    JOB_ENDED = "JobEnded"
+
+
+class CaptureState(OpenEnum):
+    WAITING = "Waiting"
+    RUNNING = "Running"
+    DONE = "Done"
+
+
+class JobName(Model):
+    kind: str
+    """The workload's kind."""
+    name: str
+    """The workload's name."""
+
+
+class JobStatus(Model):
+    workload: JobName
+    """The job."""
+    state: JobState
+    """How it is doing. Starting lasts until its normal step is known, and Unknown means that no sidecar reports."""
+    pods: int | None = None
+    """How many of its pods have ranks."""
+    ranks: int | None = None
+    """How many of its ranks are alive."""
+    step_micros: int | None = None
+    """Its step of late, in microseconds. It is written again when it has moved by a tenth."""
+
+
+class Recovery(Model):
+    below_micros: int
+    """The step that counts as normal again."""
+    blocks: int
+    """How many blocks of about a second each mean is over."""
+    with_pauses: bool
+    """Whether single long steps count in it."""
+
+
+class Incident(Model):
+    id: str
+    """Its name, which is also that of its folder and its ProfileSession."""
+    type: IncidentType
+    """What happened."""
+    workload: JobName
+    """The job."""
+    start: datetime
+    """When it began, which is before it was noticed."""
+    end: datetime | None = None
+    """When it ended. There is none while it lasts."""
+    resolution: Resolution | None = None
+    """How it ended. Withdrawn means that it was not what it seemed, as with a hang after which steps resumed."""
+    verdict: str
+    """What is known of it, in a sentence."""
+    rank: int | None = None
+    """The rank at fault. Of several, the first."""
+    pod: str | None = None
+    """That rank's pod."""
+    node: str | None = None
+    """That rank's node."""
+    cause: Cause | None = None
+    """As in a finding."""
+    reason: FindingReason | None = None
+    """As in a finding."""
+    where: CodePlace | None = None
+    """As in a finding."""
+    before_micros: int | None = None
+    """For a slowdown, the mean step before it."""
+    during_micros: int | None = None
+    """The same when it was noticed."""
+    count: int | None = None
+    """How often the same crash came, if more than once."""
+    session: str | None = None
+    """The ProfileSession that captured it."""
+    capture: CaptureState | None = None
+    """Where that capture stands. It waits for the cooldown or the budget."""
+    note: str | None = None
+    """What limits the answer."""
+    url: str | None = None
+    """Its folder in the bucket, which holds report.html and incident.json."""
+    announced: str | None = None
+    """The last stage of which an Event has told, so that a restarted controller repeats none."""
+    recovery: Recovery | None = None
+    """How a restarted controller tells the end of a slowdown."""
+
+
+class CaptureRecord(Model):
+    workload: JobName
+    """The job."""
+    time: datetime
+    """When its ProfileSession was created."""
+    for_hang: bool | None = None
+    """True if it was only to take stacks."""
+
+
+class WatchCondition(Condition):
+    type: str
+    """Ready (the spec is followed), Stalled (it cannot be), or Healthy (no job has an open incident or has crashed)."""
+
+
+class WatchStatus(Model):
+    observed_generation: int = -1
+    """The generation of the spec that this status is about."""
+    conditions: (
+        Annotated[
+            list[WatchCondition],
+            Field(json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}),
+        ]
+        | None
+    ) = None
+    """The state of the watch, for kubectl wait, Flux and Argo CD."""
+    summary: str | None = None
+    """The first few jobs, each with its state and its step."""
+    job_count: int | None = None
+    """How many jobs are watched."""
+    open_incidents: int | None = None
+    """How many incidents have not ended."""
+    jobs: Annotated[list[JobStatus], Field(max_length=MAX_JOBS)] | None = None
+    """At most 100 jobs, those with trouble first."""
+    incidents: Annotated[list[Incident], Field(max_length=MAX_INCIDENTS)] | None = None
+    """At most 40 incidents, the latest first. Those that have ended go first when there are more."""
+    captures: Annotated[list[CaptureRecord], Field(max_length=MAX_CAPTURES)] | None = None
+    """The captures of the last 24 hours, which the cooldown and the budget count."""

@@ -1,0 +1,209 @@
+"""Carries out a watch's decisions. What it needs of the place where it runs is `WatchPorts`."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from typing import Any, Protocol
+
+from rankscope.analysis._collected import File
+from rankscope.api.status import Status
+from rankscope.api.watch import CaptureState, Incident, WatchSpec, WatchStatus
+from rankscope.cluster import Json
+from rankscope.protocol import Pulse, Watch
+from rankscope.run._agents import AgentRegistry
+from rankscope.run._decisions.ids import AgentId
+from rankscope.watch import _captures, _files, _status
+from rankscope.watch._cases import Case
+from rankscope.watch._members import Member
+from rankscope.watch._watcher import Watcher
+from rankscope.wording import clip
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.5
+_SETTLE_SECONDS = 10.0  # after a restart, before the status may say that a job is no longer there
+_RETRY_SECONDS = 30.0
+_STORE_SECONDS = 30.0
+_REDRAW_SECONDS = 300.0  # while an incident lasts
+_CREATE_SECONDS = 30.0  # a ProfileSession that is missing later than this was deleted
+_NOT_STORED = "Its report could not be stored."
+
+
+class CaptureRefused(Exception):
+    pass
+
+
+class WatchPorts(Protocol):
+    async def members(self, fresh: bool) -> list[Member] | None:
+        """None if they are as they were. With `fresh`, as they are at this moment."""
+
+    async def start_capture(self, incident: Incident, spec: Json) -> None:
+        """It may be called again for the same incident. Raises CaptureRefused."""
+
+    async def capture_status(self, incident: Incident) -> Status | None:
+        """None if there is no such capture."""
+
+    async def store(self, incident: Incident, files: dict[str, File]) -> str:
+        """Returns the folder's URL."""
+
+    async def read(self, incident: Incident, name: str) -> bytes | None:
+        """None if there is no such file."""
+
+    async def announce(self, incident: Incident, stage: str) -> None: ...
+
+    async def publish(self, status: WatchStatus) -> None: ...
+
+
+class WatchDriver:
+    def __init__(
+        self, title: str, watcher: Watcher, written: WatchStatus, agents: AgentRegistry, ports: WatchPorts
+    ) -> None:
+        self.watcher = watcher
+        self.generation = written.observed_generation
+        self._title = title
+        self._written = written
+        self._agents = agents
+        self._ports = ports
+        self._held: set[str] = set()
+        self._began, self._written_at = time.time(), 0.0
+        self._working: dict[str, asyncio.Task[None]] = {}  # by what each does
+
+    def change(self, spec: WatchSpec, generation: int) -> None:
+        self.watcher.spec, self.generation = spec, generation
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether something would be lost if it stopped now."""
+        watcher = self.watcher
+        is_judging = any(job.episode and not job.episode.is_judged for job in watcher.jobs.values())
+        return is_judging or any(case.stage is None or case.stage != case.incident.announced for case in watcher.cases)
+
+    def connected(self, agent: AgentId) -> None:
+        self.watcher.set_connected(agent.pod_uid, True)
+
+    def disconnected(self, agent: AgentId) -> None:
+        self.watcher.set_connected(agent.pod_uid, False)
+
+    def pulsed(self, agent: AgentId, pulse: Pulse) -> None:
+        self.watcher.heard(agent.pod_uid, pulse, time.time())
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        try:
+            while True:
+                try:
+                    await self.look()
+                except Exception:
+                    log.exception("The watch %s failed, and goes on", self._title)
+                    await asyncio.sleep(5)
+                await asyncio.sleep(_LOOK_SECONDS + len(self._held) / 2000)
+        finally:
+            for task in self._working.values():
+                task.cancel()
+            await self._hold(set())
+
+    async def look(self) -> None:
+        watcher = self.watcher
+        members = await self._ports.members(fresh=watcher.needs_fresh_members(time.time()))
+        if members is not None:
+            watcher.set_members(members, time.time())
+            await self._hold({member.uid for member in members} | set(filter(watcher.has, self._held)))
+        now = time.time()
+        watcher.look(now)
+        orders = watcher.orders(now, len(self._agents.watches))
+        await asyncio.gather(*(self._send(uid, order) for uid, order in orders))
+        for case in watcher.cases:
+            name = case.incident.id
+            if case.store_at and case.store_at[0] <= now:
+                self._start(f"store {name}", self._store, case)
+            # Only once the status names it, so that no restart can lose a capture or repeat one.
+            if case.incident.capture is CaptureState.RUNNING and any(
+                one.session == name for one in self._written.incidents or ()
+            ):
+                self._start(f"capture {name}", self._follow, case)
+            if case.stage and case.stage != case.incident.announced:
+                self._start(f"announce {name}", self._announce, case)
+        self._start("publish", self.publish)
+
+    def _start(self, what: str, work: Any, *args: Any) -> None:
+        """Slow storage, or a slow API server, holds up no decision."""
+        if what not in self._working:
+            self._working[what] = asyncio.create_task(self._try(what, work(*args)))
+
+    async def _try(self, what: str, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        except Exception as error:
+            log.warning("The watch %s could not %s: %r", self._title, what, error)
+            await asyncio.sleep(2)
+        finally:
+            del self._working[what]
+
+    async def _hold(self, uids: set[str]) -> None:
+        agents, gone, new = self._agents, self._held - uids, uids - self._held
+        self._held = uids
+        released = [uid for uid in gone if agents.watches.get(AgentId(uid)) is self]
+        for uid in released:
+            del agents.watches[AgentId(uid)]
+        for uid in new:
+            agents.watches[AgentId(uid)] = self
+            self.watcher.set_connected(uid, AgentId(uid) in agents.connections)
+        await asyncio.gather(*(self._send(uid, Watch(0)) for uid in released))
+
+    async def _send(self, uid: str, order: Watch) -> None:
+        if connection := self._agents.connections.get(AgentId(uid)):
+            await connection.send(order)
+
+    async def publish(self, at_once: bool = False) -> None:
+        now, written = time.time(), self._written
+        status = _status.status_of(self.watcher, written, self.generation, now)
+        if written.jobs and now - self._began < _SETTLE_SECONDS and not at_once:
+            kept = {
+                "jobs": written.jobs,
+                "summary": written.summary,
+                "job_count": written.job_count,
+                "conditions": written.conditions,
+            }
+            status = status.model_copy(update=kept)
+        if status != written and (at_once or now - self._written_at >= _status.pause_before_writing(status, written)):
+            await self._ports.publish(status)
+            self._written, self._written_at = status, now
+
+    async def _follow(self, case: Case) -> None:
+        status = await self._ports.capture_status(case.incident)
+        if status and status.has_ended:
+            case.captured(status, time.time())
+        elif status is None and (time.time() - case.capture_began > _CREATE_SECONDS or not case.is_open):
+            cause = "Its ProfileSession was deleted." if case.is_open else "It ended before it could be captured."
+            case.change(capture=CaptureState.DONE, session=None, note=cause)
+        elif status is None:
+            try:
+                spec = _captures.session_spec(self.watcher.spec, case.incident, case.pause_every)
+                await self._ports.start_capture(case.incident, spec)
+            except CaptureRefused as error:
+                case.change(
+                    capture=CaptureState.DONE, session=None, note=clip(f"Its capture was refused: {error}", 300)
+                )
+
+    async def _store(self, case: Case) -> None:
+        now, incident, job = time.time(), case.incident, self.watcher.jobs.get(case.incident.workload)
+        case.store_at = [at for at in case.store_at if at > now] or ([now + _REDRAW_SECONDS] if case.is_open else [])
+        title = f"{self._title}, {incident.workload.kind} {incident.workload.name}"
+        try:
+            async with asyncio.timeout(_STORE_SECONDS):
+                body = await self._ports.read(incident, _files.INCIDENT) if case.is_restored else None
+                files = _files.files_of(case, title, job.timeline if job else None, _files.read(body or b""), now)
+                fields: dict[str, Any] = {"url": await self._ports.store(incident, files)}
+            if (case.incident.note or "").startswith(_NOT_STORED):
+                fields["note"] = None
+        except Exception as error:
+            case.store_at = sorted([now + _RETRY_SECONDS, *case.store_at])
+            fields = {"note": clip(f"{_NOT_STORED} {error or 'The bucket did not answer.'}", 300)}
+        case.incident = case.incident.model_copy(update=fields)
+        case.is_stored = 0 not in case.store_at
+
+    async def _announce(self, case: Case) -> None:
+        if stage := case.stage:
+            await self._ports.announce(case.incident, stage)
+            case.incident = case.incident.model_copy(update={"announced": stage})

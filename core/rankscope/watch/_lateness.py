@@ -1,0 +1,94 @@
+"""Which rank reaches the places where ranks wait for one another later than its peers, round after round. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import log2
+from statistics import fmean, median_low
+
+from rankscope._pulses import Arrival
+
+_ROUND_SECONDS = 5.0
+_ROUNDS = 3
+_LEAST_SECONDS = 0.005
+_MOST_LATE = 0.25  # of the ranks. More than that differ by design.
+_MARKS = 3
+
+
+@dataclass(frozen=True)
+class Late:
+    rank: int
+    seconds: float
+    since: float
+
+
+class Lateness:
+    def __init__(self) -> None:
+        self._round: dict[int, list[Arrival]] = defaultdict(list)
+        self._began: float | None = None
+        self._streaks: dict[int, tuple[int, float]] = {}  # each rank's rounds, and when the first began
+        self._on_time: dict[int, tuple[int, float]] = {}  # the same for ranks that are followed
+
+    def add(self, arrivals: Iterable[Arrival], now: float) -> None:
+        for arrival in arrivals:
+            self._began = self._began or now
+            if len(found := self._round[arrival.rank]) < 32:
+                found.append(arrival)
+
+    def back_on_time(self, rank: int) -> float | None:
+        """Since when, for the rank that `judge` was told to follow."""
+        rounds, since = self._on_time.get(rank, (0, 0))
+        return since if rounds >= _ROUNDS else None
+
+    def judge(self, ranks: int, least_seconds: float, followed: int | None, now: float) -> list[Late]:
+        """The latest first. It is empty until a round is over."""
+        began, seen = self._began, len(self._round)
+        if began is None or now - began < _ROUND_SECONDS or (seen < 0.9 * ranks and now - began < 60):
+            return []
+        delays = _delays(self._round) if seen > 1 else {}
+        self._round.clear()
+        self._began = None
+        least = max(least_seconds, _LEAST_SECONDS)
+        late = {rank: seconds for rank, (seconds, is_clear) in delays.items() if is_clear and seconds >= least}
+        late = late if len(late) <= max(1, _MOST_LATE * seen) else {}
+        self._streaks = {rank: _longer(self._streaks, rank, began) for rank in late}
+        is_on_time = followed is not None and followed in delays and delays[followed][0] < least / 2
+        self._on_time = (
+            {followed: _longer(self._on_time, followed, began)} if followed is not None and is_on_time else {}
+        )
+        found = [Late(rank, late[rank], since) for rank, (rounds, since) in self._streaks.items() if rounds >= _ROUNDS]
+        return sorted(found, key=lambda one: -one.seconds)
+
+
+def _longer(streaks: dict[int, tuple[int, float]], rank: int, began: float) -> tuple[int, float]:
+    rounds, since = streaks.get(rank, (0, began))
+    return rounds + 1, since
+
+
+def _delays(by_rank: dict[int, list[Arrival]]) -> dict[int, tuple[float, bool]]:
+    """Each rank's at its worst mark, and whether that stands out from the noise, which grows with their number."""
+    delays: dict[int, tuple[float, bool]] = {}
+    deviations = 3 + log2(len(by_rank)) / 8
+    for mark in range(_MARKS):
+        leads = {rank: found for rank, arrivals in by_rank.items() if (found := _mean_lead(arrivals, mark))}
+        if len(leads) < max(2, 0.9 * len(by_rank)):
+            continue
+        usual = median_low(seconds for seconds, _ in leads.values())
+        noise = (fmean(variance for _, variance in leads.values()) * (1 + 2 / len(leads))) ** 0.5
+        for rank, (seconds, _) in leads.items():
+            delay = seconds - usual, seconds - usual > deviations * noise
+            if rank not in delays or delay[::-1] > delays[rank][::-1]:
+                delays[rank] = delay
+    return delays
+
+
+def _mean_lead(arrivals: list[Arrival], mark: int) -> tuple[float, float] | None:
+    """With its variance. That of a trimmed mean is larger than its steps' variance over their number."""
+    steps, seconds, variance = 0, 0.0, 0.0
+    for arrival in arrivals:
+        if mark >= len(arrival.leads) or (lead := arrival.leads[mark]) is None:
+            return None
+        steps += arrival.steps
+        seconds += arrival.steps * lead.seconds
+        variance += arrival.steps * lead.variance
+    return seconds / steps, variance / steps**2 / 0.8**2

@@ -1,0 +1,114 @@
+"""A watch's status, and when it is worth a write. No I/O."""
+
+from rankscope.api.watch import (
+    MAX_INCIDENTS,
+    MAX_JOBS,
+    IncidentType,
+    JobState,
+    JobStatus,
+    WatchCondition,
+    WatchStatus,
+)
+from rankscope.diagnosis.phrases import duration
+from rankscope.run._decisions.status import moment
+from rankscope.watch._job import WatchedJob
+from rankscope.watch._watcher import Watcher
+from rankscope.wording import clip, count, some
+
+_STEP_MOVES = 0.1
+_BY_INCIDENT = {
+    IncidentType.HANG: JobState.HUNG,
+    IncidentType.SLOWDOWN: JobState.SLOW,
+    IncidentType.STRAGGLER: JobState.STRAGGLING,
+}
+_TROUBLE = (JobState.CRASHED, *_BY_INCIDENT.values())
+_ORDER = (*_TROUBLE, JobState.UNKNOWN, JobState.STARTING, JobState.HEALTHY, JobState.ENDED)
+
+
+def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
+    """None for pods that have never shown a trainer."""
+    cases = watcher.cases_of(job.name)
+    crashed = max(
+        (end.timestamp() for one in cases if one.incident.type is IncidentType.CRASH and (end := one.incident.end)),
+        default=0,
+    )
+    if crashed > max(job.last_sign(now) - 2, job.started):
+        return JobState.CRASHED
+    if not job.training(now):
+        if job.has_trained:
+            is_silent = any(pod.ranks and not pod.is_deleted and not pod.member.exits for pod in job.pods.values())
+            return JobState.UNKNOWN if is_silent else JobState.ENDED
+        is_mute = any(pod.is_connected and not pod.pulse and pod.seconds for pod in job.pods.values())
+        return JobState.UNKNOWN if is_mute and now - job.started > 60 else None
+    kinds = {case.incident.type for case in cases if case.is_open}
+    trouble = next((state for kind, state in _BY_INCIDENT.items() if kind in kinds), None)
+    return trouble or (JobState.HEALTHY if job.detector.knows_the_normal else JobState.STARTING)
+
+
+def _job(job: WatchedJob, state: JobState, written: JobStatus | None, now: float) -> JobStatus:
+    pods, seconds = job.training(now), job.timeline.step_seconds()
+    step = round(seconds * 1e6) if seconds and pods and state is not JobState.HUNG else None
+    if step and written and written.state == state and abs(step - (written.step_micros or 0)) < _STEP_MOVES * step:
+        step = written.step_micros
+    return JobStatus(
+        workload=job.name, state=state, pods=len(pods), ranks=sum(pod.ranks for pod in pods), step_micros=step
+    )
+
+
+def with_conditions(status: WatchStatus, generation: int, now: float, **told: tuple[bool, str, str]) -> WatchStatus:
+    """`told` has each condition's truth, reason and message."""
+    earlier = {(one.type, one.status == "True"): one.last_transition_time for one in status.conditions or ()}
+    conditions = [
+        WatchCondition(
+            type=kind,
+            status="True" if holds else "False",
+            reason=reason,
+            message=clip(message, 1000),
+            observed_generation=generation,
+            last_transition_time=earlier.get((kind, holds), moment(int(now))),
+        )
+        for kind, (holds, reason, message) in told.items()
+    ]
+    return status.model_copy(update={"conditions": conditions, "observed_generation": generation})
+
+
+def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: float) -> WatchStatus:
+    known = {one.workload: one for one in written.jobs or ()}
+    states = ((job, _state(watcher, job, now)) for job in watcher.jobs.values())
+    jobs = [_job(job, state, known.get(job.name), now) for job, state in states if state]
+    jobs.sort(key=lambda one: (_ORDER.index(one.state), one.workload.name, one.workload.kind))
+    listed = sorted(watcher.cases, key=lambda case: not case.is_open)[:MAX_INCIDENTS]
+    told = [
+        f"{one.workload.name} {one.state}" + (f" {duration(one.step_micros)}" if one.step_micros else "")
+        for one in jobs
+    ]
+    unwell = [text for text, one in zip(told, jobs, strict=True) if one.state in _TROUBLE]
+    status = written.model_copy(
+        update={
+            "summary": some(told) or None,
+            "job_count": len(jobs),
+            "open_incidents": sum(case.is_open for case in watcher.cases),
+            "jobs": jobs[:MAX_JOBS],
+            "incidents": [case.incident for case in sorted(listed, key=lambda case: -case.start)],
+            "captures": watcher.captures[:] or None,
+        }
+    )
+    return with_conditions(
+        status,
+        generation,
+        now,
+        Healthy=(False, "Incident", some(unwell)) if unwell else (True, "NoIncident", ""),
+        Ready=(True, "Watching", f"Watching {count(len(jobs), 'job')}."),
+        Stalled=(False, "Watching", ""),
+    )
+
+
+def pause_before_writing(status: WatchStatus, written: WatchStatus) -> float:
+    """Seconds since the last write. An incident waits for nothing, and a step time that drifts waits longest."""
+    if (status.incidents, status.observed_generation) != (written.incidents, written.observed_generation):
+        return 0
+    before, after = (
+        [(one.workload, one.state, one.ranks, not one.step_micros) for one in each.jobs or ()]
+        for each in (written, status)
+    )
+    return 30 if before == after else 3

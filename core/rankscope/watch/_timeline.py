@@ -1,0 +1,46 @@
+"""A job's step times of the last while, for an incident's chart. It takes 40 kB however long the job runs. No I/O."""
+
+from array import array
+from bisect import bisect_left
+
+from rankscope._pulses import Steps
+
+_MOST_POINTS = 2400
+_POINT_SECONDS = 1.0
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self._ends, self._seconds, self._counts = array("d"), array("f"), array("i")  # captured counts are negative
+
+    @property
+    def end(self) -> float:
+        return self._ends[-1] if self._ends else 0
+
+    def add(self, steps: Steps) -> None:
+        count = min(steps.count, 2**24) * (-1 if steps.is_captured else 1)
+        fits = bool(self._ends) and self._seconds[-1] + steps.seconds <= _POINT_SECONDS and not steps.is_first
+        if fits and self._counts[-1] * count > 0 and abs(self._counts[-1]) < 2**24:
+            self._ends[-1] = steps.end
+            self._seconds[-1] += steps.seconds
+            self._counts[-1] += count
+            return
+        self._ends.append(steps.end)
+        self._seconds.append(steps.seconds)
+        self._counts.append(count)
+        if len(self._ends) > _MOST_POINTS + 100:
+            del self._ends[:100], self._seconds[:100], self._counts[:100]
+
+    def between(self, start: float, end: float) -> list[Steps]:
+        """With at least some steps before the start, however long they are."""
+        first = max(0, bisect_left(self._ends, start) - 10)
+        return [
+            Steps(self._ends[at], max(1e-6, round(self._seconds[at], 6)), abs(self._counts[at]), self._counts[at] < 0)
+            for at in range(first, bisect_left(self._ends, end))
+        ]
+
+    def step_seconds(self) -> float | None:
+        """The median of the latest, without those of a capture."""
+        latest = zip(self._seconds[-60:], self._counts[-60:], strict=True)
+        steps = sorted([seconds / count for seconds, count in latest if count > 0][-9:])
+        return steps[len(steps) // 2] if steps else None

@@ -1,0 +1,1 @@
+"""ProfileWatches: the adapters between the watch in the core and Kubernetes."""

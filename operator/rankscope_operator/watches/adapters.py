@@ -1,0 +1,170 @@
+"""A watch's ports in a cluster: pods, ProfileSessions, the bucket, Events and the status."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from rankscope import names
+from rankscope.analysis._collected import File
+from rankscope.api.schedule import TemplateMetadata
+from rankscope.api.status import Status
+from rankscope.api.target import Selector
+from rankscope.api.watch import CaptureState, Incident, WatchSpec, WatchStatus
+from rankscope.cluster import Json
+from rankscope.cluster.pods import parse_pods
+from rankscope.run._agents import AgentRegistry
+from rankscope.storage import Location
+from rankscope.storage.store import NoSuchObject, Store, read_at_most
+from rankscope.watch._driver import CaptureRefused
+from rankscope.watch._members import Member
+from rankscope.watch._telling import news
+from rankscope_operator import metrics
+from rankscope_operator.agents.server import WebSocketConnection
+from rankscope_operator.generations import has_ended, readable_status
+from rankscope_operator.kube.client import JSON_PATCH, ApiError, Kube
+from rankscope_operator.kube.events import post_event
+from rankscope_operator.kube.keys import Key
+from rankscope_operator.storage.buckets import Buckets
+from rankscope_operator.watches import membership
+
+log = logging.getLogger(__name__)
+
+FOLDER = "_watches"  # no ProfileSession can have this name
+_LIST_SECONDS = 120.0  # to see labels that have changed
+_LEAST_LIST_SECONDS = 2.0
+_LIST_TIMEOUT_SECONDS = 5.0
+_MOST_FILE_BYTES = 8 << 20
+
+
+class ClusterPorts:
+    def __init__(
+        self,
+        kube: Kube,
+        agents: AgentRegistry,
+        buckets: Buckets,
+        key: Key,
+        spec: WatchSpec,
+        taken_by: Callable[[], list[Selector | None]],
+    ) -> None:
+        self.spec = spec
+        self._kube = kube
+        self._agents = agents
+        self._buckets = buckets
+        self._key = key
+        self._taken_by = taken_by
+        self._listed_at = -float("inf")
+        self._listed_for: object = None  # the agents and the selectors at that time
+        self._running: set[str] = set()  # the captures whose answer the status does not have yet
+        self._sessions = names.api_path(key.namespace, names.SESSIONS)
+
+    async def members(self, fresh: bool) -> list[Member] | None:
+        """Pods are listed when a sidecar of the namespace comes or goes, and are not watched."""
+        namespace, since = self._key.namespace, time.monotonic() - self._listed_at
+        if since < _LEAST_LIST_SECONDS and not fresh:
+            return None
+        connections = (one for one in self._agents.connections.values() if isinstance(one, WebSocketConnection))
+        agents = {one.agent for one in connections if one.identity.namespace == namespace}
+        wanted = agents, self.spec.selector, self._taken_by()
+        if wanted == self._listed_for and since < _LIST_SECONDS and not fresh:
+            return None
+        self._listed_at = time.monotonic()
+        query = {"labelSelector": str(self.spec.selector)} if self.spec.selector else None
+        try:
+            async with asyncio.timeout(_LIST_TIMEOUT_SECONDS + len(agents) / 200):
+                body = await self._kube.raw("GET", f"/api/v1/namespaces/{namespace}/pods", query=query)
+        except (ApiError, TimeoutError) as error:
+            log.warning("Could not list the pods of %s: %r", namespace, error)
+            return None
+        self._listed_for = wanted
+        return membership.members(parse_pods(body), *wanted[1:])
+
+    async def start_capture(self, incident: Incident, spec: Json) -> None:
+        key, marks = self._key, self.spec.template.metadata or TemplateMetadata()
+        history = {names.HISTORY_ANNOTATION: f"{incident.before_micros},{incident.during_micros}"}
+        owner = {"apiVersion": names.API_VERSION, "kind": names.WATCH_KIND, "name": key.name, "uid": key.uid}
+        metadata = {
+            "name": incident.id,
+            "labels": (marks.labels or {}) | {names.WATCH_LABEL: key.name},
+            "annotations": (marks.annotations or {}) | (history if incident.before_micros else {}),
+            "ownerReferences": [owner | {"controller": True}],
+        }
+        try:
+            session = {"apiVersion": names.API_VERSION, "kind": names.SESSION_KIND, "metadata": metadata, "spec": spec}
+            await self._kube.raw("POST", self._sessions, session)
+        except ApiError as error:
+            if error.is_retryable:
+                raise
+            if error.status != 409:
+                raise CaptureRefused(error) from None
+
+    async def capture_status(self, incident: Incident) -> Status | None:
+        found = await self._kube.find(f"{self._sessions}/{incident.session}")
+        return (readable_status(found) or Status()) if found else None
+
+    async def _prune(self, announced: Incident) -> None:
+        query = {"labelSelector": f"{names.WATCH_LABEL}={self._key.name}"}
+        listed = msgspec.json.decode(await self._kube.raw("GET", self._sessions, query=query))["items"]
+        for session in surplus(listed, self._key.uid, self.spec, self._running - {announced.id}):
+            metadata = session["metadata"]
+            try:
+                await self._kube.raw(
+                    "DELETE", f"{self._sessions}/{metadata['name']}", {"preconditions": {"uid": metadata["uid"]}}
+                )
+            except ApiError as error:
+                log.warning("Could not prune %s: %s", metadata["name"], error)
+
+    async def _folder(self, incident: Incident) -> tuple[Store, Location]:
+        namespace = self._key.namespace
+        bucket = await self._buckets.open(self.spec.template.spec.destination, namespace)
+        return bucket.store, bucket.location.join(namespace, FOLDER, self._key.name, incident.id)
+
+    async def store(self, incident: Incident, files: dict[str, File]) -> str:
+        store, folder = await self._folder(incident)
+        for name, (body, content_type) in files.items():
+            await asyncio.to_thread(store.put, folder.key(name), body, content_type)
+        return folder.url
+
+    async def read(self, incident: Incident, name: str) -> bytes | None:
+        store, folder = await self._folder(incident)
+        try:
+            return await asyncio.to_thread(read_at_most, store, folder.key(name), _MOST_FILE_BYTES)
+        except NoSuchObject:
+            return None
+
+    async def announce(self, incident: Incident, stage: str) -> None:
+        key, (is_warning, reason, message) = self._key, news(incident, stage)
+        about = {"kind": names.WATCH_KIND, "namespace": key.namespace, "name": key.name, "uid": key.uid}
+        once = f"{incident.id}.{stage.lower()}"
+        await post_event(self._kube, about, "Warning" if is_warning else "Normal", reason, message, once)
+        if is_warning and not incident.announced:
+            metrics.INCIDENTS.labels(incident.type).inc()
+        if incident.session:
+            await self._prune(incident)
+
+    async def publish(self, status: WatchStatus) -> None:
+        self._running = {one.id for one in status.incidents or () if one.capture is CaptureState.RUNNING}
+        key = self._key
+        patch = [
+            {"op": "test", "path": "/metadata/uid", "value": key.uid},
+            {"op": "add", "path": "/status", "value": status.as_json()},
+        ]
+        await self._kube.raw(
+            "PATCH", f"{names.api_path(key.namespace, names.WATCHES, key.name)}/status", patch, content_type=JSON_PATCH
+        )
+
+
+def surplus(sessions: list[Json], watch_uid: str, spec: WatchSpec, unread: set[str]) -> list[Json]:
+    """`unread` are those whose answer has not reached their incident."""
+
+    def is_spent(session: Json) -> bool:
+        metadata = session["metadata"]
+        is_own = any(owner["uid"] == watch_uid for owner in metadata.get("ownerReferences") or ())
+        return is_own and metadata["name"] not in unread and has_ended(session)
+
+    ended = sorted(filter(is_spent, sessions), key=lambda one: one["metadata"]["creationTimestamp"], reverse=True)
+    with_findings = [one for one in ended if one["status"].get("findings")]
+    others = [one for one in ended if not one["status"].get("findings")]
+    return with_findings[spec.findings_history_limit :] + others[spec.history_limit :]

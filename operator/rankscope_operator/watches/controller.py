@@ -1,0 +1,105 @@
+"""One task for each ProfileWatch."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+
+from pydantic import ValidationError
+
+from rankscope import names
+from rankscope._retry import CONTROLLER
+from rankscope.api.model import causes
+from rankscope.api.target import Selector
+from rankscope.api.watch import WatchSpec, WatchStatus
+from rankscope.cluster import Json
+from rankscope.run._agents import AgentRegistry
+from rankscope.watch._driver import WatchDriver
+from rankscope.watch._status import with_conditions
+from rankscope.watch._watcher import Watcher
+from rankscope_operator.kube.client import ApiError, Kube
+from rankscope_operator.kube.keys import Key
+from rankscope_operator.storage.buckets import Buckets
+from rankscope_operator.watches.adapters import ClusterPorts
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Running:
+    key: Key
+    created: str
+    generation: int
+    task: asyncio.Task[None]
+    driver: WatchDriver | None = None  # None if its spec or its status cannot be read
+    ports: ClusterPorts | None = None
+
+
+class WatchController:
+    def __init__(self, kube: Kube, agents: AgentRegistry, buckets: Buckets) -> None:
+        self._kube = kube
+        self._agents = agents
+        self._buckets = buckets
+        self._running: dict[str, _Running] = {}  # by UID
+
+    def observe(self, body: Json, deleted: bool) -> None:
+        metadata = body["metadata"]
+        running, generation = self._running.get(metadata["uid"]), metadata["generation"]
+        if deleted or metadata.get("deletionTimestamp"):
+            if running:
+                self._running.pop(running.key.uid).task.cancel()
+            return
+        if running and running.generation >= generation:
+            return
+        key = Key(metadata["namespace"], metadata["name"], metadata["uid"])
+        try:
+            spec = WatchSpec.model_validate(body.get("spec") or {})
+            stored = WatchStatus.model_validate(body.get("status") or {}, extra="ignore")
+        except ValidationError as error:
+            if running:
+                running.task.cancel()
+            task = asyncio.create_task(
+                self._stall(key, body, f"{causes(error)}. Is the CRD newer than the controller?")
+            )
+            self._running[key.uid] = _Running(key, metadata["creationTimestamp"], generation, task)
+            return
+        if not (running and running.driver and running.ports):
+            created = datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
+            ports = ClusterPorts(self._kube, self._agents, self._buckets, key, spec, partial(self._before, key.uid))
+            watcher = Watcher(key.uid, spec, stored, created, time.time())
+            driver = WatchDriver(f"{key.namespace}/{key.name}", watcher, stored, self._agents, ports)
+            task = asyncio.create_task(driver.run())
+            running = self._running[key.uid] = _Running(
+                key, metadata["creationTimestamp"], generation, task, driver, ports
+            )
+        assert running.driver and running.ports
+        running.generation, running.ports.spec = generation, spec
+        running.driver.change(spec, generation)
+
+    def _before(self, uid: str) -> list[Selector | None]:
+        """A pod has one watch, or it would be captured twice. One with a selector goes first, and then the older."""
+        namespace = self._running[uid].key.namespace
+        rivals = [
+            (one.ports.spec.selector is None, one.created, one.key.name, one.key.uid, one.ports.spec.selector)
+            for one in self._running.values()
+            if one.key.namespace == namespace and one.ports
+        ]
+        rivals.sort(key=lambda rival: rival[:4])
+        return [rival[4] for rival in rivals[: [rival[3] for rival in rivals].index(uid)]]
+
+    async def _stall(self, key: Key, body: Json, message: str) -> None:
+        """Only the conditions change, since the rest may hold what a later release needs."""
+        told = {"Ready": (False, "InvalidSpec", message), "Stalled": (True, "InvalidSpec", message)}
+        status = with_conditions(WatchStatus(), body["metadata"]["generation"], time.time(), **told)
+        path = f"{names.api_path(key.namespace, names.WATCHES, key.name)}/status"
+        for failures in range(1, 10):
+            try:
+                await self._kube.raw(
+                    "PATCH", path, {"status": status.as_json()}, content_type="application/merge-patch+json"
+                )
+                return
+            except ApiError as error:
+                log.warning("ProfileWatch %s/%s: %s", key.namespace, key.name, error)
+                await asyncio.sleep(CONTROLLER.delay(failures))

@@ -1,0 +1,65 @@
+"""How a process ends, and for a launcher, how its ranks have."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+_MOST_CHARACTERS = 600
+_MOST_TRACEBACK_CHARACTERS = 6000
+_MOST_FRAMES = 40
+
+failures: deque[tuple[int, int]] = deque(maxlen=64)  # each PID and exit code, which is minus the number of a signal
+
+
+class _ExitCode:
+    """torchrun makes a record of each rank that has failed. With no `__get__` here, that reads its own attribute."""
+
+    def __set__(self, failure: Any, code: int) -> None:
+        vars(failure)["exitcode"] = code
+        if isinstance(code, int) and isinstance(pid := vars(failure).get("pid"), int):
+            failures.append((pid, code))
+
+
+def watch_a_launcher() -> None:
+    with suppress(AttributeError, LookupError):
+        sys.modules["torch.distributed.elastic.multiprocessing.errors"].ProcessFailure.exitcode = _ExitCode()
+
+
+def describe() -> dict[str, Any]:
+    """At the exit. Python keeps the exception that it has printed, and keeps nothing of sys.exit."""
+    error = getattr(sys, "last_value", None)
+    if not isinstance(error, BaseException) or hasattr(sys, "ps1") or "pytest" in sys.modules:
+        return {}  # a prompt and pytest keep an exception that they have outlived
+    child = getattr(error, "error_pid", None)  # of torch.multiprocessing.spawn
+    if isinstance(child, int) and isinstance(code := getattr(error, "exit_code", None), int):
+        failures.append((child, code))
+        return {}
+    if isinstance(child, int):
+        return {"childPid": child, "traceback": _text(error)[-_MOST_TRACEBACK_CHARACTERS:]}
+    frames = [
+        (one.f_code.co_name, one.f_code.co_filename, line) for one, line in traceback.walk_tb(error.__traceback__)
+    ]
+    stack = [(_safe(name)[:80], _safe(file)[-200:], line or 0) for name, file, line in frames[-_MOST_FRAMES:]]
+    text = _text(error)
+    # A loader hands on its worker's traceback as a part of the message.
+    worker = text[-_MOST_TRACEBACK_CHARACTERS:] if "Original Traceback" in text else ""
+    return {
+        "exception": _safe(type(error).__name__)[:100],
+        "message": text[:_MOST_CHARACTERS],
+        "stack": stack,
+        "traceback": worker,
+    }
+
+
+def _text(error: BaseException) -> str:
+    with suppress(Exception):
+        return _safe(str(error))
+    return ""
+
+
+def _safe(text: str) -> str:
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+"""What the sidecar remembers of its trainers, and tells a watch."""

@@ -1,0 +1,54 @@
+"""How soon each of the pod's ranks reaches its marks, over the steps since the last pulse. No I/O."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+
+from rankscope._pulses import Arrival, Lead
+from rankscope.protocol import MAX_PROCESSES
+from rankscope_sidecar.probes.status import ProbeStatus, StepMarks
+
+_LEAST_STEPS = 10
+_MOST_STEPS = 200
+_KEPT = 0.8  # the longest are left out: a rank that saves the checkpoints is no straggler
+
+
+class Arrivals:
+    def __init__(self) -> None:
+        self._steps = defaultdict[int, deque[StepMarks]](lambda: deque(maxlen=_MOST_STEPS))
+
+    def add(self, status: ProbeStatus) -> None:
+        if status.new_steps and status.group_rank and not status.has_sends and len(self._steps) < MAX_PROCESSES:
+            self._steps[status.group_rank[0]].extend(status.new_steps)
+
+    def clear(self) -> None:
+        self._steps.clear()
+
+    def take(self) -> list[Arrival]:
+        """Of all ranks at once, so that they are of the same steps."""
+        if all(len(steps) < _LEAST_STEPS for steps in self._steps.values()):
+            return []
+        taken = [
+            Arrival(
+                rank,
+                len(steps),
+                [
+                    _lead([one.batch for one in steps]),
+                    _lead([one.backward for one in steps]),
+                    _lead([one.collective for one in steps]),
+                ],
+            )
+            for rank, steps in self._steps.items()
+        ]
+        self.clear()
+        return taken
+
+
+def _lead(seconds: Sequence[float | None]) -> Lead | None:
+    """None for a mark that most steps do not have."""
+    found = sorted(one for one in seconds if one is not None)
+    if len(found) < _KEPT * len(seconds):
+        return None
+    kept = found[: max(1, round(_KEPT * len(found)))]
+    mean = sum(kept) / len(kept)
+    variance = sum((min(one, kept[-1]) - mean) ** 2 for one in found) / len(found)
+    return Lead(round(mean, 5), min(round(variance, 9), 1e10))

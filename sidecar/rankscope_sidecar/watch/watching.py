@@ -1,0 +1,133 @@
+"""Listens to the probes, and sends the controller a pulse as often as its watch asks."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from rankscope._pulses import Ending
+from rankscope.protocol import MAX_PROCESSES, Pulse, Watch
+from rankscope_sidecar.channel import Channel
+from rankscope_sidecar.probes.server import ProbeServer
+from rankscope_sidecar.probes.status import ProbeStatus, sure_trainers
+from rankscope_sidecar.watch.arrivals import Arrivals
+from rankscope_sidecar.watch.endings import EndingLog
+from rankscope_sidecar.watch.history import StepHistory, shifted
+
+_LEAST_SECONDS = 0.5  # between pulses
+_RENEW_SECONDS = 30.0  # a probe's order to watch runs out
+_AFTER_A_CAPTURE_SECONDS = 2.0
+_HAND_OVER_SECONDS = 10.0  # that a pod whose trainer has crashed waits for the evidence to be stored
+
+
+class Watching:
+    def __init__(self, controller: Channel, probes: ProbeServer, is_capturing: Callable[[], bool]) -> None:
+        self.endings = EndingLog()
+        self._controller = controller
+        self._probes = probes
+        self._is_capturing = is_capturing
+        self._history = StepHistory()
+        self._arrivals = Arrivals()
+        self._order = Watch(0)
+        self._steps_after: float | None = None  # by this node's clock
+        self._sent_endings: list[Ending] = []
+        self._ordered: dict[tuple[str, int], float] = {}  # when each probe was last told to watch
+        self._captured_until = 0.0
+        self._is_terminating = False
+        self._news = asyncio.Event()
+        probes.listener = self
+
+    def take(self, order: Watch) -> None:
+        self._order, self._sent_endings = order, []
+        self._steps_after = None if order.steps_after is None else order.steps_after - self._controller.clock.seconds
+        self._news.set()
+
+    def heard(self, container: str, status: ProbeStatus) -> None:
+        now = time.time()
+        if self._is_capturing():
+            self._captured_until = now + _AFTER_A_CAPTURE_SECONDS
+        self.endings.heard(container, status, now)
+        if status.ending is not None or status.failures:
+            self._news.set()
+        if not status.is_worker and not status.is_launcher:
+            self._history.add(container, status, is_captured=now < self._captured_until)
+            self._arrivals.add(status)
+
+    def lost(self, container: str, status: ProbeStatus) -> None:
+        self.endings.lost(container, status, time.time())
+        self._history.forget(container, status.pid)
+        self._ordered.pop((container, status.pid), None)
+        if not status.is_worker:
+            self._news.set()
+
+    async def serve(self) -> None:
+        while True:
+            self._news.clear()
+            trainers = self._trainers()
+            self._tell_the_probes(trainers)
+            if self._order.seconds:
+                await self._send(trainers)
+            await asyncio.sleep(_LEAST_SECONDS)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._order.seconds - _LEAST_SECONDS if self._order.seconds else None):
+                    await self._news.wait()
+
+    async def hand_over(self) -> None:
+        """As the pod goes. Only after a crash does that wait for anything."""
+        if not self._order.seconds:
+            return
+        self._is_terminating = True
+        await asyncio.sleep(0.1)  # the last words of a process may not have been read yet
+        await self._send(self._trainers())
+        deadline = time.monotonic() + _HAND_OVER_SECONDS
+        while self._order.seconds and time.monotonic() < deadline and any(map(_has_failed, self._new_endings())):
+            await asyncio.sleep(0.1)
+
+    def _trainers(self) -> list[tuple[str, ProbeStatus]]:
+        probes = self._probes
+        return [(name, one) for name in probes.containers for one in sure_trainers(probes.statuses(name).values())]
+
+    def _tell_the_probes(self, trainers: list[tuple[str, ProbeStatus]]) -> None:
+        now = time.monotonic()
+        if not self._order.seconds:
+            for key in self._ordered:
+                self._probes.send(*key, {"watch": False})
+            return self._ordered.clear()
+        for container, status in trainers:
+            if now - self._ordered.get(key := (container, status.pid), -_RENEW_SECONDS) >= _RENEW_SECONDS:
+                self._ordered[key] = now
+                self._probes.send(*key, {"watch": True})
+
+    def _new_endings(self) -> list[Ending]:
+        offset = self._controller.clock.seconds
+        endings = (replace(one, at=round(one.at + offset, 3)) for one in self.endings.all)
+        return [one for one in endings if one.at > self._order.stored_until]
+
+    async def _send(self, trainers: list[tuple[str, ProbeStatus]]) -> None:
+        offset, order, endings = self._controller.clock.seconds, self._order, self._new_endings()
+        alive = [status for _, status in trainers if status.ending is None][:MAX_PROCESSES]
+        steps = [] if self._steps_after is None else self._history.after(self._steps_after)
+        if time.time() < self._captured_until:
+            self._arrivals.clear()
+        pulse = Pulse(
+            ranks=len(alive),
+            trains=any(status.has_optimizer for status in alive),
+            sign_at=max(0, round(max((status.sign_at + offset for status in alive), default=0), 2)),
+            step_seconds=max((round(one.step_seconds, 5) for one in alive if one.step_seconds), default=None),
+            longest_pause=round(max((status.longest_pause for status in alive), default=0), 1),
+            steps=shifted(steps, offset),
+            arrivals=self._arrivals.take(),
+            endings=endings if endings != self._sent_endings else [],
+            is_terminating=self._is_terminating,
+        )
+        if await self._controller.send(pulse) and order is self._order:
+            self._sent_endings = endings
+            self._steps_after = steps[-1].end if steps else self._steps_after
+
+
+def _has_failed(ending: Ending) -> bool:
+    """A job that is being deleted ends by SIGTERM or SIGINT, and is not held up."""
+    is_told_to_stop = ending.exception == "KeyboardInterrupt" or ending.exit_code in (-15, -2)
+    return bool(ending.exception or ending.exit_code) and not is_told_to_stop
