@@ -860,6 +860,10 @@ spec:
                       - withPauses
                       type: object
                       description: How a restarted controller tells the end of a slowdown.
+                    seemedLate:
+                      type: integer
+                      description: For a straggler, the rank whose arrivals are followed. The capture may have found another
+                        at fault.
                   required:
                   - id
                   - type

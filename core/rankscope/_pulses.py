@@ -36,7 +36,8 @@ class Arrival(Row, frozen=True):
 
     rank: RankNumber
     steps: Annotated[int, Meta(ge=1, le=2**31)]
-    leads: Annotated[list[Lead | None], Meta(max_length=8)]  # to its first batch, backward pass and collective
+    # To its first batch, backward pass and collective; and then the time in its optimizer.
+    leads: Annotated[list[Lead | None], Meta(max_length=8)]
 
 
 class Ending(Record, frozen=True, omit_defaults=True):

@@ -32,7 +32,7 @@ def watch_a_launcher() -> None:
 def describe() -> dict[str, Any]:
     """At the exit. Python keeps the exception that it has printed, and keeps nothing of sys.exit."""
     error = getattr(sys, "last_value", None)
-    if not isinstance(error, BaseException) or hasattr(sys, "ps1") or "pytest" in sys.modules:
+    if not isinstance(error, BaseException) or hasattr(sys, "ps1") or not _reached_the_top(error):
         return {}  # a prompt and pytest keep an exception that they have outlived
     child = getattr(error, "error_pid", None)  # of torch.multiprocessing.spawn
     if isinstance(child, int) and isinstance(code := getattr(error, "exit_code", None), int):
@@ -53,6 +53,11 @@ def describe() -> dict[str, Any]:
         "stack": stack,
         "traceback": worker,
     }
+
+
+def _reached_the_top(error: BaseException) -> bool:
+    first = error.__traceback__
+    return first is not None and first.tb_frame.f_code.co_name in ("<module>", "_run_module_as_main")
 
 
 def _text(error: BaseException) -> str:

@@ -6,6 +6,7 @@ No hook stays on the stack while the job's code runs, so tracebacks and warnings
 from __future__ import annotations
 
 import sys
+from collections import deque
 from contextlib import suppress
 from time import time
 from typing import TYPE_CHECKING, Any, Callable
@@ -20,7 +21,8 @@ only_counted: dict[int, Source] = {}
 is_being_compiled: Callable[[], bool] = bool  # true only in code that torch.compile is tracing
 check_tensor: Any = None  # torch's own
 _counts_collectives = False
-_mark_collective: Any = None
+_mark_collective: Any = None  # set while the job is watched
+optimizers: deque[float] = deque(maxlen=512)  # when each of their steps began, in that time
 
 
 def optimizer_stepped(key: int) -> None:
@@ -31,6 +33,12 @@ def optimizer_stepped(key: int) -> None:
         source.times.append(time())
     elif probe:
         probe.optimizer_stepped(key)
+
+
+def _before_optimizer_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+    """It is there from the start, since a hook that came later would make torch.compile compile the step again."""
+    if not is_being_compiled() and _mark_collective:
+        optimizers.append(time())
 
 
 def _after_optimizer_step(optimizer: Any, args: Any, kwargs: Any) -> None:
@@ -86,6 +94,7 @@ def install(torch: Any, listener: Probe) -> None:
         is_being_compiled = torch.compiler.is_dynamo_compiling
     with suppress(AttributeError):
         sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(_after_optimizer_step)
+        sys.modules["torch.optim.optimizer"].register_optimizer_step_pre_hook(_before_optimizer_step)
     with suppress(AttributeError):
         _watch_loaders(torch.utils.data.dataloader, listener)
     watch_collectives(True)

@@ -9,7 +9,7 @@ from bisect import bisect_right
 from time import monotonic
 from typing import Any, Collection, Sequence
 
-from . import marks, steps
+from . import hooks, marks, steps
 from .steps import Source
 
 _LEASE_SECONDS = 120.0  # without word from the sidecar, the hooks come out again
@@ -28,7 +28,7 @@ class Pace:
             marks.watch(self._torch, wanted)
 
     def new_steps(self, source: Source, sources: Collection[Source]) -> list[list[float | None]]:
-        """Of each since the last call: its seconds, and those to its first batch, backward pass and collective."""
+        """Of each since the last call: its seconds, those to each kind of mark, and those in its optimizer."""
         if self.is_watched and monotonic() > self._until:
             self.watch(False)
         if not self.is_watched or source.last == self._told:
@@ -37,8 +37,13 @@ class Pace:
         self._told = ends[-1]
         batches = sorted(at for one in sources if one.kind == steps.LOADER for at in list(one.times))
         reached = (batches if source.kind != steps.LOADER else [], list(marks.backwards), list(marks.collectives))
+        optimizers = list(hooks.optimizers)
         return [
-            [round(end - start, 5), *(_first(times, start, end) for times in reached)]
+            [
+                round(end - start, 5),
+                *(_first(times, start, end) for times in reached),
+                _last(optimizers, reached[1:], start, end),
+            ]
             for start, end in zip(ends, ends[1:])
             if end > told
         ]
@@ -48,3 +53,10 @@ def _first(times: Sequence[float], start: float, end: float) -> float | None:
     """None also if the first may have been pushed out of `times`."""
     at = bisect_right(times, start)
     return round(times[at] - start, 5) if 0 < at < len(times) and times[at] <= end else None
+
+
+def _last(starts: Sequence[float], waits: Sequence[Sequence[float]], start: float, end: float) -> float | None:
+    """The length of the step's last optimizer. None if it may have waited for other ranks, as in a closure."""
+    began = starts[at - 1] if (at := bisect_right(starts, end)) else start
+    may_have_waited = any(bisect_right(times, began) != bisect_right(times, end) for times in waits)
+    return None if began <= start or may_have_waited else round(end - began, 5)

@@ -20,7 +20,7 @@ _MOST_GROUPS = 256
 
 def write(path: str, torch: Any, thread: int, with_collectives: bool) -> None:
     """On the probe's own thread, and without its lock."""
-    with suppress(OSError):
+    with suppress(Exception):  # a thread that ended here would make its rank seem silent
         with open(f"{path}.tmp", "wb", buffering=0) as file:
             os.fchmod(file.fileno(), 0o644)
             earlier = places_in_the_job(thread)
@@ -36,7 +36,7 @@ def write(path: str, torch: Any, thread: int, with_collectives: bool) -> None:
 
 def _groups() -> dict[str, tuple[str, list[int]]]:
     """gloo's dumps do not list their members."""
-    with suppress(AttributeError, LookupError):
+    with suppress(AttributeError, LookupError, RuntimeError):
         world = sys.modules["torch.distributed.distributed_c10d"]._world
         return {
             name: (getattr(group, "group_desc", ""), list(world.pg_group_ranks[group]))

@@ -33,7 +33,7 @@ class ProbeThread:
         self.channel = Channel(probe.kineto.folder)
         self._probe = probe
         self._identity = Identity(probe.torch, probe.is_forked)
-        self._pace, self._signs = Pace(probe.torch), Signs(time())
+        self._pace, self._signs = Pace(probe.torch), Signs(os.path.dirname(probe.torch.__file__), time())
         self._last_stem = self._last_stacks = ""
         self._ending: dict[str, Any] | None = None
 

@@ -76,6 +76,11 @@ spec:
           labels: {severity: info}
           annotations:
             summary: A run found a straggler. kubectl get prof -A names the rank.
+        - alert: RankscopeIncident
+          expr: sum by (type) (increase(rankscope_incidents_total[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: A watched job has had an incident. kubectl get profilewatch -A names the job.
         - alert: RankscopeRegression
           expr: rankscope_schedule_regression == 1
           labels: {severity: warning}

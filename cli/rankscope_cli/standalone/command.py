@@ -6,7 +6,7 @@ import re
 import select
 import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -115,13 +115,16 @@ class Children:
                 raise
             return self.start(_by_a_shell(command), variables)
 
-    def wait_for_command(self, pid: int) -> int:
+    def wait_for_command(self, pid: int, stopped: Callable[[], None] = lambda: None) -> int:
         """Returns its exit code, which for a signal is 128 and the signal's number."""
         to_the_group = _GroupSignals()
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
             if received := self._receive(None):
                 time.sleep(_DELIVERY_SECONDS)
                 received += self._receive(0)
+            if _STOPS.intersection(received):
+                with suppress(OSError):
+                    stopped()
             for number in dict.fromkeys(received):  # the witness cannot count, any more than the kernel does
                 with suppress(ProcessLookupError, PermissionError):
                     if not (to_the_group.take(number) and os.getpgid(pid) == os.getpgrp()):

@@ -51,6 +51,10 @@ class OutFolder:
         """Of its command, for a watch."""
         return self.log(launcher).with_suffix(".exit")
 
+    def stopped(self, launcher: str) -> Path:
+        """It exists once its command has been told to stop, so that what follows is no crash."""
+        return self.log(launcher).with_suffix(".stopped")
+
     @property
     def watch_status(self) -> Path:
         return self.root / "watch.json"

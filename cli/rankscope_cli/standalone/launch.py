@@ -66,7 +66,7 @@ def launch(command: list[str], out: Path, fields: Json, nodes: int | None, watch
         code = cannot_run(command[0], error)
     else:
         os.write(still_running, b"%d\n" % pid)
-        code = children.wait_for_command(pid)
+        code = children.wait_for_command(pid, site.folder.stopped(site.launcher.name).touch)
     if watch:
         with suppress(OSError):
             site.folder.exit_code(site.launcher.name).write_text(str(code))

@@ -72,7 +72,15 @@ class FolderPorts:
         if not fresh and len(self._members) == len(self._server.heard_from):
             return None
         self._members = [
-            Member(name, self._job, None, launcher.node, self._began, exits=self._exits(name))
+            Member(
+                name,
+                self._job,
+                None,
+                launcher.node,
+                self._began,
+                self._site.folder.stopped(name).exists(),
+                self._exits(name),
+            )
             for name, launcher in self._server.heard_from.items()
         ]
         return self._members

@@ -185,6 +185,8 @@ class Incident(Model):
     """The last stage of which an Event has told, so that a restarted controller repeats none."""
     recovery: Recovery | None = None
     """How a restarted controller tells the end of a slowdown."""
+    seemed_late: int | None = None
+    """For a straggler, the rank whose arrivals are followed. The capture may have found another at fault."""
 
 
 class CaptureRecord(Model):

@@ -90,7 +90,8 @@ class _Hang:
         if any(one.ended for one in states) and not self._waiting and not any(one.is_silent for one in states):
             return []  # the job is ending, and a rank still saves or uploads
         found = sorted([*self._not_waiting(), *self._left_behind(), *self._mismatched()], key=lambda one: one.rank or 0)
-        return [*found, *self._missing(bool(found))] or list(self._nobody_at_fault())
+        found += self._missing(bool(found))
+        return found or list(self._waiting_elsewhere()) or list(self._nobody_at_fault())
 
     def _told(self, call: Call) -> str:
         description = self._descriptions.get(call.group, "")
@@ -99,7 +100,7 @@ class _Hang:
         return f"a {call.kind} in {group}" if call.is_direct else f"{call.kind} #{call.number} of {group}"
 
     def _victims(self, culprit: int | None = None) -> str:
-        others = [one for one in self._waiting if one.number != culprit]
+        others = [one for one in self._waiting if one.number != culprit and one.number not in self._chain.left_behind]
         still = min((one.state.still_seconds for one in self._ranks.values() if not one.state.ended), default=0)
         since = f"No rank has made progress for {still:.0f} s. " if self._is_live else ""
         if not others:
@@ -203,17 +204,25 @@ class _Hang:
             unseen = [number for number in range(size) if number not in self._ranks]
         else:
             unseen = sorted(missing)
-        lacks = "did not report" if self._is_live else "left no dump"
+        lacks = "did not report" if self._is_live else "left no readable dump"
         advice = "See whether its process, its pod and its node still live. If it was only left out, include it."
         if len(unseen) <= max(1, len(self._ranks) // 4):
             for number in unseen:
                 what = f"{lacks}, and " + (
-                    f"never reaches {self._told(missing[number])}" if missing else "all others wait"
+                    f"the others wait in {self._told(missing[number])}" if missing else "all others wait"
                 )
                 yield self._finding(StillRank(number, RankState()), what, Reason.VANISHED, advice, None)
         elif not are_others_named:
             message = f"the job is stuck: the others wait for {ranks_named(unseen)}, which {lacks}"
             yield Finding(FindingType.HANG, message, self._victims(), advice, reason=Reason.VANISHED)
+
+    def _waiting_elsewhere(self) -> Iterator[Finding]:
+        """Every rank waits, and the recorded calls wait for those that are in a send or a receive."""
+        advice = "Have each send meet a receive, before the next collective."
+        for number, call in sorted(self._chain.awaited.items()):
+            if (rank := self._ranks[number]).where:
+                what = f"waits for another rank in {rank.where}, and never reaches {self._told(call)}"
+                yield self._finding(rank, what, Reason.MISMATCHED_COLLECTIVE, advice, rank.where)
 
     def _nobody_at_fault(self) -> Iterator[Finding]:
         if self._chain.deadlocks:

@@ -122,7 +122,7 @@ class Calls:
 
         try:
             parts = [Contribution(files=observation.files) for observation in call.observations.values()]
-            parts.append(Contribution(history=call.history))
+            parts.append(Contribution(history=call.history, is_in_a_long_step=call.plan.is_in_a_long_step))
             if observers := self._ports.observers:
                 parts += observers.contribute(call.plan, call.spec, call.data, call.observations)
             return analyze_run(call.manifest, call.digests, call.data, parts, read)

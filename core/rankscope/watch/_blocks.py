@@ -18,7 +18,6 @@ class Block:
     steps: int = 0
     seconds: float = 0
     steady_seconds: float = 0  # with each pause counted as a usual step
-    pauses: int = 0
     longest: float = 0  # step
 
     def extend(self, later: "Block") -> None:
@@ -26,7 +25,6 @@ class Block:
         self.steps += later.steps
         self.seconds += later.seconds
         self.steady_seconds += later.steady_seconds
-        self.pauses += later.pauses
         self.longest = max(self.longest, later.longest)
 
     def step_seconds(self, with_pauses: bool = True) -> float:
@@ -54,7 +52,7 @@ class Blocks:
 
         steady = usual * steps.count if is_pause else steps.seconds
         block = self._open = self._open or Block(steps.start)
-        block.extend(Block(steps.start, steps.end, steps.count, steps.seconds, steady, is_pause, step))
+        block.extend(Block(steps.start, steps.end, steps.count, steps.seconds, steady, step))
         # By the usual step, since a block that closed early for a long one would make the blocks less alike.
         if block.steady_seconds + usual * steps.count / 2 < _BLOCK_SECONDS:
             return None

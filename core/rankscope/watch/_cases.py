@@ -54,6 +54,10 @@ class Case:
             return "Ended"
         return "Explained" if incident.capture is CaptureState.DONE else "Opened"
 
+    @property
+    def is_told(self) -> bool:
+        return self.stage is not None and self.stage == self.incident.announced
+
     def change(self, **fields: Any) -> None:
         if (changed := self.incident.model_copy(update=fields)) != self.incident:
             self.incident, self.is_stored = changed, False
@@ -159,8 +163,17 @@ def slowdown_of(incident: Incident) -> Slowdown | None:
 
 def of_a_straggler(watch: str, job: JobName, late: Late, step_seconds: float) -> Case:
     delay, step = duration(late.seconds * 1e6), duration(step_seconds * 1e6)
-    verdict = f"rank {late.rank} is {delay} later than its peers in a step of {step}"
-    return _new(watch, IncidentType.STRAGGLER, job, late.since, verdict, rank=late.rank, capture=CaptureState.WAITING)
+    verdict = f"rank {late.rank} seems to be {delay} later than its peers in a step of {step}"
+    return _new(
+        watch,
+        IncidentType.STRAGGLER,
+        job,
+        late.since,
+        verdict,
+        rank=late.rank,
+        seemed_late=late.rank,
+        capture=CaptureState.WAITING,
+    )
 
 
 def of_a_hang(watch: str, job: JobName, since: float) -> Case:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from rankscope._pulses import Steps
+from rankscope.watch._aftermath import Aftermath
 from rankscope.watch._blocks import Block, Blocks
 
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
@@ -22,8 +23,6 @@ _LEAST_NORMAL_SECONDS = 9.0
 _MOST_NORMAL_PARTS = 240
 _NEARLY_ALL = 0.97
 _START_STEPS, _START_SECONDS = 3, 2.0
-_AFTER_A_PAUSE_SECONDS = 45.0  # for which a checkpoint may go on being written in the background
-_RARE_PAUSE_SECONDS = 60.0
 _RECOVERY_PARTS = 9
 NEW_NORMAL_SECONDS = 1800.0
 
@@ -130,7 +129,9 @@ class _Scale:
             return None
         if min(values) <= normal.limit(least):
             return None
-        pauses, seconds = sum(part.pauses for part in latest), sum(part.seconds for part in latest)
+        # Small pauses that come by chance count for little.
+        seconds, pause = sum(part.seconds for part in latest), median(part.longest for part in latest) - normal.centre
+        pauses = (seconds - sum(part.steady_seconds for part in latest)) / pause
         return Slowdown(
             start=latest[0].start,
             before=normal.centre,
@@ -138,7 +139,7 @@ class _Scale:
             below=normal.centre + max(normal.centre * least / 2, (during - normal.centre) / 4),
             blocks=self.parts.size,
             with_pauses=with_pauses,
-            pause_every=seconds / pauses if with_pauses and pauses >= _PARTS else None,
+            pause_every=seconds / pauses if with_pauses and pauses >= _PARTS - 1 else None,
         )
 
 
@@ -153,7 +154,7 @@ class Detector:
         self._blocks = Blocks()
         self._scales = list(map(_Scale, _SIZES))
         self._skipped_steps, self._skipped_seconds = 0, 0.0
-        self._pauses = deque[Block](maxlen=2)  # the blocks that held the latest large ones
+        self._aftermath = Aftermath()
 
     def _open(self, slowdown: Slowdown | None) -> None:
         self.slowdown = slowdown
@@ -180,20 +181,12 @@ class Detector:
             return None
         if self.slowdown:
             return self._follow(self.slowdown, block) if block.start >= self.slowdown.start else None
-        if block.seconds - block.steady_seconds > 0.3:
-            self._pauses.append(block)
+        if self._aftermath.holds(block, self._scales[0].normals[False].centre * (1 + self.least / 2)):
+            return None
         found = [scale.add(block, self.least) for scale in self._scales]
-        if slowdown := next((one for one in found if one and not self._follows_a_rare_pause(one, block.end)), None):
+        if slowdown := next(filter(None, found), None):
             self._open(slowdown)
         return slowdown
-
-    def _follows_a_rare_pause(self, slowdown: Slowdown, now: float) -> bool:
-        if not self._pauses or now - slowdown.start > _AFTER_A_PAUSE_SECONDS:
-            return False
-        *earlier, pause = self._pauses
-        is_rare = not earlier or pause.start - earlier[0].end > _RARE_PAUSE_SECONDS
-        is_its_start = abs(slowdown.start - pause.end) <= pause.seconds + 3 + slowdown.blocks
-        return is_rare and is_its_start and pause.longest > 2 * slowdown.during
 
     def _follow(self, slowdown: Slowdown, block: Block) -> Over | None:
         if part := self._since.add(block):

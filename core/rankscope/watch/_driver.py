@@ -77,7 +77,7 @@ class WatchDriver:
         """Whether something would be lost if it stopped now."""
         watcher = self.watcher
         is_judging = any(job.episode and not job.episode.is_judged for job in watcher.jobs.values())
-        return is_judging or any(case.stage is None or case.stage != case.incident.announced for case in watcher.cases)
+        return is_judging or not all(case.is_told for case in watcher.cases)
 
     def connected(self, agent: AgentId) -> None:
         self.watcher.set_connected(agent.pod_uid, True)

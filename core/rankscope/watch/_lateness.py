@@ -12,7 +12,7 @@ _ROUND_SECONDS = 5.0
 _ROUNDS = 3
 _LEAST_SECONDS = 0.005
 _MOST_LATE = 0.25  # of the ranks. More than that differ by design.
-_MARKS = 3
+_MARKS, _OPTIMIZER = range(4), 3
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,13 @@ class Lateness:
         began, seen = self._began, len(self._round)
         if began is None or now - began < _ROUND_SECONDS or (seen < 0.9 * ranks and now - began < 60):
             return []
-        delays = _delays(self._round) if seen > 1 else {}
+        delays = _delays(self._round, _MARKS)
+        in_optimizers = _delays(self._round, [_OPTIMIZER])
         self._round.clear()
         self._began = None
         least = max(least_seconds, _LEAST_SECONDS)
-        late = {rank: seconds for rank, (seconds, is_clear) in delays.items() if is_clear and seconds >= least}
+        # A slow optimizer ends its rank's step late, and so its peers seem to take longer to the other marks.
+        late = _beyond(in_optimizers, least) or _beyond(delays, least)
         late = late if len(late) <= max(1, _MOST_LATE * seen) else {}
         self._streaks = {rank: _longer(self._streaks, rank, began) for rank in late}
         is_on_time = followed is not None and followed in delays and delays[followed][0] < least / 2
@@ -60,16 +62,20 @@ class Lateness:
         return sorted(found, key=lambda one: -one.seconds)
 
 
+def _beyond(delays: dict[int, tuple[float, bool]], least: float) -> dict[int, float]:
+    return {rank: seconds for rank, (seconds, is_clear) in delays.items() if is_clear and seconds >= least}
+
+
 def _longer(streaks: dict[int, tuple[int, float]], rank: int, began: float) -> tuple[int, float]:
     rounds, since = streaks.get(rank, (0, began))
     return rounds + 1, since
 
 
-def _delays(by_rank: dict[int, list[Arrival]]) -> dict[int, tuple[float, bool]]:
+def _delays(by_rank: dict[int, list[Arrival]], marks: Iterable[int]) -> dict[int, tuple[float, bool]]:
     """Each rank's at its worst mark, and whether that stands out from the noise, which grows with their number."""
     delays: dict[int, tuple[float, bool]] = {}
     deviations = 3 + log2(len(by_rank)) / 8
-    for mark in range(_MARKS):
+    for mark in marks:
         leads = {rank: found for rank, arrivals in by_rank.items() if (found := _mean_lead(arrivals, mark))}
         if len(leads) < max(2, 0.9 * len(by_rank)):
             continue

@@ -3,6 +3,7 @@
 from rankscope.api.watch import (
     MAX_INCIDENTS,
     MAX_JOBS,
+    CaptureState,
     IncidentType,
     JobState,
     JobStatus,
@@ -32,7 +33,9 @@ def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
         (end.timestamp() for one in cases if one.incident.type is IncidentType.CRASH and (end := one.incident.end)),
         default=0,
     )
-    if crashed > max(job.last_sign(now) - 2, job.started):
+    exits = [one for pod in job.pods.values() for one in pod.member.exits.values()]
+    finished = max(one.at for one in exits) if exits and not any(one.code for one in exits) else 0
+    if crashed > max(job.last_sign(now) - 2, job.timeline.end - 2, finished - 60, job.started):
         return JobState.CRASHED
     if not job.training(now):
         if job.has_trained:
@@ -77,7 +80,11 @@ def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: floa
     states = ((job, _state(watcher, job, now)) for job in watcher.jobs.values())
     jobs = [_job(job, state, known.get(job.name), now) for job, state in states if state]
     jobs.sort(key=lambda one: (_ORDER.index(one.state), one.workload.name, one.workload.kind))
-    listed = sorted(watcher.cases, key=lambda case: not case.is_open)[:MAX_INCIDENTS]
+    # A capture is created only once the status names it.
+    listed = sorted(
+        watcher.cases,
+        key=lambda case: (case.incident.capture is not CaptureState.RUNNING, case.is_told, not case.is_open),
+    )[:MAX_INCIDENTS]
     told = [
         f"{one.workload.name} {one.state}" + (f" {duration(one.step_micros)}" if one.step_micros else "")
         for one in jobs

@@ -191,7 +191,7 @@ class Watcher:
         if step_seconds is None:
             return
         case = self._open(job, IncidentType.STRAGGLER)
-        followed = case.incident.rank if case else None
+        followed = case.incident.seemed_late if case else None
         ranks = sum(pod.ranks for pod in job.pods.values())
         found = job.lateness.judge(ranks, step_seconds * trigger.percent / 100, followed, now)
         if case and followed is not None and (since := job.lateness.back_on_time(followed)):
@@ -200,16 +200,15 @@ class Watcher:
             return
         # A capture has cleared this rank of this very job, or a slowdown has told of it.
         earlier = [one for one in self.cases_of(job.name) if one.start >= job.started]
-        is_cleared = any(
-            one.incident.type is IncidentType.STRAGGLER
-            and one.incident.resolution is Resolution.WITHDRAWN
-            and now - one.start < _captures.DAY_SECONDS
+        cleared = {
+            one.incident.seemed_late
             for one in earlier
-        )
+            if one.incident.resolution is Resolution.WITHDRAWN and now - one.start < _captures.DAY_SECONDS
+        }
         told = {one.incident.rank for one in earlier if one.incident.resolution is Resolution.BECAME_NORMAL}
         since = max((end.timestamp() for one in earlier if (end := one.incident.end)), default=0)
         is_stale = now - since < 20  # its rounds may still be those of an incident that has just ended
-        if not is_cleared and not is_stale and (late := next((one for one in found if one.rank not in told), None)):
+        if not is_stale and (late := next((one for one in found if one.rank not in told | cleared), None)):
             self._add(_cases.of_a_straggler(self._uid, job.name, late, step_seconds))
 
     def _look_for_a_hang(self, job: WatchedJob, now: float) -> None:
@@ -299,6 +298,6 @@ class Watcher:
             -MAX_CAPTURES:
         ]
         # One that is not yet in the bucket, or still open, stays in memory beyond what the status can list.
-        spare = [case for case in self.cases if not case.is_open and case.stage == case.incident.announced]
+        spare = [case for case in self.cases if not case.is_open and case.is_told]
         for case in spare[::-1][: max(0, len(self.cases) - MAX_INCIDENTS)]:
             self.cases.remove(case)

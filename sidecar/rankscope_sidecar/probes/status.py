@@ -19,6 +19,7 @@ class StepMarks(Struct, array_like=True, frozen=True, gc=False):
     batch: Seconds | None
     backward: Seconds | None
     collective: Seconds | None
+    optimizer: Seconds | None = None  # the length of its own step
 
 
 class Goodbye(Struct, rename="camel", frozen=True):
@@ -83,6 +84,9 @@ def sure_trainers(statuses: Collection[ProbeStatus]) -> list[ProbeStatus]:
         or status.step_source in ("optimizer", "collectives")
         or is_started_by_a_launcher(status.ancestors, statuses)
     ]
+    # A process that writes a trainer's checkpoints in the background has a group of its own.
+    stepping = {status.pid for status in trainers if status.step_source == "optimizer"}
+    trainers = [one for one in trainers if one.has_optimizer or stepping.isdisjoint(one.ancestors)]
     pids = {status.pid for status in trainers}
     above = {pid for status in trainers for pid in status.ancestors}
     # One that has made no step yet may be in its first. Above or below a trainer, it has only loaded a checkpoint.

@@ -35,6 +35,7 @@ class Arrivals:
                     _lead([one.batch for one in steps]),
                     _lead([one.backward for one in steps]),
                     _lead([one.collective for one in steps]),
+                    _lead([one.optimizer for one in steps]),
                 ],
             )
             for rank, steps in self._steps.items()

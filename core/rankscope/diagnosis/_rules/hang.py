@@ -13,11 +13,14 @@ from rankscope.wording import count
 def find(evidence: Evidence) -> Iterator[Statement]:
     if not (groups := evidence.stack_groups):
         return
-    findings = [] if evidence.is_in_a_long_step else find_hangs(groups)
+    findings = find_hangs(groups)
     if evidence.hangs:  # py-spy adds only the place of a rank that could not answer for itself
         silent = {one.number for one in evidence.still_ranks if one.state.is_silent}
         stuck = (one for one in evidence.stacks if one.rank in silent and one.sitting.stack)
         yield from (Note(f"By py-spy, {one} sits in {one.place}.") for one in stuck)
+    elif findings and evidence.is_in_a_long_step:
+        where = findings[0].message.removeprefix("the job is stuck: ")
+        yield Remark(f"too early to tell of a hang, since a step of this job may outlast the window: {where}")
     elif findings:
         yield from findings
     elif not evidence.has_traces:

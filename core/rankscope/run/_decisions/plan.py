@@ -51,6 +51,7 @@ class RunPlan(msgspec.Struct, rename="camel", frozen=True):
     format_version: int = 1
     first_step: int | None = None
     stretch_seconds: float = 0
+    is_in_a_long_step: bool = False  # by the probes, a step may outlast the window
 
     @property
     def chosen(self) -> list[PlannedPod]:

@@ -88,7 +88,9 @@ def _polling(candidate: Candidate, state: State, delay: float) -> Assessment:
         detail = "No process in it asks the sidecar for requests."
         return _held_back(candidate, Readiness.NOT_YET, Outcome.NO_PROCESS, detail)
     started, expected = sum(process.is_child for process in state.processes), candidate.pod.launched_ranks or 0
-    if started < expected and len(state.processes) <= expected and state.trainer_age < _LAUNCH_SECONDS:
+    # Once there are steps, a rank that is missing has gone.
+    is_starting = state.trainer_age < _LAUNCH_SECONDS and not any(process.step for process in state.processes)
+    if started < expected and len(state.processes) <= expected and is_starting:
         detail = f"torchrun has started {started} of its {expected} ranks."
         return _held_back(candidate, Readiness.NEARLY, Outcome.TOO_YOUNG, detail)
     if state.trainer_age < delay:

@@ -5,12 +5,15 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from rankscope import _standstill
 from rankscope.protocol import CollectorResult, PodReport, Problem
 from rankscope.run._decisions.ids import AgentId
 from rankscope.run._decisions.plan import RunPlan
 from rankscope.storage.location import artifact_path
 
 Ending = PodReport | Problem  # an agent's report, or the reason why none will come
+
+_PART_OF = {_standstill.KEY: "torch"}  # evidence with a name of its own, and the collector that gathers it
 
 
 def by_pod(
@@ -57,6 +60,6 @@ def collector_data(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, di
     data = defaultdict[str, dict[str, str]](dict)
     for pod, report in _by_name(plan, endings).items():
         for result in report.results:
-            if result.data and result.collector in plan.spec["collectors"]:
+            if result.data and _PART_OF.get(result.collector, result.collector) in plan.spec["collectors"]:
                 data[result.collector][pod] = result.data
     return dict(data)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from rankscope._standstill import patience_seconds
 from rankscope.api.spec import Window
 from rankscope.protocol import DEFAULT_SECONDS, Process, State
 
@@ -43,6 +44,17 @@ def stretch_seconds(window: Window, states: Sequence[State]) -> float:
         for process in _probed(states)
     )
     return LONGEST_STRETCH_SECONDS if may_be_too_short and _is_ours_to_choose(window) else 0
+
+
+def is_in_a_long_step(window: Window, states: Sequence[State]) -> bool:
+    """Whether a healthy rank might stand still for the whole window."""
+    return any(
+        (state.trainer_age if one.step is None else one.step_age) + (window.seconds or DEFAULT_SECONDS)
+        < patience_seconds(one.step_seconds, 0, least=0)
+        for state in states
+        for one in _probed([state])
+        if one.expects_steps
+    )
 
 
 def memory_bytes(window: Window) -> int:

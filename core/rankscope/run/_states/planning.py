@@ -158,6 +158,7 @@ def _store_plan(state: Planning, preparation_seconds: float, now: float) -> Step
         start=start,
         first_step=steps.first_step(spec.window, of_torch, start - state.found_at),
         stretch_seconds=steps.stretch_seconds(spec.window, of_torch),
+        is_in_a_long_step=bool(spec.collectors.pyspy) and steps.is_in_a_long_step(spec.window, agents),
     )
     store = StoreFiles({PLAN: (msgspec.json.encode(timed), "application/json")})
     return call(replace(state, plan=timed, timed_at=now), store)
