@@ -1,4 +1,4 @@
-"""What an idle sidecar costs beside 8 real trainers: before any capture, and after one, when Kineto polls it too.
+"""What an idle sidecar costs beside 8 real trainers: before any capture, after one, and under a watch.
 
 Memory is summed over all of the sidecar's processes. PSS divides a shared page among its users, and in the sandbox the
 trainers and the operator use the same Python and libraries, which they would not from images of their own. So it is
@@ -43,7 +43,7 @@ def measure(first: psutil.Process, seconds: float) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60, help="the length of each of the two measurements")
+    parser.add_argument("--seconds", type=float, default=60, help="the length of each measurement")
     seconds = parser.parse_args().seconds
     with tempfile.TemporaryDirectory() as folder, Sandbox(Path(folder)) as sandbox:
         tenant = Tenant(sandbox)
@@ -55,7 +55,11 @@ def main() -> None:
         before = measure(sidecar, seconds)
         assert tenant.succeed("once", window={"duration": "5s", "delay": "0s"})["ranks"] == PROCESSES
         after = measure(sidecar, seconds)
+        tenant.watch("all")
+        tenant.await_watch("all", lambda status: status.get("jobCount"))
+        watched = measure(sidecar, seconds)
     result = {"trainers": PROCESSES, "seconds": seconds, "beforeAnyCapture": before, "afterACapture": after}
+    result["watched"] = watched
     print(json.dumps(result, indent=1))
 
 

@@ -27,11 +27,12 @@ TARGETS = {"stepMicros": 20, "percentOfACore": 0.05, "startMs": 10}
 TRAINER = """
 import statistics, sys, time, torch
 from time import thread_time_ns as clock
-from torch.optim.optimizer import _global_optimizer_post_hooks as hooks
+from torch.optim.optimizer import _global_optimizer_post_hooks as hooks, _global_optimizer_pre_hooks as pre_hooks
 model = torch.nn.TransformerEncoderLayer(128, 4, 512, dropout=0.0, batch_first=True)
 optimizer, inputs = torch.optim.SGD(model.parameters(), lr=1e-6), torch.randn(4, 64, 128)
 batches = iter(torch.utils.data.DataLoader(range(10**9)))
-[hook] = hooks.values()
+[hook], [before] = hooks.values(), pre_hooks.values()
+pre_hooks.clear()
 hooks.clear()
 costs, empty = [], []
 for step in range(10**9):
@@ -42,6 +43,7 @@ for step in range(10**9):
         began = clock()
         batches._profile_name
         batches._num_yielded += 1
+        before(optimizer, (), {})
         hook(optimizer, (), {})
         costs.append(clock() - began)
     else:

@@ -42,7 +42,7 @@ class Member:
         return self.agent._controller._socket
 
 
-async def create_pods(cluster: Cluster, size: int, at_once: int) -> list[dict]:
+async def create_pods(cluster: Cluster, size: int, at_once: int, more_labels=lambda index: {}) -> list[dict]:
     """They name nodes that exist, and that the sandbox's runner does not serve. Each has the `seconds` it took."""
 
     async def node(index):
@@ -55,6 +55,7 @@ async def create_pods(cluster: Cluster, size: int, at_once: int) -> list[dict]:
 
     async def pod(index):
         labels = {names.INJECT_LABEL: names.ENABLED, "job": "large", "group": str(index % GROUPS)}
+        labels |= more_labels(index)
         container = trainer_container(ranks=trainers.RANKS) | {"volumeMounts": []}
         spec = {"nodeName": f"gpu-{index}", "containers": [container]}
         return await timed("POST", PODS, {"metadata": {"name": f"large-{index}", "labels": labels}, "spec": spec})

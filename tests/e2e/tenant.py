@@ -39,9 +39,9 @@ def outcomes(status):
     return {result["pod"]: result.get("outcome") for result in status["results"]}
 
 
-def trainer_container(name="trainer", ranks=None, env=None, launch=(), **fields):
+def trainer_container(name="trainer", ranks=None, env=None, launch=(), script="trainer.py", **fields):
     """`ranks` runs it under torchrun."""
-    command = ["python", "/app/trainer.py"]
+    command = ["python", f"/app/{script}"]
     if ranks:
         launch = launch or ["--master-addr=127.0.0.1"]
         command = ["torchrun", f"--nproc-per-node={ranks}", f"--master-port={next(_ports)}", *launch, command[1]]
@@ -88,11 +88,12 @@ class Tenant:
         self.s3 = s3_client(sandbox)
         self.core.create_namespace({"metadata": {"name": self.name, "labels": labels or {}}})
         scripts = {name: Path(__file__).with_name(name).read_text() for name in ("trainer.py", "impostor.py")}
+        scripts["job.py"] = (Path(__file__).parents[2] / "bench/watch/job.py").read_text()
         self.core.create_namespaced_config_map(self.name, {"metadata": {"name": "trainer"}, "data": scripts})
         eventually(lambda: self.core.list_namespaced_service_account(self.name).items, "the default service account")
 
     def close(self):
-        self.kubectl("delete", "jobs,deployments,statefulsets,profilesessions", "--all", "--wait=false")
+        self.kubectl("delete", "profilewatches,jobs,deployments,statefulsets,profilesessions", "--all", "--wait=false")
         self.core.delete_collection_namespaced_pod(self.name, grace_period_seconds=0)
 
     def kubectl(self, *args, **options):
@@ -111,10 +112,10 @@ class Tenant:
         created = self.core.create_namespaced_pod(self.name, body, dry_run=dry_run)
         return self._client.sanitize_for_serialization(created)
 
-    def job(self, name, pods, ranks, env=None, **template):
+    def job(self, name, pods, ranks, env=None, script="trainer.py", **template):
         """An Indexed Job under torchrun. Returns its pods' names, in the order of their indexes."""
         launch = [f"--nnodes={pods}", "--node-rank=$(JOB_COMPLETION_INDEX)", "--master-addr=127.0.0.1"]
-        container = trainer_container(ranks=ranks, env=env, launch=launch)
+        container = trainer_container(ranks=ranks, env=env, launch=launch, script=script)
         spec = {"completionMode": "Indexed", "completions": pods, "parallelism": pods, "backoffLimit": 0}
         spec["template"] = pod_template(container, **template)
         self.apply({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec})
@@ -236,6 +237,21 @@ class Tenant:
         status = self.capture(name, *args, **spec)
         assert status["phase"] == "Succeeded", json.dumps(status, indent=1)
         return status
+
+    def watch(self, name, **spec):
+        self.apply({"apiVersion": "/".join(SESSIONS), "kind": "ProfileWatch", "metadata": {"name": name}, "spec": spec})
+
+    def watched(self, name):
+        return self.custom.get_namespaced_custom_object(*SESSIONS, self.name, "profilewatches", name).get("status", {})
+
+    def await_watch(self, name, wanted, seconds=120):
+        """Returns what `wanted` makes of the status."""
+        return eventually(
+            lambda: wanted(self.watched(name)),
+            lambda: f"{name}, whose status is {json.dumps(self.watched(name), indent=1)}",
+            seconds,
+            every=0.25,
+        )
 
     def events(self, name):
         found = self.core.list_namespaced_event(self.name, field_selector=f"involvedObject.name={name}").items

@@ -65,7 +65,9 @@ def test_a_command_passes_a_dry_run(reader, rankscope, tmp_path, words):
     elif program == "helm":
         rankscope(*args, "--dry-run", program=("helm",))
     elif program == "kubectl":
-        done = rankscope.run(*args, *["--dry-run=server"] * (args[0] not in ("get", "wait")), program=("kubectl",))
+        done = rankscope.run(
+            *args, *["--dry-run=server"] * (args[0] not in ("get", "wait", "events")), program=("kubectl",)
+        )
         # The objects that an earlier dry run would have made are not there, and the chart's are.
         assert done.returncode == 0 or re.search(r"\((NotFound|AlreadyExists)\)", done.stderr), done.stderr
     else:

@@ -88,12 +88,9 @@ def test_a_rank_hangs_and_then_one_is_killed(tenant):
     hang = tenant.control("job") / "hang-1"
     hang.touch()
 
-    by_time = tenant.capture("by-time")
-    assert (by_time["phase"], outcomes(by_time)) == ("Failed", {"job": "Empty"})
-    assert "hung" in by_time["results"][0]["message"]
-    by_steps = tenant.capture("by-steps", window={"steps": 2, "stepsTimeout": "5s", "delay": "1s"})
-    assert outcomes(by_steps) == {"job": "TimedOut"}
-    assert "made no step" in by_steps["results"][0]["message"]
+    for name, window in ("by-time", QUICK), ("by-steps", {"steps": 2, "stepsTimeout": "5s", "delay": "1s"}):
+        [finding] = tenant.succeed(name, window=window)["findings"]
+        assert (finding["type"], finding["rank"], finding["where"]["function"]) == ("Hang", 1, "wait_for_a_lock")
 
     hang.unlink()
     tenant.assert_unharmed("job")

@@ -9,7 +9,9 @@ from lupa.lua51 import LuaRuntime  # the version that Argo CD's interpreter impl
 
 from rankscope import names
 from rankscope.api.status import Phase, Reason, Status
+from rankscope.api.watch import WatchStatus
 from rankscope.run._decisions.status import with_phase
+from rankscope.watch._status import with_conditions
 from rankscope_operator.schedules.decision import decide
 from rankscope_sandbox import assets
 
@@ -92,3 +94,13 @@ def test_each_state_of_a_schedule_has_its_health(spec, health):
     assert argo(schedule, "ProfileSchedule")["status"] == "Progressing"
     schedule["status"] = decide(schedule, [], now).status.as_json()
     assert argo(schedule, "ProfileSchedule")["status"] == health
+
+
+@pytest.mark.parametrize(("is_stalled", "health"), [(False, "Healthy"), (True, "Degraded")])
+def test_a_watch_is_healthy_whatever_its_jobs_do(is_stalled, health):
+    watch = example("profilewatch.yaml")
+    watch["metadata"]["generation"] = 1
+    assert argo(watch, "ProfileWatch")["status"] == "Progressing"
+    told = {"Healthy": (False, "r", "m"), "Ready": (not is_stalled, "r", "m"), "Stalled": (is_stalled, "r", "m")}
+    watch["status"] = with_conditions(WatchStatus(), 1, 0, **told).as_json()
+    assert argo(watch, "ProfileWatch")["status"] == health

@@ -1,5 +1,6 @@
 """A schedule's decisions, with the time passed in."""
 
+import random
 from datetime import datetime, timedelta
 
 import celpy
@@ -9,6 +10,8 @@ from cronsim import CronSim, CronSimError
 from rankscope.api.cron import MACROS, line_rules
 from rankscope.api.schedule import ScheduleConditionType as Kind
 from rankscope.api.schedule import TurnResult
+from rankscope.diagnosis.comparison import is_usual
+from rankscope.names import USUAL_STEPS_ANNOTATION
 from rankscope_operator.schedules.cron import timing
 from rankscope_operator.schedules.decision import Obstacle, decide
 from rankscope_operator.schedules.history import runs_of
@@ -143,7 +146,7 @@ def test_a_stall_is_announced_once(spec, reason):
 
 
 def test_a_regression_holds_against_the_last_good_run_until_the_job_is_fast_again():
-    world = World(successfulHistoryLimit=1)
+    world = World(successfulHistoryLimit=1, findingsHistoryLimit=0)
     good, _ = world.run(1)
     for hour in (2, 3):
         slow, decision = world.run(hour, findings=[SLOWER])
@@ -199,3 +202,26 @@ def test_the_crds_rules_admit_what_cronsim_reads():
     lines = [" ".join(["*"] * place + [term] + ["*"] * (4 - place)) for place in range(5) for term in terms.split()]
     assert [line for line in [*lines, "", "* * * *"] if admitted(line) != readable(line)] == []
     assert all(admitted(macro) and readable(line) for macro, line in MACROS.items())
+
+
+def test_a_run_with_findings_outlasts_the_quiet_ones():
+    world = World(successfulHistoryLimit=1, findingsHistoryLimit=1)
+    found = [world.run(hour, findings=[SLOWER | {"type": "Straggler"}])[0] for hour in (1, 2)]
+    quiet = [world.run(hour)[0] for hour in (3, 4, 5)]
+    assert sorted(world.sessions) == [found[1], quiet[2]]
+
+
+def test_each_run_is_told_the_steps_of_the_good_runs_before_it():
+    world = World(successfulHistoryLimit=1)
+    for hour, step in enumerate((1000, 1080, 950), 1):
+        world.run(hour, stepMicros=step)
+    world.run(4, stepMicros=2000, findings=[SLOWER])
+    assert world.tick("05:00").create["metadata"]["annotations"][USUAL_STEPS_ANNOTATION] == "950,1080,1000"
+
+
+def test_a_regression_has_to_stand_out_from_the_earlier_runs():
+    dice = random.Random(1)
+    runs = [[dice.gauss(1000, 50) for _ in range(6)] for _ in range(200)]
+    false = sum(not is_usual(one[turn], one[:turn]) for one in runs for turn in range(1, 6))
+    assert false <= 30 and sum(is_usual(1500, one) for one in runs) == 0
+    assert not is_usual(1070, [1000, 1002, 998, 1001, 999])

@@ -1,0 +1,1 @@
+"""ProfileWatch against its targets. docs/watch-figures.md has the method."""

@@ -1,0 +1,41 @@
+import json
+
+import pytest
+
+from rankscope.api.watch import WatchSpec
+from rankscope.cluster.pods import parse_pods
+from rankscope_operator.watches.adapters import surplus
+from rankscope_operator.watches.membership import job_of
+
+
+@pytest.mark.parametrize(
+    ("labels", "owner", "job"),
+    [
+        ({"batch.kubernetes.io/job-name": "a"}, None, "Job/a"),
+        ({"batch.kubernetes.io/job-name": "a-0", "jobset.sigs.k8s.io/jobset-name": "a"}, None, "JobSet/a"),
+        ({"training.kubeflow.org/job-name": "a"}, ("PyTorchJob", "a"), "PyTorchJob/a"),
+        ({"training.kubeflow.org/job-name": "a"}, ("MPIJob", "a"), "MPIJob/a"),
+        ({}, ("StatefulSet", "a"), "StatefulSet/a"),
+        ({"pod-template-hash": "5d"}, ("ReplicaSet", "a-b-5d"), "Deployment/a-b"),
+        ({}, None, "Pod/p"),
+    ],
+)
+def test_each_pod_has_its_job(labels, owner, job):
+    owners = [{"apiVersion": "v1", "kind": owner[0], "name": owner[1], "uid": "o"}] if owner else []
+    metadata = {"name": "p", "uid": "u", "labels": labels, "ownerReferences": owners}
+    [pod] = parse_pods(json.dumps({"items": [{"metadata": metadata, "spec": {"containers": []}}]}).encode())
+    assert f"{job_of(pod).kind}/{job_of(pod).name}" == job
+
+
+def test_quiet_runs_push_out_none_with_findings():
+    def session(number, owner="w"):
+        metadata = {"name": str(number), "generation": 1, "creationTimestamp": f"{number}"}
+        status = {"observedGeneration": 1, "phase": "Succeeded"}
+        found = [{"type": "Hang", "message": "m", "evidence": "e", "nextStep": "n"}] if number < 3 else []
+        return {"metadata": metadata | {"ownerReferences": [{"uid": owner}]}, "status": status | {"findings": found}}
+
+    sessions, spec = (
+        [*map(session, range(7)), session(3, "another")],
+        WatchSpec(findings_history_limit=2, history_limit=2),
+    )
+    assert [one["metadata"]["name"] for one in surplus(sessions, "w", spec, unread={"4"})] == ["0", "3"]
