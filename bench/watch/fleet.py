@@ -17,7 +17,7 @@ from rankscope_sidecar.probes.status import VERSION, ProbeStatus, StepMarks
 WATCHES = f"/apis/rankscope.dev/v1alpha1/namespaces/{NAMESPACE}/profilewatches"
 TARGET_PERCENT, MOST_GROWTH_MIB = 10, 10
 STEP_SECONDS, STEPS_A_REPORT = 0.5, 2
-SETTLE_SECONDS, MINUTES = 45, 3
+SETTLE_SECONDS, MINUTES = 150, 4  # the pods are listed anew every two minutes
 
 
 async def report_steps(member: job.Member, first_rank: int, size: int) -> None:

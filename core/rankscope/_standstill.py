@@ -16,6 +16,7 @@ MOST_SPANS = 256
 MOST_RANKS = 1 << 20
 
 LEAST_SECONDS = 10.0
+GLANCE_SECONDS = 2  # so short a window outlasts no pause. Only the whole job can tell whether that one is usual.
 _USUAL_STEPS = 3
 _BEYOND_A_PAUSE = 1.5
 _MOST_FOR_A_PAUSE_SECONDS = 420.0  # NCCL gives up after ten minutes

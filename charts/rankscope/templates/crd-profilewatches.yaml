@@ -734,8 +734,8 @@ spec:
                       description: The job.
                     state:
                       type: string
-                      description: How it is doing. Starting lasts until its normal step is known, and Unknown means that
-                        no sidecar reports. This release writes Starting, Healthy, Slow, Straggling, Hung, Crashed, Ended,
+                      description: Starting lasts until its step is learnt. Paused is a minute with no step and no hang. Unknown
+                        is silence. This release writes Starting, Healthy, Paused, Slow, Straggling, Hung, Crashed, Ended,
                         Unknown; a later one may add to them.
                     pods:
                       type: integer

@@ -83,6 +83,7 @@ class WatchSpec(Model):
 class JobState(OpenEnum):
     STARTING = "Starting"
     HEALTHY = "Healthy"
+    PAUSED = "Paused"
     SLOW = "Slow"
     STRAGGLING = "Straggling"
     HUNG = "Hung"
@@ -122,7 +123,7 @@ class JobStatus(Model):
     workload: JobName
     """The job."""
     state: JobState
-    """How it is doing. Starting lasts until its normal step is known, and Unknown means that no sidecar reports."""
+    """Starting lasts until its step is learnt. Paused is a minute with no step and no hang. Unknown is silence."""
     pods: int | None = None
     """How many of its pods have ranks."""
     ranks: int | None = None

@@ -138,7 +138,8 @@ def _how(rank: EndedRank) -> tuple[str, FindingReason, str]:
         advice = "Set PYTHONFAULTHANDLER=1 to get its stack in the log." if code in _FAULTS else advice
         return f"failed first: it was killed by {_signal(code)}", FindingReason.SIGNAL, advice
     if code:
-        return f"failed first: it exited with code {code}", FindingReason.EXIT_CODE, "See the end of its log."
+        advice = "See the end of its log. Hydra hides the exception from us, unless HYDRA_FULL_ERROR=1 is set."
+        return f"failed first: it exited with code {code}", FindingReason.EXIT_CODE, advice
     if ending.was_killed and code is None:
         advice = "See its log, and the node's for the out-of-memory killer."
         return "failed first: it was killed, or left through os._exit", FindingReason.SIGNAL, advice

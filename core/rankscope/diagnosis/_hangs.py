@@ -57,10 +57,9 @@ def numbered(pods: Iterable[tuple[str | None, str | None, Sequence[RankState]]])
 def stands_still(ranks: Sequence[StillRank]) -> bool:
     """Whether, by the probes, no rank has made progress for longer than the job's steps explain."""
     alive = [one.state for one in ranks if not one.state.ended]
+    pause = min((state.longest_pause for state in alive), default=0)
     return bool(alive) and all(
-        state.still_seconds >= patience_seconds(state.step_seconds, state.longest_pause)
-        for state in alive
-        if not state.is_silent
+        state.still_seconds >= patience_seconds(state.step_seconds, pause) for state in alive if not state.is_silent
     )
 
 

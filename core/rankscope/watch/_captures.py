@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from rankscope import durations
+from rankscope._standstill import GLANCE_SECONDS
 from rankscope.api.watch import CaptureRecord, Incident, IncidentType, WatchSpec
 from rankscope.cluster import Json
 
@@ -32,7 +33,7 @@ def session_spec(spec: WatchSpec, incident: Incident, pause_every: float | None)
     if incident.type is IncidentType.HANG:
         # The probes answer with stacks, and start no profiler. py-spy can add those of a rank that holds the GIL.
         pyspy = {name: one for name, one in fields.get("collectors", {}).items() if name == "pyspy"}
-        window = {"delay": "0s", "warmup": "0s", "duration": "2s"}
+        window = {"delay": "0s", "warmup": "0s", "duration": f"{GLANCE_SECONDS}s"}
         target["timeout"] = "30s" if pyspy else "3s"
         return fields | {"target": target, "window": window, "collectors": {"torch": {}} | pyspy}
     if pause_every and not window.keys() & {"duration", "steps"}:

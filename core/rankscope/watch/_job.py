@@ -90,7 +90,9 @@ class WatchedJob:
         if not any(pulse.trains for pulse in pulses) or any(pulse.is_terminating for pulse in pulses):
             return False
         step_seconds = max((pulse.step_seconds for pulse in pulses if pulse.step_seconds), default=None)
-        patience = patience_seconds(step_seconds, max(pulse.longest_pause for pulse in pulses), least_seconds)
+        # A rank that waited while another evaluated has paused for longer than the job has.
+        pause = min(pulse.longest_pause for pulse in pulses if pulse.trains)
+        patience = patience_seconds(step_seconds, pause, least_seconds)
         due = self.last_sign(now) + patience
         # A pulse that is late must not pass for a job that is.
         return now >= due and all(pod.heard_at >= due - min(pod.seconds + 1, patience / 2) for pod in pods)

@@ -17,13 +17,14 @@ from rankscope.watch._watcher import Watcher
 from rankscope.wording import clip, count, some
 
 _STEP_MOVES = 0.1
+_PAUSED_SECONDS = 60.0
 _BY_INCIDENT = {
     IncidentType.HANG: JobState.HUNG,
     IncidentType.SLOWDOWN: JobState.SLOW,
     IncidentType.STRAGGLER: JobState.STRAGGLING,
 }
 _TROUBLE = (JobState.CRASHED, *_BY_INCIDENT.values())
-_ORDER = (*_TROUBLE, JobState.UNKNOWN, JobState.STARTING, JobState.HEALTHY, JobState.ENDED)
+_ORDER = (*_TROUBLE, JobState.UNKNOWN, JobState.PAUSED, JobState.STARTING, JobState.HEALTHY, JobState.ENDED)
 
 
 def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
@@ -45,12 +46,18 @@ def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
         return JobState.UNKNOWN if is_mute and now - job.started > 60 else None
     kinds = {case.incident.type for case in cases if case.is_open}
     trouble = next((state for kind, state in _BY_INCIDENT.items() if kind in kinds), None)
+    if (
+        not trouble
+        and (step := job.timeline.step_seconds())
+        and now - job.timeline.end > max(_PAUSED_SECONDS, 3 * step)
+    ):
+        return JobState.PAUSED
     return trouble or (JobState.HEALTHY if job.detector.knows_the_normal else JobState.STARTING)
 
 
 def _job(job: WatchedJob, state: JobState, written: JobStatus | None, now: float) -> JobStatus:
     pods, seconds = job.training(now), job.timeline.step_seconds()
-    step = round(seconds * 1e6) if seconds and pods and state is not JobState.HUNG else None
+    step = round(seconds * 1e6) if seconds and pods and state not in (JobState.HUNG, JobState.PAUSED) else None
     if step and written and written.state == state and abs(step - (written.step_micros or 0)) < _STEP_MOVES * step:
         step = written.step_micros
     return JobStatus(

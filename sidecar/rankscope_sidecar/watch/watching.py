@@ -116,7 +116,7 @@ class Watching:
             trains=any(status.has_optimizer for status in alive),
             sign_at=max(0, round(max((status.sign_at + offset for status in alive), default=0), 2)),
             step_seconds=max((round(one.step_seconds, 5) for one in alive if one.step_seconds), default=None),
-            longest_pause=round(max((status.longest_pause for status in alive), default=0), 1),
+            longest_pause=round(min((status.longest_pause for status in alive), default=0), 1),
             steps=shifted(steps, offset),
             arrivals=self._arrivals.take(),
             endings=endings if endings != self._sent_endings else [],

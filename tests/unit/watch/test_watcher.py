@@ -174,6 +174,14 @@ def test_a_pause_that_the_job_s_past_explains_is_no_hang(why):
     assert World().run(30).run(100, None, pulse=lambda _: why).seen == []
 
 
+def test_one_rank_s_evaluation_is_a_pause_and_does_not_delay_a_later_hang():
+    world = World().run(30)
+    world.run(300, None, pulse=lambda member: {"sign_at": world.now} if member.uid == "train-0" else {})
+    assert (world.seen, world.states, world.status.jobs[0].step_micros) == ([], {"train": "Paused"}, None)
+    world.run(30).run(25, None, pulse=lambda member: {"longest_pause": 300 * (member.uid != "train-0")})
+    assert world.seen == [("Hang", None)]
+
+
 def test_sidecars_that_fall_silent_make_no_hang():
     world = World().run(60)
     for _ in range(100):

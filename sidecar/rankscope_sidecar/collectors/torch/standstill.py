@@ -55,7 +55,9 @@ def _seconds_to_go(capture: Capture) -> float:
     trainers = [status for _, status in _trainers(capture)]
     if not any(status.has_optimizer or status.step is None for status in trainers):
         return float("inf")
-    due = max(one.sign_at + patience_seconds(one.step_seconds, one.longest_pause) for one in trainers)
+    is_a_glance = not capture.plan.steps and capture.plan.seconds <= _standstill.GLANCE_SECONDS
+    pause = 0 if is_a_glance else min(one.longest_pause for one in trainers)
+    due = max(one.sign_at + patience_seconds(one.step_seconds, pause) for one in trainers)
     return due - time.time()
 
 
