@@ -80,8 +80,8 @@ class ContainerStatus(_Part, frozen=True):
 class PodStatus(_Part, frozen=True):
     phase: str = "Pending"
     start_time: datetime | None = None
-    container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []
+    container_statuses: list[ContainerStatus] = []
     ephemeral_container_statuses: list[ContainerStatus] = []
 
 
