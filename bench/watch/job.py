@@ -100,6 +100,11 @@ def raise_an_error():
     raise RuntimeError("CUDA out of memory. <b>Tried</b> to allocate 2 GiB")
 
 
+def raise_beside_a_thread():
+    threading.Thread(target=threading.Event().wait).start()
+    raise KeyError("labels")
+
+
 def parse_a_bad_sample():
     int("n/a")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _thread
 import os
 import signal
+import sys
 from contextlib import suppress
 from functools import partial
 from time import monotonic, time
@@ -107,6 +108,8 @@ class ProbeThread:
                     status.update(newSteps=new_steps, hasSends=marks.has_sends)
             if ending.failures:
                 status.update(failures=list(ending.failures))
+            if self._ending is None and hasattr(sys, "last_value") and not status["isLauncher"]:
+                self._ending = ending.describe() or None  # another thread may hold the exit up for ever
             if self._ending is not None:
                 status.update(ending=self._ending)
             status.update(

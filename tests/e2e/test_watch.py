@@ -102,6 +102,20 @@ def test_a_rank_that_is_late_from_the_start_is_named_and_its_end_is_no_crash(ten
     assert len(tenant.watched("all")["incidents"]) == 1
 
 
+def test_a_pod_s_deletion_is_a_crash_and_a_job_s_is_none(tenant):
+    tenant.watch("all", triggers=TRIGGERS)
+    pods = {name: tenant.job(name, pods=2, ranks=1, script="job.py") for name in ("deleted", "evicted")}
+    tenant.await_watch(
+        "all", lambda status: [bool(job.get("stepMicros")) for job in status.get("jobs", ())] == [True] * 2
+    )
+    tenant.kubectl("delete", "job/deleted", f"pod/{pods['evicted'][1]}", "--wait=false")
+
+    crash = await_incident(tenant, "Crash")
+    assert (crash["workload"]["name"], crash["pod"], crash["reason"]) == ("evicted", pods["evicted"][1], "Vanished")
+    await_state(tenant, "deleted", "Ended")
+    assert [one["type"] for one in tenant.watched("all")["incidents"]].count("Crash") == 1
+
+
 def test_pyspy_in_a_template_needs_the_right_to_add_ephemeral_containers(tenant):
     tenant.kubectl("create", "rolebinding", "editors", "--clusterrole=edit", "--user=editor")
 

@@ -54,7 +54,9 @@ def prepare(
     prepared, folder = Prepared(command, dict(os.environ)), scratch / SOCKETS
     folder.mkdir()
     shared = f"{CONTAINER}={folder}"
-    if "torch" in collectors:
+    # The probe tells py-spy's diagnosis a long step from a hang.
+    has_own = any(name in os.environ for name in _payloads.OWN_DAEMON_VARIABLES)
+    if "torch" in collectors or (collectors.keys() == {"pyspy"} and not has_own):
         _refuse_own(*_payloads.OWN_DAEMON_VARIABLES)
         _for_torch(prepared, folder)
         prepared.agent_variables[names.FOLDERS_VARIABLE] = shared

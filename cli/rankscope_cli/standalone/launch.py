@@ -14,6 +14,7 @@ from typing import NoReturn
 
 import msgspec
 
+from rankscope import names
 from rankscope._extras import require
 from rankscope._mailbox import Mailbox
 from rankscope.api.spec import Spec
@@ -101,7 +102,8 @@ def _prepare(command: list[str], out: Path, fields: Json, nodes: int | None, wat
     scratch = environment.make_scratch()
     try:
         prepared = environment.prepare(command, chosen, scratch, me.name, folder.output(me.name))
-        kinds = sorted(set(map(kind_for, chosen)))
+        has_probe = names.FOLDERS_VARIABLE in prepared.agent_variables
+        kinds = sorted(set(map(kind_for, [*chosen, "torch"] if has_probe else chosen)))
         for kind in kinds:
             Mailbox.create(folder.mailbox(me.name, kind))
         folder.description(me.name).write_bytes(msgspec.json.encode(me))

@@ -91,6 +91,9 @@ class FolderPorts:
             return {CONTAINER: ContainerExit.of(file.stat().st_mtime, int(file.read_text()))}
         return {}
 
+    async def is_stopped(self, job: JobName) -> bool | None:
+        return None
+
     async def start_capture(self, incident: Incident, spec: Json) -> None:
         if incident.id not in self._captures:
             self._captures[incident.id] = asyncio.create_task(self._capture(incident, Spec.model_validate(spec)))

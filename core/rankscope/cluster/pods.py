@@ -81,8 +81,8 @@ class PodStatus(_Part, frozen=True):
     phase: str = "Pending"
     start_time: datetime | None = None
     init_container_statuses: list[ContainerStatus] = []
-    container_statuses: list[ContainerStatus] = []
     ephemeral_container_statuses: list[ContainerStatus] = []
+    container_statuses: list[ContainerStatus] = []
 
 
 class Pod(_Part, frozen=True):

@@ -64,13 +64,18 @@ class LostPod:
     node: str | None
 
 
-def explain(ended: Sequence[EndedRank], lost: Sequence[LostPod], is_job_deleted: bool) -> Finding | None:
+def explain(
+    ended: Sequence[EndedRank], lost: Sequence[LostPod], is_job_deleted: bool, had_hung: bool = False
+) -> Finding | None:
     """None if the ranks have finished, or were told to stop."""
     ended = sorted(ended, key=lambda one: one.ending.at)
     victims = [one for one in ended if one.died_of_a_peer]
     if failed := [one for one in ended if one.has_failed_itself]:
         # NCCL's watchdog aborts the ranks that wait for one that has failed.
         first = next((one for one in failed if one.ending.exception), None) if _is_aborted(failed[0]) else None
+        if had_hung and _is_aborted(first or failed[0]):
+            message = f"the hang ended in SIGABRT for {_named(failed)}, as when a collective's timeout runs out"
+            return Finding(FindingType.CRASH, message, _others(None, ended), "See the hang for the rank at fault.")
         return _of_a_rank(first or failed[0], ended)
     if is_job_deleted:
         return None
@@ -133,6 +138,9 @@ def _how(rank: EndedRank) -> tuple[str, FindingReason, str]:
     if rank.is_deleted and code not in _FAULTS:
         advice = "See the pod's Events for who deleted or evicted it."
         return "ended first, as its pod was deleted", FindingReason.VANISHED, advice
+    if _is_aborted(rank):
+        what = "ended first, by SIGABRT, which gloo and NCCL also raise for a peer's fault"
+        return what, FindingReason.SIGNAL, "See the end of its log, for mismatched sizes or a collective's timeout."
     if code and code < 0:
         advice = "See who sent it. The kernel sends SIGKILL when memory runs out."
         advice = "Set PYTHONFAULTHANDLER=1 to get its stack in the log." if code in _FAULTS else advice

@@ -41,7 +41,9 @@ class _Job:
             listed = list(islice(chain.from_iterable(range(*span) for span in spans), _MOST_MEMBERS))
             is_default = any(group.description == "default_pg" for group in seen.values())
             everyone = range(min(max(self._states) + 1, _MOST_MEMBERS))
-            self._members[name] = listed or sorted(everyone if is_default else seen)
+            # One rank does not wait for itself. Its peers are among those with no dump, or have not used the group yet.
+            unseen = ([one for one in everyone if one not in self._states] or everyone) if len(seen) == 1 else ()
+            self._members[name] = listed or sorted(everyone if is_default else {*seen, *unseen})
         return self._members[name]
 
     def _meeting(self, call: Call) -> Meeting:
@@ -107,19 +109,20 @@ class _Job:
             )
             if idle := [one for one in known if one not in waiting]:
                 found.awaited.update({one: call for one in idle if one not in found.awaited or not call.is_direct})
-            elif known:
+            elif known and len(self._sides(present)) == 1:
                 needs[meeting] = {self._meeting(waiting[one]) for one in known}
-            elif is_finished and not unknown:
+            elif is_finished and not absent:
                 found.left_behind.update(dict.fromkeys(present, call))
             elif len(sides := self._sides(present)) > 1 or not unknown:
                 found.deadlocks.append(sides)
             else:
                 found.missing.update({one: call for one in unknown if one not in found.missing or not call.is_direct})
             held_up.update(unknown if known else ())
-        for rank in held_up:
-            found.missing.pop(rank, None)
         if circle := _circle(needs):
             found.deadlocks.append(self._sides(rank for meeting in circle for rank in meetings[meeting]))
+        if found.awaited or found.left_behind or found.deadlocks or found.missing.keys() - held_up:
+            for rank in held_up:
+                found.missing.pop(rank, None)
         return found
 
     def _sides(self, ranks: Iterable[int]) -> list[list[int]]:

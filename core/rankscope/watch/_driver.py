@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from rankscope.analysis._collected import File
 from rankscope.api.status import Status
-from rankscope.api.watch import CaptureState, Incident, WatchSpec, WatchStatus
+from rankscope.api.watch import CaptureState, Incident, JobName, WatchSpec, WatchStatus
 from rankscope.cluster import Json
 from rankscope.protocol import Pulse, Watch
 from rankscope.run._agents import AgentRegistry
@@ -37,6 +37,9 @@ class CaptureRefused(Exception):
 class WatchPorts(Protocol):
     async def members(self, fresh: bool) -> list[Member] | None:
         """None if they are as they were. With `fresh`, as they are at this moment."""
+
+    async def is_stopped(self, job: JobName) -> bool | None:
+        """Whether its workload has been deleted or suspended. None if only its pods can tell."""
 
     async def start_capture(self, incident: Incident, spec: Json) -> None:
         """It may be called again for the same incident. Raises CaptureRefused."""
@@ -105,12 +108,15 @@ class WatchDriver:
 
     async def look(self) -> None:
         watcher = self.watcher
-        members = await self._ports.members(fresh=watcher.needs_fresh_members(time.time()))
+        now = time.time()
+        due = watcher.due_episodes(now)
+        members = await self._ports.members(fresh=bool(due))
+        for job, episode in due.items():
+            episode.is_job_stopped = await self._ports.is_stopped(job)
         if members is not None:
             watcher.set_members(members, time.time())
             await self._hold({member.uid for member in members} | set(filter(watcher.has, self._held)))
-        now = time.time()
-        watcher.look(now)
+        watcher.look(now)  # by the earlier time, so that no episode is judged on what is not fresh
         orders = watcher.orders(now, len(self._agents.watches))
         await asyncio.gather(*(self._send(uid, order) for uid, order in orders))
         for case in watcher.cases:

@@ -27,6 +27,8 @@ class Crash:
 class Episode:
     def __init__(self, now: float) -> None:
         self.incident: str | None = None
+        self.is_job_stopped: bool | None = None  # by its workload, since a job that fails has its pods deleted too
+        self.had_hung = False
         self.latest = 0.0  # of the endings
         self._began = self._heard_at = now
         self._judged_at: float | None = None
@@ -52,11 +54,19 @@ class Episode:
             if self._endings.get(key, (pod, None))[1] != ending and (has_room or key in self._endings):
                 self._endings[key], self._heard_at = (pod, ending), now
 
+    @property
+    def is_clean(self) -> bool:
+        """Whether each rank has left of its own accord, and with no error."""
+        return not any(
+            pod.is_deleted or one.was_killed or one.exception or one.exit_code for pod, one in self._endings.values()
+        )
+
     def judge(self, pods: Collection[PodView], now: float) -> Crash | None:
         self._judged_at = now
         ended = sorted((self._ended(*pair) for pair in self._endings.values()), key=lambda one: one.ending.at)
         lost = [LostPod(one.member.pod, one.member.node) for one in pods if one.ranks and not one.is_fresh(now)]
-        finding = _crashes.explain(ended, lost, is_job_deleted=all(one.is_deleted for one in pods))
+        is_stopped = all(one.is_deleted for one in pods) if self.is_job_stopped is None else self.is_job_stopped
+        finding = _crashes.explain(ended, lost, is_stopped, self.had_hung)
         return Crash(finding, ended) if finding else None
 
     def _ended(self, pod: PodView, ending: Ending) -> EndedRank:

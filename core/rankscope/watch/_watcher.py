@@ -19,7 +19,7 @@ from rankscope.run._decisions.status import moment
 from rankscope.watch import _captures, _cases
 from rankscope.watch._cases import Case
 from rankscope.watch._detector import Over
-from rankscope.watch._episode import Crash
+from rankscope.watch._episode import Crash, Episode
 from rankscope.watch._job import Past, WatchedJob
 from rankscope.watch._members import Member, PodView
 
@@ -125,9 +125,9 @@ class Watcher:
                 self._told[uid], pod.seconds = wanted, wanted[0]
                 yield uid, Watch(pod.seconds, job.timeline.end if is_lead else None, pod.stored_until)
 
-    def needs_fresh_members(self, now: float) -> bool:
-        """Exit codes, and whether pods were deleted, tell a crash from a job that was stopped."""
-        return any(job.episode and job.episode.is_due(now) for job in self.jobs.values())
+    def due_episodes(self, now: float) -> dict[JobName, Episode]:
+        """Fresh exit codes, and what has been deleted, tell a crash from a job that was stopped."""
+        return {name: job.episode for name, job in self.jobs.items() if job.episode and job.episode.is_due(now)}
 
     def look(self, now: float) -> None:
         for uid in [
@@ -139,8 +139,8 @@ class Watcher:
                 self._last_alive[job.name] = now
             self._look_at_steps(job, now)
             self._look_at_arrivals(job, now)
-            self._look_for_a_hang(job, now)
             self._look_at_endings(job, now)
+            self._look_for_a_hang(job, now)
             if not job.pods and now - self._last_alive.get(job.name, 0) > _KEPT_SECONDS:
                 del self.jobs[job.name]
                 self._last_alive.pop(job.name, None)
@@ -213,8 +213,10 @@ class Watcher:
 
     def _look_for_a_hang(self, job: WatchedJob, now: float) -> None:
         trigger, case, last_sign = self.spec.triggers.hang, self._open(job, IncidentType.HANG), job.last_sign(now)
-        if case and last_sign > case.start + 2:
-            if job.episode or job.restarted_at > case.start or job.started > case.start:
+        if case and job.episode and job.episode.is_judged and job.episode.is_clean and not job.training(now):
+            case.close(job.episode.latest, Resolution.WITHDRAWN, now, "withdrawn, since the job finished: ")
+        elif case and last_sign > case.start + 2:
+            if (job.episode and not job.episode.is_clean) or job.restarted_at > case.start or job.started > case.start:
                 case.close(self._last_alive.get(job.name, now), Resolution.JOB_ENDED, now)
             else:
                 case.close(last_sign, Resolution.WITHDRAWN, now, "withdrawn, since the job went on: ")
@@ -226,6 +228,7 @@ class Watcher:
     def _look_at_endings(self, job: WatchedJob, now: float) -> None:
         if (episode := job.episode) is None:
             return
+        episode.had_hung |= self._open(job, IncidentType.HANG) is not None
         if (
             episode.is_due(now)
             and (crash := episode.judge(job.pods.values(), now))

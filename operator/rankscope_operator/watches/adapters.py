@@ -11,9 +11,9 @@ from rankscope import names
 from rankscope.analysis._collected import File
 from rankscope.api.schedule import TemplateMetadata
 from rankscope.api.status import Status
-from rankscope.api.target import Selector
-from rankscope.api.watch import CaptureState, Incident, WatchSpec, WatchStatus
-from rankscope.cluster import Json
+from rankscope.api.target import Selector, WorkloadKind
+from rankscope.api.watch import CaptureState, Incident, JobName, WatchSpec, WatchStatus
+from rankscope.cluster import Json, workloads
 from rankscope.cluster.pods import parse_pods
 from rankscope.run._agents import AgentRegistry
 from rankscope.storage import Location
@@ -80,6 +80,17 @@ class ClusterPorts:
             return None
         self._listed_for = wanted
         return membership.members(parse_pods(body), *wanted[1:])
+
+    async def is_stopped(self, job: JobName) -> bool | None:
+        if job.kind not in membership.RUN_TO_AN_END:
+            return None
+        try:
+            async with asyncio.timeout(_LIST_TIMEOUT_SECONDS):
+                paths = workloads.list_paths(WorkloadKind(job.kind), self._key.namespace)
+                found = [await self._kube.find(f"{path}/{job.name}") for path in paths]
+        except (ApiError, TimeoutError):
+            return None
+        return all(map(membership.is_stopped, filter(None, found)))
 
     async def start_capture(self, incident: Incident, spec: Json) -> None:
         key, marks = self._key, self.spec.template.metadata or TemplateMetadata()

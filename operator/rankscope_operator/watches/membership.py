@@ -6,12 +6,20 @@ from datetime import datetime
 from rankscope.api.target import Selector
 from rankscope.api.target import WorkloadKind as Kind
 from rankscope.api.watch import JobName
-from rankscope.cluster import workloads
+from rankscope.cluster import Json, workloads
 from rankscope.cluster.pods import Pod
 from rankscope.watch._members import ContainerExit, Member
 
 # A JobSet's pods have a Job's label too, so Job comes last.
 _BY_LABEL = (Kind.PYTORCH_JOB, Kind.JOB_SET, Kind.LEADER_WORKER_SET, Kind.RAY_CLUSTER, Kind.VOLCANO_JOB, Kind.JOB)
+# The pods of other kinds also go in a rollout, or when they are scaled down.
+RUN_TO_AN_END = (Kind.JOB, Kind.JOB_SET, Kind.PYTORCH_JOB, Kind.MPI_JOB, Kind.VOLCANO_JOB)
+
+
+def is_stopped(workload: Json) -> bool:
+    spec = workload.get("spec") or {}
+    is_suspended = spec.get("suspend") or (spec.get("runPolicy") or {}).get("suspend")
+    return bool(is_suspended or workload["metadata"].get("deletionTimestamp"))
 
 
 def job_of(pod: Pod) -> JobName:

@@ -42,6 +42,10 @@ def test_the_rank_that_failed_is_told_from_those_that_died_of_it(endings, rank, 
     assert (finding.rank, finding.reason) == (rank, reason) and words in finding.message
 
 
+def test_the_ranks_that_a_timeout_aborts_after_a_hang_are_not_blamed():
+    assert explain(ended(killed(signal.SIGABRT), killed(signal.SIGTERM)), [], False, had_hung=True).rank is None
+
+
 def test_a_pod_that_went_without_a_word_is_named():
     finding = explain(ended(VICTIM), [LostPod("pod-9", "node-9")], is_job_deleted=False)
     assert (finding.pod, finding.node, finding.reason) == ("pod-9", "node-9", "Vanished")

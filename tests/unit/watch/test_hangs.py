@@ -50,6 +50,15 @@ def test_the_odd_call_is_at_fault(odd):
     assert at_fault(state(0, "0"), state(1, "0"), odd, state(3, "0")) == [(2, "MismatchedCollective")]
 
 
+def test_a_rank_that_waits_for_one_with_the_odd_call_is_innocent():
+    found = at_fault(state(0, "0"), state(1, "0"), state(2, "0", "barrier"), state(3, "b"))
+    assert found == [(2, "MismatchedCollective")]
+
+
+def test_a_rank_that_has_gone_is_found_through_its_group():
+    assert at_fault(state(0, "0"), state(1, "0"), state(3, "b")) == [(2, "Vanished")]
+
+
 @pytest.mark.parametrize("last", [[], [RankState(3, ended="was killed")]])
 def test_a_rank_that_has_gone_is_at_fault(last):
     assert at_fault(state(0, "0"), state(1, "0"), state(2, "0"), *last) == [(3, "Vanished")]

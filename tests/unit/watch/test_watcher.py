@@ -182,6 +182,13 @@ def test_one_rank_s_evaluation_is_a_pause_and_does_not_delay_a_later_hang():
     assert world.seen == [("Hang", None)]
 
 
+@pytest.mark.parametrize(("was_killed", "resolution"), [(False, "Withdrawn"), (True, "JobEnded")])
+def test_a_long_last_save_is_withdrawn_when_the_job_finishes(was_killed, resolution):
+    world = World().run(30).run(25, None)
+    ending = crash_of(world, exception="", was_killed=was_killed)
+    assert world.run(20, None, pulse=ending).seen == [("Hang", resolution)]
+
+
 def test_sidecars_that_fall_silent_make_no_hang():
     world = World().run(60)
     for _ in range(100):
