@@ -151,7 +151,7 @@ def _evidence(asking: Asking, processes: list[TracedProcess]) -> EvidenceFile:
 
 async def collect(capture: Capture) -> CollectorResult:
     earlier = capture.notes.get("processes", [])
-    if not earlier and standstill.is_stuck(capture):  # a profiler would find nothing, and may hang on a stuck GPU
+    if not earlier and await standstill.is_stuck(capture):  # a profiler would find nothing, and may hang on a GPU
         capture.window_closed(None)
         return await standstill.collect(capture)
     if not earlier and (cause := _shortage(capture)):

@@ -61,8 +61,14 @@ def _seconds_to_go(capture: Capture) -> float:
     return due - time.time()
 
 
-def is_stuck(capture: Capture) -> bool:
-    return _seconds_to_go(capture) <= 0 and any(status.has_optimizer for _, status in _trainers(capture))
+async def is_stuck(capture: Capture) -> bool:
+    """It waits for the probes' next word, since the job may just have gone on."""
+    deadline = time.monotonic() + _REPORT_SECONDS
+    while _seconds_to_go(capture) <= 0 and any(status.has_optimizer for _, status in _trainers(capture)):
+        if time.monotonic() > deadline:
+            return True
+        await asyncio.sleep(_POLL_SECONDS)
+    return False
 
 
 async def has_got_stuck(capture: Capture, ran_nothing: bool) -> bool:
