@@ -25,6 +25,7 @@ class Turns:
     late_steps: int  # those that hold the loss
     late_ranks: int  # that are last in one of them
     passes_agree: float  # the correlation of the ranks' forward and backward times, from step to step
+    above_the_mean: float  # the share of the loss that goes if the same work is shared out evenly
 
 
 def find(lineup: Lineup, peer_sets: list[list[Rank]], micro_batches: float) -> Turns | None:
@@ -57,7 +58,9 @@ def _among(lineup: Lineup, peers: list[Rank]) -> Turns:
     forward, backward = (phases[:, :, at] - phases[:, :, at].mean(axis=0) for at in (1, 2))
     spread = math.sqrt((forward**2).sum() * (backward**2).sum())
     agreement = float((forward * backward).sum() / spread) if spread else 0.0
-    return Turns(peers, late, others, float(waits[0]), lost, int(is_late.sum()), len(set(last[is_late])), agreement)
+    above = min(1, float((work[last, steps] - work.mean(axis=0)).sum() / lateness.sum())) if lateness.any() else 1
+    late_steps, late_ranks = int(is_late.sum()), len(set(last[is_late]))
+    return Turns(peers, late, others, float(waits[0]), lost, late_steps, late_ranks, agreement, above)
 
 
 def are_late_by_chance(lineup: Lineup, peers: list[Rank], suspects: list[Rank], work: Floats) -> bool:

@@ -40,12 +40,14 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         is_at_the_line = line and growth[cause] >= max(by_cause(turns.others)[cause], turns.lost_us * 0.7)
         if not is_at_the_line and not (by_length and timings.lineup.steps >= _STEPS_TO_AGREE):
             return
+    evenly = f" Sharing the same work out evenly gains {percent(share * turns.above_the_mean)}; the rest takes shorter inputs."
     finding = Finding(
         FindingType.IMBALANCE,
         f"ranks take turns being late, which costs {percent(share)} of each step",
         f"The last rank of a step works {duration(turns.late.work)}, against {duration(turns.others.work)} for the "
         f"rest, and {turns.late_ranks} of the {len(turns.peers)} ranks are last at some time. It waits "
-        f"{duration(turns.least_wait_us)} itself, so the network is not the cause.",
+        f"{duration(turns.least_wait_us)} itself, so the network is not the cause."
+        + (evenly if cause is Cause.COMPUTE and turns.above_the_mean < 0.95 else ""),
         _ADVICE[cause],
         as_stored(share),
         cause,
