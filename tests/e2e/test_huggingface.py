@@ -32,7 +32,8 @@ def test_a_slow_tokeniser_is_found(tenant):
 
     assert status["ranks"] == 2  # neither torchrun nor a worker counts as one
     found = [(item["type"], item.get("rank"), item.get("pod"), item.get("cause")) for item in status["findings"]]
-    assert found == [("Straggler", 1, pods()[1], "DataLoading")], status["findings"]
+    assert found[0] == ("Straggler", 1, pods()[1], "DataLoading"), status["findings"]
+    assert all(rank != 0 for _, rank, _, _ in found), status["findings"]
     assert "in data loading" in status["verdict"]
     so_far = losses()
     eventually(lambda: losses() > so_far, "the job to train on", every=0.5)

@@ -40,7 +40,8 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         is_at_the_line = line and growth[cause] >= max(by_cause(turns.others)[cause], turns.lost_us * 0.7)
         if not is_at_the_line and not (by_length and timings.lineup.steps >= _STEPS_TO_AGREE):
             return
-    evenly = f" Sharing the same work out evenly gains {percent(share * turns.above_the_mean)}; the rest takes shorter inputs."
+    gain = percent(share * turns.above_the_mean)
+    evenly = f" Sharing the same work out evenly gains {gain}; the rest takes shorter inputs."
     finding = Finding(
         FindingType.IMBALANCE,
         f"ranks take turns being late, which costs {percent(share)} of each step",
