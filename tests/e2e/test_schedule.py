@@ -124,7 +124,7 @@ def test_a_job_that_became_slower_raises_a_regression(cluster, idle, tenant):
     assert ("rankscope_webhook_seconds_bucket", "0.05") in scrape(cluster, "webhook")
 
     stored = tenant.keys(good["url"])
-    tenant.apply(schedule("nightly", session={"runId": "afresh"}, successfulHistoryLimit=0))
+    tenant.apply(schedule("nightly", session={"runId": "afresh"}, successfulHistoryLimit=0, findingsHistoryLimit=0))
     eventually(lambda: not sessions(tenant), "the old template's runs to be pruned")
     assert "manifest.json" in stored and tenant.keys(good["url"]) == stored
     tenant.kubectl("delete", "profsched", "nightly")
