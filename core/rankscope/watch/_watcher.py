@@ -146,7 +146,7 @@ class Watcher:
                 self._last_alive.pop(job.name, None)
         for case in self.cases:
             if case.is_open and self._has_ended(case.incident.workload, now):
-                case.close(self._last_alive.get(case.incident.workload, now), Resolution.JOB_ENDED, now)
+                self._end_with_its_job(case, now)
         self._start_captures(now)
         self._prune(now)
 
@@ -154,9 +154,12 @@ class Watcher:
         """The jobs have ended, and there is no time to see that from their pulses."""
         for case in self.cases:
             if case.is_open:
-                case.close(self._last_alive.get(case.incident.workload, now), Resolution.JOB_ENDED, now)
+                self._end_with_its_job(case, now)
             elif case.store_at:
                 case.store_at, case.is_stored = [0.0], False
+
+    def _end_with_its_job(self, case: Case, now: float) -> None:
+        case.close(self._last_alive.get(case.incident.workload, now), Resolution.JOB_ENDED, now)
 
     def _has_ended(self, name: JobName, now: float) -> bool:
         job, quiet = self.jobs.get(name), now - self._last_alive.get(name, self._began)
@@ -217,7 +220,7 @@ class Watcher:
             case.close(job.episode.latest, Resolution.WITHDRAWN, now, "withdrawn, since the job finished: ")
         elif case and last_sign > case.start + 2:
             if (job.episode and not job.episode.is_clean) or job.restarted_at > case.start or job.started > case.start:
-                case.close(self._last_alive.get(job.name, now), Resolution.JOB_ENDED, now)
+                self._end_with_its_job(case, now)
             else:
                 case.close(last_sign, Resolution.WITHDRAWN, now, "withdrawn, since the job went on: ")
         elif not case and trigger.enabled and job.is_stuck(durations.seconds(trigger.after), now):
@@ -229,17 +232,17 @@ class Watcher:
         if (episode := job.episode) is None:
             return
         episode.had_hung |= self._open(job, IncidentType.HANG) is not None
+        case = next((case for case in self.cases if case.incident.id == episode.incident), None)
         if (
             episode.is_due(now)
             and (crash := episode.judge(job.pods.values(), now))
             and self.spec.triggers.crash.enabled
         ):
-            known = next((case for case in self.cases if case.incident.id == episode.incident), None)
-            if known:
-                known.crashed(crash)
+            if case:
+                case.crashed(crash)
             else:
-                episode.incident = self._new_crash(job, crash, now).incident.id
-        case = next((case for case in self.cases if case.incident.id == episode.incident), None)
+                case = self._new_crash(job, crash, now)
+                episode.incident = case.incident.id
         if episode.is_judged and (case is None or case.is_stored):
             for pod in job.pods.values():
                 if pod.pulse and pod.pulse.is_terminating:

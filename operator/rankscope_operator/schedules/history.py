@@ -88,9 +88,8 @@ def surplus(runs: list[PastRun], spec: ScheduleSpec) -> list[PastRun]:
     needed.add(spec.template.spec.baseline.name if spec.template.spec.baseline else None)
     succeeded = [run for run in runs if run.ended and run.status.phase is Phase.SUCCEEDED]
     failed = [run for run in runs if run.ended and run.status.phase is not Phase.SUCCEEDED]
-    needed |= {
-        run.name for run in [run for run in runs if run.ended and run.status.findings][: spec.findings_history_limit]
-    }
+    with_findings = [run.name for run in runs if run.ended and run.status.findings]
+    needed.update(with_findings[: spec.findings_history_limit])
     old = succeeded[spec.successful_history_limit :] + failed[spec.failed_history_limit :]
     return [run for run in old if run.name not in needed]
 

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from rankscope_sidecar.probes.status import VERSION, ProbeStatus
+from rankscope_sidecar.probes.status import VERSION, ProbeStatus, sure_trainers
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +48,9 @@ class ProbeServer:
         found = (one.status for one in list(self._connections) if one.container == container)
         return {status.pid: status for status in found if status}
 
-    @property
-    def containers(self) -> list[str]:
-        return list(self._folders)
+    def trainers(self) -> list[tuple[str, ProbeStatus]]:
+        """Each with its container."""
+        return [(name, one) for name in self._folders for one in sure_trainers(self.statuses(name).values())]
 
     def send(self, container: str, pid: int, order: dict[str, Any]) -> None:
         """The probe's next status tells whether it came."""

@@ -11,7 +11,7 @@ from rankscope._pulses import Ending
 from rankscope.protocol import MAX_PROCESSES, Pulse, Watch
 from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.probes.server import ProbeServer
-from rankscope_sidecar.probes.status import ProbeStatus, sure_trainers
+from rankscope_sidecar.probes.status import ProbeStatus
 from rankscope_sidecar.watch.arrivals import Arrivals
 from rankscope_sidecar.watch.endings import EndingLog
 from rankscope_sidecar.watch.history import StepHistory, shifted
@@ -65,7 +65,7 @@ class Watching:
     async def serve(self) -> None:
         while True:
             self._news.clear()
-            trainers = self._trainers()
+            trainers = self._probes.trainers()
             self._tell_the_probes(trainers)
             if self._order.seconds:
                 await self._send(trainers)
@@ -80,14 +80,10 @@ class Watching:
             return
         self._is_terminating = True
         await asyncio.sleep(0.1)  # the last words of a process may not have been read yet
-        await self._send(self._trainers())
+        await self._send(self._probes.trainers())
         deadline = time.monotonic() + _HAND_OVER_SECONDS
         while self._order.seconds and time.monotonic() < deadline and any(map(_has_failed, self._new_endings())):
             await asyncio.sleep(0.1)
-
-    def _trainers(self) -> list[tuple[str, ProbeStatus]]:
-        probes = self._probes
-        return [(name, one) for name in probes.containers for one in sure_trainers(probes.statuses(name).values())]
 
     def _tell_the_probes(self, trainers: list[tuple[str, ProbeStatus]]) -> None:
         now = time.monotonic()

@@ -20,7 +20,7 @@ from rankscope.summary import Place, Record
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.files import cleanup, untrusted
 from rankscope_sidecar.files.untrusted import SharedFile
-from rankscope_sidecar.probes.status import ProbeStatus, sure_trainers
+from rankscope_sidecar.probes.status import ProbeStatus
 from rankscope_sidecar.upload import UploadError
 
 _POLL_SECONDS = 0.1
@@ -45,8 +45,7 @@ class _Answer(Record, frozen=True):
 
 def _trainers(capture: Capture) -> list[Process]:
     """Not a server that waits for requests."""
-    probes = capture.probes
-    found = [(name, one) for name in probes.containers for one in sure_trainers(probes.statuses(name).values())]
+    found = capture.probes.trainers()
     return [(name, one) for name, one in found if one.sign_at and one.ending is None][:MAX_PROCESSES]
 
 
