@@ -44,6 +44,11 @@ def series(text: str, name: str, *words: str) -> list[Sample]:
     return [sample for family in text_string_to_metric_families("\n".join(lines)) for sample in family.samples]
 
 
+def mib(pid: int, field: str = "VmHWM") -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return round(int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024)
+
+
 class Cluster:
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
@@ -58,8 +63,14 @@ class Cluster:
             raise_for_status=True,
             read_bufsize=1 << 20,
         )
-        self.controller_ip = faults.operator_pods(sandbox, "controller")[0]["status"]["podIP"]
-        self.controller = faults.controller(sandbox)
+        self.find_controllers()
+
+    def find_controllers(self) -> None:
+        active = faults.active_pod(self.sandbox)
+        self.controller_ip, self.controller = active["status"]["podIP"], faults.process_of(self.sandbox, active)
+        self.replicas = [
+            faults.process_of(self.sandbox, pod) for pod in faults.operator_pods(self.sandbox, "controller")
+        ]
 
     async def call(self, method: str, path: str, body: object = None) -> dict:
         async with self.http.request(method, path, json=body) as response:
@@ -82,8 +93,8 @@ class Cluster:
         return round(sum(sample.value for sample in await self.metric("apiserver_request_total", *words)))
 
     def controller_mib(self, field: str = "VmHWM") -> int:
-        status = Path(f"/proc/{self.controller.pid}/status").read_text()
-        return round(int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024)
+        """Of the larger replica."""
+        return max(mib(process.pid, field) for process in self.replicas)
 
     async def run(self, name: str, labels: dict[str, str], pods: int, window: dict) -> tuple[dict, float, float]:
         """Apply a ProfileSession and watch it. Gives its last status, and when it was applied and seen to end."""

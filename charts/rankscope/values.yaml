@@ -94,8 +94,19 @@ dcgmExporter:
   # How often it collects (its DCGM_EXPORTER_INTERVAL), which bounds the age of a value.
   intervalSeconds: 30
 
-# Runs the ProfileSessions. Always one replica.
+# What one namespace may hold. Anything beyond is refused in its status, with the reason LimitExceeded.
+limits:
+  # ProfileSessions that have not ended.
+  sessions: 1000
+  # ProfileSchedules.
+  schedules: 500
+  # ProfileWatches.
+  watches: 100
+
+# Runs the ProfileSessions, schedules and watches.
 controller:
+  # One holds the Lease and works. The others stand by.
+  replicas: 2
   # Where sidecars connect, on the pod and on its Service.
   port: 8443
   # The controller's identity.
@@ -108,15 +119,15 @@ controller:
     requests: {cpu: 100m, memory: 256Mi}
     # No CPU limit: throttling would delay the start of a window.
     limits: {memory: 1Gi}
-  # The pod's nodeSelector.
+  # The pods' nodeSelector.
   nodeSelector: {}
-  # The pod's tolerations.
+  # The pods' tolerations.
   tolerations: []
-  # The pod's affinity.
+  # The pods' affinity. They are spread over nodes already.
   affinity: {}
-  # The pod's PriorityClass.
+  # The pods' PriorityClass.
   priorityClassName: ""
-  # Annotations on the pod.
+  # Annotations on the pods.
   podAnnotations: {}
   # More entries for the container's env, such as HTTPS_PROXY.
   extraEnv: []
@@ -127,6 +138,10 @@ webhook:
   replicas: 2
   # On the pod and on its Service. A private GKE cluster's API server reaches only 443 and 10250.
   port: 10250
+  # For an API server that cannot reach pods, as on EKS with an overlay network. It needs another port than 10250.
+  hostNetwork: false
+  # The port of the probes and of /metrics. With hostNetwork, it must be free on the nodes.
+  healthPort: 8081
   # The longest that the creation of a pod waits for the webhook.
   timeoutSeconds: 4
   # The resources of the container, and of the init container that proves the sidecar's image.

@@ -1,4 +1,4 @@
-"""When to try a failed request again. Each process has one policy, and its SDKs' own retries are turned off."""
+"""When to try a failed request again. The SDKs' own retries are turned off."""
 
 import random
 import time
@@ -34,6 +34,7 @@ class RetryPolicy:
 
 CONTROLLER = RetryPolicy(first_seconds=0.25, longest_seconds=3)  # the operator's two roles, and `rankscope run`
 AGENT = RetryPolicy(first_seconds=0.5, longest_seconds=8)
+RECONNECTING = RetryPolicy(first_seconds=0.5, longest_seconds=4)  # an agent, to the controller
 CLIENT = RetryPolicy(first_seconds=0.25, longest_seconds=2)
 
 

@@ -26,6 +26,12 @@ USUAL_STEPS_ANNOTATION = f"{GROUP}/usual-steps"  # those of its latest good runs
 WATCH_LABEL = f"{GROUP}/watch"
 HISTORY_ANNOTATION = f"{GROUP}/history"  # the job's step before and during a slowdown, in microseconds
 
+# On the controller's pods: on all that take part in the election, and on the one that has won it.
+ELECTION_LABEL = f"{GROUP}/election"
+ACTIVE_LABEL = f"{GROUP}/active"
+# On the operator's TLS Secret. Each new value has the CA replaced.
+ROTATE_CA_ANNOTATION = f"{GROUP}/rotate-ca"
+
 ENABLED = "enabled"
 DISABLED = "disabled"
 

@@ -147,6 +147,7 @@ class Plan(Message, frozen=True):
     first_step: int | None = None  # a window by steps opens at the end of the step with this number
     stretch_seconds: float = 0  # how long a window by time may last while it holds too few steps
     memory_bytes: int = 0  # how much a trainer may grow before its trace is cut off; 0 for no bound
+    unsigned: list[str] = []  # names whose grants would have delayed the start, to be asked for before they are needed
 
     @property
     def timed_seconds(self) -> float:
@@ -160,6 +161,12 @@ class Watch(Message, frozen=True):
     seconds: float  # between two of them; 0 for none
     steps_after: float | None = None  # also send the steps that ended after this time, by the controller's clock
     stored_until: float = 0  # the endings up to this time have been dealt with
+
+
+class Trust(Message, frozen=True):
+    """The controller's CA has been replaced. From now on, only this one is to be trusted."""
+
+    ca: str
 
 
 class Answer(Message, frozen=True):
@@ -208,6 +215,7 @@ class Progress(Message, frozen=True):
     """The window has closed and files are on their way. Sent again during long work, to put the deadline off."""
 
     run: Name
+    upload_error: Text | None = None  # while uploads fail and are tried again; empty once they work again
 
 
 class Report(Message, frozen=True):
@@ -251,7 +259,7 @@ class FinishParts(Request, frozen=True):
     etags: Annotated[list[Name], Meta(min_length=1, max_length=10_000)]
 
 
-FromController = Pong | Probe | Plan | Answer | Watch
+FromController = Pong | Probe | Plan | Answer | Watch | Trust
 FromSidecar = Hello | Ping | State | Pulse | Progress | PodReport | Sign | BeginParts | SignPart | FinishParts
 
 encode = msgspec.json.Encoder().encode

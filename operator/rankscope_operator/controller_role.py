@@ -1,47 +1,94 @@
-"""The controller role: Kopf's watches feed the three controllers, beside the server that agents connect to."""
+"""The controller role: stand by until the Lease is ours, then run the three controllers and serve the agents."""
 
 import asyncio
+import logging
+import signal
 from contextlib import suppress
-from typing import Any
 
-import kopf
+from aiohttp import web
 
 from rankscope import names
+from rankscope.cluster import Json
 from rankscope.run._agents import AgentRegistry
 from rankscope_operator import metrics
 from rankscope_operator.agents.auth import Authenticator
 from rankscope_operator.agents.server import AgentServer
+from rankscope_operator.election.lease import Lease, LeaseLost
+from rankscope_operator.election.replicas import PATIENCE_PATH, Replicas
+from rankscope_operator.kube.client import Kube
+from rankscope_operator.kube.following import of_our_kind
 from rankscope_operator.runtime import Runtime, listening
 from rankscope_operator.schedules.controller import Scheduler
 from rankscope_operator.sessions.controller import SessionController
 from rankscope_operator.storage.buckets import Buckets
 from rankscope_operator.watches.controller import WatchController
 
+log = logging.getLogger(__name__)
+
+
+class Controller:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        settings = runtime.settings
+        self._lease = Lease(runtime.kube, settings.namespace, settings.lease, settings.pod_name)
+        self._kube = Kube(settings.service_account_dir, before_writing=self._lease.held)
+        self._replicas = Replicas(self._kube, runtime.tls, settings)
+        self._buckets = Buckets(self._kube, settings, self._lease)
+        self._server = AgentServer(Authenticator(runtime.kube, runtime.tls), runtime.tls)
+
+    async def serve(self) -> None:
+        runtime, settings = self._runtime, self._runtime.settings
+        app = self._server.application()
+        app.add_routes([web.get(PATIENCE_PATH, self._tell_patience)])
+        with suppress(Exception):  # only to have the SDK loaded before a run needs it; that run reports any error
+            async with asyncio.timeout(5):
+                await self._buckets.open(None, settings.namespace)
+        try:
+            async with listening(app, settings.pod_ip, settings.hub_port, runtime.tls.context):
+                runtime.serving.set()
+                log.info("Standing by.")
+                await self._lease.acquire(self._replicas.all_take_part)
+                try:
+                    await self._lead()
+                finally:
+                    await self._lease.release()
+        finally:
+            await self._kube.close()
+
+    async def _tell_patience(self, _: web.Request) -> web.Response:
+        return web.Response(text=f"{self._lease.patience_seconds:.2f}")
+
+    async def _lead(self) -> None:
+        log.info("This controller is now the active one.")
+        kube, settings, agents = self._kube, self._runtime.settings, AgentRegistry()
+        sessions = SessionController(settings, kube, self._runtime.tls, agents, self._buckets)
+        scheduler = Scheduler(kube, settings.limits.schedules)
+        watches = WatchController(kube, agents, self._buckets, settings.limits.watches)
+        metrics.start_at_zero()
+        metrics.ACTIVE.set(1)
+        metrics.SIDECARS.set_function(lambda: len(agents.connections))
+
+        def session_changed(body: Json, deleted: bool) -> None:
+            sessions.observe(body, deleted)
+            scheduler.session_changed(body)
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._lease.keep(self._replicas.patience_of_others))
+            tasks.create_task(self._server.admit(agents))
+            tasks.create_task(self._replicas.keep_labels())
+            tasks.create_task(of_our_kind(kube, names.SESSIONS, session_changed).run())
+            tasks.create_task(of_our_kind(kube, names.SCHEDULES, scheduler.schedule_changed).run())
+            tasks.create_task(of_our_kind(kube, names.WATCHES, watches.observe).run())
+
 
 async def serve(runtime: Runtime) -> None:
-    settings, agents, buckets = runtime.settings, AgentRegistry(), Buckets(runtime.kube, runtime.settings)
-    controller, scheduler = SessionController(runtime, agents, buckets), Scheduler(runtime.kube)
-    watches = WatchController(runtime.kube, agents, buckets)
-    server = AgentServer(agents, Authenticator(runtime.kube, runtime.tls))
-    metrics.start_at_zero()
-    metrics.SIDECARS.set_function(lambda: len(agents.connections))
-
-    @kopf.on.event(names.GROUP, names.VERSION, names.SESSIONS, registry=runtime.registry)
-    async def session_changed(event: kopf.RawEvent, **_: Any) -> None:
-        controller.observe(dict(event["object"]), deleted=event["type"] == "DELETED")
-        scheduler.session_changed(dict(event["object"]))
-
-    @kopf.on.event(names.GROUP, names.VERSION, names.SCHEDULES, registry=runtime.registry)
-    async def schedule_changed(event: kopf.RawEvent, **_: Any) -> None:
-        scheduler.schedule_changed(dict(event["object"]))
-
-    @kopf.on.event(names.GROUP, names.VERSION, names.WATCHES, registry=runtime.registry)
-    async def watch_changed(event: kopf.RawEvent, **_: Any) -> None:
-        watches.observe(dict(event["object"]), deleted=event["type"] == "DELETED")
-
-    with suppress(Exception):  # only to have the SDK loaded before the first run needs it; that run reports any error
-        async with asyncio.timeout(5):
-            await buckets.open(None, settings.namespace)
-    async with listening(server.application(), settings.pod_ip, settings.hub_port, runtime.tls.context):
-        runtime.serving.set()
-        await runtime.run_kopf()
+    """Returns on SIGTERM. A controller that has lost the Lease ends too, and its container comes back as a standby."""
+    serving = asyncio.create_task(Controller(runtime).serve())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+    await asyncio.wait([serving])
+    try:
+        if not serving.cancelled():
+            serving.result()
+    except* LeaseLost as lost:
+        log.warning("%s This controller ends, and will stand by.", lost.exceptions[0])

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from rankscope.api.status import ConditionType, Status
+from rankscope.api.status import ConditionType, Reason, Status
 from rankscope.cluster import Json
 
 
@@ -28,6 +28,19 @@ def needs_a_run(session: Json) -> bool:
         return not status.has_ended or status.observed_generation < generation
     observed = session["status"].get("observedGeneration")
     return isinstance(observed, int) and 0 <= observed < generation
+
+
+def is_at_work(session: Json) -> bool:
+    """Whether a controller has taken up its current spec, and has not finished with it."""
+    status = readable_status(session)
+    return bool(status and not status.has_ended and status.observed_generation == session["metadata"]["generation"])
+
+
+def is_accepted(resource: Json) -> bool:
+    """Whether a controller has found the current spec of a schedule or a watch within the namespace's limits."""
+    status = resource.get("status") or {}
+    is_refused = any(item["reason"] == Reason.LIMIT_EXCEEDED for item in status.get("conditions") or ())
+    return not is_refused and status.get("observedGeneration") == resource["metadata"]["generation"]
 
 
 def has_ended(session: Json) -> bool:

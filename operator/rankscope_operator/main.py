@@ -15,15 +15,19 @@ def main() -> None:
     parser.add_argument("role", choices=["controller", "webhook"])
     parser.add_argument("--version", action="version", version=__version__)
     role = parser.parse_args().role
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # PID 1 has no default, and Kopf's handler comes later
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # PID 1 has no default, and the role's handler comes later
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     try:
         from pydantic import ValidationError
 
         from rankscope.api.model import causes
-        from rankscope_operator import controller_role, runtime
+        from rankscope_operator import runtime
         from rankscope_operator.settings import Settings
-        from rankscope_operator.webhook import server as webhook
+
+        if role == "controller":
+            from rankscope_operator.controller_role import serve
+        else:
+            from rankscope_operator.webhook.server import serve
     except ModuleNotFoundError as error:
         sys.exit(f"The operator needs {error.name}. Install Rankscope with its extra `operator`.")
     try:
@@ -35,5 +39,7 @@ def main() -> None:
     # A connection for each pod of a job, and container runtimes commonly start at 1,024 files.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # The event loop waits this long for the interpreter after each system call, while a thread analyses a run.
+    sys.setswitchinterval(0.0005)
     logging.info("Rankscope %s %s", role, __version__)
-    asyncio.run(runtime.run(settings, controller_role.serve if role == "controller" else webhook.serve))
+    asyncio.run(runtime.run(settings, serve))

@@ -24,6 +24,7 @@ WEBHOOK_SECONDS = Histogram(
     "Time that the webhook took to decide about a pod.",
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5),
 )
+ACTIVE = Gauge("rankscope_controller_active", "1 on the controller that holds the Lease, and 0 on a standby.")
 SIDECARS = Gauge("rankscope_sidecars_connected", "Sidecars and py-spy containers that are connected to the controller.")
 RUNS = Counter("rankscope_runs", "Runs that have ended, by their last phase.", ["phase"])
 OUTCOMES = Counter("rankscope_pod_outcomes", "Pods of the runs that had a plan, by outcome.", ["outcome"])
@@ -106,5 +107,16 @@ REGISTRY.register(SCHEDULES)
 
 def keep_only_the_webhook_s() -> None:
     """A zero from a webhook's pod would read as a controller with no sidecars."""
-    for collector in (SIDECARS, RUNS, OUTCOMES, BYTES, FINDINGS, STEP_SECONDS, OCCURRENCES, INCIDENTS, SCHEDULES):
+    for collector in (
+        ACTIVE,
+        SIDECARS,
+        RUNS,
+        OUTCOMES,
+        BYTES,
+        FINDINGS,
+        STEP_SECONDS,
+        OCCURRENCES,
+        INCIDENTS,
+        SCHEDULES,
+    ):
         REGISTRY.unregister(collector)

@@ -42,6 +42,14 @@ class DcgmExporterSettings(Model):
     interval_seconds: float = 30
 
 
+class Limits(Model):
+    """For each namespace."""
+
+    sessions: int = 1000  # that have not ended
+    schedules: int = 500
+    watches: int = 100
+
+
 class Settings(Model):
     namespace: str
     hub_service: str
@@ -51,6 +59,8 @@ class Settings(Model):
     health_port: int = 8081
     webhook_configuration: str
     tls_secret: str
+    lease: str
+    controller_selector: str
     certificate_lifetime_seconds: int = 90 * 86400
     upload_patience_seconds: int = 300
     destination: DefaultDestination = DefaultDestination()
@@ -58,6 +68,8 @@ class Settings(Model):
     sidecar: SidecarSettings
     injection: InjectionSettings = InjectionSettings()
     dcgm_exporter: DcgmExporterSettings = DcgmExporterSettings()
+    limits: Limits = Limits()
+    pod_name: str = Field(default_factory=lambda: os.environ["POD_NAME"])
     pod_ip: str = Field(default_factory=lambda: os.environ["POD_IP"])
     service_account_dir: Path = Field(default_factory=lambda: Path(os.environ["RANKSCOPE_SERVICE_ACCOUNT_DIR"]))
 

@@ -130,7 +130,7 @@ def _in_a_pod() -> Channel:
             or Path(os.environ[names.TOKEN_FILE_VARIABLE]).read_text().strip()
         ),
     )
-    return ControllerClient(address)
+    return ControllerClient(address, _path_in(names.STATE_DIR_VARIABLE))
 
 
 def _path_in(variable: str) -> Path | None:

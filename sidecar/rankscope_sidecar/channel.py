@@ -11,7 +11,7 @@ from collections.abc import Callable
 import msgspec
 
 from rankscope import protocol
-from rankscope.protocol import Answer, Message, Ping, Plan, Pong, Probe, Request, Watch
+from rankscope.protocol import Answer, Message, Ping, Plan, Pong, Probe, Request, Trust, Watch
 from rankscope_sidecar.clock_offset import ClockOffset
 
 log = logging.getLogger(__name__)
@@ -40,6 +40,9 @@ class Channel(ABC):
     @abstractmethod
     async def send(self, message: Message) -> bool:
         """False if there is no connection. What matters is asked for again when there is one."""
+
+    def trust(self, ca: str) -> None:  # noqa: B027
+        """For a channel that has certificates."""
 
     async def ask(self, request: Request, timeout_seconds: float) -> Answer:
         """Send the request under a fresh id. Raises ControllerAway."""
@@ -84,6 +87,8 @@ class Channel(ABC):
             case Answer():
                 if (waiter := self._waiting.get(message.id)) and not waiter.done():
                     waiter.set_result(message)
+            case Trust():
+                self.trust(message.ca)
             case Probe() | Plan() | Watch():
                 if reply := handle(message):
                     await self.send(reply)

@@ -8,17 +8,21 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import aiohttp
 
 from rankscope import __version__, protocol
-from rankscope._retry import AGENT
+from rankscope._atomic import replacing
+from rankscope._retry import RECONNECTING
 from rankscope.protocol import Hello, Message
 from rankscope_sidecar.channel import Channel, Handler
 
 log = logging.getLogger(__name__)
 
 _STABLE_SECONDS = 35.0  # a connection that lasted longer than an attempt can was no failure
+# With half as long again for the answer, a frozen controller is left by the time that a standby has taken over.
+_HEARTBEAT_SECONDS = 8.0
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,21 @@ class ControllerAddress:
 
 
 class ControllerClient(Channel):
-    def __init__(self, address: ControllerAddress) -> None:
+    def __init__(self, address: ControllerAddress, state_folder: Path | None = None) -> None:
         super().__init__()
         self._address = address
-        self._tls = ssl.create_default_context(cadata=address.ca)
+        self._ca_file = state_folder and state_folder / "ca.crt"
+        self._ca = self._ca_file.read_text() if self._ca_file and self._ca_file.exists() else address.ca
+        self._tls = ssl.create_default_context(cadata=self._ca)
         self._socket: aiohttp.ClientWebSocketResponse[bool] | None = None
+
+    def trust(self, ca: str) -> None:
+        if ca != self._ca:
+            self._tls, self._ca = ssl.create_default_context(cadata=ca), ca
+            log.info("The controller has a new CA, and the old one is no longer trusted.")
+            if self._ca_file:
+                with suppress(OSError), replacing(self._ca_file) as partial:
+                    partial.write_text(ca)
 
     async def run(self, handle: Handler) -> None:
         targets = itertools.cycle(filter(None, (self._address.address, self._address.host)))
@@ -53,7 +67,7 @@ class ControllerClient(Channel):
                         complaints.add(complaint)
                     target = next(targets)
                 failures = 1 if time.monotonic() - began > _STABLE_SECONDS else failures + 1
-                await asyncio.sleep(AGENT.jittered(failures))
+                await asyncio.sleep(RECONNECTING.jittered(failures))
 
     async def _converse(self, http: aiohttp.ClientSession, target: str, handle: Handler) -> None:
         token = self._address.token()
@@ -63,7 +77,7 @@ class ControllerClient(Channel):
             ssl=self._tls,
             server_hostname=self._address.host,
             headers={"Authorization": f"Bearer {token}", protocol.VERSION_HEADER: str(protocol.VERSION)},
-            heartbeat=30,
+            heartbeat=_HEARTBEAT_SECONDS,
             max_msg_size=4 * protocol.MAX_MESSAGE_BYTES,
         ) as socket:
             log.info("Connected to the controller at %s.", target)

@@ -30,9 +30,37 @@ def operator_logs(sandbox):
     return "".join(log.read_text() for log in (sandbox.directory / "logs" / SYSTEM).glob("*/*.log"))
 
 
+def lease(sandbox):
+    return json.loads(sandbox.kubectl("get", "lease", "rankscope-controller", "-n", SYSTEM, "-o=json").stdout)["spec"]
+
+
+def active_pod(sandbox):
+    """The controller's pod that sidecars are sent to, once it is the one that holds the Lease."""
+
+    def found():
+        pods = [
+            pod for pod in operator_pods(sandbox, "controller") if "rankscope.dev/active" in pod["metadata"]["labels"]
+        ]
+        return len(pods) == 1 and pods[0]["metadata"]["name"] == lease(sandbox)["holderIdentity"] and pods[0]
+
+    return eventually(found, "an active controller")
+
+
+def process_of(sandbox, pod):
+    name, role = pod["metadata"]["name"], pod["spec"]["containers"][0]["name"]
+    return psutil.Process(eventually(lambda: sandbox.container_pid(SYSTEM, name, role)))
+
+
 def controller(sandbox):
-    (pod,) = operator_pods(sandbox, "controller")
-    return psutil.Process(eventually(lambda: sandbox.container_pid(SYSTEM, pod["metadata"]["name"], "controller")))
+    return process_of(sandbox, active_pod(sandbox))
+
+
+def await_standby(sandbox):
+    def all_ready():
+        pods = operator_pods(sandbox, "controller")
+        return len(pods) == 2 and all(pod["status"]["containerStatuses"][0]["ready"] for pod in pods)
+
+    eventually(all_ready, "both controllers to be ready")
 
 
 @contextlib.contextmanager

@@ -40,7 +40,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
-    do_GET = do_PUT = do_POST = do_DELETE = relay
+    do_HEAD = do_GET = do_PUT = do_POST = do_DELETE = relay
 
 
 class Relay(ThreadingHTTPServer):

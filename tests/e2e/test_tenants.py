@@ -32,7 +32,7 @@ async def connect_as(sandbox, token, version="1"):
     def get(*what):
         return json.loads(sandbox.kubectl("get", "-n", SYSTEM, *what, "-o=json").stdout)
 
-    (controller,) = faults.operator_pods(sandbox, "controller")
+    controller = faults.active_pod(sandbox)
     variables = {item["name"]: item.get("value") for item in controller["spec"]["containers"][0]["env"]}
     settings = json.loads(variables["RANKSCOPE_SETTINGS"])
     ca = base64.b64decode(get("secret", settings["tlsSecret"])["data"]["ca.crt"]).decode()

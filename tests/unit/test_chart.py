@@ -114,6 +114,7 @@ def test_every_value_has_a_comment():
         ({"registry": ""}, "image.registry is required"),
         ({"registry": "https://registry.invalid"}, "registry"),
         ({"kubernetes": "1.28.9"}, "kubeVersion"),
+        ({"values": {"webhook": {"hostNetwork": True}}}, "the kubelet has 10250"),
         ({"values": {"destinaton": {}}}, "destinaton"),
         ({"values": {"destination": {"url": "bucket/prefix"}}}, "url"),
         ({"values": {"injection": {"guard": "sometimes"}}}, "guard"),
@@ -139,7 +140,7 @@ def test_the_charts_defaults_are_the_operators(defaults, role):
     required = {name: getattr(read, name) for name, field in Settings.model_fields.items() if field.is_required()}
     required["sidecar"] = SidecarSettings(image=f"registry.invalid/ml/rankscope-sidecar:{__version__}")
     mounted = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-    assert read == Settings(**required, pod_ip="127.0.0.1", service_account_dir=mounted)
+    assert read == Settings(**required, pod_name="127.0.0.1", pod_ip="127.0.0.1", service_account_dir=mounted)
 
 
 def test_values_reach_the_operator():
@@ -184,7 +185,10 @@ def test_the_settings_name_the_objects_that_are_installed(release):
         service = named(objects, "Service", name)["spec"]
         assert len(name) <= 63
         assert [(each["port"], each["targetPort"]) for each in service["ports"]] == [(port, port)]
-        assert service["selector"].items() <= pod(objects, role)["metadata"]["labels"].items()
+        active = {"rankscope.dev/active": "true"} if role == "controller" else {}
+        assert (
+            active.items() <= service["selector"].items() <= (pod(objects, role)["metadata"]["labels"] | active).items()
+        )
         assert may(objects, role, "update", "secrets", namespace="ops", name=read.tls_secret)
     assert (read.namespace, read.hub_port, read.webhook_port) == ("ops", 9443, 9444)
     for webhook in named(objects, "MutatingWebhookConfiguration", read.webhook_configuration)["webhooks"]:
@@ -296,7 +300,34 @@ def test_neither_role_can_list_secrets_or_touch_a_pod(defaults):
     forbidden = [("list", "secrets"), ("watch", "secrets"), ("create", "pods/exec"), ("create", "pods/eviction")]
     forbidden += [(verb, "pods") for verb in ("create", "update", "patch", "delete")]
     for role, (verb, resource) in itertools.product(ROLES, forbidden):
-        assert not may(defaults, role, verb, resource, namespace="ops")
+        assert not may(defaults, role, verb, resource, namespace="ml")
+        moves_its_label = (role, verb, resource) == ("controller", "patch", "pods")
+        assert may(defaults, role, verb, resource, namespace="ops") == moves_its_label
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_each_role_has_two_replicas_on_different_nodes_and_a_disruption_budget(defaults, role):
+    deployment = named(defaults, "Deployment", f"rankscope-{role}")["spec"]
+    budget = named(defaults, "PodDisruptionBudget", f"rankscope-{role}")["spec"]
+    [spread] = deployment["template"]["spec"]["topologySpreadConstraints"]
+    assert (deployment["replicas"], budget["maxUnavailable"]) == (2, 1)
+    assert budget["selector"] == spread["labelSelector"] == deployment["selector"]
+
+
+def test_the_controllers_find_each_other_and_may_hold_only_their_own_lease(defaults):
+    read, selector = settings(defaults), named(defaults, "Deployment", "rankscope-controller")["spec"]["selector"]
+    assert dict(pair.split("=") for pair in read.controller_selector.split(",")) == selector["matchLabels"]
+    assert may(defaults, "controller", "update", "leases", namespace="ops", name=read.lease)
+    assert not may(defaults, "controller", "update", "leases", namespace="ops", name="another")
+
+
+def test_the_webhook_can_use_its_nodes_network():
+    objects = render({"webhook": {"hostNetwork": True, "port": 9443, "healthPort": 9444}})
+    spec = pod(objects, "webhook")["spec"]
+    assert (spec["hostNetwork"], spec["dnsPolicy"]) == (True, "ClusterFirstWithHostNet")
+    assert [port["containerPort"] for port in spec["containers"][0]["ports"]] == [9443, 9444]
+    assert [settings(objects, role).health_port for role in ROLES] == [8081, 9444]
+    assert "hostNetwork" not in pod(objects, "controller")["spec"]
 
 
 def test_crds_outlive_the_release_and_can_be_left_out(defaults):
@@ -319,7 +350,9 @@ def test_the_service_monitor_is_optional_and_reaches_both_roles(defaults):
     wanted = monitor["spec"]["selector"]["matchLabels"].items()
     [service] = [each["spec"] for each in of_kind(objects, "Service") if wanted <= each["metadata"]["labels"].items()]
     [port], [endpoint] = service["ports"], monitor["spec"]["endpoints"]
-    assert (port["name"], port["targetPort"]) == (endpoint["port"], settings(objects).health_port)
+    assert (port["name"], port["targetPort"]) == (endpoint["port"], "health")
+    for role in ROLES:
+        assert {"name": "health", "containerPort": 8081} in pod(objects, role)["spec"]["containers"][0]["ports"]
     assert all(service["selector"].items() <= pod(objects, role)["metadata"]["labels"].items() for role in ROLES)
 
 

@@ -3,6 +3,9 @@
 {{- define "rankscope.podMetadata" -}}
 labels:
   {{- include "rankscope.labels" . | nindent 2 }}
+  {{- if eq (last .) "controller" }}
+  rankscope.dev/election: lease
+  {{- end }}
 {{- with (get (first .).Values (last .)).podAnnotations }}
 annotations:
   {{- toYaml . | nindent 2 }}
@@ -18,6 +21,13 @@ enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels:
+        {{- include "rankscope.selector" . | nindent 8 }}
 volumes:
   - name: tmp
     emptyDir: {}
@@ -32,6 +42,24 @@ imagePullSecrets:
 {{ dict $field . | toYaml }}
 {{- end }}
 {{- end }}
+{{- end -}}
+
+{{- define "rankscope.disruptionBudget" -}}
+{{- $ := first . -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "rankscope.name" $ }}-{{ last . }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    {{- include "rankscope.labels" . | nindent 4 }}
+spec:
+  # A broken or a single replica must never hold up the draining of a node.
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "rankscope.selector" . | nindent 6 }}
 {{- end -}}
 
 {{- define "rankscope.confinement" -}}
@@ -54,18 +82,21 @@ resources:
 {{- $ := first . -}}
 {{- $role := last . -}}
 {{- $values := get $.Values $role -}}
-{{- $healthPort := include "rankscope.healthPort" $ -}}
+{{- $healthPort := include "rankscope.healthPort" . -}}
 name: {{ $role }}
 image: {{ include "rankscope.image" (list $ "operator") | quote }}
 command: [rankscope-operator, {{ $role }}]
 env:
   - name: RANKSCOPE_SETTINGS
-    value: {{ include "rankscope.settings" $ | quote }}
+    value: {{ include "rankscope.settings" . | quote }}
   - name: RANKSCOPE_SERVICE_ACCOUNT_DIR
     value: /var/run/secrets/kubernetes.io/serviceaccount
   {{- if eq $role "webhook" }}
   - {name: RANKSCOPE_CHECKED_FILE, value: /tmp/sidecar-has-probe}
   {{- end }}
+  - name: POD_NAME
+    valueFrom:
+      fieldRef: {apiVersion: v1, fieldPath: metadata.name}
   - name: POD_IP
     valueFrom:
       fieldRef: {apiVersion: v1, fieldPath: status.podIP} # left to its default, it conflicts in server-side apply

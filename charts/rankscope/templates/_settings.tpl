@@ -1,7 +1,12 @@
-{{- define "rankscope.healthPort" -}}8081{{- end -}}
+{{/* Takes (list $ role). */}}
+{{- define "rankscope.healthPort" -}}
+{{- (get (first .).Values (last .)).healthPort | default 8081 -}}
+{{- end -}}
 
-{{/* RANKSCOPE_SETTINGS: the model in rankscope_operator/settings.py. */}}
+{{/* RANKSCOPE_SETTINGS: the model in rankscope_operator/settings.py. Takes (list $ role). */}}
 {{- define "rankscope.settings" -}}
+{{- $healthPort := include "rankscope.healthPort" . | int -}}
+{{- with first . -}}
 {{- $name := include "rankscope.name" . -}}
 {{- $sidecar := dict
   "image" (include "rankscope.image" (list . "sidecar"))
@@ -18,9 +23,12 @@
   "hubPort" .Values.controller.port
   "webhookService" (printf "%s-webhook" $name)
   "webhookPort" .Values.webhook.port
-  "healthPort" (include "rankscope.healthPort" . | int)
+  "healthPort" $healthPort
   "webhookConfiguration" $name
   "tlsSecret" (printf "%s-tls" $name)
+  "lease" (printf "%s-controller" $name)
+  "controllerSelector" (include "rankscope.selector" (list . "controller") | replace ": " "=" | replace "\"" "" | replace "\n" ",")
+  "limits" (.Values.limits | default dict)
   "certificateLifetimeSeconds" .Values.certificateLifetimeSeconds
   "uploadPatienceSeconds" .Values.uploadPatienceSeconds
   "destination" .Values.destination
@@ -30,4 +38,5 @@
   "dcgmExporter" .Values.dcgmExporter
   | toJson
 -}}
+{{- end -}}
 {{- end -}}

@@ -22,10 +22,14 @@ metadata:
 spec:
   selector:
     {{- include "rankscope.selector" $role | nindent 4 }}
+    # The controller that holds the Lease moves this label to its own pod.
+    rankscope.dev/active: "true"
   ports:
     - name: tls-hub
       port: {{ .Values.controller.port }}
       targetPort: {{ .Values.controller.port }}
+---
+{{ include "rankscope.disruptionBudget" $role }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -35,9 +39,10 @@ metadata:
   labels:
     {{- include "rankscope.labels" $role | nindent 4 }}
 spec:
-  # There is no leader election, so an upgrade ends the old controller before it starts the new one.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ hasKey .Values.controller "replicas" | ternary .Values.controller.replicas 2 }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels:
       {{- include "rankscope.selector" $role | nindent 6 }}

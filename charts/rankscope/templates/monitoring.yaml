@@ -16,8 +16,8 @@ spec:
     {{- pick $labels "app.kubernetes.io/name" "app.kubernetes.io/instance" | toYaml | nindent 4 }}
   ports:
     - name: http-metrics
-      port: {{ include "rankscope.healthPort" $ }}
-      targetPort: {{ include "rankscope.healthPort" $ }}
+      port: 8081
+      targetPort: health
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor

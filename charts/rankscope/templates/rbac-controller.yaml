@@ -23,10 +23,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # Find a target's pods, and tell which job a sidecar belongs to. They are only ever listed.
+  # Find a target's pods, and tell which job a sidecar belongs to. They are watched only where a run waits.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   {{- if and .Values.pyspy.enabled (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}
   # Add py-spy's container. The policy in pyspy.yaml keeps tenants from borrowing this right.
   - apiGroups: [""]
@@ -66,6 +66,18 @@ rules:
 {{ include "rankscope.grant" (dict "root" . "role" "controller" "namespace" .Release.Namespace) }}
 rules:
   {{- include "rankscope.sharedNamespaceRules" . | nindent 2 }}
+  # Hold the Lease. RBAC cannot limit a create to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ include "rankscope.name" . }}-controller]
+    verbs: [get, update]
+  # Move the label that the Service selects to the active controller's pod.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
   # Give py-spy's container the address of the controller's Service.
   - apiGroups: [""]
     resources: [services]

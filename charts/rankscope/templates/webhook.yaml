@@ -23,20 +23,7 @@ spec:
       port: {{ .Values.webhook.port }}
       targetPort: {{ .Values.webhook.port }}
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: {{ $name }}-webhook
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "rankscope.labels" $role | nindent 4 }}
-spec:
-  # A broken or a single replica must never hold up the draining of a node.
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      {{- include "rankscope.selector" $role | nindent 6 }}
+{{ include "rankscope.disruptionBudget" $role }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -49,7 +36,12 @@ spec:
   replicas: {{ .Values.webhook.replicas }}
   strategy:
     type: RollingUpdate
+    {{- if .Values.webhook.hostNetwork }}
+    # A node has room for one pod with these ports, and there may be no spare node.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 1}
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "rankscope.selector" $role | nindent 6 }}
@@ -58,13 +50,13 @@ spec:
       {{- include "rankscope.podMetadata" $role | nindent 6 }}
     spec:
       {{- include "rankscope.podSpec" $role | nindent 6 }}
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels:
-              {{- include "rankscope.selector" $role | nindent 14 }}
+      {{- if .Values.webhook.hostNetwork }}
+      {{- if eq (int .Values.webhook.port) 10250 }}
+      {{- fail "webhook.hostNetwork needs another webhook.port, such as 9443: on a node, the kubelet has 10250" }}
+      {{- end }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       initContainers:
         # A sidecar that cannot start blocks its pod, so nothing is injected until its image has run here.
         - name: check-sidecar

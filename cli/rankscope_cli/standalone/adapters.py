@@ -57,6 +57,9 @@ class LauncherDiscovery:
         ]
         return PodsFound(candidates, self._expected)
 
+    async def pause(self, seconds: float, until_a_change: bool) -> None:
+        """Looking costs nothing here."""
+
     async def staying(self, spec: Spec, ended_only: bool) -> set[str]:
         return {launcher.name for launcher in self._server.present}
 
@@ -65,6 +68,7 @@ class FolderStorage:
     """It holds one run, and so is that run's folder too. The agents write into it themselves, and need no grant."""
 
     def __init__(self, folder: OutFolder) -> None:
+        self.grants_in_advance: int | None = None
         self._out = folder
         self._store = FolderStore(folder.bucket)
         self.url = self._store.location.url
@@ -84,6 +88,11 @@ class FolderStorage:
 
     async def put(self, path: str, body: bytes, content_type: str) -> None:
         await asyncio.to_thread(self._store.put, path, body, content_type)
+
+    put_by_grant = put
+
+    async def trouble(self) -> None:
+        """Agents tell of their own."""
 
     async def get(self, path: str, most_bytes: int) -> bytes:
         return await asyncio.to_thread(read_at_most, self._store, path, most_bytes)

@@ -61,6 +61,7 @@ class ScheduleReason(StrEnum):
     UNKNOWN_TIME_ZONE = "UnknownTimeZone"
     NOT_COMPARED = "NotCompared"
     NO_SLOWER = "NoSlower"
+    LIMIT_EXCEEDED = "LimitExceeded"
 
 
 class TurnResult(OpenEnum):

@@ -56,6 +56,7 @@ class Reason(OpenEnum):
     INTERNAL_ERROR = "InternalError"
     TRAINER_ENDED = "TrainerEndedInWindow"
     NO_PROBE = "NoProbe"
+    LIMIT_EXCEEDED = "LimitExceeded"
 
 
 class Condition(Model):

@@ -35,6 +35,10 @@ class Variable(_Part, frozen=True):
     value: str = ""
 
 
+class SecurityContext(_Part, frozen=True):
+    privileged: bool = False
+
+
 class Container(_Part, frozen=True):
     name: str
     image: str = ""
@@ -43,6 +47,7 @@ class Container(_Part, frozen=True):
     env: list[Variable] = []
     resources: dict[str, Any] = {}
     target_container_name: str | None = None
+    security_context: SecurityContext = SecurityContext()
 
     def variable(self, name: str) -> str | None:
         return next((variable.value for variable in self.env if variable.name == name), None)

@@ -53,15 +53,18 @@ class Calls:
         match call:
             case actions.OpenStorage():
                 self._folder = await ports.storage.open(call.destination, call.folder)
-                return events.StorageOpened(self._folder.url, self._folder.ca)
+                return events.StorageOpened(self._folder.url, self._folder.ca, self._folder.grants_in_advance)
             case actions.FindPods():
+                if (seconds := call.by - ports.clock()) > 0:
+                    await ports.discovery.pause(seconds, call.after_a_change)
                 return await ports.discovery.find_pods(call.spec)
             case actions.SignUploads():
                 files = [(self.held[agent], name) for agent, name in call.files]
                 return events.UploadsSigned(await self.folder.grants(files))
             case actions.StoreFiles():
+                put = self.folder.put_by_grant if call.by_grant else self.folder.put
                 for path, (body, content_type) in call.files.items():
-                    await self.folder.put(path, body, content_type)
+                    await put(path, body, content_type)
                 return events.FilesStored()
             case actions.ReadFile():
                 return events.FileRead(await self.folder.get(call.path, _MOST_PLAN_BYTES))
@@ -78,7 +81,10 @@ class Calls:
             case actions.ReadBaseline():
                 return events.BaselineRead(await ports.storage.baseline(call.name))
             case actions.Analyze():
-                return events.Analyzed(await asyncio.to_thread(self._analyze, call, asyncio.get_running_loop()))
+                async with ports.analysis_slot():
+                    return events.Analyzed(await asyncio.to_thread(self._analyze, call, asyncio.get_running_loop()))
+            case actions.TryStorage():
+                return events.StorageTried(await self.folder.trouble())
             case actions.Observe():
                 return events.Observed(await ports.observers.observe(call.plan, call.spec) if ports.observers else {})
             case actions.FindConnected():

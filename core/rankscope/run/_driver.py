@@ -40,6 +40,10 @@ class Driver:
     def withdraw(self) -> None:
         self._handle(events.Withdrawn())
 
+    def abandon(self) -> None:
+        """End here, with nothing more said or stored."""
+        self._take((Ended(), []))
+
     def connected(self, agent: AgentId) -> None:
         self._handle(events.AgentsConnected([agent]))
 

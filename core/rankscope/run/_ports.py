@@ -4,6 +4,7 @@ An adapter fails by raising StorageError, or CallFailed.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -28,6 +29,9 @@ class Discovery(Protocol):
     async def find_pods(self, spec: Spec) -> PodsFound:
         """It must not wait after it has looked at who holds each agent, so that the run can take them first."""
 
+    async def pause(self, seconds: float, until_a_change: bool) -> None:
+        """Before `find_pods` is called again. It may take up to so long: for its turn, or until a pod changes."""
+
     async def staying(self, spec: Spec, ended_only: bool) -> set[str] | None:
         """The UIDs of the pods that have not gone, or None if that cannot be told now."""
 
@@ -37,8 +41,15 @@ class RunFolder(Protocol):
 
     url: str
     ca: str | None
+    grants_in_advance: int | None  # how many can be made without delaying the start; None for any number
 
     async def put(self, path: str, body: bytes, content_type: str) -> None: ...
+
+    async def put_by_grant(self, path: str, body: bytes, content_type: str) -> None:
+        """As an agent would, which proves that agents can."""
+
+    async def trouble(self) -> str | None:
+        """Why the folder cannot be reached now, if it cannot."""
 
     async def get(self, path: str, most_bytes: int) -> bytes: ...
 
@@ -87,3 +98,4 @@ class Ports:
     status: StatusSink
     clock: Callable[[], float]
     observers: Observers | None = None
+    analysis_slot: Callable[[], AbstractAsyncContextManager[None]] = nullcontext

@@ -15,16 +15,24 @@ from google.oauth2 import service_account
 
 from rankscope._retry import is_retryable_status
 from rankscope.protocol import PART_BYTES, Grant
-from rankscope.storage.store import Access, NoSuchObject, StorageRefused, StorageUnavailable
+from rankscope.storage.store import (
+    Access,
+    NoSuchObject,
+    StorageRefused,
+    StorageUnavailable,
+    VersionChanged,
+    unreachable,
+)
 
 # The library would retry for two minutes. The callers decide that, and say in the status that they wait.
 _ONCE = {"timeout": (5, 30), "retry": None}
-_SESSIONS_AT_ONCE = 10  # the size of the library's connection pool
+_SESSIONS_AT_ONCE = 32
 
 
 class GcsStore:
     def __init__(self, bucket: str, access: Access) -> None:
         self._name = bucket
+        self._endpoint = access.endpoint or "https://storage.googleapis.com"
         self._kms_key = access.kms_key_id
         try:
             key = access.google_key and json.loads(access.google_key)
@@ -34,6 +42,7 @@ class GcsStore:
         options = {"api_endpoint": access.endpoint.rstrip("/")} if access.endpoint else None
         with self._errors("open"):
             client = storage.Client(project=None, credentials=credentials, client_options=options)
+        client._http.mount(self._endpoint, requests.adapters.HTTPAdapter(pool_maxsize=_SESSIONS_AT_ONCE))
         self._bucket: Any = client.bucket(bucket)
 
     @contextmanager
@@ -43,11 +52,15 @@ class GcsStore:
             yield
         except (GoogleAPICallError, InvalidResponse) as error:
             status = int((error.code if isinstance(error, GoogleAPICallError) else error.response.status_code) or 500)
+            if status == 412:
+                raise VersionChanged(f"Someone else has written gs://{self._name}/{key}.") from None
             retryable = is_retryable_status(status)
             refusal = NoSuchObject if status == 404 and action == "read" else StorageRefused
             raise (StorageUnavailable if retryable else refusal)(f"{failed}: the service answered {status}.") from None
         except auth_errors.DefaultCredentialsError:
             raise StorageRefused(f"{failed}: there is no key, and no Workload Identity.") from None
+        except requests.ConnectionError:
+            raise unreachable(self._endpoint, "no connection") from None
         except (auth_errors.TransportError, requests.RequestException, DataCorruption) as error:
             raise StorageUnavailable(f"{failed}: no usable answer ({type(error).__name__}).") from None
         except auth_errors.GoogleAuthError as error:
@@ -57,9 +70,21 @@ class GcsStore:
     def _blob(self, key: str) -> Any:
         return self._bucket.blob(key, kms_key_name=self._kms_key)
 
-    def put(self, key: str, body: bytes, content_type: str) -> None:
+    def put(self, key: str, body: bytes, content_type: str, **condition: int) -> None:
         with self._errors("write", key):
-            self._blob(key).upload_from_string(body, content_type, **_ONCE)
+            self._blob(key).upload_from_string(body, content_type, **_ONCE, **condition)
+
+    def put_by_grant(self, key: str, body: bytes, content_type: str) -> None:
+        """The service itself makes a grant, and has checked the right to write by then."""
+        self.put(key, body, content_type)
+
+    def put_over(self, version: str | None, key: str, body: bytes, content_type: str) -> None:
+        self.put(key, body, content_type, if_generation_match=int(version or 0))
+
+    def version(self, key: str) -> str | None:
+        with self._errors("read", key):
+            blob = self._bucket.get_blob(key, **_ONCE)
+        return str(blob.generation) if blob else None
 
     def get(self, key: str) -> bytes:
         return b"".join(self.stream(key))

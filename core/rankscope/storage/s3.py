@@ -1,22 +1,40 @@
 """Amazon S3 and the services that speak its API."""
 
+import re
 import ssl
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
 import boto3
+import botocore.session
 from botocore import exceptions
+from botocore.awsrequest import AWSRequest
 from botocore.config import Config
+from botocore.httpsession import URLLib3Session
+from botocore.utils import get_environ_proxies
 
 from rankscope._retry import is_retryable_status
 from rankscope.protocol import Grant
 from rankscope.storage.resigning import resigner
-from rankscope.storage.store import GRANT_SECONDS, Access, NoSuchObject, StorageRefused, StorageUnavailable
+from rankscope.storage.store import (
+    GRANT_SECONDS,
+    Access,
+    NoSuchObject,
+    StorageRefused,
+    StorageUnavailable,
+    VersionChanged,
+    unreachable,
+)
 
 _RETRYABLE_CODES = {"RequestTimeout", "SlowDown", "Throttling", "OperationAborted"}
+_CONFLICT_CODES = {"PreconditionFailed", "ConditionalRequestConflict"}
+_NO_CONDITIONS_CODES = {"NotImplemented", "UnsupportedHeader"}
+_SCOPE = re.compile(r"/\d{8}/([^/]+)/s3/aws4_request")
+_TIMEOUTS = (5, 30)  # seconds, to connect and to read
 # Huawei OBS, Alibaba OSS and Tencent COS refuse a bucket in the path, which the other look-alikes need.
 _BY_HOST_ONLY = (".myhuaweicloud.com", ".myhuaweicloud.eu", ".aliyuncs.com", ".myqcloud.com")
 _ENCRYPTION_HEADERS = {
@@ -29,9 +47,28 @@ def _by_path(endpoint: str | None) -> bool:
     return endpoint is not None and not (urlsplit(endpoint).hostname or "").endswith(_BY_HOST_ONLY)
 
 
+class _NoConditions(StorageRefused):
+    pass
+
+
+def _refusal(failed: str, status: int, code: str) -> Exception:
+    """The service's own message may quote the key id or the signature, so only its code is passed on."""
+    message = f"{failed}: the service answered {status} {code}."
+    if code == "NoSuchKey":
+        return NoSuchObject(message)
+    if code in _CONFLICT_CODES:
+        return VersionChanged(message)
+    if code in _NO_CONDITIONS_CODES:
+        return _NoConditions(message)
+    return (StorageUnavailable if is_retryable_status(status) or code in _RETRYABLE_CODES else StorageRefused)(message)
+
+
 class S3Store:
     def __init__(self, bucket: str, access: Access) -> None:
         self._bucket = bucket
+        self._endpoint = access.endpoint
+        self._learning = threading.Lock()
+        self._knows_region = False
         encryption = {"ServerSideEncryption": access.server_side_encryption, "SSEKMSKeyId": access.kms_key_id}
         self._encryption = {name: value for name, value in encryption.items() if value}
         self._ca_file = tempfile.NamedTemporaryFile("w", buffering=1, suffix=".pem") if access.ca else None  # noqa: SIM115
@@ -41,30 +78,56 @@ class S3Store:
             except (ssl.SSLError, TypeError):
                 raise StorageRefused("The Secret's ca.crt holds no PEM certificate.") from None
             self._ca_file.write(f"{access.ca}\n")
-        keys = access.s3_keys
+        keys, core = access.s3_keys, botocore.session.get_session()
         with self._errors("open"):
             self._session: Any = boto3.session.Session(
                 aws_access_key_id=keys and keys.access_key_id,
                 aws_secret_access_key=keys and keys.secret_access_key,
                 aws_session_token=keys and keys.session_token,
+                botocore_session=core,
             )
-            self._client: Any = self._session.client(
-                "s3",
-                endpoint_url=access.endpoint,
-                region_name=access.region,
-                verify=self._ca_file and self._ca_file.name,
-                config=Config(
-                    signature_version="s3v4",
-                    s3={"addressing_style": "path" if _by_path(access.endpoint) else "virtual"},
-                    # Ceph, R2, OBS and others refuse the checksums that boto3 sends by default.
-                    request_checksum_calculation="when_required",
-                    response_checksum_validation="when_required",
-                    connect_timeout=5,
-                    read_timeout=30,
-                    retries={"mode": "standard", "total_max_attempts": 1},  # the callers retry, and say that they wait
-                    max_pool_connections=32,
-                ),
-            )
+            self._verify = self._ca_file.name if self._ca_file else core.get_config_variable("ca_bundle")
+            self._client: Any = self._client_in(access.region)
+
+    def _client_in(self, region: str | None) -> Any:
+        config = Config(
+            signature_version="s3v4",
+            s3={"addressing_style": "path" if _by_path(self._endpoint) else "virtual"},
+            # Ceph, R2, OBS and others refuse the checksums that boto3 sends by default.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+            connect_timeout=_TIMEOUTS[0],
+            read_timeout=_TIMEOUTS[1],
+            retries={"mode": "standard", "total_max_attempts": 1},  # the callers retry, and say that they wait
+            max_pool_connections=32,
+        )
+        return self._session.client(
+            "s3", endpoint_url=self._endpoint, region_name=region, verify=self._verify, config=config
+        )
+
+    def _learn_region(self, key: str) -> None:
+        """botocore follows a redirect to the bucket's region, but goes on signing URLs for the one it was given.
+
+        The region that it settles on is the one to take. The header that names a region is not: R2 refuses its own.
+        """
+        with self._learning:
+            if self._knows_region:
+                return
+            regions, events, asker = [], self._client.meta.events, threading.get_ident()
+
+            def note(request: Any, **_: object) -> None:
+                if threading.get_ident() == asker:
+                    regions.extend(_SCOPE.findall(str(request.headers.get("Authorization"))))
+
+            events.register("before-send.s3.GetObject", note)
+            try:
+                with suppress(StorageRefused), self._errors("find the region of"):  # only the way there matters
+                    self._client.get_object(Bucket=self._bucket, Key=f"{key}.absent")["Body"].close()
+            finally:
+                events.unregister("before-send.s3.GetObject", note)
+            if regions and regions[-1] != self._client.meta.region_name:
+                self._client = self._client_in(regions[-1])
+            self._knows_region = True
 
     @contextmanager
     def _errors(self, action: str, key: str = "") -> Iterator[None]:
@@ -72,12 +135,12 @@ class S3Store:
         try:
             yield
         except exceptions.ClientError as error:
-            # The service's own message may quote the key id or the signature, so only its code is passed on.
-            code = error.response.get("Error", {}).get("Code", "")
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-            retryable = is_retryable_status(status) or code in _RETRYABLE_CODES
-            kind = NoSuchObject if code == "NoSuchKey" else StorageUnavailable if retryable else StorageRefused
-            raise kind(f"{failed}: the service answered {status} {code}.") from None
+            raise _refusal(failed, status, error.response.get("Error", {}).get("Code", "")) from None
+        except (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError):
+            raise unreachable(self._client.meta.endpoint_url, "no connection") from None
+        except exceptions.ReadTimeoutError:
+            raise unreachable(self._client.meta.endpoint_url, f"no answer in {_TIMEOUTS[1]} s") from None
         except exceptions.SSLError as error:
             kind = StorageRefused if "CERTIFICATE_VERIFY_FAILED" in str(error) else StorageUnavailable
             raise kind(f"{failed}: {error}.") from None
@@ -88,11 +151,40 @@ class S3Store:
         except exceptions.BotoCoreError as error:
             raise StorageUnavailable(f"{failed}: {error}.") from None
 
-    def put(self, key: str, body: bytes, content_type: str) -> None:
+    def put(self, key: str, body: bytes, content_type: str, **condition: str) -> None:
         with self._errors("write", key):
             self._client.put_object(
-                Bucket=self._bucket, Key=key, Body=body, ContentType=content_type, **self._encryption
+                Bucket=self._bucket, Key=key, Body=body, ContentType=content_type, **self._encryption, **condition
             )
+
+    def put_by_grant(self, key: str, body: bytes, content_type: str) -> None:
+        grant = self.grant(key)
+        http = URLLib3Session(verify=self._verify or True, proxies=get_environ_proxies(grant.url), timeout=_TIMEOUTS)
+        request = AWSRequest("PUT", grant.url, {"Content-Type": content_type, **grant.headers}, body).prepare()
+        with self._errors("write", key), closing(http):
+            response = http.send(request)
+        if response.status_code >= 300:
+            code = response.content.decode(errors="replace").partition("<Code>")[2].partition("</Code>")[0][:60]
+            failed = f"Could not write s3://{self._bucket}/{key} through a signed URL, as pods do"
+            raise _refusal(failed, response.status_code, code)
+
+    def put_over(self, version: str | None, key: str, body: bytes, content_type: str) -> None:
+        try:
+            self.put(key, body, content_type, **({"IfMatch": version} if version else {"IfNoneMatch": "*"}))
+        except _NoConditions:
+            if self.version(key) != version:
+                raise VersionChanged(f"Someone else has written s3://{self._bucket}/{key}.") from None
+            self.put(key, body, content_type)
+
+    def version(self, key: str) -> str | None:
+        with self._errors("read", key):
+            try:
+                return str(self._client.head_object(Bucket=self._bucket, Key=key)["ETag"])
+            except exceptions.ClientError as error:
+                # Without the right to list, a missing object is answered with 403.
+                if error.response["ResponseMetadata"]["HTTPStatusCode"] in (403, 404):
+                    return None
+                raise
 
     def get(self, key: str) -> bytes:
         return b"".join(self.stream(key))
@@ -107,6 +199,7 @@ class S3Store:
             return {item["Key"]: item["Size"] for page in pages for item in page.get("Contents", ())}
 
     def _sign(self, operation: str, key: str, **parameters: Any) -> str:
+        self._learn_region(key)
         with self._errors("sign an upload to", key):
             parameters |= {"Bucket": self._bucket, "Key": key}
             return str(self._client.generate_presigned_url(operation, parameters, ExpiresIn=GRANT_SECONDS))

@@ -29,6 +29,14 @@ class NoSuchObject(StorageRefused):
     pass
 
 
+class VersionChanged(StorageUnavailable):
+    """Someone else has written the object."""
+
+
+def unreachable(endpoint: str, cause: str) -> StorageUnavailable:
+    return StorageUnavailable(f"Cannot reach the bucket at {endpoint} ({cause}).")
+
+
 @dataclass(frozen=True)
 class S3Keys:
     access_key_id: str = field(repr=False)
@@ -62,6 +70,15 @@ class Store(Protocol):
 
     def put(self, key: str, body: bytes, content_type: str) -> None: ...
 
+    def put_by_grant(self, key: str, body: bytes, content_type: str) -> None:
+        """The same, and it fails if the holder of a grant would."""
+
+    def put_over(self, version: str | None, key: str, body: bytes, content_type: str) -> None:
+        """Only if the object still has this version, or for None, does not exist. Raises VersionChanged."""
+
+    def version(self, key: str) -> str | None:
+        """None if there is no such object."""
+
     def get(self, key: str) -> bytes: ...
 
     def stream(self, key: str) -> Iterator[bytes]: ...
@@ -87,8 +104,9 @@ class Store(Protocol):
 
 def read_at_most(store: Readable, key: str, limit: int) -> bytes:
     """For an object that someone else could have made large."""
-    body = b""
+    body = bytearray()
     for chunk in store.stream(key):
-        if len(body := body + chunk) > limit:
+        body += chunk
+        if len(body) > limit:
             raise StorageRefused(f"{key} is larger than {limit:,} bytes.")
-    return body
+    return bytes(body)

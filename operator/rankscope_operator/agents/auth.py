@@ -11,12 +11,14 @@ import msgspec
 
 from rankscope import names
 from rankscope.run._decisions.ids import AgentId, AgentKind
+from rankscope_operator.fairness import Slots
 from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.tls.rotation import Tls
 
 _TOKEN_PREFIX = "visitor:"  # of an ephemeral agent's token. Running containers hold such tokens, so it stays.
-_REVIEWS_AT_ONCE = 8
-_MOST_WAITING = 256  # the rest are told to come back, so that a crowd never reaches the API server
+_REVIEWS_AT_ONCE = 8  # for the namespace that a token claims
+_REVIEWS_IN_ALL = 32
+_MOST_WAITING = 4096  # the rest are told to come back
 
 
 @dataclass(frozen=True)
@@ -49,35 +51,37 @@ def read_token(token: str, secret: bytes) -> tuple[str, str, str] | None:
     return None
 
 
-def looks_like_ours(token: str, now: float) -> bool:
-    """Spares the API server a review of what cannot pass. It proves nothing."""
+def claimed_namespace(token: str, now: float) -> str | None:
+    """None for a token that cannot pass, which spares the API server its review. It proves nothing."""
     try:
         _, payload, _ = token.split(".")
         claims = msgspec.json.decode(base64.urlsafe_b64decode(payload + "=="))
-        return names.TOKEN_AUDIENCE in claims["aud"] and claims["exp"] > now - 300 and "pod" in claims["kubernetes.io"]
+        is_current = names.TOKEN_AUDIENCE in claims["aud"] and claims["exp"] > now - 300
+        return str(claims["kubernetes.io"]["namespace"]) if is_current and "pod" in claims["kubernetes.io"] else None
     except (ValueError, KeyError, TypeError, RecursionError, msgspec.DecodeError):
-        return False
+        return None
 
 
 class Authenticator:
     def __init__(self, kube: Kube, tls: Tls) -> None:
         self._kube = kube
         self._tls = tls
-        self._slots = asyncio.Semaphore(_REVIEWS_AT_ONCE)
+        self._shares = Slots(_REVIEWS_AT_ONCE)
+        self._slots = asyncio.Semaphore(_REVIEWS_IN_ALL)
         self._waiting = 0
 
     async def identify(self, token: str) -> Identity:
         if ephemeral := read_token(token, self._tls.token_secret):
             namespace, pod, uid = ephemeral
             return Identity(namespace, pod, AgentId(uid, AgentKind.EPHEMERAL))
-        if not looks_like_ours(token, time.time()):
+        if (claimed := claimed_namespace(token, time.time())) is None:
             raise Unauthenticated
-        if self._waiting >= _MOST_WAITING:
+        if self._waiting >= 2 * _MOST_WAITING or self._shares.in_use(claimed) >= _MOST_WAITING:
             raise TryLater
         review = {"spec": {"token": token, "audiences": [names.TOKEN_AUDIENCE]}}
         self._waiting += 1
         try:
-            async with self._slots:
+            async with self._shares.of(claimed), self._slots:
                 status = (await self._kube.call("POST", "/apis/authentication.k8s.io/v1/tokenreviews", review))[
                     "status"
                 ]

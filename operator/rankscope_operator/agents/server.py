@@ -9,9 +9,10 @@ from contextlib import suppress
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from rankscope import protocol
-from rankscope.protocol import Message
+from rankscope.protocol import Message, Probe, Trust
 from rankscope.run._agents import AgentConnection, AgentRegistry
 from rankscope_operator.agents.auth import Authenticator, Identity, TryLater, Unauthenticated
+from rankscope_operator.tls.rotation import Tls
 
 log = logging.getLogger(__name__)
 
@@ -39,15 +40,29 @@ class WebSocketConnection(AgentConnection):
         return self._allowance >= 0
 
     async def send(self, message: Message) -> None:
+        self._allowance += isinstance(message, Probe)  # the answer is not the agent's doing
         with suppress(OSError):
             async with asyncio.timeout(1):
                 await self.socket.send_bytes(protocol.encode(message))
 
 
 class AgentServer:
-    def __init__(self, agents: AgentRegistry, authenticator: Authenticator) -> None:
-        self._agents = agents
+    def __init__(self, authenticator: Authenticator, tls: Tls) -> None:
+        self._agents: AgentRegistry | None = None  # while this controller is the active one
         self._authenticator = authenticator
+        self._tls = tls
+
+    async def admit(self, agents: AgentRegistry) -> None:
+        """Until it is cancelled. Meanwhile it tells the agents of each new CA."""
+        self._agents, told = agents, self._tls.ca
+        try:
+            while True:
+                await asyncio.sleep(1)
+                if self._tls.ca != told:
+                    told = self._tls.ca
+                    await asyncio.gather(*(one.send(Trust(told)) for one in agents.connections.values()))
+        finally:
+            self._agents = None
 
     def application(self) -> web.Application:
         app = web.Application()
@@ -55,6 +70,8 @@ class AgentServer:
         return app
 
     async def _accept(self, request: web.Request) -> web.WebSocketResponse:
+        if (agents := self._agents) is None:
+            raise web.HTTPServiceUnavailable(text="This controller stands by.")
         version = request.headers.get(protocol.VERSION_HEADER, "")
         if not (version.isascii() and version.isdigit() and int(version[:9]) >= protocol.OLDEST_VERSION):
             raise web.HTTPUpgradeRequired(text=f"{protocol.VERSION_HEADER} must be {protocol.OLDEST_VERSION} or more.")
@@ -70,24 +87,26 @@ class AgentServer:
             heartbeat=_HEARTBEAT_SECONDS, max_msg_size=protocol.MAX_MESSAGE_BYTES, compress=False, timeout=1
         )
         await socket.prepare(request)
-        connection, earlier = WebSocketConnection(identity, socket), self._agents.connections.get(identity.agent)
+        connection, earlier = WebSocketConnection(identity, socket), agents.connections.get(identity.agent)
         try:
-            self._agents.add(connection)
+            agents.add(connection)
             if isinstance(earlier, WebSocketConnection):
                 await earlier.socket.close(drain=False)
-            await self._listen(connection)
+            if self._tls.has_replaced_a_ca:
+                await connection.send(Trust(self._tls.ca))
+            await self._listen(connection, agents)
         finally:
-            self._agents.remove(connection)
+            agents.remove(connection)
         return socket
 
-    async def _listen(self, connection: WebSocketConnection) -> None:
+    async def _listen(self, connection: WebSocketConnection, agents: AgentRegistry) -> None:
         async for frame in connection.socket:
             try:
                 if frame.type is not WSMsgType.BINARY:
                     raise protocol.ProtocolError(f"a frame of type {frame.type.name}")
                 if not connection.within_rate(len(frame.data)):
                     raise protocol.ProtocolError(f"over {MESSAGES_PER_SECOND} messages a second")
-                await self._agents.handle(connection, protocol.decode_from_sidecar(frame.data))
+                await agents.handle(connection, protocol.decode_from_sidecar(frame.data))
             except protocol.ProtocolError as error:
                 who = connection.identity
                 log.warning("Closing the connection of pod %s/%s: %r", who.namespace, who.pod, str(error))

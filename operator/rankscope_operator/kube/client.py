@@ -4,7 +4,10 @@ The official client builds an object tree for every pod of a list, which is too 
 """
 
 import os
+import re
 import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +15,16 @@ import aiohttp
 import msgspec
 
 from rankscope._retry import is_retryable_status
+from rankscope_operator.fairness import Slots
 
 JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
+
+_CALLS_AT_ONCE = 8  # for one namespace
+_PAGE_ITEMS = 500
+_WATCH_SECONDS = 120  # load balancers drop idle watches without a word, so both sides end them first
+_LARGEST_EVENT_BYTES = 16 << 20
+_NAMESPACE = re.compile(r"/namespaces/([^/]+)/")
 
 
 class ApiError(Exception):
@@ -23,7 +34,20 @@ class ApiError(Exception):
 
     @property
     def is_retryable(self) -> bool:
-        return self.status in (0, 401) or is_retryable_status(self.status)  # a token is refused while it is renewed
+        # A token is refused while it is renewed, and a list that has expired can be begun again.
+        return self.status in (0, 401, 410) or is_retryable_status(self.status)
+
+
+class _ListMetadata(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    rest: str = msgspec.field(default="", name="continue")
+
+
+class Page(msgspec.Struct):
+    """Its items keep the whole page in memory until they are decoded."""
+
+    metadata: _ListMetadata
+    items: list[msgspec.Raw] = []
 
 
 def server_url() -> str:
@@ -32,16 +56,33 @@ def server_url() -> str:
 
 
 class Kube:
-    def __init__(self, service_account_dir: Path) -> None:
+    def __init__(self, service_account_dir: Path, before_writing: Callable[[], Awaitable[None]] | None = None) -> None:
         self._token_file = service_account_dir / "token"
-        self._http = aiohttp.ClientSession(
-            server_url(),
-            connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=service_account_dir / "ca.crt")),
-            timeout=aiohttp.ClientTimeout(total=30, sock_connect=5),
-        )
+        self._before_writing = before_writing
+        self._slots = Slots(_CALLS_AT_ONCE)
+        tls = ssl.create_default_context(cafile=service_account_dir / "ca.crt")
+        self._http = aiohttp.ClientSession(server_url(), connector=aiohttp.TCPConnector(ssl=tls, limit=0))
 
     async def close(self) -> None:
         await self._http.close()
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, path: str, seconds: float, content_type: str = "application/json", **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers = {
+            "Authorization": f"Bearer {self._token_file.read_text().strip()}",
+            "Content-Type": content_type,
+            "Accept-Encoding": "identity",  # both sides take longer over gzip than a cluster's network over the bytes
+        }
+        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=5)
+        try:
+            async with self._http.request(method, path, headers=headers, timeout=timeout, **options) as response:
+                if response.status >= 300:
+                    raise _refusal(response.status, await response.read())
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            raise ApiError(0, f"The API server did not answer: {str(error) or type(error).__name__}") from None
 
     async def raw(
         self,
@@ -51,20 +92,12 @@ class Kube:
         query: dict[str, str] | None = None,
         content_type: str = "application/json",
     ) -> bytes:
-        headers = {"Authorization": f"Bearer {self._token_file.read_text().strip()}", "Content-Type": content_type}
-        data = None if body is None else msgspec.json.encode(body)
-        try:
-            async with self._http.request(method, path, params=query, data=data, headers=headers) as response:
-                content = await response.read()
-        except (aiohttp.ClientError, OSError) as error:
-            raise ApiError(0, f"The API server did not answer: {str(error) or type(error).__name__}") from None
-        if response.status >= 300:
-            try:
-                message = msgspec.json.decode(content)["message"]
-            except (msgspec.DecodeError, KeyError, TypeError):
-                message = f"The API server answered {response.status}"
-            raise ApiError(response.status, message)
-        return content
+        data, namespace = None if body is None else msgspec.json.encode(body), _NAMESPACE.search(path)
+        async with self._slots.of(namespace[1]) if namespace else nullcontext():
+            if self._before_writing and method != "GET":
+                await self._before_writing()
+            async with self._request(method, path, 30, content_type, params=query, data=data) as response:
+                return await response.read()
 
     async def call(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> Any:
         return msgspec.json.decode(await self.raw(method, path, body, content_type=content_type))
@@ -77,3 +110,33 @@ class Kube:
                 return None
             raise
         return found
+
+    async def pages(
+        self, path: str, query: dict[str, str] | None = None, items: int = _PAGE_ITEMS
+    ) -> AsyncIterator[Page]:
+        query = {**(query or {}), "limit": str(items)}
+        while True:
+            yield (page := msgspec.json.decode(await self.raw("GET", path, query=query), type=Page))
+            if not page.metadata.rest:
+                return
+            query["continue"] = page.metadata.rest
+
+    async def items(self, path: str, query: dict[str, str] | None = None, kind: Any = dict) -> list[Any]:
+        """A whole list, with each item decoded as `kind`."""
+        decode = msgspec.json.Decoder(kind).decode
+        return [decode(item) async for page in self.pages(path, query) for item in page.items]
+
+    async def watch(self, path: str, resource_version: str) -> AsyncIterator[bytes]:
+        """Each event's JSON, until the server ends the watch."""
+        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+        options = {"params": query | {"resourceVersion": resource_version}, "read_bufsize": _LARGEST_EVENT_BYTES // 2}
+        async with self._request("GET", path, _WATCH_SECONDS + 10, **options) as response:  # type: ignore[arg-type]
+            async for line in response.content:
+                yield line
+
+
+def _refusal(status: int, content: bytes) -> ApiError:
+    try:
+        return ApiError(status, msgspec.json.decode(content)["message"])
+    except (msgspec.DecodeError, KeyError, TypeError):
+        return ApiError(status, f"The API server answered {status}")

@@ -2,9 +2,11 @@
 
 from rankscope.api.target import Target
 from rankscope.cluster import workloads
-from rankscope.cluster.pods import Pod, parse_pods
+from rankscope.cluster.pods import Pod
 from rankscope.cluster.workloads import PodSet
 from rankscope_operator.kube.client import ApiError, Kube
+
+_LONGEST_QUERY = 4096  # characters. Proxies in front of an API server refuse a long URL.
 
 
 async def find_pod_set(kube: Kube, namespace: str, target: Target) -> PodSet | None:
@@ -19,4 +21,7 @@ async def find_pod_set(kube: Kube, namespace: str, target: Target) -> PodSet | N
 
 
 async def list_pods(kube: Kube, namespace: str, pods: PodSet) -> list[Pod]:
-    return parse_pods(await kube.raw("GET", f"/api/v1/namespaces/{namespace}/pods", query=pods.query))
+    path, query = f"/api/v1/namespaces/{namespace}/pods", pods.query
+    if sum(map(len, query.values())) <= _LONGEST_QUERY:
+        return await kube.items(path, query, Pod)
+    return [pod for pod in await kube.items(path, None, Pod) if pods.contains(pod.metadata.name, pod.metadata.labels)]

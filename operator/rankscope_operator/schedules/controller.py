@@ -5,14 +5,14 @@ import logging
 from contextlib import suppress
 from datetime import UTC, datetime
 
-import msgspec
-
 from rankscope import names
 from rankscope._retry import CONTROLLER
 from rankscope.api.schedule import ScheduleConditionType, TurnResult
 from rankscope.api.target import Target
 from rankscope.cluster import Json
 from rankscope_operator import metrics
+from rankscope_operator.fairness import Quota, Slots
+from rankscope_operator.generations import is_accepted
 from rankscope_operator.kube.client import JSON_PATCH, ApiError, Kube
 from rankscope_operator.kube.events import post_event
 from rankscope_operator.kube.targets import find_pod_set, list_pods
@@ -21,7 +21,7 @@ from rankscope_operator.schedules.decision import Decision, Obstacle, decide, st
 
 log = logging.getLogger(__name__)
 
-_AT_ONCE = 8  # most schedules fall on the full hour
+_AT_ONCE = 4  # of one namespace; most schedules fall on the full hour
 _LONGEST_SLEEP = 300.0  # so that a jump of the clock, or a lost event, costs no occurrence
 
 
@@ -35,14 +35,17 @@ def _reading(decision: Decision) -> metrics.Reading:
 
 
 class Scheduler:
-    def __init__(self, kube: Kube) -> None:
+    def __init__(self, kube: Kube, most: int) -> None:
         self._kube = kube
         self._alarms: dict[tuple[str, str], asyncio.Event] = {}  # by namespace and name
         self._tasks: set[asyncio.Task[None]] = set()
-        self._room = asyncio.Semaphore(_AT_ONCE)
+        self._room = Slots(_AT_ONCE)
+        self._quota = Quota(most, "ProfileSchedules", "limits.schedules")
 
-    def schedule_changed(self, schedule: Json) -> None:
+    def schedule_changed(self, schedule: Json, deleted: bool) -> None:
         key = schedule["metadata"]["namespace"], schedule["metadata"]["name"]
+        if not deleted and is_accepted(schedule):
+            self._quota.claim(schedule, is_at_work=True)
         if key not in self._alarms:
             self._alarms[key] = asyncio.Event()
             task = asyncio.create_task(self._keep(key))
@@ -61,7 +64,7 @@ class Scheduler:
         while True:
             alarm.clear()
             try:
-                async with self._room:
+                async with self._room.of(key[0]):
                     pause, failures = await self._reconcile(*key), 0
             except Exception as error:
                 log.warning("ProfileSchedule %s/%s: %s", *key, error, exc_info=not isinstance(error, ApiError))
@@ -70,6 +73,8 @@ class Scheduler:
             if pause is None and not alarm.is_set():
                 del self._alarms[key]
                 metrics.SCHEDULES.readings.pop(key, None)
+                if waiting := self._alarms.get((key[0], self._quota.release(*key) or "")):
+                    waiting.set()
                 return
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
@@ -86,10 +91,11 @@ class Scheduler:
         if schedule is None or schedule["metadata"].get("deletionTimestamp"):
             return None
         metadata = schedule["metadata"]
-        listed = await kube.raw("GET", sessions, query={"labelSelector": f"{names.SCHEDULE_LABEL}={name}"})
-        runs, now = history.runs_of(metadata["uid"], msgspec.json.decode(listed)["items"]), datetime.now(UTC)
+        refusal = self._quota.claim(schedule, is_accepted(schedule))
+        listed = [] if refusal else await kube.items(sessions, {"labelSelector": f"{names.SCHEDULE_LABEL}={name}"})
+        runs, now = history.runs_of(metadata["uid"], listed), datetime.now(UTC)
 
-        decision = decide(schedule, runs, now)
+        decision = decide(schedule, runs, now, refusal=refusal)
         if decision.create and (obstacle := await self._start(namespace, decision.create)):
             decision = decide(schedule, runs, now, obstacle)
         if decision.status != status_of(schedule):

@@ -75,14 +75,21 @@ def status_of(schedule: Json) -> ScheduleStatus:
         return ScheduleStatus(observed_generation=0)
 
 
-def decide(schedule: Json, runs: list[PastRun], now: datetime, obstacle: Obstacle | None = None) -> Decision:
-    """`runs` has the newest first. If the answer's `create` meets an obstacle, ask again with it."""
+def decide(
+    schedule: Json, runs: list[PastRun], now: datetime, obstacle: Obstacle | None = None, refusal: str | None = None
+) -> Decision:
+    """`runs` has the newest first. If the answer's `create` meets an obstacle, ask again with it.
+
+    `refusal` says which limit of the namespace the schedule is beyond.
+    """
     decision = Decision(status_of(schedule))
     awaited, last = decision.status.next_schedule_time, decision.status.last_turn
     if decision.status.observed_generation < 0:
         awaited = datetime.fromisoformat(schedule["metadata"]["creationTimestamp"])
     decision.update(observed_generation=schedule["metadata"]["generation"], next_schedule_time=None)
     try:
+        if refusal:
+            raise Stall(Reason.LIMIT_EXCEEDED, f"{refusal} It starts when another is deleted.")
         spec = _spec_of(schedule)
         _review(decision, spec, runs, now)
         occurrences = timing(spec.schedule, spec.time_zone, awaited, last.time if last else None, now)

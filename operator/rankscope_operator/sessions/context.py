@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from rankscope.run._agents import AgentRegistry
+from rankscope_operator.fairness import Slots
 from rankscope_operator.kube.client import Kube
 from rankscope_operator.kube.keys import Key
+from rankscope_operator.sessions.namespaces import Namespaces
 from rankscope_operator.settings import Settings
 from rankscope_operator.storage.buckets import Buckets
 from rankscope_operator.tls.rotation import Tls
@@ -17,4 +19,6 @@ class SessionContext:
     tls: Tls
     agents: AgentRegistry
     buckets: Buckets
+    namespaces: Namespaces
+    analyses: Slots
     key: Key

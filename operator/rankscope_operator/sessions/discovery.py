@@ -18,6 +18,7 @@ from rankscope_operator.kube.client import ApiError
 from rankscope_operator.kube.targets import find_pod_set, list_pods
 from rankscope_operator.sessions.candidates import candidates_of, for_ephemeral_agents
 from rankscope_operator.sessions.context import SessionContext
+from rankscope_operator.sessions.namespaces import Interest
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +29,22 @@ class PodDiscovery:
     def __init__(self, context: SessionContext) -> None:
         self._context = context
         self._refusals: dict[str, Problem] = {}  # of ephemeral agents, by the pod's UID
+        self._interest = Interest()
+
+    def close(self) -> None:
+        if shared := self._context.namespaces.followed(self._context.key.namespace):
+            shared.interests.discard(self._interest)
+
+    async def pause(self, seconds: float, until_a_change: bool) -> None:
+        shared, interest = self._context.namespaces.follow(self._context.key.namespace), self._interest
+        if interest not in shared.interests:
+            shared.interests.add(interest)
+            interest.changed.set()  # it has missed what happened since its look
+        await shared.wait(interest, seconds, until_a_change)
 
     async def find_pods(self, spec: Spec) -> PodsFound:
         try:
-            size, listed = await self._list(spec)
+            size, listed = await self._look(spec)
         except ApiError as error:
             log.warning("Could not list the pods of %s: %s", self._context.key.name, error)
             retry = Retry.ALWAYS if error.is_retryable else Retry.NEVER
@@ -60,15 +73,26 @@ class PodDiscovery:
     async def staying(self, spec: Spec, ended_only: bool) -> set[str] | None:
         try:
             async with asyncio.timeout(10):
-                _, pods = await self._list(spec)
+                kube, namespace = self._context.kube, self._context.key.namespace
+                pod_set = await find_pod_set(kube, namespace, spec.target)
+                pods = await list_pods(kube, namespace, pod_set) if pod_set else []
         except (ApiError, TimeoutError):
             return None
         return {pod.metadata.uid for pod in pods if not (pod.has_ended if ended_only else pod.is_leaving)}
 
-    async def _list(self, spec: Spec) -> tuple[int | None, list[Pod]]:
-        kube, namespace = self._context.kube, self._context.key.namespace
-        pod_set = await find_pod_set(kube, namespace, spec.target)
-        return (pod_set.size, await list_pods(kube, namespace, pod_set)) if pod_set else (None, [])
+    async def _look(self, spec: Spec) -> tuple[int | None, list[Pod]]:
+        """It asks the API server only where the namespace's watch cannot tell, or shows that something has changed."""
+        kube, namespace, interest = self._context.kube, self._context.key.namespace, self._interest
+        shared, has_changed = self._context.namespaces.followed(namespace), interest.changed.is_set()
+        interest.changed.clear()
+        if has_changed or not (interest.pods and shared and interest in shared.interests) or shared.may_recheck():
+            interest.pods = await find_pod_set(kube, namespace, spec.target)
+        if interest.pods is None:
+            return None, []
+        if (pods := shared.matching(interest.pods) if shared else None) is None:
+            pods = await list_pods(kube, namespace, interest.pods)
+        interest.size = len(pods)
+        return interest.pods.size, pods
 
     def _holder(self, uid: str) -> str | None:
         handlers = self._context.agents.handlers

@@ -4,6 +4,7 @@ import logging
 import re
 import secrets
 import time
+from functools import partial
 
 from pydantic import ValidationError
 
@@ -40,28 +41,38 @@ def _history(session: Json) -> History | None:
 
 
 class Reconciler:
-    def __init__(self, context: SessionContext, writer: StatusWriter, body: Json) -> None:
-        self.writer = writer
+    """A run that has begun is seen through, so that its traces reach the bucket. One that only waits gives way."""
+
+    def __init__(self, context: SessionContext, writer: StatusWriter, body: Json, refusal: str | None) -> None:
+        self.is_forgotten = False
+        self._writer = writer
         self._context = context
-        self._generation: int = body["metadata"]["generation"]
-        self._spec: Json = body["spec"]
         self._history, self._usual_steps = _history(body), _steps_in(body, names.USUAL_STEPS_ANNOTATION)
         self._driver: Driver | None = None
+        self.change(body, refusal)
+        writer.on_superseded = self._abandon
 
-    def observe(self, body: Json, deleted: bool) -> None:
-        """A run that has begun is seen through, so that its traces reach the bucket. One that only waits gives way."""
-        self.writer.deleted |= deleted
-        changed = body["metadata"]["generation"] > self._generation
-        if changed:
-            self._generation, self._spec = body["metadata"]["generation"], body["spec"]
-        if (changed or deleted) and self._driver:
+    def change(self, body: Json, refusal: str | None) -> None:
+        """`refusal` says which limit of the namespace it is beyond."""
+        self.generation: int = body["metadata"]["generation"]
+        self._spec, self._refusal = None if refusal else body["spec"], refusal
+        if self._driver:
             self._driver.withdraw()
 
-    async def reconcile(self) -> int:
-        """Returns the generation that has ended."""
-        writer = self.writer
+    def forget(self) -> None:
+        self.is_forgotten = self._writer.is_closed = True
+        if self._driver:
+            self._driver.withdraw()
+
+    def _abandon(self) -> None:
+        """The run starts again from the status that another controller wrote."""
+        if self._driver:
+            self._driver.abandon()
+
+    async def reconcile(self) -> None:
+        writer = self._writer
         while await writer.flush():
-            if writer.status.has_ended and writer.status.observed_generation >= self._generation:
+            if writer.status.has_ended and writer.status.observed_generation >= self.generation:
                 break
             try:
                 await self._run()
@@ -69,37 +80,42 @@ class Reconciler:
                 log.exception("The run of %s failed", self._context.key)
                 message = f"The controller failed with {type(error).__name__}. Please report this with its log."
                 writer.set_phase(Phase.FAILED, Reason.INTERNAL_ERROR, message, {})
-        return self._generation
 
     async def _run(self) -> None:
         if (first := self._first_step()) is None:
             return
-        context = self._context
+        context, discovery = self._context, PodDiscovery(self._context)
         collectors = ControllerCollectors(CollectorContext(context.kube, context.settings, context.key))
-        ports = Ports(context.agents, PodDiscovery(context), BucketStorage(context), self.writer, time.time, collectors)
+        slot = partial(context.analyses.of, context.key.namespace)
+        ports = Ports(context.agents, discovery, BucketStorage(context), self._writer, time.time, collectors, slot)
         self._driver = Driver(context.key.name, ports, first)
         try:
             ended = await self._driver.run()
         finally:
             self._driver = None
+            discovery.close()
         if ended.result:
             metrics.count_run(ended.result)
 
     def _first_step(self) -> Step | None:
-        context, writer = self._context, self.writer
+        context, writer = self._context, self._writer
         setting = Setting(
             namespace=context.key.namespace,
             name=context.key.name,
             nonce=secrets.token_hex(4),
             upload_timeout_seconds=context.settings.upload_patience_seconds,
             listening_since=context.agents.listening_since,
-            history=self._history if self._generation == 1 else None,
+            history=self._history if self.generation == 1 else None,
             usual_steps_us=self._usual_steps,
         )
         if machine.can_resume(writer.status):
             return machine.resume(setting, writer.status)
-        if writer.status.observed_generation != self._generation or writer.status.requested_at is None:
-            writer.begin(self._generation)
+        if writer.status.observed_generation != self.generation or writer.status.requested_at is None:
+            writer.begin(self.generation)
+        if self._refusal:
+            message = f"{self._refusal} Delete some, or let them end, and then change spec.runId."
+            writer.set_phase(Phase.FAILED, Reason.LIMIT_EXCEEDED, message, {})
+            return None
         try:
             spec = Spec.model_validate(self._spec)
         except ValidationError as error:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from rankscope import names
@@ -11,9 +12,11 @@ from rankscope.api.status import ConditionType, Phase, Reason, Status
 from rankscope.diagnosis.model import FindingType
 from rankscope.run._decisions.status import StatusFields, moment, with_phase
 from rankscope_operator import metrics
-from rankscope_operator.kube.client import JSON_PATCH, ApiError, Kube
+from rankscope_operator.generations import needs_a_run, readable_status
+from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.kube.events import post_event
 from rankscope_operator.kube.keys import Key
+from rankscope_operator.kube.statuses import Gone, StoredStatus, Superseded
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +27,12 @@ _WARNINGS = {Phase.PARTIALLY_SUCCEEDED, Phase.FAILED}
 class StatusWriter:
     """Writes the latest status in the background, so that a run goes on while the API server is away."""
 
-    def __init__(self, kube: Kube, key: Key, status: Status) -> None:
+    def __init__(self, kube: Kube, key: Key, stored: StoredStatus, status: Status) -> None:
         self.status = status
-        self.deleted = False
+        self.is_closed = False  # True once there is nothing left to write to
+        self.on_superseded: Callable[[], None] = lambda: None
+        self._stored = stored
+        self._progress = asyncio.Event()  # set after each attempt to write
         self.is_counted = True  # in the metrics of runs, which a check is not
         self._kube = kube
         self._key = key
@@ -68,18 +74,19 @@ class StatusWriter:
 
     async def flush(self) -> bool:
         """Returns when the status is written; or False, when the ProfileSession is found to be gone."""
-        self._urgent.set()
-        while self._written != self._said and not self.deleted:
+        while self._written != self._said and not self.is_closed:
             self._wake()
-            await asyncio.sleep(0.005 if time.monotonic() < self._quiet_until + 1 else 0.1)
-        return not self.deleted
+            self._urgent.set()
+            self._progress.clear()
+            await self._progress.wait()
+        return not self.is_closed
 
     def _wake(self) -> None:
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_all())
 
     async def _write_all(self) -> None:
-        while not self.deleted and (self._written != self._said or self._events):
+        while not self.is_closed and (self._written != self._said or self._events):
             if self._written == self._said:
                 await self._post(*self._events.pop(0))
                 continue
@@ -88,25 +95,26 @@ class StatusWriter:
                     await self._urgent.wait()
             self._urgent.clear()
             await self._write(self._said)
+            self._progress.set()
+        self._progress.set()
 
     async def _write(self, status: Status) -> None:
-        # The test keeps a run from writing to a new ProfileSession of the same name.
-        patch = [
-            {"op": "test", "path": "/metadata/uid", "value": self._key.uid},
-            {"op": "add", "path": "/status", "value": status.as_json()},
-        ]
         try:
-            await self._kube.raw("PATCH", f"{self._key.path}/status", patch, content_type=JSON_PATCH)
+            await self._stored.write(status.as_json())
+        except Gone:
+            self.is_closed = True
+        except Superseded as other:
+            log.warning("%s/%s: %s", self._key.namespace, self._key.name, other)
+            found = readable_status(other.found)
+            self.status = self._said = self._written = found or Status()
+            self.is_closed |= found is None and not needs_a_run(other.found)
+            self._events.clear()
+            self.on_superseded()
         except ApiError as error:
-            if not error.is_retryable:
-                with suppress(ApiError):
-                    found = await self._kube.find(self._key.path)
-                    self.deleted = found is None or found["metadata"]["uid"] != self._key.uid
-            if not self.deleted:
-                log.warning("Could not write the status of %s/%s: %s", self._key.namespace, self._key.name, error)
-                self._failures += 1
-                await asyncio.sleep(CONTROLLER.delay(self._failures))
-                self._urgent.set()
+            log.warning("Could not write the status of %s/%s: %s", self._key.namespace, self._key.name, error)
+            self._failures += 1
+            await asyncio.sleep(CONTROLLER.delay(self._failures))
+            self._urgent.set()
         else:
             self._written, self._failures = status, 0
             self._quiet_until = time.monotonic() + self._quiet

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from rankscope._retry import CONTROLLER
 from rankscope.api.spec import Destination
@@ -13,7 +14,7 @@ from rankscope.protocol import Answer, Grant, Request, Sign
 from rankscope.run._ports import CallFailed
 from rankscope.run._states.events import Failed, Retry
 from rankscope.storage import Location, StorageError
-from rankscope.storage.location import ANALYSIS
+from rankscope.storage.location import ANALYSIS, PLAN
 from rankscope.storage.store import StorageUnavailable, read_at_most
 from rankscope_operator.generations import readable_status
 from rankscope_operator.kube.client import ApiError
@@ -25,6 +26,8 @@ from rankscope_operator.storage.signer import Signer
 
 _MOST_ANALYSIS_BYTES = 4 << 20
 _REOPEN_EVERY_SECONDS = 10.0
+_GCS_GRANTS_IN_ADVANCE = 32  # each is a request to the service, and so many go at once
+_TRY_SECONDS = 5.0
 
 
 class BucketFolder:
@@ -33,26 +36,45 @@ class BucketFolder:
     ) -> None:
         self.url = location.url
         self.ca = bucket.ca
+        self.grants_in_advance = _GCS_GRANTS_IN_ADVANCE if location.scheme == "gs" else None
         self._context = context
         self._destination = destination
         self._location = location
-        self._signer = Signer(bucket.store, location)
+        self._on_a_thread = partial(context.buckets.call, context.key.namespace)
+        self._signer = Signer(bucket.store, location, self._on_a_thread)
         self._opened = time.monotonic()
 
     async def put(self, path: str, body: bytes, content_type: str) -> None:
         await self._reopen(_REOPEN_EVERY_SECONDS)
-        await asyncio.to_thread(self._signer.store.put, self._location.key(path), body, content_type)
+        namespace, key = self._context.key.namespace, self._location.key(path)
+        await self._context.buckets.write(namespace, self._signer.store, key, body, content_type)
+
+    async def put_by_grant(self, path: str, body: bytes, content_type: str) -> None:
+        await self._context.buckets.fence.held()
+        await self._on_a_thread(self._signer.store.put_by_grant, self._location.key(path), body, content_type)
+
+    async def trouble(self) -> str | None:
+        # Not on the namespace's threads, which a bucket that hangs would have filled.
+        try:
+            await asyncio.wait_for(
+                asyncio.to_thread(self._signer.store.version, self._location.key(PLAN)), _TRY_SECONDS
+            )
+        except StorageError as error:
+            return str(error)
+        except TimeoutError:
+            return f"The bucket of {self.url} has not answered in {_TRY_SECONDS:.0f} s."
+        return None
 
     async def get(self, path: str, most_bytes: int) -> bytes:
-        return await asyncio.to_thread(read_at_most, self._signer.store, self._location.key(path), most_bytes)
+        return await self._on_a_thread(read_at_most, self._signer.store, self._location.key(path), most_bytes)
 
     async def sizes(self) -> dict[str, int]:
         root = self._location.key() + "/"
-        sizes = await asyncio.to_thread(CONTROLLER.call, lambda: self._signer.store.sizes(root), StorageUnavailable)
+        sizes = await self._on_a_thread(CONTROLLER.call, lambda: self._signer.store.sizes(root), StorageUnavailable)
         return {key.removeprefix(root): size for key, size in sizes.items()}
 
     async def grants(self, files: Sequence[tuple[str, str]]) -> list[Grant]:
-        return await asyncio.to_thread(self._signer.grants, files)
+        return await self._on_a_thread(self._signer.grants, files)
 
     async def answer(self, pod: str, request: Request) -> Answer:
         # An agent asks to sign a whole file again when its URL was refused, as it is once the keys have been replaced.
@@ -60,6 +82,7 @@ class BucketFolder:
         return await self._signer.answer(pod, request)
 
     async def abort_unfinished(self, also: Iterable[str]) -> None:
+        await self._context.buckets.fence.held()
         await self._signer.abort_unfinished(map(self._location.key, also))
 
     async def _reopen(self, after_seconds: float) -> None:
@@ -110,7 +133,7 @@ class BucketStorage:
         def read() -> bytes:
             return read_at_most(bucket.store, folder.key(ANALYSIS), _MOST_ANALYSIS_BYTES)
 
-        body = await asyncio.to_thread(CONTROLLER.call, read, StorageUnavailable)
+        body = await self._context.buckets.call(namespace, CONTROLLER.call, read, StorageUnavailable)
         if (profile := read_analysis(body).profile) is None:
             raise ValueError("it had too little data.")
         return profile

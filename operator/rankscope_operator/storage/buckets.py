@@ -1,14 +1,36 @@
-"""Open the bucket that a ProfileSession may use."""
+"""Open the bucket that a ProfileSession may use, and share the controller's threads out among the namespaces."""
 
 import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import Protocol, TypeVar
 
 from rankscope.api.spec import Destination
+from rankscope.cluster import Json
 from rankscope.storage import Access, Location, Store, open_store
+from rankscope.storage.store import StorageUnavailable, VersionChanged
+from rankscope_operator.fairness import Slots
 from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.settings import Settings
 from rankscope_operator.storage import destinations
+from rankscope_operator.storage.destinations import Route
+
+_T = TypeVar("_T")
+
+_THREADS = 32  # for one namespace
+_MOST_STORES = 8  # of tenants. One takes a tenth of a second and megabytes to make.
+_SHARED_SECRET_SECONDS = 1.0
+_CONTESTED_WRITES = 5
+
+
+class Fence(Protocol):
+    async def held(self) -> None:
+        """Returns when this controller is the active one by its own clock."""
+
+    async def confirm(self) -> None:
+        """Returns when the API server says so. Raises ApiError."""
 
 
 @dataclass(frozen=True)
@@ -18,16 +40,34 @@ class Bucket:
     ca: str | None
 
 
-@lru_cache(maxsize=8)  # a client takes a tenth of a second and megabytes to make
-def _store(scheme: str, bucket: str, access: Access) -> Store:
-    return open_store(Location(scheme, bucket), access)
-
-
 class Buckets:
-    def __init__(self, kube: Kube, settings: Settings) -> None:
+    def __init__(self, kube: Kube, settings: Settings, fence: Fence) -> None:
+        self.fence = fence
         self._kube = kube
         self._settings = settings
-        self._making = asyncio.Lock()
+        self._threads, self._making = Slots(_THREADS), Slots(1)
+        self._stores = {is_tenants: OrderedDict[object, Store]() for is_tenants in (False, True)}
+        self._shared_secret: tuple[float, asyncio.Task[Json | None]] | None = None
+
+    async def call(self, namespace: str, work: Callable[..., _T], *arguments: object) -> _T:
+        """On a thread. A bucket that does not answer holds up only the namespaces that use it."""
+        async with self._threads.of(namespace):
+            return await asyncio.to_thread(work, *arguments)
+
+    async def write(self, namespace: str, store: Store, key: str, body: bytes, content_type: str) -> None:
+        """It replaces only a version that was read before the Lease was confirmed, and so none of a successor's."""
+        for _ in range(_CONTESTED_WRITES):
+            await self.fence.held()
+            if version := await self.call(namespace, store.version, key):
+                try:
+                    await self.fence.confirm()
+                except ApiError as error:
+                    raise StorageUnavailable(f"{key} may be another controller's. {error}") from None
+            try:
+                return await self.call(namespace, store.put_over, version, key, body, content_type)
+            except VersionChanged:
+                continue
+        raise StorageUnavailable(f"Someone else keeps writing {key}.")
 
     async def open(self, requested: Destination | None, namespace: str) -> Bucket:
         """Reads the Secret each time, so that new keys are used. Raises DestinationRefused, StorageError, ApiError."""
@@ -35,7 +75,7 @@ class Buckets:
         access = way.access
         if way.secret:
             try:
-                secret = await self._kube.find("/api/v1/namespaces/{}/secrets/{}".format(*way.secret))
+                secret = await self._secret(way)
             except ApiError as error:
                 if error.status != 403:
                     raise
@@ -43,6 +83,24 @@ class Buckets:
                     f"The controller may not read Secrets in {way.secret[0]}; see the chart's value secretNamespaces."
                 ) from None
             access = destinations.with_secret(way, secret, self._settings)
-        async with self._making:
-            store = await asyncio.to_thread(_store, way.location.scheme, way.location.bucket, access)
-        return Bucket(way.location, store, access.ca)
+        return Bucket(way.location, await self._store(way, access, namespace), access.ca)
+
+    async def _secret(self, way: Route) -> Json | None:
+        """All namespaces use the chart's, so they share one read of it."""
+        assert way.secret
+        path = "/api/v1/namespaces/{}/secrets/{}".format(*way.secret)
+        if way.is_tenants:
+            return await self._kube.find(path)
+        if not self._shared_secret or time.monotonic() - self._shared_secret[0] > _SHARED_SECRET_SECONDS:
+            self._shared_secret = time.monotonic(), asyncio.create_task(self._kube.find(path))
+        return await asyncio.shield(self._shared_secret[1])
+
+    async def _store(self, way: Route, access: Access, namespace: str) -> Store:
+        location, stores = Location(way.location.scheme, way.location.bucket), self._stores[way.is_tenants]
+        key = location, access
+        async with self._making.of(namespace if way.is_tenants else ""):
+            stores[key] = store = stores.get(key) or await asyncio.to_thread(open_store, location, access)
+            stores.move_to_end(key)
+            if len(stores) > _MOST_STORES:
+                stores.popitem(last=False)
+        return store

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 from rankscope._retry import CONTROLLER
 from rankscope.protocol import MAX_ARTIFACTS, Answer, BeginParts, FinishParts, Grant, Request, SignPart
@@ -16,11 +17,14 @@ log = logging.getLogger(__name__)
 
 
 class Signer:
-    def __init__(self, store: Store, folder: Location) -> None:
+    def __init__(
+        self, store: Store, folder: Location, on_a_thread: Callable[..., Awaitable[Any]] = asyncio.to_thread
+    ) -> None:
+        self._on_a_thread = on_a_thread
         self.store = store
         self._folder = folder
         self._names: dict[str, set[str]] = defaultdict(set)
-        self._begun: set[str] = set()  # keys that may have an unfinished multipart upload
+        self._begun = Counter[str]()  # keys that may have an unfinished multipart upload, and how many
 
     def _key(self, pod: str, name: str) -> str:
         return self._folder.key(artifact_path(pod, self._folder.prefix.rpartition("/")[2], name))
@@ -36,23 +40,30 @@ class Signer:
             return Answer(request.id, error=f"a pod may upload at most {MAX_ARTIFACTS} files in a run.", final=True)
         self._names[pod].add(request.name)
         try:
-            return await asyncio.to_thread(self._act, self._key(pod, request.name), request)
+            answer: Answer = await self._on_a_thread(self._act, self._key(pod, request.name), request)
         except StorageError as error:
             return Answer(request.id, error=str(error), final=isinstance(error, StorageRefused))
+        return answer
 
     def _act(self, key: str, request: Request) -> Answer:
         match request:
             case BeginParts():
-                self._begun.add(key)
+                self._begun[key] += 1
                 return Answer(request.id, upload_id=self.store.begin_parts(key))
             case SignPart():
-                self._begun.add(key)
+                self._begun.setdefault(key, 2)  # an earlier controller began it
                 return Answer(request.id, grant=self.store.grant_part(key, request.upload_id, request.number))
             case FinishParts():
                 self.store.finish_parts(key, request.upload_id, request.etags)
+                self._finished(key)
                 return Answer(request.id)
             case _:
                 return Answer(request.id, grant=self.store.grant(key))
+
+    def _finished(self, key: str) -> None:
+        """A key that was begun twice may have a second upload, whose answer never reached the pod."""
+        if self._begun[key] == 1:
+            del self._begun[key]
 
     def _abort(self, prefix: str) -> None:
         CONTROLLER.call(partial(self.store.abort_parts, prefix), StorageUnavailable)
@@ -61,7 +72,7 @@ class Signer:
         """Parts cost money until they are aborted. MinIO finds them only by their whole key, so each is named too."""
         prefixes = {self._folder.key() + "/", *self._begun, *also}
         results = await asyncio.gather(
-            *(asyncio.to_thread(self._abort, prefix) for prefix in prefixes), return_exceptions=True
+            *(self._on_a_thread(self._abort, prefix) for prefix in prefixes), return_exceptions=True
         )
         if failure := next((result for result in results if result), None):
             log.warning("Unfinished uploads may remain in %s: %s", self._folder.url, failure)

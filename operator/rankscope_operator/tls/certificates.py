@@ -1,5 +1,6 @@
 """The operator's own CA, and the certificate that both roles serve with. No I/O."""
 
+import hashlib
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
@@ -8,11 +9,62 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-Bundle = dict[str, bytes]  # the keys of the Secret: ca.crt, ca.key, tls.crt, tls.key
+# The keys of the Secret: ca.crt, ca.key, tls.crt and tls.key; and for a rotation, those that `rotated` names.
+Bundle = dict[str, bytes]
 
-# Each pod is given the CA when it is created, and may run for months. So the CA stays, and what it signs is renewed.
+# Each pod is given the CA when it is created, and may run for months. So only what it signs expires.
 _CA_LIFETIME = timedelta(days=25 * 365)
 _CLOCK_SKEW = timedelta(hours=1)
+_CA_NAME = "rankscope-ca"
+
+
+def token_secret(bundle: Bundle) -> bytes:
+    """It signs the ephemeral agents' tokens. These cannot be renewed, so it outlasts a rotation."""
+    return bundle.get("token.key") or hashlib.sha256(b"visitor passes\0" + bundle["ca.key"]).digest()
+
+
+def trusted(bundle: Bundle) -> bytes:
+    """Every CA that a replica may be serving under."""
+    return b"".join(bundle.get(f"{name}.crt", b"") for name in ("ca", "next", "previous"))
+
+
+def chain(bundle: Bundle) -> bytes:
+    return bundle["tls.crt"] + bundle.get("links.crt", b"") + bundle["tls.key"]
+
+
+def rotated(bundle: Bundle, request: str, settle: timedelta, now: datetime) -> Bundle:
+    """The next step in replacing the CA, once `settle` has let every replica and the API server learn of the last.
+
+    1. `next` is made and trusted.
+    2. It becomes the CA. The old one signs its key, in `links.crt`, and loses its own: so a pod that has only an
+       earlier CA still verifies the chain. A link has its issuer's name, and so does not count against a path length.
+    3. `previous` is no longer trusted, and `rotation` says which request that was.
+    """
+    if "previous.crt" in bundle:
+        if now - _issued_at(bundle["links.crt"]) < settle:
+            return bundle
+        return {name: value for name, value in bundle.items() if name != "previous.crt"} | {
+            "rotation": request.encode()
+        }
+    try:
+        ca, (_, key) = _load(bundle, "ca"), _load(bundle, "next")
+    except (KeyError, ValueError):
+        is_asked = request and request.encode() != bundle.get("rotation") and "ca.crt" in bundle
+        return bundle | _dump("next", *_issue(_CA_NAME, None, _CA_LIFETIME, now, ())) if is_asked else bundle
+    if now - _issued_at(bundle["next.crt"]) < settle:
+        return bundle
+    link = _dump("link", *_issue(_CA_NAME, ca, _CA_LIFETIME, now, (), key))["link.crt"]
+    return {
+        "ca.crt": bundle["next.crt"],
+        "ca.key": bundle["next.key"],
+        "previous.crt": bundle["ca.crt"],
+        "links.crt": link + bundle.get("links.crt", b""),
+        "token.key": token_secret(bundle),
+    }
+
+
+def _issued_at(pem: bytes) -> datetime:
+    return x509.load_pem_x509_certificates(pem)[0].not_valid_before_utc + _CLOCK_SKEW
 
 
 def renewed(bundle: Bundle, hosts: Sequence[str], lifetime: timedelta, now: datetime) -> Bundle:
@@ -20,7 +72,7 @@ def renewed(bundle: Bundle, hosts: Sequence[str], lifetime: timedelta, now: date
     try:
         ca, ca_key = _load(bundle, "ca")
     except (KeyError, ValueError):
-        ca, ca_key = _issue("rankscope-ca", None, _CA_LIFETIME, now, ())
+        ca, ca_key = _issue(_CA_NAME, None, _CA_LIFETIME, now, ())
         bundle = _dump("ca", ca, ca_key)
     try:
         leaf, _ = _load(bundle, "tls")
@@ -54,10 +106,18 @@ def _dump(name: str, certificate: x509.Certificate, key: ec.EllipticCurvePrivate
     }
 
 
-def _issue(common_name: str, issuer: Pair | None, lifetime: timedelta, now: datetime, hosts: Sequence[str]) -> Pair:
-    key = ec.generate_private_key(ec.SECP256R1())
+def _issue(
+    common_name: str,
+    issuer: Pair | None,
+    lifetime: timedelta,
+    now: datetime,
+    hosts: Sequence[str],
+    key: ec.EllipticCurvePrivateKey | None = None,
+) -> Pair:
+    """One with no hosts is a CA's."""
+    key = key or ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
-    is_ca, signer = issuer is None, issuer[1] if issuer else key
+    is_ca, signer = not hosts, issuer[1] if issuer else key
     usage = x509.KeyUsage(True, False, False, False, False, is_ca, is_ca, False, False)
     builder = (
         x509.CertificateBuilder()

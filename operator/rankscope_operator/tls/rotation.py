@@ -1,17 +1,18 @@
 """Keep the certificates in their Secret, in the server's context and in the webhook's caBundle."""
 
 import asyncio
-import hashlib
 import logging
 import ssl
 import tempfile
 from base64 import b64decode, b64encode
 from datetime import UTC, datetime, timedelta
 
+from rankscope import names
 from rankscope._retry import CONTROLLER
 from rankscope_operator.kube.client import JSON_PATCH, ApiError, Kube
 from rankscope_operator.settings import Settings
-from rankscope_operator.tls.certificates import Bundle, renewed
+from rankscope_operator.tls import certificates
+from rankscope_operator.tls.certificates import Bundle
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class Tls:
         self._kube = kube
         self._settings = settings
         self._bundle: Bundle = {}
+        self._pause = min(_CHECK_SECONDS, settings.certificate_lifetime_seconds / 10)
 
     @property
     def ca(self) -> str:
@@ -34,12 +36,19 @@ class Tls:
 
     @property
     def token_secret(self) -> bytes:
-        """Lasts as long as the CA, and so as long as the ephemeral agents that trust it."""
-        return hashlib.sha256(b"visitor passes\0" + self._bundle["ca.key"]).digest()
+        return certificates.token_secret(self._bundle)
+
+    @property
+    def trusted(self) -> str:
+        return certificates.trusted(self._bundle).decode()
+
+    @property
+    def has_replaced_a_ca(self) -> bool:
+        return "links.crt" in self._bundle
 
     async def keep(self) -> None:
         while True:
-            pause = min(_CHECK_SECONDS, self._settings.certificate_lifetime_seconds / 10)
+            pause = self._pause
             try:
                 self._serve_with(await self._sync_secret())
                 await self._sync_webhooks()
@@ -56,11 +65,13 @@ class Tls:
         secret = await self._kube.find(f"{secrets}/{settings.tls_secret}")
         stored = {key: b64decode(value) for key, value in ((secret or {}).get("data") or {}).items()}
         # A Secret that was deleted is written back, since running sidecars trust no other CA.
-        bundle = renewed(
-            stored or self._bundle,
+        request = ((secret or {}).get("metadata", {}).get("annotations") or {}).get(names.ROTATE_CA_ANNOTATION, "")
+        now = datetime.now(UTC)
+        bundle = certificates.renewed(
+            certificates.rotated(stored or self._bundle, request, timedelta(seconds=3 * self._pause), now),
             [settings.hub_host, settings.webhook_host],
             timedelta(seconds=settings.certificate_lifetime_seconds),
-            datetime.now(UTC),
+            now,
         )
         data = {"data": {key: b64encode(value).decode() for key, value in bundle.items()}}
         if secret is None:
@@ -73,7 +84,7 @@ class Tls:
     def _serve_with(self, bundle: Bundle) -> None:
         if bundle != self._bundle:
             with tempfile.NamedTemporaryFile(buffering=0) as chain:
-                chain.write(bundle["tls.crt"] + bundle["tls.key"])
+                chain.write(certificates.chain(bundle))
                 self.context.load_cert_chain(chain.name)
             self._bundle = bundle
             log.info("Serving with a new certificate.")
@@ -81,7 +92,7 @@ class Tls:
     async def _sync_webhooks(self) -> None:
         path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/"
         path += self._settings.webhook_configuration
-        wanted = b64encode(self._bundle["ca.crt"]).decode()
+        wanted = b64encode(certificates.trusted(self._bundle)).decode()
         changes = [
             {"op": "add", "path": f"/webhooks/{index}/clientConfig/caBundle", "value": wanted}
             for index, webhook in enumerate((await self._kube.call("GET", path))["webhooks"])

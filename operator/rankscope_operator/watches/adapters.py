@@ -4,8 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-
-import msgspec
+from contextlib import suppress
 
 from rankscope import names
 from rankscope.analysis._collected import File
@@ -14,7 +13,7 @@ from rankscope.api.status import Status
 from rankscope.api.target import Selector, WorkloadKind
 from rankscope.api.watch import CaptureState, Incident, JobName, WatchSpec, WatchStatus
 from rankscope.cluster import Json, workloads
-from rankscope.cluster.pods import parse_pods
+from rankscope.cluster.workloads import PodSet
 from rankscope.run._agents import AgentRegistry
 from rankscope.storage import Location
 from rankscope.storage.store import NoSuchObject, Store, read_at_most
@@ -24,9 +23,11 @@ from rankscope.watch._telling import news
 from rankscope_operator import metrics
 from rankscope_operator.agents.server import WebSocketConnection
 from rankscope_operator.generations import has_ended, readable_status
-from rankscope_operator.kube.client import JSON_PATCH, ApiError, Kube
+from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.kube.events import post_event
 from rankscope_operator.kube.keys import Key
+from rankscope_operator.kube.statuses import Gone, StoredStatus, Superseded
+from rankscope_operator.kube.targets import list_pods
 from rankscope_operator.storage.buckets import Buckets
 from rankscope_operator.watches import membership
 
@@ -48,7 +49,11 @@ class ClusterPorts:
         key: Key,
         spec: WatchSpec,
         taken_by: Callable[[], list[Selector | None]],
+        status: StoredStatus,
+        start_again: Callable[[], None],
     ) -> None:
+        self._status = status
+        self._start_again = start_again
         self.spec = spec
         self._kube = kube
         self._agents = agents
@@ -71,15 +76,14 @@ class ClusterPorts:
         if wanted == self._listed_for and since < _LIST_SECONDS and not fresh:
             return None
         self._listed_at = time.monotonic()
-        query = {"labelSelector": str(self.spec.selector)} if self.spec.selector else None
         try:
             async with asyncio.timeout(_LIST_TIMEOUT_SECONDS + len(agents) / 200):
-                body = await self._kube.raw("GET", f"/api/v1/namespaces/{namespace}/pods", query=query)
+                pods = await list_pods(self._kube, namespace, PodSet(self.spec.selector or Selector()))
         except (ApiError, TimeoutError) as error:
             log.warning("Could not list the pods of %s: %r", namespace, error)
             return None
         self._listed_for = wanted
-        return membership.members(parse_pods(body), *wanted[1:])
+        return membership.members(pods, *wanted[1:])
 
     async def is_stopped(self, job: JobName) -> bool | None:
         if job.kind not in membership.RUN_TO_AN_END:
@@ -117,7 +121,7 @@ class ClusterPorts:
 
     async def _prune(self, announced: Incident) -> None:
         query = {"labelSelector": f"{names.WATCH_LABEL}={self._key.name}"}
-        listed = msgspec.json.decode(await self._kube.raw("GET", self._sessions, query=query))["items"]
+        listed = await self._kube.items(self._sessions, query)
         for session in surplus(listed, self._key.uid, self.spec, self._running - {announced.id}):
             metadata = session["metadata"]
             try:
@@ -135,13 +139,15 @@ class ClusterPorts:
     async def store(self, incident: Incident, files: dict[str, File]) -> str:
         store, folder = await self._folder(incident)
         for name, (body, content_type) in files.items():
-            await asyncio.to_thread(store.put, folder.key(name), body, content_type)
+            await self._buckets.write(self._key.namespace, store, folder.key(name), body, content_type)
         return folder.url
 
     async def read(self, incident: Incident, name: str) -> bytes | None:
         store, folder = await self._folder(incident)
         try:
-            return await asyncio.to_thread(read_at_most, store, folder.key(name), _MOST_FILE_BYTES)
+            return await self._buckets.call(
+                self._key.namespace, read_at_most, store, folder.key(name), _MOST_FILE_BYTES
+            )
         except NoSuchObject:
             return None
 
@@ -157,14 +163,12 @@ class ClusterPorts:
 
     async def publish(self, status: WatchStatus) -> None:
         self._running = {one.id for one in status.incidents or () if one.capture is CaptureState.RUNNING}
-        key = self._key
-        patch = [
-            {"op": "test", "path": "/metadata/uid", "value": key.uid},
-            {"op": "add", "path": "/status", "value": status.as_json()},
-        ]
-        await self._kube.raw(
-            "PATCH", f"{names.api_path(key.namespace, names.WATCHES, key.name)}/status", patch, content_type=JSON_PATCH
-        )
+        try:
+            with suppress(Gone):
+                await self._status.write(status.as_json())
+        except Superseded:
+            self._start_again()
+            raise
 
 
 def surplus(sessions: list[Json], watch_uid: str, spec: WatchSpec, unread: set[str]) -> list[Json]:

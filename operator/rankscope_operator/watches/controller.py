@@ -1,6 +1,7 @@
 """One task for each ProfileWatch."""
 
 import asyncio
+import itertools
 import logging
 import time
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pydantic import ValidationError
 from rankscope import names
 from rankscope._retry import CONTROLLER
 from rankscope.api.model import causes
+from rankscope.api.status import Reason
 from rankscope.api.target import Selector
 from rankscope.api.watch import WatchSpec, WatchStatus
 from rankscope.cluster import Json
@@ -19,8 +21,11 @@ from rankscope.run._agents import AgentRegistry
 from rankscope.watch._driver import WatchDriver
 from rankscope.watch._status import with_conditions
 from rankscope.watch._watcher import Watcher
-from rankscope_operator.kube.client import ApiError, Kube
+from rankscope_operator.fairness import Quota
+from rankscope_operator.generations import is_accepted
+from rankscope_operator.kube.client import MERGE_PATCH, ApiError, Kube
 from rankscope_operator.kube.keys import Key
+from rankscope_operator.kube.statuses import StoredStatus
 from rankscope_operator.storage.buckets import Buckets
 from rankscope_operator.watches.adapters import ClusterPorts
 
@@ -38,36 +43,64 @@ class _Running:
 
 
 class WatchController:
-    def __init__(self, kube: Kube, agents: AgentRegistry, buckets: Buckets) -> None:
+    def __init__(self, kube: Kube, agents: AgentRegistry, buckets: Buckets, most: int) -> None:
         self._kube = kube
         self._agents = agents
         self._buckets = buckets
         self._running: dict[str, _Running] = {}  # by UID
+        self._quota = Quota(most, "ProfileWatches", "limits.watches")
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def observe(self, body: Json, deleted: bool) -> None:
         metadata = body["metadata"]
-        running, generation = self._running.get(metadata["uid"]), metadata["generation"]
+        running, key = self._running.get(metadata["uid"]), Key(metadata["namespace"], metadata["name"], metadata["uid"])
         if deleted or metadata.get("deletionTimestamp"):
             if running:
                 self._running.pop(running.key.uid).task.cancel()
-            return
-        if running and running.generation >= generation:
-            return
-        key = Key(metadata["namespace"], metadata["name"], metadata["uid"])
+            if waiting := self._quota.release(key.namespace, key.name):
+                self._read_again(key.namespace, waiting)
+        elif not running or running.generation < metadata["generation"]:
+            self._follow(key, body, running)
+
+    def _read_again(self, namespace: str, name: str) -> None:
+        """And start from what is stored."""
+
+        async def read() -> None:
+            for failures in itertools.count(1):
+                try:
+                    found = await self._kube.find(names.api_path(namespace, names.WATCHES, name))
+                except ApiError:
+                    await asyncio.sleep(CONTROLLER.delay(failures))
+                    continue
+                if found and (running := self._running.pop(found["metadata"]["uid"], None)):
+                    running.task.cancel()
+                    self.observe(found, deleted=False)
+                return
+
+        self._tasks.add(task := asyncio.create_task(read()))
+        task.add_done_callback(self._tasks.discard)
+
+    def _follow(self, key: Key, body: Json, running: _Running | None) -> None:
+        metadata, generation = body["metadata"], body["metadata"]["generation"]
+
+        def stall(reason: Reason, message: str) -> None:
+            task = asyncio.create_task(self._stall(key, generation, reason, message))
+            self._running[key.uid] = _Running(key, metadata["creationTimestamp"], generation, task)
+            if running:
+                running.task.cancel()
+
+        if refusal := self._quota.claim(body, is_accepted(body)):
+            return stall(Reason.LIMIT_EXCEEDED, f"{refusal} It starts when another is deleted.")
         try:
             spec = WatchSpec.model_validate(body.get("spec") or {})
             stored = WatchStatus.model_validate(body.get("status") or {}, extra="ignore")
         except ValidationError as error:
-            if running:
-                running.task.cancel()
-            task = asyncio.create_task(
-                self._stall(key, body, f"{causes(error)}. Is the CRD newer than the controller?")
-            )
-            self._running[key.uid] = _Running(key, metadata["creationTimestamp"], generation, task)
-            return
+            return stall(Reason.INVALID_SPEC, f"{causes(error)}. Is the CRD newer than the controller?")
         if not (running and running.driver and running.ports):
             created = datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
-            ports = ClusterPorts(self._kube, self._agents, self._buckets, key, spec, partial(self._before, key.uid))
+            status = StoredStatus(self._kube, names.api_path(key.namespace, names.WATCHES, key.name), body)
+            rivals, start_again = partial(self._before, key.uid), partial(self._read_again, key.namespace, key.name)
+            ports = ClusterPorts(self._kube, self._agents, self._buckets, key, spec, rivals, status, start_again)
             watcher = Watcher(key.uid, spec, stored, created, time.time())
             driver = WatchDriver(f"{key.namespace}/{key.name}", watcher, stored, self._agents, ports)
             task = asyncio.create_task(driver.run())
@@ -89,16 +122,14 @@ class WatchController:
         rivals.sort(key=lambda rival: rival[:4])
         return [rival[4] for rival in rivals[: [rival[3] for rival in rivals].index(uid)]]
 
-    async def _stall(self, key: Key, body: Json, message: str) -> None:
+    async def _stall(self, key: Key, generation: int, reason: Reason, message: str) -> None:
         """Only the conditions change, since the rest may hold what a later release needs."""
-        told = {"Ready": (False, "InvalidSpec", message), "Stalled": (True, "InvalidSpec", message)}
-        status = with_conditions(WatchStatus(), body["metadata"]["generation"], time.time(), **told)
+        told = {"Ready": (False, reason, message), "Stalled": (True, reason, message)}
+        status = with_conditions(WatchStatus(), generation, time.time(), **told)
         path = f"{names.api_path(key.namespace, names.WATCHES, key.name)}/status"
         for failures in range(1, 10):
             try:
-                await self._kube.raw(
-                    "PATCH", path, {"status": status.as_json()}, content_type="application/merge-patch+json"
-                )
+                await self._kube.raw("PATCH", path, {"status": status.as_json()}, content_type=MERGE_PATCH)
                 return
             except ApiError as error:
                 log.warning("ProfileWatch %s/%s: %s", key.namespace, key.name, error)

@@ -17,7 +17,9 @@ from rankscope import names
 from rankscope.cluster import Json
 from rankscope_operator import metrics
 from rankscope_operator.kube.client import ApiError
+from rankscope_operator.kube.following import of_our_kind
 from rankscope_operator.runtime import Runtime, listening
+from rankscope_operator.webhook.framework import run_kopf
 from rankscope_operator.webhook.inject.pod import Injection, has_sidecar, inject
 from rankscope_operator.webhook.inject.sidecar_resources import NamespaceRules
 from rankscope_operator.webhook.pending_targets import PendingTargets
@@ -25,6 +27,7 @@ from rankscope_operator.webhook.pending_targets import PendingTargets
 log = logging.getLogger(__name__)
 
 _CONNECTION_SECONDS = 1.0  # well inside the pause that the chart gives a leaving replica
+_FIRST_LIST_SECONDS = 15.0
 
 
 class _ByNamespace:
@@ -49,7 +52,7 @@ class _ByNamespace:
 
 class Webhook:
     def __init__(self, runtime: Runtime) -> None:
-        self.targets = PendingTargets(runtime.kube)
+        self.targets = PendingTargets(runtime.kube, runtime.settings.limits.sessions)
         self._runtime = runtime
         self._hub_address: str | None = None
         self.limit_ranges, self.quotas = _ByNamespace(), _ByNamespace()
@@ -122,33 +125,32 @@ class Webhook:
 
 async def serve(runtime: Runtime) -> None:
     metrics.keep_only_the_webhook_s()
-    webhook = Webhook(runtime)
-    runtime.kopf_settings.admission.server = webhook
+    webhook, registry = Webhook(runtime), kopf.OperatorRegistry()
 
-    @kopf.on.event(names.GROUP, names.VERSION, names.SESSIONS, registry=runtime.registry)
-    async def session_changed(event: kopf.RawEvent, **_: Any) -> None:
-        webhook.targets.observe(dict(event["object"]), deleted=event["type"] == "DELETED")
-
-    @kopf.on.event("v1", "limitranges", registry=runtime.registry)
+    @kopf.on.event("v1", "limitranges", registry=registry)
     async def limit_range_changed(event: kopf.RawEvent, **_: Any) -> None:
         webhook.limit_ranges.observe(event)
 
-    @kopf.on.event("v1", "resourcequotas", registry=runtime.registry)
+    @kopf.on.event("v1", "resourcequotas", registry=registry)
     async def quota_changed(event: kopf.RawEvent, **_: Any) -> None:
         webhook.quotas.observe(event)
 
     # The chart's selectors send a pod to the first if it or its namespace has the label, and else to the second.
-    @kopf.on.mutate("v1", "pods", id="labelled", operations=["CREATE"], registry=runtime.registry)
+    @kopf.on.mutate("v1", "pods", id="labelled", operations=["CREATE"], registry=registry)
     async def labelled(body: kopf.Body, patch: kopf.Patch, warnings: list[str], **_: Any) -> None:
         await webhook.admit(body, patch, warnings, labelled=True)
 
-    @kopf.on.mutate("v1", "pods", id="targeted", operations=["CREATE"], registry=runtime.registry)
+    @kopf.on.mutate("v1", "pods", id="targeted", operations=["CREATE"], registry=registry)
     async def targeted(body: kopf.Body, patch: kopf.Patch, warnings: list[str], **_: Any) -> None:
         await webhook.admit(body, patch, warnings, labelled=False)
 
     await webhook.look_up_hub()
-    keeping = asyncio.create_task(webhook.keep_hub_address())
+    listed, sessions = asyncio.Event(), of_our_kind(runtime.kube, names.SESSIONS, webhook.targets.observe)
+    background = [asyncio.create_task(webhook.keep_hub_address()), asyncio.create_task(sessions.run(listed.set))]
     try:
-        await runtime.run_kopf()
+        with suppress(TimeoutError):  # labelled pods are injected even if the CRD is missing
+            await asyncio.wait_for(listed.wait(), _FIRST_LIST_SECONDS)
+        await run_kopf(registry, webhook, runtime.settings)
     finally:
-        keeping.cancel()
+        for task in background:
+            task.cancel()

@@ -7,10 +7,11 @@ from typing import Protocol
 
 import aiohttp
 
-from rankscope.protocol import Plan
+from rankscope.protocol import Plan, Progress
 from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.upload import multipart, resumable
 from rankscope_sidecar.upload.parts import Source, gzipped
+from rankscope_sidecar.upload.renewal import keep_grants
 from rankscope_sidecar.upload.transfer import Transfer, UploadError
 
 __all__ = ["Source", "Transfer", "UploadError", "Uploader", "Uploads", "gzipped", "to_bucket"]
@@ -32,10 +33,18 @@ class Uploader:
         async with self._lock:
             grant = await self._transfer.retry(lambda: self._transfer.grant(name), is_progress=False)
             sent = await (resumable.send if grant.resumable else multipart.send)(self._transfer, name, source)
+            self._transfer.sent.add(name)
             return sent.size, sent.digest.hexdigest()
 
 
 @asynccontextmanager
 async def to_bucket(plan: Plan, controller: Channel, terminating: asyncio.Event) -> AsyncIterator[Uploads]:
     async with aiohttp.ClientSession(trust_env=True) as http:
-        yield Uploader(Transfer(http, plan, controller.ask, terminating))
+        transfer = Transfer(
+            http, plan, controller.ask, terminating, lambda why: controller.send(Progress(plan.run, why))
+        )
+        renewing = asyncio.create_task(keep_grants(transfer, plan, plan.start - controller.clock.seconds))
+        try:
+            yield Uploader(transfer)
+        finally:
+            renewing.cancel()

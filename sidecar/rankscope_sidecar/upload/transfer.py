@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import ssl
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
@@ -13,7 +14,7 @@ from yarl import URL
 
 from rankscope._retry import AGENT, is_retryable_status
 from rankscope.protocol import Answer, Grant, Plan, Request, Sign
-from rankscope.wording import redact
+from rankscope.wording import clip, redact
 from rankscope_sidecar.channel import ControllerAway
 
 log = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ _WRITE_BYTES = 256 << 10
 _TIMEOUT_SECONDS_WHEN_TERMINATING = 8.0  # a pod's end is not put off for a bucket that is away
 
 Ask = Callable[[Request, float], Awaitable[Answer]]
+Tell = Callable[[str], Awaitable[object]]
 Body = AsyncIterable[bytearray] | bytearray
 T = TypeVar("T")
 
@@ -60,10 +62,23 @@ async def _in_slices(body: Body) -> AsyncIterator[bytes]:
                 yield piece
 
 
+def _describe(error: Exception) -> str:
+    cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
+    if isinstance(cause, ConnectionError) and cause.errno:
+        return os.strerror(cause.errno)
+    return str(cause) or type(cause).__name__
+
+
 class Transfer:
-    def __init__(self, http: aiohttp.ClientSession, plan: Plan, ask: Ask, terminating: asyncio.Event) -> None:
+    def __init__(
+        self, http: aiohttp.ClientSession, plan: Plan, ask: Ask, terminating: asyncio.Event, tell: Tell | None = None
+    ) -> None:
+        """`tell` hears why uploads fail, and an empty text when they work again."""
+        self._tell = tell
+        self._told = ""
         self.run = plan.run
         self.grants = dict(plan.grants)
+        self.sent: set[str] = set()
         self.terminating = terminating
         self._http = http
         self._ask = ask
@@ -75,6 +90,10 @@ class Transfer:
         """Raises ControllerAway."""
         return await self._ask(request, 5.0 if self.terminating.is_set() else 90.0)
 
+    def may_expire(self, name: str) -> bool:
+        """Whether a file lacks a grant that lasts until it is sent. A GCS session does, and may be in use."""
+        return name not in self.sent and not (name in self.grants and self.grants[name].resumable)
+
     async def grant(self, name: str) -> Grant:
         if name not in self.grants:
             try:
@@ -83,7 +102,7 @@ class Transfer:
                 raise TryAgain("the controller, which signs uploads, is away.") from None
             if answer.grant is None:
                 raise (UploadError if answer.final else TryAgain)(answer.error or "the controller did not sign it.")
-            self.grants[name] = answer.grant
+            self.grants.setdefault(name, answer.grant)
         return self.grants[name]
 
     async def put(self, grant: Grant, body: Body, length: int, headers: Mapping[str, str] | None = None) -> Reply:
@@ -99,7 +118,7 @@ class Transfer:
             ) as response:
                 text = (await response.content.read(2000)).decode(errors="replace")
         except (aiohttp.ClientError, OSError) as error:
-            raise TryAgain(f"{URL(grant.url).host}: {str(error) or type(error).__name__}.") from None
+            raise TryAgain(f"cannot reach the bucket at {URL(grant.url).origin()} ({_describe(error)}).") from None
         return Reply(response.status, response.headers, text.partition("<Code>")[2].partition("</Code>")[0][:60])
 
     async def retry(self, attempt: Callable[[], Awaitable[T]], is_progress: bool = True) -> T:
@@ -115,8 +134,16 @@ class Transfer:
                 if time.monotonic() - self._failing_since > timeout:
                     raise UploadError(f"no try worked for {timeout:.0f} s. The last: {error}") from None
                 failures += 1
+                if failures > 1:  # one is no news: a connection may have gone stale, or a URL have expired
+                    await self._say(str(error))
                 await asyncio.sleep(AGENT.jittered(failures))
             else:
                 if is_progress:
                     self._failing_since = None
+                    await self._say("")
                 return result
+
+    async def _say(self, error: str) -> None:
+        if self._tell and (error or self._told):
+            self._told = error
+            await self._tell(clip(error, 400))

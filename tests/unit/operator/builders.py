@@ -21,6 +21,8 @@ def spec(**target):
 
 
 def settings(**fields):
-    names = dict.fromkeys(("hubService", "webhookService", "webhookConfiguration", "tlsSecret"), "rankscope")
+    names = dict.fromkeys(
+        ("hubService", "webhookService", "webhookConfiguration", "tlsSecret", "lease", "podName"), "rankscope"
+    ) | {"controllerSelector": "a=b"}
     own = {"namespace": "system", "sidecar": {"image": "sidecar"}, "podIp": "127.0.0.1", "serviceAccountDir": "/none"}
     return Settings.model_validate(names | own | fields)

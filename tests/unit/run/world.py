@@ -118,7 +118,7 @@ class World:
         match call:
             case actions.OpenStorage():
                 self.folder = "s3://b/" + "".join(f"{part}/" for part in call.folder)
-                return events.StorageOpened(self.folder)
+                return events.StorageOpened(self.folder, grants_in_advance=self.chance.choice([None, 2]))
             case actions.FindPods():
                 there = [agent.id.pod_uid for agent in self.agents.values() if agent.exists and not agent.id.kind]
                 return events.PodsFound(
@@ -151,6 +151,8 @@ class World:
                 return events.Observed({})
             case actions.FindConnected():
                 return events.AgentsConnected([one for one in self.held if self.agents[one].connected])
+            case actions.TryStorage():
+                return events.StorageTried("The bucket is away." if self.bucket_failure else None)
             case actions.Sleep():
                 return events.Tick()
 

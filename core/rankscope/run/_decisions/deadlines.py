@@ -20,6 +20,7 @@ class AgentProgress:
     last_heard: float
     away_since: float | None = None
     uploading: bool = False
+    upload_error: str = ""
 
 
 def loss(

@@ -45,6 +45,10 @@ def sample(pods: list[PlannedPod], size: int | None) -> list[PlannedPod]:
     return sorted(spread, key=lambda pod: pod.may_hold_no_rank)[:size]
 
 
+def longest_wait(spec: Spec, reason: Reason) -> float:
+    return durations.seconds(spec.target.timeout) + (_LONGEST_QUEUE_SECONDS if reason is Reason.WAITING_FOR_TURN else 0)
+
+
 def decide(
     spec: Spec, size: int | None, candidates: list[Candidate], waited: float, had_enough_for: float
 ) -> Selection:
@@ -59,7 +63,7 @@ def decide(
     wanted = expected or 1
     enough = have + workers.count(Readiness.NEVER) >= wanted
 
-    if any(item.readiness is Readiness.TAKEN for item in pods) and waited < timeout + _LONGEST_QUEUE_SECONDS:
+    if any(item.readiness is Readiness.TAKEN for item in pods) and waited < longest_wait(spec, Reason.WAITING_FOR_TURN):
         holder = next((candidate.held_by for candidate in candidates if candidate.held_by), "an earlier run")
         return Selection(False, Reason.WAITING_FOR_TURN, f"Waiting for {holder} to finish with the pods.", pods)
     settled = (

@@ -1,6 +1,6 @@
 """The status for each moment of a run."""
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import TypedDict
 
@@ -112,12 +112,12 @@ def of_planned_pods(members: list[PlannedPod], selected: int, message: str) -> S
     return {"pods": PodCounts(matched=len(members), selected=selected), "results": listed(results)}
 
 
-def of_result(done: RunResult, selected: int, url: str, pending: Collection[str] = ()) -> StatusFields:
-    """The fields about pods, once some have reported. `pending` has the UIDs of the others."""
+def of_result(done: RunResult, selected: int, url: str, pending: Mapping[str, str] | None = None) -> StatusFields:
+    """The fields about pods, once some have reported. `pending` has a message for each other, by UID."""
     delivering = {artifact.pod for artifact in done.artifacts}
     results = [
-        PodResult(pod=pod.pod, node=pod.node, message="Uploading.")
-        if pod.uid in pending
+        PodResult(pod=pod.pod, node=pod.node, message=pending[pod.uid])
+        if pending and pod.uid in pending
         else PodResult(
             pod=pod.pod,
             node=pod.node,

@@ -28,6 +28,8 @@ class FindPods:
     """PodsFound"""
 
     spec: Spec
+    by: float = 0  # it may be put off until this time, so that waiting runs take turns
+    after_a_change: bool = False  # True if until then only a change of the pods can change the decision
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class StoreFiles:
     """FilesStored. They are written in order."""
 
     files: Mapping[str, File]
+    by_grant: bool = False  # True to prove the way that agents will take
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,11 @@ class FindConnected:
 
 
 @dataclass(frozen=True)
+class TryStorage:
+    """StorageTried. It runs beside the pending call, and never fails."""
+
+
+@dataclass(frozen=True)
 class Sleep:
     """Tick"""
 
@@ -133,6 +141,7 @@ Call = (
     | Analyze
     | Observe
     | FindConnected
+    | TryStorage
     | Sleep
 )
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from rankscope import protocol
-from rankscope.protocol import Grant, PodReport, Request, Sign
+from rankscope.protocol import Grant, PodReport, Progress, Request, Sign
 from rankscope.run._decisions import deadlines, preflight, steps
 from rankscope.run._decisions.deadlines import AgentProgress
 from rankscope.run._decisions.ids import AgentId
@@ -24,12 +24,14 @@ from rankscope.run._states.events import (
     Event,
     Observed,
     ReportsRead,
+    StorageTried,
     Tick,
 )
 from rankscope.run._states.model import ArmedRun, Capturing, Setting, Step
 
 _TICK = Sleep(1.0)
 _SEARCH_EVERY_SECONDS = 2.0
+_HEARD_SECONDS = 30.0
 
 
 def enter(
@@ -61,14 +63,17 @@ def advance(state: Capturing, event: Event, now: float) -> Step:
             return replace(state, open={**state.open, agent: replace(state.open[agent], away_since=now)}), []
         case _, AgentSpoke(agent, PodReport() as report):
             return _settle(_reported(state, {agent: report}), [], now)
-        case _, AgentSpoke(agent, message) if agent in state.open and (
+        case _, AgentSpoke(agent, Progress() | None as message) if agent in state.open and (
             not message or message.run == state.run.plan.run
         ):
-            heard = min(now, state.run.plan.start + deadlines.LONGEST_RUN_SECONDS)
-            progress = replace(
-                state.open[agent], last_heard=heard, uploading=state.open[agent].uploading or bool(message)
+            progress = _heard(
+                state.open[agent], message, min(now, state.run.plan.start + deadlines.LONGEST_RUN_SECONDS)
             )
+            if progress is state.open[agent]:
+                return state, []
             return _settle(replace(state, open={**state.open, agent: progress}), [], now)
+        case _, StorageTried():
+            return _settle(replace(state, storage_trouble=event.trouble, storage_tried_at=now), [], now)
         case _, Observed() if state.observations is None:
             return _settle(replace(state, observations=event.observations), [], now)
         case _, Tick():
@@ -115,8 +120,17 @@ def _plan_for(state: Capturing, agent: AgentId) -> SendPlan:
         first_step=run.plan.first_step,
         stretch_seconds=run.plan.stretch_seconds,
         memory_bytes=steps.memory_bytes(run.spec.window),
+        unsigned=run.unsigned.get(agent, []),
     )
     return SendPlan(agent, message)
+
+
+def _heard(progress: AgentProgress, message: Progress | None, now: float) -> AgentProgress:
+    """The same object if it changes too little to be worth a copy of a large run's state."""
+    if message is None:
+        return progress if now - progress.last_heard < _HEARD_SECONDS else replace(progress, last_heard=now)
+    error = progress.upload_error if message.upload_error is None else message.upload_error
+    return replace(progress, last_heard=now, uploading=True, upload_error=error)
 
 
 def _away(state: Capturing) -> list[AgentId]:

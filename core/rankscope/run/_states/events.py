@@ -53,6 +53,12 @@ class Withdrawn:
 class StorageOpened:
     url: str
     ca: str | None = None
+    grants_in_advance: int | None = None  # None for any number
+
+
+@dataclass(frozen=True)
+class StorageTried:
+    trouble: str | None
 
 
 @dataclass(frozen=True)
@@ -132,6 +138,7 @@ Event = (
     | Tick
     | Withdrawn
     | StorageOpened
+    | StorageTried
     | PodsFound
     | UploadsSigned
     | FilesStored

@@ -68,6 +68,7 @@ class Planning(_State):
     url: str = ""
     ca: str | None = None
     grants: Mapping[AgentId, dict[str, Grant]] = field(default_factory=dict)
+    unsigned: Mapping[AgentId, list[str]] = field(default_factory=dict)
     timed_at: float = 0  # when the plan's start was chosen
     is_announced: bool = False  # True once the status has said Capturing
     is_withdrawn: bool = False
@@ -83,6 +84,7 @@ class ArmedRun:
     ca: str | None
     is_resumed: bool = False
     checked: Sequence[Assessment] = ()  # for checkOnly
+    unsigned: Mapping[AgentId, list[str]] = field(default_factory=dict)  # names that go into a plan with no grant
 
     @cached_property
     def window(self) -> RunWindow:
@@ -118,6 +120,8 @@ class Capturing(_State):
     searched_at: float = 0
     shown_at: float = 0
     most_done_at: float | None = None
+    storage_trouble: str | None = None  # as the controller last found it
+    storage_tried_at: float | None = 0  # None while it is being tried
 
 
 @dataclass(frozen=True, kw_only=True)

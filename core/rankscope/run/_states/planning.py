@@ -1,7 +1,8 @@
 """Planning: hold the pods, sign their first uploads, and choose the start.
 
-The plan is in the bucket, and its checksum in the status, before any agent hears of it. That proves the keys before a
-trainer is disturbed, and lets a restarted controller resume the run in place of starting a second.
+The plan is in the bucket, and its checksum in the status, before any agent hears of it. It goes there through a signed
+URL, which proves the agents' uploads before a trainer is disturbed. And it lets another controller resume the run in
+place of starting a second.
 """
 
 import hashlib
@@ -80,7 +81,7 @@ def advance(state: Planning, event: Event, now: float) -> Step:
         case _, Withdrawn():  # a run that has begun is seen through, unless it has to wait again
             return replace(state, is_withdrawn=True), []
         case OpenStorage(), StorageOpened():
-            return _opened(replace(state, url=event.url, ca=event.ca), now)
+            return _opened(replace(state, url=event.url, ca=event.ca), event.grants_in_advance, now)
         case SignUploads(files), UploadsSigned():
             grants = defaultdict[AgentId, dict[str, Grant]](dict)
             for (agent, name), grant in zip(files, event.grants, strict=False):
@@ -118,7 +119,8 @@ def failure_status(failure: Failed, fields: StatusFields) -> SetStatus:
 
 def _armed_run(state: Planning) -> ArmedRun:
     spec = state.waiting.spec
-    return ArmedRun(spec, state.plan, state.url, state.ca, checked=state.selection.pods if spec.check_only else ())
+    checked = state.selection.pods if spec.check_only else ()
+    return ArmedRun(spec, state.plan, state.url, state.ca, checked=checked, unsigned=state.unsigned)
 
 
 def _arm(state: Planning, now: float) -> Step:
@@ -130,10 +132,10 @@ def _agent_states(state: Planning) -> list[protocol.State]:
     return [item.candidate.state or protocol.State() for item in chosen]
 
 
-def _opened(state: Planning, now: float) -> Step:
+def _opened(state: Planning, grants_in_advance: int | None, now: float) -> Step:
     if state.waiting.spec.check_only:
         manifest = preflight.manifest(state.setting.namespace, state.plan.run)
-        return call(state, StoreFiles({MANIFEST: (manifest.encode(), "application/json")}))
+        return call(state, StoreFiles({MANIFEST: (manifest.encode(), "application/json")}, by_grant=True))
     if not state.plan.chosen:  # the manifest still tells why
         return finalizing.enter(state.setting, _armed_run(state), {}, {}, now)
     states = {item.pod.uid: item.candidate.state for item in state.selection.pods}
@@ -143,7 +145,10 @@ def _opened(state: Planning, now: float) -> Step:
         for name in plan.first_uploads(agent, states[agent.pod_uid])
         if is_safe_name(name)
     ]
-    return call(state, SignUploads(files))
+    unsigned = defaultdict[AgentId, list[str]](list)
+    for agent, name in files[len(files) if grants_in_advance is None else grants_in_advance :]:
+        unsigned[agent].append(name)
+    return call(replace(state, unsigned=dict(unsigned)), SignUploads(files[:grants_in_advance]))
 
 
 def _store_plan(state: Planning, preparation_seconds: float, now: float) -> Step:
@@ -160,7 +165,7 @@ def _store_plan(state: Planning, preparation_seconds: float, now: float) -> Step
         stretch_seconds=steps.stretch_seconds(spec.window, of_torch),
         is_in_a_long_step=bool(spec.collectors.pyspy) and steps.is_in_a_long_step(spec.window, agents),
     )
-    store = StoreFiles({PLAN: (msgspec.json.encode(timed), "application/json")})
+    store = StoreFiles({PLAN: (msgspec.json.encode(timed), "application/json")}, by_grant=True)
     return call(replace(state, plan=timed, timed_at=now), store)
 
 

@@ -4,23 +4,42 @@ from dataclasses import replace
 
 from rankscope.api.status import Phase, Reason
 from rankscope.run._decisions import outcomes, reports, status
-from rankscope.run._states.actions import Action, SetStatus
+from rankscope.run._states.actions import Action, SetStatus, TryStorage
 from rankscope.run._states.model import Capturing, Uploading
-from rankscope.wording import count
+from rankscope.wording import clip, count, redact
+
+_TRY_STORAGE_SECONDS = 2.0  # an agent whose upload hangs, and one of the first release, tells of no error
 
 
 def show(state: Capturing, now: float) -> tuple[Capturing, list[Action]]:
     """Enter Uploading if it is time, and say which pods have delivered."""
     run = state.run
     # The status goes through every artifact, so a large run writes it less often.
-    if run.spec.check_only or not state.open or now - state.shown_at <= len(run.pods) / 300:
+    if run.spec.check_only or not state.open or now - state.shown_at <= min(len(run.pods) / 300, 5):
         return state, []
-    is_over = run.window.end is not None and now > run.window.end
-    if not (is_over or isinstance(state, Uploading) or all(progress.uploading for progress in state.open.values())):
+    errors = {
+        agent.pod_uid: clip(redact(one.upload_error), 300) for agent, one in state.open.items() if one.upload_error
+    }
+    is_over = isinstance(state, Uploading) or (run.window.end is not None and now > run.window.end)
+    if not (is_over or errors or all(progress.uploading for progress in state.open.values())):
         return state, []
-    pending = {agent.pod_uid for agent in state.open}
+    pending = {agent.pod_uid: "Uploading." for agent in state.open}
+    pending |= {uid: f"Its uploads are failing: {error}" for uid, error in errors.items()}
     so_far = outcomes.conclude(run.plan, reports.by_pod(run.plan, state.endings, []))
     fields = status.of_result(so_far, len(run.plan.chosen), run.url, pending)
-    message = f"Waiting for the uploads of {count(len(pending), 'pod')}."
-    shown = SetStatus(Phase.UPLOADING, Reason.UPLOADING, message, fields)
-    return replace(Uploading(**vars(state)), shown_at=now), [shown]
+    actions: list[Action] = [SetStatus(Phase.UPLOADING, *_cause(state, errors, len(pending)), fields)]
+    tried_at = state.storage_tried_at if isinstance(state, Uploading) else now
+    if tried_at is not None and now - tried_at >= _TRY_STORAGE_SECONDS:
+        tried_at, actions = None, [*actions, TryStorage()]
+    return replace(Uploading(**vars(state)), shown_at=now, storage_tried_at=tried_at), actions
+
+
+def _cause(state: Capturing, errors: dict[str, str], pending: int) -> tuple[Reason, str]:
+    again = f"They are tried again for {state.setting.upload_timeout_seconds:.0f} s, and the job goes on meanwhile."
+    if state.storage_trouble:
+        failing = f"The uploads of {count(pending, 'pod')} are failing. {state.storage_trouble}"
+        return Reason.WAITING_FOR_STORAGE, f"{failing} {again}"
+    if first := next((pod for pod in state.run.plan.chosen if pod.uid in errors), None):
+        failing = f"The uploads of {count(len(errors), 'pod')} are failing. {first.name}: {errors[first.uid]}"
+        return Reason.WAITING_FOR_STORAGE, f"{failing} {again}"
+    return Reason.UPLOADING, f"Waiting for the uploads of {count(pending, 'pod')}."

@@ -5,9 +5,11 @@ from dataclasses import replace
 from rankscope import durations
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason
+from rankscope.outcomes import Outcome
 from rankscope.run._decisions import plan, preflight, selection, status
+from rankscope.run._decisions.deadlines import AWAY_SECONDS
 from rankscope.run._decisions.plan import RunPlan
-from rankscope.run._decisions.readiness import assess
+from rankscope.run._decisions.readiness import Assessment, assess
 from rankscope.run._decisions.selection import Selection
 from rankscope.run._states import calling, planning
 from rankscope.run._states.actions import FindPods, Later, OpenStorage, SetStatus
@@ -39,15 +41,18 @@ def advance(state: Waiting, event: Event, now: float) -> Step:
     return state, []
 
 
-def _look_again(state: Waiting, pods: int, now: float) -> Later:
-    assert state.pending
-    return Later(min(0.25 + (now - state.began) / 60, 5) + pods / 500, state.pending)
+def _look_again(state: Waiting, pods: list[Assessment], deadline: float, now: float) -> Later:
+    assert isinstance(state.pending, FindPods)
+    is_idle = all(item.problem and item.problem.outcome is Outcome.NOT_RUNNING for item in pods)
+    seconds = 0.25 + len(pods) / 500 + (0 if is_idle else min((now - state.began) / 60, 5))
+    return Later(seconds, FindPods(state.pending.spec, deadline, after_a_change=is_idle))
 
 
 def _select(state: Waiting, found: PodsFound, now: float) -> Step:
     since = state.requested_at
-    if now - state.setting.listening_since <= selection.LATECOMER_SECONDS:
-        since = max(since, state.began)  # after a restart the agents need a moment to connect, even past the timeout
+    if since < state.setting.listening_since:
+        # The agents need time to find a new controller, even past the timeout.
+        since = max(since, state.began + min(AWAY_SECONDS - durations.seconds(state.spec.target.timeout), 0))
     had_enough_for = now - (state.enough_since or now)
     decided = selection.decide(state.spec, found.size, found.candidates, now - since, had_enough_for)
     if not decided.go:
@@ -56,7 +61,8 @@ def _select(state: Waiting, found: PodsFound, now: float) -> Step:
             state, enough_since=(state.enough_since or now) if decided.enough else None, planning_failures=None
         )
         pending = SetStatus(Phase.PENDING, decided.reason, decided.message, fields)
-        return state, [pending, _look_again(state, len(found.candidates), now)]
+        deadline = since + selection.longest_wait(state.spec, decided.reason)
+        return state, [pending, _look_again(state, decided.pods, deadline, now)]
     if not decided.pods:
         return Ended(), [SetStatus(Phase.FAILED, decided.reason, decided.message, status.of_planned_pods([], 0, ""))]
     members = selection.planned_pods(decided, state.spec)
@@ -69,6 +75,6 @@ def _check(state: Waiting, found: PodsFound, now: float) -> Step:
     pods = [assess(candidate, collectors, delay=0, waited=0) for candidate in found.candidates]
     timeout = min(durations.seconds(state.spec.target.timeout), preflight.LONGEST_WAIT_SECONDS)
     if not preflight.is_settled(pods) and now <= state.began + timeout:
-        return state, [_look_again(state, len(pods), now)]
+        return state, [_look_again(state, pods, state.began + timeout, now)]
     trial = RunPlan(f"check-{state.setting.nonce}", state.spec.as_json(), now, preflight.uploaders(pods))
     return planning.enter(state, Selection(True, Reason.CHECKING, "", pods), trial)

@@ -36,17 +36,12 @@ class _Pod(msgspec.Struct):
     status: _Status
 
 
-class _Pods(msgspec.Struct):
-    items: list[_Pod]
-
-
 async def find_exporters(kube: Kube, settings: DcgmExporterSettings) -> dict[str, str]:
     """Each node's URL. Only the chart's namespace is searched: anywhere else, a tenant could pose as an exporter."""
     pods: list[_Pod] = []
     for selector in settings.selectors:
         query = {"labelSelector": selector, "fieldSelector": "status.phase=Running"}
-        body = await kube.raw("GET", f"/api/v1/namespaces/{settings.namespace}/pods", query=query)
-        pods += msgspec.json.decode(body, type=_Pods).items
+        pods += await kube.items(f"/api/v1/namespaces/{settings.namespace}/pods", query, _Pod)
     urls: dict[str, str] = {}
     for pod in sorted(pods, key=lambda pod: pod.metadata.deletion_timestamp is not None):
         if ip := pod.status.ip:

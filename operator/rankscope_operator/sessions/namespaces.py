@@ -1,0 +1,102 @@
+"""What the waiting ProfileSessions of a namespace share: one watch of its pods, and turns to look at them."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import msgspec
+
+from rankscope.cluster.pods import Pod
+from rankscope.cluster.workloads import PodSet
+from rankscope_operator.kube.client import Kube
+from rankscope_operator.kube.following import Follower, Identity
+
+_PODS_IN_A_PAGE = 500
+_TURN_SECONDS = 0.05
+_TURN_SECONDS_PER_POD = 0.0005
+_RECHECK_SECONDS = 5.0  # between two lookups of a workload whose pods have not changed
+_UNUSED_SECONDS = 15.0
+
+_decode_pod = msgspec.json.Decoder(Pod).decode
+
+
+@dataclass(eq=False)
+class Interest:
+    """One ProfileSession's, in the pods of its target."""
+
+    pods: PodSet | None = None  # None while its workload cannot be found, so that any pod may be the first sign of it
+    changed: asyncio.Event = field(default_factory=asyncio.Event)  # since its last look
+    size: int = 0  # of its last look
+
+    def is_in(self, pod: Pod) -> bool:
+        return self.pods is None or self.pods.contains(pod.metadata.name, pod.metadata.labels)
+
+
+class NamespacePods:
+    def __init__(self, kube: Kube, namespace: str) -> None:
+        self.interests: set[Interest] = set()
+        self._pods: dict[str, Pod] = {}  # by name
+        self._follower = Follower(kube, f"/api/v1/namespaces/{namespace}/pods", self._changed, _PODS_IN_A_PAGE)
+        self._listed = asyncio.Event()
+        self._turn = asyncio.Lock()
+        self._next_turn = self._rechecked = 0.0
+
+    async def follow(self) -> None:
+        """Until nobody has had an interest for a while."""
+        following = asyncio.create_task(self._follower.run(self._listed.set))
+        try:
+            while True:
+                await asyncio.sleep(_UNUSED_SECONDS)
+                if not self.interests:
+                    return
+        finally:
+            following.cancel()
+
+    def _changed(self, identity: Identity, body: msgspec.Raw | None) -> None:
+        before, after = self._pods.pop(identity.name, None), None if body is None else _decode_pod(body)
+        if after:
+            self._pods[identity.name] = after
+        for interest in self.interests if before != after else ():
+            if not interest.changed.is_set() and any(map(interest.is_in, filter(None, (before, after)))):
+                interest.changed.set()
+
+    def matching(self, pods: PodSet) -> list[Pod] | None:
+        """None while the watch is not up to date."""
+        if not self._follower.is_current:
+            return None
+        return [pod for name, pod in self._pods.items() if pods.contains(name, pod.metadata.labels)]
+
+    def may_recheck(self) -> bool:
+        if is_due := time.monotonic() - self._rechecked > _RECHECK_SECONDS:
+            self._rechecked = time.monotonic()
+        return is_due
+
+    async def wait(self, interest: Interest, seconds: float, until_a_change: bool) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._listed.wait()
+                if until_a_change:
+                    await interest.changed.wait()
+                async with self._turn:
+                    await asyncio.sleep(self._next_turn - time.monotonic())
+                    self._next_turn = time.monotonic() + _TURN_SECONDS + _TURN_SECONDS_PER_POD * interest.size
+
+
+class Namespaces:
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        self._followed: dict[str, tuple[NamespacePods, asyncio.Task[None]]] = {}
+
+    def followed(self, namespace: str) -> NamespacePods | None:
+        pods, task = self._followed.get(namespace, (None, None))
+        return pods if task and not task.done() else None
+
+    def follow(self, namespace: str) -> NamespacePods:
+        if pods := self.followed(namespace):
+            return pods
+        pods = NamespacePods(self._kube, namespace)
+        task = asyncio.create_task(pods.follow())
+        task.add_done_callback(lambda _: self.followed(namespace) or self._followed.pop(namespace, None))
+        self._followed[namespace] = pods, task
+        return pods
