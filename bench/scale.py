@@ -23,12 +23,16 @@ from prometheus_client.samples import Sample
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bench.fleet import job, trainers
-from bench.fleet.cluster import SESSIONS, Cluster, until
+from bench.fleet.cluster import NAMESPACE, SESSIONS, Cluster, until
+from rankscope import names
 from rankscope_sandbox.cluster import Sandbox
 from tests.e2e import faults
+from tests.e2e.google import Google, google
 
 EVERYONE = {"job": "large"}
 WINDOW = {"duration": "5s"}
+LARGE_MIB = 17
+GCS_LATENCY_SECONDS = 0.1
 AT_ONCE = {"steps": 5}  # simulated trainers are done with it as soon as they are asked
 
 
@@ -74,9 +78,11 @@ async def restart(cluster: Cluster, members: list[job.Member]) -> dict:
     reviews = await cluster.requests('resource="tokenreviews"')
     faults.kill(cluster.controller)
     killed = time.time()
-    await until(lambda: all(m.connection not in (None, old) for m, old in zip(members, connections, strict=True)))
+    async with asyncio.timeout(300):
+        while any(m.connection in (None, old) for m, old in zip(members, connections, strict=True)):
+            await asyncio.to_thread(cluster.find_controllers)
+            await asyncio.sleep(0.5)
     seconds = round(time.time() - killed, 1)
-    cluster.controller = await asyncio.to_thread(faults.controller, cluster.sandbox)
     return {
         "reconnectSeconds": seconds,
         "reconnectTokenReviews": await cluster.requests('resource="tokenreviews"') - reviews,
@@ -126,11 +132,51 @@ async def slow_and_dead(cluster: Cluster, members: list[job.Member]) -> dict:
     }
 
 
-SCENARIOS = {"restart": restart, "together": together, "row": in_a_row, "laggards": slow_and_dead}
+async def in_parts(cluster: Cluster, members: list[job.Member]) -> dict:
+    """One trace of each pod has three parts, and so needs five answers from the controller."""
+    for member in members:
+        member.trainers.large_mib = LARGE_MIB
+    status, _, ended = await cluster.run("parts", EVERYONE, len(members), WINDOW)
+    for member in members:
+        member.trainers.large_mib = 0
+    window_end = datetime.fromisoformat(status["window"]["end"]).timestamp()
+    return {
+        "partsCaptured": status["pods"]["captured"],
+        "partsMultipartUploads": job.multipart_uploads[0],
+        "partsUploadSeconds": round(job.last_upload[0] - window_end, 1),
+        "partsFinishSeconds": round(ended - job.last_upload[0], 2),
+        "partsControllerMiB": cluster.controller_mib(),
+    }
 
 
-async def measure(sandbox: Sandbox, arguments: argparse.Namespace) -> dict:
-    cluster = Cluster(sandbox)
+async def arm_for_gcs(cluster: Cluster, members: list[job.Member]) -> dict:
+    """Only the arming: the emulator could not take a large job's files. Each request to it is delayed."""
+    for member in members:
+        member.trainers.stalled, member.trainers.armed_at = True, 0
+    cluster.gcs.strike(lambda request: time.sleep(GCS_LATENCY_SECONDS))
+    labels = {names.STORAGE_LABEL: "true"}
+    secret = {"metadata": {"name": "google", "labels": labels}, "stringData": {"key.json": json.dumps(cluster.gcs.key)}}
+    await cluster.call("POST", f"/api/v1/namespaces/{NAMESPACE}/secrets", secret)
+    destination = {"url": "gs://profiles", "endpoint": cluster.gcs.url, "secretRef": {"name": "google"}}
+    applied = time.time()
+    run = asyncio.create_task(cluster.run("gcs", EVERYONE, len(members), WINDOW, destination=destination))
+    await until(lambda: all(member.trainers.armed_at for member in members))
+    run.cancel()
+    return {"gcsArmSeconds": round(max(member.trainers.armed_at for member in members) - applied, 2)}
+
+
+SCENARIOS = {
+    "parts": in_parts,
+    "restart": restart,
+    "together": together,
+    "row": in_a_row,
+    "laggards": slow_and_dead,
+    "gcs": arm_for_gcs,
+}
+
+
+async def measure(sandbox: Sandbox, gcs: Google, arguments: argparse.Namespace) -> dict:
+    cluster = Cluster(sandbox, gcs)
     slow_rank = random.Random(arguments.pods).randrange(arguments.pods * trainers.RANKS)
     async with cluster.http:
         pods = await job.create_pods(cluster, arguments.pods, arguments.creators)
@@ -151,14 +197,18 @@ def main() -> None:
         "--also", nargs="*", default=[], choices=list(SCENARIOS), help="further scenarios, run afterwards"
     )
     arguments = parser.parse_args()
+    if {"laggards", "gcs"} <= set(arguments.also):
+        parser.error("laggards and gcs each leave the job unfit for another run, so choose one")
     if not trainers.SOURCE.exists():
         sys.exit(f"The summaries are made from {trainers.SOURCE}, which is not there.")
     logging.disable(logging.WARNING)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     job.simulate_trainers()
-    with tempfile.TemporaryDirectory() as folder, Sandbox(Path(folder)) as sandbox:
-        results = asyncio.run(measure(sandbox, arguments))
+    with tempfile.TemporaryDirectory() as folder, google() as gcs:
+        values = {"allowedEndpoints": [gcs.url, gcs.key["token_uri"]]}
+        with Sandbox(Path(folder), values=values) as sandbox:
+            results = asyncio.run(measure(sandbox, gcs, arguments))
     print(json.dumps(results) if arguments.json else "\n".join(f"{key:24}{value}" for key, value in results.items()))
 
 

@@ -50,8 +50,8 @@ def mib(pid: int, field: str = "VmHWM") -> int:
 
 
 class Cluster:
-    def __init__(self, sandbox: Sandbox) -> None:
-        self.sandbox = sandbox
+    def __init__(self, sandbox: Sandbox, gcs=None) -> None:
+        self.sandbox, self.gcs = sandbox, gcs
         config = yaml.safe_load(Path(sandbox.env["KUBECONFIG"]).read_text())
         cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
         tls = ssl.create_default_context(cadata=b64decode(cluster["certificate-authority-data"]).decode())
@@ -96,9 +96,11 @@ class Cluster:
         """Of the larger replica."""
         return max(mib(process.pid, field) for process in self.replicas)
 
-    async def run(self, name: str, labels: dict[str, str], pods: int, window: dict) -> tuple[dict, float, float]:
+    async def run(
+        self, name: str, labels: dict[str, str], pods: int, window: dict, **more
+    ) -> tuple[dict, float, float]:
         """Apply a ProfileSession and watch it. Gives its last status, and when it was applied and seen to end."""
-        spec = {"target": {"selector": {"matchLabels": labels}, "minPods": pods}, "window": window}
+        spec = {"target": {"selector": {"matchLabels": labels}, "minPods": pods}, "window": window, **more}
         body = {
             "apiVersion": "rankscope.dev/v1alpha1",
             "kind": "ProfileSession",

@@ -1,12 +1,14 @@
 """Pods that the webhook has injected, each with the real agent running for it in this process."""
 
 import asyncio
+import gc
 import time
 from dataclasses import dataclass
 
 from bench.fleet import trainers
 from bench.fleet.cluster import NAMESPACE, PODS, Cluster, each, until
 from rankscope import names
+from rankscope.protocol import FinishParts
 from rankscope_sidecar.agent import Agent
 from rankscope_sidecar.controller_client import ControllerAddress, ControllerClient
 from rankscope_sidecar.run import executor
@@ -15,20 +17,39 @@ from rankscope_sidecar.upload import Uploader
 from tests.e2e.tenant import trainer_container
 
 GROUPS = 50
-last_upload = [0.0]
+UPLOADS_AT_ONCE = 64  # one process plays all pods, and with more it would miss its own timeouts
+last_upload, multipart_uploads = [0.0], [0]
 
 
 def simulate_trainers() -> None:
     executor.find_collector = lambda name: trainers.collect
     trainers.prepare()
-    send = Uploader.send
+    send, slots = Uploader.send, asyncio.Semaphore(UPLOADS_AT_ONCE)
 
     async def timed(*arguments):
-        result = await send(*arguments)
+        async with slots:
+            result = await send(*arguments)
         last_upload[0] = time.time()
         return result
 
-    Uploader.send = timed
+    async def counted(self, request, seconds):
+        answer = await ask(self, request, seconds)
+        multipart_uploads[0] += isinstance(request, FinishParts) and not answer.error
+        return answer
+
+    ask = ControllerClient.ask
+    Uploader.send, ControllerClient.ask = timed, counted
+
+
+class DirectClient(ControllerClient):
+    """Straight to the active pod, as kube-proxy would send it: the sandbox's own proxy is a Python process."""
+
+    def __init__(self, address: ControllerAddress, cluster: Cluster) -> None:
+        super().__init__(address)
+        self._cluster = cluster
+
+    async def _converse(self, http, target, handle) -> None:
+        await super()._converse(http, self._cluster.controller_ip, handle)
 
 
 @dataclass
@@ -72,17 +93,14 @@ async def start_agents(cluster: Cluster, pods: list[dict], slow_rank: int) -> li
         path = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/default/token"
         token = (await cluster.call("POST", path, request))["status"]["token"]
         env = {item["name"]: item.get("value") for item in pod["spec"]["initContainers"][-1]["env"]}
-        # Straight to the pod, as kube-proxy would send it: the sandbox's own proxy is a Python process.
-        where = env[names.HUB_HOST_VARIABLE], cluster.controller_ip, int(env[names.HUB_PORT_VARIABLE])
+        where = env[names.HUB_HOST_VARIABLE], None, int(env[names.HUB_PORT_VARIABLE])
         simulated = trainers.Trainers(index, len(pods) * trainers.RANKS, slow_rank)
-        agent = Agent(
-            ControllerClient(ControllerAddress(*where, env[names.HUB_CA_VARIABLE], lambda: token)),
-            simulated,
-            CheckpointFile(None),
-        )
+        address = ControllerAddress(*where, env[names.HUB_CA_VARIABLE], lambda: token)
+        agent = Agent(DirectClient(address, cluster), simulated, CheckpointFile(None))
         agent.state = simulated.state
         return Member(simulated, agent, asyncio.create_task(agent.serve()))
 
     members = await each(enumerate(pods), start, 4)
     await until(lambda: all(member.connection for member in members))
+    gc.freeze()  # or this process stops for seconds, to look through all of its agents
     return members

@@ -24,6 +24,7 @@ SOURCE = TRACES / "a100-ddp.json.gz"
 TRACE_BYTES = 64_000
 DELAY_US = 40_000
 _VARIANTS = 64
+_MIB = random.Random(0).randbytes(1 << 20)
 
 
 @cache
@@ -65,6 +66,7 @@ class Trainers:
     slow_rank: int
     stalled: bool = False
     armed_at: float = 0
+    large_mib: int = 0  # the stored size of its first rank's trace, in place of a small one
 
     endpoints = {}
 
@@ -84,7 +86,11 @@ async def collect(capture: Capture) -> CollectorResult:
         rank, pid = pod.index * RANKS + local, local + 2
         summary, short = summary_and_digest(rank % _VARIANTS, rank == pod.slow_rank)
         name = trace_name("trainer", pid)
-        await capture.deliver(name, small_trace(), gzip=True, container="trainer", pid=pid, digest=short)
+        about = {"container": "trainer", "pid": pid, "digest": short}
+        if pod.large_mib and local == 0:
+            await capture.deliver_stream(name, lambda: [_MIB] * pod.large_mib, **about)
+        else:
+            await capture.deliver(name, small_trace(), gzip=True, **about)
         trainers.append(Trainer("trainer", pid, False, rank, "trace", pod.world_size))
         summaries[name] = msgspec.Raw(summary)
     body = msgspec.json.encode({"formatVersion": 1, "summaries": summaries})

@@ -9,6 +9,7 @@ from tests.e2e.relay import Relay
 from tests.e2e.tenant import Tenant
 
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
+LIMITS = {"sessions": 30, "schedules": 10, "watches": 5}
 IMAGES = {"with-a-path": {"PYTHONPATH": "/src:/opt/more"}}
 
 
@@ -22,7 +23,11 @@ def endpoints():
 def cluster(tmp_path_factory, endpoints):
     """One sandbox with the chart, for all tests that leave it as they found it."""
     relay, gcs = endpoints
-    values = {"allowedEndpoints": [relay.url, gcs.url, gcs.key["token_uri"]], "uploadPatienceSeconds": 15}
+    values = {
+        "allowedEndpoints": [relay.url, gcs.url, gcs.key["token_uri"]],
+        "uploadPatienceSeconds": 15,
+        "limits": LIMITS,
+    }
     with Sandbox(tmp_path_factory.mktemp("cluster"), values=values, image_env=IMAGES) as sandbox:
         relay.upstream = sandbox.env["AWS_ENDPOINT_URL"]
         yield sandbox

@@ -29,6 +29,7 @@ class _Handler(BaseHTTPRequestHandler):
         with contextlib.closing(http.client.HTTPConnection(urlsplit(self.server.upstream).netloc)) as upstream:
             upstream.request(self.command, self.path, body, headers)  # with the Host that was signed
             response = upstream.getresponse()
+            self.server.answers.append((self.command, self.path, response.status))
             self.reply(response.status, response.getheaders(), response.read())
 
     def reply(self, status, headers, body):
@@ -59,7 +60,7 @@ class Relay(ThreadingHTTPServer):
 
     def reset(self):
         self.fault = lambda request: None
-        self.seen = []
+        self.seen, self.answers = [], []
 
     def faults(self):
         return [action for *_, action in self.seen if action]

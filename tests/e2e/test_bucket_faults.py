@@ -27,13 +27,24 @@ def test_wrong_keys_fail_before_any_trainer_is_disturbed(solo):
     assert solo.sandbox.logs(solo.name, "solo", "rankscope").count("begins") == asked
 
 
+def test_a_bucket_that_refuses_signed_urls_fails_before_any_trainer_is_disturbed(solo, relay):
+    relay.fault = lambda request: 403 if "X-Amz-Signature" in request.path else None
+    asked = solo.sandbox.logs(solo.name, "solo", "rankscope").count("begins")
+    for name, is_check in ("unsigned", None), ("unsigned-check", True):
+        status = solo.capture(name, destination=solo.through(relay), checkOnly=is_check)
+        assert "through a signed URL, as pods do: the service answered 403" in condition(status, "Stalled")["message"]
+    assert solo.sandbox.logs(solo.name, "solo", "rankscope").count("begins") == asked
+
+
 def test_the_bucket_is_away_before_the_run_and_in_the_window(solo):
     with faults.away(solo.sandbox, "minio"):
         solo.session("away", window=WINDOW)
         solo.await_status("away", lambda s: s.get("phase") and condition(s, "Ready")["reason"] == "WaitingForStorage")
     faults.await_window(solo, "away")
     with faults.away(solo.sandbox, "minio"):
-        eventually(lambda: "An upload failed" in solo.sandbox.logs(solo.name, "solo", "rankscope"))
+        status = solo.await_status("away", lambda s: condition(s, "Ready")["reason"] == "WaitingForStorage")
+        assert status["phase"] == "Uploading"
+        assert f"reach the bucket at {solo.sandbox.env['AWS_ENDPOINT_URL']}" in condition(status, "Ready")["message"]
 
     status = solo.await_end("away")
     assert (status["phase"], list(solo.traces(status))) == ("Succeeded", [0])
@@ -56,7 +67,13 @@ def test_an_upload_that_never_works_is_named_aborted_and_kept_and_no_secret_leak
     relay.fault = lambda request: "cut" if is_upload(request) and "partNumber=1" not in request.path else None
     tenant.pod("large", impostor("big", 80))
 
-    status = tenant.capture("hopeless", destination=tenant.through(relay))
+    tenant.session("hopeless", destination=tenant.through(relay))
+    failing = tenant.await_status(
+        "hopeless", lambda s: s.get("phase") and "are failing" in condition(s, "Ready")["message"]
+    )
+    assert f"large: cannot reach the bucket at {relay.url}" in condition(failing, "Ready")["message"]
+    assert failing["results"][0]["message"].startswith("Its uploads are failing")
+    status = tenant.await_end("hopeless")
     assert (status["phase"], outcomes(status)) == ("Failed", {"large": "UploadFailed"})
     (kept,) = tenant.sandbox.volume(tenant.name, "large", "rankscope-c0").glob("*.json")
     assert kept.name in status["results"][0]["message"]

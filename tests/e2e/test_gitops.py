@@ -4,7 +4,7 @@ import json
 import socket
 import ssl
 import time
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.client import HTTPConnection
@@ -13,7 +13,9 @@ import pytest
 
 from rankscope_sandbox import assets
 from rankscope_sandbox.cluster import RELEASE, Sandbox
-from tests.e2e.tenant import SYSTEM, pod_template, sleeper
+from tests.e2e import faults
+from tests.e2e.released import with_the_released_sidecar
+from tests.e2e.tenant import SYSTEM, outcomes, pod_template, sleeper, trainer_container
 from tests.waiting import eventually
 
 TLS_SECRET = "rankscope-tls"
@@ -111,6 +113,29 @@ def test_a_deleted_secret_comes_back_with_the_same_ca(tenant):
     assert would_be_injected(tenant)
 
 
+def test_the_ca_is_replaced_under_running_pods(cluster, tenant):
+    tenant.pod("train")
+    with_the_released_sidecar(tenant, "released", trainer_container())
+    tenant.await_training("train", "released")
+    old, admitted = tls_secret(tenant).data, []
+    cluster.kubectl("annotate", "secret", TLS_SECRET, "-n", SYSTEM, "rankscope.dev/rotate-ca=1")
+
+    def is_done():
+        admitted.append(would_be_injected(tenant))
+        return tls_secret(tenant).data.get("rotation") == b64encode(b"1").decode()
+
+    eventually(is_done, "the rotation to end")
+    new = tls_secret(tenant).data
+    assert all(admitted) and new["ca.crt"] != old["ca.crt"] and old["ca.key"] not in new.values()
+    assert (cluster.volume(tenant.name, "train", "rankscope-state") / "ca.crt").read_bytes() == b64decode(new["ca.crt"])
+
+    cluster.kubectl("delete", "pod", "-n", SYSTEM, faults.active_pod(cluster)["metadata"]["name"], "--wait=false")
+    status = tenant.succeed("after", {"selector": {"matchLabels": {"role": "trainer"}}, "minPods": 2})
+    assert outcomes(status) == {"train": "Captured", "released": "Captured"}
+    assert cluster.logs(tenant.name, "released", "rankscope").count("Connected to") == 2
+    faults.await_standby(cluster)
+
+
 def test_the_webhook_soon_closes_a_connection_that_is_in_use(tenant):
     """One that the API server kept would lead to a leaving replica all through its preStop, and break in mid-call."""
     pod = next(pod for pod in operator_pods(tenant) if pod.spec.containers[0].name == "webhook")
@@ -188,3 +213,23 @@ def test_uninstalling_harms_nothing_and_a_new_install_finds_the_old_sidecar(clus
         pytest.skip("the Service has a new address, and only an isolated container can resolve its name")
     assert tenant.succeed("again", named("train"))["ranks"] == 1
     tenant.assert_unharmed("train")
+
+
+def test_no_replica_becomes_active_beside_a_controller_that_holds_no_lease(cluster, tenant):
+    """As the first release's does, while it is being upgraded."""
+    faults.await_standby(cluster)
+    active = faults.active_pod(cluster)["metadata"]
+    labels = {key: value for key, value in active["labels"].items() if key.startswith("app.kubernetes.io/")}
+    spec = faults.active_pod(cluster)["spec"]
+    earlier = {"securityContext": spec["securityContext"], "schedulingGates": [{"name": "example.com/never"}]}
+    earlier["containers"] = [sleeper() | {"securityContext": spec["containers"][0]["securityContext"]}]
+    tenant.core.create_namespaced_pod(SYSTEM, {"metadata": {"name": "earlier", "labels": labels}, "spec": earlier})
+    tenant.core.delete_namespaced_pod(active["name"], SYSTEM)
+
+    eventually(lambda: not faults.lease(cluster)["holderIdentity"], "the Lease to be given up")
+    eventually(
+        lambda: "Waiting for the controller earlier" in faults.operator_logs(cluster), "the standby to hold back"
+    )
+    assert not faults.lease(cluster)["holderIdentity"]
+    tenant.core.delete_namespaced_pod("earlier", SYSTEM)
+    assert faults.active_pod(cluster)["metadata"]["name"] != active["name"]

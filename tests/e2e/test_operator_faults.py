@@ -1,11 +1,14 @@
 """The controller, the webhook and the API server fail; the ProfileSession changes under a run."""
 
 import contextlib
+import json
+import threading
 
+from rankscope_operator.election.lease import DURATION_SECONDS
 from tests.e2e import faults
 from tests.e2e.faults import WINDOW
 from tests.e2e.relay import is_upload
-from tests.e2e.tenant import QUICK, condition, impostor, outcomes, sleeper
+from tests.e2e.tenant import QUICK, SYSTEM, condition, impostor, outcomes, sleeper
 from tests.waiting import eventually
 
 SOLO = {"workload": {"kind": "Pod", "name": "solo"}}
@@ -13,7 +16,7 @@ PHASES = ("Pending", "Capturing", "Uploading")
 
 
 @contextlib.contextmanager
-def one_in_each_phase(tenant, relay):
+def one_in_each_phase(tenant, relay, before_the_window=lambda: None):
     """Three pods, each with a ProfileSession named after the phase that it stays in until the block ends."""
     for phase in PHASES:
         tenant.pod(phase.lower())
@@ -24,9 +27,10 @@ def one_in_each_phase(tenant, relay):
     def target(name, **more):
         return {"workload": {"kind": "Pod", "name": name}, **more}
 
-    tenant.session("pending", target("pending", minPods=2, timeout="15s"))
     tenant.session("uploading", target("uploading"), destination=destination)
     tenant.await_phase("uploading", "Uploading")
+    before_the_window()
+    tenant.session("pending", target("pending", minPods=2, timeout="8s"))
     tenant.session("capturing", target("capturing"), WINDOW)
     yield {phase: tenant.await_phase(phase.lower(), phase) for phase in PHASES}
     relay.reset()
@@ -41,6 +45,60 @@ def test_the_controller_is_killed_in_each_phase(tenant, relay):
         assert (outcomes(status), list(tenant.traces(status))) == ({phase.lower(): "Captured"}, [0])
     assert tenant.status("uploading")["url"] == before["Uploading"]["url"]
     tenant.assert_unharmed("pending", "capturing", "uploading")
+
+
+def test_a_controller_is_frozen_in_each_phase_and_changes_nothing_when_it_wakes(tenant, relay):
+    """It is frozen with a manifest on its way to the bucket, which arrives after its successor's."""
+    sandbox, on_its_way, let_through = tenant.sandbox, threading.Event(), threading.Event()
+    names = [*map(str.lower, PHASES), "finalizing"]
+
+    def delay_the_first_manifest(request):
+        if request.command == "PUT" and request.path.endswith("manifest.json") and not on_its_way.is_set():
+            on_its_way.set()
+            let_through.wait(120)
+        return 503 if is_upload(request) and "/uploading/" in request.path and not is_frozen else None
+
+    def finalize():
+        relay.fault = delay_the_first_manifest
+        tenant.session(
+            "finalizing", {"workload": {"kind": "Pod", "name": "finalizing"}}, destination=tenant.through(relay)
+        )
+        assert on_its_way.wait(90)
+
+    faults.await_standby(sandbox)
+    tenant.pod("finalizing")
+    first, controller, is_frozen = faults.active_pod(sandbox), faults.controller(sandbox), False
+    with contextlib.ExitStack() as frozen:
+        frozen.callback(let_through.set)
+        with one_in_each_phase(tenant, relay, finalize):
+            frozen.enter_context(faults.stopped(controller))
+            is_frozen = True
+        ended = {name: tenant.await_end(name) for name in names}
+        assert faults.active_pod(sandbox)["metadata"]["name"] != first["metadata"]["name"]
+        relay.answers.clear()
+        let_through.set()
+        assert eventually(lambda: [status for _, path, status in relay.answers if "manifest" in path]) == [412]
+        manifests = {name: tenant.manifest(status) for name, status in ended.items()}
+
+    eventually(lambda: not controller.is_running(), "the woken controller to end")
+    assert "will stand by" in sandbox.logs(SYSTEM, first["metadata"]["name"], "controller")
+    for name, status in ended.items():
+        assert (outcomes(status), list(tenant.traces(status))) == ({name: "Captured"}, [0])
+        assert (tenant.status(name), tenant.manifest(status)) == (status, manifests[name])
+    tenant.assert_unharmed(*names)
+    faults.await_standby(sandbox)
+
+
+def test_a_status_that_another_controller_wrote_is_not_overwritten(tenant):
+    tenant.session("late", {"workload": {"kind": "Pod", "name": "late"}})
+    final = tenant.await_phase("late", "Pending") | {"phase": "Succeeded", "verdict": "another controller's"}
+    del final["current"]
+    patch = json.dumps([{"op": "replace", "path": "/status", "value": final}])
+    tenant.kubectl("patch", "profilesession", "late", "--subresource=status", "--type=json", "-p", patch)
+    tenant.pod("late", sleeper())
+
+    eventually(lambda: f"{tenant.name}/late: Another controller has written" in faults.operator_logs(tenant.sandbox))
+    assert tenant.status("late") == final | {"current": True}
 
 
 def test_a_session_is_deleted_in_each_phase(tenant, relay):
@@ -93,16 +151,17 @@ def test_pods_are_admitted_while_the_webhook_is_down(tenant):
 
 
 def test_the_api_server_is_away(solo):
-    restarts = faults.operator_restarts(solo.sandbox)
+    faults.await_standby(solo.sandbox)
+    restarts, term = faults.operator_restarts(solo.sandbox), faults.lease(solo.sandbox)["leaseTransitions"]
     solo.session("outage", SOLO, WINDOW)
     status = faults.await_window(solo, "outage", 0)
     with faults.away(solo.sandbox, "kube-apiserver"):
-        faults.lasting(30)
+        faults.lasting(2 * DURATION_SECONDS)
         eventually(lambda: "manifest.json" in solo.keys(status["url"]), "the run to end with no API server")
 
     assert solo.await_end("outage")["phase"] == "Succeeded"
     solo.succeed("after", SOLO)
     solo.session("early", {"selector": {"matchLabels": {"app": "new"}}})
     eventually(lambda: "initContainers" in solo.pod("new", sleeper(), labels={"app": "new"}, dry_run="All")["spec"])
-    assert faults.operator_restarts(solo.sandbox) == restarts
+    assert (faults.operator_restarts(solo.sandbox), faults.lease(solo.sandbox)["leaseTransitions"]) == (restarts, term)
     solo.assert_unharmed("solo")

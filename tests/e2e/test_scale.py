@@ -11,7 +11,8 @@ from tests.shared import needs_traces
 @needs_traces
 def test_a_simulated_job_is_captured_and_its_sidecars_come_back_after_a_restart():
     script = Path(__file__).parents[2] / "bench/scale.py"
-    command = [sys.executable, script, "--pods=16", "--json", "--also=restart"]
+    command = [sys.executable, script, "--pods=16", "--json", "--also", "parts", "restart", "gcs"]
     result = json.loads(subprocess.check_output(command, timeout=400))
     assert [result[key] for key in ("pods", "captured", "injected", "stragglerFound")] == [16, 16, 16, True]
     assert result["reconnectTokenReviews"] >= 16
+    assert (result["partsCaptured"], result["partsMultipartUploads"]) == (16, 16) and "gcsArmSeconds" in result

@@ -19,17 +19,18 @@ import pytest
 
 from rankscope.protocol import PART_BYTES, Grant, Plan
 from rankscope.storage import Access, Location, S3Keys, open_store
-from rankscope.storage.store import NoSuchObject, StorageRefused, StorageUnavailable
+from rankscope.storage.store import NoSuchObject, StorageRefused, StorageUnavailable, VersionChanged
 from rankscope_operator.storage.signer import Signer
 from rankscope_operator.tls.certificates import renewed
 from rankscope_sandbox.tools import ensure_tools
 from rankscope_sidecar.channel import ControllerAway
-from rankscope_sidecar.upload import Transfer, Uploader, UploadError, multipart
+from rankscope_sidecar.upload import Transfer, Uploader, UploadError, multipart, renewal
 from tests.e2e.relay import Relay, times
 from tests.ports import free_port
 from tests.waiting import eventually
 
 KEYS = S3Keys("tester", uuid.uuid4().hex)
+REGION = "eu-west-3"
 DATA = random.Random(0).randbytes(2 * PART_BYTES + 1000)
 SIZES = [0, 1000, PART_BYTES, len(DATA)]
 
@@ -43,6 +44,7 @@ def minio(tmp_path_factory):
         "MINIO_ROOT_USER": KEYS.access_key_id,
         "MINIO_ROOT_PASSWORD": KEYS.secret_access_key,
         "MINIO_KMS_SECRET_KEY": "test-key:" + base64.b64encode(os.urandom(32)).decode(),
+        "MINIO_SITE_REGION": REGION,
         "MINIO_UPDATE": "off",
         "MINIO_BROWSER": "off",
     }
@@ -57,14 +59,14 @@ def minio(tmp_path_factory):
     with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as server:
         try:
             eventually(is_ready, "MinIO")
-            yield Access(endpoint=url, region="us-east-1", s3_keys=KEYS)
+            yield Access(endpoint=url, region=REGION, s3_keys=KEYS)
         finally:
             server.kill()
 
 
 def client(service, access):
     keys = {"aws_access_key_id": KEYS.access_key_id, "aws_secret_access_key": KEYS.secret_access_key}
-    return boto3.session.Session().client(service, endpoint_url=access.endpoint, region_name="us-east-1", **keys)
+    return boto3.session.Session().client(service, endpoint_url=access.endpoint, region_name=REGION, **keys)
 
 
 def round_trip(scheme, access, size=1000, controller=True, grants=None):
@@ -143,6 +145,72 @@ def test_a_grant_that_has_expired_is_renewed_and_one_is_good_for_its_key_alone(m
     borrowed = Grant(store.grant("pods/other/file").url.replace("pods/other", "pods/victim"))
     round_trip("s3", minio, grants={"file": borrowed})
     assert store.sizes("pods/") == {}
+
+
+@pytest.mark.parametrize("region", [None, "us-east-1", "ap-south-1"])
+@pytest.mark.parametrize("size", [1000, len(DATA)])
+def test_s3_with_a_missing_or_wrong_region(minio, region, size):
+    round_trip("s3", replace(minio, region=region), size)
+    store = open_store(Location("s3", "profiles"), replace(minio, region=region))
+    store.put_by_grant(key := uuid.uuid4().hex, b"{}", "application/json")
+    assert store.get(key) == b"{}"
+
+
+def test_grants_are_fetched_early_and_renewed_so_that_no_controller_is_needed_later(minio, monkeypatch):
+    monkeypatch.setattr(renewal, "RENEW_SECONDS", 0.01)
+    folder = Location("s3", "profiles", uuid.uuid4().hex)
+    signer, signed = Signer(open_store(folder, minio), folder), set()
+    plan = Plan(
+        "run", 0, 0, 0, {}, grants={"old": Grant(f"{minio.endpoint}/profiles/dead")}, unsigned=["late"], patience=0
+    )
+
+    async def ask(request, seconds):
+        if signed == {"old", "late"}:
+            raise ControllerAway
+        answer = await signer.answer("pod", request)
+        signed.add(request.name)
+        return answer
+
+    async def upload():
+        async with aiohttp.ClientSession() as http, asyncio.timeout(60):
+            transfer = Transfer(http, plan, ask, asyncio.Event())
+            keeping = asyncio.create_task(renewal.keep_grants(transfer, plan, 0))
+            while len(signed) < 2:
+                await asyncio.sleep(0.01)
+            for name in signed:
+                await Uploader(transfer).send(name, lambda: [b"trace"])
+            keeping.cancel()
+
+    asyncio.run(upload())
+    assert signer.store.sizes(folder.key()) == {folder.key(f"pods/pod/{name}"): 5 for name in ("old", "late")}
+
+
+@pytest.mark.parametrize("has_conditions", [True, False])
+def test_s3_writes_only_over_the_version_that_was_read(minio, has_conditions):
+    with Relay(minio.endpoint) as relay:
+        if not has_conditions:
+            relay.fault = lambda request: 501 if {"If-Match", "If-None-Match"} & set(request.headers) else None
+        store, key = open_store(Location("s3", "profiles"), replace(minio, endpoint=relay.url)), uuid.uuid4().hex
+        assert store.version(key) is None
+        store.put_over(None, key, b"first", "text/plain")
+        store.put_over(first := store.version(key), key, b"second", "text/plain")
+        for stale in (None, first):
+            with pytest.raises(VersionChanged):
+                store.put_over(stale, key, b"late", "text/plain")
+        assert store.get(key) == b"second"
+
+
+def test_gcs_writes_only_over_the_generation_that_was_read(gcs):
+    """The emulator ignores preconditions, so the relay answers as Google documents."""
+    store, key = open_store(Location("gs", "profiles"), with_key(gcs)), uuid.uuid4().hex
+    assert store.version(key) is None
+    store.put_over(None, key, b"first", "text/plain")
+    generation = store.version(key)
+    gcs.strike(lambda request: 412 if request.command == "POST" and f"Match={generation}" not in request.path else None)
+    store.put_over(generation, key, b"second", "text/plain")
+    with pytest.raises(VersionChanged):
+        store.put_over(None, key, b"late", "text/plain")
+    assert "ifGenerationMatch=0" in gcs.seen[-1][1] and store.get(key) == b"second"
 
 
 def test_s3_errors_say_whether_to_wait(minio):

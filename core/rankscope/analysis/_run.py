@@ -10,6 +10,7 @@ import msgspec
 from rankscope import report
 from rankscope.analysis._collected import Collected, Contribution, File, Stored
 from rankscope.analysis._gathering import evidence_of_run, ranks_of_run
+from rankscope.analysis._packing import compact
 from rankscope.analysis._sections import flame_graph, sections
 from rankscope.analysis._suspects import Read, flames
 from rankscope.diagnosis._engine import conclude
@@ -81,5 +82,5 @@ def _decoded(digests: Mapping[str, str]) -> dict[str, Digest]:
     found = {}
     for path, text in digests.items():
         with suppress(msgspec.DecodeError, RecursionError):
-            found[path] = _decode_digest(text)
+            found[path] = compact(_decode_digest(text))
     return found

@@ -7,6 +7,7 @@ long over each step, so the steps' lengths correct them. Where all steps are equ
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +29,7 @@ _WIDTH = len(Phases.__struct_fields__)
 _MOST_SHIFT = 8  # steps by which a clock may be wrong, and still be corrected
 _LEAST_OVERLAP = 6  # steps, for their lengths to overrule the clocks
 _ALIKE = 0.01  # of a step: lengths that differ by less say nothing
+_LARGE_JOB = 4096  # ranks
 _PRESENT = 0.75  # of the ranks must have a step for it to count
 
 
@@ -68,7 +70,7 @@ class Lineup:
 
 
 def line_up(ranks: Sequence[Rank], means: Mapping[int, Phases]) -> Lineup:
-    usual = np.array([means[rank.number].values for rank in ranks])[:, None, :]
+    usual = np.array([means[rank.number].values for rank in ranks], float_type(ranks))[:, None, :]
     own, starts = _read(ranks)
     totals = own.sum(axis=2)
     if (has_series := np.isfinite(totals[:, 0])).mean() >= _PRESENT:
@@ -76,11 +78,17 @@ def line_up(ranks: Sequence[Rank], means: Mapping[int, Phases]) -> Lineup:
         reference = by_start[len(by_start) // 2]
         firsts = _best(own, reference, _by_clocks(totals, starts, reference))
         phases = _shifted(own, firsts)
+        del own
         common = np.flatnonzero(np.isfinite(phases[:, :, 0]).mean(axis=0) >= _PRESENT)
         if len(common) > 1:
             phases = phases[:, common[0] : common[-1] + 1]
             return Lineup(ranks, np.where(np.isfinite(phases), phases, usual), firsts + common[0])
     return Lineup(ranks, usual, np.zeros(len(ranks), np.intp))
+
+
+def float_type(ranks: Sequence[Rank]) -> Any:
+    """Single precision halves a large job's tables, and still has a step of ten seconds to the microsecond."""
+    return np.float32 if len(ranks) > _LARGE_JOB else np.float64
 
 
 def _read(ranks: Sequence[Rank]) -> tuple[Floats, Floats]:
@@ -90,7 +98,9 @@ def _read(ranks: Sequence[Rank]) -> tuple[Floats, Floats]:
     packed = b"".join((one.phases if one else b"")[:size].ljust(size, b"\xff") for one in series)  # nan, as floats
     units, starts = np.array([(one.unit_us, one.start) if one else (0, 0) for one in series], float).T
     with np.errstate(invalid="ignore"):
-        own = np.frombuffer(packed, SERIES_TYPE).reshape(len(ranks), SERIES_STEPS, _WIDTH) * units[:, None, None]
+        own = np.frombuffer(packed, SERIES_TYPE).reshape(len(ranks), SERIES_STEPS, _WIDTH) * units[
+            :, None, None
+        ].astype(float_type(ranks))
         is_sound = (np.isfinite(own) & (own >= 0)).all(axis=2) & (own.sum(axis=2) > 0)
     own[~np.logical_and.accumulate(is_sound, axis=1)] = np.nan
     return own, starts

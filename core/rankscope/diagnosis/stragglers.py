@@ -6,13 +6,13 @@ they hold, the heaviest with the heaviest, and not by their time.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from rankscope.diagnosis._lines import MOST_PEERS, Sampled, only_here
-from rankscope.diagnosis._lineup import Lineup, line_up
+from rankscope.diagnosis._lineup import Lineup, float_type, line_up
 from rankscope.diagnosis._turns import are_late_by_chance
 from rankscope.diagnosis.model import Cause, Rank
 from rankscope.diagnosis.phrases import by_cause
@@ -51,10 +51,11 @@ class Straggler:
     slow_steps: float  # the share of its steps
 
 
-def _curves(peers: list[Rank]) -> tuple[Floats, Floats]:
+def _curves(peers: list[Rank]) -> Iterator[Floats]:
     """Each rank's Phases at evenly spaced points, from its heaviest step to its lightest.
 
-    A point is the mean over its slice of the steps. The first table leaves the worst step out.
+    A point is the mean over its slice of the steps. The first table leaves the worst step out, and the second, which
+    has it, takes its place in memory.
     """
     table = np.zeros((len(peers), max(len(rank.digest.bands) for rank in peers), 1 + len(_PHASES)))
     for rows, rank in zip(table, peers, strict=True):
@@ -62,14 +63,14 @@ def _curves(peers: list[Rank]) -> tuple[Floats, Floats]:
     steps, grid = table[:, :, 0], np.linspace(0, 1, _POINTS + 1)
     without_worst = steps.copy()
     without_worst[:, 0] -= steps.sum(axis=1) >= 5
-    curves = np.empty((2, len(peers), _POINTS, len(_PHASES)))
-    for curve, weights in zip(curves, (without_worst, steps), strict=True):
+    curve = np.empty((len(peers), _POINTS, len(_PHASES)), float_type(peers))
+    for weights in (without_worst, steps):
         for first in range(0, len(peers), _AT_ONCE):
             some = slice(first, first + _AT_ONCE)
             widths = (weights[some] / weights[some].sum(axis=1, keepdims=True))[:, None, :]
             covered = (grid[:, None] - (widths.cumsum(axis=2) - widths)).clip(0, widths)
             curve[some] = np.diff(covered, axis=1) @ table[some, :, 1:] * _POINTS
-    return curves[0], curves[1]
+        yield curve
 
 
 def find(peers: list[Rank]) -> list[Straggler]:
@@ -81,15 +82,13 @@ def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> 
     """One bad step is a hiccup, such as a collection of garbage, unless it takes much of the window."""
     if len(peers) < 2:
         return []
-    without_worst, with_worst = _curves(peers)
+    without_worst, with_worst = (_slow(peers, curves, sampled) for curves in _curves(peers))
     repeated = {
-        found.rank.number: found
-        for found in _slow(peers, without_worst, sampled)
-        if found.slow_steps * found.rank.digest.steps >= 1.2
+        found.rank.number: found for found in without_worst if found.slow_steps * found.rank.digest.steps >= 1.2
     }
     over_all_steps = {
         found.rank.number: found
-        for found in _slow(peers, with_worst, sampled)
+        for found in with_worst
         if found.rank.number in repeated
         or (found.share >= _STALL_SHARE and found.share * found.own.total * found.rank.digest.steps >= _STALL_US)
     }
@@ -125,14 +124,14 @@ def _slow(peers: list[Rank], curves: Floats, sampled: Mapping[int, Sampled]) -> 
     work = curves.sum(axis=2) - curves[:, :, _WAITING]
     # The lighter half is the measure, so that a whole slow node, or half of the job, still stands out.
     lighter = np.argsort(work.mean(axis=1), kind="stable")[: max(1, len(peers) // 2)]
-    usual = np.median(curves[lighter], axis=0)
+    usual = np.median(curves[lighter], axis=0, overwrite_input=True).astype(float)
     usual_work = usual.sum(axis=1) - usual[:, _WAITING]
     on_cpus = peers[0].digest.device is None
     # One column for each cause, and a last one for all of the work. Each has its own noise: on a crowded node
     # computing is erratic, and a slow loader still stands out.
-    parts = curves @ _CAUSES
-    jitter = np.subtract(*np.percentile(parts[lighter], [84, 16], axis=1)).mean(axis=0) / 2
-    means = parts.mean(axis=1)
+    parts = curves @ _CAUSES.astype(curves.dtype)
+    jitter = np.subtract(*np.percentile(parts[lighter], [84, 16], axis=1, overwrite_input=True)).mean(axis=0) / 2
+    means = parts.mean(axis=1, dtype=float)
     among_ranks = np.subtract(*np.percentile(means, [50, 10], axis=0)) * (len(peers) > 4)
     growth = means - (usual @ _CAUSES).mean(axis=0)
 

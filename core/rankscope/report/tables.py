@@ -1,5 +1,6 @@
 """The report's tables, from the ranks' digests."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import median_low
@@ -13,12 +14,21 @@ from rankscope.wording import size, some
 _ROWS = 20
 _SPREAD = ("Least", "Median", "Most")
 
-Readings = list[tuple[float, int]]  # a value, and the rank that has it
+
+class Readings:
+    """Values, and the rank that has each. A large job has hundreds of thousands."""
+
+    def __init__(self) -> None:
+        self.values, self.ranks = array("d"), array("q")
+
+    def add(self, value: float, rank: Rank) -> None:
+        self.values.append(value)
+        self.ranks.append(rank.number)
 
 
 def _spread(readings: Readings, write: Callable[[float], str]) -> list[str]:
-    (least, low), (most, high) = min(readings), max(readings)
-    middle = median_low(value for value, _ in readings)
+    pairs = list(zip(readings.values, readings.ranks, strict=True))
+    (least, low), (most, high), middle = min(pairs), max(pairs), median_low(readings.values)
     return [f"{write(least)} (rank {low})", write(middle), f"{write(most)} (rank {high})"]
 
 
@@ -27,7 +37,7 @@ def _percent(part: float) -> str:
 
 
 def devices(ranks: Sequence[Rank]) -> list[Section]:
-    found: dict[tuple[str, Callable[[float], str]], Readings] = defaultdict(list)
+    found: dict[tuple[str, Callable[[float], str]], Readings] = defaultdict(Readings)
     for rank in ranks:
         if (device := rank.digest.device) and device.span_us:
             for name, us in (
@@ -35,15 +45,15 @@ def devices(ranks: Sequence[Rank]) -> list[Section]:
                 ("Computing", device.compute_us),
                 ("In collectives", device.comm_us),
             ):
-                found[name, _percent].append((us / device.span_us, rank.number))
+                found[name, _percent].add(us / device.span_us, rank)
             if device.comm_us:
                 hidden = device.overlap_us / device.comm_us
-                found["Share of collectives hidden by computing", _percent].append((hidden, rank.number))
+                found["Share of collectives hidden by computing", _percent].add(hidden, rank)
         if launches := rank.digest.launches:
-            found["Mean kernel", duration].append((launches.mean_kernel_us, rank.number))
-            found["Idle while the host is in operators, in a step", duration].append((launches.starved_us, rank.number))
+            found["Mean kernel", duration].add(launches.mean_kernel_us, rank)
+            found["Idle while the host is in operators, in a step", duration].add(launches.starved_us, rank)
         if rank.digest.peak_bytes:
-            found["Peak memory", size].append((rank.digest.peak_bytes, rank.number))
+            found["Peak memory", size].add(rank.digest.peak_bytes, rank)
     rows = [[name, *_spread(readings, write)] for (name, write), readings in found.items()]
     return [Section("Devices", "Over each rank's whole trace.", ("Figure", *_SPREAD), rows)] if rows else []
 
@@ -51,27 +61,27 @@ def devices(ranks: Sequence[Rank]) -> list[Section]:
 def kernels(ranks: Sequence[Rank]) -> list[Section]:
     sections = []
     for on_device, noun, remark in (True, "Kernel", ""), (False, "Operator", " An operator includes those it calls."):
-        found: dict[str, Readings] = defaultdict(list)
+        found: dict[str, Readings] = defaultdict(Readings)
         for rank in ranks:
             if (rank.digest.device is not None) == on_device and (window := rank.digest.seconds * 1e6):
                 for tally in rank.digest.kernels:
-                    found[tally.name].append((tally.us / window, rank.number))
-        top = sorted(found, key=lambda name: -sum(part for part, _ in found[name]))[:_ROWS]
-        if rows := [[name, f"{len(found[name]):,}", *_spread(found[name], _percent)] for name in top]:
+                    found[tally.name].add(tally.us / window, rank)
+        top = sorted(found, key=lambda name: -sum(found[name].values))[:_ROWS]
+        if rows := [[name, f"{len(found[name].values):,}", *_spread(found[name], _percent)] for name in top]:
             intro = f"Share of the window, on the ranks where it is among the longest.{remark}"
             sections.append(Section(f"{noun}s", intro, (noun, "Ranks", *_SPREAD), rows))
     return sections
 
 
 def collectives(ranks: Sequence[Rank]) -> list[Section]:
-    calls: dict[tuple[str, int, int], Readings] = defaultdict(list)
+    calls: dict[tuple[str, int, int], Readings] = defaultdict(Readings)
     groups: dict[tuple[str, int, int], set[str]] = defaultdict(set)
     totals: dict[tuple[str, int, int], float] = defaultdict(float)
     for rank in ranks:
         for collective in rank.digest.collectives:
             if collective.count:
                 key = collective.kind, collective.group_size, collective.bytes
-                calls[key].append((collective.us / collective.count, rank.number))
+                calls[key].add(collective.us / collective.count, rank)
                 groups[key].add(collective.group_name)
                 totals[key] += collective.us
     rows = []

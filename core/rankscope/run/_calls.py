@@ -13,6 +13,7 @@ from rankscope.api.status import Reason
 from rankscope.diagnosis.model import Analysis
 from rankscope.protocol import PodReport
 from rankscope.run._decisions.ids import AgentId
+from rankscope.run._decisions.reports import packed
 from rankscope.run._ports import CallFailed, Ports, RunFolder
 from rankscope.run._states import actions, events
 from rankscope.run._states.actions import Call
@@ -106,7 +107,7 @@ class Calls:
                 path = pod_path(self.held[agent], agent.report_name)
                 body = await self.folder.get(path, protocol.MAX_MESSAGE_BYTES)
                 if isinstance(report := protocol.decode_from_sidecar(body), PodReport):
-                    found[agent] = report
+                    found[agent] = packed(report)
 
         with suppress(TimeoutError):
             async with asyncio.timeout(_READ_REPORTS_SECONDS):

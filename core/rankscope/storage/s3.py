@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,7 +16,7 @@ from botocore import exceptions
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.httpsession import URLLib3Session
-from botocore.utils import get_environ_proxies
+from botocore.utils import get_environ_proxies, parse_timestamp
 
 from rankscope._retry import is_retryable_status
 from rankscope.protocol import Grant
@@ -47,6 +48,11 @@ def _by_path(endpoint: str | None) -> bool:
     return endpoint is not None and not (urlsplit(endpoint).hostname or "").endswith(_BY_HOST_ONLY)
 
 
+def _timestamp(text: object) -> Any:
+    """botocore's own parser takes most of the time of a long listing."""
+    return datetime.fromisoformat(text) if isinstance(text, str) and text.endswith("Z") else parse_timestamp(text)
+
+
 class _NoConditions(StorageRefused):
     pass
 
@@ -58,7 +64,7 @@ def _refusal(failed: str, status: int, code: str) -> Exception:
         return NoSuchObject(message)
     if code in _CONFLICT_CODES:
         return VersionChanged(message)
-    if code in _NO_CONDITIONS_CODES:
+    if status == 501 or code in _NO_CONDITIONS_CODES:
         return _NoConditions(message)
     return (StorageUnavailable if is_retryable_status(status) or code in _RETRYABLE_CODES else StorageRefused)(message)
 
@@ -79,6 +85,7 @@ class S3Store:
                 raise StorageRefused("The Secret's ca.crt holds no PEM certificate.") from None
             self._ca_file.write(f"{access.ca}\n")
         keys, core = access.s3_keys, botocore.session.get_session()
+        core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_timestamp)
         with self._errors("open"):
             self._session: Any = boto3.session.Session(
                 aws_access_key_id=keys and keys.access_key_id,

@@ -35,7 +35,11 @@ class Replicas:
 
     async def all_take_part(self) -> bool:
         """The first release's controller holds no Lease, so an upgrade from it has to wait until it has ended."""
-        return all(names.ELECTION_LABEL in pod["metadata"]["labels"] or _has_ended(pod) for pod in await self._list())
+        for pod in await self._list():
+            if names.ELECTION_LABEL not in pod["metadata"]["labels"] and not _has_ended(pod):
+                log.info("Waiting for the controller %s to end, since it holds no Lease.", pod["metadata"]["name"])
+                return False
+        return True
 
     async def keep_labels(self) -> None:
         while True:

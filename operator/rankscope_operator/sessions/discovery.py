@@ -85,7 +85,9 @@ class PodDiscovery:
         kube, namespace, interest = self._context.kube, self._context.key.namespace, self._interest
         shared, has_changed = self._context.namespaces.followed(namespace), interest.changed.is_set()
         interest.changed.clear()
-        if has_changed or not (interest.pods and shared and interest in shared.interests) or shared.may_recheck():
+        if shared:
+            shared.interests.add(interest)
+        if has_changed or not (interest.pods and shared) or shared.may_recheck():
             interest.pods = await find_pod_set(kube, namespace, spec.target)
         if interest.pods is None:
             return None, []

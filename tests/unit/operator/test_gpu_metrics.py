@@ -4,6 +4,7 @@ import socket
 import time
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 from aiohttp import web
 from hypothesis import given
@@ -98,12 +99,12 @@ def observe(members, answer, nodes):
         asked.append(node := addresses[request.host.partition(":")[0]])
         return await answer(node)
 
-    async def raw(method, path, query):
+    async def items(path, query, kind):
         assert path == "/api/v1/namespaces/gpu-operator/pods"
         if nodes is None:
             raise ApiError(403, "Forbidden")
         pods = [{"metadata": {}, "spec": {"nodeName": node}, "status": {"podIP": ip}} for ip, node in addresses.items()]
-        return json.dumps({"items": pods})
+        return msgspec.convert(pods, list[kind])
 
     async def run():
         runner = web.ServerRunner(web.Server(handle, handler_cancellation=True))
@@ -113,7 +114,7 @@ def observe(members, answer, nodes):
             for address in addresses:
                 await web.TCPSite(runner, address, settings.dcgm_exporter.port).start()
             context = SimpleNamespace(
-                settings=settings, kube=SimpleNamespace(raw=raw), key=SimpleNamespace(namespace="ml")
+                settings=settings, kube=SimpleNamespace(items=items), key=SimpleNamespace(namespace="ml")
             )
             plan = RunPlan("run", {}, time.time() + 0.5, members)
             try:

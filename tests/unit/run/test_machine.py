@@ -140,3 +140,17 @@ def test_what_an_agent_may_ask_for():
 
     world.restart()
     assert isinstance(world.state, Resuming) and not machine.refusal(world.state, *asked[0]).final
+
+
+def test_uploads_that_hang_are_explained_though_no_agent_says_why():
+    world = calm(Capturing)
+    world.bucket_failure = Retry.UNTIL_TIMEOUT
+    end = world.said.window.end.timestamp()
+    while reason(world) != Reason.WAITING_FOR_STORAGE:
+        world.finish_call(min(range(len(world.calls)), key=lambda at: world.calls[at][0]))
+        assert world.now < end + 5
+    assert "are failing. The bucket is away." in world.said.conditions[1].message
+
+    world.bucket_failure = None
+    world.settle(60)
+    assert world.said.phase is Phase.SUCCEEDED

@@ -11,7 +11,7 @@ from rankscope.protocol import Grant, PodReport, Progress, Request, Sign
 from rankscope.run._decisions import deadlines, preflight, steps
 from rankscope.run._decisions.deadlines import AgentProgress
 from rankscope.run._decisions.ids import AgentId
-from rankscope.run._decisions.reports import Ending
+from rankscope.run._decisions.reports import Ending, packed
 from rankscope.run._decisions.window import StepWindow
 from rankscope.run._states import finalizing, uploading
 from rankscope.run._states.actions import Action, FindConnected, FindDepartures, Observe, ReadReports, SendPlan, Sleep
@@ -46,7 +46,7 @@ def enter(
         setting=setting,
         run=run,
         open={agent: away for agent in run.pods if agent not in reported},
-        endings={agent: reported[agent] for agent in run.pods if agent in reported},
+        endings={agent: packed(reported[agent]) for agent in run.pods if agent in reported},
         grants=grants,
         observations={} if run.spec.check_only else None,
     )
@@ -149,7 +149,9 @@ def _closed(state: Capturing, endings: Mapping[AgentId, Ending]) -> Capturing:
 
 def _reported(state: Capturing, found: Mapping[AgentId, PodReport]) -> Capturing:
     run = state.run.plan.run
-    return _closed(state, {agent: one for agent, one in found.items() if agent in state.open and one.run == run})
+    return _closed(
+        state, {agent: packed(one) for agent, one in found.items() if agent in state.open and one.run == run}
+    )
 
 
 def _give_up_on_the_lost(state: Capturing, now: float) -> Capturing:

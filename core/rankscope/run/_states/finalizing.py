@@ -113,7 +113,7 @@ def _conclude(state: Finalizing, sizes: Mapping[str, int] | None) -> Step:
 
 def _analyze(state: Finalizing) -> Step:
     run, endings = state.run, state.endings
-    digests, data = reports.digests(run.plan, endings), reports.collector_data(run.plan, endings)
+    digests, data = reports.Digests(run.plan, endings), reports.collector_data(run.plan, endings)
     return call(
         state, Analyze(run.plan, run.spec, _manifest(state), digests, data, state.observations, state.setting.history)
     )
