@@ -214,6 +214,11 @@ spec:
                 minimum: 0
                 type: integer
                 default: 3
+              survey:
+                description: Also capture each job once when it has begun to train, to find what all of its ranks lose from
+                  the start.
+                type: boolean
+                default: false
               template:
                 properties:
                   metadata:
@@ -655,6 +660,7 @@ spec:
               capturesPerDay: 6
               findingsHistoryLimit: 20
               historyLimit: 3
+              survey: false
               template:
                 spec: {}
           status:
@@ -742,13 +748,81 @@ spec:
                     stepMicros:
                       type: integer
                       description: Its step of late, in microseconds. It is written again when it has moved by a tenth.
+                    loss:
+                      properties:
+                        share:
+                          description: The share of the job's time that mending all of it would gain, from 0 to 1.
+                          type: number
+                        message:
+                          description: The largest loss, in a sentence.
+                          type: string
+                        basis:
+                          type: string
+                          description: 'What it rests on: a capture, the job''s step times, its ranks'' arrivals, or their
+                            waits for batches. This release writes Capture, Steps, Arrivals, Loader; a later one may add to
+                            them.'
+                        time:
+                          description: When that was measured.
+                          format: date-time
+                          type: string
+                        session:
+                          type: string
+                          description: The ProfileSession, for a capture.
+                        stepMicros:
+                          type: integer
+                          description: The job's step at that time. A capture no longer counts once the step has become shorter.
+                        rank:
+                          type: integer
+                          description: The rank at fault, if one is.
+                        node:
+                          type: string
+                          description: That rank's node.
+                        where:
+                          properties:
+                            function:
+                              type: string
+                              description: The function's name.
+                            file:
+                              type: string
+                              description: The name of its file.
+                            line:
+                              type: integer
+                              description: The line in that file.
+                          type: object
+                          description: As in a finding.
+                      required:
+                      - share
+                      - message
+                      - basis
+                      - time
+                      type: object
+                      description: 'What it loses now. With none, nothing is known: only a capture shows every kind of loss.'
+                    steps:
+                      properties:
+                        end:
+                          description: The end of the last interval.
+                          format: date-time
+                          type: string
+                        intervalSeconds:
+                          description: The length of each interval.
+                          type: integer
+                        micros:
+                          description: The mean step of each interval, the earliest first, between commas. It is empty where
+                            no step is known.
+                          type: string
+                      required:
+                      - end
+                      - intervalSeconds
+                      - micros
+                      type: object
+                      description: Its step times of up to the last 48 minutes.
                   required:
                   - workload
                   - state
                   type: object
                 maxItems: 100
                 type: array
-                description: At most 100 jobs, those with trouble first.
+                description: At most 100 jobs, those with trouble first, and then those that lose most.
               incidents:
                 items:
                   properties:
@@ -902,6 +976,10 @@ spec:
                 maxItems: 200
                 type: array
                 description: The captures of the last 24 hours, which the cooldown and the budget count.
+              updatedAt:
+                format: date-time
+                type: string
+                description: When the controller last wrote this. While there are jobs, it does so at least once a minute.
             type: object
             description: How each job is doing, and the latest incidents.
             default:

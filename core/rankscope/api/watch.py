@@ -76,6 +76,8 @@ class WatchSpec(Model):
     """How many ProfileSessions with findings to keep."""
     history_limit: Annotated[int, Field(ge=0, le=100)] = 3
     """How many other ProfileSessions to keep."""
+    survey: bool = False
+    """Also capture each job once when it has begun to train, to find what all of its ranks lose from the start."""
     template: CaptureTemplate = CaptureTemplate()
     """The ProfileSession that an incident creates."""
 
@@ -119,6 +121,50 @@ class JobName(Model):
     """The workload's name."""
 
 
+class LossBasis(OpenEnum):
+    CAPTURE = "Capture"
+    STEPS = "Steps"
+    ARRIVALS = "Arrivals"
+    LOADER = "Loader"
+
+
+class JobLoss(Model):
+    share: float
+    """The share of the job's time that mending all of it would gain, from 0 to 1."""
+    message: str
+    """The largest loss, in a sentence."""
+    basis: LossBasis
+    """What it rests on: a capture, the job's step times, its ranks' arrivals, or their waits for batches."""
+    time: datetime
+    """When that was measured."""
+    session: str | None = None
+    """The ProfileSession, for a capture."""
+    step_micros: int | None = None
+    """The job's step at that time. A capture no longer counts once the step has become shorter."""
+    rank: int | None = None
+    """The rank at fault, if one is."""
+    node: str | None = None
+    """That rank's node."""
+    where: CodePlace | None = None
+    """As in a finding."""
+
+
+class StepSeries(Model):
+    end: datetime
+    """The end of the last interval."""
+    interval_seconds: int
+    """The length of each interval."""
+    micros: str
+    """The mean step of each interval, the earliest first, between commas. It is empty where no step is known."""
+
+    @property
+    def points(self) -> list[tuple[float, int | None]]:
+        """Each interval's end in Unix seconds, and its step."""
+        values = [int(text) if text.isdecimal() else None for text in self.micros.split(",")]
+        first = self.end.timestamp() - (len(values) - 1) * self.interval_seconds
+        return [(first + at * self.interval_seconds, value) for at, value in enumerate(values)]
+
+
 class JobStatus(Model):
     workload: JobName
     """The job."""
@@ -130,6 +176,10 @@ class JobStatus(Model):
     """How many of its ranks are alive."""
     step_micros: int | None = None
     """Its step of late, in microseconds. It is written again when it has moved by a tenth."""
+    loss: JobLoss | None = None
+    """What it loses now. With none, nothing is known: only a capture shows every kind of loss."""
+    steps: StepSeries | None = None
+    """Its step times of up to the last 48 minutes."""
 
 
 class Recovery(Model):
@@ -222,8 +272,10 @@ class WatchStatus(Model):
     open_incidents: int | None = None
     """How many incidents have not ended."""
     jobs: Annotated[list[JobStatus], Field(max_length=MAX_JOBS)] | None = None
-    """At most 100 jobs, those with trouble first."""
+    """At most 100 jobs, those with trouble first, and then those that lose most."""
     incidents: Annotated[list[Incident], Field(max_length=MAX_INCIDENTS)] | None = None
     """At most 40 incidents, the latest first. Those that have ended go first when there are more."""
     captures: Annotated[list[CaptureRecord], Field(max_length=MAX_CAPTURES)] | None = None
     """The captures of the last 24 hours, which the cooldown and the budget count."""
+    updated_at: datetime | None = None
+    """When the controller last wrote this. While there are jobs, it does so at least once a minute."""
