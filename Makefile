@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; 
 BIN = .venv/bin
 NEED_NETWORK = tests/e2e/test_packaging.py
 
-.PHONY: install demo generate lint check browser model pythons test bench
+.PHONY: install demo generate lock lint check browser model pythons test bench
 .NOTPARALLEL:
 
 install: .venv/installed-demo
@@ -14,6 +14,18 @@ demo: .venv/installed-demo
 
 generate: .venv/installed-dev
 	$(BIN)/python -m rankscope.api.generate
+
+# The locks are universal, so that they also hold for a BASE_IMAGE with a newer Python. UPGRADE=1 moves every pin.
+lock: COMPILE = build/lock/bin/uv pip compile --quiet --no-config --universal --python-version 3.11 --only-binary :all: \
+	--generate-hashes --no-annotate --custom-compile-command 'make lock' $(if $(UPGRADE),--upgrade)
+lock:
+	'$(PYTHON)' -m venv build/lock
+	build/lock/bin/pip install --quiet 'uv~=0.13.15'
+	build/lock/bin/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' \
+		> build/lock/backend.in
+	$(COMPILE) build/lock/backend.in --output-file images/build-requirements.txt
+	$(COMPILE) pyproject.toml --extra operator --output-file images/operator/requirements.txt
+	$(COMPILE) pyproject.toml --extra sidecar --output-file images/sidecar/requirements.txt
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
