@@ -1,5 +1,7 @@
 """Each entry point, in an environment that holds only its own extra, as its image does."""
 
+import filecmp
+import os
 import re
 import zipfile
 
@@ -7,7 +9,18 @@ import pytest
 
 from rankscope import __version__
 from rankscope_sandbox import assets
-from tests.e2e.wheel import ROOT, built_wheel, install, run, succeed
+from tests.e2e.wheel import (
+    ROOT,
+    built_wheel,
+    copy_context,
+    download,
+    install,
+    install_as_image,
+    run,
+    stages,
+    succeed,
+    wheel_stage,
+)
 
 IMPORT_EVERY_MODULE = """
 import importlib, pkgutil, sys
@@ -31,7 +44,8 @@ def sentence(result):
 
 @pytest.fixture(scope="module")
 def bare(tmp_path_factory):
-    return install(tmp_path_factory)
+    offline = download("images/sidecar/requirements.txt", tmp_path_factory.getbasetemp())
+    return install(tmp_path_factory, "", *offline)
 
 
 def test_the_wheel_holds_the_chart_and_the_examples(tmp_path_factory):
@@ -43,13 +57,23 @@ def test_the_wheel_holds_the_chart_and_the_examples(tmp_path_factory):
             assert bundled == {f"{prefix}{path.relative_to(folder)}": path.read_bytes() for path in files} != {}
 
 
+def test_the_wheel_is_the_same_from_another_folder_with_other_file_times(tmp_path_factory, tmp_path):
+    stage = wheel_stage(tmp_path_factory, "sidecar")
+    source = copy_context(tmp_path / "source")
+    for path in source.rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    succeed("env", "-C", source, stage / "venv/bin/python", "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path)
+    [first], [second] = stage.glob("wheels/*.whl"), tmp_path.glob("*.whl")
+    assert filecmp.cmp(first, second, shallow=False)
+
+
 def test_an_editable_install_uses_the_checkouts_files():
     assert (assets.chart(), assets.examples()) == (ROOT / "charts/rankscope", ROOT / "examples")
 
 
 def test_the_sidecar_needs_only_its_extra(tmp_path_factory):
-    bin_folder = install(tmp_path_factory, "sidecar")
-    assert installed(bin_folder, "aiohttp", "kopf", "boto3", "kubernetes", "torch") == ["aiohttp"]
+    bin_folder = install_as_image(tmp_path_factory, "sidecar")
+    assert installed(bin_folder, "aiohttp", "kopf", "boto3", "kubernetes", "torch", "hatchling") == ["aiohttp"]
     succeed(bin_folder / "rankscope-sidecar", "--check")
     assert "rankscope_sidecar.supervisor" in succeed(
         bin_folder / "python", "-c", IMPORT_EVERY_MODULE, "rankscope_sidecar"
@@ -57,8 +81,8 @@ def test_the_sidecar_needs_only_its_extra(tmp_path_factory):
 
 
 def test_the_operator_needs_only_its_extra(tmp_path_factory):
-    bin_folder = install(tmp_path_factory, "operator")
-    assert installed(bin_folder, "kopf", "rattler", "torch") == ["kopf"]
+    bin_folder = install_as_image(tmp_path_factory, "operator")
+    assert installed(bin_folder, "kopf", "rattler", "torch", "hatchling") == ["kopf"]
     assert "controller" in succeed(bin_folder / "rankscope-operator", "--help")
     assert "rankscope.storage.s3" in succeed(bin_folder / "python", "-c", IMPORT_EVERY_MODULE, "rankscope")
     assert "rankscope_operator.main" in succeed(bin_folder / "python", "-c", IMPORT_EVERY_MODULE, "rankscope_operator")
@@ -79,10 +103,19 @@ def test_a_bare_install_says_how_to_add_the_extra(bare, command, tmp_path_factor
 
 
 @pytest.mark.parametrize("image", ["operator", "sidecar"])
-def test_an_image_installs_its_own_extra_and_names_a_numeric_user(image):
+def test_an_image_installs_its_own_lock_and_names_a_numeric_user(image):
     dockerfile = (ROOT / "images" / image / "Dockerfile").read_text()
-    assert re.findall(r"/src\[(.*)\]", dockerfile) == [image]
+    locks = re.findall(r" -r /src/images/(\S+)", dockerfile)
+    assert locks == ["build-requirements.txt", f"{image}/requirements.txt"]
     assert re.findall(r"^USER (.*)", dockerfile, re.MULTILINE) == ["65532:65532"]
+
+
+@pytest.mark.parametrize("image", ["operator", "sidecar"])
+def test_an_image_fetches_only_wheels_with_known_hashes(image):
+    online = [
+        command for stage in stages(image) for command in stage if not re.search("--no-index|^uninstall", command)
+    ]
+    assert ["--require-hashes --only-binary :all:" in command for command in online] == [True, True]
 
 
 def test_make_says_when_python_is_missing(tmp_path):
