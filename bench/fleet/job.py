@@ -17,18 +17,16 @@ from rankscope_sidecar.upload import Uploader
 from tests.e2e.tenant import trainer_container
 
 GROUPS = 50
-UPLOADS_AT_ONCE = 64  # one process plays all pods, and with more it would miss its own timeouts
 last_upload, multipart_uploads = [0.0], [0]
 
 
 def simulate_trainers() -> None:
     executor.find_collector = lambda name: trainers.collect
     trainers.prepare()
-    send, slots = Uploader.send, asyncio.Semaphore(UPLOADS_AT_ONCE)
+    send = Uploader.send
 
     async def timed(*arguments):
-        async with slots:
-            result = await send(*arguments)
+        result = await send(*arguments)
         last_upload[0] = time.time()
         return result
 

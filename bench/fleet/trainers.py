@@ -23,6 +23,7 @@ RANKS = 8
 SOURCE = TRACES / "a100-ddp.json.gz"
 TRACE_BYTES = 64_000
 DELAY_US = 40_000
+_uploading = asyncio.Semaphore(32)  # pods. One process plays all, and with more it would miss its own timeouts.
 _VARIANTS = 64
 _MIB = random.Random(0).randbytes(1 << 20)
 
@@ -81,6 +82,11 @@ async def collect(capture: Capture) -> CollectorResult:
     if pod.stalled:
         await asyncio.Event().wait()
     capture.window_closed(None)
+    async with _uploading:
+        return await _deliver(capture, pod)
+
+
+async def _deliver(capture: Capture, pod: Trainers) -> CollectorResult:
     trainers, summaries = [], {}
     for local in range(RANKS):
         rank, pid = pod.index * RANKS + local, local + 2

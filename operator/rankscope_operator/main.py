@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import resource
 import signal
@@ -41,5 +42,8 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     # The event loop waits this long for the interpreter after each system call, while a thread analyses a run.
     sys.setswitchinterval(0.0005)
+    # A large job has millions of objects and hardly a cycle, and each full collection stops all work.
+    gc.freeze()
+    gc.set_threshold(10_000, 10, 50)
     logging.info("Rankscope %s %s", role, __version__)
     asyncio.run(runtime.run(settings, serve))

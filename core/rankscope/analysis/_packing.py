@@ -1,35 +1,49 @@
-"""Keep a large job's digests small. Decoded, one is four times its JSON, and half is rows that few rules read."""
+"""Keep a large job's digests small. Decoded, one takes four times the size of its JSON."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Generic, TypeVar, overload
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar, overload
 
 import msgspec
 from msgspec.structs import replace
 
-from rankscope.summary import Annotation, Bandwidth, Collective, Copies, Digest, Products, Tally
+from rankscope.summary import Annotation, Band, Bandwidth, Collective, Copies, Digest, Loss, Products, Tally
 
 _Row = TypeVar("_Row")
+_Decoders = dict[str, Callable[[Any], list[Any]]]
 
 _encode = msgspec.msgpack.Encoder().encode
-_OF_A_DIGEST = {"kernels": Tally, "collectives": Collective, "bandwidths": Bandwidth, "annotations": Annotation}
-_OF_A_BUDGET = {"copies": Copies, "products": Products}
-_DECODERS = {name: msgspec.msgpack.Decoder(list[row]) for name, row in (_OF_A_DIGEST | _OF_A_BUDGET).items()}  # type: ignore[valid-type]
 
 
-class _PackedRows(Sequence[_Row], Generic[_Row]):
-    """They are decoded for each use. There is at least one."""
+def _decoders(**kinds: Any) -> _Decoders:
+    return {name: msgspec.msgpack.Decoder(kind).decode for name, kind in kinds.items()}
 
-    __slots__ = ("_body", "_decoder")
 
-    def __init__(self, rows: list[_Row], decoder: "msgspec.msgpack.Decoder[list[_Row]]") -> None:
-        self._body = _encode(rows)
-        self._decoder = decoder
+_OF_A_DIGEST = _decoders(
+    bands=list[Band],
+    step_times=list[float],
+    collectives=list[Collective],
+    bandwidths=list[Bandwidth],
+    annotations=list[Annotation],
+)
+_OF_A_BUDGET = _decoders(losses=list[Loss], copies=list[Copies], products=list[Products])
+
+
+class _PackedRows(Sequence[_Row]):
+    """They are unpacked for each use."""
+
+    __slots__ = ("_body", "_length", "_unpack")
+
+    def __init__(self, length: int, body: object, unpack: Callable[[Any], list[_Row]]) -> None:
+        self._length = length
+        self._body = body
+        self._unpack = unpack
 
     def __iter__(self) -> Iterator[_Row]:
-        return iter(self._decoder.decode(self._body))
+        return iter(self._unpack(self._body))
 
     def __len__(self) -> int:
-        return len(self._decoder.decode(self._body))
+        return self._length
 
     @overload
     def __getitem__(self, at: int) -> _Row: ...
@@ -38,14 +52,24 @@ class _PackedRows(Sequence[_Row], Generic[_Row]):
     def __getitem__(self, at: slice) -> list[_Row]: ...
 
     def __getitem__(self, at: int | slice) -> _Row | list[_Row]:
-        return self._decoder.decode(self._body)[at]
+        return self._unpack(self._body)[at]
 
 
-def _packed(record: object, names: dict[str, Any]) -> dict[str, Any]:
-    return {name: _PackedRows(rows, _DECODERS[name]) for name in names if (rows := getattr(record, name))}
+def _packed(record: object, decoders: _Decoders) -> dict[str, Any]:
+    found = ((name, getattr(record, name), decode) for name, decode in decoders.items())
+    return {name: _PackedRows(len(rows), _encode(rows), decode) for name, rows, decode in found if rows}
+
+
+def _tallies(body: tuple[Any, ...]) -> list[Tally]:
+    return list(map(Tally, body[1:], *msgspec.msgpack.decode(body[0])))
 
 
 def compact(digest: Digest) -> Digest:
     """The same to read, but it cannot be encoded."""
-    budget = digest.budget and replace(digest.budget, **_packed(digest.budget, _OF_A_BUDGET))
-    return replace(digest, budget=budget, **_packed(digest, _OF_A_DIGEST))
+    fields = _packed(digest, _OF_A_DIGEST)
+    if kernels := digest.kernels:  # their names are most of them, and the same on all ranks
+        figures = _encode(([one.count for one in kernels], [one.us for one in kernels]))
+        fields["kernels"] = _PackedRows(len(kernels), (figures, *(sys.intern(one.name) for one in kernels)), _tallies)
+    return replace(
+        digest, budget=digest.budget and replace(digest.budget, **_packed(digest.budget, _OF_A_BUDGET)), **fields
+    )

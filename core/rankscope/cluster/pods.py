@@ -26,7 +26,7 @@ _INDEX_KEYS = (
 )
 
 
-class _Part(msgspec.Struct, rename="camel", frozen=True):
+class _Part(msgspec.Struct, rename="camel", frozen=True, gc=False):
     pass
 
 

@@ -77,13 +77,14 @@ class Calls:
             case actions.ReadReports():
                 return events.ReportsRead(await self._read_reports(call.agents))
             case actions.ListUploads():
-                sizes, _ = await asyncio.gather(self._sizes(), self.folder.abort_unfinished(call.also_abort))
-                return events.UploadsListed(sizes)
+                return await self._list_uploads(call)
             case actions.ReadBaseline():
                 return events.BaselineRead(await ports.storage.baseline(call.name))
             case actions.Analyze():
-                async with ports.analysis_slot():
-                    return events.Analyzed(await asyncio.to_thread(self._analyze, call, asyncio.get_running_loop()))
+                async with asyncio.TaskGroup() as tasks, ports.analysis_slot():
+                    listing = call.meanwhile and tasks.create_task(self._list_uploads(call.meanwhile))
+                    analysis = await asyncio.to_thread(self._analyze, call, asyncio.get_running_loop())
+                return events.Analyzed(analysis, listing.result() if listing else None)
             case actions.TryStorage():
                 return events.StorageTried(await self.folder.trouble())
             case actions.Observe():
@@ -93,6 +94,10 @@ class Calls:
             case actions.Sleep():
                 await asyncio.sleep(call.seconds)
                 return events.Tick()
+
+    async def _list_uploads(self, call: actions.ListUploads) -> events.UploadsListed:
+        sizes, _ = await asyncio.gather(self._sizes(), self.folder.abort_unfinished(call.also_abort))
+        return events.UploadsListed(sizes)
 
     async def _sizes(self) -> dict[str, int] | None:
         with suppress(StorageError):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 _SEGMENT = r"\.*[^\s/.?#\\][^\s/?#\\]*"
@@ -64,6 +65,7 @@ def artifact_path(pod: str, run: str, name: str) -> str:
     return f"{folder}/{pod}_{rest}" if folder and rest else pod_path(pod, name)
 
 
+@lru_cache(1024)  # the pods of a job choose the same few
 def is_safe_name(name: str) -> bool:
     """Whether a name that a pod chose stays below the folder it is joined to, in a bucket and on a disk."""
     return len(name) <= 400 and _SAFE_NAME.fullmatch(name) is not None

@@ -4,11 +4,12 @@ import re
 import ssl
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
+from xml.etree import ElementTree
 
 import boto3
 import botocore.session
@@ -16,7 +17,7 @@ from botocore import exceptions
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.httpsession import URLLib3Session
-from botocore.utils import get_environ_proxies, parse_timestamp
+from botocore.utils import get_environ_proxies
 
 from rankscope._retry import is_retryable_status
 from rankscope.protocol import Grant
@@ -35,6 +36,8 @@ _RETRYABLE_CODES = {"RequestTimeout", "SlowDown", "Throttling", "OperationAborte
 _CONFLICT_CODES = {"PreconditionFailed", "ConditionalRequestConflict"}
 _NO_CONDITIONS_CODES = {"NotImplemented", "UnsupportedHeader"}
 _SCOPE = re.compile(r"/\d{8}/([^/]+)/s3/aws4_request")
+_CONTENTS = re.compile(rb"<Contents>.*?</Contents>", re.DOTALL)
+_PATTERN_SECONDS = 5.0
 _TIMEOUTS = (5, 30)  # seconds, to connect and to read
 # Huawei OBS, Alibaba OSS and Tencent COS refuse a bucket in the path, which the other look-alikes need.
 _BY_HOST_ONLY = (".myhuaweicloud.com", ".myhuaweicloud.eu", ".aliyuncs.com", ".myqcloud.com")
@@ -48,9 +51,15 @@ def _by_path(endpoint: str | None) -> bool:
     return endpoint is not None and not (urlsplit(endpoint).hostname or "").endswith(_BY_HOST_ONLY)
 
 
-def _timestamp(text: object) -> Any:
-    """botocore's own parser takes most of the time of a long listing."""
-    return datetime.fromisoformat(text) if isinstance(text, str) and text.endswith("Z") else parse_timestamp(text)
+def _read_listing(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object) -> None:
+    """botocore takes five seconds over a large run's objects, mostly for fields that nobody reads."""
+    if response_dict["status_code"] == 200:
+        with suppress(ElementTree.ParseError):  # botocore then names the fault
+            customized_response_dict["Contents"] = [
+                {"Key": item.findtext("{*}Key"), "Size": int(item.findtext("{*}Size") or 0)}
+                for item in ElementTree.fromstring(response_dict["body"]).iterfind("{*}Contents")
+            ]
+            response_dict["body"] = _CONTENTS.sub(b"", response_dict["body"])
 
 
 class _NoConditions(StorageRefused):
@@ -75,8 +84,10 @@ class S3Store:
         self._endpoint = access.endpoint
         self._learning = threading.Lock()
         self._knows_region = False
+        self._pattern: tuple[float, Callable[[str], str] | None] = (0, None)  # until when it is used, and how
         encryption = {"ServerSideEncryption": access.server_side_encryption, "SSEKMSKeyId": access.kms_key_id}
         self._encryption = {name: value for name, value in encryption.items() if value}
+        self._grant_headers = {_ENCRYPTION_HEADERS[name]: value for name, value in self._encryption.items()}
         self._ca_file = tempfile.NamedTemporaryFile("w", buffering=1, suffix=".pem") if access.ca else None  # noqa: SIM115
         if self._ca_file:
             try:
@@ -85,7 +96,7 @@ class S3Store:
                 raise StorageRefused("The Secret's ca.crt holds no PEM certificate.") from None
             self._ca_file.write(f"{access.ca}\n")
         keys, core = access.s3_keys, botocore.session.get_session()
-        core.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_timestamp)
+        core.register("before-parse.s3.ListObjectsV2", _read_listing)
         with self._errors("open"):
             self._session: Any = boto3.session.Session(
                 aws_access_key_id=keys and keys.access_key_id,
@@ -212,17 +223,17 @@ class S3Store:
             return str(self._client.generate_presigned_url(operation, parameters, ExpiresIn=GRANT_SECONDS))
 
     def grant(self, key: str) -> Grant:
-        headers = {_ENCRYPTION_HEADERS[name]: value for name, value in self._encryption.items()}
-        return Grant(url=self._sign("put_object", key, **self._encryption), headers=headers)
+        headers, (until, sign) = self._grant_headers, self._pattern
+        if sign and time.monotonic() < until:
+            return Grant(sign(key), headers)
+        url = self._sign("put_object", key, **self._encryption)
+        with self._errors("sign an upload to", key):
+            secret = self._session.get_credentials().get_frozen_credentials().secret_key
+        self._pattern = time.monotonic() + _PATTERN_SECONDS, resigner(url, key, headers, secret)
+        return Grant(url, headers)
 
     def grants(self, keys: Sequence[str]) -> list[Grant]:
-        if not keys:
-            return []
-        first = self.grant(keys[0])
-        with self._errors("sign uploads to"):
-            secret = self._session.get_credentials().get_frozen_credentials().secret_key
-        sign = resigner(first.url, keys[0], first.headers, secret)
-        return [Grant(sign(key), first.headers) if sign else self.grant(key) for key in keys]
+        return list(map(self.grant, keys))
 
     def begin_parts(self, key: str) -> str:
         with self._errors("begin an upload to", key):

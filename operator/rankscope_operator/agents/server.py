@@ -21,8 +21,13 @@ MESSAGE_BURST = 500
 _BYTES_PER_MESSAGE = 16 << 10  # a larger one counts as several
 _HEARTBEAT_SECONDS = 20
 
-# asyncio gives each TLS connection a buffer of 256 KiB, which for a large job is half of the controller's memory.
-setattr(asyncio.sslproto.SSLProtocol, "max_size", 16 << 10)  # noqa: B010
+
+def _read_size(connection: object) -> int:
+    """asyncio keeps three buffers of this size for each TLS connection. Ours to the API server are few, and busy."""
+    return 4 << 10 if getattr(connection, "_server_side", True) else 256 << 10
+
+
+setattr(asyncio.sslproto.SSLProtocol, "max_size", property(_read_size))  # noqa: B010
 
 
 class WebSocketConnection(AgentConnection):
@@ -107,6 +112,7 @@ class AgentServer:
                 if not connection.within_rate(len(frame.data)):
                     raise protocol.ProtocolError(f"over {MESSAGES_PER_SECOND} messages a second")
                 await agents.handle(connection, protocol.decode_from_sidecar(frame.data))
+                del frame  # or a report would stay in memory until the agent next speaks
             except protocol.ProtocolError as error:
                 who = connection.identity
                 log.warning("Closing the connection of pod %s/%s: %r", who.namespace, who.pod, str(error))

@@ -146,7 +146,10 @@ class World:
             case actions.ReadBaseline():
                 return events.BaselineRead(Baseline(call.name, problem="it is gone."))
             case actions.Analyze():
-                return events.Analyzed(analyze_run(call.manifest, call.digests, call.data, []))
+                return events.Analyzed(
+                    analyze_run(call.manifest, call.digests, call.data, []),
+                    call.meanwhile and self.answer(call.meanwhile),
+                )
             case actions.Observe():
                 return events.Observed({})
             case actions.FindConnected():

@@ -38,8 +38,8 @@ class Digests(Mapping[str, str]):
     def __init__(self, plan: RunPlan, endings: Mapping[str, Ending]) -> None:
         self._places = {
             artifact_path(pod, plan.run, upload.name): (report.digests, upload.name)
-            for pod, report in _by_name(plan, endings).items()
-            if isinstance(report, _PackedReport)
+            for pod, ending in _by_name(plan, endings).items()
+            if isinstance(report := packed(ending), _PackedReport)
             for upload in report.uploads
         }
         self._unpack = lru_cache(1)(lambda body: msgspec.json.decode(isal_zlib.decompress(body)))

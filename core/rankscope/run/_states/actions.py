@@ -100,6 +100,7 @@ class Analyze:
     data: Mapping[str, dict[str, str]]
     observations: Mapping[str, Observation]
     history: History | None = None
+    meanwhile: ListUploads | None = None  # each takes seconds in a large run
 
 
 @dataclass(frozen=True)

@@ -131,6 +131,7 @@ class BaselineRead:
 @dataclass(frozen=True)
 class Analyzed:
     analysis: RunAnalysis
+    listed: UploadsListed | None = None  # if that was asked for meanwhile
 
 
 Event = (

@@ -77,6 +77,8 @@ def advance(state: Finalizing, event: Event, now: float) -> Step:
             baseline = structs.replace(event.baseline, usual_steps_us=list(state.setting.usual_steps_us))
             return _analyze(replace(state, baseline=baseline))
         case Analyze(), Analyzed():
+            if event.listed and (sizes := event.listed.sizes) is not None and not _has_all(state, sizes):
+                return _conclude(replace(state, listing=None), sizes)
             return _store(replace(state, analysis=event.analysis))
         case StoreFiles(), FilesStored():
             return _end(state)
@@ -100,23 +102,33 @@ def _list_uploads(state: Finalizing) -> Step:
         for upload in report.uploads
         if upload.bytes >= protocol.PART_BYTES and is_safe_name(upload.name)
     ]
-    return call(state, ListUploads(large))
+    on_their_word = outcomes.conclude(run.plan, state.endings, None, state.departed)
+    if not on_their_word.artifacts:
+        return call(state, ListUploads(large))
+    return _read_baseline(replace(state, result=on_their_word, listing=ListUploads(large)))
+
+
+def _has_all(state: Finalizing, sizes: Mapping[str, int]) -> bool:
+    """If not, the analysis that began on the agents' word is made again."""
+    assert state.result
+    return all(sizes.get(one.path) == one.bytes for one in (*state.result.artifacts, *state.result.derived))
 
 
 def _conclude(state: Finalizing, sizes: Mapping[str, int] | None) -> Step:
     result = outcomes.conclude(state.run.plan, state.endings, sizes, state.departed)
     state = replace(state, result=result)
-    if not result.artifacts:
-        return _store(state)
+    return _read_baseline(state) if result.artifacts else _store(state)
+
+
+def _read_baseline(state: Finalizing) -> Step:
     return call(state, ReadBaseline(state.run.spec.baseline.name)) if state.run.spec.baseline else _analyze(state)
 
 
 def _analyze(state: Finalizing) -> Step:
     run, endings = state.run, state.endings
     digests, data = reports.Digests(run.plan, endings), reports.collector_data(run.plan, endings)
-    return call(
-        state, Analyze(run.plan, run.spec, _manifest(state), digests, data, state.observations, state.setting.history)
-    )
+    beside = state.observations, state.setting.history, state.listing
+    return call(state, Analyze(run.plan, run.spec, _manifest(state), digests, data, *beside))
 
 
 def _store(state: Finalizing) -> Step:

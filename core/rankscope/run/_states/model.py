@@ -18,7 +18,7 @@ from rankscope.run._decisions.readiness import Assessment
 from rankscope.run._decisions.reports import Ending
 from rankscope.run._decisions.selection import Selection
 from rankscope.run._decisions.window import RunWindow, window_at
-from rankscope.run._states.actions import Action, Call
+from rankscope.run._states.actions import Action, Call, ListUploads
 from rankscope.run._states.events import Observation
 
 
@@ -119,6 +119,7 @@ class Capturing(_State):
     departed: frozenset[str] = frozenset()  # pod UIDs
     searched_at: float = 0
     shown_at: float = 0
+    counted_at: float = 0  # when the status last went through the pods
     most_done_at: float | None = None
     storage_trouble: str | None = None  # as the controller last found it
     storage_tried_at: float | None = 0  # None while it is being tried
@@ -136,6 +137,7 @@ class Finalizing(_State):
     observations: Mapping[str, Observation]
     departed: frozenset[str] = frozenset()
     result: RunResult | None = None
+    listing: ListUploads | None = None  # while the result rests on the agents' word alone
     baseline: Baseline | None = None
     analysis: RunAnalysis | None = None
     ended_at: float  # when the last agent was done

@@ -14,8 +14,7 @@ _TRY_STORAGE_SECONDS = 2.0  # an agent whose upload hangs, and one of the first 
 def show(state: Capturing, now: float) -> tuple[Capturing, list[Action]]:
     """Enter Uploading if it is time, and say which pods have delivered."""
     run = state.run
-    # The status goes through every artifact, so a large run writes it less often.
-    if run.spec.check_only or not state.open or now - state.shown_at <= min(len(run.pods) / 300, 5):
+    if run.spec.check_only or not state.open or now - state.shown_at <= min(len(run.pods) / 300, 1):
         return state, []
     errors = {
         agent.pod_uid: clip(redact(one.upload_error), 300) for agent, one in state.open.items() if one.upload_error
@@ -25,8 +24,12 @@ def show(state: Capturing, now: float) -> tuple[Capturing, list[Action]]:
         return state, []
     pending = {agent.pod_uid: "Uploading." for agent in state.open}
     pending |= {uid: f"Its uploads are failing: {error}" for uid, error in errors.items()}
-    so_far = outcomes.conclude(run.plan, reports.by_pod(run.plan, state.endings, []))
-    fields = status.of_result(so_far, len(run.plan.chosen), run.url, pending)
+    fields: status.StatusFields = {}
+    if (
+        now - state.counted_at > len(run.pods) / 300
+    ):  # that goes through every artifact, so a large run does it less often
+        so_far = outcomes.conclude(run.plan, reports.by_pod(run.plan, state.endings, []))
+        fields, state = status.of_result(so_far, len(run.plan.chosen), run.url, pending), replace(state, counted_at=now)
     actions: list[Action] = [SetStatus(Phase.UPLOADING, *_cause(state, errors, len(pending)), fields)]
     tried_at = state.storage_tried_at if isinstance(state, Uploading) else now
     if tried_at is not None and now - tried_at >= _TRY_STORAGE_SECONDS:
