@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; 
 BIN = .venv/bin
 NEED_NETWORK = tests/e2e/test_packaging.py
 
-.PHONY: install demo generate lock lint check browser model pythons test bench
+.PHONY: install demo generate lock lint check browser monitoring model pythons test bench
 .NOTPARALLEL:
 
 install: .venv/installed-demo
@@ -44,6 +44,12 @@ browser:
 		apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
 		apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core; fi
 
+# For the alerts' tests. Not under systemd, where Debian would start both as services that listen on every address.
+monitoring:
+	@if ! command -v prometheus-alertmanager >/dev/null && [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release \
+		&& [ ! -d /run/systemd/system ]; then apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -y -qq --no-install-recommends prometheus prometheus-alertmanager; fi
+
 # For tests/e2e/test_huggingface.py, which runs without a network.
 model: .venv/installed-dev
 	$(BIN)/hf download --quiet sentence-transformers/all-MiniLM-L6-v2 \
@@ -53,7 +59,7 @@ model: .venv/installed-dev
 pythons: .venv/installed-dev
 	$(BIN)/python -m tests.probe.pythons
 
-test: lint browser model pythons
+test: lint browser monitoring model pythons
 	$(BIN)/python -c 'from rankscope_sandbox.tools import ensure_tools; ensure_tools(); ensure_tools(["actionlint"])'
 	$(BIN)/pytest $(NEED_NETWORK)
 	tests/loopback.sh $(BIN)/pytest --numprocesses=2 --dist=loadfile $(addprefix --ignore=,$(NEED_NETWORK))

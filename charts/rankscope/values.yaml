@@ -1,4 +1,4 @@
-# The two images. None is published: docs/install.md says how to build and push them.
+# The two images. docs/install.md says how to build and push them.
 image:
   # Required. Where you pushed the two images: a host, and a path if there is one.
   registry: ""
@@ -184,6 +184,14 @@ metrics:
     enabled: false
     # More labels, for your Prometheus's ruleSelector.
     labels: {}
+    # Where a browser can read the bucket, such as https://profiles.example.com. Empty links to s3:// or gs://.
+    reportUrlPrefix: ""
+  # A ConfigMap with a Grafana dashboard. It needs no CRD.
+  dashboard:
+    # Whether to install it.
+    enabled: false
+    # The labels that Grafana's sidecar looks for.
+    labels: {grafana_dashboard: "1"}
 
 # The rights of your users.
 rbac:

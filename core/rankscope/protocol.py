@@ -209,6 +209,7 @@ class Pulse(Message, frozen=True):
     arrivals: Annotated[list[Arrival], Meta(max_length=MAX_PROCESSES)] = []  # over the steps since the last Pulse
     endings: Annotated[list[Ending], Meta(max_length=MAX_ENDINGS)] = []
     is_terminating: bool = False
+    loading: Annotated[float, Meta(ge=0, le=1)] | None = None  # the most of its time that a rank waits for batches
 
 
 class Progress(Message, frozen=True):

@@ -6,6 +6,7 @@ import signal
 from contextlib import suppress
 
 from aiohttp import web
+from prometheus_client import REGISTRY
 
 from rankscope import names
 from rankscope.cluster import Json
@@ -22,6 +23,7 @@ from rankscope_operator.schedules.controller import Scheduler
 from rankscope_operator.sessions.controller import SessionController
 from rankscope_operator.storage.buckets import Buckets
 from rankscope_operator.watches.controller import WatchController
+from rankscope_operator.watches.series import JobSeries
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +66,7 @@ class Controller:
         sessions = SessionController(settings, kube, self._runtime.tls, agents, self._buckets)
         scheduler = Scheduler(kube, settings.limits.schedules)
         watches = WatchController(kube, agents, self._buckets, settings.limits.watches)
+        REGISTRY.register(series := JobSeries(watches.statuses))
         metrics.start_at_zero()
         metrics.ACTIVE.set(1)
         metrics.SIDECARS.set_function(lambda: len(agents.connections))
@@ -71,6 +74,8 @@ class Controller:
         def session_changed(body: Json, deleted: bool) -> None:
             sessions.observe(body, deleted)
             scheduler.session_changed(body)
+            watches.readings.observe(body, deleted)
+            series.session_changed(body, deleted)
 
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._lease.keep(self._replicas.patience_of_others))

@@ -1,4 +1,4 @@
-"""What /metrics shows. Every label takes its values from an enum, apart from the capped series of schedules."""
+"""What /metrics shows. Labels take their values from enums, apart from the capped series of schedules and jobs."""
 
 import time
 from collections import Counter as Tally

@@ -23,6 +23,8 @@ check_tensor: Any = None  # torch's own
 _counts_collectives = False
 _mark_collective: Any = None  # set while the job is watched
 optimizers: deque[float] = deque(maxlen=512)  # when each of their steps began, in that time
+batch_requests: deque[float] = deque(maxlen=2048)  # and when a loader was asked for a batch
+_timing_loaders: set[str] = set()  # for whom
 
 
 def optimizer_stepped(key: int) -> None:
@@ -52,13 +54,15 @@ def _before_collective(param: Any, param_name: str) -> None:
 
 
 class _LoaderName:
-    """A loader's iterator reads its `_profile_name` when it is asked for a batch. Only a capture needs to know."""
+    """A loader's iterator reads its `_profile_name` when it is asked for a batch. It is set only while timed."""
 
     def __get__(self, iterator: Any, owner: Any = None) -> Any:
         if iterator is None:
             return self
         if probe:
             probe.batch_requested()
+            if _mark_collective:
+                batch_requests.append(time())
         if "_profile_name" not in vars(iterator):
             raise AttributeError("_profile_name")
         return vars(iterator)["_profile_name"]
@@ -124,10 +128,11 @@ def _hook_collectives() -> None:
         module._check_single_tensor = _before_collective if _counts_collectives else _mark_collective or check_tensor
 
 
-def time_loaders(torch: Any, wanted: bool) -> None:
+def time_loaders(torch: Any, wanted: bool, for_whom: str = "capture") -> None:
+    (_timing_loaders.add if wanted else _timing_loaders.discard)(for_whom)
     with suppress(AttributeError):
         iterators = torch.utils.data.dataloader._BaseDataLoaderIter
-        if wanted:
+        if _timing_loaders:
             iterators._profile_name = _LoaderName()
         else:
             del iterators._profile_name

@@ -53,4 +53,5 @@ def watch(torch: Any, wanted: bool) -> None:
         module: Any = sys.modules.get("torch.distributed.distributed_c10d")
         original = _originals.setdefault("barrier", module.BarrierOptions)
         module.BarrierOptions = _noting_barriers(original) if wanted else original
+    hooks.time_loaders(torch, wanted, "watch")
     hooks.mark_collectives(_before_collective if wanted else None)

@@ -28,7 +28,7 @@ class Pace:
             marks.watch(self._torch, wanted)
 
     def new_steps(self, source: Source, sources: Collection[Source]) -> list[list[float | None]]:
-        """Of each since the last call: its seconds, those to each kind of mark, and those in its optimizer."""
+        """Of each since the last call: its seconds, those to each kind of mark, in its optimizer and in loaders."""
         if self.is_watched and monotonic() > self._until:
             self.watch(False)
         if not self.is_watched or source.last == self._told:
@@ -37,12 +37,13 @@ class Pace:
         self._told = ends[-1]
         batches = sorted(at for one in sources if one.kind == steps.LOADER for at in list(one.times))
         reached = (batches if source.kind != steps.LOADER else [], list(marks.backwards), list(marks.collectives))
-        optimizers = list(hooks.optimizers)
+        optimizers, requests = list(hooks.optimizers), list(hooks.batch_requests)
         return [
             [
                 round(end - start, 5),
                 *(_first(times, start, end) for times in reached),
                 _last(optimizers, reached[1:], start, end),
+                _waited(requests, batches, start, end),
             ]
             for start, end in zip(ends, ends[1:])
             if end > told
@@ -53,6 +54,16 @@ def _first(times: Sequence[float], start: float, end: float) -> float | None:
     """None also if the first may have been pushed out of `times`."""
     at = bisect_right(times, start)
     return round(times[at] - start, 5) if 0 < at < len(times) and times[at] <= end else None
+
+
+def _waited(requests: Sequence[float], batches: Sequence[float], start: float, end: float) -> float | None:
+    """For the batches that came in the step. A loader inside another's dataset is counted once."""
+    if not requests or requests[0] > start:
+        return None
+    waited, since = 0.0, start
+    for came in batches[bisect_right(batches, start) : bisect_right(batches, end)]:
+        waited, since = waited + came - max(requests[bisect_right(requests, came) - 1], since), came
+    return round(waited, 5)
 
 
 def _last(starts: Sequence[float], waits: Sequence[Sequence[float]], start: float, end: float) -> float | None:

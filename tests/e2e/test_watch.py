@@ -3,13 +3,44 @@
 import json
 import time
 
+import pytest
+
 from bench.watch.running import is_explained, moment, plant
 from tests.e2e import faults
+from tests.e2e.monitoring import IS_INSTALLED, LINKS, MISSING, monitored
 from tests.e2e.tenant import condition, trainer_container
 from tests.waiting import eventually
 
 TRIGGERS = {"slowdown": {"percent": 60}, "straggler": {"percent": 35}, "hang": {"after": "10s"}}
 DOUBLES = {"STEP": "0.2", "LOSS": "1.5"}
+
+
+@pytest.fixture(scope="module")
+def monitoring(cluster, tmp_path_factory):
+    if not IS_INSTALLED:
+        pytest.skip(MISSING)
+    with monitored(cluster, tmp_path_factory.mktemp("monitoring")) as running:
+        yield running
+
+
+def assert_alerted(monitoring, tenant, incident):
+    alert, job = monitoring.await_alert(tenant.name, f"Rankscope{incident['type']}"), incident["workload"]
+    told = alert["annotations"]
+    assert (alert["labels"]["kind"], alert["labels"]["workload"]) == (job["kind"], job["name"])
+    assert told["summary"].startswith(f"{job['kind']} {tenant.name}/{job['name']} ")
+    assert told["summary"].endswith(f": rank {incident['rank']} on node {incident['node']}.")
+    assert told["report"] == incident["url"].replace("s3://profiles", LINKS) + "report.html"
+    assert told["description"][:100] == incident["verdict"][:100] and told.get("session") == incident.get("session")
+    return monitoring.await_slack(told["summary"])
+
+
+def top(rankscope, tenant, *words):
+    return json.loads(rankscope("top", *words, "-n", tenant.name, "-o", "json"))
+
+
+def faulty_from_the_start(fault, ranks):
+    command = " ".join(trainer_container(ranks=ranks, script="job.py")["command"])
+    return trainer_container(env=DOUBLES, command=["sh", "-c", f"echo {fault} 0 > $CONTROL/fault; exec {command}"])
 
 
 def await_state(tenant, name, state):
@@ -32,7 +63,7 @@ def has_ended(incident):
     return incident.get("announced") == "Ended"
 
 
-def test_a_night_with_a_slowdown_a_restart_a_hang_and_a_crash(tenant, cluster):
+def test_a_night_with_a_slowdown_a_restart_a_hang_and_a_crash(tenant, cluster, monitoring, rankscope):
     tenant.watch("all", triggers=TRIGGERS)
     pods = tenant.job("train", pods=2, ranks=1, env=DOUBLES, script="job.py")
     job, control = await_state(tenant, "train", "Healthy"), tenant.control(pods[1])
@@ -46,6 +77,12 @@ def test_a_night_with_a_slowdown_a_restart_a_hang_and_a_crash(tenant, cluster):
     assert slow["where"]["function"] == "decode_slowly" and "slower than it was" in slow["verdict"]
     assert tenant.status(slow["session"])["phase"] == "Succeeded"
     assert condition(tenant.watched("all"), "Healthy")["status"] == "False"
+    assert_alerted(monitoring, tenant, slow)
+    eventually(
+        lambda: not monitoring.empty_dashboard_queries(tenant.name),
+        lambda: monitoring.empty_dashboard_queries(tenant.name),
+        every=1,
+    )
 
     faults.kill(faults.controller(cluster))
     (control / "fault").unlink()
@@ -66,6 +103,9 @@ def test_a_night_with_a_slowdown_a_restart_a_hang_and_a_crash(tenant, cluster):
     hang = await_incident(tenant, "Hang")
     assert (hang["rank"], hang["where"]["function"]) == (1, "wait_for_a_file"), hang
     assert "all_reduce" in hang["verdict"] and "default group" in hang["verdict"]
+    assert_alerted(monitoring, tenant, hang)
+    [job] = top(rankscope, tenant)["jobs"]
+    assert (job["state"], job["gpus"], job["lostGpuHoursPerDay"], job["loss"]["rank"]) == ("Hung", 2, 48, 1)
     (control / "fault").unlink()
     assert await_incident(tenant, "Hang", has_ended)["resolution"] == "Withdrawn"
     tenant.assert_unharmed(*pods)
@@ -76,6 +116,16 @@ def test_a_night_with_a_slowdown_a_restart_a_hang_and_a_crash(tenant, cluster):
     page = tenant.read(crash["url"], "report.html").decode()
     assert "&lt;b&gt;Tried" in page and "<b>Tried" not in page and "<svg" in page
     await_state(tenant, "train", "Crashed")
+    assert "&lt;b&gt;Tried" in assert_alerted(monitoring, tenant, crash)["text"]
+    # Each was told once, though the controller was killed in the first.
+    told = [(one["labels"]["alertname"], one["status"]) for one in monitoring.alerts(tenant.name)]
+    assert [name for name, status in told if status == "firing"] == [
+        "RankscopeSlowdown",
+        "RankscopeHang",
+        "RankscopeCrash",
+    ]
+    [node] = top(rankscope, tenant, "nodes")["nodes"]
+    assert (node["node"], [one["type"] for one in node["faults"]]) == (crash["node"], ["Crash", "Slowdown"])
 
     assert [one["type"] for one in tenant.watched("all")["incidents"]] == ["Crash", "Hang", "Slowdown"]
     assert len(tenant.get("profilesessions")["items"]) == 2
@@ -84,22 +134,46 @@ def test_a_night_with_a_slowdown_a_restart_a_hang_and_a_crash(tenant, cluster):
     assert all("Report: s3://" in one.message for one in events)
 
 
-def test_a_rank_that_is_late_from_the_start_is_named_and_its_end_is_no_crash(tenant):
-    script = "echo log_slowly 0 > $CONTROL/fault; exec " + " ".join(
-        trainer_container(ranks=2, script="job.py")["command"]
-    )
-    tenant.pod("late", trainer_container(env=DOUBLES, command=["sh", "-c", script]))
+def test_a_rank_that_is_late_from_the_start_is_named_and_its_end_is_no_crash(tenant, monitoring, rankscope):
+    tenant.pod("late", faulty_from_the_start("log_slowly", ranks=2))
     tenant.pod("other", labels={"rankscope.dev/inject": "enabled", "role": "other"})
     tenant.watch("all", triggers=TRIGGERS, selector={"matchLabels": {"role": "trainer"}})
 
     late = await_incident(tenant, "Straggler")
     assert (late["rank"], late["cause"], late["where"]["function"]) == (0, "Host", "log_slowly"), late
     assert [job["workload"]["name"] for job in tenant.watched("all")["jobs"]] == ["late"]
+    assert_alerted(monitoring, tenant, late)
+    tenant.await_watch("all", lambda status: status["jobs"][0].get("loss", {}).get("session"))
+    [job] = top(rankscope, tenant)["jobs"]
+    assert (job["loss"]["session"], job["loss"]["where"]["function"]) == (late["session"], "log_slowly")
+    assert (
+        job["lostGpuHoursPerDay"] == pytest.approx(48 * job["loss"]["share"], abs=0.01) and job["loss"]["share"] > 0.3
+    )
+    [_, row] = rankscope("top", "-n", tenant.name).splitlines()
+    assert row.split()[:3] == ["pod/late", "Straggling", "2"] and "log_slowly" in row
 
     (tenant.control("late") / "stop").touch()
     assert (faults.ending(tenant, "late", "trainer"), faults.ending(tenant, "late", "rankscope")) == (0, 0)
     assert await_incident(tenant, "Straggler", has_ended)["resolution"] == "JobEnded"
     assert len(tenant.watched("all")["incidents"]) == 1
+
+
+def test_a_loss_that_all_ranks_have_had_from_the_start_counts_and_a_survey_names_its_line(tenant, rankscope):
+    tenant.pod("starved", faulty_from_the_start("decode_slowly", ranks=1))
+    tenant.watch("all", triggers=TRIGGERS)
+    loss = tenant.await_watch("all", lambda status: next(iter(status.get("jobs", ())), {}).get("loss"))
+    assert loss["basis"] == "Loader" and 0.3 < loss["share"] < 0.8 and not tenant.get("profilesessions")["items"]
+
+    tenant.watch("all", triggers=TRIGGERS, survey=True)
+    tenant.await_watch("all", lambda status: status["jobs"][0].get("loss", {}).get("session"))
+    [job] = top(rankscope, tenant)["jobs"]
+    assert (job["state"], job["loss"]["basis"], job["loss"]["where"]["function"]) == (
+        "Healthy",
+        "Capture",
+        "decode_slowly",
+    )
+    assert job["loss"]["share"] == pytest.approx(loss["share"], abs=0.15)
+    assert len(tenant.get("profilesessions")["items"]) == 1 and not tenant.watched("all")["incidents"]
 
 
 def test_a_pod_s_deletion_is_a_crash_and_a_job_s_is_none(tenant):

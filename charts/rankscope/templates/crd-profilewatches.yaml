@@ -751,7 +751,7 @@ spec:
                       description: How many of its ranks are alive.
                     stepMicros:
                       type: integer
-                      description: Its step of late, in microseconds. It is written again when it has moved by a tenth.
+                      description: Its step of late, in microseconds.
                     loss:
                       properties:
                         share:
@@ -772,6 +772,9 @@ spec:
                         session:
                           type: string
                           description: The ProfileSession, for a capture.
+                        url:
+                          type: string
+                          description: That run's folder in the bucket.
                         stepMicros:
                           type: integer
                           description: The job's step at that time. A capture no longer counts once the step has become shorter.
@@ -973,6 +976,9 @@ spec:
                     forHang:
                       type: boolean
                       description: True if it was only to take stacks.
+                    isSurvey:
+                      type: boolean
+                      description: True if spec.survey asked for it. The cooldown does not count it.
                   required:
                   - workload
                   - time
@@ -983,7 +989,7 @@ spec:
               updatedAt:
                 format: date-time
                 type: string
-                description: When the controller last wrote this. While there are jobs, it does so at least once a minute.
+                description: When the controller last wrote this. While a job trains, it does so at least once a minute.
             type: object
             description: How each job is doing, and the latest incidents.
             default:

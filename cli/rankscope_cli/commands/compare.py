@@ -1,6 +1,7 @@
 """rankscope compare"""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +16,7 @@ from rankscope_cli import completion
 from rankscope_cli.options import AsJson, Context, Endpoint, Jobs, Kubeconfig, Namespace
 from rankscope_cli.output.terminal import tell
 
+REGRESSED = 4
 _RUN = "Trace files' path, a ProfileSession's name, or a run's URL."
 
 
@@ -22,6 +24,12 @@ def compare(
     before: Annotated[str, typer.Argument(metavar="BEFORE", help=_RUN, autocompletion=completion.sessions)],
     after: Annotated[str, typer.Argument(metavar="AFTER", help=_RUN, autocompletion=completion.sessions)],
     as_json: AsJson = False,
+    fail_over: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PERCENT", help=f"End with {REGRESSED} if the step has grown by more than this, such as 5%."
+        ),
+    ] = None,
     jobs: Jobs = None,
     namespace: Namespace = None,
     context: Context = None,
@@ -30,10 +38,13 @@ def compare(
 ) -> None:
     """Show how the step time changed between two runs, by phase and by kernel."""
     from rankscope.analysis._compare import compared
+    from rankscope.analysis._job import profile_of
+    from rankscope.diagnosis._gate import judge
     from rankscope_cli.output.analysis import brief, print_analysis, print_json
 
-    kube = KubeOptions(namespace, context, kubeconfig)
-    found = compared(*((run, _analysis(run, jobs, kube, endpoint)) for run in (before, after)))
+    kube, limit = KubeOptions(namespace, context, kubeconfig), None if fail_over is None else _share(fail_over)
+    runs = [(run, _analysis(run, jobs, kube, endpoint)) for run in (before, after)]
+    found = compared(*runs)
     if as_json:
         findings = list(map(brief, found.findings))
         print_json(
@@ -41,6 +52,17 @@ def compare(
         )
     else:
         print_analysis(found)
+    if limit is not None:
+        has_regressed, sentence = judge(profile_of(*runs[0]), profile_of(*runs[1]), limit)
+        tell(sentence)
+        raise typer.Exit(REGRESSED if has_regressed else 0)
+
+
+def _share(text: str) -> float:
+    """The sign is asked for, since 0.05 could mean either."""
+    if not (found := re.fullmatch(r"\s*([0-9]{1,6}(\.[0-9]+)?|\.[0-9]+)\s*%\s*", text)):
+        raise typer.BadParameter("write a percentage with its sign, such as 5% or 2.5%.", param_hint="--fail-over")
+    return float(found[1]) / 100
 
 
 def _analysis(run: str, jobs: int | None, kube: KubeOptions, endpoint: str | None) -> Analysis:

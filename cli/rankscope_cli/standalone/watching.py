@@ -24,7 +24,7 @@ from rankscope.run._states import machine
 from rankscope.run._states.model import Setting
 from rankscope.storage._folder import FolderStore
 from rankscope.storage.location import REPORT
-from rankscope.watch._driver import WatchDriver
+from rankscope.watch._driver import CaptureRefused, WatchDriver
 from rankscope.watch._members import ContainerExit, Member
 from rankscope.watch._telling import news
 from rankscope.watch._watcher import Watcher
@@ -97,6 +97,9 @@ class FolderPorts:
     async def start_capture(self, incident: Incident, spec: Json) -> None:
         if incident.id not in self._captures:
             self._captures[incident.id] = asyncio.create_task(self._capture(incident, Spec.model_validate(spec)))
+
+    async def start_survey(self, name: str, spec: Json) -> None:
+        raise CaptureRefused("Without a cluster, leave --watch out to capture a job once.")
 
     async def capture_status(self, incident: Incident) -> Status | None:
         if (task := self._captures.get(incident.id)) is None:

@@ -139,6 +139,8 @@ class JobLoss(Model):
     """When that was measured."""
     session: str | None = None
     """The ProfileSession, for a capture."""
+    url: str | None = None
+    """That run's folder in the bucket."""
     step_micros: int | None = None
     """The job's step at that time. A capture no longer counts once the step has become shorter."""
     rank: int | None = None
@@ -175,7 +177,7 @@ class JobStatus(Model):
     ranks: int | None = None
     """How many of its ranks are alive."""
     step_micros: int | None = None
-    """Its step of late, in microseconds. It is written again when it has moved by a tenth."""
+    """Its step of late, in microseconds."""
     loss: JobLoss | None = None
     """What it loses now. With none, nothing is known: only a capture shows every kind of loss."""
     steps: StepSeries | None = None
@@ -247,6 +249,8 @@ class CaptureRecord(Model):
     """When its ProfileSession was created."""
     for_hang: bool | None = None
     """True if it was only to take stacks."""
+    is_survey: bool | None = None
+    """True if spec.survey asked for it. The cooldown does not count it."""
 
 
 class WatchCondition(Condition):
@@ -278,4 +282,4 @@ class WatchStatus(Model):
     captures: Annotated[list[CaptureRecord], Field(max_length=MAX_CAPTURES)] | None = None
     """The captures of the last 24 hours, which the cooldown and the budget count."""
     updated_at: datetime | None = None
-    """When the controller last wrote this. While there are jobs, it does so at least once a minute."""
+    """When the controller last wrote this. While a job trains, it does so at least once a minute."""

@@ -44,7 +44,8 @@ class FleetJob:
 
     def is_stale(self, now: float) -> bool:
         """Whether the controller has stopped writing, so that the job may be in any state by now."""
-        return self.updated_at is not None and now - self.updated_at.timestamp() > STALE_SECONDS
+        is_over = self.status.state in (JobState.ENDED, JobState.CRASHED)
+        return not is_over and self.updated_at is not None and now - self.updated_at.timestamp() > STALE_SECONDS
 
 
 @dataclass(frozen=True)

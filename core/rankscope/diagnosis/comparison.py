@@ -81,11 +81,15 @@ def _told(change: Change) -> str:
     return f"{change.name} went from {duration(change.before_us)} to {now}."
 
 
+def is_beyond_noise(before: Profile, after: Profile) -> bool:
+    noise: float = (before.spread_us**2 + after.spread_us**2) ** 0.5
+    return after.phases.total - before.phases.total >= _ABOVE_NOISE * noise
+
+
 def _growth(before: Profile, after: Profile) -> tuple[float, bool]:
     """Of a step, or 0 if it is too small to matter; and whether it stands out from the noise."""
     growth = after.phases.total - before.phases.total
-    noise = (before.spread_us**2 + after.spread_us**2) ** 0.5
-    return growth if 0 < LEAST_GROWTH * before.phases.total <= growth else 0, growth >= _ABOVE_NOISE * noise
+    return growth if 0 < LEAST_GROWTH * before.phases.total <= growth else 0, is_beyond_noise(before, after)
 
 
 def doubt(comparison: Comparison, before: Profile, after: Profile) -> str | None:

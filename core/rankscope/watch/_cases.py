@@ -122,9 +122,14 @@ def _finding(entry: FindingEntry) -> Finding:
     return Finding(entry.type, entry.message, entry.evidence, entry.next_step, entry.share, *about)
 
 
-def _new(watch: str, kind: IncidentType, job: JobName, start: float, verdict: str, **fields: Any) -> Case:
+def name_for(watch: str, kind: str, job: JobName, start: float) -> str:
+    """Another controller would choose the same."""
     mark = hashlib.sha256(f"{watch}/{job.kind}/{job.name}/{start:.3f}".encode()).hexdigest()[:4]
-    name = f"{job.name[:30].rstrip('.-')}-{kind.lower()}-{moment(start):%m%d-%H%M%S}-{mark}"
+    return f"{job.name[:30].rstrip('.-')}-{kind.lower()}-{moment(start):%m%d-%H%M%S}-{mark}"
+
+
+def _new(watch: str, kind: IncidentType, job: JobName, start: float, verdict: str, **fields: Any) -> Case:
+    name = name_for(watch, kind, job, start)
     incident = Incident(id=name, type=kind, workload=job, start=moment(start), verdict=verdict, **fields)
     return Case(incident, store_at=[0.0], is_stored=False)
 

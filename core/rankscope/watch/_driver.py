@@ -44,6 +44,9 @@ class WatchPorts(Protocol):
     async def start_capture(self, incident: Incident, spec: Json) -> None:
         """It may be called again for the same incident. Raises CaptureRefused."""
 
+    async def start_survey(self, name: str, spec: Json) -> None:
+        """A capture that no incident asked for."""
+
     async def capture_status(self, incident: Incident) -> Status | None:
         """None if there is no such capture."""
 
@@ -63,6 +66,7 @@ class WatchDriver:
         self, title: str, watcher: Watcher, written: WatchStatus, agents: AgentRegistry, ports: WatchPorts
     ) -> None:
         self.watcher = watcher
+        self.status = written  # as it would be written now
         self.generation = written.observed_generation
         self._title = title
         self._written = written
@@ -130,6 +134,9 @@ class WatchDriver:
                 self._start(f"capture {name}", self._follow, case)
             if case.stage and case.stage != case.incident.announced:
                 self._start(f"announce {name}", self._announce, case)
+        if survey := watcher.take_survey(now):
+            name, surveyed = survey
+            self._start(f"survey {name}", self._ports.start_survey, name, _captures.spec_for(watcher.spec, surveyed))
         self._start("publish", self.publish)
 
     def _start(self, what: str, work: Any, *args: Any) -> None:
@@ -172,7 +179,9 @@ class WatchDriver:
                 "conditions": written.conditions,
             }
             status = status.model_copy(update=kept)
-        if status != written and (at_once or now - self._written_at >= _status.pause_before_writing(status, written)):
+        self.status = status
+        if at_once or now - self._written_at >= _status.pause_before_writing(status, written):
+            status = _status.stamped(status, self.watcher, now)
             await self._ports.publish(status)
             self._written, self._written_at = status, now
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from rankscope._pulses import Steps
 from rankscope._standstill import patience_seconds
-from rankscope.api.watch import JobName
+from rankscope.api.watch import JobLoss, JobName
 from rankscope.protocol import Pulse
 from rankscope.watch._detector import Detector, Over, Slowdown
 from rankscope.watch._episode import Episode
@@ -41,6 +41,8 @@ class WatchedJob:
         self.endings_until = past.crashed_until  # those up to here have been dealt with
         self.restarted_at = 0.0
         self.has_trained = False
+        self.capture: JobLoss | None = None  # what the latest capture of it found
+        self.is_surveyed = False
         self._past = past
 
     @property

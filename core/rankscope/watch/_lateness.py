@@ -28,6 +28,7 @@ class Lateness:
         self._began: float | None = None
         self._streaks: dict[int, tuple[int, float]] = {}  # each rank's rounds, and when the first began
         self._on_time: dict[int, tuple[int, float]] = {}  # the same for ranks that are followed
+        self.late: dict[int, float] = {}  # by how many seconds, in the last round
 
     def add(self, arrivals: Iterable[Arrival], now: float) -> None:
         for arrival in arrivals:
@@ -53,6 +54,7 @@ class Lateness:
         # A slow optimizer ends its rank's step late, and so its peers seem to take longer to the other marks.
         late = _beyond(in_optimizers, least) or _beyond(delays, least)
         late = late if len(late) <= max(1, _MOST_LATE * seen) else {}
+        self.late = late
         self._streaks = {rank: _longer(self._streaks, rank, began) for rank in late}
         is_on_time = followed is not None and followed in delays and delays[followed][0] < least / 2
         self._on_time = (

@@ -13,10 +13,10 @@ from rankscope.api.watch import (
 from rankscope.diagnosis.phrases import duration
 from rankscope.run._decisions.status import moment
 from rankscope.watch._job import WatchedJob
+from rankscope.watch._loss import loss_of
 from rankscope.watch._watcher import Watcher
 from rankscope.wording import clip, count, some
 
-_STEP_MOVES = 0.1
 _PAUSED_SECONDS = 60.0
 _BY_INCIDENT = {
     IncidentType.HANG: JobState.HUNG,
@@ -24,6 +24,7 @@ _BY_INCIDENT = {
     IncidentType.STRAGGLER: JobState.STRAGGLING,
 }
 _TROUBLE = (JobState.CRASHED, *_BY_INCIDENT.values())
+_OVER = (JobState.CRASHED, JobState.ENDED)
 _ORDER = (*_TROUBLE, JobState.UNKNOWN, JobState.PAUSED, JobState.STARTING, JobState.HEALTHY, JobState.ENDED)
 
 
@@ -55,14 +56,32 @@ def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
     return trouble or (JobState.HEALTHY if job.detector.knows_the_normal else JobState.STARTING)
 
 
-def _job(job: WatchedJob, state: JobState, written: JobStatus | None, now: float) -> JobStatus:
+def _job(watcher: Watcher, job: WatchedJob, state: JobState, now: float) -> JobStatus:
     pods, seconds = job.training(now), job.timeline.step_seconds()
     step = round(seconds * 1e6) if seconds and pods and state not in (JobState.HUNG, JobState.PAUSED) else None
-    if step and written and written.state == state and abs(step - (written.step_micros or 0)) < _STEP_MOVES * step:
-        step = written.step_micros
     return JobStatus(
-        workload=job.name, state=state, pods=len(pods), ranks=sum(pod.ranks for pod in pods), step_micros=step
+        workload=job.name,
+        state=state,
+        pods=len(pods),
+        ranks=sum(pod.ranks for pod in pods),
+        step_micros=step,
+        loss=loss_of(job, [case.incident for case in watcher.cases_of(job.name)], now),
     )
+
+
+def _lost_ranks(job: JobStatus) -> float:
+    return (job.ranks or 0) * job.loss.share if job.loss else 0
+
+
+def stamped(status: WatchStatus, watcher: Watcher, now: float) -> WatchStatus:
+    """As it is written. The series take too long to make for each look."""
+
+    def with_steps(one: JobStatus) -> JobStatus:
+        job = watcher.jobs.get(one.workload)
+        steps = job and job.timeline.series(min(now, job.timeline.end + 32) if one.state in _OVER else now)
+        return one.model_copy(update={"steps": steps or one.steps})
+
+    return status.model_copy(update={"jobs": list(map(with_steps, status.jobs or ())), "updated_at": moment(int(now))})
 
 
 def with_conditions(status: WatchStatus, generation: int, now: float, **told: tuple[bool, str, str]) -> WatchStatus:
@@ -83,10 +102,17 @@ def with_conditions(status: WatchStatus, generation: int, now: float, **told: tu
 
 
 def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: float) -> WatchStatus:
-    known = {one.workload: one for one in written.jobs or ()}
     states = ((job, _state(watcher, job, now)) for job in watcher.jobs.values())
-    jobs = [_job(job, state, known.get(job.name), now) for job, state in states if state]
-    jobs.sort(key=lambda one: (_ORDER.index(one.state), one.workload.name, one.workload.kind))
+    jobs = [_job(watcher, job, state, now) for job, state in states if state]
+    jobs.sort(
+        key=lambda one: (
+            min(_ORDER.index(one.state), len(_TROUBLE)),
+            -_lost_ranks(one),
+            _ORDER.index(one.state),
+            one.workload.name,
+            one.workload.kind,
+        )
+    )
     # A capture is created only once the status names it.
     listed = sorted(
         watcher.cases,
@@ -119,10 +145,17 @@ def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: floa
 
 def pause_before_writing(status: WatchStatus, written: WatchStatus) -> float:
     """Seconds since the last write. An incident waits for nothing, and a step time that drifts waits longest."""
-    if (status.incidents, status.observed_generation) != (written.incidents, written.observed_generation):
+    prompt = ("incidents", "observed_generation", "captures")
+    if any(getattr(status, field) != getattr(written, field) for field in prompt):
         return 0
     before, after = (
-        [(one.workload, one.state, one.ranks, not one.step_micros) for one in each.jobs or ()]
+        {
+            one.workload: (one.state, one.ranks, not one.step_micros, one.loss and one.loss.session)
+            for one in each.jobs or ()
+        }
         for each in (written, status)
     )
-    return 30 if before == after else 3
+    truths = [[(one.type, one.status, one.reason) for one in each.conditions or ()] for each in (written, status)]
+    if (before, written.job_count, truths[0]) != (after, status.job_count, truths[1]):
+        return 3
+    return 30 if any(one.state not in _OVER for one in status.jobs or ()) else float("inf")

@@ -1,12 +1,15 @@
-"""A job's step times of the last while, for an incident's chart. It takes 40 kB however long the job runs. No I/O."""
+"""A job's step times of the last while, for its charts. It takes 40 kB however long the job runs. No I/O."""
 
 from array import array
 from bisect import bisect_left
 
 from rankscope._pulses import Steps
+from rankscope.api.watch import StepSeries
+from rankscope.run._decisions.status import moment
 
 _MOST_POINTS = 2400
 _POINT_SECONDS = 1.0
+_INTERVALS, _MOST_INTERVALS = (2, 4, 8, 16, 32), 90
 
 
 class Timeline:
@@ -39,8 +42,28 @@ class Timeline:
             for at in range(first, bisect_left(self._ends, end))
         ]
 
-    def step_seconds(self) -> float | None:
+    def series(self, now: float) -> StepSeries | None:
+        """A step counts in every interval that it overlaps, so that a long one leaves no gap."""
+        if not self._ends:
+            return None
+        span = now - (self._ends[0] - self._seconds[0])
+        interval = next((seconds for seconds in _INTERVALS if seconds * _MOST_INTERVALS >= span), _INTERVALS[-1])
+        end, size = now // interval * interval, min(int(span // interval) + 1, _MOST_INTERVALS)
+        start, seconds, steps = end - size * interval, [0.0] * size, [0.0] * size
+        for at in range(bisect_left(self._ends, start), len(self._ends)):
+            last, length = self._ends[at] - start, self._seconds[at]
+            for slot in range(max(int((last - length) // interval), 0), min(int(last // interval) + 1, size)):
+                overlap = min(last, (slot + 1) * interval) - max(last - length, slot * interval)
+                seconds[slot] += overlap
+                steps[slot] += overlap / length * abs(self._counts[at]) if length else 0
+        micros = (
+            str(round(1e6 * time / count)) if count > 0 else "" for time, count in zip(seconds, steps, strict=True)
+        )
+        return StepSeries(end=moment(end), interval_seconds=interval, micros=",".join(micros))
+
+    def step_seconds(self, before: float = float("inf")) -> float | None:
         """The median of the latest, without those of a capture."""
-        latest = zip(self._seconds[-60:], self._counts[-60:], strict=True)
+        some = slice(max((last := bisect_left(self._ends, before)) - 60, 0), last)
+        latest = zip(self._seconds[some], self._counts[some], strict=True)
         steps = sorted([seconds / count for seconds, count in latest if count > 0][-9:])
         return steps[len(steps) // 2] if steps else None

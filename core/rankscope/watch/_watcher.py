@@ -1,13 +1,12 @@
 """All the decisions of one watch: whom to ask for what, and which incidents begin and end. No I/O, and no clock."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from rankscope import durations
 from rankscope.api.watch import (
     MAX_CAPTURES,
     MAX_INCIDENTS,
     CaptureRecord,
-    CaptureState,
     IncidentType,
     JobName,
     Resolution,
@@ -16,7 +15,7 @@ from rankscope.api.watch import (
 )
 from rankscope.protocol import Pulse, Watch
 from rankscope.run._decisions.status import moment
-from rankscope.watch import _captures, _cases
+from rankscope.watch import _captures, _cases, _loss
 from rankscope.watch._cases import Case
 from rankscope.watch._detector import Over
 from rankscope.watch._episode import Crash, Episode
@@ -29,7 +28,6 @@ _REPLAYED_CRASH_SECONDS = 900.0
 _GONE_SECONDS = 90.0  # for which a pod that is no longer listed is remembered
 _KEPT_SECONDS = 600.0  # and a job that has none
 _SILENT_SECONDS = 60.0  # before the incidents of a job whose sidecars have all gone are closed
-_CAPTURES_AT_ONCE = 4  # of one watch. Slow storage can make every job slow in the same second.
 
 
 class Watcher:
@@ -38,6 +36,8 @@ class Watcher:
         self.jobs: dict[JobName, WatchedJob] = {}
         self.cases = [Case(incident, is_restored=True) for incident in stored.incidents or ()]  # the latest first
         self.captures = list(stored.captures or ())
+        self.readings: Mapping[str, _loss.Reading] = {}  # of the namespace's ProfileSessions, by pod
+        self._stored_losses = {one.workload: one.loss for one in stored.jobs or () if one.loss and one.loss.session}
         self._uid = uid
         self._created = created
         self._began = now
@@ -73,6 +73,7 @@ class Watcher:
             if member.job not in self.jobs:
                 least = self.spec.triggers.slowdown.percent / 100
                 self.jobs[member.job] = WatchedJob(member.job, least, self._past(member.job, now))
+                self.jobs[member.job].capture = self._stored_losses.pop(member.job, None)
             job = self.jobs[member.job]
             job.pods[uid] = PodView(member)
             self._pods[uid] = job, job.pods[uid]
@@ -141,13 +142,16 @@ class Watcher:
             self._look_at_arrivals(job, now)
             self._look_at_endings(job, now)
             self._look_for_a_hang(job, now)
+            _loss.take_captures(job, self.readings, now)
             if not job.pods and now - self._last_alive.get(job.name, 0) > _KEPT_SECONDS:
                 del self.jobs[job.name]
                 self._last_alive.pop(job.name, None)
         for case in self.cases:
             if case.is_open and self._has_ended(case.incident.workload, now):
                 self._end_with_its_job(case, now)
-        self._start_captures(now)
+        self.captures += _captures.start_due(
+            self.spec, [one for one in self.cases if one.incident.workload in self.jobs], self.captures, now
+        )
         self._prune(now)
 
     def end_all(self, now: float) -> None:
@@ -279,25 +283,13 @@ class Watcher:
             fresh.change(note=f"The job had hung before it: see {hang.incident.id}.")
         return self._add(fresh)
 
-    def _start_captures(self, now: float) -> None:
-        running = [case.incident for case in self.cases if case.incident.capture is CaptureState.RUNNING]
-        for case in reversed(self.cases):
-            incident = case.incident
-            if incident.capture is not CaptureState.WAITING or incident.workload not in self.jobs:
-                continue
-            is_stuck = self._open(self.jobs[incident.workload], IncidentType.HANG) is not None
-            if cause := _captures.obstacle(self.spec, incident, self.captures, now):
-                case.change(note=cause)
-            elif incident.type is IncidentType.HANG or (
-                len(running) < _CAPTURES_AT_ONCE
-                and not is_stuck
-                and all(one.workload != incident.workload for one in running)
-            ):
-                case.change(capture=CaptureState.RUNNING, session=incident.id, note=None)
-                case.capture_began = now
-                running.append(incident)
-                for_hang = incident.type is IncidentType.HANG or None
-                self.captures.append(CaptureRecord(workload=incident.workload, time=moment(now), for_hang=for_hang))
+    def take_survey(self, now: float) -> tuple[str, JobName] | None:
+        """The name of a ProfileSession to create, and its job."""
+        if (job := _captures.next_survey(self.spec, self.jobs.values(), self.cases, self.captures, now)) is None:
+            return None
+        job.is_surveyed = True
+        self.captures.append(CaptureRecord(workload=job.name, time=moment(now), is_survey=True))
+        return _cases.name_for(self._uid, "survey", job.name, job.started), job.name
 
     def _prune(self, now: float) -> None:
         self.captures = [one for one in self.captures if one.time.timestamp() > now - _captures.DAY_SECONDS][

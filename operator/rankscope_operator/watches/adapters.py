@@ -97,13 +97,20 @@ class ClusterPorts:
         return all(map(membership.is_stopped, filter(None, found)))
 
     async def start_capture(self, incident: Incident, spec: Json) -> None:
-        key, marks = self._key, self.spec.template.metadata or TemplateMetadata()
         history = {names.HISTORY_ANNOTATION: f"{incident.before_micros},{incident.during_micros}"}
+        await self._create(incident.id, spec, history if incident.before_micros else {})
+
+    async def start_survey(self, name: str, spec: Json) -> None:
+        await self._create(name, spec, {})
+        await self._prune(name)
+
+    async def _create(self, name: str, spec: Json, annotations: dict[str, str]) -> None:
+        key, marks = self._key, self.spec.template.metadata or TemplateMetadata()
         owner = {"apiVersion": names.API_VERSION, "kind": names.WATCH_KIND, "name": key.name, "uid": key.uid}
         metadata = {
-            "name": incident.id,
+            "name": name,
             "labels": (marks.labels or {}) | {names.WATCH_LABEL: key.name},
-            "annotations": (marks.annotations or {}) | (history if incident.before_micros else {}),
+            "annotations": (marks.annotations or {}) | annotations,
             "ownerReferences": [owner | {"controller": True}],
         }
         try:
@@ -119,10 +126,10 @@ class ClusterPorts:
         found = await self._kube.find(f"{self._sessions}/{incident.session}")
         return (readable_status(found) or Status()) if found else None
 
-    async def _prune(self, announced: Incident) -> None:
+    async def _prune(self, announced: str) -> None:
         query = {"labelSelector": f"{names.WATCH_LABEL}={self._key.name}"}
         listed = await self._kube.items(self._sessions, query)
-        for session in surplus(listed, self._key.uid, self.spec, self._running - {announced.id}):
+        for session in surplus(listed, self._key.uid, self.spec, self._running - {announced}):
             metadata = session["metadata"]
             try:
                 await self._kube.raw(
@@ -159,7 +166,7 @@ class ClusterPorts:
         if is_warning and not incident.announced:
             metrics.INCIDENTS.labels(incident.type).inc()
         if incident.session:
-            await self._prune(incident)
+            await self._prune(incident.id)
 
     async def publish(self, status: WatchStatus) -> None:
         self._running = {one.id for one in status.incidents or () if one.capture is CaptureState.RUNNING}

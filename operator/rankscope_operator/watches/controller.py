@@ -28,6 +28,7 @@ from rankscope_operator.kube.keys import Key
 from rankscope_operator.kube.statuses import StoredStatus
 from rankscope_operator.storage.buckets import Buckets
 from rankscope_operator.watches.adapters import ClusterPorts
+from rankscope_operator.watches.readings import Readings
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,7 @@ class WatchController:
         self._agents = agents
         self._buckets = buckets
         self._running: dict[str, _Running] = {}  # by UID
+        self.readings = Readings()
         self._quota = Quota(most, "ProfileWatches", "limits.watches")
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -61,6 +63,10 @@ class WatchController:
                 self._read_again(key.namespace, waiting)
         elif not running or running.generation < metadata["generation"]:
             self._follow(key, body, running)
+
+    def statuses(self) -> list[tuple[str, WatchStatus]]:
+        """Each with its namespace."""
+        return [(one.key.namespace, one.driver.status) for one in self._running.values() if one.driver]
 
     def _read_again(self, namespace: str, name: str) -> None:
         """And start from what is stored."""
@@ -102,6 +108,7 @@ class WatchController:
             rivals, start_again = partial(self._before, key.uid), partial(self._read_again, key.namespace, key.name)
             ports = ClusterPorts(self._kube, self._agents, self._buckets, key, spec, rivals, status, start_again)
             watcher = Watcher(key.uid, spec, stored, created, time.time())
+            watcher.readings = self.readings.by_pod[key.namespace]
             driver = WatchDriver(f"{key.namespace}/{key.name}", watcher, stored, self._agents, ports)
             task = asyncio.create_task(driver.run())
             running = self._running[key.uid] = _Running(

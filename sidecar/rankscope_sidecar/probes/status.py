@@ -20,6 +20,7 @@ class StepMarks(Struct, array_like=True, frozen=True, gc=False):
     backward: Seconds | None
     collective: Seconds | None
     optimizer: Seconds | None = None  # the length of its own step
+    loading: Seconds | None = None  # how long it waited for batches
 
 
 class Goodbye(Struct, rename="camel", frozen=True):

@@ -15,6 +15,7 @@ from rankscope_sidecar.probes.status import ProbeStatus
 from rankscope_sidecar.watch.arrivals import Arrivals
 from rankscope_sidecar.watch.endings import EndingLog
 from rankscope_sidecar.watch.history import StepHistory, shifted
+from rankscope_sidecar.watch.loading import LoaderWaits
 
 _LEAST_SECONDS = 0.5  # between pulses
 _RENEW_SECONDS = 30.0  # a probe's order to watch runs out
@@ -30,6 +31,7 @@ class Watching:
         self._is_capturing = is_capturing
         self._history = StepHistory()
         self._arrivals = Arrivals()
+        self._loading = LoaderWaits()
         self._order = Watch(0)
         self._steps_after: float | None = None  # by this node's clock
         self._sent_endings: list[Ending] = []
@@ -54,10 +56,13 @@ class Watching:
         if not status.is_worker and not status.is_launcher:
             self._history.add(container, status, is_captured=now < self._captured_until)
             self._arrivals.add(status)
+            if now >= self._captured_until:
+                self._loading.add(container, status)
 
     def lost(self, container: str, status: ProbeStatus) -> None:
         self.endings.lost(container, status, time.time())
         self._history.forget(container, status.pid)
+        self._loading.forget(container, status.pid)
         self._ordered.pop((container, status.pid), None)
         if not status.is_worker:
             self._news.set()
@@ -117,6 +122,7 @@ class Watching:
             arrivals=self._arrivals.take(),
             endings=endings if endings != self._sent_endings else [],
             is_terminating=self._is_terminating,
+            loading=self._loading.share(),
         )
         if await self._controller.send(pulse) and order is self._order:
             self._sent_endings = endings

@@ -6,6 +6,9 @@ import pytest
 
 from rankscope.client._fetch.folder import fetch_run
 from rankscope.client._fetch.merge import choose_tracks, merge, merged_path
+from rankscope.diagnosis._gate import judge
+from rankscope.diagnosis.model import Profile
+from rankscope.summary import Phases
 from tests.shared import TRACES, needs_traces
 from tests.unit.cli.runs import remote, slow_job, trace
 
@@ -105,6 +108,25 @@ def test_a_regression_is_found_by_both_commands(rankscope):
         assert found["comparison"]["step"] == {"name": "step", "beforeUs": 34000, "afterUs": 53000}
         assert re.search(r"data loading +1.0 ms +20.0 ms +\+19.0 ms", rankscope(*command).stdout)
     assert rankscope("compare", "new.json", "old.json").stdout.startswith("no regression")
+
+
+def test_compare_fails_a_pipeline_with_a_code_of_its_own(rankscope):
+    write({"old.json": trace(), "new.json": trace(load=20000)})
+    failed = rankscope("compare", "old.json", "new.json", "--fail-over", "5%", "--json")
+    assert failed.returncode == 4 and "55.9% slower, which is over the limit of 5%" in failed.stderr
+    assert json.loads(failed.stdout)["comparison"]["step"]["afterUs"] == 53000
+    asked = [("old.json", "new.json", "56%"), ("new.json", "old.json", "0%"), ("old.json", "new.json", "0.05")]
+    codes = [rankscope("compare", before, after, f"--fail-over={limit}").returncode for before, after, limit in asked]
+    assert codes == [0, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("spread", "limit", "fails", "word"), [(0, 0.02, True, "Failed"), (10, 0.02, False, "Not judged")]
+)
+def test_a_small_growth_fails_a_low_limit_unless_it_may_be_chance(spread, limit, fails, word):
+    before, after = (Profile(2, 10, Phases(forward=us), spread, {}) for us in (1000, 1030))
+    has_failed, sentence = judge(before, after, limit)
+    assert has_failed is fails and sentence.startswith(word)
 
 
 def test_names_never_reach_the_terminal_as_markup_or_escapes(rankscope):

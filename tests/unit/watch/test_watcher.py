@@ -12,7 +12,7 @@ from rankscope.protocol import Pulse
 from rankscope.watch._captures import session_spec
 from rankscope.watch._lateness import Lateness
 from rankscope.watch._members import Member
-from rankscope.watch._status import pause_before_writing, status_of
+from rankscope.watch._status import pause_before_writing, stamped, status_of
 from rankscope.watch._watcher import Watcher
 
 START = 1.8e9
@@ -67,7 +67,8 @@ class World:
             case.is_stored = True
             case.incident = case.incident.model_copy(update={"announced": case.stage or case.incident.announced})
         status = status_of(self.watcher, self.status, 1, self.now)
-        if status != self.status and self.now - self._written_at >= pause_before_writing(status, self.status):
+        if self.now - self._written_at >= pause_before_writing(status, self.status):
+            status = stamped(status, self.watcher, self.now)
             self.status, self._written_at, self.writes = status, self.now, self.writes + 1
 
     def answer(self, **status):
@@ -99,7 +100,7 @@ def crash_of(world, rank=2, **fields):
 def test_a_healthy_job_is_never_captured_and_seldom_written():
     world = World().run(1200)
     assert (world.states, world.seen, world.watcher.captures) == ({"train": "Healthy"}, [], [])
-    assert world.writes <= 4 and world.status.jobs[0].step_micros == pytest.approx(500_000, rel=0.1)
+    assert world.writes <= 1200 / 30 + 4 and world.status.jobs[0].step_micros == pytest.approx(500_000, rel=0.1)
 
 
 @pytest.mark.parametrize("restart_in", range(4))

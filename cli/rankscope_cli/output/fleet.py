@@ -1,0 +1,142 @@
+"""The watched jobs and the nodes at fault, for a terminal or a script."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+
+from rankscope.api.watch import IncidentType, JobState
+from rankscope.client._fleet import FaultyNode, Fleet, FleetJob, basis_of, reference
+from rankscope.cluster import Json
+from rankscope.diagnosis.phrases import duration, percent
+from rankscope.wording import clip, count, some
+from rankscope_cli.output.terminal import plain, tell
+
+_LEGEND = "GPU-H/DAY is what a job loses in a day at its present rate. A rank counts as one GPU."
+
+
+def _age(since: datetime, now: float) -> str:
+    seconds = max(now - since.timestamp(), 0)
+    unit, size = next((pair for pair in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= 2 * pair[1]), ("s", 1))
+    return f"{seconds // size:.0f}{unit}"
+
+
+def _hours(hours: float | None) -> str:
+    return "-" if hours is None else f"{hours:,.{0 if hours >= 100 else 1}f}"
+
+
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
+    """As kubectl does: one line for each row, however long, so that grep and awk work."""
+    cells = [list(map(plain, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _largest_loss(job: FleetJob) -> str:
+    if loss := job.status.loss:
+        return loss.message
+    crash = next((one for one in job.incidents if one.type is IncidentType.CRASH), None)
+    return crash.verdict if crash and job.status.state is JobState.CRASHED else "-"
+
+
+def _job_as_json(job: FleetJob, now: float) -> Json:
+    status, loss = job.status, job.status.loss
+    return {
+        "namespace": job.namespace,
+        "workload": status.workload.as_json(),
+        "watch": job.watch,
+        "state": status.state,
+        "gpus": job.gpus,
+        "stepMicros": status.step_micros,
+        "lostGpuHoursPerDay": None if (hours := job.lost_gpu_hours_per_day) is None else round(hours, 2),
+        "loss": loss and loss.as_json() | {"ageSeconds": max(round(now - loss.time.timestamp()), 0)},
+        "openIncidents": [one.as_json() for one in job.incidents if one.end is None],
+        "updatedAt": job.updated_at and job.updated_at.isoformat().replace("+00:00", "Z"),
+        "stale": job.is_stale(now),
+    }
+
+
+def _notes(fleet: Fleet, namespace: str | None, now: float) -> list[str]:
+    where = f"the namespace {namespace}" if namespace else "any namespace"
+    if not fleet.watches:
+        elsewhere = " -A looks in all namespaces." if namespace else ""
+        return [f"There is no ProfileWatch in {where}. Create one: see docs/profilewatch.md.{elsewhere}"]
+    if stale := [job.updated_at for job in fleet.jobs if job.updated_at and job.is_stale(now)]:
+        silence = f"The controller has not written of {count(len(stale), 'job')} for {_age(max(stale), now)}"
+        return [*fleet.notes, f"{silence}, so those figures are old. Run rankscope doctor."]
+    if not fleet.jobs and not fleet.notes:
+        return [f"No watched job trains in {where}. Its pods need the label rankscope.dev/inject: enabled."]
+    return fleet.notes
+
+
+def show_jobs(fleet: Fleet, namespace: str | None, as_json: bool, now: float) -> None:
+    """`namespace` is None for all of them."""
+    notes = _notes(fleet, namespace, now)
+    if as_json:
+        return print(json.dumps({"jobs": [_job_as_json(job, now) for job in fleet.jobs], "notes": notes}, indent=2))
+    rows = [["NAMESPACE", "JOB", "STATE", "GPUS", "STEP", "LOST", "GPU-H/DAY", "RESTS ON", "AGE", "LARGEST LOSS"]]
+    for job in fleet.jobs:
+        status, loss = job.status, job.status.loss
+        state = f"{status.state}?" if job.is_stale(now) else status.state
+        step = duration(status.step_micros) if status.step_micros else "-"
+        figures = (
+            [percent(loss.share), _hours(job.lost_gpu_hours_per_day), basis_of(loss), _age(loss.time, now)]
+            if loss
+            else ["-"] * 4
+        )
+        rows.append(
+            [
+                job.namespace,
+                reference(status.workload),
+                state,
+                str(job.gpus),
+                step,
+                *figures,
+                clip(_largest_loss(job), 200),
+            ]
+        )
+    if fleet.jobs:
+        _print_table([row[bool(namespace) :] for row in rows])
+        notes = [_LEGEND, *notes]
+    if unknown := next((job for job in fleet.jobs if job.gpus and not job.status.loss), None):
+        command = f"rankscope capture {reference(unknown.status.workload)} -n {unknown.namespace}"
+        notes.append(f"A dash means that no loss has shown. Only a capture finds every kind: {command}")
+    for note in notes:
+        tell(note)
+
+
+def _node_as_json(node: FaultyNode) -> Json:
+    faults = [
+        {
+            "namespace": one.namespace,
+            "job": one.job,
+            "type": one.type,
+            "rank": one.rank,
+            "time": one.time.isoformat().replace("+00:00", "Z"),
+            "open": one.is_open,
+            "message": one.message,
+            "source": one.source,
+        }
+        for one in node.faults
+    ]
+    hours = round(node.lost_gpu_hours_per_day, 2)
+    return {"node": node.name, "jobs": node.jobs, "lostGpuHoursPerDay": hours, "faults": faults}
+
+
+def show_nodes(nodes: Sequence[FaultyNode], fleet: Fleet, namespace: str | None, as_json: bool, now: float) -> None:
+    notes = _notes(fleet, namespace, now) if fleet.jobs or not nodes else fleet.notes
+    if as_json:
+        return print(json.dumps({"nodes": list(map(_node_as_json, nodes)), "notes": notes}, indent=2))
+    rows = [["NODE", "JOBS", "FAULTS", "GPU-H/DAY", "LAST", "IN", "LATEST FAULT"]]
+    for node in nodes:
+        kinds = ", ".join(f"{number} {kind}" for kind, number in Counter(one.type for one in node.faults).most_common())
+        last = "now" if any(one.is_open for one in node.faults) else _age(node.faults[0].time, now)
+        about = last, some(node.jobs, 3), clip(node.faults[0].message, 200)
+        rows.append([node.name, str(len(node.jobs)), kinds, _hours(node.lost_gpu_hours_per_day or None), *about])
+    if nodes:
+        _print_table(rows)
+    source = "the incidents and ProfileSessions that the cluster still holds"
+    advice = "One job's own code can put its node here. Suspect a node that several jobs blame."
+    for note in [f"This rests on {source}. {advice}" if nodes else f"No node was at fault in {source}.", *notes]:
+        tell(note)

@@ -1,0 +1,127 @@
+"""What a watched job loses now, and what that figure rests on. No I/O."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rankscope.api.status import Status
+from rankscope.api.watch import Incident, IncidentType, JobLoss, LossBasis, Resolution
+from rankscope.diagnosis.model import FindingType
+from rankscope.diagnosis.phrases import duration, percent
+from rankscope.outcomes import Outcome
+from rankscope.run._decisions.status import moment
+from rankscope.watch._job import WatchedJob
+from rankscope.wording import clip
+
+_MOST_SHARE = 0.99  # of a job that makes steps
+_LEAST_LOADING = 0.05
+_SAME_STEP = 0.1  # a step that has moved by less is as it was
+_PROFILED_STEP = 1.5  # and one under the profiler may be so many times longer
+_NO_LOSS = {FindingType.REGRESSION, FindingType.HANG, FindingType.CRASH}  # the first is the sum of the others
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a finished ProfileSession says of the job that it captured."""
+
+    loss: JobLoss  # with the step under the profiler
+    pods: Sequence[str]  # a few that it captured, which tell the job
+    matched: int
+
+
+def reading_of(session: str, status: Status) -> Reading | None:
+    if not (status.has_ended and status.step_micros and status.window and status.pods):
+        return None
+    findings = [one for one in status.findings or () if one.share and one.type not in _NO_LOSS]
+    about: dict[str, Any] = {"message": "the capture found no loss"}
+    if first := max(findings, key=lambda one: one.share or 0, default=None):
+        about = {"message": clip(first.message, 300), "rank": first.rank, "node": first.node, "where": first.where}
+    loss = JobLoss(
+        share=round(min(sum(one.share or 0 for one in findings), _MOST_SHARE), 3),
+        basis=LossBasis.CAPTURE,
+        time=status.window.start,
+        session=session,
+        url=status.url,
+        step_micros=status.step_micros,
+        **about,
+    )
+    pods = [one.pod for one in status.results or () if one.outcome is Outcome.CAPTURED]
+    return Reading(loss, pods[:4], status.pods.matched)
+
+
+def take_captures(job: WatchedJob, by_pod: Mapping[str, Reading], now: float) -> None:
+    """Note the latest capture of the whole job, with the step that the job had just before it."""
+    since = job.capture.time.timestamp() if job.capture else 0
+    found = (by_pod.get(pod.member.pod or "") for pod in job.pods.values()) if by_pod else ()
+    newer = [one for one in found if one and one.loss.time.timestamp() > since]
+    if not (newer and (current := job.timeline.step_seconds())):
+        return
+    whole = [one.loss for one in newer if one.matched >= len(job.training(now))]
+    if not (loss := max(whole, key=lambda one: one.time, default=None)):
+        return
+    profiled = (loss.step_micros or 0) / 1e6
+    step = job.timeline.step_seconds(before=loss.time.timestamp())
+    if step := step or (current if 1 / _PROFILED_STEP < profiled / current < _PROFILED_STEP else None):
+        job.capture = loss.model_copy(update={"step_micros": max(1, round(step * 1e6))})
+
+
+def loss_of(job: WatchedJob, incidents: Sequence[Incident], now: float) -> JobLoss | None:
+    """A capture names the line, and knows what the GPU hides. So it goes first, while the job is as it was then."""
+    if not job.training(now):
+        return None
+    incidents = [one for one in incidents if one.end is None or one.end.timestamp() >= job.started]
+    if hang := next((one for one in incidents if one.type is IncidentType.HANG and one.end is None), None):
+        return _of_an_incident(hang, 1, LossBasis.STEPS, now)
+    if not (step := job.timeline.step_seconds()):
+        return None
+    found = list(_estimates(job, incidents, step, now))
+    if (capture := job.capture) and _still_holds(capture, job, incidents, step):
+        is_overtaken = any(one.end is None and one.start > capture.time for one in incidents)
+        if not is_overtaken and step * 1e6 <= (capture.step_micros or 0) * (1 + 2 * _SAME_STEP):
+            # A slowdown has shown its own size, also where the capture could not explain all of it.
+            shares = [one.share for one in found if one.basis is LossBasis.STEPS]
+            if capture.share >= max(shares, default=0) / 2:
+                return capture
+        found += [capture] if capture.share else []
+    return max(found, key=lambda one: one.share, default=None)
+
+
+def _still_holds(capture: JobLoss, job: WatchedJob, incidents: Sequence[Incident], step: float) -> bool:
+    has_recovered = any(
+        one.resolution is Resolution.RECOVERED and one.end and one.start <= capture.time <= one.end for one in incidents
+    )
+    is_quicker = step * 1e6 < (capture.step_micros or 0) * (1 - max(capture.share / 2, _SAME_STEP))
+    return not (has_recovered or is_quicker or capture.time.timestamp() < job.started)
+
+
+def _of_an_incident(incident: Incident, share: float, basis: LossBasis, now: float) -> JobLoss:
+    about = {"rank": incident.rank, "node": incident.node, "where": incident.where}
+    return JobLoss.model_validate(
+        {
+            "share": round(share, 3),
+            "message": clip(incident.verdict, 300),
+            "basis": basis,
+            "time": moment(int(now)),
+            **about,
+        }
+    )
+
+
+def _estimates(job: WatchedJob, incidents: Sequence[Incident], step: float, now: float) -> Iterator[JobLoss]:
+    for one in incidents:
+        if one.before_micros and one.during_micros and one.resolution in (None, Resolution.BECAME_NORMAL):
+            # The step is a median, which a loss that comes in pauses does not move.
+            is_in_pauses = (
+                one.recovery is not None
+                and one.recovery.with_pauses
+                and step * 1e6 < one.before_micros * (1 + _SAME_STEP)
+            )
+            share = 1 - one.before_micros / (one.during_micros if is_in_pauses else step * 1e6)
+            if share > (0 if one.end is None else _SAME_STEP / 2):
+                yield _of_an_incident(one, min(share, _MOST_SHARE), LossBasis.STEPS, now)
+        elif one.end is None and one.seemed_late is not None and (late := job.lateness.late.get(one.seemed_late)):
+            yield _of_an_incident(one, min(late / step, _MOST_SHARE), LossBasis.ARRIVALS, now)
+    pulses = (pod.pulse for pod in job.training(now) if pod.pulse)
+    if (share := min(max((pulse.loading or 0 for pulse in pulses), default=0), _MOST_SHARE)) >= _LEAST_LOADING:
+        message = f"waiting for batches costs up to {percent(share)} of a step of {duration(step * 1e6)}"
+        yield JobLoss(share=share, message=message, basis=LossBasis.LOADER, time=moment(int(now)))

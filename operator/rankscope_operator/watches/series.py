@@ -1,0 +1,120 @@
+"""The watched jobs and their incidents as Prometheus series."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from rankscope import names
+from rankscope.api.watch import Incident, IncidentType, JobStatus, WatchStatus
+from rankscope.cluster import Json
+from rankscope.diagnosis.model import FindingType
+from rankscope.storage.location import REPORT
+from rankscope.wording import clip
+from rankscope_operator.generations import readable_status
+
+MOST_JOBS, MOST_JOBS_OF_A_NAMESPACE = 2000, 200  # and as many incidents
+CRASH_SECONDS = 600.0  # a crash is over at once, and is shown for so long
+FINDING_SECONDS = 3600.0
+
+_JOB = ["namespace", "kind", "workload"]
+_T = TypeVar("_T")
+
+
+class Trouble(NamedTuple):
+    """The labels of an incident's series. An empty one is no label to Prometheus."""
+
+    namespace: str
+    kind: str
+    workload: str
+    type: str
+    rank: str
+    pod: str
+    node: str
+    session: str
+    report: str
+    verdict: str
+
+
+def _of_an_incident(namespace: str, one: Incident, now: float) -> Trouble | None:
+    """Only once it has been announced, which is when its capture has confirmed it and named the rank."""
+    is_on = one.end is None or (one.type is IncidentType.CRASH and now - one.end.timestamp() < CRASH_SECONDS)
+    if not (is_on and one.announced):
+        return None
+    blamed = "" if one.rank is None else str(one.rank), one.pod or "", one.node or ""
+    links = one.session or "", one.url + REPORT if one.url else ""
+    return Trouble(namespace, one.workload.kind, one.workload.name, one.type, *blamed, *links, clip(one.verdict, 400))
+
+
+def _capped(items: Iterable[tuple[str, _T]]) -> tuple[list[_T], int]:
+    """Each comes with its namespace. Those that are kept, and the number of the others."""
+    kept, seen = list[_T](), Counter[str]()
+    for namespace, item in items:
+        seen[namespace] += 1
+        if seen[namespace] <= MOST_JOBS_OF_A_NAMESPACE and len(kept) < MOST_JOBS:
+            kept.append(item)
+    return kept, seen.total() - len(kept)
+
+
+class JobSeries(Collector):
+    def __init__(self, statuses: Callable[[], Iterable[tuple[str, WatchStatus]]]) -> None:
+        """`statuses` gives each watch's, with its namespace."""
+        self._statuses = statuses
+        self._found: dict[tuple[str, str], tuple[float, Trouble]] = {}  # by ProfileSessions of no watch, and until when
+
+    def session_changed(self, session: Json, deleted: bool) -> None:
+        metadata = session["metadata"]
+        namespace, name = metadata["namespace"], metadata["name"]
+        self._found.pop((namespace, name), None)
+        if deleted or names.WATCH_LABEL in (metadata.get("labels") or {}) or not (status := readable_status(session)):
+            return
+        late = next((one for one in status.findings or () if one.type is FindingType.STRAGGLER), None)
+        if late and status.window and (until := status.window.start.timestamp() + FINDING_SECONDS) > time.time():
+            job = session["spec"]["target"].get("workload") or {"kind": names.SESSION_KIND, "name": name}
+            blamed = "" if late.rank is None else str(late.rank), late.pod or "", late.node or ""
+            about = name, status.report or "", clip(status.verdict or late.message, 400)
+            self._found[namespace, name] = (
+                until,
+                Trouble(namespace, job["kind"], job["name"], late.type, *blamed, *about),
+            )
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        now, statuses = time.time(), list(self._statuses())
+        yield from self._of_jobs(statuses)
+        self._found = {key: found for key, found in self._found.items() if found[0] > now}
+        incidents = (
+            _of_an_incident(namespace, one, now) for namespace, status in statuses for one in status.incidents or ()
+        )
+        latest: dict[tuple[str, ...], Trouble] = {}  # of each type, for each job
+        for trouble in [*filter(None, incidents), *(one for _, one in sorted(self._found.values(), reverse=True))]:
+            latest.setdefault(trouble[:4], trouble)
+        kept, omitted = _capped((one.namespace, one) for one in latest.values())
+        family = GaugeMetricFamily("rankscope_incident_info", "1 for an incident that goes on.", labels=Trouble._fields)
+        for trouble in kept:
+            family.add_metric(trouble, 1)
+        yield family
+        yield GaugeMetricFamily("rankscope_incidents_omitted", "Incidents that have no series, past the cap.", omitted)
+
+    def _of_jobs(self, statuses: list[tuple[str, WatchStatus]]) -> Iterator[GaugeMetricFamily]:
+        gpus = GaugeMetricFamily("rankscope_job_gpus", "The job's live ranks, each counted as one GPU.", labels=_JOB)
+        step = GaugeMetricFamily("rankscope_job_step_seconds", "Its step of late.", labels=_JOB)
+        lost = GaugeMetricFamily("rankscope_job_lost_ratio", "The share of its time that it loses.", labels=_JOB)
+        state = GaugeMetricFamily("rankscope_job_state", "1 for the state that it is in.", labels=[*_JOB, "state"])
+        jobs: dict[tuple[str, str, str], JobStatus] = {}
+        for namespace, status in statuses:
+            for job in status.jobs or ():
+                jobs.setdefault((namespace, job.workload.kind, job.workload.name), job)
+        kept, omitted = _capped((key[0], (key, job)) for key, job in jobs.items())
+        for key, job in kept:
+            gpus.add_metric(key, job.ranks or 0)
+            state.add_metric([*key, job.state], 1)
+            if job.step_micros:
+                step.add_metric(key, job.step_micros / 1e6)
+            if job.loss:
+                lost.add_metric(key, job.loss.share)
+        omitted += sum((status.job_count or 0) - len(status.jobs or ()) for _, status in statuses)
+        yield from (gpus, step, lost, state)
+        yield GaugeMetricFamily("rankscope_jobs_omitted", "Watched jobs that have no series, past the cap.", omitted)

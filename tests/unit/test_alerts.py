@@ -1,0 +1,59 @@
+"""The chart's alerts over hours of made-up series, in Prometheus' own rule tester."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from tests.e2e.monitoring import IS_INSTALLED, LINKS, MISSING, installed
+
+pytestmark = pytest.mark.skipif(not IS_INSTALLED, reason=MISSING)
+
+JOB = {"namespace": "ml", "kind": "Job", "workload": "llama"}
+
+
+def series(values, **labels):
+    """One value each 30 s."""
+    pairs = ",".join(f'{name}="{value}"' for name, value in (JOB | {"type": "Slowdown"} | labels).items())
+    return {"series": f"rankscope_incident_info{{{pairs}}}", "values": values}
+
+
+def told(minute, culprit=None, **about):
+    annotations = dict.fromkeys(("description", "report", "rank", "pod", "node", "session"), "") | about
+    annotations["summary"] = f"Job ml/llama has become slower{culprit}."
+    alert = {"exp_labels": JOB | {"severity": "warning"}, "exp_annotations": annotations}
+    return {
+        "eval_time": f"{minute}m",
+        "alertname": "RankscopeSlowdown",
+        "exp_alerts": [] if culprit is None else [alert],
+    }
+
+
+def test_one_alert_lasts_through_a_late_capture_a_new_controller_and_a_relapse(tmp_path):
+    named = {"rank": "3", "node": "gpu-7", "report": "s3://bucket/ml/a/report.html"}
+    inputs = [
+        series("1x9 stale", instance="first", verdict="slower"),
+        series("_x10 1x9 stale", instance="first", verdict="rank 3", **named),
+        series("_x23 1x7 stale", instance="second", verdict="rank 3", **named),
+        series("_x38 1x7 stale", instance="second", verdict="again"),
+    ]
+    explained = named | {"description": "rank 3", "report": f"{LINKS}/ml/a/report.html"}
+    expected = [
+        told(2, "", description="slower"),
+        *(told(minute, ": rank 3 on node gpu-7", **explained) for minute in (6, 11, 13, 18)),
+        told(20, "", description="again"),
+        told(27, "", description="again"),
+        told(28),
+    ]
+    # With a break it would have a later start.
+    start = {"expr": "changes(ALERTS_FOR_STATE{alertname='RankscopeSlowdown'}[1h])", "eval_time": "27m"}
+    labels = ",".join(f'{name}="{value}"' for name, value in JOB.items())
+    start["exp_samples"] = [{"labels": f'{{alertname="RankscopeSlowdown",severity="warning",{labels}}}', "value": 0}]
+    test = {"interval": "30s", "input_series": inputs, "alert_rule_test": expected, "promql_expr_test": [start]}
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(installed()[0]))
+    (tmp_path / "test.yaml").write_text(
+        yaml.safe_dump({"rule_files": ["rules.yaml"], "evaluation_interval": "30s", "tests": [test]})
+    )
+
+    result = subprocess.run(["promtool", "test", "rules", "test.yaml"], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
