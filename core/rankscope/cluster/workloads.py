@@ -44,6 +44,11 @@ def _pytorch_size(spec: Json) -> int:
     return int((spec.get("elasticPolicy") or {}).get("minReplicas") or total)
 
 
+def _mpi_size(spec: Json) -> int:
+    workers = spec["mpiReplicaSpecs"].get("Worker")
+    return (0 if workers is None else _replicas(workers)) + bool(spec.get("runLauncherAsWorker"))
+
+
 def _jobset_size(spec: Json) -> int:
     jobs = [job for job in spec["replicatedJobs"] if job["name"] not in RANKLESS_PARTS]
     return sum(_replicas(job) * _job_size(job["template"]["spec"]) for job in jobs)
@@ -67,12 +72,7 @@ _RAY = "ray.io/cluster"
 _RULES = {
     Kind.JOB: _Rule("batch/v1", "jobs", "batch.kubernetes.io/job-name", _job_size),
     Kind.PYTORCH_JOB: _Rule("kubeflow.org/v1", "pytorchjobs", _KUBEFLOW, _pytorch_size),
-    Kind.MPI_JOB: _Rule(
-        "kubeflow.org/v2beta1 kubeflow.org/v1",
-        "mpijobs",
-        _KUBEFLOW,
-        lambda spec: _replicas(spec["mpiReplicaSpecs"]["Worker"]),
-    ),
+    Kind.MPI_JOB: _Rule("kubeflow.org/v2beta1 kubeflow.org/v1", "mpijobs", _KUBEFLOW, _mpi_size),
     Kind.JOB_SET: _Rule("jobset.x-k8s.io/v1alpha2", "jobsets", _JOBSET, _jobset_size),
     Kind.TRAIN_JOB: _Rule(
         "trainer.kubeflow.org/v1alpha1", "trainjobs", _JOBSET, lambda spec: int(spec["trainer"]["numNodes"])
@@ -155,6 +155,15 @@ def pod_set(target: Target, found: Json | None) -> PodSet | None:
         )
         return PodSet(_labelled(_RAY, cluster), size=size) if cluster else None
     return PodSet(Selector.model_validate(found["spec"]["selector"]), size=size)
+
+
+def size_includes_the_launcher(target: Target, size: int | None, workers: int) -> bool:
+    """With runLauncherAsNode, a TrainJob has one worker pod fewer than its numNodes, but always at least one.
+
+    That field is the runtime's, and nothing in the TrainJob or on its pods repeats it.
+    """
+    is_train_job = target.workload is not None and target.workload.kind is Kind.TRAIN_JOB
+    return is_train_job and workers > 0 and size == workers + 1
 
 
 def _labelled(key: str, value: str) -> Selector:

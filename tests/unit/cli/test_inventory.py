@@ -63,3 +63,15 @@ def test_readiness(pods, status, readiness):
     made = [pod(str(at), labels={JOB: "j"}, **fields) for at, fields in enumerate(pods)]
     [job, *_] = take_stock(NOTHING | {Kind.JOB: [workload("j", status=status, parallelism=2)]}, made)
     assert job.readiness[0] is readiness
+
+
+@pytest.mark.parametrize(
+    ("nodes", "is_injected", "readiness"),
+    [(1, True, Readiness.READY), (1, False, Readiness.PARTLY), (2, False, Readiness.READY)],
+)
+def test_a_train_job_s_launcher_needs_the_sidecar_only_as_one_of_its_nodes(nodes, is_injected, readiness):
+    part = "jobset.sigs.k8s.io/replicatedjob-name"
+    made = [pod(f"node-{at}", labels={JOBSET: "t", part: "node"}) for at in range(nodes)]
+    made.append(pod("launcher", labels={JOBSET: "t", part: "launcher"}, injected=is_injected))
+    [job, *_] = take_stock(NOTHING | {Kind.TRAIN_JOB: [workload("t", trainer={"numNodes": 2})]}, made)
+    assert job.readiness[0] is readiness

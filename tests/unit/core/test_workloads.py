@@ -15,6 +15,8 @@ JOB = {"spec": {"parallelism": 4}}
         ("PyTorchJob", {"pytorchReplicaSpecs": {"Master": {}, "Worker": {"replicas": 3}}}, 4),
         ("PyTorchJob", {"pytorchReplicaSpecs": {"Worker": {"replicas": 8}}, "elasticPolicy": {"minReplicas": 2}}, 2),
         ("MPIJob", {"mpiReplicaSpecs": {"Launcher": {"replicas": 1}, "Worker": {"replicas": 4}}}, 4),
+        ("MPIJob", {"runLauncherAsWorker": True, "mpiReplicaSpecs": {"Launcher": {}, "Worker": {"replicas": 4}}}, 5),
+        ("MPIJob", {"runLauncherAsWorker": True, "mpiReplicaSpecs": {"Launcher": {}}}, 1),
         (
             "JobSet",
             {"replicatedJobs": [{"name": "launcher", "template": JOB}, {"name": "w", "replicas": 2, "template": JOB}]},

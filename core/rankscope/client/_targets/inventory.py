@@ -61,7 +61,10 @@ class Entry:
 
     @property
     def workers(self) -> list[Pod]:
-        return [pod for pod in self.pods if not pod.may_hold_no_rank] or self.pods
+        found = [pod for pod in self.pods if not pod.may_hold_no_rank]
+        if workloads.size_includes_the_launcher(self.target, self.size, len(found)):
+            return self.pods
+        return found or self.pods
 
     @property
     def tracer(self) -> str | None:

@@ -153,6 +153,7 @@ def conclude(
     )
 
     pods, all_artifacts, derived, ended_in_window = [], [], [], []
+    unseen_heads = {}  # the entries that they get if they may hold ranks after all
     for member in plan.members:
         ending, report = endings.get(member.uid), reports.get(member.uid)
         problems = [problem for problem in (member.excluded_because, ending) if isinstance(problem, Problem)]
@@ -176,9 +177,16 @@ def conclude(
         if problems and all(item.collector in _OF_ANY_POD for item in artifacts):
             is_head = member.place is None
             if (is_head or 0 < world_size <= working) and holds_no_rank(problems[0].outcome, is_head):
+                if problems[0].outcome in _RANKLESS_TOO:
+                    doubt = f"Only {working} of the job's {world_size} ranks came, so this pod may hold the rest."
+                    problem = Problem(problems[0].outcome, f"{doubt} {problems[0].detail}")
+                    unseen_heads[member.uid] = _entry(member, report, [problem], artifacts)
                 problems = [Problem(Outcome.NO_RANK)]
         pods.append(_entry(member, report, problems, artifacts))
         all_artifacts += artifacts
+    # Without a workload's size, the missing ranks may be in pods that the target leaves out.
+    if plan.expected_pods and working < world_size and not sampled and not any(pod.outcome.is_problem for pod in pods):
+        pods = [unseen_heads.get(pod.uid, pod) for pod in pods]
     return RunResult(
         *_phase(plan, pods, all_artifacts, ended_in_window), pods, all_artifacts, derived, ended_in_window, world_size
     )

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from rankscope import names
 from rankscope.api.collectors import MODELS
 from rankscope.outcomes import Outcome
-from rankscope.protocol import Problem, State
+from rankscope.protocol import Problem, Process, State
 from rankscope.run._decisions.ids import AgentId, AgentKind
 from rankscope.run._decisions.plan import PlannedPod
 
@@ -48,6 +48,15 @@ class Assessment:
     @property
     def pod(self) -> PlannedPod:
         return self.candidate.pod
+
+    @property
+    def processes(self) -> list[Process]:
+        return self.candidate.state.processes if self.candidate.state else []
+
+    @property
+    def holds_a_rank(self) -> bool:
+        """A worker is taken to, and a head or a launcher once it shows a trainer."""
+        return not self.pod.may_hold_no_rank or any(process.expects_steps for process in self.processes)
 
 
 def _held_back(candidate: Candidate, readiness: Readiness, outcome: Outcome, detail: str) -> Assessment:

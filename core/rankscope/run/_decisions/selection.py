@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from rankscope import durations
 from rankscope.api.spec import Spec
 from rankscope.api.status import Reason
+from rankscope.api.target import Target
+from rankscope.cluster.workloads import size_includes_the_launcher
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem
 from rankscope.run._decisions.ids import AgentId, kind_for
@@ -45,6 +47,18 @@ def sample(pods: list[PlannedPod], size: int | None) -> list[PlannedPod]:
     return sorted(spread, key=lambda pod: pod.may_hold_no_rank)[:size]
 
 
+def _counted(target: Target, size: int | None, pods: list[Assessment]) -> list[Assessment]:
+    workers = [item for item in pods if not item.pod.may_hold_no_rank]
+    return pods if size_includes_the_launcher(target, size, len(workers)) else workers
+
+
+def _has_placed_its_ranks(pods: list[Assessment]) -> bool:
+    """A head or a launcher may leave workers without a rank. Once the job makes steps, those will not get one."""
+    has_a_head = any(item.pod.may_hold_no_rank for item in pods)
+    ready = (item for item in pods if item.readiness is Readiness.READY)
+    return has_a_head and any(process.step for item in ready for process in item.processes)
+
+
 def decide(
     spec: Spec, size: int | None, candidates: list[Candidate], waited: float, had_enough_for: float
 ) -> Selection:
@@ -52,19 +66,20 @@ def decide(
     collectors, delay = spec.collectors.chosen(), durations.seconds(spec.window.delay)
     pods = [assess(candidate, collectors, delay, waited) for candidate in candidates]
     ready = [item.pod for item in pods if item.readiness is Readiness.READY]
-    workers = [item.readiness for item in pods if not item.pod.may_hold_no_rank]
+    workers = [item.readiness for item in _counted(target, size, pods)]
     # A head counts when it has a trainer, except towards a workload's size, which leaves heads out.
     have = workers.count(Readiness.READY) if size and not target.min_pods else len(ready)
     expected = target.min_pods or min(size or 0, target.max_pods or size or 0)
     wanted = expected or 1
-    enough = have + workers.count(Readiness.NEVER) >= wanted
+    enough = have + workers.count(Readiness.NEVER) >= wanted or (not target.min_pods and _has_placed_its_ranks(pods))
+    is_nearly_ready = Readiness.NEARLY in (*workers, *(item.readiness for item in pods if item.processes))
 
     if any(item.readiness is Readiness.TAKEN for item in pods) and waited < timeout + _LONGEST_QUEUE_SECONDS:
         holder = next((candidate.held_by for candidate in candidates if candidate.held_by), "an earlier run")
         return Selection(False, Reason.WAITING_FOR_TURN, f"Waiting for {holder} to finish with the pods.", pods)
     settled = (
         enough
-        and Readiness.NEARLY not in workers
+        and not is_nearly_ready
         and (Readiness.NOT_YET not in workers or (bool(ready) and had_enough_for >= LATECOMER_SECONDS))
         and (have >= wanted or waited >= HOPELESS_SECONDS)
     )
@@ -72,7 +87,7 @@ def decide(
         message = f"Waiting for pods of {target}: {len(pods)} found, {len(ready)} ready, {wanted} wanted."
         if not pods and size is None and target.workload:
             message += f" There is no such {target.workload.kind} in this namespace yet, or it has no pods."
-        if delay >= timeout and Readiness.NEARLY in workers:
+        if delay >= timeout and is_nearly_ready:
             message += " spec.window.delay is no shorter than spec.target.timeout, so the wait may end too soon."
         return Selection(False, Reason.WAITING_FOR_PODS, message, pods, enough=enough and bool(ready))
     if not pods:
@@ -91,8 +106,7 @@ def decide(
 
 
 def _lacks_probe(item: Assessment) -> bool:
-    state = item.candidate.state
-    return state is not None and not all(process.has_probe for process in state.processes)
+    return not all(process.has_probe for process in item.processes)
 
 
 def planned_pods(selection: Selection, spec: Spec) -> list[PlannedPod]:
@@ -101,7 +115,7 @@ def planned_pods(selection: Selection, spec: Spec) -> list[PlannedPod]:
     leaders = {
         item.pod.node: item.pod.uid
         for item in chosen
-        if AgentId(item.pod.uid) in item.agents and not item.pod.may_hold_no_rank
+        if AgentId(item.pod.uid) in item.agents and item.holds_a_rank
     }
     sample_is_full = len(chosen) == spec.target.max_pods
     wanted = set(map(kind_for, spec.collectors.chosen()))
