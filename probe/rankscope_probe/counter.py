@@ -13,6 +13,7 @@ from .steps import Source
 _MOST_SOURCES = 4096  # a job may make a new optimizer for every step
 # Looking at a collective's stack costs microseconds, so only the first of each stretch of them are looked at.
 _STRETCH, _LOOKED_AT = 65536, 1024
+_ZERO_GROUPS = {"deepspeed.runtime.zero.stage_1_and_2": "bit16_groups", "deepspeed.runtime.zero.stage3": "fp16_groups"}
 
 
 class StepCounter:
@@ -49,7 +50,7 @@ class StepCounter:
             del earlier[old]
             self.only_counted.pop(old, None)
         else:
-            every = _nested_steps(key) if kind is steps.OPTIMIZER else 1
+            every = _nested_steps(key) * _parts_of_a_step() if kind is steps.OPTIMIZER else 1
             source = Source(kind, next(self._orders), time(), every)
         if len(self.sources) < _MOST_SOURCES:
             self.sources[key], earlier[key] = source, source.calls
@@ -95,6 +96,18 @@ def _nested_steps(optimizer: int) -> int:
             depth += "post_hook" in frame.f_code.co_varnames and id(frame.f_locals.get("self")) == optimizer
         frame = frame.f_back
     return max(1, depth)
+
+
+def _parts_of_a_step() -> int:
+    """DeepSpeed's ZeRO steps its optimizer once for each group of parameters."""
+    frame = sys._getframe().f_back
+    while frame:
+        if groups := _ZERO_GROUPS.get(frame.f_globals.get("__name__", "")):
+            zero = getattr(frame.f_locals.get("self"), "__dict__", {})
+            if groups in zero and "backup_optimizer" not in zero:  # which would take some of the groups
+                return len(zero[groups]) or 1
+        frame = frame.f_back
+    return 1
 
 
 def _call_site(frame: FrameType | None, with_module: bool = True) -> tuple[int, bool]:

@@ -6,7 +6,7 @@ import sys
 import traceback
 from collections import deque
 from contextlib import suppress
-from typing import Any
+from typing import Any, Callable
 
 _MOST_CHARACTERS = 600
 _MOST_TRACEBACK_CHARACTERS = 6000
@@ -29,6 +29,19 @@ def watch_a_launcher() -> None:
         sys.modules["torch.distributed.elastic.multiprocessing.errors"].ProcessFailure.exitcode = _ExitCode()
 
 
+def watch_ray_train(failed: Callable[[BaseException], None]) -> None:
+    """Ray Train catches the training function's exception, and then kills every rank."""
+
+    class Wrapped:
+        def __set__(self, wrapper: Any, error: Any) -> None:
+            vars(wrapper)["_base_exc"] = error
+            if isinstance(error, Exception) and error is sys.exc_info()[1]:  # and not a copy from another process
+                failed(error)
+
+    with suppress(AttributeError, LookupError):
+        sys.modules["ray.train.v2._internal.exceptions"].UserExceptionWithTraceback._base_exc = Wrapped()
+
+
 def describe() -> dict[str, Any]:
     """At the exit. Python keeps the exception that it has printed, and keeps nothing of sys.exit."""
     error = getattr(sys, "last_value", None)
@@ -40,6 +53,10 @@ def describe() -> dict[str, Any]:
         return {}
     if isinstance(child, int):
         return {"childPid": child, "traceback": _text(error)[-_MOST_TRACEBACK_CHARACTERS:]}
+    return describe_an_exception(error)
+
+
+def describe_an_exception(error: BaseException) -> dict[str, Any]:
     frames = [
         (one.f_code.co_name, one.f_code.co_filename, line) for one, line in traceback.walk_tb(error.__traceback__)
     ]

@@ -8,7 +8,7 @@ from contextlib import suppress
 from time import monotonic, sleep, time
 from typing import Any, Callable
 
-from . import hooks, native, shield, steps, torch_facts
+from . import ending, hooks, native, shield, steps, torch_facts
 from .capture import TICK_SECONDS, Capture
 from .counter import StepCounter
 from .kineto import Kineto
@@ -162,6 +162,7 @@ class Probe:
         # On a GPU, an optimizer that is fused into the backward pass steps on a thread of autograd's.
         if not torch_facts.is_in_backward(self.torch):
             self.training_thread = _thread.get_ident()
+        ending.watch_ray_train(lambda error: self.act(self.thread.say_goodbye, error))
         self.act(self.thread.start)
 
     def _is_safe(self) -> bool:

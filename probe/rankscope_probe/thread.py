@@ -76,10 +76,10 @@ class ProbeThread:
             path = f"{probe.kineto.folder}/{request.stacks}_{os.getpid()}.stacks"
             standstill.write(path, probe.torch, probe.training_thread, with_collectives=not self._is_worker)
 
-    def say_goodbye(self) -> None:
-        """A process that is killed says none."""
+    def say_goodbye(self, error: BaseException | None = None) -> None:
+        """A process that is killed says none. `error` is one that has ended the training, but not the process."""
         if self.channel.is_connected and not self._is_worker:
-            self._ending = ending.describe()
+            self._ending = ending.describe() if error is None else ending.describe_an_exception(error)
             self._report()
 
     @property
@@ -93,7 +93,8 @@ class ProbeThread:
         status: dict[str, Any] = {"version": orders.VERSION, "pid": os.getpid(), "error": probe.error}
         try:
             probe.counter.count_quickly(capture is None)
-            status.update(self._identity.describe(), isLauncher=probe.is_launcher, isWorker=self._is_worker)
+            is_launcher = probe.is_launcher and not probe.has_an_optimizer  # a script may launch first, and then train
+            status.update(self._identity.describe(), isLauncher=is_launcher, isWorker=self._is_worker)
             source = probe.step_source()
             sources, now = list(probe.counter.sources.values()), time()
             sample = partial(places_in_the_job, probe.training_thread)

@@ -9,6 +9,7 @@ from typing import Any
 
 DAEMON_SINCE = (2, 7)  # before that, Kineto does not poll when it is started late
 _ACCELERATORS = ("cuda", "xpu")
+_RANK_VARIABLES = (("RANK", "WORLD_SIZE"), ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"))
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/dri/renderD*")
 
 
@@ -51,5 +52,8 @@ def process_group(torch: Any) -> Any:
 
 
 def rank_in_the_environment() -> tuple[int, int | None] | None:
-    rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "")
-    return (int(rank), int(world_size) if world_size.isdecimal() else None) if rank.isdecimal() else None
+    for names in _RANK_VARIABLES:
+        rank, world_size = (os.environ.get(name, "") for name in names)
+        if rank.isdecimal():
+            return int(rank), int(world_size) if world_size.isdecimal() else None
+    return None
