@@ -7,7 +7,7 @@ import pytest
 from rankscope.api.spec import Spec
 from rankscope.cluster.workloads import pod_set
 from rankscope.outcomes import Outcome
-from rankscope.protocol import Problem, Process, State
+from rankscope.protocol import CollectorResult, PodReport, Problem, Process, State
 from rankscope.run._decisions.outcomes import conclude
 from rankscope.run._decisions.plan import PlannedPod, RunPlan
 from rankscope.run._decisions.selection import LATECOMER_SECONDS, decide, planned_pods
@@ -116,3 +116,11 @@ def test_a_launcher_is_not_blamed_for_the_ranks_of_a_worker_that_failed():
     plan = RunPlan("run", {}, 0, [launcher, PlannedPod("a", "a", place=0), PlannedPod("b", "b", place=1)], 2)
     done = conclude(plan, {"a": reported(*working(1, world_size=2)), "b": Problem(Outcome.POD_GONE)})
     assert outcomes(done) == ["NoRank", "Captured", "PodGone"]
+
+
+@pytest.mark.parametrize(("world_size", "outcome"), [(1, "NoRank"), (2, "TimedOut")])
+def test_a_driver_that_makes_no_step_is_no_problem_if_every_rank_came(world_size, outcome):
+    timed_out = CollectorResult("torch", [Problem(Outcome.TIMED_OUT)], trainers=working(7))
+    endings = {"head": PodReport("run", [timed_out], []), "a": reported(*working(1, rank=0, world_size=world_size))}
+    plan = RunPlan("run", {}, 0, [PlannedPod("head", "head"), PlannedPod("a", "a", place=0)], 1)
+    assert outcomes(conclude(plan, endings)) == [outcome, "Captured"]

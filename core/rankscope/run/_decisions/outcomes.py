@@ -47,6 +47,11 @@ def holds_no_rank(outcome: Outcome, is_head: bool) -> bool:
     return outcome in _HOLDS_NO_RANK or (is_head and outcome in _RANKLESS_TOO)
 
 
+def _only_stood_by(problem: Problem, trainers: list[Trainer]) -> bool:
+    """As a driver does that has imported torch, in a window by steps that was asked for before the job's first."""
+    return problem.outcome is Outcome.TIMED_OUT and bool(trainers) and all(one.rank is None for one in trainers)
+
+
 def _trainers(report: PodReport | None, collector: str) -> list[Trainer]:
     """Where another collector knows the rank of the same process, this one's trainer gets it too."""
     results = report.results if report else []
@@ -147,6 +152,7 @@ def conclude(
     everyone = [list(chain(*trainers.values())) for trainers in seen.values()]
     world_size = max((trainer.world_size or 0 for trainer in chain(*everyone)), default=0)
     working = max((sum(not trainer.idle for trainer in trainers) for trainers in everyone), default=0)
+    numbered = {trainer.rank for trainer in chain(*everyone) if trainer.world_size}
     of_every_rank = min(collectors & _OF_EVERY_RANK, default="")  # they exclude each other
     sampled = any(
         member.excluded_because and member.excluded_because.outcome is Outcome.NOT_SAMPLED for member in plan.members
@@ -181,6 +187,8 @@ def conclude(
                     doubt = f"Only {working} of the job's {world_size} ranks came, so this pod may hold the rest."
                     problem = Problem(problems[0].outcome, f"{doubt} {problems[0].detail}")
                     unseen_heads[member.uid] = _entry(member, report, [problem], artifacts)
+                problems = [Problem(Outcome.NO_RANK)]
+            elif 0 < world_size <= len(numbered) and _only_stood_by(problems[0], _trainers(report, of_every_rank)):
                 problems = [Problem(Outcome.NO_RANK)]
         pods.append(_entry(member, report, problems, artifacts))
         all_artifacts += artifacts

@@ -113,9 +113,7 @@ def planned_pods(selection: Selection, spec: Spec) -> list[PlannedPod]:
     """Every pod of the target, with the agents that are asked or the reason why none is."""
     chosen = [item for item in selection.pods if item.pod.uid in selection.chosen]
     leaders = {
-        item.pod.node: item.pod.uid
-        for item in chosen
-        if AgentId(item.pod.uid) in item.agents and item.holds_a_rank
+        item.pod.node: item.pod.uid for item in chosen if AgentId(item.pod.uid) in item.agents and item.holds_a_rank
     }
     sample_is_full = len(chosen) == spec.target.max_pods
     wanted = set(map(kind_for, spec.collectors.chosen()))

@@ -74,7 +74,9 @@ class ProbeOrders:
     def _enlist(self, container: str, statuses: dict[int, ProbeStatus]) -> None:
         sure = {status.pid for status in sure_trainers(statuses.values())}
         for status in to_ask(statuses.values()):
-            if status.pid in sure or status.born <= self._began:
+            # A first step is named once the job makes steps. A process that does not train by then, as Ray's driver,
+            # would only hold the run up.
+            if status.pid in sure or (status.born <= self._began and not self._plan.first_step):
                 fresh = TracedProcess(container, status.pid, status.ancestors, probe=ProbeNotes())
                 process = self.processes.setdefault((container, status.pid), fresh)
                 process.surely_trains = status.pid in sure
