@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; 
 BIN = .venv/bin
 NEED_NETWORK = tests/e2e/test_packaging.py
 
-.PHONY: install demo generate lint check browser model pythons test bench
+.PHONY: install demo generate lint check browser model pythons mpi test bench
 .NOTPARALLEL:
 
 install: .venv/installed-demo
@@ -41,7 +41,11 @@ model: .venv/installed-dev
 pythons: .venv/installed-dev
 	$(BIN)/python -m tests.probe.pythons
 
-test: lint browser model pythons
+# For tests/e2e/test_launchers.py, which runs mpirun over sshd.
+mpi: .venv/installed-dev
+	$(BIN)/python -m tests.e2e.mpi_programs
+
+test: lint browser model pythons mpi
 	$(BIN)/python -c 'from rankscope_sandbox.tools import ensure_tools; ensure_tools(); ensure_tools(["actionlint"])'
 	$(BIN)/pytest $(NEED_NETWORK)
 	tests/loopback.sh $(BIN)/pytest --numprocesses=2 --dist=loadfile $(addprefix --ignore=,$(NEED_NETWORK))

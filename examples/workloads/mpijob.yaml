@@ -15,8 +15,7 @@ spec:
           containers:
             - name: launcher
               image: registry.example.com/ml/llama:1
-              command: [sh, -c]
-              args: [exec mpirun -x PYTHONPATH python train.py]
+              command: [mpirun, -x, PYTHONPATH, python, train.py]
     Worker:
       replicas: 2
       template:

@@ -1,4 +1,4 @@
-# The head holds no rank, and needs no sidecar.
+# The head has no GPU, so it holds no rank and needs no sidecar.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
