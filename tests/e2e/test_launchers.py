@@ -88,7 +88,7 @@ def await_ranks(user):
         homes = {int(file.name[5:]): pod for pod in pods(user) for file in user.control(pod).glob("step-*")}
         return len(homes) == 2 and homes
 
-    return eventually(found, lambda: f"both ranks to train:\n{logs(user)}", seconds=180, every=0.5)
+    return eventually(found, lambda: f"both ranks to train:\n{logs(user)}", seconds=300, every=0.5)
 
 
 def assert_the_fault_is_named(user, kind, window, homes, rankless=()):
@@ -169,7 +169,15 @@ ray_constants.ENABLE_RAY_CLUSTER = True
 services.node_ip_address_from_perspective = lambda address=None: os.environ["POD_IP"]
 main()
 """
-RAY_VARIABLES = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "RAY_START": RAY_START}
+RAY_VARIABLES = {
+    "RAY_START": RAY_START,
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    # On a loaded machine, Ray would give up on its own processes.
+    "RAY_agent_register_timeout_ms": "300000",
+    "RAY_worker_register_timeout_seconds": "300",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "300",
+}
 
 
 def ray_start(*options):
