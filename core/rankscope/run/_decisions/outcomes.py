@@ -47,6 +47,11 @@ def holds_no_rank(outcome: Outcome, is_head: bool) -> bool:
     return outcome in _HOLDS_NO_RANK or (is_head and outcome in _RANKLESS_TOO)
 
 
+def _only_stood_by(problem: Problem, trainers: list[Trainer]) -> bool:
+    """As a driver does that has imported torch, in a window by steps that was asked for before the job's first."""
+    return problem.outcome is Outcome.TIMED_OUT and bool(trainers) and all(one.rank is None for one in trainers)
+
+
 def _trainers(report: PodReport | None, collector: str) -> list[Trainer]:
     """Where another collector knows the rank of the same process, this one's trainer gets it too."""
     results = report.results if report else []
@@ -147,12 +152,14 @@ def conclude(
     everyone = [list(chain(*trainers.values())) for trainers in seen.values()]
     world_size = max((trainer.world_size or 0 for trainer in chain(*everyone)), default=0)
     working = max((sum(not trainer.idle for trainer in trainers) for trainers in everyone), default=0)
+    numbered = {trainer.rank for trainer in chain(*everyone) if trainer.world_size}
     of_every_rank = min(collectors & _OF_EVERY_RANK, default="")  # they exclude each other
     sampled = any(
         member.excluded_because and member.excluded_because.outcome is Outcome.NOT_SAMPLED for member in plan.members
     )
 
     pods, all_artifacts, derived, ended_in_window = [], [], [], []
+    unseen_heads = {}  # the entries that they get if they may hold ranks after all
     for member in plan.members:
         ending, report = endings.get(member.uid), reports.get(member.uid)
         problems = [problem for problem in (member.excluded_because, ending) if isinstance(problem, Problem)]
@@ -176,9 +183,18 @@ def conclude(
         if problems and all(item.collector in _OF_ANY_POD for item in artifacts):
             is_head = member.place is None
             if (is_head or 0 < world_size <= working) and holds_no_rank(problems[0].outcome, is_head):
+                if problems[0].outcome in _RANKLESS_TOO:
+                    doubt = f"Only {working} of the job's {world_size} ranks came, so this pod may hold the rest."
+                    problem = Problem(problems[0].outcome, f"{doubt} {problems[0].detail}")
+                    unseen_heads[member.uid] = _entry(member, report, [problem], artifacts)
+                problems = [Problem(Outcome.NO_RANK)]
+            elif 0 < world_size <= len(numbered) and _only_stood_by(problems[0], _trainers(report, of_every_rank)):
                 problems = [Problem(Outcome.NO_RANK)]
         pods.append(_entry(member, report, problems, artifacts))
         all_artifacts += artifacts
+    # Without a workload's size, the missing ranks may be in pods that the target leaves out.
+    if plan.expected_pods and working < world_size and not sampled and not any(pod.outcome.is_problem for pod in pods):
+        pods = [unseen_heads.get(pod.uid, pod) for pod in pods]
     return RunResult(
         *_phase(plan, pods, all_artifacts, ended_in_window), pods, all_artifacts, derived, ended_in_window, world_size
     )
