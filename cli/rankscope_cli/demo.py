@@ -5,18 +5,21 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from rankscope import names
 from rankscope.api.status import ConditionType, Phase, Status
+from rankscope.api.watch import CaptureState, WatchStatus
 from rankscope.client._fetch.folder import fetch_run
 from rankscope.client._fetch.remote import open_run
+from rankscope.client._fleet import Fleet, fleet_of
 from rankscope.errors import UserError
 from rankscope.storage import Access, Location, S3Keys
 from rankscope.storage.location import REPORT
 from rankscope_cli.interrupts import interrupt_once
+from rankscope_cli.output.fleet import jobs_table
 from rankscope_cli.output.spinner import Spinner
 from rankscope_sandbox import assets
 from rankscope_sandbox.cluster import CommandFailed, Sandbox
@@ -25,7 +28,7 @@ from rankscope_sandbox.components import REGION
 _T = TypeVar("_T")
 
 # As the files in examples/ have them.
-_SESSION = "profilesession/first-look"
+_WATCH = "profilewatch/all"
 _JOB_PODS = "--selector=batch.kubernetes.io/job-name=train"
 _TRAINER = "trainer"
 _POD_COUNT = 2
@@ -48,14 +51,14 @@ def run_demo(out: Path) -> None:
             running.callback(spinner.progress, "Stopping the sandbox")
             demo = _Demo(sandbox, spinner)
             demo.show("get", "pods", "--namespace=rankscope-system")
-        with spinner.step("Apply a ProfileSession, then a job with a slow data loader on rank 3"):
+        with spinner.step("One label, one ProfileWatch, and a job with a slow data loader on rank 3"):
             demo.apply_examples()
-        with spinner.step("The webhook injects Kineto's variables and the sidecar"):
+        with spinner.step("The label has given each pod the probe and the sidecar"):
             demo.show_injection()
-        with spinner.step("Capture every rank in one window and upload the traces"):
-            status = demo.follow_run()
+        with spinner.step("The watch notices the late rank, and captures the job"):
+            session = demo.follow_watch()
         with spinner.step("Read the result and download it"):
-            downloaded = demo.collect(status, out)
+            status, downloaded = demo.collect(session, out)
     spinner.conclude(f"Verdict: {status.verdict}\nReport:  {downloaded / REPORT}")
 
 
@@ -102,9 +105,8 @@ class _Demo:
         self._spinner.say(self._kubectl(*args))
 
     def apply_examples(self) -> None:
-        self.show("apply", "-f", str(assets.examples() / "profilesession.yaml"))
-        # Pods created before the operator has heard of the ProfileSession would not be injected.
-        _wait_for("the controller to take up the ProfileSession", 60, lambda: self._status().phase)
+        self.show("label", "namespace", "default", f"{names.INJECT_LABEL}={names.ENABLED}")
+        self.show("apply", "-f", str(assets.examples() / "profilewatch.yaml"))
         self.show("apply", "-f", str(assets.examples() / "job.yaml"))
 
     def show_injection(self) -> None:
@@ -116,20 +118,33 @@ class _Demo:
         self.show("get", "pods", _JOB_PODS, f"--output=custom-columns={columns}")
         self.show("set", "env", f"pod/{pods[0]['metadata']['name']}", "--list", f"--containers={_TRAINER}")
 
-    def follow_run(self) -> Status:
-        def ended() -> Status | None:
-            status = self._status()
-            self._spinner.progress(_describe(status))
-            if status.phase is Phase.PENDING:
-                self._check_job()
-            return status if status.has_ended else None
+    def follow_watch(self) -> str:
+        """The name of the ProfileSession that it created."""
 
-        # Longer than the ProfileSession's own timeouts, whose status gives the better explanation.
-        return _wait_for("the run to end", 1200, ended)
+        def explained() -> str | None:
+            status = WatchStatus.model_validate(self._get(_WATCH).get("status", {}))
+            self._check_job()
+            incident = next(iter(status.incidents or ()), None)
+            job = next(iter(status.jobs or ()), None)
+            if incident is None:
+                self._spinner.progress(f"{job.state}, with {job.ranks} ranks" if job else "Waiting for the first steps")
+            elif incident.capture is not CaptureState.DONE:
+                self._spinner.progress(f"{incident.type}: {incident.verdict}. Capturing every rank")
+            elif incident.session is None:
+                raise UserError(f"The watch could not capture the job. {incident.note}")
+            elif incident.announced:
+                return incident.session
+            return None
 
-    def collect(self, status: Status, out: Path) -> Path:
-        self.show("wait", "--for=condition=Complete", _SESSION)
-        self.show("get", "profilesessions")
+        session = _wait_for("the watch to explain the job", 600, explained)
+        self.show("get", "profilewatch")
+        return f"profilesession/{session}"
+
+    def collect(self, session: str, out: Path) -> tuple[Status, Path]:
+        self.show("wait", "--for=condition=Complete", session)
+        self._show_top()
+        status = Status.read(self._get(session))
+        self._spinner.say(f"The run is in {status.url}")
         if status.phase is not Phase.SUCCEEDED or status.url is None:
             causes = [f"{pod.pod}: {pod.outcome}. {pod.message or ''}".strip() for pod in status.results or ()]
             raise UserError("\n".join([f"The run did not succeed. {_describe(status)}", *causes]))
@@ -142,18 +157,28 @@ class _Demo:
         fetch_run(open_run(run, access), folder)
         self._spinner.progress(f"Downloaded to {folder}, and checked against the manifest's checksums")
         self._spinner.say(f"It has the traces of {status.ranks} ranks, for ui.perfetto.dev and HTA.")
-        return folder
+        return status, folder
+
+    def _show_top(self) -> None:
+        def priced() -> Fleet | None:
+            fleet = fleet_of([self._get(_WATCH)])
+            return fleet if any(job.status.loss and job.status.loss.session for job in fleet.jobs) else None
+
+        with suppress(UserError):  # the verdict follows, with or without its price
+            fleet = _wait_for("the job's loss", 10, priced)
+            self._spinner.command("rankscope", "top")
+            self._spinner.say(jobs_table(fleet, "default", time.time()))
 
     def _check_job(self) -> None:
-        """A job that has died would otherwise be noticed only when the ProfileSession's timeout ends."""
+        """A job that has died would otherwise be noticed only at the end of the wait."""
         for pod in self._pods():
             if pod["status"].get("phase") == "Failed":
                 name = pod["metadata"]["name"]
                 log = self._sandbox.logs(pod["metadata"]["namespace"], name, _TRAINER).splitlines()[-30:]
                 raise UserError("\n".join([f"The example job's pod {name} failed. Its log ends:", *log]))
 
-    def _status(self) -> Status:
-        return Status.read(json.loads(self._kubectl("get", _SESSION, "--output=json")))
+    def _get(self, resource: str) -> dict[str, Any]:
+        return dict(json.loads(self._kubectl("get", resource, "--output=json")))
 
     def _pods(self) -> list[dict[str, Any]]:
         return list(json.loads(self._kubectl("get", "pods", _JOB_PODS, "--output=json"))["items"])

@@ -76,6 +76,9 @@ def test_the_demo_names_the_slow_rank_and_leaves_the_traces(rankscope, tmp_path,
 
     for shown in (
         "rankscope_sandbox/bundled/examples/job.yaml",
+        "rankscope.dev/inject=enabled",
+        "profilewatch.rankscope.dev/all created",
+        "GPU-H/DAY",
         "KINETO_USE_DAEMON=",
         "condition met",
         "s3://profiles/",
@@ -86,7 +89,7 @@ def test_the_demo_names_the_slow_rank_and_leaves_the_traces(rankscope, tmp_path,
     manifest = json.loads(manifest_file.read_text())
     assert manifest["phase"] == "Succeeded"
     verdict, report = output.splitlines()[-2:]
-    assert verdict.startswith("Verdict: rank 3 (") and "data loading" in verdict
+    assert verdict.startswith("Verdict: rank 3 (") and "data loading, at __getitem__ (train.py:27)" in verdict
     assert manifest["verdict"] in (tmp_path / report.removeprefix("Report:").strip()).read_text()
     findings = json.loads((manifest_file.parent / "analysis.json").read_text())["findings"]
     assert [(finding["type"], finding.get("rank")) for finding in findings] == [("Straggler", 3)]

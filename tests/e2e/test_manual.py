@@ -33,7 +33,9 @@ def test_the_quick_start_runs_as_it_is_written(rankscope, tmp_path):
     job = (ROOT / "examples/job.yaml").read_text()
     (tmp_path / "examples/job.yaml").write_text(job.replace("29500", str(free_port())))  # the demo's test runs it too
     printed = rankscope("".join(blocks(QUICK_START, "sh")), program=("bash", "-ec"))
-    assert re.search(r"Verdict: rank 3 \(pod train-1-.* in data loading", printed), printed
+    assert re.search(r"job/train +Straggling +4 .* rank 3 \(pod train-1-.* in data loading, at __getitem__", printed), (
+        printed
+    )
     assert "Nothing failed. " in printed and (tmp_path / "run/report.html").is_file()
 
 

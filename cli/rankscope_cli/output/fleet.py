@@ -25,12 +25,11 @@ def _hours(hours: float | None) -> str:
     return "-" if hours is None else f"{hours:,.{0 if hours >= 100 else 1}f}"
 
 
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
+def _table(rows: Sequence[Sequence[str]]) -> str:
     """As kubectl does: one line for each row, however long, so that grep and awk work."""
     cells = [list(map(plain, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def _largest_loss(job: FleetJob) -> str:
@@ -70,11 +69,7 @@ def _notes(fleet: Fleet, namespace: str | None, now: float) -> list[str]:
     return fleet.notes
 
 
-def show_jobs(fleet: Fleet, namespace: str | None, as_json: bool, now: float) -> None:
-    """`namespace` is None for all of them."""
-    notes = _notes(fleet, namespace, now)
-    if as_json:
-        return print(json.dumps({"jobs": [_job_as_json(job, now) for job in fleet.jobs], "notes": notes}, indent=2))
+def jobs_table(fleet: Fleet, namespace: str | None, now: float) -> str:
     rows = [["NAMESPACE", "JOB", "STATE", "GPUS", "STEP", "LOST", "GPU-H/DAY", "RESTS ON", "AGE", "LARGEST LOSS"]]
     for job in fleet.jobs:
         status, loss = job.status, job.status.loss
@@ -96,8 +91,16 @@ def show_jobs(fleet: Fleet, namespace: str | None, as_json: bool, now: float) ->
                 clip(_largest_loss(job), 200),
             ]
         )
+    return _table([row[bool(namespace) :] for row in rows])
+
+
+def show_jobs(fleet: Fleet, namespace: str | None, as_json: bool, now: float) -> None:
+    """`namespace` is None for all of them."""
+    notes = _notes(fleet, namespace, now)
+    if as_json:
+        return print(json.dumps({"jobs": [_job_as_json(job, now) for job in fleet.jobs], "notes": notes}, indent=2))
     if fleet.jobs:
-        _print_table([row[bool(namespace) :] for row in rows])
+        print(jobs_table(fleet, namespace, now))
         notes = [_LEGEND, *notes]
     if unknown := next((job for job in fleet.jobs if job.gpus and not job.status.loss), None):
         command = f"rankscope capture {reference(unknown.status.workload)} -n {unknown.namespace}"
@@ -135,7 +138,7 @@ def show_nodes(nodes: Sequence[FaultyNode], fleet: Fleet, namespace: str | None,
         about = last, some(node.jobs, 3), clip(node.faults[0].message, 200)
         rows.append([node.name, str(len(node.jobs)), kinds, _hours(node.lost_gpu_hours_per_day or None), *about])
     if nodes:
-        _print_table(rows)
+        print(_table(rows))
     source = "the incidents and ProfileSessions that the cluster still holds"
     advice = "One job's own code can put its node here. Suspect a node that several jobs blame."
     for note in [f"This rests on {source}. {advice}" if nodes else f"No node was at fault in {source}.", *notes]:
