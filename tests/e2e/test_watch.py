@@ -30,7 +30,7 @@ def assert_alerted(monitoring, tenant, incident):
     assert told["summary"].startswith(f"{job['kind']} {tenant.name}/{job['name']} ")
     assert told["summary"].endswith(f": rank {incident['rank']} on node {incident['node']}.")
     assert told["report"] == incident["url"].replace("s3://profiles", LINKS) + "report.html"
-    assert told["description"][:100] == incident["verdict"][:100] and told.get("session") == incident.get("session")
+    assert told["description"][:100] == incident["verdict"][:100] and told["session"] == incident.get("session", "")
     return monitoring.await_slack(told["summary"])
 
 
