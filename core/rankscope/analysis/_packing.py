@@ -1,7 +1,8 @@
 """Keep a large job's digests small. Decoded, one takes four times the size of its JSON."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar, overload
 
 import msgspec
@@ -12,6 +13,7 @@ from rankscope.summary import Annotation, Band, Bandwidth, Collective, Copies, D
 _Row = TypeVar("_Row")
 _Decoders = dict[str, Callable[[Any], list[Any]]]
 
+_decode_digest = msgspec.json.Decoder(Digest).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -64,8 +66,7 @@ def _tallies(body: tuple[Any, ...]) -> list[Tally]:
     return list(map(Tally, body[1:], *msgspec.msgpack.decode(body[0])))
 
 
-def compact(digest: Digest) -> Digest:
-    """The same to read, but it cannot be encoded."""
+def _compact(digest: Digest) -> Digest:
     fields = _packed(digest, _OF_A_DIGEST)
     if kernels := digest.kernels:  # their names are most of them, and the same on all ranks
         figures = _encode(([one.count for one in kernels], [one.us for one in kernels]))
@@ -73,3 +74,12 @@ def compact(digest: Digest) -> Digest:
     return replace(
         digest, budget=digest.budget and replace(digest.budget, **_packed(digest.budget, _OF_A_BUDGET)), **fields
     )
+
+
+def read_digests(texts: Mapping[str, str]) -> dict[str, Digest]:
+    """They can be read, but not encoded again. A bad one is left out, and the analysis says how many ranks it used."""
+    found = {}
+    for name, text in texts.items():
+        with suppress(msgspec.DecodeError, RecursionError):
+            found[name] = _compact(_decode_digest(text))
+    return found

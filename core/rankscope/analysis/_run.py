@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -10,7 +9,6 @@ import msgspec
 from rankscope import report
 from rankscope.analysis._collected import Collected, Contribution, File, Stored
 from rankscope.analysis._gathering import evidence_of_run, ranks_of_run
-from rankscope.analysis._packing import compact
 from rankscope.analysis._sections import flame_graph, sections
 from rankscope.analysis._suspects import Read, flames
 from rankscope.diagnosis._engine import conclude
@@ -18,8 +16,6 @@ from rankscope.diagnosis.model import Analysis
 from rankscope.manifest import Artifact, Manifest
 from rankscope.storage.location import ANALYSIS, EVIDENCE, FLAME_GRAPH, REPORT
 from rankscope.summary import Digest
-
-_decode_digest = msgspec.json.Decoder(Digest).decode
 
 
 @dataclass(frozen=True)
@@ -43,12 +39,12 @@ def problems_of(manifest: Manifest) -> list[tuple[str, str]]:
 
 def analyze_run(
     manifest: Manifest,
-    digests: Mapping[str, str],
+    digests: Mapping[str, Digest],
     data: Mapping[str, Mapping[str, str]],
     contributions: Sequence[Contribution],
     read: Read = lambda path: None,
 ) -> RunAnalysis:
-    """`digests` is by path, and `data` by collector and pod, both as the agents sent them."""
+    """`digests` is by path. `data` is by collector and pod, as the agents sent it."""
     files = {path: file for part in contributions for path, file in part.files.items()}
     kept = [bare for part in contributions if (bare := replace(part, files={})) != Contribution()]
     if data or kept:
@@ -57,7 +53,7 @@ def analyze_run(
     # Read back from the files, so that this analysis rests on nothing that a later one of the same run would lack.
     collected = Collected.read({path: body for path, (body, _) in files.items()})
 
-    ranks = ranks_of_run(manifest, _decoded(digests))
+    ranks = ranks_of_run(manifest, digests)
     evidence = evidence_of_run(manifest, ranks, collected)
     analysis = conclude(evidence)
     if evidence.stack_groups:
@@ -75,12 +71,3 @@ def analyze_run(
     files[ANALYSIS] = msgspec.json.encode(analysis), "application/json"
     files[REPORT] = page.encode(), "text/html; charset=utf-8"
     return RunAnalysis(analysis, files)
-
-
-def _decoded(digests: Mapping[str, str]) -> dict[str, Digest]:
-    """A bad one is left out. The analysis says how many ranks it used."""
-    found = {}
-    for path, text in digests.items():
-        with suppress(msgspec.DecodeError, RecursionError):
-            found[path] = compact(_decode_digest(text))
-    return found

@@ -1,19 +1,18 @@
 """From what each agent said to what each pod did."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import msgspec
-from isal import isal_zlib
 from msgspec.structs import asdict, replace
 
 from rankscope import _standstill
+from rankscope.analysis._packing import read_digests
 from rankscope.protocol import CollectorResult, PodReport, Problem
 from rankscope.run._decisions.ids import AgentId
 from rankscope.run._decisions.plan import RunPlan
 from rankscope.storage.location import artifact_path
+from rankscope.summary import Digest
 
 Ending = PodReport | Problem  # an agent's report, or the reason why none will come
 
@@ -21,38 +20,15 @@ _PART_OF = {_standstill.KEY: "torch"}  # evidence with a name of its own, and th
 
 
 class _PackedReport(PodReport, frozen=True):
-    digests: bytes = b""  # by the upload's name, as compressed JSON
+    digests: dict[str, Digest] = {}  # by the upload's name
 
 
 def packed(report: PodReport) -> PodReport:
-    """For a run to hold. A pod's digests are most of its report, and much like one another."""
-    if not (found := {upload.name: upload.digest for upload in report.uploads if upload.digest}):
+    """For a run to hold. Its digests are read as it arrives, while the other pods still upload."""
+    if not (texts := {upload.name: upload.digest for upload in report.uploads if upload.digest}):
         return report
     fields: dict[str, Any] = asdict(report) | {"uploads": [replace(upload, digest=None) for upload in report.uploads]}
-    return _PackedReport(**fields, digests=isal_zlib.compress(msgspec.json.encode(found), 1))
-
-
-class Digests(Mapping[str, str]):
-    """By the path of each trace in the run. It unpacks one pod's at a time, so read them in order."""
-
-    def __init__(self, plan: RunPlan, endings: Mapping[str, Ending]) -> None:
-        self._places = {
-            artifact_path(pod, plan.run, upload.name): (report.digests, upload.name)
-            for pod, ending in _by_name(plan, endings).items()
-            if isinstance(report := packed(ending), _PackedReport)
-            for upload in report.uploads
-        }
-        self._unpack = lru_cache(1)(lambda body: msgspec.json.decode(isal_zlib.decompress(body)))
-
-    def __getitem__(self, path: str) -> str:
-        body, name = self._places[path]
-        return str(self._unpack(body)[name])
-
-    def __iter__(self) -> Iterator[str]:
-        return (path for path, (body, name) in self._places.items() if name in self._unpack(body))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
+    return _PackedReport(**fields, digests=read_digests(texts))
 
 
 def by_pod(
@@ -82,6 +58,16 @@ def by_pod(
 
 def _by_name(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, PodReport]:
     return {pod.name: report for pod in plan.chosen if isinstance(report := endings.get(pod.uid), PodReport)}
+
+
+def digests(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, Digest]:
+    """By the path of each trace in the run."""
+    return {
+        artifact_path(pod, plan.run, name): digest
+        for pod, ending in _by_name(plan, endings).items()
+        if isinstance(report := packed(ending), _PackedReport)
+        for name, digest in report.digests.items()
+    }
 
 
 def collector_data(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, dict[str, str]]:

@@ -13,6 +13,7 @@ from rankscope.run._decisions.ids import AgentId
 from rankscope.run._decisions.plan import RunPlan
 from rankscope.run._decisions.status import StatusFields
 from rankscope.run._states.events import Observation
+from rankscope.summary import Digest
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Analyze:
     plan: RunPlan
     spec: Spec
     manifest: Manifest
-    digests: Mapping[str, str]
+    digests: Mapping[str, Digest]
     data: Mapping[str, dict[str, str]]
     observations: Mapping[str, Observation]
     history: History | None = None

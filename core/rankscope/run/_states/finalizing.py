@@ -126,7 +126,7 @@ def _read_baseline(state: Finalizing) -> Step:
 
 def _analyze(state: Finalizing) -> Step:
     run, endings = state.run, state.endings
-    digests, data = reports.Digests(run.plan, endings), reports.collector_data(run.plan, endings)
+    digests, data = reports.digests(run.plan, endings), reports.collector_data(run.plan, endings)
     beside = state.observations, state.setting.history, state.listing
     return call(state, Analyze(run.plan, run.spec, _manifest(state), digests, data, *beside))
 
