@@ -100,5 +100,7 @@ async def start_agents(cluster: Cluster, pods: list[dict], slow_rank: int) -> li
 
     members = await each(enumerate(pods), start, 4)
     await until(lambda: all(member.connection for member in members))
-    gc.freeze()  # or this process stops for seconds, to look through all of its agents
+    # Or this process stops for seconds, to look through all of its agents.
+    gc.freeze()
+    gc.set_threshold(2_000_000)
     return members

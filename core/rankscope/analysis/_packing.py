@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any, TypeVar, overload
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from rankscope.summary import Annotation, Band, Bandwidth, Collective, Copies, Digest, Loss, Products, Tally
+from rankscope.summary import Annotation, Band, Bandwidth, Collective, Copies, Digest, Loss, Phases, Products, Tally
 
 _Row = TypeVar("_Row")
 _Decoders = dict[str, Callable[[Any], list[Any]]]
@@ -57,6 +57,21 @@ class _PackedRows(Sequence[_Row]):
         return self._unpack(self._body)[at]
 
 
+class _CompactDigest(Digest, frozen=True):
+    """With the two figures that every pass over the ranks reads."""
+
+    known_steps: int = 0
+    known_mean: Phases = Phases()
+
+    @property
+    def steps(self) -> int:
+        return self.known_steps
+
+    @property
+    def mean(self) -> Phases:
+        return self.known_mean
+
+
 def _packed(record: object, decoders: _Decoders) -> dict[str, Any]:
     found = ((name, getattr(record, name), decode) for name, decode in decoders.items())
     return {name: _PackedRows(len(rows), _encode(rows), decode) for name, rows, decode in found if rows}
@@ -71,9 +86,8 @@ def _compact(digest: Digest) -> Digest:
     if kernels := digest.kernels:  # their names are most of them, and the same on all ranks
         figures = _encode(([one.count for one in kernels], [one.us for one in kernels]))
         fields["kernels"] = _PackedRows(len(kernels), (figures, *(sys.intern(one.name) for one in kernels)), _tallies)
-    return replace(
-        digest, budget=digest.budget and replace(digest.budget, **_packed(digest.budget, _OF_A_BUDGET)), **fields
-    )
+    fields["budget"] = digest.budget and replace(digest.budget, **_packed(digest.budget, _OF_A_BUDGET))
+    return _CompactDigest(**asdict(digest) | fields, known_steps=digest.steps, known_mean=digest.mean)
 
 
 def read_digests(texts: Mapping[str, str]) -> dict[str, Digest]:

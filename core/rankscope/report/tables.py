@@ -3,7 +3,8 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from statistics import median_low
+
+import numpy as np
 
 from rankscope.diagnosis.model import Change, Comparison, Rank
 from rankscope.report._device_tables import device_sections
@@ -27,8 +28,9 @@ class Readings:
 
 
 def _spread(readings: Readings, write: Callable[[float], str]) -> list[str]:
-    pairs = list(zip(readings.values, readings.ranks, strict=True))
-    (least, low), (most, high), middle = min(pairs), max(pairs), median_low(readings.values)
+    values, ranks = np.frombuffer(readings.values), np.frombuffer(readings.ranks, np.int64)
+    least, middle, most = np.quantile(values, (0, 0.5, 1), method="lower").tolist()
+    low, high = ranks[values == least].min(), ranks[values == most].max()
     return [f"{write(least)} (rank {low})", write(middle), f"{write(most)} (rank {high})"]
 
 

@@ -3,6 +3,7 @@
 The official client builds an object tree for every pod of a list, which is too slow for a job of a thousand pods.
 """
 
+import asyncio
 import os
 import re
 import ssl
@@ -115,11 +116,17 @@ class Kube:
         self, path: str, query: dict[str, str] | None = None, items: int = _PAGE_ITEMS
     ) -> AsyncIterator[Page]:
         query = {**(query or {}), "limit": str(items)}
-        while True:
-            yield (page := msgspec.json.decode(await self.raw("GET", path, query=query), type=Page))
-            if not page.metadata.rest:
-                return
-            query["continue"] = page.metadata.rest
+        page = msgspec.json.decode(await self.raw("GET", path, query=query), type=Page)
+        while page.metadata.rest:
+            # The server makes the next page while the caller reads this one.
+            following = asyncio.create_task(self.raw("GET", path, query=query | {"continue": page.metadata.rest}))
+            try:
+                await asyncio.sleep(0.001)
+                yield page
+                page = msgspec.json.decode(await following, type=Page)
+            finally:
+                following.cancel()
+        yield page
 
     async def items(self, path: str, query: dict[str, str] | None = None, kind: Any = dict) -> list[Any]:
         """A whole list, with each item decoded as `kind`."""
