@@ -1,6 +1,7 @@
 """What both roles run in: the certificates, the probes and the metrics."""
 
 import asyncio
+import socket
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -13,6 +14,11 @@ from prometheus_client.aiohttp import make_aiohttp_handler
 from rankscope_operator.kube.client import Kube
 from rankscope_operator.settings import Settings
 from rankscope_operator.tls.rotation import Tls
+
+# After a failover all sidecars connect at once. Their handshakes must leave the event loop free to renew the Lease, and
+# none may queue for so long that its sidecar has given up. The kernel drops the rest at no cost, and they try again.
+_ACCEPTS_AT_ONCE = 8
+_QUEUED_CONNECTIONS = 256
 
 
 @dataclass
@@ -28,7 +34,10 @@ async def listening(app: web.Application, host: str, port: int, tls: SSLContext 
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, port, ssl_context=tls, backlog=2048).start()
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+        await web.SockSite(runner, listener, ssl_context=tls, backlog=_ACCEPTS_AT_ONCE).start()
+        listener.listen(_QUEUED_CONNECTIONS)  # asyncio takes its backlog for both
         yield
     finally:
         await runner.cleanup()

@@ -15,8 +15,10 @@ from rankscope.wording import size, some
 _ROWS = 20
 _SPREAD = ("Least", "Median", "Most")
 
+Readings = list[tuple[float, int]]  # a value, and the rank that has it; kept for programs that import it
 
-class Readings:
+
+class _Readings:
     """Values, and the rank that has each. A large job has hundreds of thousands."""
 
     def __init__(self) -> None:
@@ -27,7 +29,7 @@ class Readings:
         self.ranks.append(rank.number)
 
 
-def _spread(readings: Readings, write: Callable[[float], str]) -> list[str]:
+def _spread(readings: _Readings, write: Callable[[float], str]) -> list[str]:
     values, ranks = np.frombuffer(readings.values), np.frombuffer(readings.ranks, np.int64)
     least, middle, most = np.quantile(values, (0, 0.5, 1), method="lower").tolist()
     low, high = ranks[values == least].min(), ranks[values == most].max()
@@ -39,7 +41,7 @@ def _percent(part: float) -> str:
 
 
 def devices(ranks: Sequence[Rank]) -> list[Section]:
-    found: dict[tuple[str, Callable[[float], str]], Readings] = defaultdict(Readings)
+    found: dict[tuple[str, Callable[[float], str]], _Readings] = defaultdict(_Readings)
     for rank in ranks:
         if (device := rank.digest.device) and device.span_us:
             for name, us in (
@@ -63,7 +65,7 @@ def devices(ranks: Sequence[Rank]) -> list[Section]:
 def kernels(ranks: Sequence[Rank]) -> list[Section]:
     sections = []
     for on_device, noun, remark in (True, "Kernel", ""), (False, "Operator", " An operator includes those it calls."):
-        found: dict[str, Readings] = defaultdict(Readings)
+        found: dict[str, _Readings] = defaultdict(_Readings)
         for rank in ranks:
             if (rank.digest.device is not None) == on_device and (window := rank.digest.seconds * 1e6):
                 for tally in rank.digest.kernels:
@@ -76,7 +78,7 @@ def kernels(ranks: Sequence[Rank]) -> list[Section]:
 
 
 def collectives(ranks: Sequence[Rank]) -> list[Section]:
-    calls: dict[tuple[str, int, int], Readings] = defaultdict(Readings)
+    calls: dict[tuple[str, int, int], _Readings] = defaultdict(_Readings)
     groups: dict[tuple[str, int, int], set[str]] = defaultdict(set)
     totals: dict[tuple[str, int, int], float] = defaultdict(float)
     for rank in ranks:

@@ -5,8 +5,11 @@ boto3 takes a good part of a millisecond for a URL, and a large run needs ten th
 
 import hashlib
 import hmac
+import re
 from collections.abc import Callable, Mapping
 from urllib.parse import parse_qs, quote, urlsplit
+
+_NEEDS_NO_QUOTING = re.compile(r"[A-Za-z0-9_.~/-]*")
 
 
 def resigner(url: str, key: str, headers: Mapping[str, str], secret: str) -> Callable[[str], str] | None:
@@ -26,10 +29,13 @@ def resigner(url: str, key: str, headers: Mapping[str, str], secret: str) -> Cal
     before_hash = f"AWS4-HMAC-SHA256\n{fields['X-Amz-Date']}\n{'/'.join(scope)}\n"
     bucket_path = parts.path.removesuffix(quote(key, safe="/~"))
 
+    origin, begun = f"{parts.scheme}://{parts.netloc}", hmac.new(signing_key, before_hash.encode(), "sha256")
+
     def sign(other: str) -> str:
-        path = bucket_path + quote(other, safe="/~")
+        path = bucket_path + (other if _NEEDS_NO_QUOTING.fullmatch(other) else quote(other, safe="/~"))
         request = hashlib.sha256(f"PUT\n{path}{after_path}".encode()).hexdigest()
-        signature = hmac.digest(signing_key, (before_hash + request).encode(), "sha256").hex()
-        return f"{parts.scheme}://{parts.netloc}{path}?{query}&X-Amz-Signature={signature}"
+        signature = begun.copy()
+        signature.update(request.encode())
+        return f"{origin}{path}?{query}&X-Amz-Signature={signature.hexdigest()}"
 
     return sign if sign(key) == url else None

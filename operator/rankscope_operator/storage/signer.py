@@ -23,11 +23,12 @@ class Signer:
         self._on_a_thread = on_a_thread
         self.store = store
         self._folder = folder
+        self._run = folder.prefix.rpartition("/")[2]
         self._names: dict[str, set[str]] = defaultdict(set)
         self._begun = Counter[str]()  # keys that may have an unfinished multipart upload, and how many
 
     def _key(self, pod: str, name: str) -> str:
-        return self._folder.key(artifact_path(pod, self._folder.prefix.rpartition("/")[2], name))
+        return f"{self._folder.prefix}/{artifact_path(pod, self._run, name)}"
 
     def grants(self, files: Sequence[tuple[str, str]]) -> list[Grant]:
         """For each pod and name, which must be safe."""

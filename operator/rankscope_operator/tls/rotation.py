@@ -24,6 +24,7 @@ class Tls:
 
     def __init__(self, kube: Kube, settings: Settings) -> None:
         self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self.context.num_tickets = 0  # no client resumes a session
         self.ready = asyncio.Event()
         self._kube = kube
         self._settings = settings
