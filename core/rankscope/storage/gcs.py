@@ -100,6 +100,11 @@ class GcsStore:
             blobs = self._bucket.list_blobs(prefix=prefix, fields="items(name,size),nextPageToken", **_ONCE)
             return {blob.name: blob.size for blob in blobs}
 
+    def folders(self, prefix: str) -> list[str]:
+        with self._errors("list", prefix):
+            pages = self._bucket.list_blobs(prefix=prefix, delimiter="/", **_ONCE).pages
+            return [folder[len(prefix) : -1] for page in pages for folder in page.prefixes]
+
     def grant(self, key: str) -> Grant:
         with self._errors("begin an upload to", key):
             session = self._blob(key).create_resumable_upload_session(

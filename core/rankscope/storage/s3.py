@@ -205,6 +205,12 @@ class S3Store:
             pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)
             return {item["Key"]: item["Size"] for page in pages for item in page.get("Contents", ())}
 
+    def folders(self, prefix: str) -> list[str]:
+        with self._errors("list", prefix):
+            paginator = self._client.get_paginator("list_objects_v2")
+            pages = paginator.paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/")
+            return [item["Prefix"][len(prefix) : -1] for page in pages for item in page.get("CommonPrefixes", ())]
+
     def _sign(self, operation: str, key: str, **parameters: Any) -> str:
         self._learn_region(key)
         with self._errors("sign an upload to", key):

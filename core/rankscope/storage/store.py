@@ -86,6 +86,9 @@ class Store(Protocol):
     def sizes(self, prefix: str) -> dict[str, int]:
         """The size of every object whose key starts with the prefix."""
 
+    def folders(self, prefix: str) -> list[str]:
+        """The names of the folders directly below a prefix that ends with a slash."""
+
     def grant(self, key: str) -> Grant:
         """The right to write this one object, for someone who holds no key."""
 
