@@ -124,13 +124,26 @@ def pod_templates(node: object) -> Iterator[Json]:
             yield from pod_templates(child)
 
 
-def has_ended(found: Json) -> bool:
-    """Whether a workload has finished, for good or ill."""
+def _states(found: Json) -> set[str | None]:
     status = found.get("status") or {}
     said = {item.get("type") for item in status.get("conditions") or () if item.get("status") == "True"}
     state = status.get("state")  # Volcano's is an object, and a RayCluster's a word
     said |= {status.get("jobDeploymentStatus"), state.get("phase") if isinstance(state, dict) else None}
-    return bool(said & {"Complete", "Completed", "Succeeded", "Failed", "Terminated"})
+    return said
+
+
+def has_ended(found: Json) -> bool:
+    """Whether a workload has finished, for good or ill."""
+    return bool(_states(found) & {"Complete", "Completed", "Succeeded", "Failed", "Terminated"})
+
+
+def has_failed(found: Json) -> bool:
+    return "Failed" in _states(found) or (found.get("status") or {}).get("jobStatus") == "FAILED"
+
+
+def is_suspended(found: Json) -> bool:
+    spec = found.get("spec") or {}
+    return bool(spec.get("suspend") or (spec.get("runPolicy") or {}).get("suspend"))
 
 
 def pod_set(target: Target, found: Json | None) -> PodSet | None:

@@ -1,6 +1,7 @@
 """Kubernetes' pods, as a run sees them. No I/O."""
 
 from rankscope import names
+from rankscope.cluster._crashes import crashes
 from rankscope.cluster.pods import Pod, in_rank_order
 from rankscope.run._decisions import selection
 from rankscope.run._decisions.plan import PlannedPod
@@ -35,9 +36,17 @@ def _candidate(pod: Pod, place: int | None, now: float) -> Candidate:
         state=None,
         age_seconds=now - pod.status.start_time.timestamp() if pod.status.start_time else 0,
         not_injected=not_injected,
-        not_running=None if pod.status.phase == "Running" else f"Its phase is {pod.status.phase}.",
+        not_running=_why_not_running(pod),
         conflict=note,
     )
+
+
+def _why_not_running(pod: Pod) -> str | None:
+    """A pod whose only container is in CrashLoopBackOff has the phase Running too."""
+    down = [crash for crash in crashes([pod]) if crash.is_down]
+    if len(down) == len(pod.spec.containers):
+        return f"It crashes: its container {down[0].container} {down[0].how}."
+    return None if pod.status.phase == "Running" else f"Its phase is {pod.status.phase}."
 
 
 def for_ephemeral_agents(pods: list[Pod], candidates: list[Candidate]) -> list[Pod]:

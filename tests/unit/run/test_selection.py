@@ -1,8 +1,10 @@
 from dataclasses import replace
 
+import msgspec
 import pytest
 
-from rankscope.protocol import Process, State
+from rankscope.cluster.pods import PodStatus
+from rankscope.protocol import Problem, Process, State
 from rankscope.run._decisions import plan
 from rankscope.run._decisions.selection import decide, planned_pods
 from rankscope_operator.sessions.candidates import candidates_of
@@ -50,6 +52,13 @@ def test_a_launcher_that_waits_for_its_peers_is_no_trainer():
     assert not decide(spec(), None, [candidate(launching, TRAINING)], 0, 0).go
     ranks = [Process("trainer", pid, is_child=pid > 1) for pid in (1, 2, 3)]
     assert decide(spec(), None, [candidate(launching, State(ranks, trainer_age=60))], 0, 0).chosen == {"a"}
+
+
+def test_a_pod_that_crashes_is_not_told_to_import_torch():
+    down = {"name": "trainer", "state": {"waiting": {}}, "lastState": {"terminated": {"exitCode": 3}}}
+    status = msgspec.convert({"phase": "Running", "containerStatuses": [down]}, PodStatus)
+    [item] = decide(spec(), None, [candidate(msgspec.structs.replace(pod("a"), status=status), State())], 0, 0).pods
+    assert item.problem == Problem("NotRunning", "It crashes: its container trainer ended with exit code 3.")
 
 
 def test_a_sample_is_spread_over_the_nodes():

@@ -84,6 +84,8 @@ def _polling(candidate: Candidate, state: State, delay: float) -> Assessment:
     if state.problem:
         problem = Problem(Outcome.CONFLICT, candidate.conflict) if candidate.conflict else state.problem
         return Assessment(candidate, Readiness.NEVER, problem)
+    if not state.processes and candidate.not_running:
+        return _held_back(candidate, Readiness.NOT_YET, Outcome.NOT_RUNNING, candidate.not_running)
     if not state.processes:
         detail = "No process in it asks the sidecar for requests."
         return _held_back(candidate, Readiness.NOT_YET, Outcome.NO_PROCESS, detail)
