@@ -129,7 +129,8 @@ class Calls:
 
         try:
             parts = [Contribution(files=observation.files) for observation in call.observations.values()]
-            parts.append(Contribution(history=call.history, is_in_a_long_step=call.plan.is_in_a_long_step))
+            plan = call.plan
+            parts.append(Contribution(notes=plan.notes, history=call.history, is_in_a_long_step=plan.is_in_a_long_step))
             if observers := self._ports.observers:
                 parts += observers.contribute(call.plan, call.spec, call.data, call.observations)
             return analyze_run(call.manifest, call.digests, call.data, parts, read)

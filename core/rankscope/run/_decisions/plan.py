@@ -52,6 +52,7 @@ class RunPlan(msgspec.Struct, rename="camel", frozen=True):
     first_step: int | None = None
     stretch_seconds: float = 0
     is_in_a_long_step: bool = False  # by the probes, a step may outlast the window
+    notes: list[str] = []  # what is known beforehand to limit the answer
 
     @property
     def chosen(self) -> list[PlannedPod]:

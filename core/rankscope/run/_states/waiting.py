@@ -6,7 +6,7 @@ from rankscope import durations
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason
 from rankscope.outcomes import Outcome
-from rankscope.run._decisions import plan, preflight, selection, status
+from rankscope.run._decisions import plan, preflight, selection, start_up, status
 from rankscope.run._decisions.deadlines import AWAY_SECONDS
 from rankscope.run._decisions.plan import RunPlan
 from rankscope.run._decisions.readiness import Assessment, assess
@@ -55,6 +55,10 @@ def _select(state: Waiting, found: PodsFound, now: float) -> Step:
         since = max(since, state.began + min(AWAY_SECONDS - durations.seconds(state.spec.target.timeout), 0))
     had_enough_for = now - (state.enough_since or now)
     decided = selection.decide(state.spec, found.size, found.candidates, now - since, had_enough_for)
+    trainers = [one for item in decided.pods if item.pod.uid in decided.chosen and (one := item.candidate.state)]
+    starting = start_up.reason_to_wait(trainers, durations.seconds(state.spec.window.delay))
+    if starting and now - since < durations.seconds(state.spec.target.timeout):
+        decided = Selection(False, Reason.WAITING_FOR_PODS, starting, decided.pods, enough=True)
     if not decided.go:
         fields = status.of_planned_pods(selection.planned_pods(decided, state.spec), 0, "Ready.")
         state = replace(
@@ -67,7 +71,9 @@ def _select(state: Waiting, found: PodsFound, now: float) -> Step:
         return Ended(), [SetStatus(Phase.FAILED, decided.reason, decided.message, status.of_planned_pods([], 0, ""))]
     members = selection.planned_pods(decided, state.spec)
     name = plan.run_name(now, state.setting.nonce)
-    return planning.enter(state, decided, RunPlan(name, state.spec.as_json(), now, members, decided.expected_pods))
+    notes = [caveat] if (caveat := start_up.caveat(trainers)) else []
+    untimed = RunPlan(name, state.spec.as_json(), now, members, decided.expected_pods, notes=notes)
+    return planning.enter(state, decided, untimed)
 
 
 def _check(state: Waiting, found: PodsFound, now: float) -> Step:
