@@ -42,6 +42,7 @@ class Outcome(OpenEnum):
 
 
 _AGAIN = "change spec.runId to capture again"
+BUCKET_IS_AWAY = "The bucket is away."
 _UNKNOWN = "This outcome comes from a later release of Rankscope. Upgrade to get advice on it."
 
 ADVICE = {
@@ -84,6 +85,6 @@ ADVICE = {
     Outcome.POD_GONE: f"Once its replacement trains, {_AGAIN}. Capture earlier in a job that is about to end.",
     Outcome.TIMED_OUT: "Check whether the job hangs. If it is only slow, use a shorter window or fewer torch options.",
     Outcome.UNREADABLE: "Give the trainer a umask of 022, or set runAsUser on its container so the sidecar shares it.",
-    Outcome.UPLOAD_FAILED: f"Check that training pods can reach the bucket's endpoint, then {_AGAIN}.",
+    Outcome.UPLOAD_FAILED: f"Check that the bucket is up and that training pods can reach it, then {_AGAIN}.",
     Outcome.ERROR: f"This is a fault in Rankscope. Please report it with kubectl logs -c {names.SIDECAR}.",
 }

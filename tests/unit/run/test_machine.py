@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from rankscope.api.spec import Spec
-from rankscope.api.status import ConditionType, Phase, Reason
+from rankscope.api.status import ConditionType, Phase, PodResult, Reason
 from rankscope.protocol import BeginParts, Sign
 from rankscope.run._decisions.ids import AgentId, AgentKind
 from rankscope.run._states import actions, events, machine
@@ -110,6 +110,16 @@ def test_the_pods_are_let_go_while_the_bucket_is_away_and_it_is_given_a_minute()
     world.settle(90)
     assert reason(world) == Reason.STORAGE_FAILED and world.now - began > 60
     assert {result.outcome for result in world.said.results} == {"NotStarted"}
+    assert "Once it is back" in world.said.conditions[1].message and "keys" not in world.said.conditions[1].message
+
+
+def test_a_pod_that_became_ready_is_not_blamed_while_the_bucket_is_away():
+    world = calm(actions.StoreFiles)
+    world.said = world.said.model_copy(update={"results": [PodResult(pod="p0", outcome="Unreachable")]})
+    world.bucket_failure = Retry.UNTIL_TIMEOUT
+    while not world.said.conditions or reason(world) != Reason.WAITING_FOR_STORAGE:
+        world.finish_call(0)
+    assert {(result.outcome, result.message) for result in world.said.results} == {(None, "Ready.")}
 
 
 def test_a_long_outage_of_the_api_server_does_not_use_up_the_bucket_s_minute():

@@ -14,7 +14,7 @@ import msgspec
 from rankscope import protocol
 from rankscope._retry import CONTROLLER
 from rankscope.api.status import Phase, Reason, RunRecord, Span
-from rankscope.outcomes import Outcome
+from rankscope.outcomes import BUCKET_IS_AWAY, Outcome
 from rankscope.protocol import Grant, Problem
 from rankscope.run._decisions import outcomes, plan, preflight, status, steps
 from rankscope.run._decisions.ids import AgentId
@@ -24,6 +24,7 @@ from rankscope.run._decisions.status import StatusFields
 from rankscope.run._decisions.window import window_at
 from rankscope.run._states import calling, capturing, finalizing
 from rankscope.run._states.actions import (
+    Action,
     FindPods,
     FlushStatus,
     Hold,
@@ -112,7 +113,9 @@ def advance(state: Planning, event: Event, now: float) -> Step:
 def failure_status(failure: Failed, fields: StatusFields) -> SetStatus:
     """For a run that ends before any agent has heard of it."""
     message = failure.message
-    if failure.reason is Reason.STORAGE_FAILED:
+    if failure.retry is Retry.UNTIL_TIMEOUT:
+        message += f" {BUCKET_IS_AWAY} No trainer was disturbed. Once it is back, change spec.runId to capture again."
+    elif failure.reason is Reason.STORAGE_FAILED:
         message += " No trainer was disturbed. Check the destination and its keys, then change spec.runId."
     return SetStatus(Phase.FAILED, failure.reason, message, fields)
 
@@ -195,10 +198,11 @@ def _failed(state: Planning, failure: Failed, now: float) -> Step:
             msgspec.structs.replace(pod, excluded_because=pod.excluded_because or stopped) for pod in state.plan.members
         ]
         return Ended(), [failure_status(failure, unplanned | status.of_planned_pods(pods, 0, ""))]
-    said = calling.waiting_status(failure, failures, Phase.PENDING)
-    if state.is_announced:
+    said: list[Action] = []
+    if state.is_announced or calling.waiting_status(failure, failures, Phase.PENDING):
+        # With the pods, or the status would go on blaming them for what they lacked before they were ready.
         fields = unplanned | status.of_planned_pods(state.plan.members, 0, "Ready.")
-        said = [SetStatus(Phase.PENDING, Reason.WAITING_FOR_STORAGE, failure.message, fields)]
+        said = [SetStatus(Phase.PENDING, Reason.WAITING_FOR_STORAGE, f"{failure.message} Trying again.", fields)]
     if state.is_withdrawn:
         return Ended(), said
     look = FindPods(state.waiting.spec)
@@ -211,4 +215,5 @@ def _failed_check(state: Planning, failure: Failed, now: float) -> Step:
     if failure.retry is not Retry.BRIEFLY and (retried := calling.retry(state, failure, 0, Phase.PENDING, now)):
         return retried
     fields = preflight.fields(state.selection.pods, {})
-    return Ended(), [SetStatus(Phase.FAILED, failure.reason, failure.message, fields)]
+    message = f"{failure.message} {BUCKET_IS_AWAY}" if failure.retry is Retry.UNTIL_TIMEOUT else failure.message
+    return Ended(), [SetStatus(Phase.FAILED, failure.reason, message, fields)]
