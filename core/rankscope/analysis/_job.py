@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from rankscope import report
+from rankscope._advice import without_fields
 from rankscope.analysis._collected import FILE_NAMES, Collected
 from rankscope.analysis._discovery import Discovery, Source, StoredRun, discover
 from rankscope.analysis._dumps import dumps_among, read_dumps
@@ -167,6 +168,6 @@ def profile_of(name: str, analysis: Analysis) -> Profile:
     if analysis.profile is None:
         raise UserError(
             f"{name} has no steps to compare: that takes {LEAST_STEPS} whole ones, of one job. "
-            f"Its verdict is: {analysis.verdict}"
+            f"Its verdict is: {without_fields(analysis.verdict)}"
         )
     return analysis.profile

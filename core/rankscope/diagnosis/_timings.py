@@ -40,7 +40,7 @@ class Timings:
 
     @cached_property
     def profile(self) -> Profile:
-        found = comparison.profile(self.ranks, self.means)
+        found = structs.replace(comparison.profile(self.ranks, self.means), job_size=self.job_size)
         if not (turns := self.turns) or self.stragglers:  # a straggler sets the pace, and waits for nobody
             return found
         waited = min(max(0.0, found.phases.collectives - turns.least_wait_us), max(0.0, turns.lost_us))

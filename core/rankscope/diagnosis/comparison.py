@@ -88,15 +88,31 @@ def _growth(before: Profile, after: Profile) -> tuple[float, bool]:
     return growth if 0 < LEAST_GROWTH * before.phases.total <= growth else 0, growth >= _ABOVE_NOISE * noise
 
 
+def uncaptured(own: Profile, other: Profile) -> str | None:
+    """A clause on the ranks that a run lacks. Where it does not tell its job's size, that is the other run's."""
+    if own.ranks >= (size := own.job_size or other.job_size or other.ranks):
+        return None
+    return f"only {own.ranks:,} of {size:,} ranks {'was' if own.ranks == 1 else 'were'} captured"
+
+
+def _where(before: Profile, after: Profile) -> tuple[str, Cause | None]:
+    """A rank that was not captured shows only as the others' time in collectives, whatever it spends its own on."""
+    cause = _grown_most(before, after)[0]
+    if cause is Cause.COMMUNICATION and uncaptured(after, before):
+        return f"{_phase(cause)}, unless that is waiting for a rank that was not captured", None
+    if uncaptured(before, after) and after.ranks > before.ranks and cause is not Cause.COMMUNICATION:
+        return f"{_phase(cause)}, unless a rank that was not captured then already spent as much there", None
+    return _phase(cause), cause
+
+
 def doubt(comparison: Comparison, before: Profile, after: Profile) -> str | None:
     """For a step that has grown, where that may be chance. It is no finding, and no all-clear either."""
     growth, is_clear = _growth(before, after)
     if not growth or is_clear:
         return None
-    cause = _grown_most(before, after)[0]
     return (
         f"a step is {percent(growth / before.phases.total)} slower than in {comparison.baseline}, but the steps vary "
-        f"too much to be sure: capture more of them; the growth is mostly {_phase(cause)}"
+        f"too much to be sure: capture more of them; the growth is mostly {_where(before, after)[0]}"
     )
 
 
@@ -149,15 +165,20 @@ def regression(comparison: Comparison, before: Profile, after: Profile) -> Findi
         evidence += " That is on the rank which is last in a step: ranks now take turns being late."
     elif grown and cause in (Cause.COMPUTE, Cause.OPTIMIZER, Cause.UNKNOWN):
         evidence += f" {_told(grown[0])}"
-    if before.ranks != after.ranks:
+    lacks = {"the baseline": uncaptured(before, after), "this run": uncaptured(after, before)}
+    evidence += "".join(f" In {run}, {clause}." for run, clause in lacks.items() if clause)
+    if before.ranks != after.ranks and not any(lacks.values()):
         evidence += f" The baseline had {before.ranks} ranks, and this run {after.ranks}."
+    where, sure_cause = _where(before, after)
     share = growth / before.phases.total
     return Finding(
         FindingType.REGRESSION,
-        f"a step is {percent(share)} slower than in {comparison.baseline}, mostly {phase}",
+        f"a step is {percent(share)} slower than in {comparison.baseline}, mostly {where}",
         evidence,
         "Look at what changed in that phase: the code, the image, the data or the nodes. Compare only runs with the "
-        "same torch options, since those cost time too.",
+        "same torch options, since those cost time too."
+        if sure_cause
+        else "Profile the whole job both times. Only that shows which rank the others wait for.",
         as_stored(share),
-        cause,
+        sure_cause,
     )

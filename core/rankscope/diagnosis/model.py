@@ -111,6 +111,7 @@ class Profile(Record, frozen=True, omit_defaults=True):
     has_phases: bool = True  # False if the traces have no operators
     turns_us: float = 0  # of the time in collectives: waiting for whichever rank is late in that step
     turns_cause: Cause | None = None  # the phase in which that rank is late
+    job_size: int = 0  # the number of ranks, captured or not; 0 in the runs of the first release
 
 
 class Baseline(Record, frozen=True):
