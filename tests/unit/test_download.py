@@ -13,13 +13,23 @@ PATH = "pods/train-0/trainer-41.pt.trace.json.gz"
 
 
 class Bucket(dict):
+    failure = failure_to_list = None
+
     def get(self, key):
         return b"".join(self.stream(key))
 
     def stream(self, key):
+        if self.failure:
+            raise self.failure
         if key not in self:
             raise NoSuchObject(f"There is no {key}.")
         yield from (self[key][:3], self[key][3:])
+
+    def folders(self, prefix):
+        if failure := self.failure or self.failure_to_list:
+            raise failure
+        below = (key.removeprefix(prefix) for key in self if key.startswith(prefix))
+        return sorted({key.partition("/")[0] for key in below if "/" in key})
 
 
 def bucket(path=PATH):

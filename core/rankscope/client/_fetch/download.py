@@ -8,6 +8,7 @@ from threading import Event
 
 from rankscope._atomic import replacing
 from rankscope._retry import CLIENT
+from rankscope.client._fetch.keys import BucketAway
 from rankscope.errors import UserError
 from rankscope.manifest import Artifact, Manifest, read_manifest
 from rankscope.storage import Location, StorageError
@@ -47,6 +48,8 @@ def download_run(
             pool.shutdown(cancel_futures=True)
         with replacing(folder / MANIFEST) as partial:
             partial.write_bytes(text)
+    except StorageUnavailable as error:
+        raise BucketAway(f"Could not download {run.url} to {folder}. {error}") from None
     except (StorageError, OSError, ValueError) as error:
         raise UserError(f"Could not download {run.url} to {folder}. {error}") from None
     return manifest

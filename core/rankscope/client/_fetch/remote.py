@@ -1,34 +1,27 @@
-"""Finds a run in its bucket, and keys that can read it."""
+"""Finds a run in its bucket."""
 
 import hashlib
-import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
-from rankscope import names
+from rankscope._advice import without_fields
 from rankscope._extras import require
 from rankscope._retry import CLIENT
 from rankscope.api.spec import Destination
+from rankscope.api.status import ConditionType, Reason
+from rankscope.client._fetch.keys import OWN_KEYS, NotInBucket, Way, own_access, read_failure, ways_to, with_any_key
 from rankscope.client._kube.config import KubeOptions
-from rankscope.client._kube.connection import ApiRefused, Connection
+from rankscope.client._kube.connection import Connection
 from rankscope.client._kube.sessions import Session, read_session, session_name
-from rankscope.cluster import secrets
 from rankscope.diagnosis.model import Analysis, read_analysis
 from rankscope.errors import UserError
 from rankscope.manifest import Manifest, read_manifest
-from rankscope.storage import Access, Location, StorageError, open_store
+from rankscope.storage import Access, Location, StorageError, Store
 from rankscope.storage._folder import FolderStore
 from rankscope.storage._layout import BUCKET
 from rankscope.storage.location import ANALYSIS, MANIFEST, is_safe_name
 from rankscope.storage.store import NoSuchObject, Readable, StorageUnavailable
-
-_ADVICE = {
-    "s3": "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Outside AWS, set AWS_ENDPOINT_URL too.",
-    "gs": "Run gcloud auth application-default login, or set GOOGLE_APPLICATION_CREDENTIALS.",
-}
-_WITHOUT_KEYS = f"With no key of your own, ask an administrator for the Secret {names.READER_SECRET} (docs/storage.md)."
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,11 @@ class RemoteRun:
             data = CLIENT.call(lambda: self.store.get(self.location.key(path)), StorageUnavailable)
             if hashlib.sha256(data).hexdigest() != listed.sha256:
                 raise ValueError("It does not match the manifest's checksum: it changed after the run.")
-        except (StorageError, ValueError) as error:
+        except StorageError as error:
+            if self.location.scheme != "file":
+                raise read_failure(error, f"{self.location.url}{path}") from None
+            raise UserError(str(error)) from None
+        except ValueError as error:
             raise UserError(f"Could not read {self.location.url}{path}. {error}") from None
         return data
 
@@ -77,7 +74,7 @@ def find_run(text: str, kube: KubeOptions, endpoint: str | None = None) -> Remot
     require("cli", "boto3")
     if "://" in text:
         location = _parse(text.removesuffix(MANIFEST))
-        return open_run(location, _access(location, endpoint, None))
+        return open_run(location, own_access(location, endpoint, None))
     if (name := session_name(text)) is None:
         raise UserError(f"{text} is neither a ProfileSession's name nor a run's s3:// or gs:// URL.")
     cluster = Connection(kube)
@@ -90,29 +87,19 @@ def run_of(cluster: Connection, session: Session, endpoint: str | None = None) -
     location = _parse(_finished_url(session))
     # The status has the destination that the controller accepted. The spec may name any endpoint at all.
     destination = (session.status.run and session.status.run.destination) or Destination()
-    endpoint = endpoint or destination.endpoint
-    own = destination.secret_ref.name if destination.secret_ref else None
-    failures: list[str] = []
-
-    def ways() -> Iterator[tuple[str, Access]]:
-        for name in filter(None, (own, names.READER_SECRET)):
-            try:
-                secret = cluster.call(f"read the Secret {cluster.namespace}/{name}", cluster.path("secrets", name))
-            except ApiRefused as error:
-                if name == own or error.status != 404:
-                    failures.append(str(error))
-                continue
-            if access := _from_secret(location, secrets.entries(secret), endpoint, destination.region):
-                yield f"the Secret {name}", access
-            else:
-                failures.append(f"The Secret {name} holds no key for {location.scheme}://.")
-        yield "your own keys", _access(location, endpoint, destination.region)
-
-    return _open(location, ways(), failures)
+    try:
+        return open_with(location, ways_to(cluster, location, destination, endpoint))
+    except NotInBucket:
+        if (ready := session.status.condition(ConditionType.READY)) and ready.reason == Reason.STORAGE_FAILED:
+            raise NotInBucket(f"The bucket failed before {session.name} was stored whole. Profile it again.") from None
+        raise NotInBucket(
+            f"{location.url} has no {MANIFEST}: the run of {session.name} is no longer in the bucket, or was not "
+            "stored whole. Profile it again."
+        ) from None
 
 
 def open_run(location: Location, access: Access) -> RemoteRun:
-    return _open(location, iter([("your own keys", access)]), [])
+    return open_with(location, iter([(OWN_KEYS, access)]))
 
 
 def _finished_url(session: Session) -> str:
@@ -123,7 +110,7 @@ def _finished_url(session: Session) -> str:
             f"rankscope capture prof/{session.name} -n {session.namespace}"
         )
     if not status.url:
-        raise UserError(f"The ProfileSession {name} left nothing in the bucket. {session.message}")
+        raise UserError(f"The ProfileSession {name} left nothing in the bucket. {without_fields(session.message)}")
     return status.url
 
 
@@ -134,38 +121,16 @@ def _parse(url: str) -> Location:
         raise UserError(f"{error}.") from None
 
 
-def _access(location: Location, endpoint: str | None, region: str | None) -> Access:
-    if location.scheme == "s3":
-        # boto3 reads these too, but the store must know, to keep the bucket out of the host's name.
-        endpoint = endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    return Access(endpoint=endpoint or None, region=region)
+def open_with(location: Location, ways: Iterator[Way]) -> RemoteRun:
+    def attempt(store: Store) -> RemoteRun:
+        return RemoteRun(store, location, read_manifest(store.get(location.key(MANIFEST))))
 
-
-def _from_secret(location: Location, data: dict[str, str], endpoint: str | None, region: str | None) -> Access | None:
-    if location.scheme == "gs":
-        key = secrets.google_key(data)
-        return Access(endpoint=endpoint, google_key=key) if key else None
-    access = _access(location, endpoint or data.get("AWS_ENDPOINT_URL"), region or data.get("AWS_REGION"))
-    keys = secrets.s3_keys(data)
-    return replace(access, s3_keys=keys, ca=data.get("ca.crt") or None) if keys else None
-
-
-def _open(location: Location, ways: Iterator[tuple[str, Access]], failures: list[str]) -> RemoteRun:
-    for whose, access in ways:
-        try:
-            store = open_store(location, access)
-            return RemoteRun(
-                store,
-                location,
-                read_manifest(CLIENT.call(partial(store.get, location.key(MANIFEST)), StorageUnavailable)),
-            )
-        except NoSuchObject:
-            raise UserError(
-                f"{location.url} has no {MANIFEST}: the run has not ended, was deleted, or is in another folder. "
-                "A run's URL is its ProfileSession's status.url."
-            ) from None
-        except StorageError as error:
-            failures.append(f"With {whose}: {error}")
-        except ValueError as error:
-            raise UserError(f"Could not read {location.url}{MANIFEST}. {error}") from None
-    raise UserError("\n".join([*failures, f"{_ADVICE[location.scheme]} {_WITHOUT_KEYS}"]))
+    try:
+        return with_any_key(location, ways, attempt)
+    except NoSuchObject:
+        raise NotInBucket(
+            f"{location.url} has no {MANIFEST}: the run has not ended, was deleted, or is in another folder. "
+            "A run's URL is its ProfileSession's status.url."
+        ) from None
+    except ValueError as error:
+        raise UserError(f"Could not read {location.url}{MANIFEST}. {error}") from None

@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Self
 from urllib.parse import quote, urlencode
 
@@ -54,6 +55,11 @@ class Connection:
             self._client = ApiClient(self._configuration)
         except (OSError, ValueError) as error:
             raise UserError(f"Cannot use the kubeconfig's certificates or proxy: {error}.") from None
+
+    @property
+    def kubectl_flags(self) -> str:
+        """They lead a suggested command to this namespace."""
+        return replace(self.options, namespace=self.namespace).flags
 
     def in_namespace(self, namespace: str) -> Self:
         other = copy.copy(self)

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from rankscope import names
 from rankscope._retry import CLIENT, is_retryable_status
-from rankscope.api.status import ConditionType, Phase, Status
+from rankscope.api.status import ConditionType, Phase, Reason, Status
 from rankscope.api.target import Target
 from rankscope.client._kube.connection import ApiRefused, Connection, Unreachable
 from rankscope.client._targets.naming import near
@@ -22,6 +22,10 @@ from rankscope.errors import UserError
 TAKE_UP_SECONDS = 15  # a controller that has not answered by then is probably down
 _POLL_SECONDS = 0.5
 _OUTAGE_SECONDS = 120.0
+
+
+class NoSuchSession(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,11 @@ class Session:
     @property
     def has_ended(self) -> bool:
         return self.is_taken_up and self.status.has_ended
+
+    @property
+    def waits_for_the_bucket(self) -> bool:
+        ready = self.status.condition(ConditionType.READY)
+        return self.is_taken_up and ready is not None and ready.reason == Reason.WAITING_FOR_STORAGE
 
     @property
     def message(self) -> str:
@@ -117,7 +126,7 @@ def read_session(cluster: Connection, name: str) -> Session:
             raise
     guesses = near(name, (session.name for session in list_sessions(cluster)))
     advice = f"Did you mean {' or '.join(guesses)}?" if guesses else "List them with kubectl get profilesessions."
-    raise UserError(f"There is no ProfileSession {name} in the namespace {cluster.namespace}. {advice}")
+    raise NoSuchSession(f"There is no ProfileSession {name} in the namespace {cluster.namespace}. {advice}")
 
 
 def follow(cluster: Connection, session: Session, on_outage: Callable[[str], None]) -> Iterator[Session]:

@@ -1,17 +1,21 @@
 """A namespace's workloads with their pods, and how ready each is to profile. No I/O."""
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
-from rankscope import names
+import msgspec
+
+from rankscope import _launchers, names
 from rankscope.api.target import Target, Workload
 from rankscope.api.target import WorkloadKind as Kind
 from rankscope.client._targets.naming import reference
 from rankscope.cluster import Json, workloads
-from rankscope.cluster.pods import Pod
+from rankscope.cluster._crashes import Crash, crash_loop, crashes
+from rankscope.cluster.pods import Pod, PodSpec
 from rankscope.wording import count
 
 _ANY_PURPOSE = {Kind.JOB, Kind.STATEFUL_SET, Kind.DEPLOYMENT, Kind.POD}
@@ -35,6 +39,9 @@ class Readiness(StrEnum):
     NOT_PREPARED = "NotPrepared"
     NOT_RUNNING = "NotRunning"
     ENDED = "Ended"
+    FAILED = "Failed"
+    CRASHING = "Crashing"
+    SUSPENDED = "Suspended"
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,7 @@ class Entry:
     body: Json | None = None  # the workload's object, if it could be read
     size: int | None = None
     is_part: bool = False  # of another workload, as a JobSet's Job is, or a Job's pod
+    seen_at: float = field(default_factory=time.time, compare=False)
 
     @property
     def reference(self) -> str:
@@ -75,11 +83,43 @@ class Entry:
         return bool(self.all_pods) and all(pod.has_ended for pod in self.all_pods)
 
     @property
+    def has_failed(self) -> bool:
+        if self.body:
+            return workloads.has_failed(self.body)
+        return self.has_ended and any(pod.status.phase == "Failed" for pod in self.all_pods)
+
+    @property
+    def ending(self) -> str:
+        return "failed" if self.has_failed else "finished"
+
+    @property
+    def is_suspended(self) -> bool:
+        return self.body is not None and workloads.is_suspended(self.body)
+
+    @property
+    def crash(self) -> Crash | None:
+        """The first one of a workload that has failed, or the latest of one that keeps crashing."""
+        if self.has_failed:
+            return min(crashes(self.all_pods), key=lambda crash: crash.at, default=None)
+        return None if self.has_ended or self.is_suspended else crash_loop(self.all_pods, self.seen_at)
+
+    def how_to_see_why(self, flags: str) -> str:
+        """It failed or crashes. `flags` lead kubectl to its namespace."""
+        if (crash := self.crash) is None:
+            return f"See why with kubectl describe {self.reference}{flags}."
+        previous = " --previous" if crash.is_previous else ""
+        return f"See why with kubectl logs {crash.pod} -c {crash.container}{previous}{flags}."
+
+    @property
     def looks_like_training(self) -> bool:
         if self.target.workload and self.target.workload.kind not in _ANY_PURPOSE:
             return True
+        if self.is_suspended:  # a queue holds it, and the label may be its namespace's
+            return True
         templates = workloads.pod_templates((self.body or {}).get("spec"))
-        return any(map(has_inject_label, templates)) or any(map(_trains, self.all_pods))
+        return any(has_inject_label(one) or _trains(msgspec.convert(one["spec"], PodSpec)) for one in templates) or any(
+            pod.is_injected or _trains(pod.spec) for pod in self.all_pods
+        )
 
     @property
     def readiness(self) -> tuple[Readiness, str]:
@@ -87,8 +127,14 @@ class Entry:
         workers = self.workers
         running = [pod for pod in workers if pod.status.phase == "Running"]
         ready = [pod for pod in running if pod.tracer]
+        if self.has_failed:
+            return Readiness.FAILED, f"It has failed. {self.crash or ''}".strip()
         if self.has_ended:
             return Readiness.ENDED, "It has finished."
+        if self.is_suspended and not running:
+            return Readiness.SUSPENDED, "It is suspended, so it has no pods until it is resumed or its queue admits it."
+        if crash := self.crash:
+            return Readiness.CRASHING, f"It crashes, and is started again. {crash}"
         if not running:
             return Readiness.NOT_RUNNING, "None of its pods runs yet." if workers else "It has no pods."
         if not ready:
@@ -117,9 +163,10 @@ def why_unprepared(pod: Pod) -> str:
     return f"It was created without the sidecar. {HOW_TO_INJECT}"
 
 
-def _trains(pod: Pod) -> bool:
-    limits = (name for container in pod.spec.containers for name in container.resources.get("limits") or ())
-    return pod.is_injected or pod.launcher_levels > 0 or any(map(_ACCELERATOR.search, limits))
+def _trains(spec: PodSpec) -> bool:
+    limits = (name for container in spec.containers for name in container.resources.get("limits") or ())
+    command = " ".join(word for container in spec.containers for word in (*container.command, *container.args))
+    return _launchers.launcher_levels(command) > 0 or any(map(_ACCELERATOR.search, limits))
 
 
 def _target(kind: Kind, name: str) -> Target:

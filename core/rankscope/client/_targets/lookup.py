@@ -92,7 +92,8 @@ def find_target(cluster: Connection, wanted: Target | str, allow_missing: bool =
             raise
         return Entry(wanted, [])  # the controller has rights of its own
     if entry.has_ended and not allow_missing:
-        raise TargetEnded(f"{entry.reference} has finished.")
+        why = f" {entry.how_to_see_why(cluster.kubectl_flags)}" if entry.has_failed else ""
+        raise TargetEnded(f"{entry.reference} has {entry.ending}.{why}")
     return entry
 
 
