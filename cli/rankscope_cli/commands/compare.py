@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from rankscope.client._fetch.keys import BucketError
 from rankscope.client._fetch.remote import find_run
 from rankscope.client._kube.config import KubeOptions
 from rankscope.client._kube.sessions import session_name
@@ -56,6 +57,8 @@ def _analysis(run: str, jobs: int | None, kube: KubeOptions, endpoint: str | Non
     else:
         try:
             analysis = find_run(run, kube, endpoint).analysis()
+        except BucketError:
+            raise
         except UserError as error:
             raise UserError(f"There is no file or folder {run}, so it is taken for a ProfileSession. {error}") from None
     return analysis
