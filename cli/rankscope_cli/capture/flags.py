@@ -82,6 +82,7 @@ _PHRASES = {
     r"\bchange spec\.runId( to capture again)?": "capture again",
     r"\bChange spec\.runId( to capture again)?": "Capture again",
     r"\bset (window\.)?allowLong(: true)?": "add --allow-long",
+    r"\bAdd a secretRef\b": "Add --secret",
     r"spec\.window or its delay": "--duration, --steps or --delay",
     r"\bminPods\b(?<!\.minPods)": "--min-pods",
     r"\bmaxPods\b(?<!\.maxPods)": "--max-pods",

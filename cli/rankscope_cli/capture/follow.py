@@ -8,6 +8,7 @@ from typing import NoReturn
 import typer
 
 from rankscope.api.status import Phase
+from rankscope.client._fetch.keys import NotInBucket
 from rankscope.client._fetch.remote import run_of
 from rankscope.client._kube.connection import ApiRefused, Connection, Unreachable
 from rankscope.client._kube.sessions import Session, create_session, delete_session, follow
@@ -18,6 +19,7 @@ from rankscope.storage._layout import default_folder
 from rankscope.storage.location import REPORT
 from rankscope_cli.capture import progress, result_text
 from rankscope_cli.capture.flags import in_flags
+from rankscope_cli.doctor.install import find_operator
 from rankscope_cli.interrupts import interrupt_once
 from rankscope_cli.output.terminal import tell
 
@@ -55,8 +57,16 @@ def _give_up_if_gone(cluster: Connection, session: Session) -> None:
     entry = look_up(cluster, session.target)
     if entry.has_ended or (session.target.workload and not entry.exists):
         delete_session(cluster, session.name)
-        ended = "finished" if entry.has_ended else "was deleted"
+        ended = entry.ending if entry.has_ended else "was deleted"
         raise UserError(f"{session.target} {ended} before it could be captured, so {session.name} was deleted too.")
+
+
+def _about_the_controller(cluster: Connection, session: Session) -> str:
+    with suppress(Unreachable):
+        operator = find_operator(cluster)
+        if operator.trouble("controller") or not session.is_taken_up:
+            return operator.why_silent()
+    return f"Is the controller running? See with: rankscope doctor{cluster.options.flags}"
 
 
 def wait(cluster: Connection, session: Session, was_there: bool) -> Session:
@@ -76,8 +86,9 @@ def wait(cluster: Connection, session: Session, was_there: bool) -> Session:
                 show(session)
                 if session != last:
                     last, changed = session, time.monotonic()
-                if silence := result_text.overdue(session, time.monotonic() - changed):
-                    tell_once(f"{silence} Is the controller running? See with: rankscope doctor{cluster.options.flags}")
+                if (silence := result_text.overdue(session, time.monotonic() - changed)) and silence not in told:
+                    told.add(silence)
+                    tell(f"{silence} {_about_the_controller(cluster, session)}")
                 has_no_pods = session.phase is Phase.PENDING and session.status.pods and not session.status.pods.matched
                 if was_there and has_no_pods and time.monotonic() - looked > _LOOK_SECONDS:
                     looked = time.monotonic()
@@ -99,6 +110,8 @@ def download(cluster: Connection, session: Session, out: Path | None, opened: bo
         notes = fetch_with_progress(run, folder)
     except KeyboardInterrupt:
         _interrupted(result_text.left_running(session, cluster.options))
+    except NotInBucket:
+        raise
     except UserError as error:
         again = f"rankscope get {session.name}{cluster.options.flags}"
         raise UserError(f"\n{error}\nThe run is safe in the bucket. Fetch it later with: {again}") from None

@@ -4,7 +4,7 @@ from rankscope.api.target import Target
 from rankscope.client._kube.connection import Connection
 from rankscope.client._kube.sessions import read_session
 from rankscope.client._targets import lookup
-from rankscope.client._targets.inventory import GUARD_ADVICE, Entry
+from rankscope.client._targets.inventory import GUARD_ADVICE, Entry, Readiness
 from rankscope.cluster import Json
 from rankscope.errors import UserError
 from rankscope.wording import count
@@ -26,6 +26,14 @@ def check_baseline(cluster: Connection, name: str) -> None:
     baseline = read_session(cluster, name)
     if baseline.has_ended and not baseline.status.step_micros:
         raise UserError(f"The ProfileSession {name} measured no step, so it cannot be a baseline.")
+
+
+def warn_of_state(cluster: Connection, entry: Entry) -> None:
+    readiness, why = entry.readiness
+    if readiness is Readiness.CRASHING:
+        tell(f"Warning about {entry.reference}: {why} {entry.how_to_see_why(cluster.kubectl_flags)}")
+    elif readiness is Readiness.SUSPENDED:
+        tell(f"Warning about {entry.reference}: {why}")
 
 
 def warn_of_effects(fields: Json, entry: Entry) -> None:

@@ -7,7 +7,7 @@ from rankscope.api.status import ConditionType, Phase, PodResult
 from rankscope.client._kube.config import KubeOptions
 from rankscope.client._kube.sessions import TAKE_UP_SECONDS, Session
 from rankscope.client._targets.naming import reference
-from rankscope.outcomes import Outcome
+from rankscope.outcomes import BUCKET_IS_AWAY, Outcome
 from rankscope.wording import some
 from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.output.findings import Line, budget_lines, finding_lines
@@ -50,6 +50,8 @@ def result_lines(session: Session, kube: KubeOptions) -> Iterator[Line]:
     target = reference(session.target) + kube.flags
     if Outcome.NOT_INJECTED in problems and "pyspy" not in session.body["spec"].get("collectors", {}):
         yield from (Line(), Line(f"Python stacks need no sidecar and no restart: rankscope capture {target} --pyspy"))
+    elif BUCKET_IS_AWAY in message:
+        return
     elif problems.keys() & _WORTH_A_DOCTOR or (session.phase is Phase.FAILED and not status.url):
         yield from (Line(), Line(f"To find the broken link: rankscope doctor {target}"))
 
@@ -66,6 +68,8 @@ def overdue(session: Session, unchanged_for: float) -> str | None:
     if not session.is_taken_up:
         is_next_in_line = session.status.run is not None and not session.status.has_ended
         return "Nobody has taken it up." if unchanged_for > TAKE_UP_SECONDS and not is_next_in_line else None
+    if session.waits_for_the_bucket:  # the status names the cause, and stands still until that is over
+        return None
     if session.phase is Phase.CAPTURING and window and window.end:
         is_late = unchanged_for > (window.end - window.start).total_seconds() + 2 * TAKE_UP_SECONDS
         return "The window is over, and the status has not moved." if is_late else None

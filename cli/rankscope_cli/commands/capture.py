@@ -128,6 +128,7 @@ def capture(
         if dry_run is not DryRun.NONE:
             return _print_object(manifest, output)
         session, was_there = follow.create(cluster, manifest), not allow_missing
+        prechecks.warn_of_state(cluster, entry)
         prechecks.warn_of_effects(fields, entry)
         tell(f"Created the ProfileSession {session.namespace}/{session.name} for {entry.target}.")
 

@@ -9,6 +9,7 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
+from rankscope._advice import without_fields
 from rankscope.client._kube.config import KubeOptions
 from rankscope.client._kube.connection import Connection
 from rankscope.client._targets.lookup import named_target, resolve
@@ -66,9 +67,9 @@ def doctor(
     entry = resolve(cluster, wanted) if wanted else None
     checks = []
     for check in examine(cluster, entry, bucket, endpoint):
-        checks.append(check)
+        checks.append(check.worded(lambda text: in_flags(without_fields(text))))
         if output is Output.TEXT:
-            _print(check)
+            _print(checks[-1])
 
     failed = sum(check.result is Result.FAILED for check in checks)
     if output is Output.JSON:
@@ -83,7 +84,7 @@ def doctor(
 
 def _print(check: Check) -> None:
     screen, table = console(), Table.grid(padding=(0, 1))
-    lines = [plain(in_flags(check.message)), *([f"Fix: {plain(in_flags(check.fix))}"] if check.fix else ())]
+    lines = [plain(check.message), *([f"Fix: {plain(check.fix)}"] if check.fix else ())]
     if not screen.is_terminal:  # unfolded, for grep and for bug reports
         print(f"{check.result:<8}{check.name:<13}" + f"\n{'':<21}".join(lines), flush=True)
         return

@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
+from rankscope._advice import without_fields
 from rankscope.client._fetch.remote import find_run
 from rankscope.client._kube.config import KubeOptions
+from rankscope.client._kube.sessions import NoSuchSession
 from rankscope.errors import UsageError, UserError
 from rankscope.storage.location import REPORT
 from rankscope_cli import completion
@@ -37,14 +39,19 @@ def get(
     if ranks is not None and not merged:
         raise UserError("--ranks chooses the ranks to merge. Add --merge.")
     spans = None if ranks is None else parse_ranks(ranks)
-    run = find_run(name, KubeOptions(namespace, context, kubeconfig), endpoint)
+    try:
+        run = find_run(name, KubeOptions(namespace, context, kubeconfig), endpoint)
+    except NoSuchSession as error:
+        raise UserError(
+            f"{error}\nA deleted one's run stays in the bucket: name its URL, or see rankscope ui."
+        ) from None
     folder = out or default_folder(run.manifest)
     tracks = choose_tracks(run.manifest, folder, spans) if merged else []
 
     notes = fetch_with_progress(run, folder)
     print(plain(describe_download(run.manifest, folder)))
     if run.manifest.phase != "Succeeded":
-        notes.append(f"The run's phase is {run.manifest.phase}. {run.manifest.message}")
+        notes.append(f"The run's phase is {run.manifest.phase}. {without_fields(run.manifest.message)}")
     if tracks:
         with console(stderr=True).status("Merging"):
             notes += merge(tracks, target := merged_path(folder, tracks))
@@ -52,7 +59,7 @@ def get(
     if (folder / REPORT).is_file():
         print(plain(f"Report:  {folder / REPORT}"))
     if run.manifest.verdict:
-        print(plain(f"Verdict: {run.manifest.verdict}"))
+        print(plain(f"Verdict: {without_fields(run.manifest.verdict)}"))
     for note in notes:
         tell(f"Warning: {note}")
     if opened:

@@ -32,6 +32,6 @@ def examine(
     if entry:
         yield admission.check_trials(entry, trials)
         yield quota.check_quota(cluster, entry, trials, probe)
-        yield from workload.check_pods(entry, cluster.namespace)
+        yield from workload.check_pods(entry, cluster.kubectl_flags)
     if resources.result is not Result.FAILED:
         yield from preflight.check_chain(cluster, entry, operator, destination, endpoint)

@@ -15,6 +15,14 @@ from rankscope_cli.doctor.model import Check, Result
 _OLDEST = (1, 29)
 _OURS = {"labelSelector": "app.kubernetes.io/name=rankscope"}
 _INSTALL = "Install the chart, as docs/install.md shows."
+_NONE_ACTIVE = (
+    f"Its pods are ready, but none is active: none has won the Lease rankscope-controller and the label "
+    f"{names.ACTIVE_LABEL}."
+)
+
+
+def _is_ready(pod: Json) -> bool:
+    return any((item["type"], item["status"]) == ("Ready", "True") for item in pod["status"].get("conditions") or ())
 
 
 @dataclass(frozen=True)
@@ -26,15 +34,16 @@ class Operator:
     pods: list[Json] | None = None
 
     def trouble(self, role: str) -> str:
-        """Why no pod of a role is ready, if that can be seen."""
+        """Why no pod of a role is at work, if that can be seen."""
         if self.pods is None:
             return ""
         own = [pod for pod in self.pods if pod["metadata"]["labels"].get("app.kubernetes.io/component") == role]
         if not own:
             return f" It has no pod in {self.namespace}."
-        conditions = (item for pod in own for item in pod["status"].get("conditions") or ())
-        if any((item["type"], item["status"]) == ("Ready", "True") for item in conditions):
-            return ""
+        if any(map(_is_ready, own)):
+            labels = {label for pod in own if _is_ready(pod) for label in pod["metadata"]["labels"]}
+            is_leaderless = names.ELECTION_LABEL in labels and names.ACTIVE_LABEL not in labels
+            return f" {_NONE_ACTIVE}" if is_leaderless else ""
         status = own[0]["status"]
         containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
         reason = next(
@@ -45,6 +54,14 @@ class Operator:
     def how_to_look(self, role: str) -> str:
         where = f"-n {self.namespace or 'rankscope-system'} -l app.kubernetes.io/component={role}"
         return f"See why with kubectl describe deployments,pods {where} and kubectl logs {where}."
+
+    def why_silent(self) -> str:
+        """For a ProfileSession or a ProfileWatch whose status stands still."""
+        if self.pods is None:
+            return "The controller may be down, and you may not see its pods. Ask an administrator to look at them."
+        trouble = self.trouble("controller")
+        state = f"The controller is down.{trouble}" if trouble else "The controller's pods look well, but it is silent."
+        return f"{state} {self.how_to_look('controller')}"
 
 
 def find_operator(cluster: Connection) -> Operator:

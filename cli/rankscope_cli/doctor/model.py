@@ -1,7 +1,9 @@
 """What the doctor says about one link of the chain."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Self
 
 
 class Result(StrEnum):
@@ -17,3 +19,6 @@ class Check:
     result: Result
     message: str
     fix: str = ""
+
+    def worded(self, reword: Callable[[str], str]) -> Self:
+        return replace(self, message=reword(self.message), fix=reword(self.fix))

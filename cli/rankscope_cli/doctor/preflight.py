@@ -12,10 +12,10 @@ from rankscope.client._fetch.remote import run_of
 from rankscope.client._kube.connection import ApiRefused, Connection
 from rankscope.client._kube.resource import session_manifest
 from rankscope.client._kube.sessions import TAKE_UP_SECONDS, Session, create_session, delete_session, follow
-from rankscope.client._targets.inventory import Entry
+from rankscope.client._targets.inventory import Entry, Readiness
 from rankscope.cluster import Json
 from rankscope.errors import UserError
-from rankscope.outcomes import Outcome
+from rankscope.outcomes import BUCKET_IS_AWAY, Outcome
 from rankscope.wording import count, some
 from rankscope_cli.doctor.install import Operator
 from rankscope_cli.doctor.model import Check, Result
@@ -30,7 +30,7 @@ _BUCKET_FIXES = {
 }
 
 
-def _ask(cluster: Connection, entry: Entry | None, destination: Json | None) -> Session:
+def ask(cluster: Connection, entry: Entry | None, destination: Json | None) -> Session:
     """Returns it unfinished if the controller does not answer in time."""
     fields: Json = {"target": {"timeout": "5s"}, "checkOnly": True} | (
         {"destination": destination} if destination else {}
@@ -53,7 +53,7 @@ def check_chain(
     cluster: Connection, entry: Entry | None, operator: Operator, destination: Json | None, endpoint: str | None
 ) -> Iterator[Check]:
     try:
-        session = _ask(cluster, entry, destination)
+        session = ask(cluster, entry, destination)
     except ApiRefused as error:
         fix = "Correct --destination and its flags; if they are right, upgrade the chart to this command's version."
         if error.status in (403, 404):
@@ -61,6 +61,12 @@ def check_chain(
         yield Check("controller", Result.FAILED, str(error), fix)
         return
     ready = session.status.condition(ConditionType.READY)
+    if session.has_ended and ready and ready.reason == Reason.LIMIT_EXCEEDED:
+        fix = "Delete some of the namespace's ProfileSessions, or let them end, and check again."
+        yield Check(
+            "controller", Result.FAILED, f"It answers, and refuses. {session.message.partition(' Delete')[0]}", fix
+        )
+        return
     if not session.has_ended or ready is None or ready.reason not in (Reason.CHECKED, *_BUCKET_FIXES):
         said = session.message if session.is_taken_up else f"It did not take up a check in {TAKE_UP_SECONDS} s."
         yield Check(
@@ -69,11 +75,16 @@ def check_chain(
         return
 
     yield Check("controller", Result.OK, "It answers.")
-    if session.phase is Phase.FAILED:
+    if session.message.endswith(BUCKET_IS_AWAY):
+        fix = "Check that it is up, and that the controller can reach that address. Then check again."
+        yield Check("bucket", Result.FAILED, session.message, fix)
+    elif session.phase is Phase.FAILED:
         yield Check("bucket", Result.FAILED, session.message, _BUCKET_FIXES[Reason(ready.reason)])
     else:
         yield Check("bucket", Result.OK, f"The controller wrote and read {session.status.url}")
-    if entry:
+    if entry and entry.readiness[0] is Readiness.CRASHING:
+        yield Check("connection", Result.SKIPPED, "It needs pods that do not crash.")
+    elif entry:
         lately = datetime.now(UTC) - _START_UP
         young = {pod.metadata.name for pod in entry.pods if pod.status.start_time and pod.status.start_time > lately}
         yield from judge_pods(session.status, entry.tracer in (None, "torch"), young)

@@ -7,16 +7,21 @@ from rankscope.wording import count, some
 from rankscope_cli.doctor.model import Check, Result
 
 
-def check_pods(entry: Entry, namespace: str) -> Iterator[Check]:
+def check_pods(entry: Entry, flags: str) -> Iterator[Check]:
+    """`flags` lead kubectl to its namespace."""
     readiness, why = entry.readiness
     if readiness is Readiness.ENDED:
         yield Check("pods", Result.FAILED, f"{entry.reference} has finished.", "Start it again.")
+    elif readiness in (Readiness.FAILED, Readiness.CRASHING):
+        yield Check("pods", Result.FAILED, why, entry.how_to_see_why(flags))
+    elif readiness is Readiness.SUSPENDED:
+        yield Check("pods", Result.WARNING, why, f"See what holds it with kubectl describe {entry.reference}{flags}.")
     elif bare := [pod for pod in entry.workers if not pod.tracer]:
         message = f"{len(bare):,} of {count(len(entry.workers), 'pod')} cannot be traced: "
         fix = f"{why_unprepared(bare[0])} Meanwhile, rankscope capture --pyspy needs no sidecar."
         yield Check("pods", Result.FAILED, message + f"{some(pod.metadata.name for pod in bare)}.", fix)
     elif readiness is not Readiness.READY:
-        fix = f"A capture waits for the rest. See why they do not run with kubectl get events -n {namespace}."
+        fix = f"A capture waits for the rest. See why they do not run with kubectl get events{flags}."
         yield Check("pods", Result.WARNING, why, fix)
     else:
         yield Check("pods", Result.OK, f"{count(len(entry.workers), 'pod')} running, prepared for {entry.tracer}.")
