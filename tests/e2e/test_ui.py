@@ -13,9 +13,9 @@ from threading import Thread
 import pytest
 from playwright.sync_api import expect
 
-from tests.e2e import chromium
+from tests.e2e import chromium, faults
 from tests.e2e.command import KEYS, Command
-from tests.e2e.tenant import QUICK, Tenant, sleeper
+from tests.e2e.tenant import QUICK, Tenant, pod_template, sleeper
 from tests.waiting import eventually
 
 browser, pytestmark = chromium.browser, chromium.needed
@@ -147,7 +147,7 @@ def test_a_double_click_gives_one_gpu_profile_its_report_and_a_comparison(job, h
     assert page.evaluate("window.notReloaded")
     [name] = specs(job).keys() - before
     spec, status = specs(job)[name], job.status(name)
-    assert (list(spec["collectors"]), spec["window"]["duration"], spec["target"]["timeout"]) == (["torch"], "2s", "30s")
+    assert (list(spec["collectors"]), spec["window"]["duration"]) == (["torch"], "2s")
     assert page.inner_text("#verdict") == status["verdict"]
     assert page.locator("#pod-table .mark").all_inner_texts() == ["Captured", "Captured"]
 
@@ -288,7 +288,82 @@ def test_a_user_with_few_rights_and_no_key_is_told_what_to_ask_for(job, page, tm
         page.shoot("no-key")
         page.get_by_label("Namespace").fill("default")
         page.keyboard.press("Enter")
-        expect(page.locator("#sentence")).to_contain_text("Could not list the pods of default")
+        expect(page.locator("#forbidden")).to_contain_text("You may not list the pods of default")
         page.shoot("no-rights")
-    page.clock.fast_forward(5_000)
+        page.locator("#forbidden").get_by_role("link", name=job.name).click()
+        expect(page.locator("[id='job/train']")).to_be_visible()
+    page.clock.fast_forward(10_000)
     expect(page.locator("#stale")).to_contain_text("rankscope ui does not answer")
+
+
+def fits_a_phone(page, name):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.shoot(f"narrow-{name}")
+    width = page.evaluate("document.documentElement.scrollWidth")
+    page.set_viewport_size({"width": 1200, "height": 800})
+    page.shoot(name)
+    return width == 360
+
+
+def test_jobs_that_crash_have_failed_or_are_suspended_say_so_and_long_names_fit(job, home, page):
+    crashing = sleeper() | {"command": ["python", "-S", "-c", "raise SystemExit(3)"]}
+    long = "failed" + "x" * 50
+    specs = {"loop": ("OnFailure", {"backoffLimit": 99}), long: ("Never", {}), "held": ("Never", {"suspend": True})}
+    for name, (policy, spec) in specs.items():
+        spec = {"template": pod_template(crashing, restartPolicy=policy), "backoffLimit": 0, **spec}
+        job.apply({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec})
+    job.capture(long, {"workload": {"kind": "Job", "name": long}, "timeout": "1s"})
+
+    def marks():
+        page.goto(home)
+        return [page.inner_text(f"[id='job/{name}'] .mark") for name in specs]
+
+    eventually(lambda: marks() == ["Crashing", "Failed", "Suspended"], lambda: str(marks()))
+    expect(page.locator("[id='job/loop']")).to_contain_text("exit code 3")
+    for name, path in ("broken", ""), ("failed-job", f"/workloads/job/{long}"), ("failed-run", f"/runs/{long}"):
+        page.goto(home + path)
+        assert fits_a_phone(page, name)
+    job.kubectl("delete", "jobs", *specs, "--wait=false")
+
+
+def test_from_the_list_to_an_incident_and_its_pruned_capture_also_while_the_bucket_is_away(job, home, page):
+    job.watch("all", findingsHistoryLimit=0, historyLimit=0, template={"spec": {"window": {"duration": "1s"}}})
+    page.goto(home)
+    page.locator("#job-table").get_by_role("link", name="train").click()
+    page.evaluate("window.notReloaded = true")
+
+    def explained(status):
+        return next((one for one in status.get("incidents", ()) if one.get("where") and one.get("url")), None)
+
+    incident = job.await_watch("all", explained)
+    band = page.locator(f"[id='band:{incident['id']}'] circle")
+    expect(band).to_be_visible()
+    expect(page.locator("#incident-table")).to_contain_text("__getitem__")
+    assert page.evaluate("window.notReloaded") and page.locator("#steps polyline").count() and fits_a_phone(page, "job")
+    job.kubectl("delete", "prof", incident["session"], "first", "--ignore-not-found")
+    eventually(lambda: json.loads(job.read(incident["url"], "incident.json"))["captureReport"], "the capture's URL")
+    band.click()
+    expect(page.locator("#line")).to_contain_text("__getitem__ (trainer.py:")
+    assert "rank 1" in opened_by(page, page.locator("#report")).inner_text("#verdict")
+    assert fits_a_phone(page, "incident")
+
+    with faults.away(job.sandbox, "minio"):
+        expect(opened_by(page, page.locator("#report")).locator("#sentence")).to_contain_text("The bucket is away")
+        page.reload()
+        expect(page.locator("#no-files")).to_contain_text("The bucket is away")
+        assert "rank 1" in page.inner_text("#verdict")
+    page.locator("#capture").click()
+    expect(page.locator("#run")).to_contain_text("only in the bucket")
+    with page.expect_download() as download:
+        page.locator("#files a[href$='.trace.json.gz']").last.click()
+    assert "_rank-1_" in download.value.suggested_filename
+
+    page.goto(f"{home}/runs")
+    for name in "first", incident["session"]:
+        page.locator("#stored").get_by_label(f"Compare {name}").check()
+    assert fits_a_phone(page, "stored")
+    button(page, "Compare the ticked runs").click()
+    expect(page.locator(".changes").first).to_contain_text("data loading")
+    for name, path in ("fleet", "/everywhere"), ("nodes", "/nodes"):
+        page.goto(home + path)
+        assert "train" in page.inner_text("main") and fits_a_phone(page, name)

@@ -6,9 +6,10 @@ import msgspec
 from aiohttp import web
 
 from rankscope.errors import UserError
-from rankscope_cli.doctor import examine
+from rankscope_cli.doctor import examine, preflight
 from rankscope_cli.doctor.model import Check, Result
 from rankscope_cli.ui.site import SITE, cluster_of, entry_of
+from rankscope_cli.ui.views.advice import for_the_page
 from rankscope_cli.ui.views.buttons import manifest_for
 
 
@@ -18,6 +19,18 @@ async def profile(request: web.Request) -> web.Response:
     manifest = manifest_for(entry, rights, str(form.get("side")), str(form.get("window")))
     name = await asyncio.to_thread(site.starter.start, cluster, manifest)
     return web.json_response({"page": f"{site.home(cluster.namespace)}/runs/{name}"})
+
+
+async def locate(request: web.Request) -> web.Response:
+    """Only the controller knows the chart's destination. It tells it in the status of a check."""
+    site, cluster = request.app[SITE], cluster_of(request)
+    session = await asyncio.to_thread(preflight.ask, cluster, None, None)
+    if not session.has_ended:
+        raise UserError((await asyncio.to_thread(site.namespaces.operator, cluster)).why_silent())
+    if not session.status.url:
+        raise UserError(session.message)
+    site.namespaces.learn_places(cluster, [session.body])
+    return web.json_response({"page": f"{site.home(cluster.namespace)}/runs"})
 
 
 async def check(request: web.Request) -> web.StreamResponse:
@@ -40,6 +53,6 @@ async def check(request: web.Request) -> web.StreamResponse:
     await response.prepare(request)
     examining = loop.run_in_executor(None, examine_all)
     while result := await results.get():
-        await response.write(msgspec.json.encode(result) + b"\n")
+        await response.write(msgspec.json.encode(result.worded(for_the_page)) + b"\n")
     await examining
     return response

@@ -5,15 +5,16 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from rankscope.client._fetch.keys import BucketAway, NotInBucket
 from rankscope.client._kube.connection import ApiRefused, Unreachable
 from rankscope.errors import UserError
 from rankscope.wording import redact
 from rankscope_cli.output.terminal import tell
-from rankscope_cli.ui import actions, downloads, pages
+from rankscope_cli.ui import actions, downloads
 from rankscope_cli.ui.auth import FILES, HEADERS
-from rankscope_cli.ui.site import SITE, Site, show
-
-_RETRY_SECONDS = 5
+from rankscope_cli.ui.pages import RETRY_SECONDS, fleet, incidents, runs, workloads
+from rankscope_cli.ui.site import SITE, Site, show, show_without_the_token
+from rankscope_cli.ui.views.advice import for_the_page
 
 
 def application(site: Site) -> web.Application:
@@ -23,14 +24,18 @@ def application(site: Site) -> web.Application:
     root, home = f"/{site.auth.token}", site.home("{namespace}")
     workload = home + "/workloads/{kind}/{name}"
     readers = {
-        root: pages.enter,
-        f"{root}/": pages.enter,
-        f"{root}/namespaces": pages.namespace_names,
-        home: pages.overview,
-        workload: pages.workload,
-        f"{home}/runs": pages.all_runs,
-        f"{home}/runs/{{name}}": pages.one_run,
-        f"{home}/compare": pages.comparison,
+        root: workloads.enter,
+        f"{root}/": workloads.enter,
+        f"{root}/namespaces": workloads.namespace_names,
+        home: workloads.overview,
+        workload: workloads.workload,
+        f"{home}/everywhere": fleet.everywhere,
+        f"{home}/nodes": fleet.nodes,
+        f"{home}/incidents/{{name}}": incidents.incident,
+        f"{home}/runs": runs.all_runs,
+        f"{home}/runs/{{name}}": runs.one_run,
+        f"{home}/runs/{{name}}/{{run}}": runs.one_run,
+        f"{home}/compare": runs.comparison,
         f"/{FILES}/{{key}}/{{namespace}}/{{name}}/{{run}}/{{path:.+}}": downloads.artifact,
     }
     app.add_routes(web.get(path, handler, allow_head=False) for path, handler in readers.items())
@@ -38,6 +43,8 @@ def application(site: Site) -> web.Application:
     app.router.add_post(f"{workload}/check", actions.check)
     app.router.add_post(f"{home}/check", actions.check)
     app.router.add_post(f"{home}/runs/{{name}}/merged", downloads.merged)
+    app.router.add_post(f"{home}/runs/{{name}}/{{run}}/merged", downloads.merged)
+    app.router.add_post(f"{home}/locate", actions.locate)
     app.router.add_static(f"{root}/static", Path(__file__).with_name("static"))
     return app
 
@@ -56,12 +63,14 @@ async def _guarded(request: web.Request, handler: Handler) -> web.StreamResponse
     except web.HTTPNotFound:
         if request.match_info.http_exception is None:
             raise
-        return _failure(request, 404, "Rankscope has no such page. Go back to the workloads.")
+        return _failure(request, 404, "Rankscope has no such page. Go back to the jobs.")
     except web.HTTPException:
         raise
     except UserError as error:
-        is_passing = isinstance(error, Unreachable) or (isinstance(error, ApiRefused) and error.status >= 429)
-        return _failure(request, 502 if is_passing else 409, str(error))
+        is_busy = isinstance(error, ApiRefused) and error.status >= 429
+        lasting = 404 if isinstance(error, NotInBucket) else 409
+        status = 502 if is_busy or isinstance(error, Unreachable | BucketAway) else lasting
+        return _failure(request, status, for_the_page(str(error)))
     except Exception as error:
         sentence = f"This is a fault in Rankscope ({type(error).__name__}). Please report it."
         if request.transport and not request.transport.is_closing():  # else the browser has left, which is no fault
@@ -73,6 +82,9 @@ def _failure(request: web.Request, status: int, sentence: str) -> web.Response:
     if request.writer.output_size and request.transport:
         request.transport.abort()  # the only way left to say that the body is not whole
     # A page holds the token, which someone with only the address of a run's files must not learn.
-    if request.method != "GET" or request.rel_url.parts[1] == FILES:
+    is_file = request.rel_url.parts[1] == FILES
+    if is_file and request.headers.get("Sec-Fetch-Dest") == "document":
+        return show_without_the_token(status, sentence)
+    if request.method != "GET" or is_file:
         return web.Response(status=status, text=sentence.encode(errors="replace").decode())
-    return show(request, "problem", status, _RETRY_SECONDS * (status != 404), sentence=sentence)
+    return show(request, "problem", status, 0 if status == 404 else RETRY_SECONDS, sentence=sentence)

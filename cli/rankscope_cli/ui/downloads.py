@@ -1,4 +1,4 @@
-"""A run's files, from the bucket to the browser, a chunk at a time."""
+"""The files of a run or an incident, from the bucket to the browser, a chunk at a time."""
 
 import asyncio
 from collections.abc import Iterator
@@ -7,34 +7,45 @@ from tempfile import TemporaryDirectory
 
 from aiohttp import web
 
-from rankscope.errors import UserError
+from rankscope.storage.location import REPORT
+from rankscope.watch._files import INCIDENT
+from rankscope_cli.ui.addresses import address_of, open_run
 from rankscope_cli.ui.auth import FILE_POLICY
 from rankscope_cli.ui.run_store import checked_chunks, merged_trace
-from rankscope_cli.ui.site import SITE, cluster_of, session_of
-from rankscope_cli.ui.views.files import listed_files, shown_as
-from rankscope_cli.ui.views.runs import run_view
+from rankscope_cli.ui.site import SITE, cluster_of
+from rankscope_cli.ui.views.files import download_name, listed_files, shown_as
+from rankscope_cli.ui.views.incidents import INCIDENT_FILES
 
 
 async def artifact(request: web.Request) -> web.StreamResponse:
-    session, path = await session_of(request), request.match_info["path"]
-    if run_view(session).id != request.match_info["run"]:
-        raise UserError(f"The ProfileSession {session.name} has been run again. Reload its page for the new files.")
-    run = await request.app[SITE].run_store.open(cluster_of(request), session)
+    name, path = request.match_info["name"], request.match_info["path"]
+    if name.startswith(INCIDENT_FILES):
+        return await _of_an_incident(request, name.removeprefix(INCIDENT_FILES), path)
+    run = await open_run(request, address_of(request))
     if (listed := listed_files(run.manifest).get(path)) is None:
-        raise web.HTTPNotFound(text=f"The run {session.name} has no such file. Its page lists those that it has.")
-    # Pods give their files the same names.
-    name = "_".join([session.name, *path.removeprefix("pods/").split("/")])
-    return await _send(request, checked_chunks(run, listed), listed.bytes, shown_as(path), name)
+        raise web.HTTPNotFound(text=f"The run {name} has no such file. Its page lists those that it has.")
+    return await _send(request, checked_chunks(run, listed), listed.bytes, shown_as(path), download_name(name, listed))
+
+
+async def _of_an_incident(request: web.Request, watch: str, path: str) -> web.StreamResponse:
+    """An incident has no manifest, since its files are written again while it lasts."""
+    if path not in (REPORT, INCIDENT):
+        raise web.HTTPNotFound(text=f"An incident has only {REPORT} and {INCIDENT}.")
+    archive, incident = (
+        await asyncio.to_thread(request.app[SITE].archives.of, cluster_of(request)),
+        request.match_info["run"],
+    )
+    body = await asyncio.to_thread(archive.incident_file, watch, incident, path)
+    return await _send(request, iter([body]), len(body), shown_as(path), f"{incident}_{path}")
 
 
 async def merged(request: web.Request) -> web.StreamResponse:
-    session, form = await session_of(request), await request.post()
-    run = await request.app[SITE].run_store.open(cluster_of(request), session)
+    run, form = await open_run(request, address_of(request)), await request.post()
     with TemporaryDirectory(prefix="rankscope-", ignore_cleanup_errors=True) as folder:
         trace = await asyncio.to_thread(merged_trace, run, str(form.get("ranks", "")), Path(folder))
         with trace.open("rb") as file:
-            chunks = iter(lambda: file.read(2**20), b"")
-            return await _send(request, chunks, trace.stat().st_size, None, f"{session.name}_{trace.name}")
+            chunks, name = iter(lambda: file.read(2**20), b""), f"{request.match_info['name']}_{trace.name}"
+            return await _send(request, chunks, trace.stat().st_size, None, name)
 
 
 async def _send(

@@ -1,18 +1,23 @@
 """What the cluster says about a namespace and the user's rights in it. Every call blocks."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from rankscope import names
+from rankscope.client._fetch.places import Place, places_of
 from rankscope.client._kube.connection import ApiRefused, Connection
-from rankscope.client._kube.sessions import list_sessions
+from rankscope.cluster import Json
+from rankscope_cli.doctor.install import Operator, find_operator
+from rankscope_cli.ui.records import Records, listed
 from rankscope_cli.ui.views.buttons import Rights
-from rankscope_cli.ui.views.runs import Run, past_runs
 
 _Value = TypeVar("_Value")
 
 _FRESH_SECONDS = 30.0
+_OPERATOR_SECONDS = 5.0
+_MOST_ASKED, _MOST_OFFERED = 100, 8
 _NOT_INSTALLED = (
     "Rankscope is not installed in this cluster: it has no ProfileSession resource. "
     "Ask an administrator to install the chart (docs/install.md)."
@@ -24,6 +29,7 @@ class Namespaces:
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[float, Any]] = {}
+        self._places: dict[str, list[Place]] = {}
 
     def names(self, cluster: Connection) -> list[str] | None:
         """None if the user may not list them."""
@@ -32,23 +38,38 @@ class Namespaces:
     def rights(self, cluster: Connection) -> Rights:
         return self._remembered(cluster.namespace, lambda: _rights(cluster))
 
-    def _remembered(self, key: str, ask: Callable[[], _Value]) -> _Value:
+    def open_to(self, cluster: Connection) -> list[str]:
+        """A few whose pods the user may list."""
+        return self._remembered("/open", lambda: _open_to(cluster, self.names(cluster)))
+
+    def operator(self, cluster: Connection) -> Operator:
+        return self._remembered("/operator", lambda: find_operator(cluster), _OPERATOR_SECONDS)
+
+    def records(self, cluster: Connection) -> Records:
+        found = Records(listed(cluster, names.SESSIONS), listed(cluster, names.WATCHES))
+        self.learn_places(cluster, found.sessions.items, found.watches.items)
+        return found
+
+    def places(self, cluster: Connection) -> list[Place]:
+        """Where its runs were seen to go. They stay known when the last of those runs is deleted."""
+        return self._places.get(cluster.namespace, [])
+
+    def learn_places(self, cluster: Connection, sessions: Iterable[Json], watches: Iterable[Json] = ()) -> None:
+        found = places_of(cluster.namespace, sessions, watches)
+        self._places[cluster.namespace] = list(dict.fromkeys([*self.places(cluster), *found]))
+
+    def _remembered(self, key: str, ask: Callable[[], _Value], seconds: float = _FRESH_SECONDS) -> _Value:
         if key not in self._known or time.monotonic() > self._known[key][0]:
-            self._known[key] = time.monotonic() + _FRESH_SECONDS, ask()
+            self._known[key] = time.monotonic() + seconds, ask()
         value: _Value = self._known[key][1]
         return value
 
 
-def history(cluster: Connection) -> tuple[list[Run], str]:
-    """The namespace's runs, or else why they cannot be shown."""
-    try:
-        return past_runs(list_sessions(cluster)), ""
-    except ApiRefused as error:
-        if error.is_unknown_resource:
-            return [], "There are none, as Rankscope is not installed."
-        if error.status == 403:
-            return [], f"You may not list the ProfileSessions of {cluster.namespace}. Ask an administrator for that."
-        raise
+def _open_to(cluster: Connection, known: list[str] | None) -> list[str]:
+    asked = list(dict.fromkeys([cluster.namespace, *(known or ())]))[:_MOST_ASKED]
+    with ThreadPoolExecutor(8) as pool:
+        allowed = pool.map(lambda name: cluster.in_namespace(name).may("list", "pods"), asked)
+        return [name for name, may in zip(asked, allowed, strict=True) if may][:_MOST_OFFERED]
 
 
 def _names(cluster: Connection) -> list[str] | None:

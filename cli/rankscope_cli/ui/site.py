@@ -3,25 +3,27 @@
 import asyncio
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property
 
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rankscope.api.target import Target
+from rankscope.client._fleet import basis_of, reference
 from rankscope.client._kube.connection import Connection
-from rankscope.client._kube.sessions import Session, read_session
 from rankscope.client._targets.inventory import Entry
 from rankscope.client._targets.lookup import resolve
 from rankscope.client._targets.naming import parse_kind, workload_target
 from rankscope.errors import UserError
 from rankscope.report.units import duration
 from rankscope.wording import count, size
-from rankscope_cli.ui.auth import Auth
+from rankscope_cli.ui.archives import Archives
+from rankscope_cli.ui.auth import FILE_POLICY, Auth
 from rankscope_cli.ui.namespaces import Namespaces
 from rankscope_cli.ui.run_store import RunStore
 from rankscope_cli.ui.starter import Starter
-from rankscope_cli.ui.views import buttons, files, runs
+from rankscope_cli.ui.views import buttons, files, fleet, incidents, progress, runs
+from rankscope_cli.ui.views.advice import for_the_page
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Site:
     auth: Auth = field(default_factory=Auth)
     namespaces: Namespaces = field(default_factory=Namespaces)
     starter: Starter = field(default_factory=Starter)
+
+    @cached_property
+    def archives(self) -> Archives:
+        return Archives(self.namespaces, self.run_store.endpoint)
 
     def home(self, namespace: str) -> str:
         return f"/{self.auth.token}/n/{namespace}"
@@ -53,10 +59,6 @@ async def entry_of(request: web.Request) -> Entry:
     return await asyncio.to_thread(resolve, cluster_of(request), target_of(request))
 
 
-async def session_of(request: web.Request) -> Session:
-    return await asyncio.to_thread(read_session, cluster_of(request), request.match_info["name"])
-
-
 @cache
 def _templates() -> Environment:
     environment = Environment(
@@ -68,6 +70,14 @@ def _templates() -> Environment:
     )
     environment.filters |= {"ago": runs.ago, "counted": count, "duration": duration, "size": size}
     environment.filters |= {"is_timeline": files.is_timeline, "shown_as": files.shown_as}
+    environment.filters |= {
+        "advice": for_the_page,
+        "answer": progress.answer,
+        "basis": basis_of,
+        "reference": reference,
+    }
+    environment.filters |= {"hours": fleet.hours, "job_mark": fleet.job_mark, "incident_mark": incidents.incident_mark}
+    environment.filters |= {"lasted": incidents.lasted, "line": incidents.line_of}
     environment.globals |= {"windows": buttons.WINDOWS, "default_window": buttons.DEFAULT_WINDOW}
     return environment
 
@@ -76,17 +86,19 @@ def show(request: web.Request, template: str, status: int = 200, refresh: int = 
     """A whole page. It fetches itself again every `refresh` seconds."""
     site = request.app[SITE]
     try:
-        namespace = cluster_of(request).namespace
+        cluster = cluster_of(request)
     except UserError:
-        namespace = site.cluster.namespace
+        cluster = site.cluster
     page = (
         _templates()
         .get_template(f"{template}.html")
         .render(
             root=f"/{site.auth.token}",
-            home=site.home(namespace),
+            home=site.home(cluster.namespace),
             context=site.cluster.context,
-            namespace=namespace,
+            namespace=cluster.namespace,
+            first_namespace=site.cluster.namespace,
+            flags=cluster.kubectl_flags,
             perfetto=site.perfetto,
             now=datetime.now(UTC),
             refresh=refresh,
@@ -94,3 +106,9 @@ def show(request: web.Request, template: str, status: int = 200, refresh: int = 
         )
     )
     return web.Response(body=page.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8")
+
+
+def show_without_the_token(status: int, sentence: str) -> web.Response:
+    page = _templates().get_template("file_problem.html").render(sentence=sentence).encode(errors="replace")
+    headers = {"Content-Security-Policy": FILE_POLICY}
+    return web.Response(body=page, status=status, headers=headers, content_type="text/html", charset="utf-8")

@@ -4,6 +4,9 @@ from subprocess import CompletedProcess
 import pytest
 
 from rankscope_cli.main import main
+from tests.unit.cli.page import ui
+
+__all__ = ["rankscope", "ui"]
 
 
 @pytest.fixture

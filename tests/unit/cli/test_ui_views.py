@@ -17,8 +17,8 @@ from rankscope.errors import UserError
 from rankscope_cli.ui.views import files, progress, runs, workloads
 from rankscope_cli.ui.views.buttons import WINDOWS, Rights, buttons, manifest_for
 from rankscope_cli.ui.views.listing import Listing
+from tests.unit.cli.page import BEGAN, pod, session
 from tests.unit.cli.runs import remote, trace
-from tests.unit.cli.test_ui import BEGAN, pod, session
 
 NSYS, ASCEND = names.NSYS_FOLDERS_VARIABLE, names.ASCEND_FOLDERS_VARIABLE
 
@@ -157,7 +157,7 @@ def test_progress_claims_only_what_is_known(phase, second, done, words):
 def test_pods_with_problems_come_first_with_advice_for_a_page():
     gone = {"pod": "b", "outcome": "PodGone", "message": "Then change spec.runId to capture again."}
     rows = progress.pod_outcomes(
-        view("a", phase="Uploading", results=[{"pod": "a", "message": "Uploading."}, gone]), None
+        view("a", phase="Uploading", results=[{"pod": "a", "message": "Uploading."}, gone]), None, BEGAN
     )
     assert [(row.mark.text, row.message) for row in rows] == [("Pod gone", "Then profile it again."), ("Uploading", "")]
 

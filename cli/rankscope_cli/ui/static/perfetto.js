@@ -33,5 +33,5 @@ async function answers(tab, origin) {
   }
   window.removeEventListener("message", listen);
   if (heard || tab.closed) return heard;
-  throw new Error(`Perfetto at ${origin} did not answer. Name one that you can reach with --perfetto, or download the trace.`);
+  throw new Error(`Perfetto at ${origin} did not answer. Download the trace, or start rankscope ui again with --perfetto URL.`);
 }

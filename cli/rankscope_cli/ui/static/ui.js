@@ -20,8 +20,8 @@ async function whileBusy(button, work) {
   button.removeAttribute("aria-busy");
 }
 
-async function startRun(url, side) {
-  const response = await ask(url, { side, window: document.getElementById("window").value });
+async function follow(url, fields) {
+  const response = await ask(url, fields);
   location.assign((await response.json()).page);
 }
 
@@ -34,8 +34,9 @@ async function offerNamespaces() {
 
 document.addEventListener("click", (event) => {
   const button = event.target.closest("button");
-  const { profile, side, check, of, trace, title } = button?.dataset ?? {};
-  if (profile) whileBusy(button, () => startRun(profile, side));
+  const { profile, side, locate, check, of, trace, title } = button?.dataset ?? {};
+  if (profile) whileBusy(button, () => follow(profile, { side, window: document.getElementById("window").value }));
+  if (locate) whileBusy(button, () => follow(locate, {}));
   if (check) showChecks(check, of);
   if (trace && event.detail < 2) whileBusy(button, () => openInPerfetto(title, () => ask(trace)));
   if (failure.contains(button)) failure.hidden = true;
@@ -50,5 +51,17 @@ document.addEventListener("submit", (event) => {
   whileBusy(form.querySelector("button"), () => openInPerfetto(`${title} ranks ${ranks}`, () => ask(merge, { ranks })));
 });
 
+// A picture cannot say why it is missing. Its address can.
+function explain(image) {
+  const notice = Object.assign(document.createElement("p"), { className: "notice warning lines" });
+  ask(image.src).then(
+    () => (notice.textContent = "The picture did not arrive. Reload the page."),
+    (error) => (notice.textContent = error.message),
+  );
+  image.replaceWith(notice);
+}
+
+document.addEventListener("error", ({ target }) => target.matches?.("main img") && explain(target), true);
+for (const image of document.querySelectorAll("main img")) if (image.complete && !image.naturalWidth) explain(image);
 document.getElementById("namespace").addEventListener("focus", offerNamespaces, { once: true });
 keepCurrent();

@@ -10,6 +10,7 @@ class Tone(StrEnum):
     BAD = "bad"
     BUSY = "busy"
     QUIET = "quiet"
+    STALE = "stale"
 
 
 @dataclass(frozen=True)

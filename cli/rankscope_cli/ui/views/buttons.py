@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from rankscope.client._kube.resource import USUAL_STEPS, session_manifest
-from rankscope.client._targets.inventory import GUARD_ADVICE, Entry, Readiness
+from rankscope.client._targets.inventory import GUARD_ADVICE, Entry, Readiness, why_unprepared
 from rankscope.cluster import Json
+from rankscope.cluster._crashes import crashes
 from rankscope.cluster.pods import Pod
 from rankscope.errors import UserError
 
 _TARGET_TIMEOUT = "30s"  # someone is watching, and the pods were running at the click
+_START_UP_SECONDS = 360  # a job this young may still import or compile, and the run waits for that
 _SECONDS: Json = {"duration": "5s"}
 _STEPS: Json = {"steps": USUAL_STEPS}
 
@@ -52,9 +54,14 @@ class Button:
 
 def buttons(entry: Entry, rights: Rights) -> list[Button]:
     readiness, why = entry.readiness
-    idle = {Readiness.ENDED: f"{why} Only a running job can be profiled.", Readiness.NOT_RUNNING: f"{why} {_WAIT}"}
+    idle = dict.fromkeys((Readiness.ENDED, Readiness.FAILED), f"{why} Only a running job can be profiled.")
+    idle |= dict.fromkeys((Readiness.NOT_RUNNING, Readiness.SUSPENDED), f"{why} {_WAIT}")
+    if readiness is Readiness.CRASHING and _is_down(entry):
+        idle[readiness] = f"{why} The buttons come on once it runs."
     general = rights.no_runs or idle.get(readiness, "")
     unprepared = why if readiness is Readiness.NOT_PREPARED else ""
+    if readiness is Readiness.CRASHING and entry.workers and not entry.tracer:
+        unprepared = why_unprepared(entry.workers[0])
     sides = (
         (Side.CPU, "CPU profile", "pyspy", general or _cpu_obstacle(entry.pods, rights), _cpu_caution(entry, rights)),
         (
@@ -69,6 +76,19 @@ def buttons(entry: Entry, rights: Rights) -> list[Button]:
         Button(side, label, collector, obstacle, "" if obstacle else caution)
         for side, label, collector, obstacle, caution in sides
     ]
+
+
+def _is_down(entry: Entry) -> bool:
+    return all(
+        pod.status.phase != "Running" or sum(crash.is_down for crash in crashes([pod])) == len(pod.spec.containers)
+        for pod in entry.workers
+    )
+
+
+def _timeout(entry: Entry) -> str:
+    starts = [pod.status.start_time.timestamp() for pod in entry.pods if pod.status.start_time]
+    is_young = bool(starts) and entry.seen_at - max(starts) < _START_UP_SECONDS
+    return f"{_START_UP_SECONDS // 60}m" if is_young else _TARGET_TIMEOUT
 
 
 def _cpu_obstacle(pods: list[Pod], rights: Rights) -> str:
@@ -108,5 +128,5 @@ def manifest_for(entry: Entry, rights: Rights, side: str, window: str) -> Json:
         span = _STEPS
     elif button.collector in ("pyspy", "nsys") and "steps" in span:
         span = _SECONDS
-    fields = {"target": {"timeout": _TARGET_TIMEOUT}, "window": span, "collectors": {button.collector: {}}}
+    fields = {"target": {"timeout": _timeout(entry)}, "window": span, "collectors": {button.collector: {}}}
     return session_manifest(entry.target, fields)

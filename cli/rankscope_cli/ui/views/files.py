@@ -35,6 +35,12 @@ def shown_as(path: str) -> str | None:
     return next((kind for ending, kind in _SHOWN.items() if path.endswith(ending)), None)
 
 
+def download_name(run: str, artifact: Artifact) -> str:
+    """Pods give their files the same names."""
+    rank = [] if artifact.rank is None else [f"rank-{artifact.rank}"]
+    return "_".join([run, *rank, *artifact.path.removeprefix("pods/").split("/")])
+
+
 def is_timeline(artifact: Artifact) -> bool:
     return artifact.bytes > 0 and artifact.path.endswith(_TIMELINES)
 

@@ -4,14 +4,20 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
-from rankscope.api.status import Phase
+from rankscope import durations
+from rankscope.api.status import ConditionType, Phase, Reason
+from rankscope.client._kube.sessions import TAKE_UP_SECONDS
 from rankscope.manifest import Manifest
 from rankscope.outcomes import Outcome
 from rankscope.wording import count
+from rankscope_cli.ui.views.advice import for_the_page
 from rankscope_cli.ui.views.badges import Badge, Tone
-from rankscope_cli.ui.views.runs import Run, for_the_page
+from rankscope_cli.ui.views.runs import Run
 
 _STAGES = {Phase.PENDING: "Find the pods", Phase.CAPTURING: "Capture", Phase.UPLOADING: "Upload and diagnose"}
+_USUAL_WAIT_SECONDS = 30
+_USUAL_TAKE_UP_SECONDS = 3
+_WHILE_STARTING = {Outcome.UNREACHABLE, Outcome.NO_PROCESS, Outcome.TOO_YOUNG}
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,34 @@ def _share_done(run: Run, now: datetime) -> float | None:
     return None
 
 
+def _age(run: Run, now: datetime) -> float:
+    return (now - run.began).total_seconds()
+
+
+def may_be_unattended(run: Run, now: datetime) -> bool:
+    return run.is_live and _age(run, now) > _USUAL_TAKE_UP_SECONDS
+
+
+def is_overdue(run: Run, now: datetime) -> bool:
+    """Whether a controller would have written more by now."""
+    window, ready = run.status.window, run.status.condition(ConditionType.READY)
+    if not run.is_live or run.waits_for_the_bucket:
+        return False
+    if run.is_new:
+        return _age(run, now) > TAKE_UP_SECONDS
+    if run.phase is Phase.CAPTURING and window and window.end:
+        return (now - window.end).total_seconds() > 2 * TAKE_UP_SECONDS
+    if run.target and ready and ready.reason == Reason.WAITING_FOR_PODS:
+        return _age(run, now) > durations.seconds(run.target.timeout) + 6 * TAKE_UP_SECONDS
+    return False
+
+
+def answer(run: Run, now: datetime) -> str:
+    return (
+        "The controller does not answer. The run's page says why." if is_overdue(run, now) else for_the_page(run.answer)
+    )
+
+
 def tally(run: Run) -> str:
     if (pods := run.status.pods) is None or not pods.matched:
         return ""
@@ -58,7 +92,7 @@ def tally(run: Run) -> str:
     return f"{pods.captured:,} of {count(pods.matched, 'pod')} delivered"
 
 
-def pod_outcomes(run: Run, manifest: Manifest | None) -> list[PodRow]:
+def pod_outcomes(run: Run, manifest: Manifest | None, now: datetime) -> list[PodRow]:
     """Those with problems first. The status lists only some pods of a large job, and the manifest all."""
     found: list[tuple[str, str | None, Outcome | None, str | None]]
     if manifest:
@@ -68,6 +102,9 @@ def pod_outcomes(run: Run, manifest: Manifest | None) -> list[PodRow]:
     rows = []
     for pod, node, outcome, message in found:
         mark = _mark(outcome, run)
+        is_early = outcome is Outcome.TOO_YOUNG or _age(run, now) < _USUAL_WAIT_SECONDS
+        if run.phase is Phase.PENDING and outcome in _WHILE_STARTING and is_early:
+            mark, message = Badge("Starting", Tone.BUSY), ""  # a pod or an agent that starts looks broken for a while
         message = "" if message == f"{mark.text}." else for_the_page(message or "")
         rows.append(PodRow(pod, node or "", mark, message))
     return sorted(rows, key=lambda row: row.mark.tone not in (Tone.BAD, Tone.WARNING))
@@ -75,7 +112,7 @@ def pod_outcomes(run: Run, manifest: Manifest | None) -> list[PodRow]:
 
 def _mark(outcome: Outcome | None, run: Run) -> Badge:
     if outcome is None:
-        return Badge("Ready", Tone.BUSY) if run.phase is Phase.PENDING else run.mark
+        return Badge("Ready", Tone.BUSY) if run.phase is Phase.PENDING else run.phase_mark
     words = re.sub(r"(?<=.)([A-Z])", r" \1", outcome).capitalize()
     if outcome.is_problem:
         return Badge(words, Tone.WARNING if run.phase is Phase.PENDING else Tone.BAD)  # it may still recover

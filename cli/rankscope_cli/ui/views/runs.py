@@ -1,19 +1,27 @@
 """ProfileSessions, as a researcher reads them."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
-from rankscope.api.status import Phase, Status
+from rankscope.api.spec import Spec
+from rankscope.api.status import Phase, PodCounts, RunRecord, Status
 from rankscope.api.target import Target, WorkloadKind
+from rankscope.client._fetch.places import RunName
 from rankscope.client._kube.sessions import Session
 from rankscope.client._targets.inventory import Entry
 from rankscope.client._targets.naming import reference
+from rankscope.cluster import Json
+from rankscope.diagnosis.model import Analysis
 from rankscope.errors import UserError
+from rankscope.manifest import Manifest
+from rankscope.outcomes import Outcome
 from rankscope.protocol import DEFAULT_SECONDS
+from rankscope.run._decisions.status import of_analysis
 from rankscope.wording import count
+from rankscope_cli.ui.views.advice import for_the_page
 from rankscope_cli.ui.views.badges import Badge, Tone
 
 _MARKS = {
@@ -24,6 +32,7 @@ _MARKS = {
     Phase.PARTIALLY_SUCCEEDED: Badge("Partly succeeded", Tone.WARNING),
     Phase.FAILED: Badge("Failed", Tone.BAD),
 }
+_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 _COLLECTORS = {"pyspy": "CPU (py-spy)", "torch": "GPU (torch)", "nsys": "GPU (Nsight)", "ascend": "NPU (Ascend)"}
 
 
@@ -37,9 +46,22 @@ class Run:
     phase: Phase | None  # likewise
     message: str
     status: Status  # empty until the controller has taken up the present spec
+    waits_for_the_bucket: bool = False
+    is_new: bool = False  # True if no controller has ever written its status
+    is_stored: bool = False  # True if only the bucket has it
+
+    @property
+    def address(self) -> str:
+        return f"{self.name}/{self.id}" if self.is_stored else self.name
 
     @property
     def mark(self) -> Badge:
+        if self.waits_for_the_bucket:
+            return Badge("Waiting for the bucket", Tone.WARNING)
+        return self.phase_mark
+
+    @property
+    def phase_mark(self) -> Badge:
         return _MARKS.get(self.phase, Badge(self.phase, Tone.QUIET)) if self.phase else Badge("Unknown", Tone.QUIET)
 
     @property
@@ -48,6 +70,8 @@ class Run:
 
     @property
     def is_live(self) -> bool:
+        if self.is_stored:
+            return False
         return self.phase is not None and not self.phase.is_final and (self.phase.is_known or not self.status.has_ended)
 
     @property
@@ -63,16 +87,15 @@ class Run:
         return self.status.has_ended and bool(self.status.step_micros)
 
 
-def for_the_page(advice: str) -> str:
-    """The controller's advice is for someone with YAML. Here there is a button."""
-    return advice.replace("change spec.runId to capture again", "profile it again")
+def _asked(spec: Json) -> tuple[str, str]:
+    """The profilers and the window."""
+    window = spec.get("window") or {}
+    span = count(window["steps"], "step") if "steps" in window else window.get("duration", f"{DEFAULT_SECONDS:g}s")
+    return ", ".join(_COLLECTORS.get(name, name) for name in spec.get("collectors") or ["torch"]), span
 
 
 def run_view(session: Session) -> Run:
-    spec = session.body["spec"]
-    window = spec.get("window") or {}
-    span = count(window["steps"], "step") if "steps" in window else window.get("duration", f"{DEFAULT_SECONDS:g}s")
-    profilers = ", ".join(_COLLECTORS.get(name, name) for name in spec.get("collectors") or ["torch"])
+    profilers, span = _asked(session.body["spec"])
     created = datetime.fromisoformat(session.body["metadata"]["creationTimestamp"])
     try:
         target, status = session.target, session.status if session.is_taken_up else Status()
@@ -80,13 +103,39 @@ def run_view(session: Session) -> Run:
         message = "It is from a newer Rankscope. Upgrade this command."
         return Run(session.name, created, profilers, span, None, None, message, Status())
     began = status.requested_at or created
-    return Run(session.name, began, profilers, span, target, session.phase, for_the_page(session.message), status)
+    message = for_the_page(session.message)
+    run = Run(session.name, began, profilers, span, target, session.phase, message, status)
+    return replace(run, waits_for_the_bucket=session.waits_for_the_bucket, is_new=session.status.phase is None)
+
+
+def unread_view(run: RunName, message: str) -> Run:
+    """Of a run in the bucket, from the name of its folder."""
+    status = Status(run=RunRecord(id=run.id, plan_sha256=""))
+    return Run(run.name, run.began or _LONG_AGO, "", "", None, None, message, status, is_stored=True)
+
+
+def stored_view(run: RunName, manifest: Manifest, analysis: Analysis | None) -> Run:
+    view, phase = unread_view(run, for_the_page(manifest.message)), Phase(manifest.phase)
+    captured = sum(pod.outcome is Outcome.CAPTURED for pod in manifest.pods)
+    fields = {
+        "phase": phase,
+        "verdict": manifest.verdict,
+        "pods": PodCounts(matched=len(manifest.pods), captured=captured),
+        "ranks": sum(len(pod.ranks) for pod in manifest.pods),
+        **(of_analysis(analysis, None) if analysis else {}),
+    }
+    view = replace(view, phase=phase, status=view.status.model_copy(update=fields))
+    try:
+        spec = Spec.model_validate(manifest.spec, extra="ignore")
+    except ValidationError:
+        return view
+    profilers, span = _asked(spec.as_json())
+    return replace(view, profilers=profilers, window=span, target=spec.target)
 
 
 def past_runs(sessions: Iterable[Session]) -> list[Run]:
     """The newest first, without the doctor's checks."""
-    runs = (run_view(session) for session in sessions if not session.body["spec"].get("checkOnly"))
-    return sorted(runs, key=lambda run: (run.began, run.name), reverse=True)
+    return _newest_first(run_view(session) for session in sessions if not session.body["spec"].get("checkOnly"))
 
 
 def runs_of(entry: Entry, runs: Iterable[Run]) -> list[Run]:
@@ -103,9 +152,25 @@ def runs_of(entry: Entry, runs: Iterable[Run]) -> list[Run]:
 
 
 def pair(ticked: Collection[str], runs: Sequence[Run]) -> tuple[str, str]:
-    """Before and after, of the ticked ones among these runs, which are the newest first."""
-    after, before, *_ = *(run.name for run in runs if run.name in ticked), "", ""
+    """Before and after, of the ticked addresses. Those of ProfileSessions must be among these runs."""
+    stored = [unread_view(RunName(*address.split("/", 1)), "") for address in ticked if "/" in address]
+    after, before, *_ = *(run.address for run in _newest_first([*runs, *stored]) if run.address in ticked), "", ""
     return before, after
+
+
+def wrong_number_ticked(number: int) -> str:
+    ticked = {0: "No run was", 1: "Only one run was"}.get(number, f"{number} runs were")
+    return f"{ticked} ticked, and a comparison takes two. Choose them here."
+
+
+def comparable(past: Sequence[Run], stored: Iterable[Run]) -> list[Run]:
+    in_cluster = {(run.name, run.id) for run in past}
+    runs = [*past, *(run for run in stored if (run.name, run.id) not in in_cluster)]
+    return [run for run in _newest_first(runs) if run.is_comparable]
+
+
+def _newest_first(runs: Iterable[Run]) -> list[Run]:
+    return sorted(runs, key=lambda run: (run.began, run.name), reverse=True)
 
 
 def run_text(run: Run) -> str:

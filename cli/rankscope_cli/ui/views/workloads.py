@@ -17,6 +17,9 @@ _MARKS = {
     Readiness.NOT_PREPARED: Badge("Not prepared", Tone.WARNING),
     Readiness.NOT_RUNNING: Badge("Not running", Tone.QUIET),
     Readiness.ENDED: Badge("Ended", Tone.QUIET),
+    Readiness.FAILED: Badge("Failed", Tone.BAD),
+    Readiness.CRASHING: Badge("Crashing", Tone.BAD),
+    Readiness.SUSPENDED: Badge("Suspended", Tone.QUIET),
 }
 
 
@@ -36,6 +39,7 @@ class WorkloadRow:
     mark: Badge
     buttons: list[Button]
     remarks: list[Remark]
+    is_broken: bool  # it has failed, or crashes
 
 
 def workload_row(entry: Entry, rights: Rights, said: Collection[str] = ()) -> WorkloadRow:
@@ -44,6 +48,9 @@ def workload_row(entry: Entry, rights: Rights, said: Collection[str] = ()) -> Wo
     readiness, why = entry.readiness
     cpu, gpu = both = buttons(entry, rights)
     remarks = [Remark("", why, Tone.QUIET)] if readiness is Readiness.PARTLY else []
+    is_broken = readiness in (Readiness.FAILED, Readiness.CRASHING)
+    if is_broken and not cpu.obstacle.startswith(why):
+        remarks.append(Remark("", why, Tone.QUIET))
     if cpu.obstacle == gpu.obstacle:
         remarks.append(Remark("", cpu.obstacle, Tone.QUIET))
     else:
@@ -52,7 +59,7 @@ def workload_row(entry: Entry, rights: Rights, said: Collection[str] = ()) -> Wo
     remarks = [remark for remark in remarks if remark.text and remark.text not in (rights.no_runs, *said)]
     workload = entry.target.workload
     size = count(len(entry.pods), "pod") if entry.pods and workload.kind is not WorkloadKind.POD else ""
-    return WorkloadRow(entry, workload.exact_kind, workload.name, size, _MARKS[readiness], both, remarks)
+    return WorkloadRow(entry, workload.exact_kind, workload.name, size, _MARKS[readiness], both, remarks, is_broken)
 
 
 def listed(entries: Iterable[Entry], everything: bool) -> list[Entry]:

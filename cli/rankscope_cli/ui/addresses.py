@@ -1,0 +1,43 @@
+"""Finds a run by the address that a page gives it: NAME for a ProfileSession, NAME/RUN for a run in the bucket."""
+
+from asyncio import to_thread
+
+from aiohttp import web
+
+from rankscope.client._fetch.keys import BucketAway, BucketError
+from rankscope.client._fetch.places import RunName
+from rankscope.client._fetch.remote import RemoteRun
+from rankscope.client._kube.sessions import NoSuchSession, Session, find_session, read_session
+from rankscope_cli.ui.site import SITE, cluster_of
+from rankscope_cli.ui.views.runs import run_view
+
+
+def address_of(request: web.Request) -> str:
+    return "/".join(request.match_info[part] for part in ("name", "run") if part in request.match_info)
+
+
+async def locate(request: web.Request, address: str) -> Session | RunName:
+    """The ProfileSession, as long as the cluster has it and it still tells of that run."""
+    site, cluster = request.app[SITE], cluster_of(request)
+    name, _, run = address.partition("/")
+    if run:
+        session = await to_thread(find_session, cluster, name)
+        return session if session and run_view(session).id == run else RunName(name, run)
+    try:
+        session = await to_thread(read_session, cluster, name)
+    except NoSuchSession as absent:
+        try:
+            return await to_thread(site.archives.latest, cluster, name)
+        except BucketAway:
+            raise
+        except BucketError as error:
+            raise type(error)(f"{absent}\n{error}") from None
+    site.namespaces.learn_places(cluster, [session.body])
+    return session
+
+
+async def open_run(request: web.Request, address: str) -> RemoteRun:
+    site, cluster, found = request.app[SITE], cluster_of(request), await locate(request, address)
+    if isinstance(found, Session):
+        return await site.run_store.open(cluster, found)
+    return (await site.archives.open(cluster, found)).remote

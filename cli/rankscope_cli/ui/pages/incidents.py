@@ -1,0 +1,63 @@
+"""An incident: what the status says of it, and what the bucket adds."""
+
+import time
+from asyncio import to_thread
+
+from aiohttp import web
+
+from rankscope.api.watch import Incident
+from rankscope.client._fetch.keys import BucketAway, NotInBucket
+from rankscope.client._fleet import STALE_SECONDS
+from rankscope.errors import UserError
+from rankscope_cli.ui import pages
+from rankscope_cli.ui.archives import StoredIncident
+from rankscope_cli.ui.site import SITE, cluster_of, show
+from rankscope_cli.ui.views.incidents import INCIDENT_FILES, find_incident, stored_incident
+
+_PATIENCE_SECONDS = 60.0
+
+
+async def incident(request: web.Request) -> web.Response:
+    site, cluster, name = request.app[SITE], cluster_of(request), request.match_info["name"]
+    records = await to_thread(site.namespaces.records, cluster)
+    stored, failure = None, None
+    if found := find_incident(records.watches.items, name):
+        watch, told, updated_at = found
+        try:
+            stored = await site.archives.incident(cluster, watch, name, pages.BUCKET_SECONDS) if told.url else None
+        except UserError as error:
+            failure = error
+    else:
+        watches = [one["metadata"]["name"] for one in records.watches.items]
+        (watch, told, stored), updated_at = await _forgotten(request, watches, records.watches.problem), None
+    run = next((run for run in records.runs if run.name == told.session), None)
+    is_reading = bool(told.url) and stored is None and failure is None
+    is_settled = told.end is not None and bool(told.url) and not (run and run.is_live)
+    return show(
+        request,
+        "incident",
+        refresh=1 if is_reading else pages.RETRY_SECONDS if isinstance(failure, BucketAway) or not is_settled else 30,
+        incident=told,
+        is_stale=not found or (updated_at is not None and time.time() - updated_at.timestamp() > STALE_SECONDS),
+        run=run,
+        stored=stored,
+        findings=(stored and stored.record.findings) or (run and run.status.findings) or (),
+        folder=site.auth.files_of(cluster.namespace, INCIDENT_FILES + watch, name),
+        no_files=str(failure or ""),
+        is_reading=is_reading,
+    )
+
+
+async def _forgotten(request: web.Request, watches: list[str], problem: str) -> tuple[str, Incident, StoredIncident]:
+    """A status holds only the latest incidents, and the bucket all."""
+    cluster, name = cluster_of(request), request.match_info["name"]
+    for watch in watches:
+        try:
+            stored = await request.app[SITE].archives.incident(cluster, watch, name, _PATIENCE_SECONDS)
+        except NotInBucket:
+            continue
+        if stored is None:
+            raise BucketAway(f"The bucket did not answer in {_PATIENCE_SECONDS:.0f} s.")
+        if told := stored_incident(stored.record.incident):
+            return watch, told, stored
+    raise NotInBucket(problem or f"No ProfileWatch of {cluster.namespace} has an incident {name}.")

@@ -1,0 +1,135 @@
+"""Runs: their list, each one, and two side by side."""
+
+import asyncio
+from asyncio import to_thread
+from datetime import UTC, datetime
+
+from aiohttp import web
+
+from rankscope.analysis._compare import compared
+from rankscope.client._fetch.keys import BucketAway, NoKey
+from rankscope.client._fetch.places import RunName
+from rankscope.client._kube.sessions import Session, countdown
+from rankscope.diagnosis.model import Analysis
+from rankscope.errors import UserError
+from rankscope.manifest import Manifest
+from rankscope.report import tables
+from rankscope_cli.ui import pages
+from rankscope_cli.ui.addresses import address_of, locate, open_run
+from rankscope_cli.ui.site import SITE, cluster_of, show
+from rankscope_cli.ui.views import files, progress, runs
+from rankscope_cli.ui.views.listing import Listing
+
+_STORED_ROWS = 10
+
+
+async def all_runs(request: web.Request) -> web.Response:
+    site, cluster = request.app[SITE], cluster_of(request)
+    records = await to_thread(site.namespaces.records, cluster)
+    past, places = records.runs, site.namespaces.places(cluster)
+    listed, problem = None, ""
+    try:
+        listed = await site.archives.names(cluster, pages.BUCKET_SECONDS)
+    except NoKey as error:
+        problem = f"No key of yours may list the bucket. An incident still leads to its run.\n{error}"
+    except UserError as error:
+        problem = str(error)
+    names, omitted = listed or ([], 0)
+    in_cluster = {RunName(run.name, run.id) for run in past}
+    stored = Listing("stored", [one for one in names if one not in in_cluster], str, request.query, _STORED_ROWS)
+    views = await site.archives.views(cluster, stored.rows, pages.BUCKET_SECONDS)
+    is_reading = views is None or (listed is None and not problem)
+    return show(
+        request,
+        "runs",
+        refresh=1 if is_reading else pages.pace(past),
+        runs=Listing("runs", past, runs.run_text, request.query),
+        no_history=records.sessions.problem,
+        places=list(dict.fromkeys(place.location.url for place in places)),
+        stored=stored,
+        stored_rows=views or [runs.unread_view(one, "") for one in stored.rows],
+        omitted=omitted,
+        no_stored=problem,
+        is_reading=is_reading,
+    )
+
+
+async def one_run(request: web.Request) -> web.Response:
+    site, cluster, found = request.app[SITE], cluster_of(request), await locate(request, address_of(request))
+    manifest: Manifest | None = None
+    now, failure, is_reading = datetime.now(UTC), None, False
+    if isinstance(found, Session):
+        run = runs.run_view(found)
+        if run.status.has_ended and run.status.url:
+            try:
+                remote = await site.run_store.open_again(cluster, found, pages.BUCKET_SECONDS)
+                manifest, is_reading = remote.manifest if remote else None, remote is None
+            except UserError as error:
+                failure = error
+        fetched_as = f"{run.name}{cluster.kubectl_flags}"
+    else:
+        stored = await site.archives.open(cluster, found, again=True)
+        run, manifest, fetched_as = stored.view, stored.remote.manifest, stored.remote.location.url
+    shown = files.files_view(manifest, run.status.findings or ()) if manifest else None
+    return show(
+        request,
+        "run",
+        refresh=pages.RETRY_SECONDS if isinstance(failure, BucketAway) else int(run.is_live or is_reading),
+        run=run,
+        stages=progress.stages(run, now),
+        countdown=countdown(run.status, now),
+        silence=await _silence(request, run, now),
+        tally=progress.tally(run),
+        pods=Listing("pods", progress.pod_outcomes(run, manifest, now), progress.outcome_text, request.query, 20),
+        found=shown,
+        files=Listing("files", shown.all if shown else [], files.file_text, request.query, 20),
+        folder=site.auth.files_of(cluster.namespace, run.name, run.id),
+        fetched_as=fetched_as,
+        no_files=str(failure or ""),
+        is_reading=is_reading,
+    )
+
+
+async def _silence(request: web.Request, run: runs.Run, now: datetime) -> str:
+    """Only the controller writes the status, so without one a run would seem to go on for ever."""
+    if not progress.may_be_unattended(run, now):
+        return ""
+    site = request.app[SITE]
+    operator = await to_thread(site.namespaces.operator, site.cluster)
+    return operator.why_silent() if operator.trouble("controller") or progress.is_overdue(run, now) else ""
+
+
+async def comparison(request: web.Request) -> web.Response:
+    site, cluster = request.app[SITE], cluster_of(request)
+    records = await to_thread(site.namespaces.records, cluster)
+    past, problem = records.runs, records.sessions.problem
+
+    async def analysis_of(address: str) -> Analysis:
+        return await to_thread((await open_run(request, address)).analysis)
+
+    ticked = request.query.getall("run", [])
+    before, after = runs.pair(ticked, past) if ticked else (request.query.get(key, "") for key in ("before", "after"))
+    analysis, is_away = None, False
+    if len(ticked) != 2 and (ticked or "ticked" in request.query):
+        problem = runs.wrong_number_ticked(len(ticked))
+    elif before and before == after:
+        problem = "A run was chosen twice. Choose two different ones."
+    elif before and after:
+        try:
+            old, new = await asyncio.gather(analysis_of(before), analysis_of(after))
+            analysis = compared((before.partition("/")[0], old), (after.partition("/")[0], new))
+        except UserError as error:
+            problem, is_away = str(error), isinstance(error, BucketAway)
+    elif ticked:
+        problem = "A ticked run has since been deleted. Choose two runs here."
+    return show(
+        request,
+        "comparison",
+        refresh=pages.RETRY_SECONDS if is_away else 0,
+        choices=runs.comparable(past, site.archives.seen(cluster)),
+        before=before,
+        after=after,
+        analysis=analysis,
+        sections=tables.changes(analysis.comparison) if analysis else [],
+        problem=problem,
+    )
