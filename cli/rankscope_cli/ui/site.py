@@ -77,7 +77,8 @@ def _templates() -> Environment:
         "reference": reference,
     }
     environment.filters |= {"hours": fleet.hours, "job_mark": fleet.job_mark, "incident_mark": incidents.incident_mark}
-    environment.filters |= {"lasted": incidents.lasted, "line": incidents.line_of}
+    environment.filters |= {"lasted": incidents.lasted, "line": incidents.line_of, "stale": fleet.stale_incidents}
+    environment.filters |= {"folder_name": runs.folder_name}
     environment.globals |= {"windows": buttons.WINDOWS, "default_window": buttons.DEFAULT_WINDOW}
     return environment
 

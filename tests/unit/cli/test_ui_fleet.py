@@ -105,7 +105,7 @@ def test_the_chart_leaves_gaps_cuts_a_pause_off_and_places_the_incidents():
     chart = step_chart(job, job.incidents, now)
     assert chart.lines == ["0.0,82.61 20.0,82.61 20.0,82.61 40.0,82.61", "60.0,82.61 80.0,82.61 80.0,0 100.0,0"]
     assert [(band.number, band.x, band.width) for band in chart.bands] == [(2, 20, 20), (3, 80, 20)]
-    assert "9,000.0 ms at most, which is cut off" in chart.summary
+    assert "longest 9,000.0 ms, which is cut off" in chart.summary
 
 
 @pytest.mark.parametrize(("failure", "said"), [(AWAY, "The bucket is away"), (DENIED, "rankscope-reader")])
@@ -140,6 +140,8 @@ def test_pruned_runs_are_listed_opened_downloaded_and_compared(ui):
     store_run(ui, "old")
     slow = store_run(ui, "new", later := "20260102T000000Z-bb", data_loading=55)
     ui.run.store["ml/broken/20260103T000000Z-cc/plan.json"] = ui.run.store["ml/_check/manifest.json"] = b"{}"
+    store_run(ui, "unasked")
+    ui.cluster.sessions["unasked"] = session("unasked", run=None, url=f"s3://profiles/ml/unasked/{RUN_ID}/")
     listed = ui.ask(f"{ui.home}/runs").text.partition('id="stored"')[2]
     assert re.findall('id="run:(.*?)/', listed) == ["broken", "new", "old"]
     assert slow.findings[0].message in listed and "was not stored whole" in listed
@@ -152,6 +154,14 @@ def test_pruned_runs_are_listed_opened_downloaded_and_compared(ui):
     assert ui.ask(f"{ui.home}/runs/new/{later}/merged", "ranks=0-1").body[:2] == b"\x1f\x8b"
     assert "slower than in old" in ui.text(f"/compare?run=new/{later}&run=old/{RUN_ID}")
     assert "There is no run absent in s3://profiles/ml/" in ui.text("/runs/absent")
+
+
+def test_a_loss_leads_to_its_pruned_capture(ui):
+    verdict, job = store_run(ui, "survey", data_loading=55).verdict, watched("llama", share=0.4)
+    job["loss"] |= {"basis": "Capture", "session": "survey", "url": f"s3://profiles/ml/survey/{RUN_ID}/"}
+    ui.cluster.watches, ui.cluster.sessions = [watch(job)], {}
+    assert f'href="{ui.home}/runs/survey/{RUN_ID}">capture survey' in ui.ask(ui.home).text
+    assert verdict in ui.text(f"/runs/survey/{RUN_ID}")
 
 
 def test_with_no_run_left_the_controller_is_asked_where_runs_go(ui, monkeypatch):

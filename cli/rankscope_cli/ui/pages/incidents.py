@@ -1,17 +1,18 @@
 """An incident: what the status says of it, and what the bucket adds."""
 
-import time
 from asyncio import to_thread
+from datetime import UTC, datetime
 
 from aiohttp import web
 
 from rankscope.api.watch import Incident
 from rankscope.client._fetch.keys import BucketAway, NotInBucket
-from rankscope.client._fleet import STALE_SECONDS
+from rankscope.client._fleet import fleet_of
 from rankscope.errors import UserError
 from rankscope_cli.ui import pages
 from rankscope_cli.ui.archives import StoredIncident
 from rankscope_cli.ui.site import SITE, cluster_of, show
+from rankscope_cli.ui.views.fleet import stale_incidents
 from rankscope_cli.ui.views.incidents import INCIDENT_FILES, find_incident, stored_incident
 
 _PATIENCE_SECONDS = 60.0
@@ -22,14 +23,14 @@ async def incident(request: web.Request) -> web.Response:
     records = await to_thread(site.namespaces.records, cluster)
     stored, failure = None, None
     if found := find_incident(records.watches.items, name):
-        watch, told, updated_at = found
+        watch, told = found
         try:
             stored = await site.archives.incident(cluster, watch, name, pages.BUCKET_SECONDS) if told.url else None
         except UserError as error:
             failure = error
     else:
         watches = [one["metadata"]["name"] for one in records.watches.items]
-        (watch, told, stored), updated_at = await _forgotten(request, watches, records.watches.problem), None
+        watch, told, stored = await _forgotten(request, watches, records.watches.problem)
     run = next((run for run in records.runs if run.name == told.session), None)
     is_reading = bool(told.url) and stored is None and failure is None
     is_settled = told.end is not None and bool(told.url) and not (run and run.is_live)
@@ -38,7 +39,7 @@ async def incident(request: web.Request) -> web.Response:
         "incident",
         refresh=1 if is_reading else pages.RETRY_SECONDS if isinstance(failure, BucketAway) or not is_settled else 30,
         incident=told,
-        is_stale=not found or (updated_at is not None and time.time() - updated_at.timestamp() > STALE_SECONDS),
+        is_stale=not found or name in stale_incidents(fleet_of(records.watches.items), datetime.now(UTC)),
         run=run,
         stored=stored,
         findings=(stored and stored.record.findings) or (run and run.status.findings) or (),

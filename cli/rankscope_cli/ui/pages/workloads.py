@@ -103,6 +103,7 @@ async def workload(request: web.Request) -> web.Response:
         is_absent=not entry.exists,
         is_forbidden=found is None,
         rights=rights,
+        fleet=fleet,
         job=job,
         why_stale=await why_stale(request, [job] if job else []),
         chart=step_chart(job, [one for _, one in incidents], datetime.now(UTC)) if job else None,

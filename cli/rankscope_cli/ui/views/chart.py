@@ -62,8 +62,8 @@ def step_chart(job: FleetJob, incidents: Sequence[Incident], now: datetime) -> C
     clock = "%H:%M" if last - first > 600 else "%H:%M:%S"
     times = [(x, datetime.fromtimestamp(first + (last - first) * x / 100).strftime(clock)) for x in (0, 50, 100)]
     summary = (
-        f"The mean step of each {series.interval_seconds} s: {duration(known[-1])} at last, {duration(min(known))} at "
-        f"least and {duration(max(known))} at most{', which is cut off' if max(known) > top else ''}."
+        f"Each point is the mean step of {series.interval_seconds} s. The latest is {duration(known[-1])}, and the "
+        f"longest {duration(max(known))}{', which is cut off' if max(known) > top else ''}."
     )
     levels = [(100 * (1 - share), duration(top * share, top)) for share in (0, 0.5, 1)]
     return Chart(lines, levels, times, bands, summary)

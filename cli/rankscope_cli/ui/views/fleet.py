@@ -35,6 +35,10 @@ def unwatched(entries: Iterable[Entry], fleet: Fleet, now: datetime) -> list[Ent
     return [entry for entry in entries if entry.reference not in watched or entry.readiness[0] is not Readiness.READY]
 
 
+def stale_incidents(fleet: Fleet, now: datetime) -> set[str]:
+    return {one.id for job in fleet.jobs if job.is_stale(now.timestamp()) for one in job.incidents}
+
+
 def latest_incidents(fleet: Fleet) -> list[tuple[str, Incident]]:
     return sorted(fleet.incidents, key=lambda pair: pair[1].start, reverse=True)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
 
 from pydantic import ValidationError
 
@@ -22,13 +21,13 @@ _ENDINGS = {
 }
 
 
-def find_incident(watches: Iterable[Json], name: str) -> tuple[str, Incident, datetime | None] | None:
-    """With the name of its watch, and when that was last written."""
+def find_incident(watches: Iterable[Json], name: str) -> tuple[str, Incident] | None:
+    """With the name of its watch."""
     for watch in watches:
         with suppress(ValidationError):
             status = WatchStatus.model_validate(watch.get("status") or {}, extra="ignore")
             if found := next((one for one in status.incidents or () if one.id == name), None):
-                return watch["metadata"]["name"], found, status.updated_at
+                return watch["metadata"]["name"], found
     return None
 
 

@@ -66,7 +66,8 @@ class Run:
 
     @property
     def id(self) -> str:
-        return self.status.run.id if self.status.run else ""
+        """A run that asked no pod has a folder, and no record."""
+        return self.status.run.id if self.status.run else folder_name(self.status.url)
 
     @property
     def is_live(self) -> bool:
@@ -85,6 +86,10 @@ class Run:
     @property
     def is_comparable(self) -> bool:
         return self.status.has_ended and bool(self.status.step_micros)
+
+
+def folder_name(url: str | None) -> str:
+    return (url or "").rstrip("/").rpartition("/")[2]
 
 
 def _asked(spec: Json) -> tuple[str, str]:

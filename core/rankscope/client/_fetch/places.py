@@ -76,8 +76,9 @@ def places_of(namespace: str, sessions: Iterable[Json], watches: Iterable[Json])
                 places.setdefault(f"{location.url} {destination}", Place(location, destination))
     for watch in watches:
         asked = ((watch["spec"].get("template") or {}).get("spec") or {}).get("destination") or {}
-        for incident in (watch.get("status") or {}).get("incidents") or ():
-            location = _above(incident.get("url"), namespace, f"{_WATCHES}/{_NAME}/{_NAME}")
+        told = watch.get("status") or {}
+        for one in *(told.get("incidents") or ()), *(job.get("loss") or {} for job in told.get("jobs") or ()):
+            location = _above(one.get("url"), namespace, f"(?:{_WATCHES}/{_NAME}/{_NAME}|{_NAME}/{_RUN})")
             if location and all(place.location != location for place in places.values()):
                 keys = {key: asked[key] for key in ("secretRef", "region") if key in asked}
                 places[location.url] = Place(location, Destination.model_validate(keys))
