@@ -299,8 +299,8 @@ spec:
                                 && duration(self) <= duration('10m')
                             default: 5m
                           delay:
-                            description: Wait until each container's first trainer process is this old, so that start-up is
-                              not profiled.
+                            description: Wait until each container's first trainer process is this old, and past its first
+                              steps. 0s waits for neither.
                             maxLength: 24
                             type: string
                             x-kubernetes-validations:

@@ -33,7 +33,7 @@ class Window(Model):
     steps_timeout: Annotated[str, duration_within("1s", "10m")] = "5m"
     """The longest that a window by steps may take. Its first step must come in a fifth of it."""
     delay: Annotated[str, duration_within("0s", "720h")] = "10s"
-    """Wait until each container's first trainer process is this old, so that start-up is not profiled."""
+    """Wait until each container's first trainer process is this old, and past its first steps. 0s waits for neither."""
     warmup: Annotated[str, duration_within("0s", "10m")] = "2s"
     """Run the profiler this long before the window, and discard that."""
     allow_long: bool = False
