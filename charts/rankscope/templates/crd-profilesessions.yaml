@@ -717,7 +717,7 @@ spec:
                       description: That rank's node.
                     percent:
                       type: integer
-                      description: The share of a step that mending it would gain; for a Regression, the growth of the step.
+                      description: The share of a step that fixing it would gain; for a Regression, the growth of the step.
                     message:
                       description: The finding, in a sentence.
                       type: string

@@ -751,11 +751,11 @@ spec:
                       description: How many of its ranks are alive.
                     stepMicros:
                       type: integer
-                      description: Its step of late, in microseconds.
+                      description: Its recent step time, in microseconds.
                     loss:
                       properties:
                         share:
-                          description: The share of the job's time that mending all of it would gain, from 0 to 1.
+                          description: The share of the job's time that fixing all of it would gain, from 0 to 1.
                           type: number
                         message:
                           description: The largest loss, in a sentence.
@@ -923,7 +923,7 @@ spec:
                       description: Its folder in the bucket, which holds report.html and incident.json.
                     announced:
                       type: string
-                      description: The last stage of which an Event has told, so that a restarted controller repeats none.
+                      description: The last stage that an Event has reported, so that a restarted controller repeats none.
                     recovery:
                       properties:
                         belowMicros:

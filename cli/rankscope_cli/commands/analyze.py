@@ -19,7 +19,7 @@ def analyze(
     baseline: Annotated[Path | None, typer.Option(metavar="PATH", help="Earlier traces to compare with.")] = None,
     jobs: Jobs = None,
 ) -> None:
-    """Say what slows a job, where, and what mending it gains, from PyTorch profiler traces. Needs no cluster."""
+    """Say what slows a job, where, and what fixing it gains, from PyTorch profiler traces. Needs no cluster."""
     from rankscope.analysis._job import load_job, profile_of
     from rankscope.analysis._results import Diagnosis
     from rankscope_cli.output.analysis import brief, phases_of, print_analysis, print_json

@@ -126,7 +126,7 @@ class FindingEntry(Model):
     node: str | None = None
     """That rank's node."""
     percent: int | None = None
-    """The share of a step that mending it would gain; for a Regression, the growth of the step."""
+    """The share of a step that fixing it would gain; for a Regression, the growth of the step."""
     message: str
     """The finding, in a sentence."""
     evidence: str

@@ -130,7 +130,7 @@ class LossBasis(OpenEnum):
 
 class JobLoss(Model):
     share: float
-    """The share of the job's time that mending all of it would gain, from 0 to 1."""
+    """The share of the job's time that fixing all of it would gain, from 0 to 1."""
     message: str
     """The largest loss, in a sentence."""
     basis: LossBasis
@@ -177,7 +177,7 @@ class JobStatus(Model):
     ranks: int | None = None
     """How many of its ranks are alive."""
     step_micros: int | None = None
-    """Its step of late, in microseconds."""
+    """Its recent step time, in microseconds."""
     loss: JobLoss | None = None
     """What it loses now. With none, nothing is known: only a capture shows every kind of loss."""
     steps: StepSeries | None = None
@@ -235,7 +235,7 @@ class Incident(Model):
     url: str | None = None
     """Its folder in the bucket, which holds report.html and incident.json."""
     announced: str | None = None
-    """The last stage of which an Event has told, so that a restarted controller repeats none."""
+    """The last stage that an Event has reported, so that a restarted controller repeats none."""
     recovery: Recovery | None = None
     """How a restarted controller tells the end of a slowdown."""
     seemed_late: int | None = None

@@ -100,7 +100,7 @@ class JobSeries(Collector):
 
     def _of_jobs(self, statuses: list[tuple[str, WatchStatus]]) -> Iterator[GaugeMetricFamily]:
         gpus = GaugeMetricFamily("rankscope_job_gpus", "The job's live ranks, each counted as one GPU.", labels=_JOB)
-        step = GaugeMetricFamily("rankscope_job_step_seconds", "Its step of late.", labels=_JOB)
+        step = GaugeMetricFamily("rankscope_job_step_seconds", "The job's recent step time.", labels=_JOB)
         lost = GaugeMetricFamily("rankscope_job_lost_ratio", "The share of its time that it loses.", labels=_JOB)
         state = GaugeMetricFamily("rankscope_job_state", "1 for the state that it is in.", labels=[*_JOB, "state"])
         jobs: dict[tuple[str, str, str], JobStatus] = {}

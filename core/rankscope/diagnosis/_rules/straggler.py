@@ -56,4 +56,4 @@ def _chain(straggler: Straggler, timings: Timings) -> str:
 
 def _hidden(straggler: Straggler) -> str:
     is_hidden = straggler.share * straggler.own.total < (straggler.own.work - straggler.usual.work) / 2
-    return " Other ranks are often as late, so mending this one alone gains less than that." if is_hidden else ""
+    return " Other ranks are often as late, so fixing this one alone gains less than that." if is_hidden else ""
