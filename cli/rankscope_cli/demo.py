@@ -18,6 +18,7 @@ from rankscope.client._fleet import Fleet, fleet_of
 from rankscope.errors import UserError
 from rankscope.storage import Access, Location, S3Keys
 from rankscope.storage.location import REPORT
+from rankscope.wording import count
 from rankscope_cli.interrupts import interrupt_once
 from rankscope_cli.output.fleet import jobs_table
 from rankscope_cli.output.spinner import Spinner
@@ -127,7 +128,9 @@ class _Demo:
             incident = next(iter(status.incidents or ()), None)
             job = next(iter(status.jobs or ()), None)
             if incident is None:
-                self._spinner.progress(f"{job.state}, with {job.ranks} ranks" if job else "Waiting for the first steps")
+                self._spinner.progress(
+                    f"{job.state}, with {count(job.ranks, 'rank')}" if job else "Waiting for the first steps"
+                )
             elif incident.capture is not CaptureState.DONE:
                 self._spinner.progress(f"{incident.type}: {incident.verdict}. Capturing every rank")
             elif incident.session is None:
