@@ -1,6 +1,6 @@
 """python -m bench.watch [PART ...]
 
-docs/watch-figures.md has the method of each part. It exits with 1 if a target is missed.
+docs/performance.md has the method of each part. It exits with 1 if a target is missed.
 """
 
 import argparse
