@@ -7,8 +7,8 @@ def duration(us: float, beside: float = 0) -> str:
     """With the unit and decimals of the time that it stands beside, so that a table's figures line up."""
     scale = abs(beside or us)
     if scale >= 1e7:
-        return f"{us / 1e6:,.2f} s"
-    return f"{us / 1000:,.{1 if scale >= 1000 or not scale else 3}f} ms"
+        return f"{us / 1e6:z,.2f} s"
+    return f"{us / 1000:z,.{1 if scale >= 1000 or not scale else 3}f} ms"
 
 
 def share(part: float, whole: float) -> str:
