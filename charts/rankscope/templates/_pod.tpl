@@ -12,6 +12,13 @@ annotations:
 {{- end }}
 {{- end -}}
 
+{{/* Not empty if the installed controller holds no Lease. Takes $. Without a cluster, lookup finds nothing. */}}
+{{- define "rankscope.replacesFirstRelease" -}}
+{{- with lookup "apps/v1" "Deployment" .Release.Namespace (printf "%s-controller" (include "rankscope.name" .)) -}}
+{{- if not (hasKey .spec.template.metadata.labels "rankscope.dev/election") }}true{{ end -}}
+{{- end -}}
+{{- end -}}
+
 {{- define "rankscope.podSpec" -}}
 {{- $ := first . -}}
 {{- $role := last . -}}
