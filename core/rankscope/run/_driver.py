@@ -13,6 +13,9 @@ from rankscope.run._states.actions import Action, Call
 from rankscope.run._states.events import Event
 from rankscope.run._states.model import Ended, State, Step
 
+SLOW_STORAGE_SECONDS = 2.0
+_USES_THE_FOLDER = (actions.SignUploads, actions.StoreFiles, actions.ReadFile, actions.ListUploads, actions.Analyze)
+
 
 class Driver:
     """An event is handled at once, with no await. So no other run can take an agent that was just found free."""
@@ -105,12 +108,25 @@ class Driver:
 
     async def _call(self, call: Call, delay: float) -> None:
         await asyncio.sleep(delay)
-        self._handle(await self._calls.answer(call))
+        watching = self._spawn(self._tell_if_storage_hangs()) if isinstance(call, _USES_THE_FOLDER) else None
+        event = await self._calls.answer(call)
+        if watching:
+            watching.cancel()
+        self._handle(event)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+    async def _tell_if_storage_hangs(self) -> None:
+        """The call itself takes half a minute to fail."""
+        trouble = None
+        while not trouble:
+            await asyncio.sleep(SLOW_STORAGE_SECONDS)
+            trouble = await self._calls.folder.trouble()
+        self._handle(events.StorageHangs(trouble))
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._task_done)
+        return task
 
     def _task_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

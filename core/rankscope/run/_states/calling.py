@@ -5,8 +5,9 @@ from typing import TypeVar
 
 from rankscope._retry import CONTROLLER
 from rankscope.api.status import Phase, Reason
+from rankscope.run._decisions.status import StatusFields
 from rankscope.run._states.actions import Action, Call, Later, SetStatus
-from rankscope.run._states.events import Failed, Retry
+from rankscope.run._states.events import Failed, Retry, StorageHangs
 from rankscope.run._states.model import Capturing, Failures, Finalizing, Planning, Resuming, Step, Waiting
 
 STORAGE_TIMEOUT_SECONDS = 60.0  # for a bucket that is away before a run
@@ -35,6 +36,10 @@ def waiting_status(failure: Failed, failures: Failures, phase: Phase) -> list[Ac
     if failures.count == 1 or failure.retry is Retry.ALWAYS:
         return []
     return [SetStatus(phase, Reason.WAITING_FOR_STORAGE, f"{failure.message} Trying again.")]
+
+
+def hanging_status(event: StorageHangs, phase: Phase, fields: StatusFields | None = None) -> Action:
+    return SetStatus(phase, Reason.WAITING_FOR_STORAGE, f"{event.trouble} Still trying.", fields or {})
 
 
 def retry(state: _Calling, failure: Failed, timeout_seconds: float, phase: Phase, now: float) -> Step | None:

@@ -62,6 +62,13 @@ class StorageTried:
 
 
 @dataclass(frozen=True)
+class StorageHangs:
+    """The pending call is slow, and the bucket does not answer beside it either."""
+
+    trouble: str
+
+
+@dataclass(frozen=True)
 class PodsFound:
     candidates: list[Candidate]  # in the order of their ranks
     size: int | None = None  # how many pods the workload should have
@@ -140,6 +147,7 @@ Event = (
     | Withdrawn
     | StorageOpened
     | StorageTried
+    | StorageHangs
     | PodsFound
     | UploadsSigned
     | FilesStored

@@ -38,6 +38,7 @@ from rankscope.run._states.events import (
     FilesStored,
     Observation,
     ReportsRead,
+    StorageHangs,
     UploadsListed,
 )
 from rankscope.run._states.model import ArmedRun, Ended, Finalizing, Setting, Step
@@ -84,6 +85,8 @@ def advance(state: Finalizing, event: Event, now: float) -> Step:
             return _end(state)
         case StoreFiles(), Failed():
             return _not_stored(state, event, now)
+        case _, StorageHangs():
+            return state, [calling.hanging_status(event, Phase.UPLOADING)]
     return state, []
 
 

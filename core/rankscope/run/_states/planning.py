@@ -44,6 +44,7 @@ from rankscope.run._states.events import (
     FilesStored,
     Retry,
     StatusFlushed,
+    StorageHangs,
     StorageOpened,
     UploadsSigned,
     Withdrawn,
@@ -59,6 +60,7 @@ from rankscope.storage.location import MANIFEST, PLAN, is_safe_name
 
 _FIRST_GUESS_SECONDS = 0.15  # of how long it takes to store the plan and the status
 _LONGEST_GUESS_SECONDS = 30.0
+_UNPLANNED: StatusFields = {"url": None, "run": None, "window": None}
 
 
 def enter(waited: Waiting, selected: Selection, untimed: RunPlan) -> Step:
@@ -105,6 +107,8 @@ def advance(state: Planning, event: Event, now: float) -> Step:
                 return _arm(state, now)
             # That took too long to be in time, so choose a later start.
             return _store_plan(state, min(2 * (now - state.timed_at), _LONGEST_GUESS_SECONDS), now)
+        case _, StorageHangs():
+            return state, [calling.hanging_status(event, Phase.PENDING, None if is_check else _still_ready(state))]
         case _, Failed():
             return _failed_check(state, event, now) if is_check else _failed(state, event, now)
     return state, []
@@ -187,22 +191,25 @@ def _announcement(state: Planning, body: bytes) -> SetStatus:
     return SetStatus(Phase.CAPTURING, Reason.CAPTURING, message, fields)
 
 
+def _still_ready(state: Planning) -> StatusFields:
+    """With the pods, or the status would go on blaming them for what they lacked before they were ready."""
+    return _UNPLANNED | status.of_planned_pods(state.plan.members, 0, "Ready.")
+
+
 def _failed(state: Planning, failure: Failed, now: float) -> Step:
     """Other runs get the pods while the bucket is away, so a retry goes back to Waiting."""
     failures = calling.counted(state.failures, now)
     timeout = min(calling.STORAGE_TIMEOUT_SECONDS, state.setting.upload_timeout_seconds)
-    unplanned: StatusFields = {"url": None, "run": None, "window": None}
     if not calling.is_worth_retrying(failure, failures, timeout, now):
         stopped = Problem(Outcome.NOT_STARTED)
         pods = [
             msgspec.structs.replace(pod, excluded_because=pod.excluded_because or stopped) for pod in state.plan.members
         ]
-        return Ended(), [failure_status(failure, unplanned | status.of_planned_pods(pods, 0, ""))]
+        return Ended(), [failure_status(failure, _UNPLANNED | status.of_planned_pods(pods, 0, ""))]
     said: list[Action] = []
     if state.is_announced or calling.waiting_status(failure, failures, Phase.PENDING):
-        # With the pods, or the status would go on blaming them for what they lacked before they were ready.
-        fields = unplanned | status.of_planned_pods(state.plan.members, 0, "Ready.")
-        said = [SetStatus(Phase.PENDING, Reason.WAITING_FOR_STORAGE, f"{failure.message} Trying again.", fields)]
+        message = f"{failure.message} Trying again."
+        said = [SetStatus(Phase.PENDING, Reason.WAITING_FOR_STORAGE, message, _still_ready(state))]
     if state.is_withdrawn:
         return Ended(), said
     look = FindPods(state.waiting.spec)

@@ -25,6 +25,7 @@ from rankscope.run._states.events import (
     Failed,
     FileRead,
     ReportsRead,
+    StorageHangs,
     StorageOpened,
 )
 from rankscope.run._states.model import (
@@ -54,6 +55,8 @@ def advance(state: Resuming, event: Event, now: float) -> Step:
         case ReadReports(), ReportsRead() if state.run:
             known = {agent: one for agent, one in event.reports.items() if one.run == state.run.plan.run}
             return capturing.enter(state.setting, state.run, {}, known, now)
+        case _, StorageHangs() if state.phase is Phase.UPLOADING:  # in a window, nothing would take it back
+            return state, [calling.hanging_status(event, state.phase)]
         case OpenStorage() | ReadFile(), Failed():
             is_opening = isinstance(state.pending, OpenStorage)
             timeout = calling.STORAGE_TIMEOUT_SECONDS if is_opening else state.setting.upload_timeout_seconds
