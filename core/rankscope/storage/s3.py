@@ -145,7 +145,7 @@ class S3Store:
                 events.unregister("before-send.s3.GetObject", note)
             if regions and regions[-1] != self._client.meta.region_name:
                 self._client = self._client_in(regions[-1])
-            self._knows_region = True
+            self._knows_region = bool(regions)  # without keys, nothing was sent
 
     @contextmanager
     def _errors(self, action: str, key: str = "") -> Iterator[None]:
@@ -182,6 +182,8 @@ class S3Store:
         with self._errors("write", key), closing(http):
             response = http.send(request)
         if response.status_code >= 300:
+            # The bucket may yet be created, or have moved, in another region than the one that was signed for.
+            self._knows_region, self._pattern = False, (0, None)
             code = response.content.decode(errors="replace").partition("<Code>")[2].partition("</Code>")[0][:60]
             failed = f"Could not write s3://{self._bucket}/{key} through a signed URL, as pods do"
             raise _refusal(failed, response.status_code, code)

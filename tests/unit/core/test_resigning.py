@@ -5,6 +5,12 @@ from rankscope.storage.resigning import resigner
 from rankscope.storage.s3 import S3Store
 
 
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    """Before it signs, a store would ask the service for the bucket's region."""
+    monkeypatch.setattr(S3Store, "_learn_region", lambda *_: None)
+
+
 @pytest.mark.parametrize(
     "options",
     [
