@@ -16,6 +16,7 @@ from rankscope_operator.agents.auth import Authenticator
 from rankscope_operator.agents.server import AgentServer
 from rankscope_operator.election.lease import Lease, LeaseLost
 from rankscope_operator.election.replicas import PATIENCE_PATH, Replicas
+from rankscope_operator.generations import is_accepted
 from rankscope_operator.kube.client import Kube
 from rankscope_operator.kube.following import of_our_kind
 from rankscope_operator.runtime import Runtime, listening
@@ -82,8 +83,9 @@ class Controller:
             tasks.create_task(self._server.admit(agents))
             tasks.create_task(self._replicas.keep_labels())
             tasks.create_task(of_our_kind(kube, names.SESSIONS, session_changed).run())
-            tasks.create_task(of_our_kind(kube, names.SCHEDULES, scheduler.schedule_changed).run())
-            tasks.create_task(of_our_kind(kube, names.WATCHES, watches.observe).run())
+            # Or one that was refused would find the room of those that come later in the list still free.
+            tasks.create_task(of_our_kind(kube, names.SCHEDULES, scheduler.schedule_changed).run(first=is_accepted))
+            tasks.create_task(of_our_kind(kube, names.WATCHES, watches.observe).run(first=is_accepted))
 
 
 async def serve(runtime: Runtime) -> None:

@@ -39,19 +39,20 @@ class Slots:
 class Quota:
     """How many resources of one kind each namespace has at work, and how large their specs are."""
 
-    def __init__(self, most: int, plural: str, chart_value: str) -> None:
+    def __init__(self, most: int, plural: str, chart_value: str, has_a_queue: bool = True) -> None:
+        self._has_a_queue = has_a_queue  # False where what is refused does not wait for room
         self._most = most
         self._plural = plural
         self._chart_value = chart_value
         self._held: dict[str, dict[str, int]] = {}  # each spec's size, by namespace and name
-        self._refused: dict[tuple[str, str], None] = {}  # the oldest first
+        self._refused: dict[tuple[str, str], int] = {}  # each spec's size, the oldest first
 
     def claim(self, body: Json, is_at_work: bool = False) -> str | None:
         """Why it is refused, if it is. What an earlier controller has set to work is never refused."""
         namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
         self._held.get(namespace, {}).pop(name, None)
-        self._refused.setdefault((namespace, name))
         held, wanted = self._held.get(namespace, {}), len(msgspec.json.encode(body.get("spec")))
+        self._refused[namespace, name] = wanted
         if not is_at_work and len(held) >= self._most:
             return (
                 f"The namespace {namespace} already has {len(held):,} {self._plural}, and the chart's "
@@ -67,14 +68,18 @@ class Quota:
         return None
 
     def release(self, namespace: str, name: str) -> str | None:
-        """If that makes room, the name of the one that has been refused for longest."""
+        """If that makes room, the name of the one that it is now kept for: of those that fit, the longest refused."""
         self._refused.pop((namespace, name), None)
-        held = self._held.get(namespace, {})
-        was_held = held.pop(name, None) is not None
+        held, heir = self._held.get(namespace, {}), None
+        if held.pop(name, None) is not None and self._has_a_queue and len(held) < self._most:
+            room = SPEC_BYTES - sum(held.values())
+            fitting = (one for (where, one), wanted in self._refused.items() if where == namespace and wanted <= room)
+            if heir := next(fitting, None):
+                held[heir] = self._refused.pop((namespace, heir))
         if not held:
             self._held.pop(namespace, None)
-        return next((other for where, other in self._refused if where == namespace), None) if was_held else None
+        return heir
 
 
 def session_quota(most: int) -> Quota:
-    return Quota(most, "ProfileSessions that have not ended", "limits.sessions")
+    return Quota(most, "ProfileSessions that have not ended", "limits.sessions", has_a_queue=False)

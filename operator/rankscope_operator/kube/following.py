@@ -49,11 +49,17 @@ class Follower:
         self._known: dict[tuple[str, str], Identity] = {}  # by namespace and name
         self._version = ""
 
-    async def run(self, listed: Callable[[], None] = lambda: None) -> None:
-        """Until it is cancelled. `listed` is called after each whole list."""
+    async def run(self, listed: Callable[[], None] = lambda: None, first: Callable[[Json], bool] | None = None) -> None:
+        """Until it is cancelled. `listed` is called after each whole list.
+
+        Of the objects that exist at the start, the listener hears of those that `first` picks before any other.
+        """
         failures = 0
         while True:
             try:
+                if first:
+                    await self._list(only=first)
+                    first = None
                 await self._list()
                 self.is_current, failures = True, 0
                 listed()
@@ -66,14 +72,15 @@ class Follower:
             self.is_current = False
             await asyncio.sleep(CONTROLLER.delay(max(failures, 1)))
 
-    async def _list(self) -> None:
+    async def _list(self, only: Callable[[Json], bool] | None = None) -> None:
         unseen = set(self._known)
         async for page in self._kube.pages(self._path, items=self._page_items):
             self._version = page.metadata.resource_version
             for item in page.items:
                 identity = msgspec.json.decode(item, type=_Object).metadata
                 unseen.discard((identity.namespace, identity.name))
-                self._changed(identity, item)
+                if not only or only(msgspec.json.decode(item)):
+                    self._changed(identity, item)
         for key in unseen:
             self._tell(self._known.pop(key), None)
 
