@@ -170,6 +170,13 @@ def pod_set(target: Target, found: Json | None) -> PodSet | None:
     return PodSet(Selector.model_validate(found["spec"]["selector"]), size=size)
 
 
+def may_be_first_pod(target: Target, pod_name: str, labels: dict[str, str]) -> bool:
+    """For a workload that has no `pod_set` yet. Its pods are named after it, but a long name is cut short."""
+    workload = target.workload
+    assert workload
+    return pod_name.startswith(workload.name[:40]) or (workload.kind is Kind.RAY_JOB and _RAY in labels)
+
+
 def size_includes_the_launcher(target: Target, size: int | None, workers: int) -> bool:
     """With runLauncherAsNode, a TrainJob has one worker pod fewer than its numNodes, but always at least one.
 

@@ -89,6 +89,7 @@ class PodDiscovery:
             shared.interests.add(interest)
         if has_changed or not (interest.pods and shared) or shared.may_recheck():
             interest.pods = await find_pod_set(kube, namespace, spec.target)
+            interest.target = spec.target
         if interest.pods is None:
             return None, []
         if (pods := shared.matching(interest.pods) if shared else None) is None:

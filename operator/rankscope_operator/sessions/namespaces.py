@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from rankscope.api.target import Target
 from rankscope.cluster.pods import Pod
-from rankscope.cluster.workloads import PodSet
+from rankscope.cluster.workloads import PodSet, may_be_first_pod
 from rankscope_operator.kube.client import Kube
 from rankscope_operator.kube.following import Follower, Identity
 
@@ -25,12 +26,16 @@ _decode_pod = msgspec.json.Decoder(Pod).decode
 class Interest:
     """One ProfileSession's, in the pods of its target."""
 
-    pods: PodSet | None = None  # None while its workload cannot be found, so that any pod may be the first sign of it
+    target: Target | None = None  # None before its first look
+    pods: PodSet | None = None  # None while its workload cannot be found
     changed: asyncio.Event = field(default_factory=asyncio.Event)  # since its last look
     size: int = 0  # of its last look
 
     def is_in(self, pod: Pod) -> bool:
-        return self.pods is None or self.pods.contains(pod.metadata.name, pod.metadata.labels)
+        name, labels = pod.metadata.name, pod.metadata.labels
+        if self.pods:
+            return self.pods.contains(name, labels)
+        return self.target is None or may_be_first_pod(self.target, name, labels)
 
 
 class NamespacePods:

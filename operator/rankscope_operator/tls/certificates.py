@@ -35,7 +35,7 @@ def chain(bundle: Bundle) -> bytes:
 def rotated(bundle: Bundle, request: str, settle: timedelta, now: datetime) -> Bundle:
     """The next step in replacing the CA, once `settle` has let every replica and the API server learn of the last.
 
-    1. `next` is made and trusted.
+    1. `next` is made and trusted. `rotating` keeps the request, since a new one may come before this one is done.
     2. It becomes the CA. The old one signs its key, in `links.crt`, and loses its own: so a pod that has only an
        earlier CA still verifies the chain. A link has its issuer's name, and so does not count against a path length.
     3. `previous` is no longer trusted, and `rotation` says which request that was.
@@ -43,14 +43,14 @@ def rotated(bundle: Bundle, request: str, settle: timedelta, now: datetime) -> B
     if "previous.crt" in bundle:
         if now - _issued_at(bundle["links.crt"]) < settle:
             return bundle
-        return {name: value for name, value in bundle.items() if name != "previous.crt"} | {
-            "rotation": request.encode()
-        }
+        kept = {name: value for name, value in bundle.items() if name not in ("previous.crt", "rotating")}
+        return kept | {"rotation": bundle.get("rotating", b"")}
     try:
         ca, (_, key) = _load(bundle, "ca"), _load(bundle, "next")
     except (KeyError, ValueError):
-        is_asked = request and request.encode() != bundle.get("rotation") and "ca.crt" in bundle
-        return bundle | _dump("next", *_issue(_CA_NAME, None, _CA_LIFETIME, now, ())) if is_asked else bundle
+        if not request or request.encode() == bundle.get("rotation") or "ca.crt" not in bundle:
+            return bundle
+        return bundle | _dump("next", *_issue(_CA_NAME, None, _CA_LIFETIME, now, ())) | {"rotating": request.encode()}
     if now - _issued_at(bundle["next.crt"]) < settle:
         return bundle
     link = _dump("link", *_issue(_CA_NAME, ca, _CA_LIFETIME, now, (), key))["link.crt"]
@@ -60,6 +60,7 @@ def rotated(bundle: Bundle, request: str, settle: timedelta, now: datetime) -> B
         "previous.crt": bundle["ca.crt"],
         "links.crt": link + bundle.get("links.crt", b""),
         "token.key": token_secret(bundle),
+        "rotating": bundle.get("rotating", b""),
     }
 
 

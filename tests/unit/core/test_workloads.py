@@ -2,7 +2,7 @@ import pytest
 
 from rankscope.api.target import Selector, Target
 from rankscope.cluster.pods import in_rank_order
-from rankscope.cluster.workloads import pod_set
+from rankscope.cluster.workloads import may_be_first_pod, pod_set
 from tests.unit.operator.builders import pod
 
 JOB = {"spec": {"parallelism": 4}}
@@ -89,3 +89,18 @@ def test_mpi_operator_s_launcher_holds_a_rank_only_where_it_runs_as_a_worker(own
     launcher = pod("j-launcher-x7k2p", labels={role: "launcher"} | own)
     worker = pod("j-worker-0", labels={role: "worker", index: str(places[1])})
     assert in_rank_order([worker, launcher]) == list(zip([launcher, worker], places, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "pod", "labels", "expected"),
+    [
+        ("StatefulSet", "train", "train-0", {}, True),
+        ("Deployment", "a" * 70, "a" * 58 + "x7z7f", {}, True),
+        ("RayJob", "train", "shared-head", {"ray.io/cluster": "shared"}, True),
+        ("Deployment", "train", "shared-head", {"ray.io/cluster": "shared"}, False),
+        ("RayJob", "train", "other-0", {}, False),
+    ],
+)
+def test_only_some_pods_can_be_the_first_of_a_workload_that_is_absent(kind, name, pod, labels, expected):
+    target = Target.model_validate({"workload": {"kind": kind, "name": name}})
+    assert may_be_first_pod(target, pod, labels) is expected

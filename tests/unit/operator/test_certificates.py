@@ -68,3 +68,12 @@ def test_every_pod_and_the_api_server_trust_each_step_of_two_rotations(tmp_path)
         assert all(verifies(step["ca.crt"], later, tmp_path) for later in steps[at:])
         assert all(other["ca.crt"] in trusted(step) for other in steps[max(at - 2, 0) : at + 3])
     assert not verifies(steps[-1]["ca.crt"], steps[0], tmp_path)
+
+
+def test_a_request_that_comes_during_a_rotation_gets_one_of_its_own():
+    steps = [FIRST]
+    for minute, request in enumerate("12222222"):
+        now = NOW + timedelta(minutes=minute)
+        steps.append(renewed(rotated(steps[-1], request, timedelta(seconds=30), now), ["hub"], LIFETIME, now))
+    assert list(dict.fromkeys(step.get("rotation") for step in steps)) == [None, b"1", b"2"]
+    assert len({step["ca.crt"] for step in steps}) == 3
