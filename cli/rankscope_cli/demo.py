@@ -129,7 +129,7 @@ class _Demo:
             job = next(iter(status.jobs or ()), None)
             if incident is None:
                 self._spinner.progress(
-                    f"{job.state}, with {count(job.ranks, 'rank')}" if job else "Waiting for the first steps"
+                    f"{job.state}, with {count(job.ranks or 0, 'rank')}" if job else "Waiting for the first steps"
                 )
             elif incident.capture is not CaptureState.DONE:
                 self._spinner.progress(f"{incident.type}: {incident.verdict}. Capturing every rank")
