@@ -75,6 +75,7 @@ def loss_of(job: WatchedJob, incidents: Sequence[Incident], now: float) -> JobLo
     if not (step := job.timeline.step_seconds()):
         return None
     found = list(_estimates(job, incidents, step, now))
+    found += _loading(job, step, now, explained=max((one.share for one in found), default=0))
     if (capture := job.capture) and _still_holds(capture, job, incidents, step):
         is_overtaken = any(one.end is None and one.start > capture.time for one in incidents)
         if not is_overtaken and step * 1e6 <= (capture.step_micros or 0) * (1 + 2 * _SAME_STEP):
@@ -121,7 +122,12 @@ def _estimates(job: WatchedJob, incidents: Sequence[Incident], step: float, now:
                 yield _of_an_incident(one, min(share, _MOST_SHARE), LossBasis.STEPS, now)
         elif one.end is None and one.seemed_late is not None and (late := job.lateness.late.get(one.seemed_late)):
             yield _of_an_incident(one, min(late / step, _MOST_SHARE), LossBasis.ARRIVALS, now)
+
+
+def _loading(job: WatchedJob, step: float, now: float, explained: float) -> Iterator[JobLoss]:
+    """An incident of about the same size is taken for the same loss, and it can name the rank and the node."""
     pulses = (pod.pulse for pod in job.training(now) if pod.pulse)
-    if (share := min(max((pulse.loading or 0 for pulse in pulses), default=0), _MOST_SHARE)) >= _LEAST_LOADING:
+    share = min(max((pulse.loading or 0 for pulse in pulses), default=0), _MOST_SHARE)
+    if share >= explained + _LEAST_LOADING:
         message = f"waiting for batches costs up to {percent(share)} of a step of {duration(step * 1e6)}"
         yield JobLoss(share=share, message=message, basis=LossBasis.LOADER, time=moment(int(now)))

@@ -59,6 +59,11 @@ def test_a_rank_that_is_late_from_the_start_counts_with_no_capture():
     assert loss(World(capturesPerDay=0).run(60, late=2)) == ("Arrivals", 0.2)
 
 
+@pytest.mark.parametrize(("loading", "expected"), [(0.22, ("Arrivals", 0.2)), (0.6, ("Loader", 0.6))])
+def test_the_loader_s_waits_hide_a_late_rank_only_if_they_cost_more(loading, expected):
+    assert loss(World(capturesPerDay=0).run(60, late=2, pulse=lambda member: {"loading": loading})) == expected
+
+
 def test_a_capture_overrules_the_loader_s_waits_until_the_job_changes():
     def waiting(member):
         return {"loading": 0.6}
