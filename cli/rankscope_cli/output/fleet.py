@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from rankscope.api.watch import IncidentType, JobState
-from rankscope.client._fleet import FaultyNode, Fleet, FleetJob, basis_of, reference
+from rankscope.api.watch import JobState, LossBasis
+from rankscope.client._fleet import CREATE_A_WATCH, FaultyNode, Fleet, FleetJob, basis_of, reference
 from rankscope.cluster import Json
 from rankscope.diagnosis.phrases import duration, percent
 from rankscope.wording import clip, count, some
@@ -35,8 +35,7 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 def _largest_loss(job: FleetJob) -> str:
     if loss := job.status.loss:
         return loss.message
-    crash = next((one for one in job.incidents if one.type is IncidentType.CRASH), None)
-    return crash.verdict if crash and job.status.state is JobState.CRASHED else "-"
+    return job.crash.verdict if job.crash else "-"
 
 
 def _job_as_json(job: FleetJob, now: float) -> Json:
@@ -60,12 +59,14 @@ def _notes(fleet: Fleet, namespace: str | None, now: float) -> list[str]:
     where = f"the namespace {namespace}" if namespace else "any namespace"
     if not fleet.watches:
         elsewhere = " -A looks in all namespaces." if namespace else ""
-        return [f"There is no ProfileWatch in {where}. Create one: see docs/profilewatch.md.{elsewhere}"]
+        command = f"{CREATE_A_WATCH} -n {namespace or 'NAMESPACE'}"
+        return [f"There is no ProfileWatch in {where}.{elsewhere} To create one: {command}"]
     if stale := [job.updated_at for job in fleet.jobs if job.updated_at and job.is_stale(now)]:
         silence = f"The controller has not written of {count(len(stale), 'job')} for {_age(max(stale), now)}"
         return [*fleet.notes, f"{silence}, so those figures are old. Run rankscope doctor."]
     if not fleet.jobs and not fleet.notes:
-        return [f"No watched job trains in {where}. Its pods need the label rankscope.dev/inject: enabled."]
+        when = "A job appears once it trains, if its pods were created with the label rankscope.dev/inject: enabled"
+        return [f"No watched job trains in {where}. {when} on them or on their namespace."]
     return fleet.notes
 
 
@@ -94,6 +95,21 @@ def jobs_table(fleet: Fleet, namespace: str | None, now: float) -> str:
     return _table([row[bool(namespace) :] for row in rows])
 
 
+def _capture_command(job: FleetJob) -> str:
+    return f"rankscope capture {reference(job.status.workload)} -n {job.namespace}"
+
+
+def _hints(jobs: Sequence[FleetJob]) -> Iterator[str]:
+    """For the rows that a watch will not explain by itself."""
+    losses = [(job, job.status.loss) for job in jobs if job.status.loss and job.status.loss.share]
+    if any(job.status.state is JobState.HEALTHY for job, _ in losses):
+        yield "Healthy means that a job has no open incident. It can still lose time in every step."
+    if waiting := next((job for job, loss in losses if loss.basis is LossBasis.LOADER), None):
+        yield f"Loader waits are an upper bound. A capture measures the loss: {_capture_command(waiting)}"
+    if unknown := next((job for job in jobs if job.gpus and not job.status.loss), None):
+        yield f"A dash means that no loss has shown. Only a capture finds every kind: {_capture_command(unknown)}"
+
+
 def show_jobs(fleet: Fleet, namespace: str | None, as_json: bool, now: float) -> None:
     """`namespace` is None for all of them."""
     notes = _notes(fleet, namespace, now)
@@ -102,10 +118,7 @@ def show_jobs(fleet: Fleet, namespace: str | None, as_json: bool, now: float) ->
     if fleet.jobs:
         print(jobs_table(fleet, namespace, now))
         notes = [_LEGEND, *notes]
-    if unknown := next((job for job in fleet.jobs if job.gpus and not job.status.loss), None):
-        command = f"rankscope capture {reference(unknown.status.workload)} -n {unknown.namespace}"
-        notes.append(f"A dash means that no loss has shown. Only a capture finds every kind: {command}")
-    for note in notes:
+    for note in [*notes, *_hints([job for job in fleet.jobs if not job.is_stale(now)])]:
         tell(note)
 
 

@@ -9,7 +9,7 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rankscope.api.target import Target
-from rankscope.client._fleet import basis_of, reference
+from rankscope.client._fleet import CREATE_A_WATCH, basis_of, reference
 from rankscope.client._kube.connection import Connection
 from rankscope.client._targets.inventory import Entry
 from rankscope.client._targets.lookup import resolve
@@ -76,6 +76,7 @@ def _templates() -> Environment:
         "basis": basis_of,
         "reference": reference,
     }
+    environment.globals["create_a_watch"] = CREATE_A_WATCH
     environment.filters |= {"hours": fleet.hours, "job_mark": fleet.job_mark, "incident_mark": incidents.incident_mark}
     environment.filters |= {"lasted": incidents.lasted, "line": incidents.line_of, "stale": fleet.stale_incidents}
     environment.filters |= {"folder_name": runs.folder_name}

@@ -1,5 +1,6 @@
 """The watched jobs of a namespace or a cluster, and the nodes that were at fault in them."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,12 +11,24 @@ from pydantic import ValidationError
 
 from rankscope import names
 from rankscope.api.status import Status
-from rankscope.api.watch import Incident, JobLoss, JobName, JobState, JobStatus, LossBasis, Resolution, WatchStatus
+from rankscope.api.watch import (
+    Incident,
+    IncidentType,
+    JobLoss,
+    JobName,
+    JobState,
+    JobStatus,
+    LossBasis,
+    Resolution,
+    WatchStatus,
+)
 from rankscope.client._kube.connection import Connection
 from rankscope.cluster import Json
 from rankscope.wording import count
 
 STALE_SECONDS = 180.0  # a controller writes at least once a minute
+_A_WATCH = {"apiVersion": names.API_VERSION, "kind": "ProfileWatch", "metadata": {"name": "all"}, "spec": {}}
+CREATE_A_WATCH = f"echo '{json.dumps(_A_WATCH)}' | kubectl apply -f -"
 _PAGE_ITEMS = "100"
 _BASES = {
     LossBasis.STEPS: "step times",
@@ -41,6 +54,12 @@ class FleetJob:
     def lost_gpu_hours_per_day(self) -> float | None:
         """At its present rate. None if no loss has been measured."""
         return 24 * self.gpus * self.status.loss.share if self.status.loss else None
+
+    @property
+    def crash(self) -> Incident | None:
+        """The one that the job has not recovered from."""
+        crashes = (one for one in self.incidents if one.type is IncidentType.CRASH)
+        return next(crashes, None) if self.status.state is JobState.CRASHED else None
 
     def is_stale(self, now: float) -> bool:
         """Whether the controller has stopped writing, so that the job may be in any state by now."""

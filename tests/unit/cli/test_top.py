@@ -1,9 +1,13 @@
 """The fleet as `rankscope top` shows it, from the statuses of watches."""
 
 import json
+import re
+
+import yaml
 
 from rankscope.client._fleet import faulty_nodes, fleet_of
 from rankscope_cli.output.fleet import show_jobs, show_nodes
+from tests.manual import ROOT
 
 NOW = 1_800_000_000
 TIME = "2027-01-15T08:00:00Z"
@@ -65,6 +69,17 @@ def test_with_no_watch_it_says_how_to_get_one(capsys):
     show_jobs(fleet_of([]), "ml", False, NOW)
     out, err = capsys.readouterr()
     assert not out and "no ProfileWatch in the namespace ml" in err
+    manifest = re.search(r"echo '(.*)' \| kubectl apply -f - -n ml$", err)[1]
+    assert json.loads(manifest) == yaml.safe_load((ROOT / "examples/profilewatch.yaml").read_text())
+
+
+def test_a_loss_with_no_incident_is_explained_and_leads_to_a_capture(capsys):
+    fleet = fleet_of([watch("ml", job("hungry", 8, 0.3, basis="Loader"), job("new", 8))])
+    show_jobs(fleet, "ml", False, NOW)
+    err = capsys.readouterr().err
+    assert "Healthy means" in err and "rankscope capture job/hungry -n ml" in err
+    show_jobs(fleet, "ml", False, NOW + 3600)
+    assert "rankscope capture" not in capsys.readouterr().err  # no controller would take it up
 
 
 def test_the_node_that_most_jobs_blame_comes_first(capsys):

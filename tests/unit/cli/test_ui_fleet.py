@@ -63,6 +63,15 @@ def link(ui, path, name):
     return found and found[1]
 
 
+def test_a_job_that_is_over_shows_its_crash_and_no_advice_to_profile_it(ui):
+    crash = incident(type="Crash", verdict="rank 1 failed first", end=ago(50))
+    jobs = watched("llama", 0, state="Crashed"), watched("done", 0, state="Ended")
+    ui.cluster.watches = [watch(*jobs, incidents=[crash])]
+    page = ui.text("")
+    assert re.search(r"llama .* rank 1 failed first The crash.* done .* No rank is running", page)
+    assert "None measured" not in page
+
+
 def test_the_first_page_ranks_the_jobs_says_what_each_figure_rests_on_and_keeps_the_unwatched(ui):
     assert re.search("Nothing watches the jobs of ml.*ProfileWatch.*kubectl apply -f - -n ml", ui.text(""))
     ui.cluster.pods.append(pod("other-0", job="other"))
