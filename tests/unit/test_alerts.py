@@ -18,6 +18,10 @@ def series(values, **labels):
     return {"series": f"rankscope_incident_info{{{pairs}}}", "values": values}
 
 
+def active(values):
+    return {"series": "rankscope_controller_active", "values": values}
+
+
 def told(minute, culprit=None, **about):
     annotations = dict.fromkeys(("description", "report", "rank", "pod", "node", "session"), "") | about
     annotations["summary"] = f"Job ml/llama has become slower{culprit}."
@@ -32,6 +36,7 @@ def told(minute, culprit=None, **about):
 def test_one_alert_lasts_through_a_late_capture_a_new_controller_and_a_relapse(tmp_path):
     named = {"rank": "3", "node": "gpu-7", "report": "s3://bucket/ml/a/report.html"}
     inputs = [
+        active("1x20 0x1 1x40"),
         series("1x9 stale", instance="first", verdict="slower"),
         series("_x10 1x9 stale", instance="first", verdict="rank 3", **named),
         series("_x23 1x7 stale", instance="second", verdict="rank 3", **named),
@@ -49,7 +54,16 @@ def test_one_alert_lasts_through_a_late_capture_a_new_controller_and_a_relapse(t
     start = {"expr": "changes(ALERTS_FOR_STATE{alertname='RankscopeSlowdown'}[1h])", "eval_time": "27m"}
     labels = ",".join(f'{name}="{value}"' for name, value in JOB.items())
     start["exp_samples"] = [{"labels": f'{{alertname="RankscopeSlowdown",severity="warning",{labels}}}', "value": 0}]
-    test = {"interval": "30s", "input_series": inputs, "alert_rule_test": expected, "promql_expr_test": [start]}
+    check(tmp_path, input_series=inputs, alert_rule_test=expected, promql_expr_test=[start])
+
+
+def test_an_alert_ends_only_when_a_controller_is_there_to_know_it(tmp_path):
+    inputs = [series("1x9 stale", verdict="slower"), active("1x9 stale _x49 1x20")]  # away from minute 5 to 30
+    check(tmp_path, input_series=inputs, alert_rule_test=[told(11, ""), told(29, ""), told(31, ""), told(33)])
+
+
+def check(tmp_path, **test):
+    test["interval"] = "30s"
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump(installed()[0]))
     (tmp_path / "test.yaml").write_text(
         yaml.safe_dump({"rule_files": ["rules.yaml"], "evaluation_interval": "30s", "tests": [test]})

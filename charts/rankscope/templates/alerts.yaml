@@ -17,6 +17,8 @@ spec:
         {{- /*
         An alert is about a job, and its labels never change. What a capture adds later goes into its annotations. It is
         held for five minutes, through a change of the active controller and through a trouble that comes and goes.
+        With no controller, nothing is known to have ended. So an alert then keeps itself firing, until a controller has
+        had two minutes to read the watches. A crash is over at once, and needs no such proof.
         */}}
         {{- $link := "{{ label `report` . }}" }}
         {{- with .reportUrlPrefix }}
@@ -32,7 +34,12 @@ spec:
         {{- $own := printf "rankscope_incident_info{type=%q,namespace=%%[1]q,kind=%%[2]q,workload=%%[3]q}" $type }}
         {{- $latest := printf "{{ range printf `topk(1, %s) or on() topk(1, last_over_time(%s[5m]))` $labels.namespace $labels.kind $labels.workload | query }}" $own $own }}
         - alert: Rankscope{{ $type }}
-          expr: max by (namespace, kind, workload) (max_over_time(rankscope_incident_info{type="{{ $type }}"}[5m]))
+          expr: >-
+            max by (namespace, kind, workload) (max_over_time(rankscope_incident_info{type="{{ $type }}"}[5m]))
+            {{- if ne $type "Crash" }}
+            or max by (namespace, kind, workload) (ALERTS{alertname="Rankscope{{ $type }}"})
+            unless on() (rankscope_controller_active == 1 and on() rankscope_controller_active offset 2m == 1)
+            {{- end }}
           labels: {severity: {{ first $about }}}
           annotations:
             summary: {{ printf "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.workload }} %s%s%s{{ end }}." (last $about) $latest $culprit | quote }}
