@@ -127,7 +127,7 @@ def test_a_job_that_ends_inside_the_window_does_not_crash(launch):
 @pytest.mark.parametrize(("window", "moments"), [("--duration=25s", "-1.4 -1.05"), ("--steps=5", "0.6 1.05")])
 def test_a_process_that_was_asked_and_ends_before_the_window_does_not_crash(launch, window, moments):
     script = f'for at in {moments}; do ("$@" $at; echo $?) & done; wait'
-    run = launch(["sh", "-c", script, "-", *python(EXIT_BEFORE_THE_WINDOW)], "--delay=4s", "--warmup=0s", window)
+    run = launch(["sh", "-c", script, "-", *python(EXIT_BEFORE_THE_WINDOW)], "--delay=500ms", "--warmup=0s", window)
     assert (run.end(), run.stdout.split()) == (0, ["0", "0"])
 
 

@@ -131,7 +131,9 @@ def _first_obstacle(status: Status | None, *ignored: Outcome) -> str:
 def tell_waiting(status: Status, expected: int | None) -> None:
     joined = status.pods.matched if status.pods else 0
     missing = f" {joined} of {expected} nodes have joined; if the others do not share --out, give --nodes {joined}."
-    say(f"Still waiting to capture.{missing if joined < (expected or 0) else ''}{_first_obstacle(status)}")
+    obstacles = (missing if joined < (expected or 0) else "") + _first_obstacle(status)
+    ready = status.condition(ConditionType.READY)
+    say(f"Still waiting to capture.{obstacles or (f' {in_flags(ready.message)}' if ready else '')}")
 
 
 def tell_not_training(pause_seconds: float, verdict: str | None = None) -> None:

@@ -15,14 +15,18 @@ def trainer(age, step=None, seconds=None, step_age=0.0, has_optimizer=False, has
     return State([Process("trainer", 1, has_probe=has_probe, step=step, **about)], trainer_age=age)
 
 
-def decided(*states, waited=0, **window):
+def decided(*states, waited=0, collectors=None, **window):
     """The message of a run that waits, or the notes of one that begins."""
     spec = Spec.model_validate(
         {"target": {"workload": {"kind": "Job", "name": "a"}, "timeout": "1m"}, "window": window}
+        | ({"collectors": collectors} if collectors else {})
     )
     state, _ = machine.start(Setting("ml", "a", "1", 300, 0), spec, 1000, 1000)
     state, _ = machine.advance(state, events.StorageOpened("s3://b/"), 1000)
-    pods = [Candidate(PlannedPod(f"p{at}", f"p{at}", place=at), one) for at, one in enumerate(states)]
+    pods = [
+        Candidate(PlannedPod(f"p{at}", f"p{at}", place=at), one, age_seconds=3600, ephemeral=State())
+        for at, one in enumerate(states)
+    ]
     state, todo = machine.advance(state, events.PodsFound(pods, len(pods)), 1000 + waited)
     if isinstance(state, Planning):
         return state.plan.notes
@@ -71,3 +75,8 @@ def test_a_job_that_is_under_way_is_captured_at_once_and_with_no_note(states):
 def test_the_wait_has_an_end_and_then_the_answer_has_a_note(state, asked, note):
     [said] = decided(state, **asked)
     assert note in said
+
+
+def test_py_spy_does_not_wait_for_a_first_step_that_may_never_come():
+    [note] = decided(trainer(20, has_optimizer=True), collectors={"pyspy": {}})
+    assert "had made no step" in note

@@ -17,6 +17,7 @@ _FIRST_STEPS_SECONDS = 60.0
 _SET_UP_SECONDS = 120.0  # until there is an optimizer
 _FIRST_STEP_SECONDS = 300.0
 
+_WHY = "so that start-up is left out. To skip this wait, set spec.window.delay to 0s."
 _AGAIN = "Capture again once the job has trained for a while."
 
 
@@ -34,16 +35,17 @@ def _age(states: Sequence[State]) -> float:
     return min((state.trainer_age for state in states if state.processes), default=float("inf"))
 
 
-def reason_to_wait(states: Sequence[State], delay: float) -> str | None:
+def reason_to_wait(states: Sequence[State], delay: float, needs_steps: bool) -> str | None:
+    """Without `needs_steps`, a job that has made none is captured at once: py-spy may be asked why it is stuck."""
     scale = min(delay / _USUAL_DELAY_SECONDS, 1)
     if progress := _progress(states):
         steps, seconds = progress
         is_starting = seconds < scale * (_FIRST_STEPS_SECONDS if steps < _FIRST_STEPS else _LEAST_TRAINING_SECONDS)
-        return "Waiting for the job's first steps to pass, so that start-up is left out." if is_starting else None
+        return f"Waiting for the job's first steps to pass, {_WHY}" if is_starting else None
     probed = _probed(states)
     patience = _FIRST_STEP_SECONDS if any(one.expects_steps for one in probed) else _SET_UP_SECONDS
-    if probed and _age(states) < scale * patience:
-        return "Waiting for the job's first step, so that start-up is left out."
+    if needs_steps and probed and _age(states) < scale * patience:
+        return f"Waiting for the job's first step, {_WHY}"
     return None
 
 

@@ -56,7 +56,8 @@ def _select(state: Waiting, found: PodsFound, now: float) -> Step:
     had_enough_for = now - (state.enough_since or now)
     decided = selection.decide(state.spec, found.size, found.candidates, now - since, had_enough_for)
     trainers = [one for item in decided.pods if item.pod.uid in decided.chosen and (one := item.candidate.state)]
-    starting = start_up.reason_to_wait(trainers, durations.seconds(state.spec.window.delay))
+    delay = durations.seconds(state.spec.window.delay)
+    starting = start_up.reason_to_wait(trainers, delay, needs_steps=state.spec.collectors.torch is not None)
     if starting and now - since < durations.seconds(state.spec.target.timeout):
         decided = Selection(False, Reason.WAITING_FOR_PODS, starting, decided.pods, enough=True)
     if not decided.go:
