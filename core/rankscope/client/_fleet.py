@@ -159,6 +159,16 @@ def _faults_in(session: Json) -> Iterator[tuple[str, Fault]]:
             yield node, Fault(metadata["namespace"], job, one.type, one.rank, time, False, one.message, source)
 
 
+def _is_part_of_an_incident(fault: Fault, node: str, fleet: Fleet) -> bool:
+    """A capture that somebody made during an incident shows the same fault again."""
+    return any(
+        (namespace, reference(one.workload), one.node) == (fault.namespace, fault.job, node)
+        and one.resolution is not Resolution.WITHDRAWN
+        and one.start <= fault.time <= (one.end or fault.time)
+        for namespace, one in fleet.incidents
+    )
+
+
 def faulty_nodes(fleet: Fleet, sessions: Sequence[Json]) -> list[FaultyNode]:
     """Those that were at fault in most jobs first: one job's code can blame any node, but several jobs' hardly do."""
     faults = defaultdict(list)
@@ -175,7 +185,8 @@ def faulty_nodes(fleet: Fleet, sessions: Sequence[Json]) -> list[FaultyNode]:
         if (session["metadata"]["namespace"], session["metadata"]["name"]) not in told:
             with suppress(ValidationError):
                 for node, fault in _faults_in(session):
-                    faults[node].append(fault)
+                    if not _is_part_of_an_incident(fault, node, fleet):
+                        faults[node].append(fault)
     nodes = {
         name: FaultyNode(name, sorted(found, key=lambda one: one.time, reverse=True)) for name, found in faults.items()
     }

@@ -95,7 +95,7 @@ def test_the_node_that_most_jobs_blame_comes_first(capsys):
             "spec": {"target": {"workload": {"kind": "Job", "name": name[0]}}},
             "status": {"window": {"start": TIME}, "findings": [finding, finding | {"rank": 1}]},
         }
-        for namespace, name in (("a", "x-1"), ("b", "y-by-hand"))
+        for namespace, name in (("a", "x-1"), ("a", "x-by-hand"), ("b", "y-by-hand"))
     ]
     fleet = fleet_of(watches)
     show_nodes(faulty_nodes(fleet, sessions), fleet, None, True, NOW)
