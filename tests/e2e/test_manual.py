@@ -30,6 +30,7 @@ MANIFESTS = [pytest.param(text, id=f"{page}-{at}") for page in PAGES for at, tex
 
 def test_the_quick_start_runs_as_it_is_written(rankscope, tmp_path):
     (tmp_path / "examples").mkdir()
+    shutil.copy(ROOT / "examples/profilewatch.yaml", tmp_path / "examples")
     job = (ROOT / "examples/job.yaml").read_text()
     (tmp_path / "examples/job.yaml").write_text(job.replace("29500", str(free_port())))  # the demo's test runs it too
     printed = rankscope("".join(blocks(QUICK_START, "sh")), program=("bash", "-ec"))
@@ -71,7 +72,9 @@ def test_a_command_passes_a_dry_run(reader, rankscope, tmp_path, words):
             *args, *["--dry-run=server"] * (args[0] not in ("get", "wait", "events")), program=("kubectl",)
         )
         # The objects that an earlier dry run would have made are not there, and the chart's are.
-        assert done.returncode == 0 or re.search(r"\((NotFound|AlreadyExists)\)", done.stderr), done.stderr
+        assert done.returncode == 0 or re.search(
+            r"\((NotFound|AlreadyExists)\)|namespaces .* not found", done.stderr
+        ), done.stderr
     else:
         assert CANNOT_RUN_HERE.fullmatch(program)
 

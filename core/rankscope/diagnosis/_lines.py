@@ -19,7 +19,7 @@ _REASONS = {
     _frames.COLLECTING: (
         FindingReason.GARBAGE_COLLECTION,
         "garbage collection",
-        "Call gc.freeze() after set-up, or collect on all ranks at the same step.",
+        "Call gc.freeze() after set-up. If the code calls gc.collect(), do that rarely, and on all ranks at once.",
     ),
     _frames.CHECKPOINT: (
         FindingReason.CHECKPOINT,
