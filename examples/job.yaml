@@ -73,6 +73,7 @@ data:
                 dist.broadcast(finished, src=0)
                 if finished:
                     break
+        time.sleep(0.5)  # torch hangs or aborts at exit if gloo's thread has not freed the last tensor
         dist.destroy_process_group()
 
 

@@ -194,6 +194,7 @@ def train():
         dist.all_reduce(stop)
         if stop:
             break
+    time.sleep(0.5)  # torch hangs or aborts at exit if gloo's thread has not freed the last tensor
 
 
 if __name__ == "__main__":

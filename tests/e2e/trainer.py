@@ -69,6 +69,7 @@ def main():
         if stop:
             break
     if dist.is_initialized():
+        time.sleep(0.5)  # torch hangs or aborts at exit if gloo's thread has not freed the last tensor
         dist.destroy_process_group()
 
 
