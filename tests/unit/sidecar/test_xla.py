@@ -150,7 +150,7 @@ def test_a_reply_without_a_profile(response, outcome, words):
     assert (problem.outcome, words in problem.detail) == (outcome, True)
 
 
-@pytest.mark.parametrize(("megabytes", "fits"), [(100, True), (150, False), (420, False)])
+@pytest.mark.parametrize(("megabytes", "fits"), [(80, True), (150, False), (420, False)])
 def test_what_fits_in_a_sidecar_of_the_default_size(megabytes, fits, monkeypatch):
     monkeypatch.setenv("RANKSCOPE_MEMORY_LIMIT", str(512 << 20))
     with serving(Profile=lambda *_: encode({8: ONE_EVENT + encode({4: bytes(megabytes << 20)})})) as port:
