@@ -20,6 +20,7 @@ FOREIGN = {
     "flux/sessions.yaml": ["Kustomization"],
     "huggingface/kustomization.yaml": ["Kustomization"],
 }
+TESTED_ELSEWHERE = ("workloads/", "alertmanager/")  # in test_manual.py, and with Alertmanager itself
 
 
 def objects(file):
@@ -35,7 +36,7 @@ def user(cluster):
     return Tenant(cluster)
 
 
-@pytest.mark.parametrize("file", [file for file in FILES if not file.startswith("workloads/")])  # see test_manual.py
+@pytest.mark.parametrize("file", [file for file in FILES if not file.startswith(TESTED_ELSEWHERE)])
 def test_the_api_server_accepts_all_that_it_knows(cluster, user, file):
     known = set(cluster.kubectl("api-versions").stdout.split())
     assert [each["kind"] for each in objects(file) if each["apiVersion"] not in known] == FOREIGN.get(file, [])
