@@ -4,8 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; 
 BIN = .venv/bin
 NEED_NETWORK = tests/e2e/test_packaging.py
 
-.PHONY: install demo generate lock lint check browser monitoring model pythons mpi test bench
-.NOTPARALLEL:
+.PHONY: install demo generate lock lint check browser monitoring model pythons mpi tools debian packaging test bench
 
 install: .venv/installed-demo
 
@@ -34,8 +33,10 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/python -m rankscope.api.generate --check
 
-check: lint
+tools: .venv/installed-dev
 	$(BIN)/python -c 'from rankscope_sandbox.tools import ensure_tools; ensure_tools(); ensure_tools(["actionlint"])'
+
+check: lint tools
 	tests/loopback.sh $(BIN)/pytest --numprocesses=2 tests/unit tests/release
 
 # The report's tests need Chromium, and say so when they skip for want of it.
@@ -63,13 +64,18 @@ pythons: .venv/installed-dev
 mpi: .venv/installed-dev
 	$(BIN)/python -m tests.e2e.mpi_programs
 
-test: lint browser monitoring model pythons mpi
-	$(BIN)/python -c 'from rankscope_sandbox.tools import ensure_tools; ensure_tools(); ensure_tools(["actionlint"])'
-	$(BIN)/pytest $(NEED_NETWORK)
-	tests/loopback.sh $(BIN)/pytest --numprocesses=2 --dist=loadfile $(addprefix --ignore=,$(NEED_NETWORK))
+# apt runs once at a time.
+debian:
+	$(MAKE) --jobs=1 browser monitoring
 
-bench: .venv/installed-dev
-	$(BIN)/python -c 'from rankscope_sandbox.tools import ensure_tools; ensure_tools()'
+packaging: .venv/installed-dev
+	$(BIN)/pytest $(NEED_NETWORK)
+
+test:
+	$(MAKE) --jobs=3 --output-sync debian packaging pythons lint tools mpi model
+	tests/loopback.sh $(BIN)/pytest --numprocesses=3 --dist=loadfile $(addprefix --ignore=,$(NEED_NETWORK))
+
+bench: tools
 	tests/loopback.sh $(BIN)/python -m bench
 
 # Marks an extra as installed.
