@@ -80,7 +80,7 @@ class Controller:
 
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._lease.keep(self._replicas.patience_of_others))
-            tasks.create_task(self._server.admit(agents))
+            tasks.create_task(self._server.admit(agents, sessions.namespaces.agent_connected))
             tasks.create_task(self._replicas.keep_labels())
             tasks.create_task(of_our_kind(kube, names.SESSIONS, session_changed).run())
             # Or one that was refused would find the room of those that come later in the list still free.

@@ -49,12 +49,13 @@ async def connect_as(sandbox, token, version="1"):
 
 
 async def receive(socket, kind):
-    while True:
-        message = protocol.decode_from_controller(await socket.receive_bytes(timeout=60))
-        if isinstance(message, kind):
-            return message
-        if isinstance(message, Probe):
-            await socket.send_bytes(protocol.encode(State([Process("main", 1)], trainer_age=100)))
+    async with asyncio.timeout(60):  # aiohttp's own timeout starts again at each heartbeat
+        while True:
+            message = protocol.decode_from_controller(await socket.receive_bytes())
+            if isinstance(message, kind):
+                return message
+            if isinstance(message, Probe):
+                await socket.send_bytes(protocol.encode(State([Process("main", 1)], trainer_age=100)))
 
 
 def test_only_a_live_pod_s_token_of_our_audience_is_let_in(tenant):
@@ -74,6 +75,20 @@ def test_only_a_live_pod_s_token_of_our_audience_is_let_in(tenant):
     refused = ["", "junk", forged, stale, token_of(tenant), token_of(tenant, "alive", audience="other")]
     assert [asyncio.run(answer(token)) for token in refused] == [401] * len(refused)
     assert [asyncio.run(answer(good, version)) for version in ("1", "7", "0", "x")] == [101, 101, 426, 426]
+
+
+def test_a_waiting_session_finds_a_sidecar_whose_pod_s_status_lags(tenant):
+    token = parked_pod(tenant, "late")
+    tenant.session("run", {"selector": {"matchLabels": {"role": "trainer"}}})
+    tenant.await_status("run", lambda status: "1 found, 0 ready" in str(status.get("conditions")))
+
+    async def converse():
+        async with connect_as(tenant.sandbox, token) as socket:
+            for _ in range(2):
+                await receive(socket, Probe)  # and it is too busy to answer
+            return await receive(socket, Plan)
+
+    assert list(asyncio.run(converse()).collectors) == ["torch"]
 
 
 def test_a_pod_reports_only_for_itself_and_writes_only_below_its_own_folder(tenants):

@@ -4,6 +4,7 @@ import asyncio
 import asyncio.sslproto
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from aiohttp import WSCloseCode, WSMsgType, web
@@ -54,12 +55,13 @@ class WebSocketConnection(AgentConnection):
 class AgentServer:
     def __init__(self, authenticator: Authenticator, tls: Tls) -> None:
         self._agents: AgentRegistry | None = None  # while this controller is the active one
+        self._connected: Callable[[str, str], None] = lambda namespace, pod: None
         self._authenticator = authenticator
         self._tls = tls
 
-    async def admit(self, agents: AgentRegistry) -> None:
-        """Until it is cancelled. Meanwhile it tells the agents of each new CA."""
-        self._agents, told = agents, self._tls.ca
+    async def admit(self, agents: AgentRegistry, connected: Callable[[str, str], None]) -> None:
+        """Until it is cancelled. It tells `connected` each agent's namespace and pod, and the agents each new CA."""
+        self._agents, self._connected, told = agents, connected, self._tls.ca
         try:
             while True:
                 await asyncio.sleep(1)
@@ -95,6 +97,7 @@ class AgentServer:
         connection, earlier = WebSocketConnection(identity, socket), agents.connections.get(identity.agent)
         try:
             agents.add(connection)
+            self._connected(identity.namespace, identity.pod)
             if isinstance(earlier, WebSocketConnection):
                 await earlier.socket.close(drain=False)
             if self._tls.has_replaced_a_ca:

@@ -27,7 +27,8 @@ _ANALYSES_AT_ONCE = 2  # for one namespace
 
 class SessionController:
     def __init__(self, settings: Settings, kube: Kube, tls: Tls, agents: AgentRegistry, buckets: Buckets) -> None:
-        shared = settings, kube, tls, agents, buckets, Namespaces(kube), Slots(_ANALYSES_AT_ONCE)
+        self.namespaces = Namespaces(kube)
+        shared = settings, kube, tls, agents, buckets, self.namespaces, Slots(_ANALYSES_AT_ONCE)
         self._context = partial(SessionContext, *shared)
         self._quota = session_quota(settings.limits.sessions)
         self._reconcilers: dict[str, Reconciler] = {}  # by UID

@@ -30,6 +30,7 @@ class PodDiscovery:
         self._context = context
         self._refusals: dict[str, Problem] = {}  # of ephemeral agents, by the pod's UID
         self._interest = Interest()
+        self._missed_an_answer = False  # at the last look, from an agent that is connected
 
     def close(self) -> None:
         if shared := self._context.namespaces.followed(self._context.key.namespace):
@@ -40,7 +41,7 @@ class PodDiscovery:
         if interest not in shared.interests:
             shared.interests.add(interest)
             interest.changed.set()  # it has missed what happened since its look
-        await shared.wait(interest, seconds, until_a_change)
+        await shared.wait(interest, seconds, until_a_change and not self._missed_an_answer)
 
     async def find_pods(self, spec: Spec) -> PodsFound:
         try:
@@ -56,7 +57,9 @@ class PodDiscovery:
             kinds.append(AgentKind.EPHEMERAL)
             without_agent = await self._add_ephemeral_agents(spec, for_ephemeral_agents(pods, candidates))
         free = [pod.metadata.uid for pod in pods if not self._holder(pod.metadata.uid)]
-        states = await self._context.agents.probe([AgentId(uid, kind) for uid in free for kind in kinds])
+        agents, asked = self._context.agents, [AgentId(uid, kind) for uid in free for kind in kinds]
+        states = await agents.probe(asked)
+        self._missed_an_answer = any(agent in agents.connections and agent not in states for agent in asked)
         answered = [
             replace(
                 candidate,

@@ -62,8 +62,16 @@ class NamespacePods:
         before, after = self._pods.pop(identity.name, None), None if body is None else _decode_pod(body)
         if after:
             self._pods[identity.name] = after
-        for interest in self.interests if before != after else ():
-            if not interest.changed.is_set() and any(map(interest.is_in, filter(None, (before, after)))):
+        if before != after:
+            self._wake(before, after)
+
+    def agent_connected(self, pod: str) -> None:
+        """It can be ahead of its pod's status, which a kubelet may be unable to write."""
+        self._wake(self._pods.get(pod))
+
+    def _wake(self, *pods: Pod | None) -> None:
+        for interest in self.interests:
+            if not interest.changed.is_set() and any(map(interest.is_in, filter(None, pods))):
                 interest.changed.set()
 
     def matching(self, pods: PodSet) -> list[Pod] | None:
@@ -96,6 +104,10 @@ class Namespaces:
     def followed(self, namespace: str) -> NamespacePods | None:
         pods, task = self._followed.get(namespace, (None, None))
         return pods if task and not task.done() else None
+
+    def agent_connected(self, namespace: str, pod: str) -> None:
+        if pods := self.followed(namespace):
+            pods.agent_connected(pod)
 
     def follow(self, namespace: str) -> NamespacePods:
         if pods := self.followed(namespace):

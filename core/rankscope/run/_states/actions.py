@@ -30,7 +30,7 @@ class FindPods:
 
     spec: Spec
     by: float = 0  # it may be put off until this time, so that waiting runs take turns
-    after_a_change: bool = False  # True if until then only a change of the pods can change the decision
+    after_a_change: bool = False  # True if until then only a change of the pods or their agents can matter
 
 
 @dataclass(frozen=True)
