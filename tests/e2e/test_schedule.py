@@ -7,7 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.e2e.tenant import QUICK, SYSTEM, Tenant, condition, sleeper, trainer_container
+from tests.e2e import faults
+from tests.e2e.tenant import QUICK, Tenant, condition, sleeper, trainer_container
 from tests.waiting import eventually
 
 JOB = {"selector": {"matchLabels": {"role": "trainer"}}}
@@ -44,9 +45,8 @@ def sessions(tenant):
 
 
 def scrape(cluster, role):
-    selector = f"app.kubernetes.io/component={role}"
-    pods = json.loads(cluster.kubectl("get", "pods", "-n", SYSTEM, "-l", selector, "-o", "json").stdout)["items"]
-    with urllib.request.urlopen(f"http://{pods[0]['status']['podIP']}:8081/metrics") as response:
+    pod = faults.active_pod(cluster) if role == "controller" else faults.operator_pods(cluster, role)[0]
+    with urllib.request.urlopen(f"http://{pod['status']['podIP']}:8081/metrics") as response:
         families = text_string_to_metric_families(response.read().decode())
     return {(item.name, *sorted(item.labels.values())): item.value for family in families for item in family.samples}
 
