@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; 
 BIN = .venv/bin
 NEED_NETWORK = tests/e2e/test_packaging.py
 
-.PHONY: install demo generate lock lint check browser monitoring model pythons mpi tools debian packaging test bench
+.PHONY: install demo generate lock lint check browser monitoring model pythons mpi tools debian packaging test test-all bench
 
 install: .venv/installed-demo
 
@@ -71,9 +71,10 @@ debian:
 packaging: .venv/installed-dev
 	$(BIN)/pytest $(NEED_NETWORK)
 
-test:
+test: CHOICE = -m 'not long'
+test test-all:
 	$(MAKE) --jobs=3 --output-sync debian packaging pythons lint tools mpi model
-	tests/loopback.sh $(BIN)/pytest --numprocesses=3 --dist=loadfile $(addprefix --ignore=,$(NEED_NETWORK))
+	tests/loopback.sh $(BIN)/pytest --numprocesses=3 --dist=loadfile $(CHOICE) $(addprefix --ignore=,$(NEED_NETWORK))
 
 bench: tools
 	tests/loopback.sh $(BIN)/python -m bench

@@ -104,6 +104,7 @@ def test_the_demo_names_the_slow_rank_and_leaves_the_traces(rankscope, tmp_path,
     assert list(scratch.iterdir()) == []
 
 
+@pytest.mark.long
 def test_ctrl_c_ends_all_that_the_demo_started(rankscope, tmp_path, scratch):
     with demo(rankscope, tmp_path, scratch) as process:
         output = read_until(process, "[4/5]")

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from rankscope_sandbox import assets
 from rankscope_sandbox.cluster import Sandbox
 from tests.e2e.command import KEYS, Command
@@ -131,6 +133,7 @@ def test_the_operator_s_own_namespace_is_never_injected(rankscope):
     assert "never injected" in faults(examine(rankscope, "-n", SYSTEM))["webhook"]
 
 
+@pytest.mark.long
 def test_a_broken_install(tmp_path):
     with Sandbox(tmp_path / "cluster", install_chart=False) as sandbox:
         rankscope, tenant = Command(sandbox, tmp_path), Tenant(sandbox)

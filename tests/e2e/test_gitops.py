@@ -87,6 +87,7 @@ def in_mid_capture(tenant, session, pod):
     parked.unlink()
 
 
+@pytest.mark.long
 def test_certificates_are_renewed_without_a_restart(tenant):
     ca, pods, before = tls_secret(tenant).data["ca.crt"], operator_pods(tenant), restarts(tenant)
     assert {pod.spec.containers[0].name for pod in pods} == set(SERVICES)
@@ -183,6 +184,7 @@ def test_an_upgrade_loses_no_capture_and_misses_no_pod(cluster, tenant):
     assert [each for each in admitted if not all(each.values())] == []
 
 
+@pytest.mark.long
 def test_uninstalling_harms_nothing_and_a_new_install_finds_the_old_sidecar(cluster, tenant):
     tenant.pod("train")
     tenant.pod("ending", terminationGracePeriodSeconds=3600)  # so only the sidecar's own exit can end the pod

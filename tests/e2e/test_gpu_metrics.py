@@ -38,6 +38,7 @@ def exporter(tenant):
     tenant.core.delete_collection_namespaced_pod(NAMESPACE, grace_period_seconds=0)
 
 
+@pytest.mark.long
 def test_the_report_opens_with_the_target_s_gpus_and_the_finding_blames_one(tenant, exporter, rankscope):
     tenant.pod("slow", trainer_container(ranks=2, env={"SLOW_RANK": "1"}), nodeName="node-0")
     hot = {"DEV_SM_CLOCK": 705, "DEV_XID_ERRORS": 79}

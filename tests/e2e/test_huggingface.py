@@ -1,5 +1,6 @@
 """examples/huggingface: a trainer that was not written for Rankscope, with a real tokeniser in its loader's workers."""
 
+import pytest
 import yaml
 from huggingface_hub import constants, try_to_load_from_cache
 
@@ -9,6 +10,7 @@ from tests.waiting import eventually
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
+@pytest.mark.long
 def test_a_slow_tokeniser_is_found(tenant):
     assert try_to_load_from_cache(MODEL, "model.safetensors"), f"{MODEL} is not in the cache; run `make model`."
     objects = list(yaml.safe_load_all(tenant.kubectl("kustomize", str(assets.examples() / "huggingface")).stdout))

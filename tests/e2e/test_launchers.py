@@ -149,6 +149,7 @@ def test_lightning_whose_first_rank_starts_the_other(user):
     assert_it_is_captured_and_watched(user, "Job")
 
 
+@pytest.mark.long
 def test_accelerate_launch_on_two_pods(user):
     # --multi_gpu chooses the launcher that GPU jobs get. The script itself keeps to the CPU.
     launch = "accelerate launch --multi_gpu --num_machines 2 --num_processes 2 --machine_rank $JOB_COMPLETION_INDEX"
@@ -191,6 +192,7 @@ def ray_start(*options):
 
 
 @on_loopback_only
+@pytest.mark.long
 def test_ray_train_whose_ranks_are_threads_of_actors(user, declare):
     pytest.importorskip("ray")
     declare("ray.io/v1", "RayCluster", {"workerGroupSpecs": [{"replicas": 2}]})

@@ -28,6 +28,7 @@ COMMANDS = [words for page in PAGES if page != QUICK_START for words in commands
 MANIFESTS = [pytest.param(text, id=f"{page}-{at}") for page in PAGES for at, text in enumerate(blocks(page, "yaml"))]
 
 
+@pytest.mark.long
 def test_the_quick_start_runs_as_it_is_written(rankscope, tmp_path):
     (tmp_path / "examples").mkdir()
     shutil.copy(ROOT / "examples/profilewatch.yaml", tmp_path / "examples")

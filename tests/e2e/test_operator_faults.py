@@ -4,6 +4,8 @@ import contextlib
 import json
 import threading
 
+import pytest
+
 from rankscope_operator.election.lease import DURATION_SECONDS
 from tests.e2e import faults
 from tests.e2e.faults import WINDOW
@@ -113,6 +115,7 @@ def test_a_session_is_deleted_in_each_phase(tenant, relay):
     tenant.assert_unharmed("pending", "capturing", "uploading")
 
 
+@pytest.mark.long
 def test_a_session_is_edited_in_each_phase(tenant, relay):
     with one_in_each_phase(tenant, relay) as before:
         for phase in PHASES:
@@ -150,6 +153,7 @@ def test_pods_are_admitted_while_the_webhook_is_down(tenant):
     assert "while the webhook was down" in condition(status, "Stalled")["message"]
 
 
+@pytest.mark.long
 def test_the_api_server_is_away(solo):
     faults.await_standby(solo.sandbox)
     restarts, term = faults.operator_restarts(solo.sandbox), faults.lease(solo.sandbox)["leaseTransitions"]

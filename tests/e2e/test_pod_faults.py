@@ -58,6 +58,7 @@ def test_the_agent_is_stopped_and_then_asked(solo):
     solo.assert_unharmed("solo")
 
 
+@pytest.mark.long
 def test_the_agent_starts_30_s_after_the_trainer(tenant):
     late = as_created(tenant.pod("probe", dry_run="All"), "late")
     late["spec"]["initContainers"][-1]["command"] = ["sh", "-c", "sleep 30; exec rankscope-sidecar"]
@@ -183,6 +184,7 @@ def test_a_trace_that_the_sidecar_cannot_read_stays_in_the_pod(tenant):
     assert len(list(tenant.sandbox.volume(tenant.name, "private", "rankscope-c0").glob("rankscope-*.json"))) == 2
 
 
+@pytest.mark.long
 def test_a_trace_of_2_gb(tenant):
     tenant.pod("large", impostor("big", 2048))
     tenant.session("large")

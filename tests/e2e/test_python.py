@@ -18,6 +18,7 @@ def client(tenant, rankscope, monkeypatch):
     return Client(tenant.name)
 
 
+@pytest.mark.long
 def test_the_examples_run_in_a_notebook_and_a_result_shows_its_report(tenant, client, tmp_path, capfd):
     tenant.await_training(*tenant.job("llama", pods=1, ranks=2, env={"SLOW_RANK": "1"}))
     first = client.capture("job/llama", spec={"window": QUICK}, duration=2, name="first")

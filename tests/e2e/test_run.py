@@ -68,6 +68,7 @@ def test_the_planted_rank_is_named_while_the_job_goes_on_and_no_port_is_opened(l
     assert sorted(path.name for path in run.out.glob("rank-*")) == ["rank-0.json.gz", "rank-1.json.gz"]
 
 
+@pytest.mark.long
 def test_a_second_run_keeps_the_first_and_takes_the_flags_of_capture(launch):
     first = launch(torchrun(2), *QUICK, "--shapes")
     first.await_text("rankscope: Report:")
@@ -102,6 +103,7 @@ def test_two_launchers_that_share_the_folder_give_one_verdict(launch):
     assert starts.min().max() < starts.max().min()
 
 
+@pytest.mark.long
 def test_another_launcher_sees_the_run_through_if_the_leader_s_profiler_dies(launch):
     nodes = two_nodes(launch, "--steps=20")
     terms = nodes[0].out / ".rankscope/leaders"
@@ -201,6 +203,7 @@ def test_a_job_that_empties_the_folder_is_told_so(launch):
     assert run.end() == 0
 
 
+@pytest.mark.long
 def test_a_job_that_is_slow_to_start_is_captured_once_it_trains(launch, tmp_path):
     (long := tmp_path / "the scratch space of a user=1").mkdir()
     run = launch(python(START_LATE), "--delay=0s", "--warmup=0s", "--duration=1s", TMPDIR=str(long))

@@ -5,10 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.shared import needs_traces
 
 
 @needs_traces
+@pytest.mark.long
 def test_a_simulated_job_is_captured_and_its_sidecars_come_back_after_a_restart():
     script = Path(__file__).parents[2] / "bench/scale.py"
     command = [sys.executable, script, "--pods=16", "--json", "--also", "parts", "restart", "gcs"]

@@ -134,6 +134,7 @@ def test_a_night_with_a_slowdown_a_restart_a_hang_and_a_crash(tenant, cluster, m
     assert all("Report: s3://" in one.message for one in events)
 
 
+@pytest.mark.long
 def test_a_rank_that_is_late_from_the_start_is_named_and_its_end_is_no_crash(tenant, monitoring, rankscope):
     tenant.pod("late", faulty_from_the_start("log_slowly", ranks=2))
     tenant.pod("other", labels={"rankscope.dev/inject": "enabled", "role": "other"})

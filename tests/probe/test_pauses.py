@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import msgspec
+import pytest
 
 from bench.local import torchrun
 from rankscope._places import figures_of
@@ -11,6 +12,7 @@ from rankscope.diagnosis._engine import conclude
 from rankscope.diagnosis._evidence import Evidence
 
 
+@pytest.mark.long
 def test_a_checkpoint_before_the_window_and_a_collection_in_it(site):
     site.start(*torchrun(2), Path(__file__).with_name("jobs") / "pauses.py")
     site.await_trainers(2, steps=81)

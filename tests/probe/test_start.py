@@ -47,7 +47,14 @@ sys.exit(3)
     assert pod.run(code, pythons.python(version)) == (3, f"7\n[]\n{is_old}\n7\n{notes}", "")
 
 
-@pytest.mark.parametrize(("version", "torch"), [pair for pair in pythons.TORCH.items() if pair[1]])
+@pytest.mark.parametrize(
+    ("version", "torch"),
+    [
+        pytest.param(version, torch, marks=() if version in ("3.8", "3.14") else pytest.mark.long)
+        for version, torch in pythons.TORCH.items()
+        if torch
+    ],
+)
 def test_each_python_and_torch_is_captured_forks_and_exits(site, version, torch):
     trainer = Trainer(site, python=pythons.python(version))
     captured = site.capture(steps=4)
