@@ -72,8 +72,9 @@ packaging: .venv/installed-dev
 	$(BIN)/pytest $(NEED_NETWORK)
 
 test: CHOICE = -m 'not long'
+test-all: ALSO = model
 test test-all:
-	$(MAKE) --jobs=3 --output-sync debian packaging pythons lint tools mpi model
+	$(MAKE) --jobs=3 --output-sync debian packaging pythons lint tools mpi $(ALSO)
 	tests/loopback.sh $(BIN)/pytest --numprocesses=3 --dist=loadfile $(CHOICE) $(addprefix --ignore=,$(NEED_NETWORK))
 
 bench: tools
