@@ -16,6 +16,7 @@ class Kineto:
         self.has_threads = started_early  # a forked child would wait for them at its exit, for ever
         self.is_polling = started_early
         self.retired: str | None = None  # why the daemon cannot be used any more
+        self.is_attached = False  # a capture has left CUPTI attached, which slows every later launch
         self.job_is_profiling = False
         self.is_making_way = False  # the job's profiler is about to start, and waits for ours
         self.job_s_sessions = 0  # counts the job's calls that start one

@@ -51,7 +51,7 @@ def _in_the_parent(probe: Probe) -> None:
 def _in_the_child(probe: Probe) -> None:
     try:
         capture = probe.capture
-        probe.thread.channel.close()
+        probe.reporter.channel.close()
         probe.begin(is_forked=True)
         probe.kineto.forked()
         hooks.watch_collectives(True)
@@ -71,7 +71,7 @@ def _at_exit(probe: Probe) -> None:
         return
     is_clean = False
     try:
-        probe.act(probe.thread.say_goodbye)
+        probe.act(probe.reporter.say_goodbye)
         if capture := probe.capture:
             with probe.lock:
                 if isinstance(capture.tracer, Daemon) and capture.tracer.phase < RECORDING:

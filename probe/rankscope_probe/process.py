@@ -12,6 +12,7 @@ from . import ending, hooks, native, shield, steps, torch_facts
 from .capture import TICK_SECONDS, Capture
 from .counter import StepCounter
 from .kineto import Kineto
+from .reporter import Reporter
 from .stalls import StallLog
 from .steps import Source
 from .thread import ProbeThread
@@ -40,6 +41,7 @@ class Probe:
         self.counter = StepCounter()
         self.stalls = StallLog()
         hooks.only_counted = self.counter.only_counted
+        self.reporter = Reporter(self)
         self.thread = ProbeThread(self)
         self.capture: Capture | None = None
         self._has_stepped_an_optimizer = self._has_an_optimizer = self.is_ending = False
@@ -162,7 +164,7 @@ class Probe:
         # On a GPU, an optimizer that is fused into the backward pass steps on a thread of autograd's.
         if not torch_facts.is_in_backward(self.torch):
             self.training_thread = _thread.get_ident()
-        ending.watch_ray_train(lambda error: self.act(self.thread.say_goodbye, error))
+        ending.watch_ray_train(lambda error: self.act(self.reporter.say_goodbye, error))
         self.act(self.thread.start)
 
     def _is_safe(self) -> bool:

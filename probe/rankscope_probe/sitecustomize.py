@@ -112,6 +112,7 @@ def start():
     image = image_variables()
     restore_the_path(image)
     if sys.version_info >= (3, 8):  # noqa: UP036
+        load("unpatched")
         watcher = ImportWatcher(hold_back_kineto(image))
         sys.meta_path.insert(0, watcher)
         if "torch" in sys.modules:  # by a .pth file

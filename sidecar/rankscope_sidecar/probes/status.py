@@ -58,6 +58,7 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     stem: Name = ""  # of the last order that it took
     wants_request: bool = False  # its Kineto has had a step, and so will not go by its own clock
     closed: Seconds | None = None  # when that order's window closed
+    is_profiler_attached: bool = False  # a capture has left CUPTI attached, so the job may stay slower
 
     @property
     def rank(self) -> tuple[int | None, int | None, RankSource | None]:

@@ -1,0 +1,78 @@
+"""What the probe tells the sidecar of its process."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import partial
+from time import time
+from typing import TYPE_CHECKING, Any
+
+from . import ending, marks, orders, torch_facts
+from .channel import Channel
+from .identity import Identity
+from .journal import places_in_the_job
+from .pace import Pace
+from .signs import Signs
+from .tracers import PREPARING
+
+if TYPE_CHECKING:
+    from .process import Probe
+
+
+class Reporter:
+    def __init__(self, probe: Probe) -> None:
+        self.channel = Channel(probe.kineto.folder)
+        self.pace = Pace(probe.torch)
+        self.last_stem = ""  # of the last order that the probe took
+        self._probe = probe
+        self._identity = Identity(probe.torch, probe.is_forked)
+        self._signs = Signs(os.path.dirname(probe.torch.__file__), time())
+        self._ending: dict[str, Any] | None = None
+
+    def say_goodbye(self, error: BaseException | None = None) -> None:
+        """A process that is killed says none. `error` is one that has ended the training, but not the process."""
+        if self.channel.is_connected and not self.is_worker:
+            self._ending = ending.describe() if error is None else ending.describe_an_exception(error)
+            self.report()
+
+    @property
+    def is_worker(self) -> bool:
+        return torch_facts.is_loader_worker(self._probe.torch)
+
+    def report(self) -> None:
+        probe, capture = self._probe, self._probe.capture
+        if probe.is_ending:
+            return
+        status: dict[str, Any] = {"version": orders.VERSION, "pid": os.getpid(), "error": probe.error}
+        try:
+            probe.counter.count_quickly(capture is None)
+            is_launcher = probe.is_launcher and not probe.has_an_optimizer  # a script may launch first, and then train
+            status.update(self._identity.describe(), isLauncher=is_launcher, isWorker=self.is_worker)
+            source = probe.step_source()
+            sources, now = list(probe.counter.sources.values()), time()
+            sample = partial(places_in_the_job, probe.training_thread)
+            probe.stalls.look(source, now, sample)
+            if not status["isLauncher"] and not status["isWorker"]:
+                self._signs.look(sources, source is not None, now, sample)
+                status.update(signAt=self._signs.at, longestPause=self._signs.longest_pause)
+            if source:
+                status.update(stepSource=source.kind, stepOrder=source.order, stepSeconds=source.usual_seconds)
+                status.update(step=source.step, stepAt=source.last)
+                if new_steps := self.pace.new_steps(source, sources):
+                    status.update(newSteps=new_steps, hasSends=marks.has_sends)
+            if ending.failures:
+                status.update(failures=list(ending.failures))
+            if self._ending is None and hasattr(sys, "last_value") and not status["isLauncher"]:
+                self._ending = ending.describe() or None  # another thread may hold the exit up for ever
+            if self._ending is not None:
+                status.update(ending=self._ending)
+            status.update(
+                hasOptimizer=probe.has_an_optimizer,
+                stem=self.last_stem,
+                wantsRequest=capture is not None and capture.tracer.phase == PREPARING,
+                closed=capture and capture.closed,
+                isProfilerAttached=probe.kineto.is_attached,
+            )
+        finally:
+            self.channel.report(status)
