@@ -50,6 +50,7 @@ NSYS_SOURCE_ANNOTATION = f"{GROUP}/nsys-source"
 KINETO_CONFIG_ANNOTATION = f"{GROUP}/kineto-config"
 GUARD_SOURCE_ANNOTATION = f"{GROUP}/guard-source"
 SKIPPED_ANNOTATION = f"{GROUP}/not-injected"
+UNWATCHED_ANNOTATION = f"{GROUP}/unwatched"  # why the probe will not load, such as "its command replaces PYTHONPATH"
 
 SIDECAR = "rankscope"
 PROBE_INSTALLER = "rankscope-probe"  # an init container

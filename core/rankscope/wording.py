@@ -1,15 +1,13 @@
 """Small pieces of the sentences that users read."""
 
-import re
 from collections.abc import Iterable
 
-_QUERY = re.compile(r"((?:https?://|/)[^\s?]*)\?[^\s'\"<>]+")
-_KEY_ID = re.compile(r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b")
+from rankscope_probe import credentials
 
 
 def redact(text: str) -> str:
-    """Drop the query of every URL, where signatures and upload sessions live, and anything like a key id."""
-    return _KEY_ID.sub("[key id]", _QUERY.sub(r"\1", text))
+    """Drop credentials, and the query of every URL. Call it before `clip`: half a credential has no known shape."""
+    return credentials.scrub(text)
 
 
 def clip(text: str, limit: int) -> str:

@@ -8,6 +8,8 @@ from collections import deque
 from contextlib import suppress
 from typing import Any, Callable
 
+from . import credentials, error_text
+
 _MOST_CHARACTERS = 600
 _MOST_TRACEBACK_CHARACTERS = 6000
 _MOST_FRAMES = 40
@@ -52,7 +54,7 @@ def describe() -> dict[str, Any]:
         failures.append((child, code))
         return {}
     if isinstance(child, int):
-        return {"childPid": child, "traceback": _text(error)[-_MOST_TRACEBACK_CHARACTERS:]}
+        return {"childPid": child, "traceback": error_text.of(error)[-_MOST_TRACEBACK_CHARACTERS:]}
     return describe_an_exception(error)
 
 
@@ -61,7 +63,7 @@ def describe_an_exception(error: BaseException) -> dict[str, Any]:
         (one.f_code.co_name, one.f_code.co_filename, line) for one, line in traceback.walk_tb(error.__traceback__)
     ]
     stack = [(_safe(name)[:80], _safe(file)[-200:], line or 0) for name, file, line in frames[-_MOST_FRAMES:]]
-    text = _text(error)
+    text = error_text.of(error)
     # A loader hands on its worker's traceback as a part of the message.
     worker = text[-_MOST_TRACEBACK_CHARACTERS:] if "Original Traceback" in text else ""
     return {
@@ -77,11 +79,5 @@ def _reached_the_top(error: BaseException) -> bool:
     return first is not None and first.tb_frame.f_code.co_name in ("<module>", "_run_module_as_main")
 
 
-def _text(error: BaseException) -> str:
-    with suppress(Exception):
-        return _safe(str(error))
-    return ""
-
-
 def _safe(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    return credentials.scrub(text.encode(errors="replace").decode())

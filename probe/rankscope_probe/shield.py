@@ -12,6 +12,8 @@ import warnings
 from contextlib import contextmanager
 from typing import Any, Iterator
 
+from . import error_text
+
 
 def is_the_job_s(error: BaseException) -> bool:
     """A signal handler of the job can run in the middle of a hook. What it raises must still reach the job."""
@@ -34,7 +36,7 @@ def tolerating(*kinds: type[Exception]) -> Iterator[None]:
 
 def describe(error: BaseException) -> str:
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
-    return ascii(error)[:200] + f" at {os.path.basename(frame.f_code.co_filename)!a}:{line}"
+    return error_text.scrubbed(ascii(error))[:200] + f" at {os.path.basename(frame.f_code.co_filename)!a}:{line}"
 
 
 def hide_the_thread_from_fork() -> None:

@@ -10,7 +10,7 @@ from rankscope import names
 from rankscope.manifest import RankSource
 from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Problem, Trainer
-from rankscope.wording import clip
+from rankscope.wording import clip, redact
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.files import cleanup, disk_space, untrusted
 from rankscope_sidecar.pacing import Pace
@@ -79,7 +79,7 @@ class _Exchange:
 
     def answer(self, kind: str) -> str | None:
         text = untrusted.read_text(self._place, f"{self.id}.{kind}")
-        return text and clip(" ".join(text[-2000:].split()[-60:]), 300)
+        return text and clip(" ".join(redact(text)[-2000:].split()[-60:]), 300)
 
     async def _await(self, kinds: tuple[str, ...], seconds: float) -> bool:
         deadline = time.monotonic() + seconds

@@ -11,7 +11,7 @@ from rankscope import names
 from rankscope.protocol import SUMMARY_COLLECTOR
 from rankscope.storage.location import POD_SUMMARIES
 from rankscope.summary import FORMAT_VERSION
-from rankscope.wording import clip
+from rankscope.wording import clip, redact
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.files import untrusted
 from rankscope_sidecar.upload import UploadError
@@ -71,7 +71,7 @@ async def deliver_summaries(capture: Capture, traces: dict[str, untrusted.Shared
                         digests[name], summary = await summarise(file, give_up)
                 summaries[name] = msgspec.Raw(summary)
             except (NoSummary, OSError) as error:
-                failures[name] = clip(str(error), 200)
+                failures[name] = clip(redact(str(error)), 200)
             await capture.alive()
     finally:
         give_up.cancel()

@@ -21,7 +21,7 @@ from rankscope.outcomes import Outcome
 from rankscope.protocol import MAX_DATA_CHARACTERS, CollectorResult, Problem, Trainer
 from rankscope.stacks import formats
 from rankscope.stacks.model import DominantStack, PodStacks, Stack, is_helper, parse_folded, without_lines
-from rankscope.wording import clip
+from rankscope.wording import clip, redact
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.pyspy.processes import PythonProcess, python_processes, ranks_among, status_field
 from rankscope_sidecar.pacing import Pace
@@ -65,7 +65,7 @@ async def _py_spy(*arguments: str, seconds: float, stop: asyncio.Event | None = 
     output, errors = await reading
     if child.returncode:
         raise _Failed(
-            clip(errors.decode(errors="replace").strip().partition("\n")[0] or f"code {child.returncode}", 200)
+            clip(redact(errors.decode(errors="replace")).strip().partition("\n")[0] or f"code {child.returncode}", 200)
         )
     return output
 
@@ -82,7 +82,9 @@ async def _record(capture: Capture, pid: int, seconds: int) -> _Recording:
         sampling = ["--duration", str(seconds), "--rate", str(_rate(capture)), "--idle", "--threads"]
         arguments = ["record", *target, *sampling, "--format", "raw", "--output", str(output)]
         await _py_spy(*arguments, seconds=seconds + 5, stop=capture.terminating)
-        after, counts = status_field(pid, _SWITCHES), parse_folded(output.read_text(errors="replace"))
+        after, counts = status_field(pid, _SWITCHES), Counter[Stack]()
+        for (thread, *frames), samples in parse_folded(output.read_text(errors="replace")).items():
+            counts[redact(thread), *frames] += samples  # a job may name a thread after the URL that it fetches
     if not counts:
         raise _Failed("it got no sample")
     wakeups = None if native or before is None or after is None else after - before
@@ -148,7 +150,7 @@ async def _deliver(capture: Capture, container: str, process: PythonProcess, rec
     files = {
         "svg": formats.flame_graph(title, recording.counts),
         "speedscope.json": formats.speedscope(title, recording.counts, _rate(capture)),
-        "stacks.txt": threads and b"Python v" + threads,
+        "stacks.txt": threads and b"Python v" + redact(threads.decode(errors="replace")).encode(),
     }
     for ending, body in files.items():
         if body:
@@ -178,7 +180,9 @@ async def collect(capture: Capture) -> CollectorResult:
     for process, result in zip(found, results, strict=True):
         if isinstance(result, BaseException):
             outcome = Outcome.FORBIDDEN if "Permission" in str(result) else Outcome.PROFILER_FAILED
-            problems.append(Problem(outcome, f"py-spy could not read process {process.pid}: {clip(str(result), 200)}."))
+            problems.append(
+                Problem(outcome, f"py-spy could not read process {process.pid}: {clip(redact(str(result)), 200)}.")
+            )
             continue
         stacks = main_thread(result.counts, process.pid)
         if 2 * sum(samples for stack, samples in stacks.items() if is_helper(stack)) > stacks.total():

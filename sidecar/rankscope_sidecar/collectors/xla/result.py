@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem
-from rankscope.wording import clip
+from rankscope.wording import clip, redact
 
 
 class Ending(StrEnum):
@@ -42,7 +42,7 @@ def refusal(code: str, detail: str) -> Reply:
         "RESOURCE_EXHAUSTED": Ending.TOO_LARGE,
     }
     busy = "another profiling session" in detail.lower()
-    return Reply(Ending.BUSY if busy else endings.get(code, Ending.FAILED), clip(f"{code}: {detail}", 200))
+    return Reply(Ending.BUSY if busy else endings.get(code, Ending.FAILED), clip(redact(f"{code}: {detail}"), 200))
 
 
 def problem(reply: Reply, port: int, cap: int) -> Problem:
