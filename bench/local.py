@@ -182,7 +182,7 @@ class Site:
 
         eventually(ready, lambda: f"{count} trainers in {self.state}:\n{self._jobs[-1].stderr[-3000:]}")
 
-    def begin(self, options=None, **window):
+    def begin(self, options=None, automatic=False, **window):
         """Plan it as the controller would. The keywords are those of spec.window."""
         window, states = Window.model_validate({"warmup": "0s"} | window), [self.state]
         lead = plan.lead(window, states, 0)
@@ -196,7 +196,8 @@ class Site:
                 steps=window.steps,
                 first_step=steps.first_step(window, states, lead),
                 stretch_seconds=steps.stretch_seconds(window, states),
-                memory_bytes=steps.memory_bytes(window),
+                memory_bytes=steps.memory_bytes(window, automatic),
+                is_automatic=automatic,
             )
         )
         nothing = {"window_closed": lambda at: None, "alive": lambda: asyncio.sleep(0), "save": lambda: None}

@@ -161,7 +161,7 @@ def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
         micros = (moments[-1] - moments[0]) * 1e6
         places = _longest(_micros_by_place(evidence, moments[0], moments[-1]), micros) if micros > 0 else []
         return (
-            StepFigures(evidence.rank, 0, 0, 0, 0, in_the_window=places[:3], stalls=stalls)
+            StepFigures(evidence.rank, 0, 0, 0, 0, in_the_window=places[:3], stalls=stalls, cut=evidence.cut)
             if stalls or places
             else None
         )
@@ -179,4 +179,6 @@ def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
         places=_longest(_micros_by_place(evidence, start, end), (end - start) * 1e6),
         worker_places=_longest(in_workers, sampled * 1e6) if sampled else [],
         stalls=stalls,
+        cut=evidence.cut,
+        uses_accelerator=evidence.uses_accelerator,
     )

@@ -13,6 +13,13 @@ FORMAT_VERSION = 1
 
 Moment = Annotated[float, Meta(ge=0, le=1e10)]
 
+# The values of `cut` with which the probe spares the job, and each one's cause as a clause.
+SPARED = {
+    "memory": "the trainer has too little memory to spare for writing a trace",
+    "time": "a longer trace would hold up a step, which an automatic capture must not",
+    "cupti": "CUPTI could not be torn down afterwards, and the job would stay slower",
+}
+
 
 class Frame(Row, frozen=True):
     function: Label
@@ -66,6 +73,8 @@ class ProcessEvidence(Record, frozen=True):
     method: Label | None = None  # of the trace: daemon or torch.profiler
     because: Label | None = None  # why it was not the daemon, though that was wanted
     cut: Label | None = None  # why the trace is missing, or ends before the window does
+    uses_accelerator: bool = False
+    left_cupti: bool = False  # attached, so that the job may stay slower
     step_source: Label | None = None  # optimizer, loader or collectives
     steps: list[StepEnd] = []
     loads: list[Load] = []
@@ -106,3 +115,5 @@ class StepFigures(Record, frozen=True):
     worker_places: Annotated[list[Place], Meta(max_length=32)] = []  # with shares of the workers' time
     stalls: Annotated[list[Stalls], Meta(max_length=8)] = []  # the costliest first
     in_the_window: Annotated[list[Place], Meta(max_length=32)] = []  # in place of `places`, if there is no whole step
+    cut: Label | None = None  # as in its evidence
+    uses_accelerator: bool = False

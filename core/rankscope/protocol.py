@@ -19,6 +19,7 @@ PATH = "/agent"
 VERSION_HEADER = "Rankscope-Protocol"
 
 SUMMARY_COLLECTOR = "summary"  # marks an upload that is derived, and that no profiler wrote
+SAMPLES_COLLECTOR = "samples"  # a rank's stack samples, which stand in for a trace that the job could not afford
 PROBE_COLLECTOR = "probe"  # likewise, for the probe's evidence
 
 NO_SUCH_RUN = "the controller has no such run."  # an Answer's error
@@ -143,10 +144,11 @@ class Plan(Message, frozen=True):
     leads_node: bool = False  # true for one pod of the run on each node
     launcher_levels: int = 0  # how many levels of polling processes the pod's command shows to be launchers
     patience: float = 300  # how long an upload is tried without progress
-    # These three are for the probe.
+    # These four are for the probe.
     first_step: int | None = None  # a window by steps opens at the end of the step with this number
     stretch_seconds: float = 0  # how long a window by time may last while it holds too few steps
-    memory_bytes: int = 0  # how much a trainer may grow before its trace is cut off; 0 for no bound
+    memory_bytes: int = 0  # of events, after which a trace of two whole steps ends; 0 for the whole window
+    is_automatic: bool = False  # a watch began it, and no person
     unsigned: list[str] = []  # names whose grants would have delayed the start, to be asked for before they are needed
 
     @property

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-from _thread import get_ident
 from time import time
 from typing import TYPE_CHECKING
 
-from . import orders, torch_facts
-from .journal import Journal, stack_of
-from .memory import Growth
+from . import headroom, native, orders, stacks, torch_facts
+from .budget import Budget
+from .journal import Journal
 from .orders import Order
 from .shield import tolerating
 from .steps import Source
 from .tracers import DONE, PREPARING, READY, RECORDING, Daemon, Profiler
+from .unpatched import get_ident
 
 if TYPE_CHECKING:
     from .process import Probe
@@ -23,6 +23,7 @@ _POLL_SECONDS = 2.5  # that Kineto gets to ask the sidecar for its request, howe
 _WORKER_SAMPLE_SECONDS = 0.05
 _PARKING_SECONDS = 1.0  # a training thread that runs no Python for so long is waiting, and records nothing
 _WRITE_SECONDS = 0.25
+_HEADROOM_SECONDS = 0.1
 _STALL_SECONDS = 10.0  # for which a stall that outlasts the window is followed, to learn its length
 _SAMPLES_BEFORE_THINNING = 500
 
@@ -40,7 +41,8 @@ class Capture:
         self._own_thread = get_ident()
         self._trace = f"{kineto.folder}/{order.stem}_{os.getpid()}.json"
         self.journal = Journal(f"{kineto.folder}/{order.stem}_{os.getpid()}.probe")
-        self._growth = Growth()
+        self._budget = Budget(order, headroom.measure())
+        self._measured = now
         self._source = source = probe.step_source()
         self._first_step = orders.reachable_first_step(order, source.step, source.usual_seconds, now) if source else 0
         self._edges: list[float] = []
@@ -52,16 +54,54 @@ class Capture:
         self.tracer: Daemon | Profiler = Profiler(kineto, self._trace, order.options)
 
         torch = kineto.torch
+        obstacle = kineto.obstacle() if order.use_daemon else None
+        uses_daemon = order.use_daemon and not obstacle
         if order.only_samples:
             self._wanted = DONE
         elif not torch.autograd.kineto_available():
             self.cut("no kineto")
         elif not source and torch_facts.may_use_an_accelerator(torch) and not torch_facts.accelerator_in_use(torch):
             self.cut("starting")  # a profiler would start CUDA before the job has chosen its devices
-        elif order.use_daemon and not (because := kineto.obstacle()):
-            self.tracer = Daemon(kineto, self._trace)
-        elif order.use_daemon:
-            kineto.retired = self._because = because  # a request that it took now would wait there for ever
+        elif not kineto.cupti.allows_a_trace(order.is_automatic):
+            self.cut("cupti")
+        elif refusal := self._refusal(stalls=not uses_daemon):
+            self.cut(refusal)
+        else:
+            native.trim_the_heap()
+            self._check_the_budget()
+            if uses_daemon:
+                self.tracer = Daemon(kineto, self._trace)
+            elif obstacle:
+                kineto.retired = self._because = obstacle  # a request that it took now would wait there for ever
+
+    @property
+    def _step_seconds(self) -> float | None:
+        return self._source.usual_seconds if self._source else None
+
+    def _refusal(self, stalls: bool) -> str | None:
+        """Only the main thread can be interrupted. Another stops a trace at the end of its step."""
+        step = self._step_seconds or _PARKING_SECONDS
+        unstoppable = 0 if self._probe.trains_on_the_main_thread else step if stalls else min(step, _PARKING_SECONDS)
+        on_a_gpu = torch_facts.may_use_an_accelerator(self._kineto.torch)
+        return self._budget.refusal(self._step_seconds or 0, unstoppable, stalls, on_a_gpu)
+
+    def _check_the_budget(self, at_an_edge: bool = False) -> None:
+        if self._wanted == DONE:
+            return
+        budget, step_seconds, now = self._budget, self._step_seconds or 0, time()
+        if not self.is_recording:
+            budget.note_usual_size(headroom.private_bytes(), step_seconds, now)
+        else:
+            budget.note_size(headroom.private_bytes(), at_an_edge)
+        if not at_an_edge and now - self._measured > _HEADROOM_SECONDS:
+            self._measured = now
+            budget.note_headroom(headroom.measure())
+        if self.is_recording and (why := budget.end(step_seconds, stalls=isinstance(self.tracer, Profiler))):
+            self.cut(why)
+
+    @property
+    def has_traced(self) -> bool:
+        return self._owner is not None
 
     @property
     def is_recording(self) -> bool:
@@ -77,19 +117,21 @@ class Capture:
     def tick(self) -> None:
         """On the probe's own thread."""
         order, now = self.order, time()
+        self._check_the_budget()
         if self.opened is None and self.closed is None:
-            self._growth.note_before()
             if order.steps and not order.only_samples and orders.has_waited_too_long(order, now):
                 self.end("no step")
             elif now >= order.start and (order.only_samples or not order.steps):
                 self._open(now)
         if self.opened is not None and self.closed is None:
+            if self._wanted == READY and not self._awaits_a_step(now):
+                self._want(RECORDING)
             self._watch(now)
         if now - self._chosen > 0.5:
             self.choose_the_source()
         self.advance(is_safe=False)
         if self._is_overdue(now):
-            if self._owner and not stack_of(self._owner):
+            if self._owner and stacks.has_ended(self._owner):
                 self.tracer.phase, self._cut = DONE, "thread"  # torch.profiler's events have gone with their thread
             self._probe.interrupt_the_main_thread()
         if self.closed is not None and self.tracer.phase == DONE and not self._follows_a_stall(now):
@@ -104,8 +146,6 @@ class Capture:
         if now >= self._next_sample:  # first, before anything lets the training thread move on
             self.journal.add_sample(self._probe.training_thread, self._due)
             self._next_sample = now + (now - self.opened) / _SAMPLES_BEFORE_THINNING
-        if self.is_recording and self.order.memory_bytes and self._growth.bytes() > self.order.memory_bytes:
-            self.cut("memory")
         if self._is_over(now):
             self._close(now)
         if now - self._written > _WRITE_SECONDS:
@@ -113,15 +153,14 @@ class Capture:
             self.journal.write(opened=self.opened)
 
     def _is_over(self, now: float) -> bool:
-        step_seconds = self._source.usual_seconds if self._source else None
-        return orders.is_over(self.order, self._edges, step_seconds, self._probe.last_sign(self.order.start), now)
+        return orders.is_over(self.order, self._edges, self._step_seconds, self._probe.last_sign(self.order.start), now)
 
     def _is_overdue(self, now: float) -> bool:
         """Whether torch.profiler has waited too long for the end of a step, where it is best started and stopped."""
         if isinstance(self.tracer, Daemon) or self.tracer.phase >= self._wanted:
             return False
-        step_seconds = self._source.usual_seconds if self._source else None
-        patience = 0 if self._source is None or self._cut else min(3 * (step_seconds or 1), self.order.seconds / 2, 5)
+        longest = min(3 * (self._step_seconds or 1), self.order.seconds / 2, 5)
+        patience = 0 if self._source is None or self._cut else longest
         return now - self._wanted_since >= patience
 
     def choose_the_source(self) -> None:
@@ -152,7 +191,9 @@ class Capture:
         if order.steps and is_waiting and orders.opens(order, self._first_step, source.step, now):
             self._open(now)
         if self.opened is not None and self.closed is None:
+            self._want(RECORDING)
             self.advance(is_safe)
+            self._check_the_budget(at_an_edge=True)
             self._edges.append(now)
             self.journal.add_step(source.step, now)
             self._owes_a_mark = True
@@ -178,9 +219,14 @@ class Capture:
         if phase > self._wanted:
             self._wanted, self._wanted_since = phase, time()
 
+    def _awaits_a_step(self, now: float) -> bool:
+        """With a tight budget, a trace by time begins at the end of a step, unless none comes."""
+        step_seconds = self._step_seconds or 0
+        is_tight = self._budget.is_tight(step_seconds, stalls=isinstance(self.tracer, Profiler))
+        return is_tight and now < self.order.start + min(1.5 * step_seconds, self.order.seconds / 2)
+
     def _open(self, now: float) -> None:
         self.opened = now
-        self._want(RECORDING)
         self.journal.watch(True)
 
     def _close(self, now: float) -> None:
@@ -232,6 +278,8 @@ class Capture:
                 with tolerating(OSError):
                     os.unlink(self._trace)
                 self.tracer = Profiler(self._kineto, self._trace, self.order.options)
+                if refusal := self._refusal(stalls=True):
+                    self.cut(refusal)
                 self.advance(is_safe)
         if self._owner is None and self.is_recording:
             self._owner = get_ident()
@@ -251,7 +299,9 @@ class Capture:
                 opened=self.opened,
                 closed=self.closed,
                 stepSource=self._source and self._source.kind,
-                method=None if self._owner is None else self.tracer.name,
+                method=self.tracer.name if self.has_traced else None,
                 because=self._because,
                 cut=self._cut,
+                usesAccelerator=bool(torch_facts.accelerator_in_use(self._kineto.torch)),
+                leftCupti=self.has_traced and self._kineto.cupti.is_attached,
             )

@@ -6,14 +6,14 @@ A connection tells each side at once when the other has ended, and leaves no fil
 from __future__ import annotations
 
 import _socket
+import fcntl
 import json
 import os
-from select import POLLIN, poll
-from time import sleep
+from contextlib import suppress
 from typing import Any
 
 _MOST_BYTES = 4096
-_RUBBISH_PAUSE_SECONDS = 0.02
+_LOWEST_DESCRIPTOR = 900  # the job's files keep the numbers that they would have had, even after it has closed them all
 
 
 class Channel:
@@ -26,6 +26,10 @@ class Channel:
     @property
     def is_connected(self) -> bool:
         return self._socket is not None
+
+    @property
+    def descriptor(self) -> int:
+        return -1 if self._socket is None else int(self._socket.fileno())
 
     def _is_open(self) -> bool:
         """A job may close every descriptor that it does not know, and get the same number for a file of its own."""
@@ -46,6 +50,10 @@ class Channel:
 
     def _connect(self) -> None:
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        with suppress(OSError):  # the limit on descriptors is lower
+            low = self._socket
+            self._socket = _socket.socket(fileno=fcntl.fcntl(low.fileno(), fcntl.F_DUPFD_CLOEXEC, _LOWEST_DESCRIPTOR))
+            low.close()
         self._inode, self._sent = os.fstat(self._socket.fileno()).st_ino, None
         self._socket.setblocking(False)
         self._socket.connect(self._path)
@@ -64,23 +72,15 @@ class Channel:
         except OSError:
             self.close()
 
-    def receive(self, seconds: float) -> bytes | None:
-        if self._socket is None:
-            sleep(seconds)
-            return None
-        waiting = poll()
-        waiting.register(self._socket.fileno(), POLLIN)
-        if not waiting.poll(seconds * 1000) or not self._is_open():
+    def receive(self) -> bytes | None:
+        if not self._is_open():
             return None
         try:
             datagram: bytes = self._socket.recv(_MOST_BYTES)
+        except BlockingIOError:
+            return None
         except OSError:
             datagram = b""
         if not datagram:
             self.close()
-            self.pause()
         return datagram or None
-
-    def pause(self) -> None:
-        """After a useless message, so that a flood of them cannot take the GIL from the job."""
-        sleep(_RUBBISH_PAUSE_SECONDS)

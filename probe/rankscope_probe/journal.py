@@ -6,64 +6,22 @@ all but its last moments.
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import sys
 from collections import deque
-from functools import partial
-from itertools import accumulate, chain, compress, repeat, takewhile
-from operator import attrgetter, methodcaller
 from time import time
-from types import CodeType, FunctionType, MethodType
-from typing import Any, List, Tuple
+from typing import Any
 
 from .collections_log import CollectionLog
 from .shield import tolerating
+from .stacks import places_of, stack_of
 from .stalls import Places, Stall
 
-Stack = List[Tuple[CodeType, int]]  # the innermost frame first
-
-_HERE = os.path.dirname(__file__)
 _SWITCH_SECONDS = 0.000499  # a value that no job would choose
-_MOST_DEPTH = 200
 _MOST_ROWS = 20_000  # of each kind
 _MOST_STACKS = 4000
 _NOTABLE_COLLECTION_SECONDS = 0.0005  # shorter ones are only added up
-
-
-def stack_of(thread: int) -> Stack:
-    """Empty if the thread has ended.
-
-    Python 3.11 can deadlock, or follow a freed frame, if that thread or the garbage collector runs during the walk. So
-    the walk is made of built-in iterators and runs as one piece of C code, with the collector off. No other thread sees
-    it off, or has its own switching undone.
-    """
-    call = methodcaller("__call__")
-    stack: Stack = []
-    innermost: Any = map(methodcaller("get", thread), map(call, [sys._current_frames]))
-    frames = takewhile(bool, accumulate(chain(innermost, repeat("f_back", _MOST_DEPTH)), getattr))
-    walk = partial(stack.extend, map(attrgetter("f_code", "f_lineno"), frames))
-    if_it_is_on = compress([(gc.disable, walk, gc.enable)], map(call, [gc.isenabled]))
-    list(map(call, chain(chain.from_iterable(if_it_is_on), [walk])))  # a second walk finds nothing left
-    return stack
-
-
-def _places(stack: Stack) -> Places:
-    """A collection lets other threads run in the job's own callbacks, which are not where it began."""
-    callbacks: set[object] = {one.__code__ for one in gc.callbacks[:] if type(one) is FunctionType}
-    callbacks |= {getattr(one.__func__, "__code__", None) for one in gc.callbacks[:] if type(one) is MethodType}
-    return tuple(
-        (_printable(code.co_name), _printable(code.co_filename), number or 0)
-        for code, number in takewhile(lambda frame: frame[0] not in callbacks, reversed(stack))
-        if not code.co_filename.startswith(_HERE)
-    )
-
-
-def places_in_the_job(thread: int) -> Places:
-    """Empty while the thread starts or writes a trace of ours: that is no stall of the job's."""
-    stack = stack_of(thread)
-    return () if any(code.co_filename == f"{_HERE}/tracers.py" for code, _ in stack) else _places(stack)
 
 
 class Journal:
@@ -110,7 +68,7 @@ class Journal:
     def add_sample(self, thread: int, due: float) -> None:
         """`due` is when the caller began to wait for the GIL."""
         walked, now = stack_of(thread), time()
-        stack = _places(walked)
+        stack = places_of(walked)
         self._add_collections(stack, due)
         if stack:
             self._rows.append(("samples", (now,), stack))
@@ -154,7 +112,3 @@ class Journal:
             self._stacks[key] = len(self._stacks)
             line["stacks"].append(key)
         return self._stacks[key]
-
-
-def _printable(name: str) -> str:
-    return name[-300:].encode(errors="replace").decode()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import native, torch_facts
+from .cupti import Cupti
 
 
 class Kineto:
@@ -16,7 +17,7 @@ class Kineto:
         self.has_threads = started_early  # a forked child would wait for them at its exit, for ever
         self.is_polling = started_early
         self.retired: str | None = None  # why the daemon cannot be used any more
-        self.is_attached = False  # a capture has left CUPTI attached, which slows every later launch
+        self.cupti = Cupti(torch)
         self.job_is_profiling = False
         self.is_making_way = False  # the job's profiler is about to start, and waits for ours
         self.job_s_sessions = 0  # counts the job's calls that start one
@@ -29,7 +30,7 @@ class Kineto:
     def _mark(self) -> None:
         """Tells the sidecar, even while the two are not connected, that the process which polls has the probe."""
         with suppress(OSError):
-            os.close(os.open(f"{self.folder}/probe_{os.getpid()}", os.O_CREAT | os.O_TRUNC | os.O_WRONLY, 0o644))
+            open(f"{self.folder}/probe_{os.getpid()}", "wb").close()
 
     def obstacle(self) -> str | None:
         """Why the daemon cannot be used, as a clause."""

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from . import hooks, native, shield
+from . import concealment, hooks, native
 from .tracers import DONE, RECORDING, Daemon
 
 if TYPE_CHECKING:
@@ -20,6 +20,8 @@ _TRACE_SECONDS = 10.0  # that a process which ends or forks waits for its trace
 
 def watch(probe: Probe) -> None:
     atexit.register(_at_exit, probe)  # those that the job registers later run first
+    concealment.leave_out_of_the_lists(lambda: probe.thread.ident)
+    concealment.leave_for_namespaces(lambda: probe.thread.absence())
     os.register_at_fork(
         before=partial(_before_fork, probe),
         after_in_parent=partial(_in_the_parent, probe),
@@ -35,7 +37,7 @@ def watch_a_child_s_exit(probe: Probe) -> None:
 
 def _before_fork(probe: Probe) -> None:
     if probe.thread.is_started:
-        shield.hide_the_thread_from_fork()
+        concealment.leave_out_of_the_fork_warning()
     if (capture := probe.capture) and capture.ends_at_a_fork(may_train=bool(probe.counter.sources)):
         probe.act(capture.cut, "fork")
         probe.act(probe.advance)
@@ -51,6 +53,7 @@ def _in_the_parent(probe: Probe) -> None:
 def _in_the_child(probe: Probe) -> None:
     try:
         capture = probe.capture
+        probe.thread.turns.restore_the_threshold()
         probe.reporter.channel.close()
         probe.begin(is_forked=True)
         probe.kineto.forked()

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import os
 from contextlib import contextmanager
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, TypeVar
 
+_T = TypeVar("_T")
 _LOG_LEVEL = "_ZN9libkineto6Logger14severityLevel_E"
 _ABOVE_EVERY_LEVEL = 99
 
 
 @functools.lru_cache(maxsize=None)
-def _libc() -> Any:
+def libc() -> Any:
     return ctypes.CDLL(None)
 
 
@@ -23,21 +25,21 @@ def kineto_library() -> Any:
         library = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
     except OSError:
         return None
-    return library if hasattr(library, "libkineto_init") and hasattr(_libc(), "on_exit") else None
+    return library if hasattr(library, "libkineto_init") and hasattr(libc(), "on_exit") else None
 
 
 @functools.lru_cache(maxsize=None)
 def _nowhere() -> int | None:
-    """A C stream that stays open, since another thread may hold it."""
-    _libc().fopen.restype = ctypes.c_void_p
-    stream: int | None = _libc().fopen(b"/dev/null", b"we")
+    """A C stream that stays open, since another thread may hold it. It has no descriptor that the job could close."""
+    libc().fmemopen.restype = ctypes.c_void_p
+    stream: int | None = libc().fmemopen(None, ctypes.c_size_t(4096), b"w+")
     return stream
 
 
 @contextmanager
 def kineto_s_complaint_hidden() -> Iterator[None]:
     """Away from the thread that imported torch, Kineto prints an error about a callback that only MTIA needs."""
-    stream = ctypes.c_void_p.in_dll(_libc(), "stderr")
+    stream = ctypes.c_void_p.in_dll(libc(), "stderr")
     usual = stream.value
     try:
         stream.value = _nowhere() or usual
@@ -69,9 +71,21 @@ def let_kineto_log(library: Any) -> None:
 
 def skip_native_exit_handlers() -> None:
     """Those that are registered so far. The exit code stays, and C's streams are still flushed."""
-    libc = _libc()
-    libc.on_exit(libc._exit, None)
-    getattr(libc, "__cxa_atexit")(libc.fflush, None, None)  # the last to be registered runs first
+    libc().on_exit(libc()._exit, None)
+    getattr(libc(), "__cxa_atexit")(libc().fflush, None, None)  # the last to be registered runs first
+
+
+def trim_the_heap() -> None:
+    """glibc keeps what was freed, where it counts against the limit, and where new events would not show as growth."""
+    if hasattr(libc(), "malloc_trim"):
+        libc().malloc_trim(ctypes.c_size_t(0))
+
+
+def unlisted(lock: _T) -> _T:
+    """eventlet logs an error if `gc.get_objects` has a lock that it could not replace."""
+    if gc.is_tracked(lock):
+        ctypes.pythonapi["PyObject_GC_UnTrack"](ctypes.py_object(lock))
+    return lock
 
 
 class MainThreadCall:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Sequence
 
 VERSION = 1  # of the channel, in both directions
 _MOST_SECONDS = 3600.0
-_EDGES_FOR_AN_ANSWER = 3  # around two whole steps
+EDGES_FOR_AN_ANSWER = 3  # around two whole steps
 _FIRST_STEP_SECONDS = 60.0  # how long a job that has made no step yet may show no sign of life
 _STEM = re.compile(r"rankscope-[\w-]{1,100}", re.ASCII)
 _OPTIONS = ("shapes", "stacks", "memory", "flops", "modules")
@@ -22,7 +22,9 @@ class Order(NamedTuple):
     steps: int = 0
     first_step: int = 0  # the number of the step at whose end a window by steps opens, if the ranks agree on one
     stretch_seconds: float = 0  # how long a window by time may last while it holds too few steps
-    memory_bytes: int = 0  # how much the process may grow before the trace is cut off
+    enough_bytes: int = 0  # of events, after which a trace that holds two whole steps ends; 0 for the whole window
+    sharers: int = 1  # how many processes of the pod are captured
+    is_automatic: bool = False  # nobody has asked for it, so the job must hardly feel it
     use_daemon: bool = True
     only_samples: bool = False  # for a loader's worker
     options: frozenset[str] = frozenset()
@@ -56,7 +58,9 @@ def decode(datagram: bytes, now: float) -> Order | None:
             steps=int(_number(fields.get("steps", 0), 0, 10**6)),
             first_step=int(_number(fields.get("firstStep", 0), 0, 2**53)),
             stretch_seconds=_number(fields.get("stretchSeconds", 0), 0, _MOST_SECONDS),
-            memory_bytes=int(_number(fields.get("memoryBytes", 0), 0, 2**53)),
+            enough_bytes=int(_number(fields.get("enoughBytes", 0), 0, 2**53)),
+            sharers=int(_number(fields.get("sharers", 1), 1, 2**20)),
+            is_automatic=fields.get("isAutomatic") is True,
             use_daemon=fields.get("useDaemon") is True,
             only_samples=fields.get("onlySamples") is True,
             options=frozenset(name for name in _OPTIONS if name in fields.get("options", ())),
@@ -99,6 +103,6 @@ def is_over(order: Order, edges: Sequence[float], step_seconds: float | None, la
         return len(edges) > order.steps or now > order.start + order.seconds
     if now < order.start + order.seconds:
         return False
-    if len(edges) >= _EDGES_FOR_AN_ANSWER or now >= order.start + order.stretch_seconds:
+    if len(edges) >= EDGES_FOR_AN_ANSWER or now >= order.start + order.stretch_seconds:
         return True
     return now - last_sign > (3 * step_seconds if step_seconds else _FIRST_STEP_SECONDS)

@@ -6,6 +6,7 @@ A rank that is late takes longer from the end of one step to a mark than its pee
 from __future__ import annotations
 
 from bisect import bisect_right
+from collections import deque
 from time import monotonic
 from typing import Any, Collection, Sequence
 
@@ -33,11 +34,11 @@ class Pace:
             self.watch(False)
         if not self.is_watched or source.last == self._told:
             return []
-        ends, told = list(source.times), self._told
+        ends, told = _taken(source.times), self._told
         self._told = ends[-1]
-        batches = sorted(at for one in sources if one.kind == steps.LOADER for at in list(one.times))
-        reached = (batches if source.kind != steps.LOADER else [], list(marks.backwards), list(marks.collectives))
-        optimizers, requests = list(hooks.optimizers), list(hooks.batch_requests)
+        batches = sorted(at for one in sources if one.kind == steps.LOADER for at in _taken(one.times))
+        reached = (batches if source.kind != steps.LOADER else [], _taken(marks.backwards), _taken(marks.collectives))
+        optimizers, requests = _taken(hooks.optimizers), _taken(hooks.batch_requests)
         return [
             [
                 round(end - start, 5),
@@ -48,6 +49,11 @@ class Pace:
             for start, end in zip(ends, ends[1:])
             if end > told
         ]
+
+
+def _taken(times: deque[float]) -> list[float]:
+    """With no GIL, only a copy is taken in one piece while the job appends."""
+    return list(times.copy())
 
 
 def _first(times: Sequence[float], start: float, end: float) -> float | None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import _thread
-import sys
 from contextlib import suppress
-from time import monotonic, sleep, time
+from time import monotonic, time
 from typing import Any, Callable
 
 from . import ending, hooks, native, shield, steps, torch_facts
@@ -17,12 +15,15 @@ from .stalls import StallLog
 from .steps import Source
 from .thread import ProbeThread
 from .tracers import DONE, RECORDING, Daemon
+from .unpatched import MAIN_THREAD, RLock, get_ident, sleep
 
 _OTHER_THREAD_SECONDS = 1.0
 _MAKE_WAY_SECONDS = 120.0  # that the job's own profiler waits for ours to be written
 
 
 class Probe:
+    __slots__ = ("__dict__", "lock")  # eventlet replaces each lock that it finds in a __dict__ with a green one
+
     def __init__(self, torch: Any, folder: str, started_early: bool) -> None:
         self.torch = torch
         self.kineto = Kineto(torch, folder, started_early)
@@ -36,7 +37,7 @@ class Probe:
 
     def begin(self, is_forked: bool) -> None:
         self.is_forked, self.is_launcher = is_forked, False
-        self.lock = _thread.RLock()
+        self.lock = native.unlisted(RLock())
         self._is_acting = False
         self.counter = StepCounter()
         self.stalls = StallLog()
@@ -46,7 +47,7 @@ class Probe:
         self.capture: Capture | None = None
         self._has_stepped_an_optimizer = self._has_an_optimizer = self.is_ending = False
         self._requested_at = 0.0
-        self._main_thread = self.training_thread = _thread.get_ident() if is_forked else _main_thread()
+        self._main_thread = self.training_thread = get_ident() if is_forked else MAIN_THREAD
 
     # The hooks. While there is no capture, each only counts.
 
@@ -129,8 +130,12 @@ class Probe:
         times = [source.last for source in list(self.counter.sources.values()) if source.times]
         return max([since, *times]) if times or self._has_an_optimizer else 0
 
+    @property
+    def trains_on_the_main_thread(self) -> bool:
+        return self.training_thread == self._main_thread
+
     def interrupt_the_main_thread(self) -> None:
-        if self.training_thread == self._main_thread:
+        if self.trains_on_the_main_thread:
             self._main_thread_call.request()
 
     # The rest runs under the lock.
@@ -163,7 +168,7 @@ class Probe:
     def _note_the_thread(self) -> None:
         # On a GPU, an optimizer that is fused into the backward pass steps on a thread of autograd's.
         if not torch_facts.is_in_backward(self.torch):
-            self.training_thread = _thread.get_ident()
+            self.training_thread = get_ident()
         ending.watch_ray_train(lambda error: self.act(self.reporter.say_goodbye, error))
         self.act(self.thread.start)
 
@@ -206,8 +211,3 @@ class Probe:
             self.act(self.advance)
             sleep(TICK_SECONDS)
         return True
-
-
-def _main_thread() -> int:
-    ident: int = sys.modules["threading"].main_thread().ident
-    return ident

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from . import ending, marks, orders, torch_facts
 from .channel import Channel
 from .identity import Identity
-from .journal import places_in_the_job
 from .pace import Pace
 from .signs import Signs
+from .stacks import places_in_the_job
 from .tracers import PREPARING
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Reporter:
                 stem=self.last_stem,
                 wantsRequest=capture is not None and capture.tracer.phase == PREPARING,
                 closed=capture and capture.closed,
-                isProfilerAttached=probe.kineto.is_attached,
+                isProfilerAttached=probe.kineto.cupti.is_attached,
             )
         finally:
             self.channel.report(status)

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-import _thread
 import os
-import re
 import signal
-import sys
 import traceback
-import warnings
 from contextlib import contextmanager
 from typing import Any, Iterator
 
@@ -16,7 +12,9 @@ from . import error_text
 
 
 def is_the_job_s(error: BaseException) -> bool:
-    """A signal handler of the job can run in the middle of a hook. What it raises must still reach the job."""
+    """A signal handler can run in the middle of a hook, and so can a debugger. What they raise is the job's."""
+    if type(error).__module__ == "bdb":
+        return True
     handlers: Any = [signal.getsignal(number) for number in signal.valid_signals()]
     handlers = [getattr(handler, "func", handler) for handler in handlers]
     handlers += [getattr(type(handler), "__call__", None) for handler in handlers]  # noqa: B004
@@ -37,11 +35,3 @@ def tolerating(*kinds: type[Exception]) -> Iterator[None]:
 def describe(error: BaseException) -> str:
     frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
     return error_text.scrubbed(ascii(error))[:200] + f" at {os.path.basename(frame.f_code.co_filename)!a}:{line}"
-
-
-def hide_the_thread_from_fork() -> None:
-    """From 3.12 Python warns of a fork beside another thread, which must not be so only because of the probe's."""
-    rule = ("ignore", re.compile(r"This process \(pid=\d+\) is multi-threaded"), DeprecationWarning, None, 0)
-    filters: Any = warnings.filters
-    if sys.version_info >= (3, 12) and _thread._count() <= 1 and rule not in filters:
-        filters.insert(0, rule)  # filterwarnings would have every warning that was shown once shown again

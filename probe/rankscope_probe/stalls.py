@@ -40,7 +40,7 @@ class StallLog:
             self._samples.clear()
         if source is None:
             return
-        step, times = source.step, list(source.times)
+        step, times = source.step, list(source.times.copy())
         if step != self.step:
             if self._samples:
                 self._note(times[-1] - self.stepped_at - (step - self.step) * self.usual_seconds)

@@ -9,10 +9,10 @@ import json
 import os
 import sys
 from contextlib import suppress
-from time import sleep
 from typing import Any, Iterator
 
-from .journal import places_in_the_job
+from .stacks import places_in_the_job
+from .unpatched import sleep
 
 _BETWEEN_SAMPLES_SECONDS = 0.2
 _MOST_GROUPS = 256

@@ -46,7 +46,7 @@ class Source:
     @property
     def usual_seconds(self) -> float | None:
         """Of a step. Pauses that recur count, and a single stall does not."""
-        times = list(self.times)
+        times = list(self.times.copy())  # with no GIL, only a copy is taken in one piece
         gaps = sorted(later - earlier for earlier, later in zip(times, times[1:]))
         if len(gaps) > 1 and gaps[-1] > 3 * gaps[-2]:
             gaps.pop()

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import _thread
 import os
 import signal
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from math import inf
 from time import monotonic, time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Iterator
 
-from . import hooks, lifecycle, orders, standstill
-from .capture import Capture
+from . import hooks, lifecycle, native, orders, standstill
+from .capture import TICK_SECONDS, Capture
 from .tracers import DONE
+from .turns import Turns, Wait
+from .unpatched import get_ident, sleep
 
 if TYPE_CHECKING:
     from .process import Probe
@@ -19,40 +21,81 @@ if TYPE_CHECKING:
 _REPORT_SECONDS = 1.0
 _BUSY_REPORT_SECONDS = 0.2  # during a capture
 _QUIET_REPORT_SECONDS = 5.0  # for a loader's worker, which has no news
+_RUBBISH_PAUSE_SECONDS = 0.02  # after a useless message, so that a flood of them cannot take the GIL from the job
+_FREEING_SECONDS = 0.5  # Kineto frees a trace after it has written it
+_TASKS = "/proc/self/task"
 
 
 class ProbeThread:
     def __init__(self, probe: Probe) -> None:
         self.is_started = False
+        self.ident: int | None = None  # while it runs
+        self.turns = Turns()
         self._probe = probe
+        self._is_unwanted = self._had_a_capture = False
+        self._reported, self._trim_at = 0.0, inf
         self._last_stacks = ""
 
     def start(self) -> None:
         """A forked child gets one only if it trains or loads data. `threading` neither lists it nor waits for it."""
         if not self.is_started:
             self.is_started = True
-            _thread.start_new_thread(self._serve, ())
+            self.turns.start(self._turn)
             if self._probe.is_forked:
                 lifecycle.watch_a_child_s_exit(self._probe)
 
-    def _serve(self) -> None:
-        probe, channel = self._probe, self._probe.reporter.channel
+    @contextmanager
+    def absence(self) -> Iterator[None]:
+        """The thread ends at its next turn, and another takes its place afterwards."""
+        deadline = monotonic() + 2 * _QUIET_REPORT_SECONDS
+        self._is_unwanted = is_in_the_way = self.is_started and not self._is_unwanted and _count_threads() == 2
+        try:
+            while is_in_the_way and _count_threads() > 1 and monotonic() < deadline:
+                sleep(TICK_SECONDS)
+            yield
+        finally:
+            self._is_unwanted = False
+            if is_in_the_way and self.ident is None:
+                try:
+                    self.turns.start(self._turn)
+                except RuntimeError:  # a process that has left its PID namespace can have no new thread
+                    self._probe.act(self._probe.reporter.say_goodbye)
+
+    def _turn(self) -> Wait | None:
+        probe = self._probe
         with suppress(BaseException):
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-            reported, had_a_capture = 0.0, False
-            while not probe.is_ending:
-                capture = probe.capture
-                if capture is None or not had_a_capture or monotonic() - reported > _BUSY_REPORT_SECONDS:
-                    reported, had_a_capture = monotonic(), capture is not None
-                    probe.act(probe.reporter.report)
-                idle = _QUIET_REPORT_SECONDS if channel.is_connected and probe.reporter.is_worker else _REPORT_SECONDS
-                if datagram := channel.receive(capture.seconds_to_next_tick() if capture else idle):
-                    probe.act(self._take, datagram)
-                    self._answer(orders.decode_request(datagram))
-                    if probe.capture is capture:
-                        channel.pause()
-                if probe.capture:
-                    probe.act(self._tick)
+            if self.ident is None:
+                signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+                self.ident = get_ident()
+            if not probe.is_ending and not self._is_unwanted:
+                if not probe.lock.acquire(blocking=False):  # the job's garbage must not wait while a trace is written
+                    return self.turns.wait(-1, TICK_SECONDS)
+                probe.lock.release()
+                return self.turns.wait(*self._work())
+        self.ident = None
+        self.turns.restore_the_threshold()
+        return None
+
+    def _work(self) -> tuple[int, float]:
+        """Returns the descriptor to wait for, and for how long."""
+        probe, reporter, earlier = self._probe, self._probe.reporter, self._probe.capture
+        has_news = self.turns.has_news
+        if has_news and (datagram := reporter.channel.receive()):
+            probe.act(self._take, datagram)
+            self._answer(orders.decode_request(datagram))
+        if has_news and probe.capture is earlier:
+            return -1, _RUBBISH_PAUSE_SECONDS
+        if probe.capture:
+            probe.act(self._tick)
+        elif monotonic() > self._trim_at:
+            self._trim_at = inf
+            native.trim_the_heap()
+        capture = probe.capture
+        if capture is None or not self._had_a_capture or monotonic() - self._reported > _BUSY_REPORT_SECONDS:
+            self._reported, self._had_a_capture = monotonic(), capture is not None
+            probe.act(reporter.report)
+        idle = _QUIET_REPORT_SECONDS if reporter.channel.is_connected and reporter.is_worker else _REPORT_SECONDS
+        return reporter.channel.descriptor, capture.seconds_to_next_tick() if capture else idle
 
     def _answer(self, request: orders.Request | None) -> None:
         probe = self._probe
@@ -91,3 +134,11 @@ class ProbeThread:
             probe.capture = None
             hooks.time_loaders(probe.torch, False)
             capture.finish()
+            self._trim_at = monotonic() + _FREEING_SECONDS if capture.has_traced else self._trim_at
+
+
+def _count_threads() -> int:
+    """0 if that cannot be told."""
+    with suppress(OSError):
+        return len(os.listdir(_TASKS))
+    return 0

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from collections import Counter
-from time import sleep
 from typing import Any
 
 from . import native, torch_facts
 from .kineto import Kineto
 from .shield import tolerating
+from .unpatched import sleep
 
 PREPARING, READY, RECORDING, WRITING, DONE = range(5)
 _STOPPING_SECONDS = 0.03  # for the thread on which Kineto stops, so that no operator runs meanwhile
@@ -29,6 +28,7 @@ class Daemon:
         self.phase = PREPARING
         self._kineto = kineto
         self._path = path
+        kineto.cupti.prepare()
         kineto.start_polling()
         kineto.take_over_the_steps(True)
         kineto.step()  # a Kineto that has seen no step goes by its own clock
@@ -95,8 +95,7 @@ class Profiler:
     def _start(self) -> None:
         kineto, torch, options = self._kineto, self._kineto.torch, self._options
         device = torch_facts.accelerator_in_use(torch)
-        if (inductor := sys.modules.get("torch._inductor.config")) and inductor.triton.cudagraphs:
-            os.environ.update(DISABLE_CUPTI_LAZY_REINIT="1", TEARDOWN_CUPTI="0")  # as torch.profiler.profile does
+        kineto.cupti.prepare()
         self._profile = torch.autograd.profiler.profile(
             **({"use_device": device} if torch_facts.release(torch) >= (2, 4) else {"use_cuda": device == "cuda"}),
             use_kineto=True,

@@ -15,6 +15,11 @@ TORCH = {
 }
 
 
+def free_threaded():
+    """conda-forge has no torch for it."""
+    return ensure_packages(["python-freethreading 3.14.*"]) / "python"
+
+
 def python(version):
     torch = TORCH[version]
     packages = [f"python {version}.*", *([f"pytorch {torch}.* cpu*", "numpy", "setuptools"] if torch else [])]
@@ -24,3 +29,4 @@ def python(version):
 if __name__ == "__main__":
     for version in TORCH:
         python(version)
+    free_threaded()

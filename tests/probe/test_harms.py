@@ -137,15 +137,3 @@ def test_an_elastic_restart_in_a_window(site):
     assert site.capture(steps=3).told == ""
     trainer.tell("sys.exit(0)")
     assert trainer.job.wait() == 0
-
-
-def test_a_window_of_our_choosing_ends_its_trace_when_the_trainer_grows(site):
-    launcher_s_own = b"x" * (600 << 20)  # a child inherits its parent's peak, which is no size of the job's
-    trainer = Trainer(site)
-    del launcher_s_own
-    captured = site.begin()
-    site.await_recording(captured)
-    trainer.tell("ballast = b'x' * (300 << 20); many_operators(100)")
-    [evidence], [summary] = captured.wait().evidence, captured.summaries
-    assert "spare the trainer's memory" in captured.told
-    assert evidence["closed"] - evidence["opened"] >= 4.9 and len(evidence["steps"]) > len(summary.steps) + 10

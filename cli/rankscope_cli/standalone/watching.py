@@ -118,7 +118,7 @@ class FolderPorts:
         steps = incident.before_micros, incident.during_micros
         history = History(steps[0], steps[1]) if steps[0] and steps[1] else None
         nonce, since = secrets.token_hex(4), server.agents.listening_since
-        setting = Setting("", self._job.name, nonce, _UPLOAD_TIMEOUT_SECONDS, since, history)
+        setting = Setting("", self._job.name, nonce, _UPLOAD_TIMEOUT_SECONDS, since, history, is_automatic=True)
         ports = Ports(server.agents, LauncherDiscovery(server, None), FolderStorage(folder), sink, time.time)
         async with self._bucket:
             self._driver = Driver(incident.id, ports, machine.start(setting, spec, time.time(), time.time()))

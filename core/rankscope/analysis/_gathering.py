@@ -16,10 +16,13 @@ from rankscope.diagnosis._hangs import StillRank, numbered
 from rankscope.diagnosis.model import Rank
 from rankscope.manifest import Artifact, Manifest, RankSource
 from rankscope.outcomes import Outcome
+from rankscope.protocol import SAMPLES_COLLECTOR
 from rankscope.stacks import hang
 from rankscope.stacks.model import PodStacks
 from rankscope.summary import Digest
 from rankscope.wording import count
+
+_OF_TORCH = ("torch", SAMPLES_COLLECTOR)
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ def ranks_of_run(manifest: Manifest, digests: Mapping[str, Digest]) -> list[Rank
 
 
 def evidence_of_run(manifest: Manifest, ranks: Sequence[Rank], collected: Collected) -> Evidence:
-    has_traces = bool(ranks) or any(artifact.collector == "torch" for artifact in manifest.artifacts)
+    has_traces = bool(ranks) or any(artifact.collector in _OF_TORCH for artifact in manifest.artifacts)
     baseline = manifest.baseline
     return Evidence(
         ranks=ranks,
@@ -65,6 +68,7 @@ def evidence_of_run(manifest: Manifest, ranks: Sequence[Rank], collected: Collec
         usual_steps_us=baseline.usual_steps_us if baseline else (),
         stacks=_stacks(manifest, collected),
         by_probes=[one for sent in collected.sent_by_pods("torch", list[StepFigures]).values() for one in sent],
+        homes=_homes(manifest),
         about_pods=_about_pods(collected),
         added=list(_added(collected, has_traces)),
         throttled=readings.clocks_lost(collected.gpus.readings) if collected.gpus else {},
@@ -85,6 +89,10 @@ def _job_size(manifest: Manifest) -> int:
     return max(manifest.world_size or 0, sum(len(pod.ranks) or fullest for pod in pods))
 
 
+def _homes(manifest: Manifest) -> dict[int, tuple[str | None, str | None]]:
+    return {rank: (pod.pod if manifest.namespace else None, pod.node) for pod in manifest.pods for rank in pod.ranks}
+
+
 def _stacks(manifest: Manifest, collected: Collected) -> list[hang.Process]:
     sent = collected.sent_by_pods("pyspy", PodStacks)
     return [
@@ -98,7 +106,7 @@ def _stacks(manifest: Manifest, collected: Collected) -> list[hang.Process]:
 def _still_ranks(manifest: Manifest, collected: Collected) -> list[StillRank]:
     """None of them, if a pod that delivered ranks was not stuck."""
     sent = collected.sent_by_pods(_standstill.KEY, list[RankState])
-    if any(one.collector == "torch" and one.pod not in sent for one in manifest.artifacts):
+    if any(one.collector in _OF_TORCH and one.pod not in sent for one in manifest.artifacts):
         return []
     pods = [(entry.pod if manifest.namespace else None, entry.node, sent.get(entry.pod, [])) for entry in manifest.pods]
     return numbered(pods)

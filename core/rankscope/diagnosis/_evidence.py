@@ -46,6 +46,7 @@ class Evidence:
     baseline_problem: str | None = None  # a sentence on why the baseline that was asked for cannot be used
     stacks: Sequence[hang.Process] = ()  # from py-spy
     by_probes: Sequence[StepFigures] = ()  # the steps as each trainer's probe counted them
+    homes: Mapping[int, tuple[str | None, str | None]] = field(default_factory=dict)  # each rank's pod and node
     about_pods: Mapping[str, Sequence[str]] = field(default_factory=dict)  # sentences, such as on a throttled GPU
     added: Sequence[Statement] = ()  # by collectors
     has_traces: bool = True  # False if the run collected no torch trace

@@ -48,6 +48,7 @@ class Reconciler:
         self._writer = writer
         self._context = context
         self._history, self._usual_steps = _history(body), _steps_in(body, names.USUAL_STEPS_ANNOTATION)
+        self._is_automatic = names.WATCH_LABEL in (body["metadata"].get("labels") or {})
         self._driver: Driver | None = None
         self.change(body, refusal)
         writer.on_superseded = self._abandon
@@ -107,6 +108,7 @@ class Reconciler:
             listening_since=context.agents.listening_since,
             history=self._history if self.generation == 1 else None,
             usual_steps_us=self._usual_steps,
+            is_automatic=self._is_automatic and self.generation == 1,
         )
         if machine.can_resume(writer.status):
             return machine.resume(setting, writer.status)

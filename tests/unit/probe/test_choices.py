@@ -88,7 +88,9 @@ def test_the_ranks_get_one_first_step_only_if_they_count_alike():
 def test_only_a_window_of_our_choosing_stretches():
     slow = ranks(3, seconds=20)
     assert planning.stretch_seconds(Window(), slow) and not planning.stretch_seconds(Window(), ranks(100))
-    assert not planning.stretch_seconds(Window(duration="5s"), slow) and not planning.memory_bytes(Window(steps=2))
+    assert not planning.stretch_seconds(Window(duration="5s"), slow)
+    assert not planning.memory_bytes(Window(steps=2), True) and not planning.memory_bytes(Window(duration="9s"), False)
+    assert planning.memory_bytes(Window(duration="9s"), True)
 
 
 def test_only_processes_that_train_are_asked():
@@ -112,4 +114,4 @@ def test_the_probe_s_evidence_alone_gives_an_answer():
     ends = [StepEnd(number, 100 + 20 * number) for number in range(3)]
     figures = figures_of(ProcessEvidence(rank=1, steps=ends, loads=[Load(90, 104), Load(120, 124)]))
     verdict = conclude(Evidence(by_probes=[figures])).verdict
-    assert verdict.startswith("a step takes 20") and verdict.endswith("rank 1 spends 20% of it waiting for its loader")
+    assert verdict.startswith("the job waits for its input 20% of each step; a step takes 20.00 s")

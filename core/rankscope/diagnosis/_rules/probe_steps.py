@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from statistics import median
 
+from rankscope._probe_evidence import SPARED
 from rankscope.diagnosis._evidence import LEAST_STEPS, Evidence, Note, Remark, Statement
 from rankscope.diagnosis._lines import Line
 from rankscope.diagnosis.phrases import duration, percent
@@ -22,11 +23,6 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         return
     counted = [figures for figures in evidence.by_probes if figures.steps >= LEAST_STEPS]
     yield Remark(f"a step takes {duration(median(one.step_us for one in counted))}, by the probe's count", leads=True)
-    for doing, shares in (
-        ("waiting for its loader", [(one.loader_share, one.rank) for one in counted]),
-        ("collecting garbage", [(one.collection_share, one.rank) for one in counted]),
-    ):
-        share, rank = max(shares, key=lambda pair: pair[0])
-        if share >= _NOTABLE_SHARE:
-            yield Remark(f"{'a trainer' if rank is None else f'rank {rank}'} spends {percent(share)} of it {doing}")
-    yield Note("The traces hold fewer than two whole steps, so the ranks are not compared. Set spec.window.steps to 2.")
+    spared = next((SPARED[one.cut] for one in counted if one.cut in SPARED), None)
+    yield Remark("the answer is from stack samples" + (f", since {spared}" if spared else ""))
+    yield Note("No trace holds two whole steps, so operators and collectives are not measured.")

@@ -7,7 +7,7 @@ from rankscope.diagnosis import _lines
 from rankscope.diagnosis._evidence import Evidence, Statement
 from rankscope.diagnosis._stalls import Recurring
 from rankscope.diagnosis.model import Cause, Finding, FindingType
-from rankscope.diagnosis.phrases import duration, percent, ranks_named
+from rankscope.diagnosis.phrases import duration, percent, ranks_named, whereabouts
 from rankscope.wording import count
 
 _ALWAYS_SEEN_US = 1.5e6
@@ -48,7 +48,7 @@ def _finding(recurring: Recurring, evidence: Evidence) -> Finding:
     else:
         if others := sorted(other for other in recurring.ranks[1:] if other is not None):
             seen += f" The same happens on {ranks_named(others)}."
-        message = f"{rank or f'rank {number}'} costs {effect}, in a stall of {beat}"
-        pod, node = (rank.pod, rank.node) if rank else (None, None)
+        pod, node = (rank.pod, rank.node) if rank else evidence.homes.get(number or 0, (None, None))
+        message = f"{rank or whereabouts(number, pod, node)} costs {effect}, in a stall of {beat}"
         finding = Finding(FindingType.STRAGGLER, message, seen, advice, share, cause, number, pod, node)
     return _lines.explained(finding, _lines.Line(stalls.place))

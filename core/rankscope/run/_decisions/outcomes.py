@@ -11,7 +11,7 @@ from rankscope.api.collectors import MODELS
 from rankscope.api.status import Phase, Reason
 from rankscope.manifest import Artifact, PodEntry, RankSource
 from rankscope.outcomes import Outcome
-from rankscope.protocol import PROBE_COLLECTOR, SUMMARY_COLLECTOR, PodReport, Problem, Trainer
+from rankscope.protocol import PROBE_COLLECTOR, SAMPLES_COLLECTOR, SUMMARY_COLLECTOR, PodReport, Problem, Trainer
 from rankscope.run._decisions import rank_numbers
 from rankscope.run._decisions.plan import PlannedPod, RunPlan
 from rankscope.run._decisions.reports import Ending
@@ -66,13 +66,17 @@ def _trainers(report: PodReport | None, collector: str) -> list[Trainer]:
     ]
 
 
+def _gatherer(collector: str) -> str:
+    return "torch" if collector == SAMPLES_COLLECTOR else collector
+
+
 def _artifacts(
     run: str, member: PlannedPod, report: PodReport | None, numberings: dict[str, rank_numbers.Numbering]
 ) -> list[Artifact]:
     artifacts = {}
     for upload in report.uploads if report else ():
         if is_safe_name(upload.name):
-            rank, source = numberings.get(upload.collector, {}).get(
+            rank, source = numberings.get(_gatherer(upload.collector), {}).get(
                 (member.uid, upload.container or "", upload.pid or 0), (None, None)
             )
             artifacts[upload.name] = Artifact(
@@ -171,7 +175,7 @@ def conclude(
             problems += [item for result in report.results for item in result.problems if item.outcome.is_problem]
             if len(artifacts) < sum(upload.collector not in _DERIVED for upload in report.uploads):
                 problems.insert(0, Problem(Outcome.UPLOAD_FAILED, "The bucket lacks a file that its sidecar reported."))
-            came = len({item.rank for item in artifacts if item.rank is not None and item.collector == of_every_rank})
+            came = len({item.rank for item in artifacts if _gatherer(item.collector) == of_every_rank} - {None})
             if not problems and not artifacts:
                 problems.append(Problem(Outcome.EMPTY, "It delivered no file."))
             shortfall = _shortfall(member, _trainers(report, of_every_rank), came, working < world_size and not sampled)

@@ -8,7 +8,7 @@ from rankscope.api.spec import Window
 from rankscope.protocol import DEFAULT_SECONDS, Process, State
 
 LONGEST_STRETCH_SECONDS = 600.0
-_MEMORY_BYTES = 48 << 20  # torch needs about ten times as much to write these events
+_MEMORY_BYTES = 48 << 20  # of events, which is enough for an answer once they hold two whole steps
 _STEPS_THAT_MUST_FIT = 3.3  # two whole ones, wherever the window opens, and a margin
 _REPORT_SECONDS = 2.0  # a count may be this old, and a rank's steps uneven over that time
 
@@ -57,5 +57,5 @@ def is_in_a_long_step(window: Window, states: Sequence[State]) -> bool:
     )
 
 
-def memory_bytes(window: Window) -> int:
-    return _MEMORY_BYTES if _is_ours_to_choose(window) else 0
+def memory_bytes(window: Window, is_automatic: bool) -> int:
+    return _MEMORY_BYTES if _is_ours_to_choose(window) or (is_automatic and not window.steps) else 0

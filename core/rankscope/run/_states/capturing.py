@@ -119,7 +119,8 @@ def _plan_for(state: Capturing, agent: AgentId) -> SendPlan:
         patience=state.setting.upload_timeout_seconds,
         first_step=run.plan.first_step,
         stretch_seconds=run.plan.stretch_seconds,
-        memory_bytes=steps.memory_bytes(run.spec.window),
+        memory_bytes=steps.memory_bytes(run.spec.window, state.setting.is_automatic),
+        is_automatic=state.setting.is_automatic,
         unsigned=run.unsigned.get(agent, []),
     )
     return SendPlan(agent, message)

@@ -33,6 +33,7 @@ class Setting:
     listening_since: float  # when agents could first connect to this controller
     history: History | None = None  # for a run that a watch began
     usual_steps_us: Sequence[float] = ()  # of a schedule's earlier runs
+    is_automatic: bool = False  # a watch began it, and no person
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from rankscope._probe_evidence import SPARED
 from rankscope.protocol import Plan
 from rankscope.trace._scan import TraceScan
 from rankscope.wording import some
@@ -12,7 +13,9 @@ from rankscope_sidecar.kineto.codec import FALLBACK_SECONDS
 
 _FULL_BUFFER = "stops early, as when the GPU buffer is full: raise spec.collectors.torch.gpuBufferMB"
 _CUTS = {
-    "memory": "was cut off to spare the trainer's memory; spec.window.steps lifts that bound",
+    "memory": "was cut off to spare the trainer's memory: a longer one needs a higher memory limit",
+    "time": "was cut off, since an automatic capture must not hold up a step",
+    "enough": "ends early, having two whole steps and many events; spec.window.steps or duration asks for more",
     "exit": "ends where the process did",
     "profiler": "ends where the job started its own torch.profiler",
     "fork": "ends where the process forked, since the child would have gone on collecting",
@@ -30,6 +33,14 @@ def warnings(ranks: Sequence[TracedProcess], plan: Plan, start: float) -> list[s
     return [f"The trace of {some(processes)} {caveat}." for caveat, processes in affected.items()]
 
 
+def of_the_sampled(processes: Sequence[TracedProcess]) -> list[str]:
+    return [
+        f"Process {some(spared)} has stack samples and no trace, since {cause}."
+        for cut, cause in SPARED.items()
+        if (spared := [process for process in processes if process.probe and process.probe.cut == cut])
+    ]
+
+
 def _of_any(seen: TraceScan) -> Iterator[str]:
     if not seen.whole:
         yield "is cut off, and is stored as it is"
@@ -41,6 +52,8 @@ def _with_probe(notes: ProbeNotes, seen: TraceScan, plan: Plan) -> Iterator[str]
     whole_steps = max(0, len(notes.steps) - 1)
     if notes.because:
         yield f"was recorded by torch.profiler, since {notes.because}"
+    if notes.left_cupti:
+        yield "has left CUPTI attached, as TEARDOWN_CUPTI or the job's CUDA graphs demand, so the job may stay slower"
     if notes.cut in _CUTS:
         yield _CUTS[notes.cut]
     elif seen.ended and notes.closed and seen.ended < notes.closed - 0.5:

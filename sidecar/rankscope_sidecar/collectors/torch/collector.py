@@ -6,9 +6,12 @@ import shutil
 import time
 from typing import Any
 
+import msgspec
+
+from rankscope._probe_evidence import ProcessEvidence
 from rankscope.manifest import RankSource
 from rankscope.outcomes import Outcome
-from rankscope.protocol import MAX_PROCESSES, CollectorResult, Plan, Problem, Trainer, trace_name
+from rankscope.protocol import MAX_PROCESSES, SAMPLES_COLLECTOR, CollectorResult, Plan, Problem, Trainer, trace_name
 from rankscope.trace._scan import TraceScan, scan
 from rankscope.wording import clip, count, some
 from rankscope_sidecar import trainers
@@ -105,6 +108,15 @@ class _Delivery:
             detail = f"The trace of {process} was not uploaded: {clip(str(error), 300)}"
             self._keep(process, Outcome.UPLOAD_FAILED, detail)
 
+    async def deliver_samples(self, evidence: ProcessEvidence) -> None:
+        container, pid, body = evidence.container, evidence.pid, msgspec.json.encode(evidence)
+        try:
+            await self._capture.deliver_bytes(
+                f"{container}-{pid}.samples.json", body, collector=SAMPLES_COLLECTOR, container=container, pid=pid
+            )
+        except UploadError as error:
+            self.problems.append(Problem(Outcome.UPLOAD_FAILED, f"The samples were not uploaded: {error}"))
+
     def _keep(self, process: TracedProcess, outcome: Outcome, detail: str) -> None:
         self.kept.append(process)
         path, hours = "/".join(self._file(process)), cleanup.KEPT_SECONDS // 3600
@@ -174,13 +186,17 @@ async def collect(capture: Capture) -> CollectorResult:
         if process not in delivery.handled:
             await delivery.deliver(process)
 
+    sampled = [process for process in everyone if role[str(process)] is Role.SAMPLED]
+    for process in sampled:
+        await delivery.deliver_samples(asking.orders.evidence_of(process))
+
     traces = {
         trace_name(rank.container, rank.pid): request.file_of(rank, rank.result is RequestResult.WHOLE)
         for rank in ranks
     }
     holders = [process for process in everyone if role[str(process)] is not Role.HELPER]
     evidence = await asyncio.to_thread(_evidence, asking, holders)
-    warnings = caveats.warnings(ranks, capture.plan, capture.start)
+    warnings = [*caveats.of_the_sampled(sampled), *caveats.warnings(ranks, capture.plan, capture.start)]
     warnings += [*await evidence.deliver(capture), *await deliver_summaries(capture, traces)]
 
     for process in everyone:
@@ -197,6 +213,9 @@ async def collect(capture: Capture) -> CollectorResult:
             and (ranks or request.spared)
         ):
             request.learn(process)
+    if request.unprobed:
+        detail = f"{count(len(request.unprobed), 'process')} without the probe went unasked"
+        problems.insert(0, Problem(Outcome.NOT_PREPARED, f"{detail}: nothing could bound an automatic capture there."))
     if request.spared and not ranks:
         detail = f"{count(len(request.spared), 'child process')} went unasked, for fear of crashing a loader's worker."
         problems.insert(0, Problem(Outcome.INCOMPLETE, f"{detail} If they are the ranks, the next capture asks them."))
@@ -207,7 +226,7 @@ async def collect(capture: Capture) -> CollectorResult:
         capture.window_closed(max(closes))
     elif capture.plan.steps and (ends := [rank.scan.ended for rank in ranks if rank.scan and rank.scan.ended]):
         capture.window_closed(max(ends))
-    if await standstill.has_got_stuck(capture, ran_nothing=not ranks):
+    if await standstill.has_got_stuck(capture, ran_nothing=not ranks and not sampled):
         if not ranks:
             return await standstill.collect(capture)
         capture.other_results.append(await standstill.collect(capture))

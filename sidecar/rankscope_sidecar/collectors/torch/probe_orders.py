@@ -101,6 +101,7 @@ class ProbeOrders:
             ended = probe_evidence.read(self.journal_of(*key, whole=is_finished))
             notes.opened, notes.closed, notes.steps = ended.opened, ended.closed, [one.number for one in ended.steps]
             notes.method, notes.because, notes.cut = ended.method, ended.because, ended.cut
+            notes.left_cupti = ended.left_cupti
         has_trace = self.trace_of(process, whole=True).name in files
         process.result = result_of_an_order(
             notes, is_finished, is_alive, has_trace, self._plan, self._capture.start, now
@@ -115,7 +116,9 @@ class ProbeOrders:
             "steps": plan.steps or 0,
             "firstStep": plan.first_step or 0,
             "stretchSeconds": plan.stretch_seconds,
-            "memoryBytes": plan.memory_bytes,
+            "enoughBytes": plan.memory_bytes,
+            "sharers": max(len(self.processes), len(self._capture.probes.trainers()), 1),
+            "isAutomatic": plan.is_automatic,
             "useDaemon": self._uses_daemon(container),
             "options": [name for name, value in self._capture.options.items() if value is True],
         }

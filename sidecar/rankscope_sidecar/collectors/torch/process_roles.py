@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 import msgspec
 
+from rankscope._probe_evidence import SPARED
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem
 from rankscope.trace._scan import TraceScan
@@ -16,6 +17,7 @@ Key = tuple[str, int]  # container and PID
 
 class Role(Enum):
     RANK = auto()
+    SAMPLED = auto()  # a rank with no trace, whose probe's samples stand in
     IDLE = auto()  # a rank that did nothing, or a spare worker: only the world size can tell
     LOST = auto()  # it may be a rank, and there is no trace to say
     HELPER = auto()
@@ -49,6 +51,8 @@ class TracedProcess(msgspec.Struct):
 
 def role(process: TracedProcess, everyone: Sequence[TracedProcess]) -> Role:
     seen = process.scan
+    if process.probe and process.probe.cut in SPARED and process.probe.opened and not (seen and seen.operators):
+        return Role.SAMPLED
     if process.surely_trains:
         return Role.RANK if seen and seen.operators else _without_operators(process)
     if seen and seen.training:
@@ -104,6 +108,8 @@ def losses(everyone: Sequence[TracedProcess]) -> list[Problem]:
         assert failed.probe
         detail = f"The probe in {failed} has switched itself off, after {failed.probe.error}."
         problems.insert(0, Problem(Outcome.ERROR, detail))
+    if unseen := [one for one in trainers if one.result is RequestResult.SAMPLED and role(one, everyone) is Role.LOST]:
+        problems.append(Problem(Outcome.TIMED_OUT, f"Process {some(unseen)} made no step before the window ended."))
     if not everyone:
         return [Problem(Outcome.NO_PROCESS, "No process could be asked while the request was on offer.")]
     if not problems and all(role(process, everyone) is Role.IDLE for process in trainers):

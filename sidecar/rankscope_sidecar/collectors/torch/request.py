@@ -28,6 +28,7 @@ class ProfileRequest:
         self._began = time.time()
         self.processes = {(one.container, one.pid): one for one in earlier}
         self.spared: set[Key] = set()  # not asked, for fear that they are loader workers
+        self.unprobed: set[Key] = set()  # not asked, since the capture is automatic
 
     def __enter__(self) -> "ProfileRequest":
         for endpoint in self._endpoints.values():
@@ -56,6 +57,9 @@ class ProfileRequest:
         endpoint, key = self._endpoints[container], (container, poller.pid)
         statuses = self._probes.statuses(container)
         if key not in self.processes and not trainers.is_asked_without_probe(poller, endpoint.folder, statuses):
+            return True
+        if self._plan.is_automatic:
+            self.unprobed.add(key)
             return True
         levels = (
             self._plan.launcher_levels,

@@ -5,6 +5,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from rankscope._probe_evidence import SPARED
 from rankscope.protocol import TICK_SECONDS, Plan
 
 # After the window torch sorts the events in memory before it writes a byte, which takes minutes for gigabytes.
@@ -14,6 +15,7 @@ _EXIT_SECONDS = 2.5  # a process that is exiting also polls as idle, for a momen
 
 class RequestResult(Enum):
     WHOLE = auto()
+    SAMPLED = auto()  # the job could not afford a trace
     GONE = auto()
     BUSY = auto()  # it never took the request
     LATE = auto()  # it did not poll in time, or dropped the request
@@ -42,9 +44,11 @@ class ProbeNotes(Struct):
     method: str | None = None
     because: str | None = None
     cut: str | None = None
+    left_cupti: bool = False
 
 
 _BY_CUT = {
+    **dict.fromkeys(SPARED, RequestResult.SAMPLED),
     "busy": RequestResult.BUSY,
     "profiler": RequestResult.INTERRUPTED,
     "no step": RequestResult.NO_STEP,
