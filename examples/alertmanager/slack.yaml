@@ -10,8 +10,7 @@ receivers:
       - api_url_file: /etc/alertmanager/secrets/slack/url # the URL of an incoming webhook
         send_resolved: true
         title: '[{{ .Status }}] {{ range .Alerts }}{{ .Annotations.summary }}{{ end }}'
-        # A verdict can quote the job's exception. Slack would obey <!channel> in that, so its three signs are escaped.
         text: |-
-          {{ range .Alerts }}{{ .Annotations.description | reReplaceAll "&" "&amp;" | reReplaceAll "<" "&lt;" | reReplaceAll ">" "&gt;" }}
+          {{ range .Alerts }}{{ .Annotations.description }}
           {{ with .Annotations.report }}Report: {{ . }}{{ end }}
           {{ end }}

@@ -30,7 +30,7 @@ def assert_alerted(monitoring, tenant, incident):
     assert told["summary"].startswith(f"{job['kind']} {tenant.name}/{job['name']} ")
     assert told["summary"].endswith(f": rank {incident['rank']} on node {incident['node']}.")
     assert told["report"] == incident["url"].replace("s3://profiles", LINKS) + "report.html"
-    assert told["description"][:100] == incident["verdict"][:100] and told["session"] == incident.get("session", "")
+    assert told["description"].endswith(f"top -n {tenant.name}") and told["session"] == incident.get("session", "")
     return monitoring.await_slack(told["summary"])
 
 
@@ -116,7 +116,8 @@ def test_a_night_with_a_slowdown_a_restart_a_hang_and_a_crash(tenant, cluster, m
     page = tenant.read(crash["url"], "report.html").decode()
     assert "&lt;b&gt;Tried" in page and "<b>Tried" not in page and "<svg" in page
     await_state(tenant, "train", "Crashed")
-    assert "&lt;b&gt;Tried" in assert_alerted(monitoring, tenant, crash)["text"]
+    text = assert_alerted(monitoring, tenant, crash)["text"]
+    assert f"Reason: {crash['reason']}." in text and "Tried" not in text
     # Each was told once, though the controller was killed in the first.
     told = [(one["labels"]["alertname"], one["status"]) for one in monitoring.alerts(tenant.name)]
     assert [name for name, status in told if status == "firing"] == [

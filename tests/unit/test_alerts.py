@@ -24,6 +24,7 @@ def active(values):
 
 def told(minute, culprit=None, **about):
     annotations = dict.fromkeys(("description", "report", "rank", "pod", "node", "session"), "") | about
+    annotations["description"] += "For the verdict and the line of code, run: kubectl rankscope top -n ml"
     annotations["summary"] = f"Job ml/llama has become slower{culprit}."
     alert = {"exp_labels": JOB | {"severity": "warning"}, "exp_annotations": annotations}
     return {
@@ -37,17 +38,17 @@ def test_one_alert_lasts_through_a_late_capture_a_new_controller_and_a_relapse(t
     named = {"rank": "3", "node": "gpu-7", "report": "s3://bucket/ml/a/report.html"}
     inputs = [
         active("1x20 0x1 1x40"),
-        series("1x9 stale", instance="first", verdict="slower"),
-        series("_x10 1x9 stale", instance="first", verdict="rank 3", **named),
-        series("_x23 1x7 stale", instance="second", verdict="rank 3", **named),
-        series("_x38 1x7 stale", instance="second", verdict="again"),
+        series("1x9 stale", instance="first"),
+        series("_x10 1x9 stale", instance="first", cause="DataLoading", **named),
+        series("_x23 1x7 stale", instance="second", cause="DataLoading", **named),
+        series("_x38 1x7 stale", instance="second", reason="Checkpoint"),
     ]
-    explained = named | {"description": "rank 3", "report": f"{LINKS}/ml/a/report.html"}
+    explained = named | {"description": "Cause: DataLoading. ", "report": f"{LINKS}/ml/a/report.html"}
     expected = [
-        told(2, "", description="slower"),
+        told(2, ""),
         *(told(minute, ": rank 3 on node gpu-7", **explained) for minute in (6, 11, 13, 18)),
-        told(20, "", description="again"),
-        told(27, "", description="again"),
+        told(20, "", description="Reason: Checkpoint. "),
+        told(27, "", description="Reason: Checkpoint. "),
         told(28),
     ]
     # With a break it would have a later start.
@@ -58,7 +59,7 @@ def test_one_alert_lasts_through_a_late_capture_a_new_controller_and_a_relapse(t
 
 
 def test_an_alert_ends_only_when_a_controller_is_there_to_know_it(tmp_path):
-    inputs = [series("1x9 stale", verdict="slower"), active("1x9 stale _x49 1x20")]  # away from minute 5 to 30
+    inputs = [series("1x9 stale"), active("1x9 stale _x49 1x20")]  # away from minute 5 to 30
     check(tmp_path, input_series=inputs, alert_rule_test=[told(11, ""), told(29, ""), told(31, ""), told(33)])
 
 

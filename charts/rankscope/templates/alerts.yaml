@@ -25,6 +25,8 @@ spec:
         {{- $link = printf "{{ label `report` . | reReplaceAll `^[a-z0-9]+://[^/]+/` %q }}" (printf "%s/" (trimSuffix "/" . | replace "$" "$$")) }}
         {{- end }}
         {{- $culprit := "{{ with label `rank` . }}: rank {{ . }}{{ end }}{{ with label `node` . }} on node {{ . }}{{ end }}" }}
+        {{- $why := "{{ with label `cause` . }}Cause: {{ . }}. {{ end }}{{ with label `reason` . }}Reason: {{ . }}. {{ end }}" }}
+        {{- $next := "For the verdict and the line of code, run: kubectl rankscope top -n {{ $labels.namespace }}" }}
         {{- range $type, $about := dict
           "Slowdown" (list "warning" "has become slower")
           "Straggler" (list "warning" "waits for a straggler")
@@ -43,7 +45,7 @@ spec:
           labels: {severity: {{ first $about }}}
           annotations:
             summary: {{ printf "{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.workload }} %s%s%s{{ end }}." (last $about) $latest $culprit | quote }}
-            description: {{ printf "%s{{ label `verdict` . }}{{ end }}" $latest | quote }}
+            description: {{ printf "%s%s{{ end }}%s" $latest $why $next | quote }}
             report: {{ printf "%s%s{{ end }}" $latest $link | quote }}
             {{- range list "rank" "pod" "node" "session" }}
             {{ . }}: {{ printf "%s{{ label `%s` . }}{{ end }}" $latest . | quote }}

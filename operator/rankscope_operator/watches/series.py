@@ -11,9 +11,8 @@ from prometheus_client.registry import Collector
 from rankscope import names
 from rankscope.api.watch import Incident, IncidentType, JobStatus, WatchStatus
 from rankscope.cluster import Json
-from rankscope.diagnosis.model import FindingType
+from rankscope.diagnosis.model import Cause, FindingReason, FindingType
 from rankscope.storage.location import REPORT
-from rankscope.wording import clip
 from rankscope_operator.generations import readable_status
 
 MOST_JOBS, MOST_JOBS_OF_A_NAMESPACE = 2000, 200  # and as many incidents
@@ -25,7 +24,10 @@ _T = TypeVar("_T")
 
 
 class Trouble(NamedTuple):
-    """The labels of an incident's series. An empty one is no label to Prometheus."""
+    """The labels of an incident's series. An empty one is no label to Prometheus.
+
+    Anyone in the cluster may read them. So each is a name in the API or a word of ours, and never text of the job's.
+    """
 
     namespace: str
     kind: str
@@ -36,7 +38,12 @@ class Trouble(NamedTuple):
     node: str
     session: str
     report: str
-    verdict: str
+    cause: str
+    reason: str
+
+
+def _words(*words: Cause | FindingReason | None) -> list[str]:
+    return ["" if word is None else word if word.is_known else "Other" for word in words]
 
 
 def _of_an_incident(namespace: str, one: Incident, now: float) -> Trouble | None:
@@ -46,7 +53,9 @@ def _of_an_incident(namespace: str, one: Incident, now: float) -> Trouble | None
         return None
     blamed = "" if one.rank is None else str(one.rank), one.pod or "", one.node or ""
     links = one.session or "", one.url + REPORT if one.url else ""
-    return Trouble(namespace, one.workload.kind, one.workload.name, one.type, *blamed, *links, clip(one.verdict, 400))
+    return Trouble(
+        namespace, one.workload.kind, one.workload.name, one.type, *blamed, *links, *_words(one.cause, one.reason)
+    )
 
 
 def _capped(items: Iterable[tuple[str, _T]]) -> tuple[list[_T], int]:
@@ -75,7 +84,7 @@ class JobSeries(Collector):
         if late and status.window and (until := status.window.start.timestamp() + FINDING_SECONDS) > time.time():
             job = session["spec"]["target"].get("workload") or {"kind": names.SESSION_KIND, "name": name}
             blamed = "" if late.rank is None else str(late.rank), late.pod or "", late.node or ""
-            about = name, status.report or "", clip(status.verdict or late.message, 400)
+            about = name, status.report or "", *_words(late.cause, late.reason)
             self._found[namespace, name] = (
                 until,
                 Trouble(namespace, job["kind"], job["name"], late.type, *blamed, *about),

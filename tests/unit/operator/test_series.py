@@ -23,6 +23,13 @@ def test_a_namespace_beyond_its_cap_leaves_room_for_the_others():
     assert found["jobs_omitted"][0].value == 3000 - series.MOST_JOBS_OF_A_NAMESPACE
 
 
+def test_no_label_holds_text_of_the_job_s():
+    said = {"verdict": "Error: customer-7", "where": {"function": "customer", "file": "customer.py", "line": 1}}
+    crash = incident("a", "n", "Crash", announced="Opened") | said | {"reason": "Exception", "cause": "customer"}
+    found = collected(watch("ml", incidents=[crash]))
+    assert "customer" not in str(found) and found["incident_info"][0].labels["reason"] == "Exception"
+
+
 def test_an_incident_has_a_series_from_when_it_is_announced_until_it_ends():
     def ago(seconds):
         return moment(time.time() - seconds)
