@@ -5,7 +5,7 @@ Written from the sections on `launch`, `start` and `stop` in a 2026 edition of N
 second start and a stop with no start. Where the guide is silent it assumes the worst: `launch` passes on no signal,
 no descriptor and no exit code, and carries the application's output through a pipe.
 
-FAKE_NSYS holds words: `old` for the earlier spellings, `unprivileged` for no right to the GPU's counters.
+FAKE_NSYS holds words: `old` for the earlier options, `unprivileged` for no right to the GPU's counters.
 The report is JSON, and holds the options that it was made with.
 """
 
@@ -24,7 +24,7 @@ OPTIONS = {
     "launch": {"session-new": r"[A-Za-z][\w-]*", "trace": f"({API})(,({API}))*", "cuda-memory-usage": BOOLEAN}
     | {"wait": "primary|all"},
     "start": {"session": ".+", "output": "[^%]+", "force-overwrite": BOOLEAN, GPU: "all|none", "nic-metrics": NIC}
-    | ({} if "old" in MODE else {"sample": SCOPE, "cpuctxsw": SCOPE}),
+    | ({} if "old" in MODE else {"sample": SCOPE, "cpuctxsw": SCOPE, "discard-environment": BOOLEAN}),
     "stop": {"session": ".+"},
 }
 

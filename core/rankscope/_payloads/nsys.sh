@@ -21,6 +21,8 @@ if [ "$rs_role" = keep ]; then
     # Whoever makes this folder runs the command, so it runs once even if nsys starts it very late.
     mkdir "$rs_own/claim" 2>/dev/null || exit 0
     trap : $rs_signals
+    if [ -n "${rs_tmpdir+set}" ]; then export TMPDIR="$rs_tmpdir"; else unset TMPDIR; fi
+    unset rs_tmpdir
     # Output that went through nsys would end in SIGPIPE when nsys dies.
     if [ "/proc/$$/fd/8" -ef "/proc/$rs_wrapper/fd/8" ]; then
         exec <&7 >&8 2>&9 7<&- 8>&- 9>&-
@@ -66,12 +68,25 @@ nap() {
     wait $!
 }
 
+# The names of the variables that may hold a credential. Those that only say where one is kept do not count.
+secret_variables() {
+    rs_words='PASSW(OR)?D|PASSPHRASE|SECRET|TOKEN|KEY|CREDENTIALS?|AUTH|_PASS|_PWD'
+    env | grep -iE -e "^[a-z0-9_]*($rs_words)(_[a-z0-9_]*)?=[^/]" -e '^[a-z0-9_]*=.*://[^/]*:.*@' |
+        cut -d= -f1 | grep -vE '^GPG_KEY$|_(FILE|PATH|DIR|NAME|PORT.*|HOST)$'
+}
+
 capture() {
     umask 022
+    export TMPDIR="$NSYS_TMPDIR"
     rs_out=$rs_folder/$1
     exec >"$rs_out.log" 2>&1
     rs_help=$(nsys start --help 2>&1)
     rs_flags="--session=$rs_session --output=$rs_out --force-overwrite=true" rs_metrics=
+    # A report holds the environment of every process, unless nsys is told to discard it.
+    [ "$RANKSCOPE_NSYS_KEEP_ENVIRONMENT" = 1 ] || case $rs_help in
+        *--discard-environment*) rs_flags="$rs_flags --discard-environment=true" ;;
+        *) secret_variables && note "$1.done" secrets && return ;;
+    esac
     case $rs_help in *--sample*)
         if [ "$5" = true ]; then rs_sample=process-tree; else rs_sample=none; fi
         rs_flags="$rs_flags --sample=$rs_sample --cpuctxsw=$rs_sample" ;;
@@ -131,8 +146,9 @@ export NSYS_TMPDIR="${NSYS_TMPDIR:-$rs_own/tmp}"
 rs_reset='env --default-signal=INT,QUIT'
 $rs_reset true 2>/dev/null || rs_reset=
 command exec 7<&0 8>&1 9>&2
-$rs_reset nsys launch "--session-new=$rs_session" "--trace=$rs_trace" "--cuda-memory-usage=$rs_memory" --wait=primary \
-    /bin/sh "$0" keep "$rs_folder" $$ "$@" <&7 &
+# Some releases know only TMPDIR. `keep` gives the command its own back.
+$rs_reset env ${TMPDIR+"rs_tmpdir=$TMPDIR"} "TMPDIR=$NSYS_TMPDIR" nsys launch "--session-new=$rs_session" "--trace=$rs_trace" \
+    "--cuda-memory-usage=$rs_memory" --wait=primary /bin/sh "$0" keep "$rs_folder" $$ "$@" <&7 &
 rs_nsys=$!
 
 until noted exit; do

@@ -126,6 +126,13 @@ class _Exchange:
                 raise _Failure(Outcome.POD_GONE, "The pod ended before nsys had written its report.")
             step = "start" if self.answer("started") is None else "stop"
             raise _Failure(Outcome.TIMED_OUT, f"nsys {step} did not return, or the trainer's container ended.")
+        if failed == "secrets":
+            raise _Failure(
+                Outcome.NOT_PREPARED,
+                f"nsys was not started: this release cannot leave the environment out of its report, which would hold "
+                f"{self.answer('log')}. Use an nsys that has --discard-environment, or mount those secrets as files. "
+                "To store them all the same, set RANKSCOPE_NSYS_KEEP_ENVIRONMENT=1 in the container.",
+            )
         if failed:
             raise _Failure(Outcome.PROFILER_FAILED, f"nsys {failed} failed: {self.answer('log')}")
 

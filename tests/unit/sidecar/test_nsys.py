@@ -143,6 +143,34 @@ def test_metrics_come_from_the_node_s_leader_and_never_cost_the_report(wrap, mod
     assert_trains_to_its_end(process)
 
 
+@pytest.mark.parametrize(
+    ("variables", "discards"),
+    [
+        ({"HF_TOKEN": "x"}, "true"),
+        ({"HF_TOKEN": "x", "FAKE_NSYS": "old", "RANKSCOPE_NSYS_KEEP_ENVIRONMENT": "1"}, None),
+        ({"TOKENIZERS_PARALLELISM": "false", "TOKEN_FILE": "t", "GPG_KEY": "A0", "FAKE_NSYS": "old"}, None),
+    ],
+)
+def test_the_environment_is_discarded_where_nsys_can(wrap, variables, discards):
+    wrap(**variables)
+    report = json.loads(Collecting("nsys").run().stored["pod-0.nsys-rep"])
+    assert report["start"].get("discard-environment") == discards
+
+
+def test_an_nsys_that_would_store_secrets_is_not_started(wrap):
+    process = wrap(FAKE_NSYS="old", HF_TOKEN="hunter2", DB="pg://me:hunter2@db")
+    run = Collecting("nsys").run()
+    assert (run.outcomes, run.stored) == (["NotPrepared"], {})
+    assert "HF_TOKEN" in run.told and "DB" in run.told and "hunter2" not in run.told
+    assert_trains_to_its_end(process)
+
+
+@pytest.mark.parametrize("own", [{}, {"TMPDIR": "/a b"}])
+def test_the_command_keeps_its_own_temporary_folder(wrap, own):
+    process = wrap(sys.executable, "-Sc", "import os; print(os.environ.get('TMPDIR'))", **own)
+    assert process.first_line == f"{own.get('TMPDIR')}\n"
+
+
 def test_a_report_has_a_rank_unless_a_launcher_is_wrapped(wrap):
     wrap(RANK="3", WORLD_SIZE="4")
     alone = Collecting("nsys", {"trace": ["nvtx", "cuda"], "cudaMemoryUsage": False}).run()
