@@ -52,7 +52,7 @@ ADVICE = {
     Outcome.NOT_STARTED: f"No trainer was asked. Fix the cause that the run's message names, and {_AGAIN}.",
     Outcome.NOT_INJECTED: (
         f"A running pod is never restarted to add the sidecar. Put the label {names.INJECT_LABEL}: {names.ENABLED} "
-        "on the pod template or the namespace, and create the pod again."
+        "on the pod template, and create the pod again. On the namespace, it prepares only pods that can be trainers."
     ),
     Outcome.NOT_RUNNING: f"See kubectl describe pod. Once it runs, {_AGAIN}, or raise spec.target.timeout.",
     Outcome.UNREACHABLE: (

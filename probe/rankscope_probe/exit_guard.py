@@ -89,8 +89,19 @@ def _at_exit() -> None:
     _note("rank", None)
 
 
+class _KinetoStarter:
+    """A finder that finds nothing. Here Kineto can start only at the import, so its variable is set just before."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "torch" and "KINETO_USE_DAEMON" not in os.environ:
+            # The second lets a child with a newer Python hold it back.
+            os.environ.update(KINETO_USE_DAEMON="1", RANKSCOPE_KINETO_VARIABLES="KINETO_USE_DAEMON")
+
+
 def install() -> None:
     if FOLDER:
+        if os.environ.get("RANKSCOPE_KINETO_USE_DAEMON"):
+            sys.meta_path.insert(0, _KinetoStarter())
         _note("exiting", None)  # of an earlier process with this PID
         _note("rank", f"{os.environ['RANK']} {os.environ.get('WORLD_SIZE', 0)}" if "RANK" in os.environ else "")
         atexit.register(_at_exit)  # the first to be registered runs last

@@ -1,6 +1,6 @@
 """What every Python of a prepared container runs at its start. Any Python can parse it, even 2.7.
 
-It gives back the image's PYTHONPATH and sitecustomize, holds KINETO_USE_DAEMON back, and loads the rest of the probe
+It gives back the job's PYTHONPATH and sitecustomize, holds KINETO_USE_DAEMON back, and loads the rest of the probe
 only if torch is imported. It lies in FOLDER/probe, and needs no variable to find the folder that the sidecar shares.
 """
 
@@ -15,6 +15,7 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 PACKAGE = "_rankscope_probe"
 # What stands in PYTHONPATH for the image's value. Kubernetes leaves the second if envFrom has no such variable.
 PLACEHOLDERS = (os.path.join(HERE, "image"), "$(PYTHONPATH)")
+GIVEN = "RANKSCOPE_GIVEN_"  # before the name of a variable, for the value that envFrom gave it
 WATCHED = ("torch", "torch._dynamo", "torch.distributed.launcher.api")
 
 
@@ -28,17 +29,47 @@ def image_variables():
     return {name: value for name, _, value in (entry.partition("=") for entry in text.split("\0"))}
 
 
+def hidden_variables():
+    # type: () -> dict[str, str]
+    """The job's own values of the variables that Rankscope has set."""
+    found = image_variables()
+    for key in [key for key in os.environ if key.startswith(GIVEN)]:
+        name, value = key[len(GIVEN) :], os.environ.pop(key)
+        if value != "$(" + name + ")":
+            found[name] = value
+    return found
+
+
 def restore_the_path(image):
     # type: (dict[str, str]) -> None
     theirs = image["PYTHONPATH"].split(os.pathsep) if image.get("PYTHONPATH") else []
-    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    for placeholder in set(PLACEHOLDERS).intersection(entries):
-        at = entries.index(placeholder)
-        entries[at : at + 1] = theirs
+    before, told = os.environ.get("PYTHONPATH", "").split(os.pathsep), os.environ.pop("RANKSCOPE_COMMAND", None)
+    if HERE not in before:
+        return
+    meant = before if theirs else with_the_scripts_defaults(before, told)
+    entries = [new for old in meant or before for new in (theirs if old in PLACEHOLDERS else [old])]
+    old_places = [os.path.abspath(entry) for entry in before]
+    at = min(sys.path.index(place) for place in old_places if place in sys.path)
+    path = sys.path[:at] + [os.path.abspath(entry) for entry in entries]
+    path += [place for place in sys.path[at:] if place not in old_places]
+    if meant is None and len(entries) > 1 and entries != before:
+        # A script that cannot be found has added to the path. If it wrote $PYTHONPATH:/app, the empty first entry meant
+        # the working directory. The placeholder stays, so that a child comes here too.
+        path.append(os.getcwd())
+    else:
         os.environ["PYTHONPATH"] = os.pathsep.join(entries)
-        at = sys.path.index(os.path.abspath(placeholder))
-        sys.path[at : at + 1] = map(os.path.abspath, theirs)
-    sys.path[:] = [entry for at, entry in enumerate(sys.path) if entry != HERE and entry not in sys.path[:at]]
+    sys.path[:] = [place for at, place in enumerate(path) if place != HERE and place not in path[:at]]
+
+
+def with_the_scripts_defaults(entries, told):
+    # type: (list[str], str | None) -> Any
+    if sys.version_info >= (3, 6):  # noqa: UP036
+        try:
+            ours = [HERE, PLACEHOLDERS[0], PLACEHOLDERS[1]]
+            return load("script_defaults").corrected(entries, ours, told and told.split("\x1f"))
+        except Exception:
+            pass
+    return None
 
 
 def hold_back_kineto(image):
@@ -109,7 +140,7 @@ class ImportWatcher:
 
 def start():
     # type: () -> None
-    image = image_variables()
+    image = hidden_variables()
     restore_the_path(image)
     if sys.version_info >= (3, 8):  # noqa: UP036
         load("unpatched")

@@ -41,6 +41,17 @@ def test_an_image_s_own_path_and_sitecustomize_work_under_the_restricted_level(t
     assert first == "their sitecustomize" and second.endswith("'/opt/more']")
 
 
+def test_a_script_in_a_config_map_keeps_its_default_path_and_the_job_is_captured(tenant):
+    files = {"library.py": "", "start.sh": 'export PYTHONPATH=${PYTHONPATH:-$(dirname "$0")}\nexec "$@"'}
+    tenant.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "src"}, "data": files})
+    script = "import library, runpy; runpy.run_path('/app/trainer.py', None, '__main__')"
+    container = trainer_container(command=["sh", "/src/start.sh"], args=["python", "-c", script])
+    container["volumeMounts"].append({"name": "src", "mountPath": "/src"})
+    tenant.pod("job", container, volumes=[{"name": "src", "configMap": {"name": "src"}}])
+    tenant.await_training("job")
+    tenant.succeed("capture")
+
+
 def test_ranks_of_several_pods_hold_the_same_steps_and_their_evidence_is_stored(tenant):
     pods = tenant.job("train", pods=2, ranks=1)
     tenant.await_training(*pods)
@@ -59,8 +70,14 @@ def test_ranks_of_several_pods_hold_the_same_steps_and_their_evidence_is_stored(
 
 def test_a_rank_that_the_probe_cannot_reach_is_captured_after_a_warning_and_its_spawned_worker_is_spared(tenant):
     container = trainer_container(ranks=1, env={"SPAWNED_WORKERS": "1"})
-    container["command"][-1:-1] = ["--no-python", "python", "-I"]
-    tenant.pod("job", container)
+    container["command"][-1:-1] = [
+        "--no-python",
+        "sh",
+        "-c",
+        'exec python $(printenv FLAG) "$0"',
+    ]
+    container["env"].append({"name": "FLAG", "value": "-I"})  # so that the webhook cannot tell
+    tenant.pod("job", container, annotations={"rankscope.dev/kineto": "enabled"})
     tenant.await_training("job")
     tenant.session("epoch", window={"duration": "4s", "warmup": "1s", "delay": "1s"})
     assert "probe is missing" in condition(tenant.await_phase("epoch", "Capturing"), "Ready")["message"]

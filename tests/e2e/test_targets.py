@@ -22,8 +22,10 @@ def test_the_three_ways_in_and_the_way_out(tenants):
 
     assert not injects(plain, {})
     assert injects(plain, INJECT)
-    assert injects(labelled, {})
-    assert not injects(labelled, disabled)
+    of_a_job = {"batch.kubernetes.io/job-name": "train"}
+    assert injects(labelled, of_a_job) and injects(labelled, INJECT)
+    assert not injects(labelled, {})
+    assert not injects(labelled, of_a_job | disabled)
     plain.session("early", {"selector": {"matchLabels": {"app": "wanted"}}})
     eventually(lambda: injects(plain, {"app": "wanted"}))
     assert not injects(plain, {"app": "other"})

@@ -9,7 +9,7 @@ import pytest
 import unicorn
 
 from bench.local import Site
-from rankscope._payloads import note_env
+from rankscope._payloads import kineto_variables, note_env
 from tests.probe import pythons
 from tests.probe.steering import Trainer
 
@@ -93,6 +93,21 @@ def test_a_value_of_the_user_s_is_left_alone(pod):
     assert pod.run(code, image={"KINETO_USE_DAEMON": "1"})[1] == "1"
     child = f"import os, sys; os.environ['KINETO_USE_DAEMON'] = '1'; os.execl(sys.executable, 'python', '-c', {code!r})"
     assert pod.run(child)[1] == "1"
+
+
+def test_what_env_from_gave_is_put_back(pod):
+    code = "import os; print([os.environ[name] for name in sorted(os.environ) if name.endswith('_CONFIG')])"
+    assert pod.run(code, RANKSCOPE_GIVEN_KINETO_CONFIG="/mine")[1] == "['/mine']"
+    assert "kineto.conf" in pod.run(code, RANKSCOPE_GIVEN_KINETO_CONFIG="$(KINETO_CONFIG)")[1]
+
+
+@pytest.mark.parametrize("version", ["3.7", "3.14"])
+def test_with_the_label_alone_only_an_old_python_that_imports_torch_gets_kineto_s_variable(site, version):
+    (site.root / "torch.py").write_text("import os; print('KINETO_USE_DAEMON' in os.environ); os._exit(0)")
+    variables = kineto_variables(str(site.folder), "", for_any_python=False) | {"PYTHONPATH": f"{site.folder}/probe"}
+    command = [pythons.python(version), "-uc", "import os; print('KINETO_USE_DAEMON' in os.environ); import torch"]
+    done = subprocess.run(command, env=variables, cwd=site.root, capture_output=True, text=True)
+    assert done.stdout.split() == ["False", str(version == "3.7")]
 
 
 def test_pythonpath_alone_is_enough(site):

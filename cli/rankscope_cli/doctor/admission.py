@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from rankscope import names
+from rankscope.api.target import WorkloadKind
 from rankscope.client._kube.connection import ApiRefused, Connection
 from rankscope.client._targets.inventory import HOW_TO_INJECT, Entry, has_inject_label
 from rankscope.cluster import Json, workloads
@@ -99,6 +100,16 @@ def try_pod(cluster: Connection, template: Json) -> Trial:
     return Trial(refusal=refusal, is_our_fault=True)
 
 
+def _as_its_controller_labels_it(template: Json, entry: Entry) -> Json:
+    """By that label, the webhook tells a batch workload's pod from a web server's."""
+    workload, metadata = entry.target.workload, template.get("metadata") or {}
+    if workload is None or workload.kind is WorkloadKind.POD:
+        return template
+    kind = WorkloadKind.RAY_CLUSTER if workload.kind is WorkloadKind.RAY_JOB else workload.exact_kind
+    added = {label: workload.name[:63].rstrip("-.")} if (label := workloads.name_label(kind)) else {}
+    return template | {"metadata": metadata | {"labels": added | (metadata.get("labels") or {})}}
+
+
 def try_workload(cluster: Connection, entry: Entry) -> list[Trial]:
     """Each of its pod templates; or where it has none to read, one of its pods."""
     templates = list(workloads.pod_templates((entry.body or {}).get("spec")))
@@ -111,7 +122,7 @@ def try_workload(cluster: Connection, entry: Entry) -> list[Trial]:
         if Trial(pod).sidecar:
             return [Trial(pod)]
         templates = [pod]
-    return [try_pod(cluster, template) for template in templates]
+    return [try_pod(cluster, _as_its_controller_labels_it(template, entry)) for template in templates]
 
 
 def check_trials(entry: Entry, trials: list[Trial]) -> Check:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rankscope import names
 from rankscope.client._targets.inventory import GUARD_ADVICE, Entry, Readiness, why_unprepared
 from rankscope.wording import count, some
 from rankscope_cli.doctor.model import Check, Result
@@ -26,7 +27,12 @@ def check_pods(entry: Entry, flags: str) -> Iterator[Check]:
     else:
         yield Check("pods", Result.OK, f"{count(len(entry.workers), 'pod')} running, prepared for {entry.tracer}.")
 
-    if unguarded := [pod for pod in entry.workers if pod.is_unguarded]:
+    causes = [pod.metadata.annotations.get(names.UNWATCHED_ANNOTATION) for pod in entry.workers]
+    if missed := list(filter(None, causes)):
+        message = f"The probe does not load in {count(len(missed), 'pod')}: {missed[0]}."
+        fix = "Set PYTHONPATH in the container's env, not in its command, and run Python without -I, -E and -S."
+        yield Check("exit guard", Result.WARNING, message, fix)
+    elif unguarded := [pod for pod in entry.workers if pod.is_unguarded]:
         message = (
             f"The probe is off in {count(len(unguarded), 'pod')}, whose trainers would crash if they ended in a window."
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rankscope import _payloads, names
-from rankscope._payloads import probe
+from rankscope._payloads import probe, reach
 from rankscope.errors import UserError
 
 CONTAINER = "trainer"  # what the files are named after, in place of a pod's container
@@ -45,10 +45,16 @@ class Prepared:
     command: list[str]
     variables: dict[str, str]  # all of the command's
     agent_variables: dict[str, str] = field(default_factory=dict)  # what the agents get beside this process's own
+    unwatched: str | None = None  # why the probe will not load, as a clause
 
 
 def prepare(
-    command: list[str], collectors: Mapping[str, Mapping[str, Any]], scratch: Path, launcher: str, output: Path
+    command: list[str],
+    collectors: Mapping[str, Mapping[str, Any]],
+    scratch: Path,
+    launcher: str,
+    output: Path,
+    watch: bool = False,
 ) -> Prepared:
     """Raises UserError where the job has a profiling setup of its own, and OSError."""
     prepared, folder = Prepared(command, dict(os.environ)), scratch / SOCKETS
@@ -58,7 +64,7 @@ def prepare(
     has_own = any(name in os.environ for name in _payloads.OWN_DAEMON_VARIABLES)
     if "torch" in collectors or (collectors.keys() == {"pyspy"} and not has_own):
         _refuse_own(*_payloads.OWN_DAEMON_VARIABLES)
-        _for_torch(prepared, folder)
+        _for_torch(prepared, folder, watch)
         prepared.agent_variables[names.FOLDERS_VARIABLE] = shared
     if (nsys := collectors.get("nsys")) is not None:
         (wrapper := scratch / "nsys.sh").write_text(_payloads.NSYS_WRAPPER)
@@ -87,10 +93,17 @@ def _refuse_own(*variables: str) -> None:
         raise UserError(f"{theirs[0]} is set, so the job has a profiling setup of its own. Unset it.")
 
 
-def _for_torch(prepared: Prepared, folder: Path) -> None:
+def _for_torch(prepared: Prepared, folder: Path, watch: bool) -> None:
+    """Someone who asks for a capture gets one even of a Python that the probe misses. A watch takes no such risk."""
     probe.install(folder, for_any_user=False)
-    root = folder / _payloads.PROBE
-    wanted = _payloads.kineto_variables(str(folder), str(root / "kineto.conf"))
-    ours = {name: value for name, value in wanted.items() if name not in prepared.variables}
-    prepared.variables |= ours | {_payloads.OUR_VARIABLES: " ".join(ours)}
-    prepared.variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(root), os.environ.get("PYTHONPATH"))))
+    root, variables, here = folder / _payloads.PROBE, prepared.variables, os.getcwd()
+    found = reach.reach_of(prepared.command, variables, here, reach.LocalFiles())
+    for_any_python = not watch and not found.misses_a_python
+    wanted = _payloads.kineto_variables(str(folder), str(root / "kineto.conf"), for_any_python)
+    ours = {name: value for name, value in wanted.items() if name not in variables}
+    variables |= ours | {_payloads.OUR_VARIABLES: " ".join(ours)}
+    prepared.unwatched = found.cause
+    if not found.needs_its_own_path:
+        if not variables.get("PYTHONPATH") and (told := reach.told_to_the_probe(prepared.command, here)):
+            variables[_payloads.COMMAND_VARIABLE] = told
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(root), variables.get("PYTHONPATH"))))

@@ -101,7 +101,9 @@ def _prepare(command: list[str], out: Path, fields: Json, nodes: int | None, wat
     me = launcher.describe(command, os.environ, socket.gethostname(), secrets.token_hex(2))
     scratch = environment.make_scratch()
     try:
-        prepared = environment.prepare(command, chosen, scratch, me.name, folder.output(me.name))
+        prepared = environment.prepare(command, chosen, scratch, me.name, folder.output(me.name), watch)
+        if prepared.unwatched and "torch" in chosen:
+            say(f"The probe cannot reach this job, because {prepared.unwatched}. It runs, but its steps are not seen.")
         has_probe = names.FOLDERS_VARIABLE in prepared.agent_variables
         kinds = sorted(set(map(kind_for, [*chosen, "torch"] if has_probe else chosen)))
         for kind in kinds:

@@ -17,6 +17,7 @@ _TRACERS = {
     "nsys": names.NSYS_FOLDERS_VARIABLE,
     "ascend": names.ASCEND_FOLDERS_VARIABLE,
 }
+_SIGNS_OF_PREPARATION = ("KINETO_USE_DAEMON", "RANKSCOPE_KINETO_USE_DAEMON", "PROF_CONFIG_PATH")
 _INDEX_KEYS = (
     _REPLICA_INDEX,
     "batch.kubernetes.io/job-completion-index",
@@ -48,9 +49,14 @@ class Container(_Part, frozen=True):
     resources: dict[str, Any] = {}
     target_container_name: str | None = None
     security_context: SecurityContext = SecurityContext()
+    restart_policy: str | None = None
 
     def variable(self, name: str) -> str | None:
         return next((variable.value for variable in self.env if variable.name == name), None)
+
+    @property
+    def storage_limit(self) -> int:
+        return int(quantity((self.resources.get("limits") or {}).get("ephemeral-storage") or 0))
 
 
 class Owner(_Part, frozen=True):
@@ -176,7 +182,7 @@ class Pod(_Part, frozen=True):
         """How many processes torchrun is told to start, where the spec gives a plain number."""
         total = 0
         for container in self.spec.containers:
-            if container.variable("KINETO_USE_DAEMON") is None and container.variable("PROF_CONFIG_PATH") is None:
+            if all(container.variable(name) is None for name in _SIGNS_OF_PREPARATION):
                 continue
             command = " ".join([*container.command, *container.args])
             command = re.sub(r"\$\((\w+)\)", lambda found: container.variable(found[1]) or found[0], command)  # noqa: B023
@@ -190,9 +196,13 @@ class Pod(_Part, frozen=True):
 
     @property
     def storage_limit(self) -> int | None:
-        """The kubelet evicts a pod whose emptyDirs, logs and layers pass the sum of its containers' limits."""
-        limits = [container.resources.get("limits", {}).get("ephemeral-storage") for container in self.spec.containers]
-        return int(sum(quantity(limit) for limit in limits if limit)) or None
+        """The kubelet evicts a pod whose emptyDirs, logs and layers pass its containers' limits at their peak."""
+        sidecars = most = 0
+        for container in self.spec.init_containers:
+            most = max(most, sidecars + container.storage_limit)
+            if container.restart_policy == "Always":
+                sidecars += container.storage_limit
+        return max(most, sidecars + sum(container.storage_limit for container in self.spec.containers)) or None
 
 
 class _PodList(_Part, frozen=True):

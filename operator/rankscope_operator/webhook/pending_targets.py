@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
+from rankscope import names
 from rankscope.api.target import Target
 from rankscope.cluster import Json, workloads
 from rankscope_operator.fairness import session_quota
@@ -45,7 +46,9 @@ class PendingTargets:
         targets.pop(metadata["name"], None)
         self._quota.release(metadata["namespace"], metadata["name"])
         is_waiting = not deleted and needs_a_run(body) and not body["spec"].get("checkOnly")
-        if is_waiting and not self._quota.claim(body, is_at_work(body)):
+        # Nobody has asked for a watch's capture, so it must not change the pods that a job creates meanwhile.
+        is_automatic = names.WATCH_LABEL in (metadata.get("labels") or {})
+        if is_waiting and not self._quota.claim(body, is_at_work(body)) and not is_automatic:
             with suppress(ValidationError):
                 target = Target.model_validate(body["spec"]["target"])
                 targets[metadata["name"]] = _PendingTarget(target, workloads.pod_set(target, None))

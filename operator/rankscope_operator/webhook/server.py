@@ -15,6 +15,7 @@ from aiohttp import web
 
 from rankscope import names
 from rankscope.cluster import Json
+from rankscope.cluster.trainers import can_train
 from rankscope_operator import metrics
 from rankscope_operator.kube.client import ApiError
 from rankscope_operator.kube.following import of_our_kind
@@ -81,10 +82,13 @@ class Webhook:
         # Kopf turns a handler's exception into a denial, whatever the failure policy.
         try:
             pod, settings = dict(body), self._runtime.settings
-            if labelled or has_sidecar(pod) or await self.targets.want(pod["metadata"]["namespace"], pod["metadata"]):
+            metadata = pod["metadata"]
+            has_the_label = (metadata.get("labels") or {}).get(names.INJECT_LABEL) == names.ENABLED
+            is_targeted = not has_sidecar(pod) and await self.targets.want(metadata.get("namespace", ""), metadata)
+            if is_targeted or has_sidecar(pod) or (labelled and (has_the_label or can_train(pod))):
                 controller = (settings.hub_host, self._hub_address, settings.hub_port, self._runtime.tls.ca)
-                rules = self._rules_in(pod["metadata"].get("namespace", ""))
-                injected = inject(pod, Injection(self._sidecar, settings.injection, *controller, rules))
+                rules = self._rules_in(metadata.get("namespace", ""))
+                injected = inject(pod, Injection(self._sidecar, settings.injection, *controller, rules, is_targeted))
                 if note := (injected["metadata"].get("annotations") or {}).get(names.SKIPPED_ANNOTATION):
                     warnings.append(f"Rankscope cannot profile this pod with torch. {note}")
                 patch.fns.append(lambda changed: changed.update(injected))  # type: ignore[typeddict-item]

@@ -1,7 +1,8 @@
+import msgspec
 import pytest
 
 from rankscope.api.target import Selector, Target
-from rankscope.cluster.pods import in_rank_order
+from rankscope.cluster.pods import Pod, in_rank_order
 from rankscope.cluster.workloads import may_be_first_pod, pod_set
 from tests.unit.operator.builders import pod
 
@@ -104,3 +105,16 @@ def test_mpi_operator_s_launcher_holds_a_rank_only_where_it_runs_as_a_worker(own
 def test_only_some_pods_can_be_the_first_of_a_workload_that_is_absent(kind, name, pod, labels, expected):
     target = Target.model_validate({"workload": {"kind": kind, "name": name}})
     assert may_be_first_pod(target, pod, labels) is expected
+
+
+@pytest.mark.parametrize(
+    ("trainer", "sidecar", "setup", "limit"),
+    [(8, 2, 0, 10), (8, 2, 9, 11), (0, 2, 0, 2), (0, 0, 3, 3), (0, 0, 0, None)],
+)
+def test_a_pod_s_disk_limit_counts_its_native_sidecars_and_its_largest_init_container(trainer, sidecar, setup, limit):
+    def container(amount, **fields):
+        return {"name": "c", "resources": {"limits": {"ephemeral-storage": str(amount)}} if amount else {}, **fields}
+
+    before = [container(sidecar, restartPolicy="Always"), container(setup)]
+    spec = {"containers": [container(trainer)], "initContainers": before}
+    assert msgspec.convert({"metadata": {"name": "p", "uid": "p"}, "spec": spec}, Pod).storage_limit == limit

@@ -10,9 +10,10 @@ NSYS = {"rankscope.dev/nsys": "enabled"}
 ASCEND = {"rankscope.dev/ascend": "enabled"}
 
 
-def injected(pod, sidecar=None, **options):
+def injected(pod, sidecar=None, is_targeted=False, **options):
     settings = SidecarSettings(image="sidecar:1", **(sidecar or {}))
-    return inject(pod, Injection(settings, InjectionSettings(**options), "hub.system.svc", "127.96.0.9", 8443, "PEM"))
+    hub = "hub.system.svc", "127.96.0.9", 8443, "PEM"
+    return inject(pod, Injection(settings, InjectionSettings(**options), *hub, is_targeted=is_targeted))
 
 
 def pod(*containers, labels=None, annotations=None, **spec):
@@ -52,14 +53,15 @@ def test_a_plain_pod():
     assert result["spec"]["initContainers"][0] == {"name": "fetch"}
     assert env(trainer(result)) == {
         "RANKSCOPE_OUTPUT_DIR": "/rankscope/output",
-        "KINETO_USE_DAEMON": "1",
+        "RANKSCOPE_KINETO_USE_DAEMON": "1",
         "KINETO_IPC_SOCKET_DIR": "/rankscope/c0",
         "KINETO_ONDEMAND_TRACE_DIR": "/rankscope/c0",
         "KINETO_CONFIG": "/rankscope/config/kineto.conf",
         "PYTHONPATH": "/rankscope/c0/probe:/rankscope/c0/probe/image",
-        "RANKSCOPE_KINETO_VARIABLES": "KINETO_USE_DAEMON KINETO_IPC_SOCKET_DIR KINETO_ONDEMAND_TRACE_DIR KINETO_CONFIG",
+        "RANKSCOPE_KINETO_VARIABLES": "KINETO_IPC_SOCKET_DIR KINETO_ONDEMAND_TRACE_DIR KINETO_CONFIG",
+        "RANKSCOPE_COMMAND": "\x1f",
     }
-    assert len(str(result["metadata"])) < 200
+    assert len(str(result["metadata"])) < 300
     assert sidecar(result)["restartPolicy"] == "Always"
     assert env(sidecar(result))["RANKSCOPE_HUB_ADDRESS"] == "127.96.0.9"
 
@@ -129,7 +131,7 @@ def test_kineto_can_be_left_out_for_a_torch_that_it_crashes():
     [
         ({}, {}, (None, None)),
         ({"teardown_cupti": True, "kineto_init_delay_seconds": 5}, {}, ("1", "5")),
-        ({"teardown_cupti": True}, {"rankscope.dev/teardown-cupti": "disabled"}, (None, None)),
+        ({"teardown_cupti": True}, {"rankscope.dev/teardown-cupti": "disabled"}, ("0", None)),
         ({}, {"rankscope.dev/teardown-cupti": "enabled", "rankscope.dev/kineto-init-delay": "3"}, ("1", "3")),
         ({}, {"rankscope.dev/kineto-init-delay": "soon"}, (None, None)),
     ],
@@ -231,6 +233,76 @@ def test_the_probe(mode, requested, container, path, added):
     assert injected(result, guard=mode) == result
 
 
+def in_a_shell(line):
+    return {"name": "trainer", "command": ["sh", "-c"], "args": [line]}
+
+
+@pytest.mark.parametrize(
+    ("line", "is_targeted", "annotations", "has_the_variable", "unwatched"),
+    [
+        ("python t.py", False, {}, False, None),
+        ("python t.py", True, {}, True, None),
+        ("python t.py", False, {"rankscope.dev/kineto": "enabled"}, True, None),
+        ("PYTHONPATH=/app:$(PYTHONPATH) python t.py", True, {}, True, None),
+        ("PYTHONPATH=/app python t.py", True, {}, False, "its command replaces PYTHONPATH"),
+        ("python -I t.py", False, {"rankscope.dev/kineto-start": "early"}, False, "its command runs python -I"),
+        ("python -I prepare.py; python t.py", True, {}, False, None),
+        ("python -I t.py", False, {"rankscope.dev/guard": "disabled"}, True, None),
+    ],
+)
+def test_who_gets_kineto_s_variable(line, is_targeted, annotations, has_the_variable, unwatched):
+    result = injected(pod(in_a_shell(line), annotations=annotations), is_targeted=is_targeted)
+    assert ("KINETO_USE_DAEMON" in env(trainer(result))) is has_the_variable
+    assert result["metadata"]["annotations"].get("rankscope.dev/unwatched") == unwatched
+
+
+@pytest.mark.parametrize("line", ["python -S t.py", "export PYTHONPATH=${PYTHONPATH:-$(git root)}; python t.py"])
+def test_a_path_that_the_probe_could_not_give_back_is_left_alone(line):
+    result = injected(pod(in_a_shell(line)))
+    assert "PYTHONPATH" not in env(trainer(result)) and "rankscope.dev/unwatched" in result["metadata"]["annotations"]
+
+
+def test_the_probe_is_told_a_command_that_may_give_an_empty_path_a_default():
+    def told(**fields):
+        return env(trainer(injected(pod({"name": "trainer", **fields})))).get("RANKSCOPE_COMMAND")
+
+    assert told(command=["./start.sh"], args=["$(A)"], workingDir="/w") == "/w\x1f./start.sh\x1f$(A)"
+    assert told(command=["python", "t.py"]) is None
+    assert told(command=["./start.sh"], env=[{"name": "PYTHONPATH", "value": "/code"}]) is None
+    assert told(command=["sh", "-c", "#" * 100_000], args=["x" * 100_000]) is None
+
+
+def test_what_env_from_gives_is_noted_before_it_is_hidden():
+    variables = env(trainer(injected(pod({"name": "trainer", "envFrom": [{}]}))))
+    for name in "KINETO_CONFIG", "PYTHONPATH":
+        assert variables[f"RANKSCOPE_GIVEN_{name}"] == f"$({name})"
+        assert list(variables).index(f"RANKSCOPE_GIVEN_{name}") < list(variables).index(name)
+
+
+def test_only_our_volumes_are_marked_safe_to_evict():
+    key, never = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes", {"x.io/safe-to-evict": "false"}
+    theirs = [{"name": "cache", "emptyDir": {}}, {"name": "checkpoints", "emptyDir": {}}]
+    result = injected(pod(volumes=theirs, annotations={key: "cache"} | never))
+    local = {volume["name"] for volume in result["spec"]["volumes"] if "emptyDir" in volume}
+    assert set(result["metadata"]["annotations"][key].split(",")) == local - {"checkpoints"}
+    assert result["metadata"]["annotations"].items() >= never.items()
+
+
+def test_no_program_runs_from_the_node_s_disk_and_no_trace_goes_to_memory():
+    spec = injected(pod())["spec"]
+    in_memory = {volume["name"] for volume in spec["volumes"] if volume.get("emptyDir") == {"medium": "Memory"}}
+    note = spec["initContainers"][1]
+    [holder] = [mount for mount in note["volumeMounts"] if note["command"][0].startswith(mount["mountPath"])]
+    assert holder["name"] in in_memory
+    assert in_memory.isdisjoint(mount["name"] for mount in spec["containers"][0]["volumeMounts"])
+
+
+def test_nsys_wraps_the_container_with_the_accelerator():
+    gpu = {"name": "b", "command": ["python"], "resources": {"limits": {"nvidia.com/gpu": "1"}}}
+    result = injected(pod({"name": "logs", "command": ["ship"]}, gpu, annotations=NSYS))
+    assert env(sidecar(result))["RANKSCOPE_NSYS_FOLDERS"] == "b=/rankscope/c0"
+
+
 def test_a_sidecar_image_with_no_probe_is_not_asked_to_install_one():
     result = injected(pod(), sidecar={"has_probe": False})
     assert len(result["spec"]["initContainers"]) == 1 and "PYTHONPATH" not in env(trainer(result))
@@ -240,7 +312,9 @@ def test_a_sidecar_image_with_no_probe_is_not_asked_to_install_one():
     ("chart", "annotation", "is_held"), [("late", "early", False), ("early", None, False), ("early", "late", True)]
 )
 def test_the_early_start(chart, annotation, is_held):
-    result = injected(pod(annotations=annotation and {"rankscope.dev/kineto-start": annotation}), kineto_start=chart)
+    annotations = annotation and {"rankscope.dev/kineto-start": annotation}
+    result = injected(pod(annotations=annotations), is_targeted=is_held, kineto_start=chart)
+    assert env(trainer(result))["KINETO_USE_DAEMON"] == "1"
     assert ("KINETO_USE_DAEMON" in env(trainer(result))["RANKSCOPE_KINETO_VARIABLES"]) is is_held
 
 

@@ -1,6 +1,5 @@
 """A namespace's workloads with their pods, and how ready each is to profile. No I/O."""
 
-import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -9,23 +8,23 @@ from enum import StrEnum
 
 import msgspec
 
-from rankscope import _launchers, names
+from rankscope import names
 from rankscope.api.target import Target, Workload
 from rankscope.api.target import WorkloadKind as Kind
 from rankscope.client._targets.naming import reference
 from rankscope.cluster import Json, workloads
 from rankscope.cluster._crashes import Crash, crash_loop, crashes
 from rankscope.cluster.pods import Pod, PodSpec
+from rankscope.cluster.trainers import looks_like_a_trainer
 from rankscope.wording import count
 
 _ANY_PURPOSE = {Kind.JOB, Kind.STATEFUL_SET, Kind.DEPLOYMENT, Kind.POD}
-_ACCELERATOR = re.compile(r"/.*(gpu|mig-|tpu|npu|ascend|neuron|gaudi)", re.IGNORECASE)
 # For pods whose workload cannot be listed. A JobSet's pods have a Job's label too, so Job comes last.
 _BY_LABEL = (Kind.PYTORCH_JOB, Kind.JOB_SET, Kind.LEADER_WORKER_SET, Kind.RAY_CLUSTER, Kind.VOLCANO_JOB, Kind.JOB)
 
 HOW_TO_INJECT = (
-    f"Put the label {names.INJECT_LABEL}: {names.ENABLED} on the pod template or the namespace; "
-    "it takes effect when the pods are next created."
+    f"Put the label {names.INJECT_LABEL}: {names.ENABLED} on the pod template; it takes effect when the pods are next "
+    "created. On the namespace, it prepares only pods with an accelerator, and those of batch and training workloads."
 )
 GUARD_ADVICE = (
     f"Do not capture when the job is about to end. The annotation {names.GUARD_ANNOTATION}: enabled gives new pods the "
@@ -167,9 +166,7 @@ def why_unprepared(pod: Pod) -> str:
 
 
 def _trains(spec: PodSpec) -> bool:
-    limits = (name for container in spec.containers for name in container.resources.get("limits") or ())
-    command = " ".join(word for container in spec.containers for word in (*container.command, *container.args))
-    return _launchers.launcher_levels(command) > 0 or any(map(_ACCELERATOR.search, limits))
+    return any(looks_like_a_trainer(msgspec.to_builtins(container)) for container in spec.containers)
 
 
 def _target(kind: Kind, name: str) -> Target:

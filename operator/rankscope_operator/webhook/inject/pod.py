@@ -7,13 +7,14 @@ from rankscope import names
 from rankscope.cluster import Json
 from rankscope_operator.settings import InjectionSettings, SidecarSettings
 from rankscope_operator.webhook.inject import ascend, nsys, probe, torch
-from rankscope_operator.webhook.inject.editing import ROOT, VOLUME, Sharing, extend, mount, variables_of
+from rankscope_operator.webhook.inject.editing import ROOT, VOLUME, Sharing, extend, main_container, mount, variables_of
 from rankscope_operator.webhook.inject.sidecar_resources import NamespaceRules, NoRoom, sidecar_resources
 
 __all__ = ["Injection", "has_sidecar", "inject"]
 
 _IMAGE_USER = 65532
 _OS_LABEL = "kubernetes.io/os"
+_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 _NEVER_TRAINERS = {"istio-proxy", "linkerd-proxy", "vault-agent"}
 
 
@@ -26,6 +27,7 @@ class Injection:
     hub_port: int
     ca: str
     rules: NamespaceRules = field(default_factory=NamespaceRules)
+    is_targeted: bool = False  # somebody's ProfileSession waits for the pod
 
 
 def has_sidecar(pod: Json) -> bool:
@@ -59,7 +61,10 @@ def inject(original: Json, injection: Injection) -> Json:
     # Last, and never among the containers: KubeRay and Volcano take the first of those for the trainer.
     sidecar = _sidecar(spec, chosen, sharing, injection)
     extend(spec, "initContainers", [*probe.init_containers(spec, sidecar, sharing), sidecar])
-    extend(spec, "volumes", _volumes(sharing))
+    extend(spec, "volumes", volumes := _volumes(sharing))
+    # Only ours are listed, so the autoscaler may evict the pod exactly if it could have without them.
+    scratch = [volume["name"] for volume in volumes if "emptyDir" in volume]
+    annotations[_SAFE_TO_EVICT] = ",".join(filter(None, (annotations.get(_SAFE_TO_EVICT), *scratch)))
     known = {secret.get("name") for secret in spec.get("imagePullSecrets") or ()}
     extend(spec, "imagePullSecrets", [{"name": name} for name in injection.sidecar.pull_secrets if name not in known])
     return pod
@@ -74,11 +79,11 @@ def _prepare(chosen: list[Json], labels: Json, sharing: Sharing, injection: Inje
     if wants_nsys and wants_ascend:
         refusal = f"It has both {names.NSYS_ANNOTATION} and {names.ASCEND_ANNOTATION}. Remove one."
     elif wants_nsys:
-        refusal = nsys.prepare(chosen[0], sharing)
+        refusal = nsys.prepare(main_container(chosen), sharing)
     elif wants_ascend:
         refusal = ascend.prepare(chosen, sharing)
     else:
-        torch.prepare(chosen, labels, sharing, injection.options, injection.sidecar.has_probe)
+        torch.prepare(chosen, labels, sharing, injection.options, injection.sidecar.has_probe, injection.is_targeted)
     if refusal:
         sharing.annotations[names.SKIPPED_ANNOTATION] = refusal
         sharing.sidecar_variables[names.UNPREPARED_VARIABLE] = refusal
@@ -138,7 +143,9 @@ def _runs_on_windows(spec: Json) -> bool:
 
 def _is_our_volume(name: str) -> bool:
     suffix = name.removeprefix(VOLUME)
-    return suffix in ("config", "token", "state", "output") or (suffix[:1] == "c" and suffix[1:].isdigit())
+    return suffix in ("config", "token", "state", "output", probe.PROGRAM_VOLUME) or (
+        suffix[:1] == "c" and suffix[1:].isdigit()
+    )
 
 
 def _volumes(sharing: Sharing) -> list[Json]:
@@ -148,11 +155,12 @@ def _volumes(sharing: Sharing) -> list[Json]:
         for path, key in sharing.files.items()
     ]
     token = {"audience": names.TOKEN_AUDIENCE, "expirationSeconds": 3600, "path": "token"}
+    in_memory = ["state", *([probe.PROGRAM_VOLUME] if any(sharing.probed.values()) else [])]
     return [
         *({"name": VOLUME + folder, "emptyDir": {}} for folder in sharing.folders),
         *([{"name": f"{VOLUME}config", "downwardAPI": {"items": items}}] if items else []),
         {"name": f"{VOLUME}token", "projected": {"sources": [{"serviceAccountToken": token}]}},
-        {"name": f"{VOLUME}state", "emptyDir": {"medium": "Memory"}},
+        *({"name": VOLUME + name, "emptyDir": {"medium": "Memory"}} for name in in_memory),
     ]
 
 
@@ -167,7 +175,7 @@ def _sidecar(spec: Json, chosen: list[Json], sharing: Sharing, injection: Inject
         **sharing.sidecar_variables,
     }
     # The trainer's UID, where it is known, can read traces whatever the trainer's umask.
-    security = (spec.get("securityContext") or {}) | (chosen[0].get("securityContext") or {})
+    security = (spec.get("securityContext") or {}) | (main_container(chosen).get("securityContext") or {})
     user = security.get("runAsUser") or injection.sidecar.run_as_user
     if not user and (spec.get("securityContext") or {}).get("runAsUser") == 0:
         user = _IMAGE_USER  # the kubelet would refuse the inherited root, and the pod would never start

@@ -1,19 +1,36 @@
 """Prepare containers for torch: Kineto's variables, and the probe."""
 
 from rankscope import names
-from rankscope._payloads import KINETO_CONFIG, OUR_VARIABLES, OWN_DAEMON_VARIABLES, kineto_variables
+from rankscope._payloads import (
+    DAEMON_FOR_THE_PROBE,
+    DAEMON_VARIABLE,
+    KINETO_CONFIG,
+    OUR_VARIABLES,
+    OWN_DAEMON_VARIABLES,
+    kineto_variables,
+)
 from rankscope.cluster import Json
 from rankscope_operator.settings import InjectionSettings
 from rankscope_operator.webhook.inject import probe
-from rankscope_operator.webhook.inject.editing import Sharing, set_defaults, variables_of
+from rankscope_operator.webhook.inject.editing import Sharing, main_container, set_defaults, variables_of
+
+_TEARDOWN_VALUES = {names.ENABLED: "1", names.DISABLED: "0"}
 
 
 def prepare(
-    containers: list[Json], labels: Json, sharing: Sharing, options: InjectionSettings, has_probe: bool
+    containers: list[Json],
+    labels: Json,
+    sharing: Sharing,
+    options: InjectionSettings,
+    has_probe: bool,
+    is_targeted: bool,
 ) -> None:
+    """`is_targeted` says that somebody's ProfileSession waits for this pod."""
     annotations = sharing.annotations
     if annotations.get(names.KINETO_ANNOTATION) == names.DISABLED:
         return
+    starts_early = _starts_early(annotations, options)
+    asks_for_kineto = is_targeted or starts_early or annotations.get(names.KINETO_ANNOTATION) == names.ENABLED
     for container in containers:
         if variables_of(container) & set(OWN_DAEMON_VARIABLES):
             annotations[names.SKIPPED_ANNOTATION] = (
@@ -21,29 +38,35 @@ def prepare(
             )
             continue
         folder = sharing.folder(container, names.FOLDERS_VARIABLE)
-        ours = _point_at_sidecar(container, folder, labels, sharing, options)
-        if has_probe and _wants_probe(annotations, options):
-            probe.prepare(container, folder, sharing)
-            held = [name for name in ours if name != "KINETO_USE_DAEMON" or not _starts_early(annotations, options)]
-            set_defaults(container, {OUR_VARIABLES: " ".join(held)})
+        if not (has_probe and _wants_probe(annotations, options)):
+            set_defaults(container, _variables(container, folder, labels, sharing, options, for_any_python=True))
+            continue
+        reach = probe.reach_in(container)
+        if reach.cause and container is main_container(containers):
+            annotations[names.UNWATCHED_ANNOTATION] = reach.cause
+        wanted = _variables(container, folder, labels, sharing, options, asks_for_kineto and not reach.misses_a_python)
+        probe.note_what_env_from_gives(container, [name for name in wanted if name != DAEMON_FOR_THE_PROBE])
+        not_held = (DAEMON_FOR_THE_PROBE, DAEMON_VARIABLE if starts_early else None)
+        held = [name for name in set_defaults(container, wanted) if name not in not_held]
+        set_defaults(container, {OUR_VARIABLES: " ".join(held)})
+        probe.prepare(container, folder, sharing, reach)
 
 
-def _point_at_sidecar(
-    container: Json, folder: str, labels: Json, sharing: Sharing, options: InjectionSettings
-) -> list[str]:
-    """Returns the names of the variables that it set."""
+def _variables(
+    container: Json, folder: str, labels: Json, sharing: Sharing, options: InjectionSettings, for_any_python: bool
+) -> dict[str, str]:
     annotations = sharing.annotations
     config = sharing.file(container, "kineto.conf", names.KINETO_CONFIG_ANNOTATION, KINETO_CONFIG)
-    wanted = kineto_variables(folder, config)
+    wanted = kineto_variables(folder, config, for_any_python)
     if "ray.io/cluster" in labels:
         wanted["KINETO_ONDEMAND_TRACE_DIR"] = "/"  # Ray's own GPU profiling writes into Ray's log folder
     delay = str(annotations.get(names.INIT_DELAY_ANNOTATION, options.kineto_init_delay_seconds))
     if delay.isascii() and delay.isdigit() and len(delay) < 6:
         wanted["KINETO_DAEMON_INIT_DELAY_S"] = delay
-    teardown = annotations.get(names.TEARDOWN_CUPTI_ANNOTATION)
-    if teardown == names.ENABLED or (options.teardown_cupti and teardown != names.DISABLED):
-        wanted["TEARDOWN_CUPTI"] = "1"
-    return set_defaults(container, wanted)
+    by_the_chart = "1" if options.teardown_cupti else None  # without the variable, the probe decides
+    if teardown := _TEARDOWN_VALUES.get(annotations.get(names.TEARDOWN_CUPTI_ANNOTATION, ""), by_the_chart):
+        wanted["TEARDOWN_CUPTI"] = teardown
+    return wanted
 
 
 def _wants_probe(annotations: Json, options: InjectionSettings) -> bool:
