@@ -15,6 +15,8 @@ _USUAL_FOLDERS = ("/", "/usr/local/bin", "/usr/bin", "/app", "/opt", "/scripts")
 
 
 class LocalFiles(Files):
+    most_characters = 1_000_000
+
     def script(self, path: str) -> "str | None":
         if UNKNOWN in path or not os.path.isfile(path):
             return None

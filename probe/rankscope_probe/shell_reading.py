@@ -6,17 +6,18 @@ The webhook and `rankscope run` use this file too. Python 3.6 can parse it.
 import os
 
 from . import shell_syntax as syntax
-from .shell_words import UNKNOWN, Scope, holds, matches
+from .shell_words import UNKNOWN, Budget, Scope, holds, matches
 
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh")
 _NO_PROGRAMS = (":", "true", "trap", "umask", "ulimit", "wait", "shopt", "hash", "alias", "break", "continue", "popd")
 _DECLARERS = ("export", "declare", "typeset", "local", "readonly")
-_MOST_COMMANDS = 5000  # so that a script that calls itself ends
 _SUCCEEDS = "probably"  # a program's result: `a && b` goes on to b, but `if a` may go either way
 
 
 class Files:
     """What is known of the file system: here nothing, as in the webhook."""
+
+    most_characters = 150_000  # that one reading may go through
 
     def script(self, path: str) -> "str | None":
         return None
@@ -35,7 +36,7 @@ class Launch:
 
 
 def launches(command: "list[str]", variables: "dict[str, str]", folder: str, files: Files) -> "dict[object, Launch]":
-    """In their order, by their place in the text. Raises RecursionError for text that nests without end."""
+    """In their order, by their place in the text. Raises OverflowError or RecursionError if it is too much."""
     shell = _Shell(_Reading(variables, files), dict(variables, PWD=folder), [])
     shell.start(command, dict(variables), None)
     return shell.reading.found
@@ -59,7 +60,11 @@ class _Reading:
     def __init__(self, given: "dict[str, str]", files: Files) -> None:
         self.given, self.files = given, files
         self.found: dict[object, Launch] = {}
-        self.commands = 0
+        self.budget = Budget(files.most_characters)
+
+    def parse(self, text: str) -> syntax.Node:
+        self.budget.spend(len(text))
+        return syntax.parse(text)
 
 
 class _Shell:
@@ -72,6 +77,7 @@ class _Shell:
         self.left_by = ""  # exit, exec or return
 
     def copy(self) -> "_Shell":
+        self.reading.budget.spend((len(self.variables) + len(self.functions) + len(self.arguments)) // 8)
         other = _Shell(self.reading, dict(self.variables), list(self.arguments))
         other.exported, other.exports_all, other.functions = set(self.exported), self.exports_all, dict(self.functions)
         other.output = self.output
@@ -79,12 +85,12 @@ class _Shell:
 
     @property
     def scope(self) -> Scope:
-        return Scope(self.variables, self.arguments, self._output_of)
+        return Scope(self.variables, self.arguments, self._output_of, self.reading.budget)
 
     def _output_of(self, text: str) -> str:
         inner = self.copy()
         inner.output = []
-        inner.run(syntax.parse(text))
+        inner.run(self.reading.parse(text))
         return "\n".join(inner.output)
 
     def _path(self, path: str) -> str:
@@ -92,8 +98,8 @@ class _Shell:
 
     def run(self, node: syntax.Node) -> object:
         """Returns whether it succeeds: True, False, _SUCCEEDS, or None if that cannot be told."""
-        self.reading.commands += 1
-        if self.left_by or self.reading.commands > _MOST_COMMANDS:
+        self.reading.budget.spend(10 + len(self.variables) // 8)
+        if self.left_by:
             return None
         if node.kind == syntax.SIMPLE:
             return self._simple(node)
@@ -212,14 +218,14 @@ class _Shell:
         if name in ("cd", "pushd"):
             self.variables["PWD"] = self._path(operands[0] if operands else self.variables.get("HOME", UNKNOWN))
         elif name == "eval":
-            self.run(syntax.parse(" ".join(rest)))
+            self.run(self.reading.parse(" ".join(rest)))
         elif name in ("unset", "read"):
             for variable in operands:
                 self.variables.pop(variable, None)
                 if name == "read":
                     self.set(variable, UNKNOWN)
         elif name == "shift":
-            del self.arguments[1 : 1 + (int(rest[0]) if rest and rest[0].isdigit() else 1)]
+            del self.arguments[1 : 1 + (int(rest[0]) if rest and rest[0].isdecimal() and len(rest[0]) < 9 else 1)]
         elif name == "set":
             self._set_options(rest)
         elif name in ("exit", "return"):
@@ -265,7 +271,7 @@ class _Shell:
 
     def _source(self, text: str, words: "list[str]") -> object:
         before, self.variables["BASH_SOURCE"] = self.variables.get("BASH_SOURCE", ""), words[0]
-        self._call(syntax.parse(text), words[1:] or None)
+        self._call(self.reading.parse(text), words[1:] or None)
         self.variables["BASH_SOURCE"] = before
         return _SUCCEEDS
 
@@ -306,7 +312,7 @@ class _Shell:
             return False
         arguments = (words[at + 1 :] or words[:1]) if is_inline else words[at:]
         variables = dict(environment, PWD=self._path("."), BASH_SOURCE="" if is_inline else words[at])
-        _Shell(self.reading, variables, arguments).run(syntax.parse(text))
+        _Shell(self.reading, variables, arguments).run(self.reading.parse(text))
         return True
 
 

@@ -10,15 +10,32 @@ UNKNOWN = "\0"  # stands for text that only running a program would give
 
 _BREAK = "\1"  # between two fields
 _QUOTED = "\2"  # keeps a field that is empty
+_MOST_TESTED = 50  # words of one test
+_MOST_MATCHED = 300  # characters of a pattern, or of a text that is matched with one
+
+
+class Budget:
+    """Anyone's text reaches the webhook, and a few words can double a variable without end."""
+
+    def __init__(self, characters: int) -> None:
+        self._left = characters
+
+    def spend(self, characters: int) -> None:
+        self._left -= characters
+        if self._left < 0:
+            raise OverflowError("The shell text is too much to read.")
 
 
 class Scope:
-    def __init__(self, variables: "dict[str, str]", arguments: "list[str]", output_of: "Callable[[str], str]") -> None:
+    def __init__(
+        self, variables: "dict[str, str]", arguments: "list[str]", output_of: "Callable[[str], str]", budget: Budget
+    ) -> None:
         """`arguments` begin with $0. `output_of` gives what a command substitution's text would print."""
-        self._variables, self._arguments, self._output_of = variables, arguments, output_of
+        self._variables, self._arguments, self._output_of, self._budget = variables, arguments, output_of, budget
 
     def fields(self, word: str) -> "list[str]":
         if word == '"$@"' or word == '"${@}"':
+            self._budget.spend(sum(len(argument) + 1 for argument in self._arguments))
             return self._arguments[1:]
         return [field.replace(_QUOTED, "") for field in self._expand(word, False).split(_BREAK) if field]
 
@@ -35,6 +52,7 @@ class Scope:
             if word[at:end] == "$" and end < len(word):
                 end += len(_name_at(word[end:], most_digits=1))
             pieces.append(self._piece(word[at:end], in_quotes))
+            self._budget.spend(end - at + len(pieces[-1]) // 8)
             at = end
         return "".join(pieces)
 
@@ -54,7 +72,7 @@ class Scope:
         return self._parameter(piece[1:], in_quotes)
 
     def _value(self, name: str) -> "str | None":
-        if name.isdigit():
+        if name.isdecimal():
             return self._arguments[int(name)] if int(name) < len(self._arguments) else None
         if name in ("@", "*"):
             return " ".join(self._arguments[1:])
@@ -76,6 +94,7 @@ class Scope:
         elif sign == "+":
             value = ""
         elif sign in ("%", "#") and name != "#":
+            self._budget.spend(5 * len(value or ""))
             value = _trimmed(value or "", self.text(other.lstrip(sign)), sign == "%", longest=other.startswith(sign))
         elif sign not in ("", "-", "=", "?"):
             value = UNKNOWN
@@ -99,10 +118,16 @@ def matches(text: str, pattern: str) -> "bool | None":
     """None if it cannot be told."""
     from fnmatch import fnmatchcase
 
-    return None if UNKNOWN in text + pattern else fnmatchcase(text, pattern)
+    return (
+        None
+        if UNKNOWN in text + pattern or max(len(text), len(pattern)) > _MOST_MATCHED
+        else fnmatchcase(text, pattern)
+    )
 
 
 def _trimmed(value: str, pattern: str, at_the_end: bool, longest: bool) -> str:
+    if matches(value, pattern) is None:
+        return UNKNOWN
     for length in sorted(range(len(value) + 1), reverse=longest):
         cut = len(value) - length if at_the_end else length
         if matches(value[cut:] if at_the_end else value[:cut], pattern):
@@ -112,6 +137,8 @@ def _trimmed(value: str, pattern: str, at_the_end: bool, longest: bool) -> str:
 
 def holds(words: "list[str]", variables: "dict[str, str]", exists: "Callable[[str], bool | None]") -> "bool | None":
     """The result of `test` with these words, or None if it cannot be told."""
+    if len(words) > _MOST_TESTED:
+        return None
     for operators, decisive in (("||", "-o"), True), (("&&", "-a"), False):
         at = next((at for at, word in enumerate(words) if word in operators), 0)
         if at:
@@ -130,5 +157,5 @@ def holds(words: "list[str]", variables: "dict[str, str]", exists: "Callable[[st
         return {"-z": not words[1], "-n": bool(words[1]), "-v": words[1] in variables}.get(words[0])
     if len(words) == 3 and words[1] in ("=", "==", "!="):
         is_equal = matches(words[0], words[2]) if "*" in words[2] else words[0] == words[2]
-        return is_equal != (words[1] == "!=")
+        return None if is_equal is None else is_equal != (words[1] == "!=")
     return None

@@ -33,7 +33,7 @@ def reach_of(command: list[str], variables: dict[str, str], folder: str, files: 
     try:
         actual = launches(command, variables | {"PYTHONPATH": path}, folder, files)
         meant = launches(command, variables, folder, files)
-    except RecursionError:
+    except (OverflowError, RecursionError):
         return Reach()
     if actual.keys() != meant.keys() or any(_is_beyond_repair(actual[place], meant[place]) for place in actual):
         return Reach(True, "its command depends on an empty PYTHONPATH", needs_its_own_path=True)
