@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
-for name in ("exits", "window", "idle", "probe", "overhead", "summary", "accuracy", "scale", "control", "watch"):
+NAMES = ("exits", "window", "idle", "probe", "overhead", "fit", "summary", "accuracy", "scale", "control", "watch")
+
+for name in NAMES:
     print(f"== {name}", flush=True)
     subprocess.run([sys.executable, "-m", f"bench.{name}"], check=True)

@@ -16,6 +16,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from bench.cgroup import status_bytes
 from bench.local import PYTHON, Site, torchrun
 from rankscope.diagnosis import Rank, diagnose
 from rankscope.trace.digest import digest
@@ -74,12 +75,12 @@ def check_visible_devices(site, device):
 
 
 def step_times(site, device, seconds, **variables):
-    """The median step in ms before a capture, inside its window and after it."""
+    """The median step in ms before a capture, inside its window and after it; the longest; and the memory taken."""
     if device != "cuda" and variables:
         return NOT_RUN
     job = start(site, device, **variables)
     time.sleep(seconds)
-    asked = time.time()
+    asked, usual_bytes = time.time(), status_bytes(job.process.pid, "VmHWM")
     captured = site.capture(duration=f"{seconds}s")
     assert not captured.outcomes and (device != "cuda" or events_of(captured.traces[0], "kernel")), captured.told
     [evidence], ended = captured.evidence, time.time()
@@ -94,9 +95,12 @@ def step_times(site, device, seconds, **variables):
     times = {
         name: [b - a for a, b in pairwise(ends) if start <= a and b <= end] for name, (start, end) in spans.items()
     }
+    grown = status_bytes(job.process.pid, "VmHWM") - usual_bytes
+    longest = max(b - a for a, b in pairwise(ends) if b > asked)
     again = site.capture(steps=3)  # CUPTI has to come back after a teardown
     assert not again.outcomes and (device != "cuda" or events_of(again.traces[0], "kernel")), again.told
-    return {name: round(1000 * statistics.median(found), 3) for name, found in times.items()}
+    medians = {name: round(1000 * statistics.median(found), 3) for name, found in times.items()}
+    return medians | {"longest": round(1000 * longest), "peakGrowthMiB": grown >> 20}
 
 
 def check_two_ranks(site, device):
@@ -140,9 +144,9 @@ def main():
         **{method: lambda site, method=method: check_a_method(site, device, method) for method in METHODS},
         "CUDA_VISIBLE_DEVICES": lambda site: check_visible_devices(site, device),
         "stepMs": lambda site: step_times(site, device, seconds),
-        "stepMs, TEARDOWN_CUPTI": lambda site: step_times(site, device, seconds, TEARDOWN_CUPTI="1"),
+        "stepMs, no teardown": lambda site: step_times(site, device, seconds, TEARDOWN_CUPTI="0"),
         "stepMs, CUDA graphs": lambda site: step_times(site, device, seconds, GRAPHS="1"),
-        "stepMs, both": lambda site: step_times(site, device, seconds, GRAPHS="1", TEARDOWN_CUPTI="1"),
+        "stepMs, both": lambda site: step_times(site, device, seconds, GRAPHS="1", TEARDOWN_CUPTI="0"),
         "twoRanks": lambda site: check_two_ranks(site, device),
         **{one or "healthy": lambda site, one=one: check_a_reason(site, device, one) for one in ("", *REASONS)},
     }

@@ -1,4 +1,4 @@
-"""What the idle probe costs a trainer, in CPU time, and how far a window of our choosing lets it grow.
+"""What the idle probe costs a trainer, in CPU time.
 
 A step: the time that the training thread spends in the hooks of one optimizer step and one batch. They are timed in a
 real training loop, where the step's own work has pushed them out of the caches, less the same for reading the clock.
@@ -7,8 +7,6 @@ The thread: the CPU time of the probe's own thread over a minute of that loop, c
 After a capture it includes Kineto's two threads, which stay.
 
 The start: the CPU time of `python -c pass` with the probe less that without, with its bytecode and with none.
-
-Memory: a job of tiny operators in 20 s steps, whose events would fill gigabytes, captured with the default window.
 """
 
 import argparse
@@ -52,16 +50,6 @@ for step in range(10**9):
     if step == 2000:
         print("micros", (statistics.median(costs) - statistics.median(empty)) / 1000)
 """
-MANY_EVENTS = """
-import time, torch
-weight = torch.ones(8, requires_grad=True)
-optimizer, x = torch.optim.SGD([weight], lr=0.1), torch.ones(8)
-while True:
-    end = time.time() + 20
-    while time.time() < end:
-        x = x * 1
-    optimizer.step()
-"""
 
 
 def share_of_other_threads(pid, seconds):
@@ -83,20 +71,6 @@ def start_ms(site, runs=300):
     return round(statistics.median(cpu_ms(plain | site.variables()) - cpu_ms(plain) for _ in range(runs)), 2)
 
 
-def kib(pid, field):
-    return int(Path(f"/proc/{pid}/status").read_text().partition(f"{field}:")[2].split()[0])
-
-
-def memory(site):
-    pid = site.start("-c", MANY_EVENTS).process.pid
-    site.await_trainers(steps=1)
-    before = kib(pid, "VmRSS")
-    captured = site.capture()
-    [figures] = json.loads(captured.result.data)
-    assert "spare the trainer's memory" in captured.told and figures["steps"] == 2, captured.told
-    return {"peakGrowthMiB": (kib(pid, "VmHWM") - before) // 1024, "events": captured.summaries[0].events}
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=60, help="for each share of a core")
@@ -116,7 +90,6 @@ def main():
         results["startMs"] = {"withBytecode": start_ms(site)}
         shutil.rmtree(site.folder / "probe/__pycache__")
         results["startMs"]["without"] = start_ms(site)
-        results["memory"] = memory(site)
     missed = [name for name, most in TARGETS.items() if max(results[name].values()) > most]
     print(json.dumps(results | {"missed": missed}, indent=1))
     sys.exit(bool(missed))

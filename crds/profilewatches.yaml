@@ -287,8 +287,8 @@ spec:
                                 && duration(self) <= duration('10m')
                             default: 2s
                           allowLong:
-                            description: Allow a torch window over 30s or 500 steps. Its events stay in the trainer's memory
-                              until it ends.
+                            description: Allow a torch window over 30s or 500 steps. The trace still ends when the trainer
+                              has no memory to spare.
                             type: boolean
                             default: false
                         type: object
@@ -297,8 +297,8 @@ spec:
                           message: give duration or steps, not both
                           rule: '!(has(self.duration) && has(self.steps))'
                         - fieldPath: .steps
-                          message: over 500 steps grow in the trainer's memory, and cannot be cancelled; set allowLong if
-                            you mean it
+                          message: over 500 steps slow the job for long, and cannot be cancelled; set allowLong if you mean
+                            it
                           rule: '!has(self.steps) || self.steps <= 500 || self.allowLong'
                         description: As in a ProfileSession. With no duration or steps, the watch chooses a window that holds
                           the loss.

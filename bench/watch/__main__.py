@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench.watch import cost, dumps, failures, fleet, real, simulated
+from bench.watch import cost, dumps, failures, fleet, quiet, real, simulated
 
 
 def main() -> int:
@@ -17,6 +17,7 @@ def main() -> int:
         "dumps": dumps.measure,
         "slowdowns": lambda: real.slowdowns(root),
         "healthy": lambda: real.healthy(root, given.minutes),
+        "quiet": lambda: quiet.measure(root, given.minutes),
         "simulated": lambda: simulated.measure(given.hours, given.seed),
         "cost": cost.measure,
         "fleet": lambda: fleet.measure(given.pods, given.jobs),
@@ -25,7 +26,7 @@ def main() -> int:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; the default is all")
     parser.add_argument("--keep", type=Path, help="an empty folder for the jobs' incidents")
     parser.add_argument("--only", default="", help="the failures whose names hold one of these texts, with commas")
-    parser.add_argument("--minutes", type=float, default=60, help="of each healthy job")
+    parser.add_argument("--minutes", type=float, default=60, help="of each healthy or quiet job")
     parser.add_argument("--hours", type=int, default=1000, help="of simulated jobs")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--pods", type=int, default=1024)

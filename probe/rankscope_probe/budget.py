@@ -25,11 +25,13 @@ _LEAST_COST_ON_A_GPU = 512 * _MIB  # CUPTI and its buffers come before the first
 _LEAST_DELAY_SECONDS = 1.0  # an automatic capture may delay a step by this, or by one step
 # For each MiB of cost, on a slow machine. The daemon only slows the operators, and torch.profiler also stalls to write.
 _DELAY_SECONDS, _DELAY_SECONDS_WITH_A_STALL = 0.001, 0.015
+_MOST_OVERHEAD = 3  # times its own length, that recording adds to a step
 _BACKWARD_PASS = 3  # times the events of the forward pass. Nothing can stop a trace inside it.
 
 
 class Budget:
     def __init__(self, order: Order, headroom: Headroom) -> None:
+        self.trimmed = 0  # from the heap before the trace. The job may take it back.
         self._order = order
         self._per_byte = _COST_OF_A_BYTE_WITH_STACKS if "stacks" in order.options else _COST_OF_A_BYTE
         self._room = float("inf")  # for the cost
@@ -79,17 +81,19 @@ class Budget:
 
     def end(self, step_seconds: float, stalls: bool) -> str | None:
         """Why the trace has to end now."""
-        ahead = self._largest_step if self._steps > 1 else _BACKWARD_PASS * self._grown
-        cost = self._per_byte * (self._grown + max(ahead, self._largest_leap))
+        step = self._largest_step if self._steps > 1 else _BACKWARD_PASS * self._grown
+        cost = self._per_byte * (self._grown + max(step, self._largest_leap))
         if cost > self._room:
             return MEMORY
-        if cost > self._affordable(step_seconds, stalls):
+        if (cost if stalls else self._per_byte * step) > self._affordable(step_seconds, stalls):
             return TIME
-        has_enough = self._steps >= EDGES_FOR_AN_ANSWER and 0 < self._order.enough_bytes < self._grown
-        return ENOUGH if has_enough else None
+        # No harm comes of going on, so what may be the job's own growth does not count here.
+        surely_events = self._edges[-1] - self._edges[0] - self.trimmed if self._steps >= EDGES_FOR_AN_ANSWER else 0
+        return ENOUGH if 0 < self._order.enough_bytes < surely_events else None
 
     def _affordable(self, step_seconds: float, stalls: bool) -> float:
-        if not self._order.is_automatic:
-            return float("inf")
+        """The cost of a trace that the training thread writes, or else that of one step's events."""
         delay = max(_LEAST_DELAY_SECONDS, step_seconds)
+        if not self._order.is_automatic or (not stalls and 0 < _MOST_OVERHEAD * step_seconds < delay):
+            return float("inf")
         return _MIB * delay / (_DELAY_SECONDS_WITH_A_STALL if stalls else _DELAY_SECONDS)

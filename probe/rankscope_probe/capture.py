@@ -67,7 +67,9 @@ class Capture:
         elif refusal := self._refusal(stalls=not uses_daemon):
             self.cut(refusal)
         else:
+            size = headroom.private_bytes()
             native.trim_the_heap()
+            self._budget.trimmed = max(0, size - headroom.private_bytes())
             self._check_the_budget()
             if uses_daemon:
                 self.tracer = Daemon(kineto, self._trace)

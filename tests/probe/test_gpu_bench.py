@@ -12,5 +12,6 @@ def test_the_gpu_benchmark_runs_on_cpus():
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     results = json.loads(done.stdout)
-    assert results["stepMs"].keys() == {"before", "during", "after"} and results["daemon"]["operators"] > 100
+    assert results["stepMs"].keys() == {"before", "during", "after", "longest", "peakGrowthMiB"}
+    assert results["daemon"]["operators"] > 100
     assert results["stepMs, CUDA graphs"].startswith("not run")

@@ -224,8 +224,8 @@ spec:
                         <= duration('10m')
                     default: 2s
                   allowLong:
-                    description: Allow a torch window over 30s or 500 steps. Its events stay in the trainer's memory until
-                      it ends.
+                    description: Allow a torch window over 30s or 500 steps. The trace still ends when the trainer has no
+                      memory to spare.
                     type: boolean
                     default: false
                 type: object
@@ -234,8 +234,7 @@ spec:
                   message: give duration or steps, not both
                   rule: '!(has(self.duration) && has(self.steps))'
                 - fieldPath: .steps
-                  message: over 500 steps grow in the trainer's memory, and cannot be cancelled; set allowLong if you mean
-                    it
+                  message: over 500 steps slow the job for long, and cannot be cancelled; set allowLong if you mean it
                   rule: '!has(self.steps) || self.steps <= 500 || self.allowLong'
                 description: When to collect, and for how long.
                 default:
@@ -591,7 +590,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - fieldPath: .window.duration
-              message: 'a torch window over 30s grows in the trainer''s memory; set window.allowLong: true if you mean it'
+              message: 'a torch window over 30s slows the job for that long; set window.allowLong: true if you mean it'
               rule: '!has(self.window.duration) || !self.window.duration.matches(r''^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$'') ||
                 duration(self.window.duration) <= duration(''30s'') || self.window.allowLong || (!has(self.collectors.torch)
                 && (has(self.collectors.pyspy) || has(self.collectors.xla) || has(self.collectors.nsys) || has(self.collectors.ascend)

@@ -20,7 +20,7 @@ class Window(Model):
             rule("!(has(self.duration) && has(self.steps))", "give duration or steps, not both", "steps"),
             rule(
                 "!has(self.steps) || self.steps <= 500 || self.allowLong",
-                "over 500 steps grow in the trainer's memory, and cannot be cancelled; set allowLong if you mean it",
+                "over 500 steps slow the job for long, and cannot be cancelled; set allowLong if you mean it",
                 "steps",
             ),
         )
@@ -37,7 +37,7 @@ class Window(Model):
     warmup: Annotated[str, duration_within("0s", "10m")] = "2s"
     """Run the profiler this long before the window, and discard that."""
     allow_long: bool = False
-    """Allow a torch window over 30s or 500 steps. Its events stay in the trainer's memory until it ends."""
+    """Allow a torch window over 30s or 500 steps. The trace still ends when the trainer has no memory to spare."""
 
     @property
     def seconds(self) -> float:
@@ -85,7 +85,7 @@ class Spec(Model):
                 "(!has(self.collectors.torch) && ("
                 + " || ".join(f"has(self.collectors.{name})" for name in _OTHERS)
                 + "))",
-                "a torch window over 30s grows in the trainer's memory; set window.allowLong: true if you mean it",
+                "a torch window over 30s slows the job for that long; set window.allowLong: true if you mean it",
                 "window.duration",
             ),
             rule(

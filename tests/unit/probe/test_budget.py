@@ -101,6 +101,12 @@ def test_dense_steps_get_two_whole_steps_where_there_is_room_and_no_more():
     assert traced(budget(50_000, enough_bytes=48 * MIB), 1)[1] == pytest.approx(48, abs=1)
 
 
+def test_memory_that_the_job_takes_back_after_the_trim_is_not_enough_for_an_answer():
+    regrowing = budget(50_000, enough_bytes=48 * MIB)
+    regrowing.trimmed = 100 * MIB
+    assert traced(regrowing, 1)[0] is None
+
+
 def test_python_stacks_and_a_machine_that_others_share_leave_less():
     plain = traced(budget(4000), 5)[1]
     assert traced(budget(40_000, options=frozenset({"stacks"})), 10)[1] < 40_000 / 62
@@ -118,7 +124,8 @@ def test_only_an_automatic_capture_is_bounded_by_time():
     assert traced(budget(), 9, stalls=True)[0] is None
     why, quick = traced(budget(is_automatic=True), 1, stalls=True)
     assert why == TIME and quick < 7 < traced(budget(is_automatic=True), 1, step_seconds=10, stalls=True)[1]
-    assert 48 < traced(budget(is_automatic=True), 9)[1] <= 100
+    assert traced(budget(is_automatic=True), 200, step_seconds=1)[0] == TIME
+    assert traced(budget(is_automatic=True), 200)[0] is traced(budget(is_automatic=True), 9, step_seconds=1)[0] is None
 
 
 def test_no_trace_begins_without_room_for_what_cannot_be_stopped():
