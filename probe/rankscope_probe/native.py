@@ -7,6 +7,7 @@ import functools
 import gc
 import os
 from contextlib import contextmanager
+from operator import methodcaller
 from typing import Any, Callable, Iterator, TypeVar
 
 _T = TypeVar("_T")
@@ -73,6 +74,12 @@ def skip_native_exit_handlers() -> None:
     """Those that are registered so far. The exit code stays, and C's streams are still flushed."""
     libc().on_exit(libc()._exit, None)
     getattr(libc(), "__cxa_atexit")(libc().fflush, None, None)  # the last to be registered runs first
+
+
+def call_and_keep_the_gil(function: Callable[[], Any], seconds: float) -> None:
+    """For a built-in function. No other thread runs Python from its start until `seconds` after its end."""
+    pause = functools.partial(ctypes.PyDLL(None).usleep, int(seconds * 1e6))
+    list(map(methodcaller("__call__"), (function, pause)))
 
 
 def trim_the_heap() -> None:

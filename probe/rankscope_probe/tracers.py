@@ -10,10 +10,9 @@ from typing import Any
 from . import native, torch_facts
 from .kineto import Kineto
 from .shield import tolerating
-from .unpatched import sleep
 
 PREPARING, READY, RECORDING, WRITING, DONE = range(5)
-_STOPPING_SECONDS = 0.03  # for the thread on which Kineto stops, so that no operator runs meanwhile
+_STOPPING_SECONDS = 0.03  # for the thread on which Kineto stops, so that no thread begins an operator meanwhile
 
 
 class Daemon:
@@ -49,8 +48,7 @@ class Daemon:
             kineto.step()
         if self.phase == RECORDING and wanted == DONE:
             self.phase = WRITING
-            kineto.step()
-            sleep(_STOPPING_SECONDS)
+            native.call_and_keep_the_gil(kineto.step, _STOPPING_SECONDS)
         if self.phase == WRITING and not os.path.exists(f"{self._path}.tmp"):
             self.phase = DONE
             kineto.take_over_the_steps(False)
