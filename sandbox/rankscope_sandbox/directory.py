@@ -72,6 +72,9 @@ class PodFolder:
     def tmp(self, container: str) -> Path:
         return self.root / "tmp" / container
 
+    def termination_log(self, container: str) -> Path:
+        return self.root / f"{container}.termination-log"
+
     def pid(self, container: str) -> Path:
         return self.root / f"{container}.pid"
 

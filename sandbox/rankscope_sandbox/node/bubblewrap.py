@@ -52,7 +52,8 @@ class Bubblewrap:
         binds += [(Path("/etc", name), "--ro-bind", self.resolver / name) for name in _RESOLVER]
         binds += [(Path("/etc/hosts"), "--ro-bind", launch.hosts), (Path("/tmp"), "--bind", launch.tmp)]
         binds = [bind for bind in binds if bind[0] not in taken]
-        binds += [(Path(m.path), "--ro-bind" if m.read_only else "--bind", m.source) for m in launch.mounts]
+        mounts = filter(None, [*launch.mounts, launch.termination_log])
+        binds += [(Path(m.path), "--ro-bind" if m.read_only else "--bind", m.source) for m in mounts]
         argv = ["--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm"]
         for target, option, source in sorted(binds):  # parents first
             argv += ["--dir", str(target.parent), option, str(source), str(target)]

@@ -47,6 +47,7 @@ class Launch:
     read_only_root: bool
     hosts: Path
     tmp: Path
+    termination_log: Mount | None = None
 
 
 def identity(pod: Json, container: Json) -> Identity:

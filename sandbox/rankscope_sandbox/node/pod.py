@@ -173,6 +173,9 @@ class Pod:
 
     def _prepare(self, spec: Json) -> launch.Launch:
         env = environment.variables(spec, self._sources(), self._machine.service_variables)
+        termination_log = self._folder.termination_log(spec["name"])
+        termination_log.write_bytes(b"")
+        termination_log.chmod(0o666)
         plan = launch.Launch(
             argv=environment.command_line(spec, env),
             env={**self._machine.variables_of_image(spec["image"]), "HOSTNAME": hostname(self._pod), **env},
@@ -183,6 +186,7 @@ class Pod:
             read_only_root=spec.get("securityContext", {}).get("readOnlyRootFilesystem", False),
             hosts=self._folder.hosts,
             tmp=self._folder.tmp(spec["name"]),
+            termination_log=launch.Mount(spec.get("terminationMessagePath", "/dev/termination-log"), termination_log),
         )
         for mount in plan.mounts:
             make_sub_path(mount.volume, mount.sub_path)
