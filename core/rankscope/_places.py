@@ -24,6 +24,7 @@ from rankscope.summary import Place
 
 _MOST_PLACES = 8
 _MOST_STALLS = 3
+_LEAST_PERIOD = 1.5  # steps. What comes in nearly every step is a part of the step, and no stall.
 _LEAST_SHARE = 0.01
 _WORKER_LOOP = "_worker_loop"
 _WRAPPERS = ("_wrapped_call_impl", "_call_impl", "wrapper", "inner", "decorate_context")
@@ -148,7 +149,7 @@ def _recurring(evidence: ProcessEvidence) -> Iterator[Stalls]:
         (frame, activity), _ = Counter(one[1:] for one in alike).most_common(1)[0]
         since = evidence.last_step - last
         every = _period([stall.after_step for stall, _, _ in alike]) if len(alike) > 1 else max(first, since)
-        if (len(alike) > 1 or activity == CHECKPOINT) and every > 0 and since <= 2.2 * every + 1:
+        if (len(alike) > 1 or activity == CHECKPOINT) and every >= _LEAST_PERIOD and since <= 2.2 * every + 1:
             seconds = fmean(stall.seconds for stall, _, _ in alike)
             share = round(seconds / (seconds + every * evidence.usual_seconds or 1), 3)
             yield Stalls(_place(frame, activity, share), len(alike), min(1e15, round(seconds * 1e6)), round(every))

@@ -54,3 +54,12 @@ class Ending(Record, frozen=True, omit_defaults=True):
     message: Annotated[str, Meta(max_length=1000)] = ""
     stack: Annotated[list[Frame], Meta(max_length=64)] = []  # of the exception, the outermost first
     is_out_of_memory: bool = False  # by Kubernetes' word
+    born: Moment = 0  # when it imported torch
+    was_stopped: bool = False  # it, or its launcher, had been interrupted or told to stop
+    may_be_a_helper: bool = False  # nothing showed that it trains, so it counts only if its container fails with it
+
+
+class LastWords(Record, frozen=True):
+    """A sidecar's termination message: the failures that no controller has dealt with."""
+
+    endings: Annotated[list[Ending], Meta(max_length=32)]

@@ -34,6 +34,7 @@ MAX_PROCESSES = 256  # of one pod
 MAX_ARTIFACTS = 4096  # of one pod in one run
 MAX_STEPS = 4096  # that a sidecar remembers
 MAX_ENDINGS = 32
+MAX_CAPTURES = 32  # that a sidecar remembers
 
 Name = Annotated[str, Meta(max_length=400)]
 Text = Annotated[str, Meta(max_length=4000)]
@@ -203,7 +204,7 @@ class Pulse(Message, frozen=True):
     """How a watched pod's trainers are doing. Times are by the controller's clock."""
 
     ranks: Annotated[int, Meta(ge=0, le=MAX_PROCESSES)] = 0  # that are alive
-    trains: bool = False  # they have an optimizer, so they are not a server that waits for requests
+    trains: bool = False  # one has an optimizer, and does not wait for its user or for requests
     sign_at: Seconds = 0  # when the last of them showed progress
     step_seconds: Seconds | None = None
     longest_pause: Seconds = 0
@@ -212,6 +213,10 @@ class Pulse(Message, frozen=True):
     endings: Annotated[list[Ending], Meta(max_length=MAX_ENDINGS)] = []
     is_terminating: bool = False
     loading: Annotated[float, Meta(ge=0, le=1)] | None = None  # the most of its time that a rank waits for batches
+    is_idle: bool = False  # all its ranks wait for their user, or for requests
+    has_probe: bool | None = None  # one has reported, other than a launcher's; None from a sidecar that does not tell
+    captures: Annotated[list[tuple[Seconds, Seconds]], Meta(max_length=MAX_CAPTURES)] = []  # from when until when
+    attached_at: Seconds = 0  # since when a capture has left a profiler attached to one of its ranks
 
 
 class Progress(Message, frozen=True):

@@ -13,6 +13,7 @@ from . import credentials, error_text
 _MOST_CHARACTERS = 600
 _MOST_TRACEBACK_CHARACTERS = 6000
 _MOST_FRAMES = 40
+_MOST_CAUSES = 20  # a chain of exceptions may be a circle
 
 failures: deque[tuple[int, int]] = deque(maxlen=64)  # each PID and exit code, which is minus the number of a signal
 
@@ -71,7 +72,17 @@ def describe_an_exception(error: BaseException) -> dict[str, Any]:
         "message": text[:_MOST_CHARACTERS],
         "stack": stack,
         "traceback": worker,
+        "wasStopped": _follows_a_stop(error),
     }
+
+
+def _follows_a_stop(error: BaseException | None) -> bool:
+    """A job may fail as it cleans up after Ctrl-C, or after the signal that torchrun turns into an exception."""
+    for _ in range(_MOST_CAUSES):
+        if error is None or type(error).__name__ in ("KeyboardInterrupt", "SignalException"):
+            return error is not None
+        error = error.__context__
+    return False
 
 
 def _reached_the_top(error: BaseException) -> bool:

@@ -8,16 +8,22 @@ from functools import partial
 from time import time
 from typing import TYPE_CHECKING, Any
 
-from . import ending, marks, orders, torch_facts
+from . import ending, idleness, marks, orders, torch_facts
 from .channel import Channel
 from .identity import Identity
 from .pace import Pace
 from .signs import Signs
-from .stacks import places_in_the_job
-from .tracers import PREPARING
+from .stacks import places_in_the_job, stack_of
+from .tracers import DONE, PREPARING, Daemon
+from .unpatched import MAIN_THREAD
 
 if TYPE_CHECKING:
     from .process import Probe
+
+# The probe is silent while a profiler starts, stops or writes with the GIL held. Longer silence is the job's own.
+_DAEMON_BLOCKS_SECONDS = 30  # CUPTI's start, or its last buffers
+_WRITING_BLOCKS_SECONDS = 600  # gigabytes of events, on the training thread
+_SILENT_SECONDS = 2.0  # two reports
 
 
 class Reporter:
@@ -29,16 +35,28 @@ class Reporter:
         self._identity = Identity(probe.torch, probe.is_forked)
         self._signs = Signs(os.path.dirname(probe.torch.__file__), time())
         self._ending: dict[str, Any] | None = None
+        self._reported_at = self._may_block_until = 0.0
 
     def say_goodbye(self, error: BaseException | None = None) -> None:
         """A process that is killed says none. `error` is one that has ended the training, but not the process."""
-        if self.channel.is_connected and not self.is_worker:
+        if not self.is_worker:
             self._ending = ending.describe() if error is None else ending.describe_an_exception(error)
-            self.report()
+            if self._ending or self.channel.is_connected:  # it may fail before its first report
+                self.report()
 
     @property
     def is_worker(self) -> bool:
         return torch_facts.is_loader_worker(self._probe.torch)
+
+    def _waits_for(self) -> str | None:
+        return idleness.waits_for(stack_of(self._probe.training_thread), stack_of(MAIN_THREAD))
+
+    def _until_when_a_profiler_may_block(self, now: float) -> int:
+        """It changes each second, so during a capture the sidecar hears from a probe that is not blocked."""
+        if (capture := self._probe.capture) is None or capture.tracer.phase == DONE:
+            return 0
+        is_brief = isinstance(capture.tracer, Daemon) and "stacks" not in capture.order.options
+        return int(now) + (_DAEMON_BLOCKS_SECONDS if is_brief else _WRITING_BLOCKS_SECONDS)
 
     def report(self) -> None:
         probe, capture = self._probe, self._probe.capture
@@ -54,10 +72,16 @@ class Reporter:
             sample = partial(places_in_the_job, probe.training_thread)
             probe.stalls.look(source, now, sample)
             if not status["isLauncher"] and not status["isWorker"]:
-                self._signs.look(sources, source is not None, now, sample)
-                status.update(signAt=self._signs.at, longestPause=self._signs.longest_pause)
+                signs = self._signs
+                if self._reported_at + _SILENT_SECONDS < now < self._may_block_until:
+                    signs.excuse(now)
+                signs.look(sources, source is not None, now, sample, self._waits_for)
+                self._reported_at, self._may_block_until = now, self._until_when_a_profiler_may_block(now)
+                status.update(signAt=signs.at, longestPause=signs.longest_pause, waitsFor=signs.waits_for)
+                status.update(mayBlockUntil=self._may_block_until)
             if source:
-                status.update(stepSource=source.kind, stepOrder=source.order, stepSeconds=source.usual_seconds)
+                step_seconds = probe.stalls.steady_seconds or source.usual_seconds
+                status.update(stepSource=source.kind, stepOrder=source.order, stepSeconds=step_seconds)
                 status.update(step=source.step, stepAt=source.last)
                 if new_steps := self.pace.new_steps(source, sources):
                     status.update(newSteps=new_steps, hasSends=marks.has_sends)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
+from time import process_time
 from typing import Callable, Collection
 
+from .idleness import DEBUGGER, USER
 from .stalls import Places
 from .steps import Source
 
 _QUIET_SECONDS = 1.5  # before a stack is looked at
 _REMEMBERED_SECONDS = 12 * 3600.0
+_BUSY_CORES = 0.05  # more than the probe and a kernel's own threads use, and less than a download does
 _COMPUTES = re.compile(r"/(?!distributed/|utils/data/|multiprocessing/)")  # below torch's folder
 _COMPILES = re.compile(r"/torch/(_dynamo/convert_frame|_inductor/compile_fx)\.py$")
+_RUNS_A_PROGRAM = re.compile(r"/(subprocess|IPython/utils/_process_\w+)\.py$")
 
 
 class Signs:
@@ -19,28 +23,56 @@ class Signs:
         self._torch_folder = torch_folder
         self.at = now
         self.longest_pause = 0.0  # that the job has come back from, since its first step
+        self.waits_for: str | None = None
         self._paused_at = now
         self._has_stepped = False
+        self._is_between_trainings = False  # it has waited for its user since its last step
         self._stack: Places = ()
+        self._cpu_seconds = now, process_time()  # with when that was read
 
-    def look(self, sources: Collection[Source], has_stepped: bool, now: float, sample: Callable[[], Places]) -> None:
+    def look(
+        self,
+        sources: Collection[Source],
+        has_stepped: bool,
+        now: float,
+        sample: Callable[[], Places],
+        waits_for: Callable[[], str | None],
+    ) -> None:
         latest = max((source.last for source in sources if source.times), default=0.0)
+        waited_for, is_busy = self.waits_for, self._uses_the_cpu(now)
         if latest > self.at:
-            self._stack = ()
-        elif now - self.at > _QUIET_SECONDS:
-            earlier, self._stack = self._stack, sample()
-            if earlier and self._stack and self._stack != earlier and _is_work(self._stack, self._torch_folder):
+            self._stack, self.waits_for, self._is_between_trainings = (), None, False
+        elif waited_for or now - self.at > _QUIET_SECONDS:
+            earlier, self._stack, self.waits_for = self._stack, sample(), waits_for()
+            self._is_between_trainings |= self.waits_for == USER
+            if not self.waits_for and self._is_working(earlier, is_busy):
                 latest = now
-        if latest > self.at:
+        # A debugger holds up the other ranks too, so none of them hangs while it does.
+        if self.waits_for != waited_for or self.waits_for == DEBUGGER:
+            self.excuse(now)
+        elif latest > self.at:
             is_forgotten = now - self._paused_at > _REMEMBERED_SECONDS
             if self._has_stepped and (latest - self.at > self.longest_pause * 0.9 or is_forgotten):
                 self.longest_pause, self._paused_at = latest - self.at, now
             self.at = latest
         self._has_stepped = has_stepped
 
+    def excuse(self, now: float) -> None:
+        """The time since the last sign was no pause of the job's own."""
+        self.at = now
 
-def _is_work(stack: Places, torch_folder: str) -> bool:
-    """A loop that only polls for something moves too."""
-    innermost = stack[-1][1]
-    computes = innermost.startswith(torch_folder) and _COMPUTES.match(innermost, len(torch_folder))
-    return bool(computes) or any(_COMPILES.search(file) for _, file, _ in stack)
+    def _uses_the_cpu(self, now: float) -> bool:
+        (then, before), self._cpu_seconds = self._cpu_seconds, (now, process_time())
+        return self._cpu_seconds[1] - before > _BUSY_CORES * max(now - then, 1)
+
+    def _is_working(self, earlier: Places, is_busy: bool) -> bool:
+        """A loop that only polls for something moves too, and a wait for a GPU spins."""
+        if not (stack := self._stack):
+            return False
+        innermost, folder = stack[-1][1], self._torch_folder
+        is_in_torch = innermost.startswith(folder)
+        if self._is_between_trainings and not is_in_torch:  # a notebook's other cells do all kinds of work
+            return is_busy or any(_RUNS_A_PROGRAM.search(file) for _, file, _ in stack)
+        computes = is_in_torch and _COMPUTES.match(innermost, len(folder))
+        compiles = any(_COMPILES.search(file) for _, file, _ in stack)
+        return bool(earlier) and stack != earlier and bool(computes or compiles)

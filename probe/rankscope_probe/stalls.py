@@ -6,6 +6,7 @@ The probe's own thread looks about once a second, so the training thread does no
 from __future__ import annotations
 
 from collections import Counter, deque
+from itertools import takewhile
 from typing import Callable, NamedTuple, Tuple
 
 from .steps import Source
@@ -16,12 +17,17 @@ _MOST_STALLS = 16
 _LEAST_SECONDS = 0.5
 _LEAST_STEPS = 4  # to know what is usual
 _MOST_SAMPLES = 30  # of one stall
+_STEADY_STEPS = 3  # so many long steps in a row are the job's new pace. Two may be an evaluation and a checkpoint.
 
 
 class Stall(NamedTuple):
     step: int  # the one that it followed
     seconds: float  # beyond a usual step
     places: Places  # where the training thread was most often
+
+
+def _median(values: list[float]) -> float:
+    return sorted(values)[len(values) // 2]
 
 
 class StallLog:
@@ -31,11 +37,12 @@ class StallLog:
         self._samples: Counter[Places] = Counter()
         self._first_sample = 0.0
         self.step, self.stepped_at, self.usual_seconds = 0, 0.0, 0.0
+        self.steady_seconds = 0.0  # of a step, for the first while after the job has become much slower
 
     def look(self, source: Source | None, now: float, sample: Callable[[], Places]) -> None:
         """`sample` is called only while a step is overdue."""
         if source is not self._source:
-            self._source, self.usual_seconds = source, 0.0
+            self._source, self.usual_seconds, self.steady_seconds = source, 0.0, 0.0
             self._ended.clear()
             self._samples.clear()
         if source is None:
@@ -44,13 +51,24 @@ class StallLog:
         if step != self.step:
             if self._samples:
                 self._note(times[-1] - self.stepped_at - (step - self.step) * self.usual_seconds)
-            gaps = sorted(later - earlier for earlier, later in zip(times, times[1:]))
-            self.usual_seconds = gaps[len(gaps) // 2] if len(gaps) >= _LEAST_STEPS else 0.0
             self.step, self.stepped_at = step, times[-1]
-        is_overdue = self.usual_seconds and now - self.stepped_at > 1.5 * self.usual_seconds + _LEAST_SECONDS / 4
+            self._learn([later - earlier for earlier, later in zip(times, times[1:])])
+        is_overdue = self.usual_seconds and self._is_long(now - self.stepped_at)
         if is_overdue and sum(self._samples.values()) < _MOST_SAMPLES:
             self._first_sample = self._first_sample if self._samples else now
             self._samples[sample()] += 1
+
+    def _is_long(self, seconds: float) -> bool:
+        return seconds > 1.5 * self.usual_seconds + _LEAST_SECONDS / 4
+
+    def _learn(self, gaps: list[float]) -> None:
+        """The median of the latest steps follows a slowdown only after half of them."""
+        self.usual_seconds, self.steady_seconds = _median(gaps) if len(gaps) >= _LEAST_STEPS else 0.0, 0.0
+        slow = list(takewhile(self._is_long, reversed(gaps))) if self.usual_seconds else []
+        if len(slow) >= _STEADY_STEPS:
+            self.usual_seconds = self.steady_seconds = _median(slow)
+            while self._ended and self._ended[-1].step >= self.step - len(slow):
+                self._ended.pop()
 
     def _note(self, seconds: float) -> None:
         if stall := self._stall(seconds):

@@ -21,6 +21,7 @@ from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from rankscope_sidecar.mailbox_client import MailboxClient
 from rankscope_sidecar.probes.server import ProbeServer
 from rankscope_sidecar.run.checkpoint import CheckpointFile, RunCheckpoint
+from rankscope_sidecar.watch import last_words
 from rankscope_sidecar.watch.watching import Watching
 
 log = logging.getLogger("rankscope_sidecar")
@@ -30,12 +31,18 @@ _SWEEP_SECONDS = 60
 
 class Agent:
     def __init__(
-        self, controller: Channel, kineto: KinetoDaemon, checkpoints: CheckpointFile, folder: Path | None = None
+        self,
+        controller: Channel,
+        kineto: KinetoDaemon,
+        checkpoints: CheckpointFile,
+        folder: Path | None = None,
+        termination_log: Path | None = None,
     ) -> None:
         """`folder` takes the files of runs that have no bucket."""
         self.terminating = asyncio.Event()
         self._controller = controller
         self._folder = folder
+        self._termination_log = termination_log
         self._kineto = kineto
         self._probes = ProbeServer({name: endpoint.folder for name, endpoint in kineto.endpoints.items()})
         self._watching = Watching(controller, self._probes, lambda: self._is_working)
@@ -102,6 +109,10 @@ class Agent:
                 for container, endpoint in self._kineto.endpoints.items():
                     cleanup.sweep(endpoint.folder, time.time(), self._probes.statuses(container))
 
+    async def _hand_over(self) -> None:
+        if (endings := await self._watching.hand_over()) and self._termination_log:
+            last_words.leave(self._termination_log, endings)
+
     async def serve(self) -> None:
         """Returns once `terminating` is set and what exists has been delivered."""
         background = [
@@ -113,7 +124,7 @@ class Agent:
         if self._checkpoint and not self._checkpoint.finished:
             self._work = asyncio.create_task(self._carry_out(self._checkpoint))
         await self.terminating.wait()
-        await asyncio.gather(self._watching.hand_over(), *filter(None, [self._work]))
+        await asyncio.gather(self._hand_over(), *filter(None, [self._work]))
         for task in background:
             task.cancel()
         await asyncio.wait(background, timeout=1)
@@ -140,7 +151,8 @@ def _path_in(variable: str) -> Path | None:
 async def _serve(kineto: KinetoDaemon, mailbox: Path | None) -> None:
     controller = MailboxClient(mailbox) if mailbox else _in_a_pod()
     checkpoints = CheckpointFile(_path_in(names.STATE_DIR_VARIABLE))  # an ephemeral agent has no volume
-    agent = Agent(controller, kineto, checkpoints, _path_in(names.RUN_FOLDER_VARIABLE) if mailbox else None)
+    folder, termination_log = (_path_in(names.RUN_FOLDER_VARIABLE), None) if mailbox else (None, last_words.PATH)
+    agent = Agent(controller, kineto, checkpoints, folder, termination_log)
     stops = (signal.SIGTERM, signal.SIGINT)
     for number in stops:
         asyncio.get_running_loop().add_signal_handler(number, agent.terminating.set)

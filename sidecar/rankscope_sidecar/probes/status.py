@@ -31,6 +31,7 @@ class Goodbye(Struct, rename="camel", frozen=True):
     stack: Annotated[list[Frame], Meta(max_length=64)] = []
     child_pid: int | None = None  # the exception only tells of this child's
     traceback: str = ""  # of that child, or of a loader's worker
+    was_stopped: bool = False  # the exception is that of Ctrl-C or of a signal, or came while it was handled
 
 
 class ProbeStatus(Struct, rename="camel", frozen=True):
@@ -53,6 +54,8 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     has_sends: bool = False
     sign_at: Seconds = 0  # when it last showed progress
     longest_pause: Seconds = 0  # between two such signs
+    waits_for: Name | None = None  # debugger, user or requests, if that is why it makes no progress
+    may_block_until: Seconds = 0  # if it falls silent before this time, our profiler holds it up
     failures: Annotated[tuple[tuple[int, int], ...], Meta(max_length=64)] = ()  # its children's PIDs and exit codes
     ending: Goodbye | None = None
     stem: Name = ""  # of the last order that it took

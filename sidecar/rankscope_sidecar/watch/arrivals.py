@@ -20,9 +20,6 @@ class Arrivals:
         if status.new_steps and status.group_rank and not status.has_sends and len(self._steps) < MAX_PROCESSES:
             self._steps[status.group_rank[0]].extend(status.new_steps)
 
-    def clear(self) -> None:
-        self._steps.clear()
-
     def take(self) -> list[Arrival]:
         """Of all ranks at once, so that they are of the same steps."""
         if all(len(steps) < _LEAST_STEPS for steps in self._steps.values()):
@@ -40,7 +37,7 @@ class Arrivals:
             )
             for rank, steps in self._steps.items()
         ]
-        self.clear()
+        self._steps.clear()
         return taken
 
 

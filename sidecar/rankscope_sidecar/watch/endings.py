@@ -1,6 +1,8 @@
 """How the pod's trainers have ended, by their own last words and by those of their launchers. No I/O."""
 
 import re
+import signal
+from collections.abc import Collection
 
 from msgspec.structs import replace
 
@@ -8,11 +10,12 @@ from rankscope._probe_evidence import Frame
 from rankscope._pulses import Ending
 from rankscope.protocol import MAX_ENDINGS
 from rankscope.wording import clip, redact
-from rankscope_sidecar.probes.status import Goodbye, ProbeStatus
+from rankscope_sidecar.probes.status import Goodbye, ProbeStatus, sure_trainers
 
 _FRAME = re.compile(r'^ *File "(.+)", line ([0-9]{1,9}), in (\S+)$', re.MULTILINE)
 _EXCEPTION = re.compile(r"^([A-Za-z_][\w.]*)(?::|$)(.*)", re.MULTILINE | re.DOTALL)
 _MOST_FRAMES = 64
+_STOPPING_SECONDS = 35.0  # torchrun gives its ranks 30 s
 
 
 class EndingLog:
@@ -24,44 +27,74 @@ class EndingLog:
         """The earliest first."""
         return list(self._endings.values())
 
-    def heard(self, container: str, status: ProbeStatus, now: float) -> None:
-        goodbye = status.ending
+    def heard(self, container: str, status: ProbeStatus, others: Collection[ProbeStatus], now: float) -> None:
+        """`others` are the container's other processes."""
+        goodbye, key = status.ending, (container, status.pid)
         if goodbye is None:
-            self._endings.pop((container, status.pid), None)  # it had only lost its connection
+            if key in self._endings and self._endings[key].born == status.born:
+                del self._endings[key]  # it had only lost its connection
         elif goodbye.child_pid and (child := self._endings.get((container, goodbye.child_pid))):
             self._endings[container, child.pid] = _with_traceback(child, goodbye.traceback)
-        elif _is_a_trainer(status) and (container, status.pid) not in self._endings:
-            self._add(_with_goodbye(_ending(container, status, now), goodbye))
+        elif status.is_launcher and goodbye.was_stopped:
+            self._stopped(container, now)
+        elif key not in self._endings or self._endings[key].born != status.born:
+            is_a_trainer = _is_a_trainer(status, others)
+            if is_a_trainer or (goodbye.exception and not status.is_launcher and not sure_trainers(others)):
+                ending = replace(_ending(container, status, now), may_be_a_helper=not is_a_trainer)
+                self._add(_with_goodbye(ending, goodbye))
         for pid, code in status.failures:
             if (child := self._endings.get((container, pid))) and abs(code) <= 255:
-                self._endings[container, pid] = replace(child, exit_code=code)
+                self._endings[container, pid] = replace(child, exit_code=code, may_be_a_helper=False)
 
-    def lost(self, container: str, status: ProbeStatus, now: float) -> None:
-        if status.ending is None and _is_a_trainer(status):
+    def lost(self, container: str, status: ProbeStatus, others: Collection[ProbeStatus], now: float) -> None:
+        if status.ending is None and _is_a_trainer(status, others):
             self._add(replace(_ending(container, status, now), was_killed=True))
+
+    def _stopped(self, container: str, now: float) -> None:
+        """The launcher was told to stop, and has stopped its ranks. It gives an exit code only to those that failed."""
+        for key, ending in self._endings.items():
+            if ending.container == container and ending.exit_code is None and now - ending.at < _STOPPING_SECONDS:
+                self._endings[key] = replace(ending, was_stopped=True)
 
     def _add(self, ending: Ending) -> None:
         """A crowd that dies of one failure must not push that one out."""
+        self._endings.pop(key := (ending.container, ending.pid), None)
         if len(self._endings) >= MAX_ENDINGS:
             oldest = next(iter(self._endings))
-            if ending.at - self._endings[oldest].at < 60:
+            if ending.at - self._endings[oldest].at < 60 and ending.born < self._endings[oldest].at:
                 return
             del self._endings[oldest]
-        self._endings[ending.container, ending.pid] = ending
+        self._endings[key] = ending
 
 
-def _is_a_trainer(status: ProbeStatus) -> bool:
-    trains = status.group_rank is not None or status.step_source == "optimizer"
-    return trains and not status.is_launcher and not status.is_worker
+def shifted_ending(ending: Ending, offset: float) -> Ending:
+    """By the controller's clock."""
+    return replace(ending, at=round(ending.at + offset, 3), born=max(0, round(ending.born + offset, 3)))
+
+
+def has_failed(ending: Ending) -> bool:
+    """A job that is being deleted ends by SIGTERM or SIGINT."""
+    is_told_to_stop = ending.was_stopped or ending.exit_code in (-signal.SIGTERM, -signal.SIGINT)
+    return bool(ending.exception or ending.exit_code) and not is_told_to_stop
+
+
+def _is_a_trainer(status: ProbeStatus, others: Collection[ProbeStatus]) -> bool:
+    if status.is_launcher or status.is_worker:
+        return False
+    if status.group_rank is not None or status.step_source == "optimizer":
+        return True
+    is_the_only_one = status.has_optimizer and not any(other.has_optimizer for other in sure_trainers(others))
+    parent = next((other for other in others if (other.pid,) == status.ancestors[:1]), None)
+    return is_the_only_one or (parent is not None and parent.is_launcher)
 
 
 def _ending(container: str, status: ProbeStatus, now: float) -> Ending:
-    return Ending(now, container, status.pid, status.rank[0], status.step)
+    return Ending(now, container, status.pid, status.rank[0], status.step, born=status.born)
 
 
 def _with_goodbye(ending: Ending, goodbye: Goodbye) -> Ending:
     ending = replace(ending, exception=goodbye.exception[:100], message=_safe(goodbye.message), stack=goodbye.stack)
-    return _with_traceback(ending, goodbye.traceback)
+    return _with_traceback(replace(ending, was_stopped=goodbye.was_stopped), goodbye.traceback)
 
 
 def _with_traceback(ending: Ending, text: str) -> Ending:

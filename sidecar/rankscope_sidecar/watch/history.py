@@ -10,6 +10,7 @@ from rankscope.protocol import MAX_STEPS
 from rankscope_sidecar.probes.status import ProbeStatus
 
 _LEAST_SECONDS = 0.2  # quicker steps are taken together, so that the history reaches back a quarter of an hour
+_USUAL_STEPS = 3  # a longer wait for a user or for requests is no part of a step
 _KINDS = ("optimizer", "loader", "collectives")  # in the order of preference
 
 
@@ -19,6 +20,7 @@ class StepHistory:
         self._container = ""
         self._last: ProbeStatus | None = None
         self._is_first = True
+        self._waited_for: str | None = None  # since its last step
 
     def after(self, moment: float) -> list[Steps]:
         return list(takewhile(lambda steps: steps.end > moment, reversed(self._steps)))[::-1]
@@ -36,15 +38,21 @@ class StepHistory:
             # In a long evaluation the probe counts batches. For the history that is one long step.
             if (container, status.pid, status.step_source) != (self._container, last.pid, last.step_source):
                 return
+            self._waited_for = status.waits_for or self._waited_for
             if status.step_order == last.step_order:
                 return self._go_on(last, status, is_captured)
         self._container, self._last, self._is_first = container, status, True
+        self._waited_for = None
 
     def _go_on(self, last: ProbeStatus, status: ProbeStatus, is_captured: bool) -> None:
         count = (status.step or 0) - (last.step or 0)
         if count <= 0:
             return
         self._last, start, taken = status, last.step_at, 0
+        waited_for, self._waited_for = self._waited_for, None
+        if waited_for and status.step_at - start > _USUAL_STEPS * (last.step_seconds or 0):
+            self._is_first |= waited_for == "user"  # a notebook's next cell may train another model
+            return
         # An unwatched probe does not tell of each step, and a watched one only of the latest.
         end, ends = status.step_at, []
         for number, step in zip(range(count, 0, -1), reversed(status.new_steps), strict=False):

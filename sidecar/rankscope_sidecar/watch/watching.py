@@ -5,21 +5,19 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from msgspec.structs import replace
-
 from rankscope._pulses import Ending
 from rankscope.protocol import MAX_PROCESSES, Pulse, Watch
 from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.probes.server import ProbeServer
 from rankscope_sidecar.probes.status import ProbeStatus
 from rankscope_sidecar.watch.arrivals import Arrivals
-from rankscope_sidecar.watch.endings import EndingLog
+from rankscope_sidecar.watch.endings import EndingLog, has_failed, shifted_ending
 from rankscope_sidecar.watch.history import StepHistory, shifted
 from rankscope_sidecar.watch.loading import LoaderWaits
+from rankscope_sidecar.watch.overhead import Overhead
 
 _LEAST_SECONDS = 0.5  # between pulses
 _RENEW_SECONDS = 30.0  # a probe's order to watch runs out
-_AFTER_A_CAPTURE_SECONDS = 2.0
 _HAND_OVER_SECONDS = 10.0  # that a pod whose trainer has crashed waits for the evidence to be stored
 
 
@@ -36,31 +34,40 @@ class Watching:
         self._steps_after: float | None = None  # by this node's clock
         self._sent_endings: list[Ending] = []
         self._ordered: dict[tuple[str, int], float] = {}  # when each probe was last told to watch
-        self._captured_until = 0.0
+        self._overhead = Overhead()
+        self._sent_captures: list[tuple[float, float]] = []
+        self._has_probe = False
         self._is_terminating = False
         self._news = asyncio.Event()
         probes.listener = self
 
     def take(self, order: Watch) -> None:
-        self._order, self._sent_endings = order, []
+        self._order, self._sent_endings, self._sent_captures = order, [], []
         self._steps_after = None if order.steps_after is None else order.steps_after - self._controller.clock.seconds
         self._news.set()
 
     def heard(self, container: str, status: ProbeStatus) -> None:
-        now = time.time()
+        now, overhead = time.time(), self._overhead
+        attached_at = overhead.attached_at
         if self._is_capturing():
-            self._captured_until = now + _AFTER_A_CAPTURE_SECONDS
-        self.endings.heard(container, status, now)
-        if status.ending is not None or status.failures:
+            overhead.capturing(now)
+        overhead.heard(container, status, now)
+        self.endings.heard(container, status, self._others(container, status) if status.ending else (), now)
+        if status.ending is not None or status.failures or overhead.attached_at != attached_at:
             self._news.set()
         if not status.is_worker and not status.is_launcher:
-            self._history.add(container, status, is_captured=now < self._captured_until)
-            self._arrivals.add(status)
-            if now >= self._captured_until:
+            self._has_probe = True
+            self._history.add(container, status, is_captured=overhead.is_captured(now))
+            if not overhead.is_captured(now):
+                self._arrivals.add(status)
                 self._loading.add(container, status)
 
+    def _others(self, container: str, status: ProbeStatus) -> list[ProbeStatus]:
+        return [other for other in self._probes.statuses(container).values() if other.pid != status.pid]
+
     def lost(self, container: str, status: ProbeStatus) -> None:
-        self.endings.lost(container, status, time.time())
+        self.endings.lost(container, status, self._others(container, status), time.time())
+        self._overhead.forget(container, status.pid)
         self._history.forget(container, status.pid)
         self._loading.forget(container, status.pid)
         self._ordered.pop((container, status.pid), None)
@@ -79,16 +86,17 @@ class Watching:
                 async with asyncio.timeout(self._order.seconds - _LEAST_SECONDS if self._order.seconds else None):
                     await self._news.wait()
 
-    async def hand_over(self) -> None:
-        """As the pod goes. Only after a crash does that wait for anything."""
-        if not self._order.seconds:
-            return
+    async def hand_over(self) -> list[Ending]:
+        """As the pod goes. Only after a crash does that wait for anything. Returns what no controller has stored."""
         self._is_terminating = True
         await asyncio.sleep(0.1)  # the last words of a process may not have been read yet
-        await self._send(self._probes.trainers())
+        if self._order.seconds:
+            await self._send(self._probes.trainers())
         deadline = time.monotonic() + _HAND_OVER_SECONDS
-        while self._order.seconds and time.monotonic() < deadline and any(map(_has_failed, self._new_endings())):
+        while self._order.seconds and time.monotonic() < deadline and any(map(has_failed, self._new_endings())):
             await asyncio.sleep(0.1)
+        endings = self._new_endings()
+        return endings if any(ending.was_killed or ending.exception or ending.exit_code for ending in endings) else []
 
     def _tell_the_probes(self, trainers: list[tuple[str, ProbeStatus]]) -> None:
         now = time.monotonic()
@@ -103,19 +111,20 @@ class Watching:
 
     def _new_endings(self) -> list[Ending]:
         offset = self._controller.clock.seconds
-        endings = (replace(one, at=round(one.at + offset, 3)) for one in self.endings.all)
+        endings = (shifted_ending(one, offset) for one in self.endings.all)
         return [one for one in endings if one.at > self._order.stored_until]
 
     async def _send(self, trainers: list[tuple[str, ProbeStatus]]) -> None:
         offset, order, endings = self._controller.clock.seconds, self._order, self._new_endings()
         alive = [status for _, status in trainers if status.ending is None][:MAX_PROCESSES]
         steps = [] if self._steps_after is None else self._history.after(self._steps_after)
-        if time.time() < self._captured_until:
-            self._arrivals.clear()
+        now, overhead = time.time(), self._overhead
+        sign_at = max(overhead.blocked_at(now), *(status.sign_at for status in alive)) + offset if alive else 0
+        captures = list(overhead.captures)
         pulse = Pulse(
             ranks=len(alive),
-            trains=any(status.has_optimizer for status in alive),
-            sign_at=max(0, round(max((status.sign_at + offset for status in alive), default=0), 2)),
+            trains=any(status.has_optimizer and not status.waits_for for status in alive),
+            sign_at=max(0, round(sign_at, 2)),
             step_seconds=max((round(one.step_seconds, 5) for one in alive if one.step_seconds), default=None),
             longest_pause=round(min((status.longest_pause for status in alive), default=0), 1),
             steps=shifted(steps, offset),
@@ -123,13 +132,11 @@ class Watching:
             endings=endings if endings != self._sent_endings else [],
             is_terminating=self._is_terminating,
             loading=self._loading.share(),
+            is_idle=bool(alive) and all(status.waits_for for status in alive),
+            has_probe=self._has_probe,
+            captures=[(span[0] + offset, span[1] + offset) for span in captures if span not in self._sent_captures],
+            attached_at=overhead.attached_at and overhead.attached_at + offset,
         )
         if await self._controller.send(pulse) and order is self._order:
-            self._sent_endings = endings
+            self._sent_endings, self._sent_captures = endings, captures
             self._steps_after = steps[-1].end if steps else self._steps_after
-
-
-def _has_failed(ending: Ending) -> bool:
-    """A job that is being deleted ends by SIGTERM or SIGINT, and is not held up."""
-    is_told_to_stop = ending.exception == "KeyboardInterrupt" or ending.exit_code in (-15, -2)
-    return bool(ending.exception or ending.exit_code) and not is_told_to_stop

@@ -32,6 +32,20 @@ def test_a_look_each_second_finds_the_stalls_and_takes_no_stack_otherwise(second
     assert [stall.step for stall in stalls] == [every, 2 * every, 3 * every]
 
 
+@pytest.mark.parametrize("factor", [4, 10, 300])
+def test_steps_that_have_all_become_long_are_no_stalls(factor):
+    log, source, now, looked = StallLog(), Source("optimizer", 0, 0), 0, 0
+    for step in range(104):
+        now += 0.2 * (factor if step >= 100 else 1)
+        while looked + 1 < now:
+            looked += 1
+            log.look(source, looked, lambda: (("__getitem__", "train.py", 1),))
+        source.calls += 1
+        source.times.append(now)
+    log.look(source, now, tuple)
+    assert (log.stalls(now), log.steady_seconds) == ([], pytest.approx(0.2 * factor))
+
+
 def test_a_process_that_was_frozen_has_not_stalled():
     log, source = StallLog(), Source("optimizer", 0, 0)
     for now in *range(1, 9), 60, 61:

@@ -52,9 +52,11 @@ def _trainers(capture: Capture) -> list[Process]:
 def _seconds_to_go(capture: Capture) -> float:
     """Until all of the pod's trainers have been still for longer than their steps explain."""
     trainers = [status for _, status in _trainers(capture)]
-    if not any(status.has_optimizer or status.step is None for status in trainers):
-        return float("inf")
     is_a_glance = not capture.plan.steps and capture.plan.seconds <= _standstill.GLANCE_SECONDS
+    # A process that waits for its user does not hang. But if others wait for it, a watch needs its stack.
+    suspects = [status for status in trainers if not status.waits_for or (is_a_glance and (status.rank[1] or 0) > 1)]
+    if not any(status.has_optimizer or status.step is None for status in suspects):
+        return float("inf")
     pause = 0 if is_a_glance else min(one.longest_pause for one in trainers)
     due = max(one.sign_at + patience_seconds(one.step_seconds, pause) for one in trainers)
     return due - time.time()

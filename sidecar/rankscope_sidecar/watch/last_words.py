@@ -1,0 +1,40 @@
+"""The sidecar's termination message. The pod's status keeps it for a controller that was away when the job failed."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from rankscope import _frames
+from rankscope._pulses import Ending, LastWords
+from rankscope.wording import clip
+
+PATH = Path("/dev/termination-log")
+_MOST_BYTES = 1500  # the kubelet shares 12 KiB among a pod's containers
+_MOST_MESSAGE_CHARACTERS = 240
+
+
+def encoded(endings: Sequence[Ending]) -> bytes:
+    """As many of the last attempt's endings as fit, the earliest first. Each keeps the line of the job's own code."""
+    born = max((ending.born for ending in endings), default=0)
+    short = [
+        replace(
+            ending,
+            message=clip(ending.message, _MOST_MESSAGE_CHARACTERS),
+            stack=_frames.own_frames(ending.stack)[-1:],
+        )
+        for ending in endings
+        if ending.at >= born
+    ]
+    while len(body := msgspec.json.encode(LastWords(short))) > _MOST_BYTES:
+        short.pop()
+    return body
+
+
+def leave(path: Path, endings: Sequence[Ending]) -> None:
+    """The kubelet has made the file."""
+    with suppress(OSError), path.open("r+b") as file:
+        file.write(encoded(endings))
+        file.truncate()
