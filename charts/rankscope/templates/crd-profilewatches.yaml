@@ -742,7 +742,10 @@ spec:
                       type: string
                       description: Starting lasts until its step is learnt. Paused is a minute with no step and no hang. Unknown
                         is silence. This release writes Starting, Healthy, Paused, Slow, Straggling, Hung, Crashed, Ended,
-                        Unknown; a later one may add to them.
+                        Unknown, Unwatched; a later one may add to them.
+                    note:
+                      type: string
+                      description: For an Unwatched job, the likely reason why no probe has reported.
                     pods:
                       type: integer
                       description: How many of its pods have ranks.
@@ -766,7 +769,7 @@ spec:
                             waits for batches. This release writes Capture, Steps, Arrivals, Loader; a later one may add to
                             them.'
                         time:
-                          description: When that was measured.
+                          description: When its cause was last seen.
                           format: date-time
                           type: string
                         session:
@@ -862,8 +865,8 @@ spec:
                     resolution:
                       type: string
                       description: How it ended. Withdrawn means that it was not what it seemed, as with a hang after which
-                        steps resumed. This release writes Recovered, Withdrawn, BecameNormal, JobEnded; a later one may add
-                        to them.
+                        steps resumed. This release writes Recovered, Withdrawn, BecameNormal, JobEnded, JobLeft, Superseded;
+                        a later one may add to them.
                     verdict:
                       description: What is known of it, in a sentence.
                       type: string
@@ -908,13 +911,25 @@ spec:
                     count:
                       type: integer
                       description: How often the same crash came, if more than once.
+                    signature:
+                      type: string
+                      description: 'For a crash, what tells it from others: a hash of its kind, its line and its error without
+                        the numbers.'
                     session:
                       type: string
                       description: The ProfileSession that captured it.
+                    failedCaptures:
+                      type: integer
+                      description: How many of its captures were lost because the bucket could not be reached. Each is made
+                        again.
+                    explainedAt:
+                      format: date-time
+                      type: string
+                      description: When the capture that gave the verdict was made.
                     capture:
                       type: string
-                      description: Where that capture stands. It waits for the cooldown or the budget. This release writes
-                        Waiting, Running, Done; a later one may add to them.
+                      description: Where that capture stands. It waits for the cooldown, the budget or the bucket. This release
+                        writes Waiting, Running, Done; a later one may add to them.
                     note:
                       type: string
                       description: What limits the answer.
@@ -943,7 +958,7 @@ spec:
                       description: How a restarted controller tells the end of a slowdown.
                     seemedLate:
                       type: integer
-                      description: For a straggler, the rank whose arrivals are followed. The capture may have found another
+                      description: The rank whose arrivals are late, and are followed. The capture may have found another
                         at fault.
                   required:
                   - id

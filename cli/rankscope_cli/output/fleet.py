@@ -35,7 +35,7 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 def _largest_loss(job: FleetJob) -> str:
     if loss := job.status.loss:
         return loss.message
-    return job.crash.verdict if job.crash else "-"
+    return job.crash.verdict if job.crash else job.status.note or "-"
 
 
 def _job_as_json(job: FleetJob, now: float) -> Json:
@@ -45,6 +45,7 @@ def _job_as_json(job: FleetJob, now: float) -> Json:
         "workload": status.workload.as_json(),
         "watch": job.watch,
         "state": status.state,
+        "note": status.note,
         "gpus": job.gpus,
         "stepMicros": status.step_micros,
         "lostGpuHoursPerDay": None if (hours := job.lost_gpu_hours_per_day) is None else round(hours, 2),

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from contextlib import suppress
+from dataclasses import replace
 
 import msgspec
 
@@ -11,7 +12,7 @@ from rankscope._atomic import replacing
 from rankscope.analysis._collected import File
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason, Status
-from rankscope.api.watch import CaptureSpec, CaptureTemplate, Incident, JobName, WatchSpec, WatchStatus
+from rankscope.api.watch import CaptureSpec, CaptureTemplate, Incident, JobName, JobState, WatchSpec, WatchStatus
 from rankscope.client._fetch.folder import arrange
 from rankscope.client._fetch.remote import run_in_folder
 from rankscope.cluster import Json
@@ -24,6 +25,7 @@ from rankscope.run._states import machine
 from rankscope.run._states.model import Setting
 from rankscope.storage._folder import FolderStore
 from rankscope.storage.location import REPORT
+from rankscope.watch import unwatched
 from rankscope.watch._driver import CaptureRefused, WatchDriver
 from rankscope.watch._members import ContainerExit, Member
 from rankscope.watch._telling import news
@@ -37,6 +39,7 @@ from rankscope_cli.standalone.mailboxes import MailboxServer
 _UPLOAD_TIMEOUT_SECONDS = 60.0
 _FINISH_SECONDS = 60.0
 _POLL_SECONDS = 0.1
+_STOP_NOTED_SECONDS = 0.3  # after its signal, which may have reached the ranks directly
 
 
 class _CaptureStatus:
@@ -64,45 +67,40 @@ class FolderPorts:
         self._began = began
         self._job = JobName(kind=site.spec.target.workload.kind, name=site.spec.target.workload.name)
         self._members: list[Member] = []
-        self._captures: dict[str, asyncio.Task[Status]] = {}
+        self._captures: dict[str | None, asyncio.Task[Status]] = {}
         self._bucket = asyncio.Lock()  # the agents write every run into one folder
         self._driver: Driver | None = None
 
     async def members(self, fresh: bool) -> list[Member] | None:
         if not fresh and len(self._members) == len(self._server.heard_from):
             return None
-        self._members = [
-            Member(
-                name,
-                self._job,
-                None,
-                launcher.node,
-                self._began,
-                self._site.folder.stopped(name).exists(),
-                self._exits(name),
-            )
-            for name, launcher in self._server.heard_from.items()
-        ]
+        self._members = [self._member(name, launcher.node) for name, launcher in self._server.heard_from.items()]
         return self._members
 
-    def _exits(self, launcher: str) -> dict[str, ContainerExit]:
+    def _member(self, launcher: str, node: str) -> Member:
+        folder, began, exits = self._site.folder, self._began, {}
         with suppress(OSError, ValueError):
-            file = self._site.folder.exit_code(launcher)
-            return {CONTAINER: ContainerExit.of(file.stat().st_mtime, int(file.read_text()))}
-        return {}
+            file = folder.exit_code(launcher)
+            exits[CONTAINER] = ContainerExit.of(file.stat().st_mtime, int(file.read_text()), started=began)
+        member = Member(launcher, self._job, None, node, began, exits=exits, running_since=began)
+        with suppress(OSError):
+            stopped_at = folder.stopped(launcher).stat().st_mtime - _STOP_NOTED_SECONDS
+            return replace(member, is_deleted=True, deleted_at=stopped_at, is_deletion_exact=True)
+        return member
 
-    async def is_stopped(self, job: JobName) -> bool | None:
-        return None
+    async def is_stopped(self, job: JobName, staying: int) -> bool | None:
+        """Ctrl-C on one node stops the whole job."""
+        return any(member.is_deleted for member in self._members)
 
     async def start_capture(self, incident: Incident, spec: Json) -> None:
-        if incident.id not in self._captures:
-            self._captures[incident.id] = asyncio.create_task(self._capture(incident, Spec.model_validate(spec)))
+        if incident.session not in self._captures:
+            self._captures[incident.session] = asyncio.create_task(self._capture(incident, Spec.model_validate(spec)))
 
     async def start_survey(self, name: str, spec: Json) -> None:
         raise CaptureRefused("Without a cluster, leave --watch out to capture a job once.")
 
     async def capture_status(self, incident: Incident) -> Status | None:
-        if (task := self._captures.get(incident.id)) is None:
+        if (task := self._captures.get(incident.session)) is None:
             return None
         if task.done() and task.exception():
             message = messages.cause_of(task.exception())
@@ -149,6 +147,9 @@ class FolderPorts:
         _, reason, message = news(incident, stage)
         messages.say(f"{reason}: {message.partition(': ')[2]}")
 
+    async def announce_unwatched(self, job: JobName, note: str, started: float) -> None:
+        messages.say(f"{JobState.UNWATCHED}: {messages.without_a_cluster(note)}")
+
     async def publish(self, status: WatchStatus) -> None:
         with replacing(self._site.folder.watch_status) as partial:
             partial.write_bytes(msgspec.json.format(msgspec.json.encode(status.as_json())))
@@ -163,6 +164,8 @@ def _stored(site: Site) -> WatchStatus:
 async def lead(site: Site, server: MailboxServer, resumes: bool, began: float, agents_ended: asyncio.Event) -> None:
     """Until this launcher's command and its agents have ended, and what they said has been stored."""
     template = CaptureTemplate(spec=CaptureSpec(window=site.spec.window, collectors=site.spec.collectors))
+    with suppress(OSError):  # a wrong command fails sooner than this process starts
+        began = min(began, site.folder.description(site.launcher.name).stat().st_mtime)
     stored, ports = _stored(site) if resumes else WatchStatus(), FolderPorts(site, server, began)
     watcher = Watcher(site.launcher.name, WatchSpec(template=template), stored, began, time.time())
     driver = WatchDriver("watch", watcher, stored, server.agents, ports)
@@ -174,6 +177,7 @@ async def lead(site: Site, server: MailboxServer, resumes: bool, began: float, a
         is_last = all(one.name == site.launcher.name for one in server.present)
         deadline = time.monotonic() + _FINISH_SECONDS
         await asyncio.sleep(2 * _POLL_SECONDS)  # for the agents' last lines
+        driver.list_again()
         for ends_the_incidents in (False, is_last):
             if ends_the_incidents:
                 watcher.end_all(time.time())
@@ -182,5 +186,8 @@ async def lead(site: Site, server: MailboxServer, resumes: bool, began: float, a
         await driver.publish(at_once=True)
     finally:
         running.cancel()
-    if is_last:
+    pulses = [pod.pulse for job in watcher.jobs.values() for pod in job.pods.values() if pod.pulse]
+    if is_last and not watcher.cases and pulses and not any(pulse.has_probe for pulse in pulses):
+        messages.say(f"The command was unwatched. {unwatched.NEVER_REPORTED}")
+    elif is_last:
         messages.tell_watched([case.incident for case in watcher.cases], site.folder.root)

@@ -92,6 +92,7 @@ class JobState(OpenEnum):
     CRASHED = "Crashed"
     ENDED = "Ended"
     UNKNOWN = "Unknown"
+    UNWATCHED = "Unwatched"
 
 
 class IncidentType(OpenEnum):
@@ -106,6 +107,8 @@ class Resolution(OpenEnum):
     WITHDRAWN = "Withdrawn"
     BECAME_NORMAL = "BecameNormal"
     JOB_ENDED = "JobEnded"
+    JOB_LEFT = "JobLeft"
+    SUPERSEDED = "Superseded"
 
 
 class CaptureState(OpenEnum):
@@ -136,7 +139,7 @@ class JobLoss(Model):
     basis: LossBasis
     """What it rests on: a capture, the job's step times, its ranks' arrivals, or their waits for batches."""
     time: datetime
-    """When that was measured."""
+    """When its cause was last seen."""
     session: str | None = None
     """The ProfileSession, for a capture."""
     url: str | None = None
@@ -172,6 +175,8 @@ class JobStatus(Model):
     """The job."""
     state: JobState
     """Starting lasts until its step is learnt. Paused is a minute with no step and no hang. Unknown is silence."""
+    note: str | None = None
+    """For an Unwatched job, the likely reason why no probe has reported."""
     pods: int | None = None
     """How many of its pods have ranks."""
     ranks: int | None = None
@@ -226,10 +231,16 @@ class Incident(Model):
     """The same when it was noticed."""
     count: int | None = None
     """How often the same crash came, if more than once."""
+    signature: str | None = None
+    """For a crash, what tells it from others: a hash of its kind, its line and its error without the numbers."""
     session: str | None = None
     """The ProfileSession that captured it."""
+    failed_captures: int | None = None
+    """How many of its captures were lost because the bucket could not be reached. Each is made again."""
+    explained_at: datetime | None = None
+    """When the capture that gave the verdict was made."""
     capture: CaptureState | None = None
-    """Where that capture stands. It waits for the cooldown or the budget."""
+    """Where that capture stands. It waits for the cooldown, the budget or the bucket."""
     note: str | None = None
     """What limits the answer."""
     url: str | None = None
@@ -239,7 +250,7 @@ class Incident(Model):
     recovery: Recovery | None = None
     """How a restarted controller tells the end of a slowdown."""
     seemed_late: int | None = None
-    """For a straggler, the rank whose arrivals are followed. The capture may have found another at fault."""
+    """The rank whose arrivals are late, and are followed. The capture may have found another at fault."""
 
 
 class CaptureRecord(Model):

@@ -59,7 +59,8 @@ class FleetJob:
     def crash(self) -> Incident | None:
         """The one that the job has not recovered from."""
         crashes = (one for one in self.incidents if one.type is IncidentType.CRASH)
-        return next(crashes, None) if self.status.state is JobState.CRASHED else None
+        latest = max(crashes, key=lambda one: one.end or one.start, default=None)  # an earlier one may have come again
+        return latest if self.status.state is JobState.CRASHED else None
 
     def is_stale(self, now: float) -> bool:
         """Whether the controller has stopped writing, so that the job may be in any state by now."""

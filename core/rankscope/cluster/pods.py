@@ -71,6 +71,7 @@ class Metadata(_Part, frozen=True):
     annotations: dict[str, str] = {}
     deletion_timestamp: str | None = None
     owner_references: list[Owner] = []
+    deletion_grace_period_seconds: int | None = None
 
 
 class PodSpec(_Part, frozen=True):

@@ -146,6 +146,14 @@ def is_suspended(found: Json) -> bool:
     return bool(spec.get("suspend") or (spec.get("runPolicy") or {}).get("suspend"))
 
 
+def size_of(kind: Kind, spec: Json) -> int | None:
+    """How many pods with ranks it asks for. None if that is left to a runtime, or a default that is not in the spec."""
+    try:
+        return _RULES[kind].size(spec)
+    except (KeyError, TypeError, ValueError):
+        return None
+
+
 def pod_set(target: Target, found: Json | None) -> PodSet | None:
     """None if only the workload's object, `found`, can say, and it does not yet."""
     workload = target.workload
@@ -154,10 +162,7 @@ def pod_set(target: Target, found: Json | None) -> PodSet | None:
     if workload.kind is Kind.POD:
         return PodSet(pod_name=workload.name, size=1)
     rule = _RULES[workload.exact_kind]
-    try:
-        size = rule.size(found["spec"]) or None if found else None
-    except (KeyError, TypeError, ValueError):
-        size = None  # left to a runtime or a default that is not in the object
+    size = size_of(workload.exact_kind, found.get("spec") or {}) or None if found else None
     if rule.label:
         return PodSet(_labelled(rule.label, workload.name), size=size)
     if found is None:

@@ -21,7 +21,7 @@ _OF_A_PEER = re.compile(
 )
 _OF_TORCH = re.compile(r"gloo|nccl|c10d|TCPStore|monitoredBarrier", re.IGNORECASE)
 _STOPS = ("KeyboardInterrupt", "SignalException")
-_ASKED_TO_STOP = (-signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP)
+_ASKED_TO_STOP = [code for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP) for code in (-number, 128 + number)]
 _FAULTS = (-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGILL, -signal.SIGFPE, -signal.SIGABRT)
 
 
@@ -30,7 +30,7 @@ class EndedRank:
     ending: Ending
     pod: str | None = None
     node: str | None = None
-    is_deleted: bool = False  # its pod is
+    is_deleted: bool = False  # somebody had asked for the end of its pod before it ended
 
     def __str__(self) -> str:
         return whereabouts(self.ending.rank, self.pod, self.node)
@@ -42,13 +42,23 @@ class EndedRank:
         return bool(is_of_torch and _OF_A_PEER.search(ending.message))
 
     @property
+    def was_interrupted(self) -> bool:
+        """By Ctrl-C, or by a signal to it or its launcher that did not come from the deletion of its pod."""
+        return not self.is_deleted and (self.ending.was_stopped or self.ending.exception in _STOPS)
+
+    @property
+    def is_untidy(self) -> bool:
+        return bool(self.ending.exception or self.ending.exit_code or self.ending.was_killed)
+
+    @property
     def has_failed_itself(self) -> bool:
+        """Whatever goes wrong after a rank was told to stop is a part of that stop."""
         ending = self.ending
+        if self.is_deleted or self.was_interrupted:
+            return False
         if ending.exception:
-            return ending.exception not in _STOPS and not self.died_of_a_peer
-        if ending.is_out_of_memory or ending.exit_code in _FAULTS:
-            return True
-        return bool(ending.exit_code) and ending.exit_code not in _ASKED_TO_STOP and not self.is_deleted
+            return not self.died_of_a_peer
+        return ending.is_out_of_memory or (bool(ending.exit_code) and ending.exit_code not in _ASKED_TO_STOP)
 
     @property
     def where(self) -> Where | None:
@@ -67,19 +77,21 @@ class LostPod:
 def explain(
     ended: Sequence[EndedRank], lost: Sequence[LostPod], is_job_deleted: bool, had_hung: bool = False
 ) -> Finding | None:
-    """None if the ranks have finished, or were told to stop."""
+    """None if the ranks have finished, or were told to stop. `is_job_deleted` is for any stop before they ended."""
     ended = sorted(ended, key=lambda one: one.ending.at)
     victims = [one for one in ended if one.died_of_a_peer]
-    if failed := [one for one in ended if one.has_failed_itself]:
+    first_untidy = next((one for one in ended if one.is_untidy and not one.died_of_a_peer), None)
+    is_stopped = is_job_deleted or (first_untidy is not None and first_untidy.was_interrupted)
+    if failed := [one for one in ended if one.has_failed_itself and not (is_stopped and _may_follow_a_peer(one))]:
         # NCCL's watchdog aborts the ranks that wait for one that has failed.
         first = next((one for one in failed if one.ending.exception), None) if _is_aborted(failed[0]) else None
         if had_hung and _is_aborted(first or failed[0]):
             message = f"the hang ended in SIGABRT for {_named(failed)}, as when a collective's timeout runs out"
             return Finding(FindingType.CRASH, message, _others(None, ended), "See the hang for the rank at fault.")
         return _of_a_rank(first or failed[0], ended)
-    if is_job_deleted:
+    if is_stopped:
         return None
-    others = [one for one in ended if not one.died_of_a_peer and one.ending.exception not in _STOPS]
+    others = [one for one in ended if not one.died_of_a_peer and not one.was_interrupted]
     if victims and others and not (lost and others[0].ending.at > victims[0].ending.at):
         return _of_a_rank(others[0], ended)
     if not victims:
@@ -97,6 +109,31 @@ def explain(
     )
     advice = "Look for a hang before it, or for a fault of the network."
     return Finding(FindingType.CRASH, message, _others(None, ended), advice, where=victims[0].where)
+
+
+def of_a_container(container: EndedRank) -> Finding:
+    """For one that has failed with no word from a probe, as with a wrong command or a failed import."""
+    ending, code = container.ending, container.ending.exit_code or 0
+    what, reason = f"exited with code {code}", FindingReason.EXIT_CODE
+    if ending.is_out_of_memory:
+        what, reason = "ran out of memory", FindingReason.OUT_OF_MEMORY
+    elif code < 0:
+        what, reason = f"was killed by {_signal(code)}", FindingReason.SIGNAL
+    who = f"the container {ending.container} of pod {container.pod}" if container.pod else "the command"
+    return Finding(
+        FindingType.CRASH,
+        f"{who}{f' (node {container.node})' if container.node else ''} {what}",
+        "No rank is seen to have failed, so this may have been before the job imported torch.",
+        "See the end of its log.",
+        pod=container.pod,
+        node=container.node,
+        reason=reason,
+    )
+
+
+def _may_follow_a_peer(rank: EndedRank) -> bool:
+    """A rank whose peer has left may be aborted, or catch the error and exit with a code."""
+    return _is_aborted(rank) or (not rank.ending.exception and (rank.ending.exit_code or 0) > 0)
 
 
 def _is_aborted(rank: EndedRank) -> bool:
@@ -125,6 +162,9 @@ def _signal(code: int) -> str:
 
 def _how(rank: EndedRank) -> tuple[str, FindingReason, str]:
     ending, code = rank.ending, rank.ending.exit_code
+    if rank.is_deleted:
+        advice = "See the pod's Events for who deleted or evicted it."
+        return "ended first, as its pod was deleted", FindingReason.VANISHED, advice
     if ending.exception:
         at = f" in {rank.where}" if rank.where else ""
         return (
@@ -135,9 +175,6 @@ def _how(rank: EndedRank) -> tuple[str, FindingReason, str]:
     if ending.is_out_of_memory:
         advice = "Raise the container's memory limit, or use fewer loader workers."
         return "failed first: its container ran out of memory", FindingReason.OUT_OF_MEMORY, advice
-    if rank.is_deleted and code not in _FAULTS:
-        advice = "See the pod's Events for who deleted or evicted it."
-        return "ended first, as its pod was deleted", FindingReason.VANISHED, advice
     if _is_aborted(rank):
         what = "ended first, by SIGABRT, which gloo and NCCL also raise for a peer's fault"
         return what, FindingReason.SIGNAL, "See the end of its log, for mismatched sizes or a collective's timeout."

@@ -41,15 +41,28 @@ def start_due(
     for case in reversed(cases):
         if (incident := case.incident).capture is not CaptureState.WAITING:
             continue
+        if case.is_bucket_away or now < case.capture_after:
+            continue
         is_hang, busy = incident.type is IncidentType.HANG, stuck | {one.workload for one in running}
         if cause := obstacle(spec, incident, [*earlier, *begun], now):
             case.change(note=cause)
         elif is_hang or (len(running) < _AT_ONCE and incident.workload not in busy):
-            case.change(capture=CaptureState.RUNNING, session=incident.id, note=None)
+            session = f"{incident.id}-{incident.failed_captures + 1}" if incident.failed_captures else incident.id
+            case.change(capture=CaptureState.RUNNING, session=session, note=None)
             case.capture_began = now
             running.append(incident)
             begun.append(CaptureRecord(workload=incident.workload, time=moment(now), for_hang=is_hang or None))
     return begun
+
+
+def without_unused(cases: Sequence[Case], earlier: Sequence[CaptureRecord]) -> list[CaptureRecord]:
+    kept = list(earlier)
+    for case in (case for case in cases if case.is_capture_unused):
+        case.is_capture_unused = False
+        kind = case.incident.workload, case.incident.type is IncidentType.HANG, None
+        if alike := [record for record in kept if (record.workload, bool(record.for_hang), record.is_survey) == kind]:
+            kept.remove(alike[-1])
+    return kept
 
 
 def next_survey(

@@ -4,12 +4,14 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Any
 
-from rankscope.api.status import CodePlace, ConditionType, FindingEntry, Status
+from rankscope.api.status import CodePlace, ConditionType, FindingEntry, Reason, Status
 from rankscope.api.watch import CaptureState, Incident, IncidentType, JobName, Recovery, Resolution
 from rankscope.diagnosis._crashes import EndedRank
 from rankscope.diagnosis.model import Finding, FindingType, Where
 from rankscope.diagnosis.phrases import duration, percent
+from rankscope.outcomes import Outcome
 from rankscope.run._decisions.status import moment
+from rankscope.watch import repeats
 from rankscope.watch._detector import Slowdown
 from rankscope.watch._episode import Crash
 from rankscope.watch._lateness import Late
@@ -17,6 +19,7 @@ from rankscope.wording import clip, count
 
 _MOST_VERDICT = 700
 _AFTER_SECONDS = (15.0, 120.0)  # after its end, an incident's chart is drawn again with the steps since
+_CAPTURE_AGAIN_SECONDS = 15.0  # times the number of captures that were lost, after the latest of them
 # The findings that bear out an incident of each type. Any will do for a slowdown, which the steps have shown.
 _CONFIRMING = {
     IncidentType.HANG: {FindingType.HANG},
@@ -35,6 +38,9 @@ class Case:
     is_restored: bool = False  # from the status, so its file in the bucket knows more than it does
     store_at: list[float] = field(default_factory=list)  # when its files are to be written, the soonest first
     is_stored: bool = True  # or that was tried, since the last change
+    is_bucket_away: bool = False  # by the last try
+    capture_after: float = 0
+    is_capture_unused: bool = False  # its latest never reached the job, and so does not count against the budget
 
     @property
     def is_open(self) -> bool:
@@ -52,7 +58,9 @@ class Case:
             return None
         if incident.resolution and (incident.announced or incident.resolution is Resolution.WITHDRAWN):
             return "Ended"
-        return "Explained" if incident.capture is CaptureState.DONE else "Opened"
+        if incident.capture is CaptureState.DONE:
+            return "Explained"
+        return "Narrowed" if incident.type is IncidentType.SLOWDOWN and incident.seemed_late is not None else "Opened"
 
     @property
     def is_told(self) -> bool:
@@ -88,6 +96,8 @@ class Case:
     def captured(self, status: Status, now: float) -> None:
         """Its ProfileSession has ended."""
         incident, ready = self.incident, status.condition(ConditionType.READY)
+        if _was_lost_on_its_way(status) and self.is_open:
+            return self._capture_again(status, now)
         self.change(capture=CaptureState.DONE)
         if not status.verdict:
             return self.change(note=clip(f"The capture gave no answer. {ready.message if ready else ''}".strip(), 300))
@@ -102,17 +112,40 @@ class Case:
             if self.is_open:
                 self.change(verdict=clip(status.verdict, _MOST_VERDICT))
                 self.close(now, Resolution.WITHDRAWN, now, "withdrawn, since the capture found otherwise: ")
-        elif found or not kinds:
+        elif found or not (kinds or incident.seemed_late is not None):
             self.blame(found[0] if found else None)
             preface = "withdrawn, since the job went on: " if incident.resolution is Resolution.WITHDRAWN else ""
-            self.change(verdict=clip(preface + status.verdict, _MOST_VERDICT))
+            explained_at = status.window.start if status.window else moment(now)
+            self.change(verdict=clip(preface + status.verdict, _MOST_VERDICT), explained_at=explained_at)
         else:
             self.change(note=clip(f"The capture gave no answer: {status.verdict}", 300))
+
+    def _capture_again(self, status: Status, now: float) -> None:
+        failed = (self.incident.failed_captures or 0) + 1
+        note = "Its evidence did not reach the bucket. It is gathered again once the bucket can be reached."
+        self.change(capture=CaptureState.WAITING, failed_captures=failed, note=note)
+        self.capture_after = now + _CAPTURE_AGAIN_SECONDS * failed
+        self.is_capture_unused = not status.window
+
+    def seems_late(self, rank: int, pod: str | None, node: str | None, clause: str) -> None:
+        """For a slowdown, until a capture tells more."""
+        verdict = clip(f"{self.incident.verdict.removesuffix('.')}; {clause}", _MOST_VERDICT)
+        self.change(rank=rank, pod=pod, node=node, seemed_late=rank, verdict=verdict)
 
     def crashed(self, crash: Crash) -> None:
         self.findings, self.ended = [crash.finding], crash.ended
         self.blame(crash.finding)
-        self.change(verdict=clip(crash.finding.message, _MOST_VERDICT), end=moment(crash.ended[-1].ending.at))
+        self.change(verdict=clip(crash.finding.message, _MOST_VERDICT), signature=repeats.signature(crash))
+        self.went_on_until(crash.ended[-1].ending.at)
+
+    def went_on_until(self, at: float) -> None:
+        self.change(end=max(moment(at), self.incident.end or moment(at)))
+
+
+def _was_lost_on_its_way(status: Status) -> bool:
+    ready = status.condition(ConditionType.READY)
+    has_failed_uploads = any(result.outcome is Outcome.UPLOAD_FAILED for result in status.results or ())
+    return (ready is not None and ready.reason == Reason.STORAGE_FAILED) or (has_failed_uploads and not status.findings)
 
 
 def _finding(entry: FindingEntry) -> Finding:

@@ -147,14 +147,20 @@ class Detector:
     def __init__(self, least: float, going_on: Slowdown | None = None) -> None:
         """`least` is the smallest growth that counts, as a share of a step."""
         self.least = least
-        self._start_again()
+        self.start_again()
         self._open(going_on)
 
-    def _start_again(self) -> None:
+    def start_again(self) -> None:
+        """Learn the normal step anew. A slowdown that is open can still recover."""
         self._blocks = Blocks()
         self._scales = list(map(_Scale, _SIZES))
         self._skipped_steps, self._skipped_seconds = 0, 0.0
         self._aftermath = Aftermath()
+
+    def forget(self) -> None:
+        """Both the normal step and the slowdown."""
+        self.start_again()
+        self._open(None)
 
     def _open(self, slowdown: Slowdown | None) -> None:
         self.slowdown = slowdown
@@ -168,8 +174,8 @@ class Detector:
         return self._scales[0].knows_the_normal
 
     def add(self, steps: Steps) -> Slowdown | Over | None:
-        if steps.is_first:  # a restarted job may be another one. A slowdown that is open can still recover.
-            self._start_again()
+        if steps.is_first:  # a restarted job may be another one
+            self.start_again()
         if self._skipped_steps < _START_STEPS or self._skipped_seconds < _START_SECONDS:
             self._skipped_steps += steps.count
             self._skipped_seconds += steps.seconds
@@ -199,6 +205,5 @@ class Detector:
                 return Over(at, has_recovered=True)
         if block.end - slowdown.start < max(NEW_NORMAL_SECONDS, 3 * _PARTS * slowdown.blocks * slowdown.during):
             return None
-        self._start_again()
-        self._open(None)
+        self.forget()
         return Over(block.end, has_recovered=False)

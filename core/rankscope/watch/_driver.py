@@ -8,11 +8,11 @@ from typing import Any, Protocol
 
 from rankscope.analysis._collected import File
 from rankscope.api.status import Status
-from rankscope.api.watch import CaptureState, Incident, JobName, WatchSpec, WatchStatus
+from rankscope.api.watch import CaptureState, Incident, JobName, JobState, WatchSpec, WatchStatus
 from rankscope.cluster import Json
 from rankscope.protocol import Pulse, Watch
 from rankscope.run._agents import AgentRegistry
-from rankscope.run._decisions.ids import AgentId
+from rankscope.run._decisions.ids import AgentId, AgentKind
 from rankscope.watch import _captures, _files, _status
 from rankscope.watch._cases import Case
 from rankscope.watch._members import Member
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.5
 _SETTLE_SECONDS = 10.0  # after a restart, before the status may say that a job is no longer there
-_RETRY_SECONDS = 30.0
+_RETRY_SECONDS = 15.0
 _STORE_SECONDS = 30.0
 _REDRAW_SECONDS = 300.0  # while an incident lasts
 _CREATE_SECONDS = 30.0  # a ProfileSession that is missing later than this was deleted
@@ -38,8 +38,8 @@ class WatchPorts(Protocol):
     async def members(self, fresh: bool) -> list[Member] | None:
         """None if they are as they were. With `fresh`, as they are at this moment."""
 
-    async def is_stopped(self, job: JobName) -> bool | None:
-        """Whether its workload has been deleted or suspended. None if only its pods can tell."""
+    async def is_stopped(self, job: JobName, staying: int) -> bool | None:
+        """Whether its workload is deleted, suspended or scaled down to `staying` pods. None if only they can tell."""
 
     async def start_capture(self, incident: Incident, spec: Json) -> None:
         """It may be called again for the same incident. Raises CaptureRefused."""
@@ -58,6 +58,9 @@ class WatchPorts(Protocol):
 
     async def announce(self, incident: Incident, stage: str) -> None: ...
 
+    async def announce_unwatched(self, job: JobName, note: str, started: float) -> None:
+        """It may be called again for the same job and time."""
+
     async def publish(self, status: WatchStatus) -> None: ...
 
 
@@ -73,6 +76,8 @@ class WatchDriver:
         self._agents = agents
         self._ports = ports
         self._held: set[str] = set()
+        self._unwatched = {job.workload for job in written.jobs or () if job.state is JobState.UNWATCHED}  # and told
+        self._lists_asked = self._lists_made = 0
         self._began, self._written_at = time.time(), 0.0
         self._working: dict[str, asyncio.Task[None]] = {}  # by what each does
 
@@ -83,8 +88,12 @@ class WatchDriver:
     def is_busy(self) -> bool:
         """Whether something would be lost if it stopped now."""
         watcher = self.watcher
-        is_judging = any(job.episode and not job.episode.is_judged for job in watcher.jobs.values())
-        return is_judging or not all(case.is_told for case in watcher.cases)
+        is_judging = any(not episode.is_judged for job in watcher.jobs.values() for episode in job.episodes)
+        return is_judging or self._lists_made < self._lists_asked or not all(case.is_told for case in watcher.cases)
+
+    def list_again(self) -> None:
+        """Something has ended that may have sent no pulse."""
+        self._lists_asked += 1
 
     def connected(self, agent: AgentId) -> None:
         self.watcher.set_connected(agent.pod_uid, True)
@@ -113,13 +122,10 @@ class WatchDriver:
     async def look(self) -> None:
         watcher = self.watcher
         now = time.time()
-        due = watcher.due_episodes(now)
-        members = await self._ports.members(fresh=bool(due))
-        for job, episode in due.items():
-            episode.is_job_stopped = await self._ports.is_stopped(job)
-        if members is not None:
-            watcher.set_members(members, time.time())
-            await self._hold({member.uid for member in members} | set(filter(watcher.has, self._held)))
+        await self._list_members(now)
+        if runs := self._agents.handlers:
+            captured = (uid for uid in self._held for kind in AgentKind if AgentId(uid, kind) in runs)
+            watcher.being_captured(captured, now)
         watcher.look(now)  # by the earlier time, so that no episode is judged on what is not fresh
         orders = watcher.orders(now, len(self._agents.watches))
         await asyncio.gather(*(self._send(uid, order) for uid, order in orders))
@@ -129,7 +135,7 @@ class WatchDriver:
                 self._start(f"store {name}", self._store, case)
             # Only once the status names it, so that no restart can lose a capture or repeat one.
             if case.incident.capture is CaptureState.RUNNING and any(
-                one.session == name for one in self._written.incidents or ()
+                one.session == case.incident.session for one in self._written.incidents or ()
             ):
                 self._start(f"capture {name}", self._follow, case)
             if case.stage and case.stage != case.incident.announced:
@@ -137,7 +143,30 @@ class WatchDriver:
         if survey := watcher.take_survey(now):
             name, surveyed = survey
             self._start(f"survey {name}", self._ports.start_survey, name, _captures.spec_for(watcher.spec, surveyed))
+        self._announce_the_unwatched()
         self._start("publish", self.publish)
+
+    async def _list_members(self, now: float) -> None:
+        watcher, asked = self.watcher, self._lists_asked
+        new = [episode for job in watcher.jobs.values() for episode in job.episodes if episode.is_new]
+        members = await self._ports.members(fresh=self._lists_made < asked or watcher.needs_fresh_members(now))
+        for episode in new:
+            episode.is_new = False
+        if members is not None:
+            watcher.set_members(members, now)
+            await self._hold(set(filter(watcher.has, self._held | {member.uid for member in members})))
+        self._lists_made = asked
+        for job, episode in watcher.due_episodes(now):
+            episode.is_job_stopped = await self._ports.is_stopped(job.name, job.pods_that_stay)
+
+    def _announce_the_unwatched(self) -> None:
+        jobs = self.watcher.jobs
+        for listed in self.status.jobs or ():
+            name = listed.workload
+            if listed.state is JobState.UNWATCHED and listed.note and name in jobs and name not in self._unwatched:
+                self._unwatched.add(name)
+                self._start(f"announce {name}", self._ports.announce_unwatched, name, listed.note, jobs[name].started)
+        self._unwatched &= jobs.keys()
 
     def _start(self, what: str, work: Any, *args: Any) -> None:
         """Slow storage, or a slow API server, holds up no decision."""
@@ -212,7 +241,9 @@ class WatchDriver:
                 fields: dict[str, Any] = {"url": await self._ports.store(incident, files)}
             if (case.incident.note or "").startswith(_NOT_STORED):
                 fields["note"] = None
+            case.is_bucket_away = False
         except Exception as error:
+            case.is_bucket_away = True
             case.store_at = sorted([now + _RETRY_SECONDS, *case.store_at])
             fields = {"note": clip(f"{_NOT_STORED} {error or 'The bucket did not answer.'}", 300)}
         case.incident = case.incident.model_copy(update=fields)

@@ -1,7 +1,7 @@
 """Which rank reaches the places where ranks wait for one another later than its peers, round after round. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import log2
 from statistics import fmean, median_low
@@ -12,6 +12,7 @@ _ROUND_SECONDS = 5.0
 _ROUNDS = 3
 _LEAST_SECONDS = 0.005
 _MOST_LATE = 0.25  # of the ranks. More than that differ by design.
+_ROUNDS_IN_A_SLOWDOWN = 2  # the steps have already shown that time is lost
 _MARKS, _OPTIMIZER = range(4), 3
 
 
@@ -29,6 +30,13 @@ class Lateness:
         self._streaks: dict[int, tuple[int, float]] = {}  # each rank's rounds, and when the first began
         self._on_time: dict[int, tuple[int, float]] = {}  # the same for ranks that are followed
         self.late: dict[int, float] = {}  # by how many seconds, in the last round
+        self.behind: list[Late] = []  # the latest first, however many they are
+        self.ever_late: set[int] = set()
+        self._behind_streaks: dict[int, tuple[int, float]] = {}
+
+    def interrupt(self) -> None:
+        self._round.clear()
+        self._began = None
 
     def add(self, arrivals: Iterable[Arrival], now: float) -> None:
         for arrival in arrivals:
@@ -41,18 +49,22 @@ class Lateness:
         rounds, since = self._on_time.get(rank, (0, 0))
         return since if rounds >= _ROUNDS else None
 
-    def judge(self, ranks: int, least_seconds: float, followed: int | None, now: float) -> list[Late]:
-        """The latest first. It is empty until a round is over."""
+    def judge(
+        self, ranks: int, least_seconds: float, followed: int | None, now: float, excused: Mapping[int, float] = {}
+    ) -> list[Late]:
+        """The latest first. It is empty until a round is over. `excused` has seconds by which a rank may be later."""
         began, seen = self._began, len(self._round)
         if began is None or now - began < _ROUND_SECONDS or (seen < 0.9 * ranks and now - began < 60):
             return []
         delays = _delays(self._round, _MARKS)
         in_optimizers = _delays(self._round, [_OPTIMIZER])
-        self._round.clear()
-        self._began = None
+        self.interrupt()
         least = max(least_seconds, _LEAST_SECONDS)
         # A slow optimizer ends its rank's step late, and so its peers seem to take longer to the other marks.
-        late = _beyond(in_optimizers, least) or _beyond(delays, least)
+        late = _beyond(in_optimizers, least, excused) or _beyond(delays, least, excused)
+        self.ever_late.update(late)
+        self._behind_streaks = {rank: _longer(self._behind_streaks, rank, began) for rank in late}
+        self.behind = _lasting(late, self._behind_streaks, _ROUNDS_IN_A_SLOWDOWN)
         late = late if len(late) <= max(1, _MOST_LATE * seen) else {}
         self.late = late
         self._streaks = {rank: _longer(self._streaks, rank, began) for rank in late}
@@ -60,12 +72,20 @@ class Lateness:
         self._on_time = (
             {followed: _longer(self._on_time, followed, began)} if followed is not None and is_on_time else {}
         )
-        found = [Late(rank, late[rank], since) for rank, (rounds, since) in self._streaks.items() if rounds >= _ROUNDS]
-        return sorted(found, key=lambda one: -one.seconds)
+        return _lasting(late, self._streaks, _ROUNDS)
 
 
-def _beyond(delays: dict[int, tuple[float, bool]], least: float) -> dict[int, float]:
-    return {rank: seconds for rank, (seconds, is_clear) in delays.items() if is_clear and seconds >= least}
+def _lasting(late: dict[int, float], streaks: dict[int, tuple[int, float]], least_rounds: int) -> list[Late]:
+    found = [Late(rank, late[rank], since) for rank, (rounds, since) in streaks.items() if rounds >= least_rounds]
+    return sorted(found, key=lambda one: -one.seconds)
+
+
+def _beyond(delays: dict[int, tuple[float, bool]], least: float, excused: Mapping[int, float]) -> dict[int, float]:
+    return {
+        rank: seconds
+        for rank, (seconds, is_clear) in delays.items()
+        if is_clear and seconds >= least + excused.get(rank, 0)
+    }
 
 
 def _longer(streaks: dict[int, tuple[int, float]], rank: int, began: float) -> tuple[int, float]:

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
-from rankscope.api.status import Status
+from rankscope.api.status import FindingEntry, Status
 from rankscope.api.watch import Incident, IncidentType, JobLoss, LossBasis, Resolution
-from rankscope.diagnosis.model import FindingType
+from rankscope.diagnosis.model import FindingReason, FindingType
 from rankscope.diagnosis.phrases import duration, percent
 from rankscope.outcomes import Outcome
 from rankscope.run._decisions.status import moment
+from rankscope.watch import causes
 from rankscope.watch._job import WatchedJob
 from rankscope.wording import clip
 
@@ -18,6 +20,11 @@ _LEAST_LOADING = 0.05
 _SAME_STEP = 0.1  # a step that has moved by less is as it was
 _PROFILED_STEP = 1.5  # and one under the profiler may be so many times longer
 _NO_LOSS = {FindingType.REGRESSION, FindingType.HANG, FindingType.CRASH}  # the first is the sum of the others
+# Within each set, the losses are waits that run side by side, so the job loses only the longest.
+_OVERLAPPING = (
+    {FindingType.STRAGGLER, FindingType.STAGE_IMBALANCE},
+    {FindingType.SLOW_LINK, FindingType.COMMUNICATION_BOUND},
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ def reading_of(session: str, status: Status) -> Reading | None:
     if first := max(findings, key=lambda one: one.share or 0, default=None):
         about = {"message": clip(first.message, 300), "rank": first.rank, "node": first.node, "where": first.where}
     loss = JobLoss(
-        share=round(min(sum(one.share or 0 for one in findings), _MOST_SHARE), 3),
+        share=round(min(_lost_share(findings), _MOST_SHARE), 3),
         basis=LossBasis.CAPTURE,
         time=status.window.start,
         session=session,
@@ -47,6 +54,15 @@ def reading_of(session: str, status: Status) -> Reading | None:
     )
     pods = [one.pod for one in status.results or () if one.outcome is Outcome.CAPTURED]
     return Reading(loss, pods[:4], status.pods.matched)
+
+
+def _lost_share(findings: Sequence[FindingEntry]) -> float:
+    """A checkpoint's share is of all the time, and the others' are of the steps between the checkpoints."""
+    saving = max((one.share or 0 for one in findings if one.reason is FindingReason.CHECKPOINT), default=0)
+    in_steps = [one for one in findings if one.reason is not FindingReason.CHECKPOINT]
+    longest = [max((one.share or 0 for one in in_steps if one.type in kinds), default=0) for kinds in _OVERLAPPING]
+    apart = [one.share or 0 for one in in_steps if not any(one.type in kinds for kinds in _OVERLAPPING)]
+    return saving + (1 - saving) * sum([*longest, *apart])
 
 
 def take_captures(job: WatchedJob, by_pod: Mapping[str, Reading], now: float) -> None:
@@ -71,8 +87,8 @@ def loss_of(job: WatchedJob, incidents: Sequence[Incident], now: float) -> JobLo
         return None
     incidents = [one for one in incidents if one.end is None or one.end.timestamp() >= job.started]
     if hang := next((one for one in incidents if one.type is IncidentType.HANG and one.end is None), None):
-        return _of_an_incident(hang, 1, LossBasis.STEPS, now)
-    if not (step := job.timeline.step_seconds()):
+        return _of_an_incident(hang, 1, LossBasis.STEPS, moment(int(now)))
+    if not (step := job.timeline.step_seconds()) or job.is_idle(now):
         return None
     found = list(_estimates(job, incidents, step, now))
     found += _loading(job, step, now, explained=max((one.share for one in found), default=0))
@@ -89,20 +105,23 @@ def loss_of(job: WatchedJob, incidents: Sequence[Incident], now: float) -> JobLo
 
 def _still_holds(capture: JobLoss, job: WatchedJob, incidents: Sequence[Incident], step: float) -> bool:
     has_recovered = any(
-        one.resolution is Resolution.RECOVERED and one.end and one.start <= capture.time <= one.end for one in incidents
+        one.resolution in (Resolution.RECOVERED, Resolution.SUPERSEDED) and one.start <= capture.time <= one.end
+        for one in incidents
+        if one.end
     )
     is_quicker = step * 1e6 < (capture.step_micros or 0) * (1 - max(capture.share / 2, _SAME_STEP))
-    return not (has_recovered or is_quicker or capture.time.timestamp() < job.started)
+    is_of_the_past = has_recovered or capture.time.timestamp() < job.started or causes.is_cleared(job, capture.rank)
+    return not (is_of_the_past or is_quicker)
 
 
-def _of_an_incident(incident: Incident, share: float, basis: LossBasis, now: float) -> JobLoss:
+def _of_an_incident(incident: Incident, share: float, basis: LossBasis, time: datetime) -> JobLoss:
     about = {"rank": incident.rank, "node": incident.node, "where": incident.where}
     return JobLoss.model_validate(
         {
             "share": round(share, 3),
             "message": clip(incident.verdict, 300),
             "basis": basis,
-            "time": moment(int(now)),
+            "time": time,
             **about,
         }
     )
@@ -119,9 +138,24 @@ def _estimates(job: WatchedJob, incidents: Sequence[Incident], step: float, now:
             )
             share = 1 - one.before_micros / (one.during_micros if is_in_pauses else step * 1e6)
             if share > (0 if one.end is None else _SAME_STEP / 2):
-                yield _of_an_incident(one, min(share, _MOST_SHARE), LossBasis.STEPS, now)
+                yield _of_a_slowdown(job, one, min(share, _MOST_SHARE), now)
         elif one.end is None and one.seemed_late is not None and (late := job.lateness.late.get(one.seemed_late)):
-            yield _of_an_incident(one, min(late / step, _MOST_SHARE), LossBasis.ARRIVALS, now)
+            share = min(late / step, _MOST_SHARE)
+            yield _of_an_incident(one, share, LossBasis.ARRIVALS, one.explained_at or moment(int(now)))
+
+
+def _of_a_slowdown(job: WatchedJob, incident: Incident, share: float, now: float) -> JobLoss:
+    """The share is always that of the present. The cause is too, unless it carries the time of its capture."""
+    is_explained = incident.explained_at is not None or incident.cause is not None
+    if is_explained and not causes.is_cleared(job, incident.rank, incident.cause):
+        return _of_an_incident(incident, share, LossBasis.STEPS, incident.explained_at or incident.start)
+    before = incident.before_micros or 0
+    message = f"a step takes {duration(before / (1 - share))}, against {duration(before)} before the slowdown"
+    loss = JobLoss(share=round(share, 3), message=message, basis=LossBasis.STEPS, time=moment(int(now)))
+    if not (behind := causes.behind_a_slowdown(job, incident)):
+        return loss
+    about = {"rank": behind[0].rank, "node": job.place_of(behind[0].rank)[1]}
+    return loss.model_copy(update={"message": clip(f"{message}; {causes.clause(job, behind)}", 300), **about})
 
 
 def _loading(job: WatchedJob, step: float, now: float, explained: float) -> Iterator[JobLoss]:

@@ -1,9 +1,10 @@
 """The pods of a watched job, as discovery gives them and as their pulses show them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+from rankscope._pulses import Ending
 from rankscope.api.watch import JobName
 from rankscope.protocol import Pulse
 
@@ -13,11 +14,15 @@ class ContainerExit:
     at: float
     code: int  # or minus the number of a signal
     is_out_of_memory: bool = False
+    started: float = 0
+    is_main: bool = True  # its failure is the job's, unlike that of a proxy or a log shipper
 
     @classmethod
-    def of(cls, at: float, shell_code: int, is_out_of_memory: bool = False) -> Self:
+    def of(
+        cls, at: float, shell_code: int, is_out_of_memory: bool = False, started: float = 0, is_main: bool = True
+    ) -> Self:
         """A shell and a kubelet give a signal as 128 and its number."""
-        return cls(at, 128 - shell_code if 128 < shell_code < 193 else shell_code, is_out_of_memory)
+        return cls(at, 128 - shell_code if 128 < shell_code < 193 else shell_code, is_out_of_memory, started, is_main)
 
 
 @dataclass(frozen=True)
@@ -27,8 +32,15 @@ class Member:
     pod: str | None = None  # None without a cluster
     node: str | None = None
     started: float = 0
-    is_deleted: bool = False
+    is_deleted: bool = False  # or, without a cluster, told to stop
     exits: Mapping[str, ContainerExit] = field(default_factory=dict)  # the latest of each container
+    deleted_at: float = 0  # when that was asked for, if it is known
+    is_deletion_exact: bool = False  # the API gives that time only to the second, and not always
+    last_words: Sequence[Ending] = ()  # of a sidecar that has ended
+    running_since: float | None = None  # of its main container
+    may_hold_no_rank: bool = False  # by design, as a launcher
+    unwatched_because: str | None = None  # a clause on why its probe cannot report, if its spec shows that
+    is_elsewhere: bool = False  # it belongs to another watch, or to none
 
 
 @dataclass
@@ -40,9 +52,23 @@ class PodView:
     is_connected: bool = False
     is_listed: bool = True
     stored_until: float = 0
+    stopped_at: float | None = None  # when somebody asked for its end
+    rank_numbers: set[int] = field(default_factory=set)  # whose arrivals it has told
+    _wanted_at: float = 0  # when it was last seen with no such request
+
+    def listed(self, member: Member | None, now: float) -> None:
+        """With None if the list lacks it."""
+        self.member, self.is_listed = member or self.member, member is not None
+        if not self.is_deleted:
+            self._wanted_at = now
+        elif self.stopped_at is None:
+            self.stopped_at = max(self.member.deleted_at, 0 if self.member.is_deletion_exact else self._wanted_at)
 
     def is_fresh(self, now: float) -> bool:
         return self.is_connected and now - self.heard_at <= 2 * self.seconds + 5
+
+    def was_stopped_before(self, moment: float) -> bool:
+        return self.stopped_at is not None and self.stopped_at <= moment
 
     @property
     def ranks(self) -> int:

@@ -12,12 +12,12 @@ from rankscope.api.watch import (
 )
 from rankscope.diagnosis.phrases import duration
 from rankscope.run._decisions.status import moment
+from rankscope.watch import unwatched
 from rankscope.watch._job import WatchedJob
 from rankscope.watch._loss import loss_of
 from rankscope.watch._watcher import Watcher
 from rankscope.wording import clip, count, some
 
-_PAUSED_SECONDS = 60.0
 _BY_INCIDENT = {
     IncidentType.HANG: JobState.HUNG,
     IncidentType.SLOWDOWN: JobState.SLOW,
@@ -25,11 +25,19 @@ _BY_INCIDENT = {
 }
 _TROUBLE = (JobState.CRASHED, *_BY_INCIDENT.values())
 _OVER = (JobState.CRASHED, JobState.ENDED)
-_ORDER = (*_TROUBLE, JobState.UNKNOWN, JobState.PAUSED, JobState.STARTING, JobState.HEALTHY, JobState.ENDED)
+_ORDER = (
+    *_TROUBLE,
+    JobState.UNKNOWN,
+    JobState.UNWATCHED,
+    JobState.PAUSED,
+    JobState.STARTING,
+    JobState.HEALTHY,
+    JobState.ENDED,
+)
 
 
 def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
-    """None for pods that have never shown a trainer."""
+    """None for pods that have not shown a trainer yet, or that hold none."""
     cases = watcher.cases_of(job.name)
     crashed = max(
         (end.timestamp() for one in cases if one.incident.type is IncidentType.CRASH and (end := one.incident.end)),
@@ -37,21 +45,19 @@ def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
     )
     exits = [one for pod in job.pods.values() for one in pod.member.exits.values()]
     finished = max(one.at for one in exits) if exits and not any(one.code for one in exits) else 0
-    if crashed > max(job.last_sign(now) - 2, job.timeline.end - 2, finished - 60, job.started):
+    if crashed and crashed >= max(job.last_sign(now) - 2, job.timeline.end - 2, finished - 60, job.started):
         return JobState.CRASHED
     if not job.training(now):
         if job.has_trained:
             is_silent = any(pod.ranks and not pod.is_deleted and not pod.member.exits for pod in job.pods.values())
             return JobState.UNKNOWN if is_silent else JobState.ENDED
+        if unwatched.note(job, watcher.began, now):
+            return JobState.UNWATCHED
         is_mute = any(pod.is_connected and not pod.pulse and pod.seconds for pod in job.pods.values())
         return JobState.UNKNOWN if is_mute and now - job.started > 60 else None
     kinds = {case.incident.type for case in cases if case.is_open}
     trouble = next((state for kind, state in _BY_INCIDENT.items() if kind in kinds), None)
-    if (
-        not trouble
-        and (step := job.timeline.step_seconds())
-        and now - job.timeline.end > max(_PAUSED_SECONDS, 3 * step)
-    ):
+    if not trouble and job.is_paused(now):
         return JobState.PAUSED
     return trouble or (JobState.HEALTHY if job.detector.knows_the_normal else JobState.STARTING)
 
@@ -62,6 +68,7 @@ def _job(watcher: Watcher, job: WatchedJob, state: JobState, now: float) -> JobS
     return JobStatus(
         workload=job.name,
         state=state,
+        note=unwatched.note(job, watcher.began, now) if state is JobState.UNWATCHED else None,
         pods=len(pods),
         ranks=sum(pod.ranks for pod in pods),
         step_micros=step,

@@ -8,6 +8,8 @@ _ENDINGS = {
     Resolution.RECOVERED: "the job has recovered",
     Resolution.BECAME_NORMAL: "it has lasted so long that it now counts as the job's normal",
     Resolution.JOB_ENDED: "the job has ended",
+    Resolution.JOB_LEFT: "the job goes on, but this watch no longer covers it",
+    Resolution.SUPERSEDED: "its cause has gone, but the job is still slow for another reason",
 }
 
 

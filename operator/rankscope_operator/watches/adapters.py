@@ -11,12 +11,14 @@ from rankscope.analysis._collected import File
 from rankscope.api.schedule import TemplateMetadata
 from rankscope.api.status import Status
 from rankscope.api.target import Selector, WorkloadKind
-from rankscope.api.watch import CaptureState, Incident, JobName, WatchSpec, WatchStatus
+from rankscope.api.watch import CaptureState, Incident, JobName, JobState, WatchSpec, WatchStatus
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.workloads import PodSet
 from rankscope.run._agents import AgentRegistry
+from rankscope.run._decisions.ids import AgentId
 from rankscope.storage import Location
 from rankscope.storage.store import NoSuchObject, Store, read_at_most
+from rankscope.watch._cases import name_for
 from rankscope.watch._driver import CaptureRefused
 from rankscope.watch._members import Member
 from rankscope.watch._telling import news
@@ -35,6 +37,7 @@ log = logging.getLogger(__name__)
 
 FOLDER = "_watches"  # no ProfileSession can have this name
 _LIST_SECONDS = 120.0  # to see labels that have changed
+_STARTING_LIST_SECONDS = 10.0  # while a sidecar runs and its job's container does not, to see that start or fail
 _LEAST_LIST_SECONDS = 2.0
 _LIST_TIMEOUT_SECONDS = 5.0
 _MOST_FILE_BYTES = 8 << 20
@@ -61,6 +64,7 @@ class ClusterPorts:
         self._key = key
         self._taken_by = taken_by
         self._listed_at = -float("inf")
+        self._list_every = _LIST_SECONDS
         self._listed_for: object = None  # the agents and the selectors at that time
         self._running: set[str] = set()  # the captures whose answer the status does not have yet
         self._sessions = names.api_path(key.namespace, names.SESSIONS)
@@ -73,32 +77,35 @@ class ClusterPorts:
         connections = (one for one in self._agents.connections.values() if isinstance(one, WebSocketConnection))
         agents = {one.agent for one in connections if one.identity.namespace == namespace}
         wanted = agents, self.spec.selector, self._taken_by()
-        if wanted == self._listed_for and since < _LIST_SECONDS and not fresh:
+        if wanted == self._listed_for and since < self._list_every and not fresh:
             return None
         self._listed_at = time.monotonic()
         try:
             async with asyncio.timeout(_LIST_TIMEOUT_SECONDS + len(agents) / 200):
-                pods = await list_pods(self._kube, namespace, PodSet(self.spec.selector or Selector()))
+                pods = await list_pods(self._kube, namespace, PodSet(Selector()))  # to see where a pod has gone
         except (ApiError, TimeoutError) as error:
             log.warning("Could not list the pods of %s: %r", namespace, error)
             return None
         self._listed_for = wanted
-        return membership.members(pods, *wanted[1:])
+        members = membership.members(pods, *wanted[1:])
+        starting = (AgentId(one.uid) for one in members if not (one.running_since or one.is_elsewhere))
+        self._list_every = _LIST_SECONDS if agents.isdisjoint(starting) else _STARTING_LIST_SECONDS
+        return members
 
-    async def is_stopped(self, job: JobName) -> bool | None:
-        if job.kind not in membership.RUN_TO_AN_END:
+    async def is_stopped(self, job: JobName, staying: int) -> bool | None:
+        if (kind := WorkloadKind(job.kind)) is WorkloadKind.POD:
             return None
         try:
             async with asyncio.timeout(_LIST_TIMEOUT_SECONDS):
-                paths = workloads.list_paths(WorkloadKind(job.kind), self._key.namespace)
+                paths = workloads.list_paths(kind, self._key.namespace)
                 found = [await self._kube.find(f"{path}/{job.name}") for path in paths]
         except (ApiError, TimeoutError):
             return None
-        return all(map(membership.is_stopped, filter(None, found)))
+        return all(membership.is_stopped(kind, workload, staying) for workload in found if workload)
 
     async def start_capture(self, incident: Incident, spec: Json) -> None:
         history = {names.HISTORY_ANNOTATION: f"{incident.before_micros},{incident.during_micros}"}
-        await self._create(incident.id, spec, history if incident.before_micros else {})
+        await self._create(incident.session or incident.id, spec, history if incident.before_micros else {})
 
     async def start_survey(self, name: str, spec: Json) -> None:
         await self._create(name, spec, {})
@@ -159,17 +166,24 @@ class ClusterPorts:
             return None
 
     async def announce(self, incident: Incident, stage: str) -> None:
-        key, (is_warning, reason, message) = self._key, news(incident, stage)
-        about = {"kind": names.WATCH_KIND, "namespace": key.namespace, "name": key.name, "uid": key.uid}
-        once = f"{incident.id}.{stage.lower()}"
-        await post_event(self._kube, about, "Warning" if is_warning else "Normal", reason, message, once)
+        is_warning, reason, message = news(incident, stage)
+        await self._post("Warning" if is_warning else "Normal", reason, message, f"{incident.id}.{stage.lower()}")
         if is_warning and not incident.announced:
             metrics.INCIDENTS.labels(incident.type).inc()
         if incident.session:
-            await self._prune(incident.id)
+            await self._prune(incident.session)
+
+    async def announce_unwatched(self, job: JobName, note: str, started: float) -> None:
+        once = name_for(self._key.uid, JobState.UNWATCHED, job, started)
+        await self._post("Warning", JobState.UNWATCHED, f"{job.kind} {job.name} is not watched. {note}", once)
+
+    async def _post(self, kind: str, reason: str, message: str, once: str) -> None:
+        key = self._key
+        about = {"kind": names.WATCH_KIND, "namespace": key.namespace, "name": key.name, "uid": key.uid}
+        await post_event(self._kube, about, kind, reason, message, once)
 
     async def publish(self, status: WatchStatus) -> None:
-        self._running = {one.id for one in status.incidents or () if one.capture is CaptureState.RUNNING}
+        self._running = {one.session or one.id for one in status.incidents or () if one.capture is CaptureState.RUNNING}
         try:
             with suppress(Gone):
                 await self._status.write(status.as_json())

@@ -1,25 +1,34 @@
 """Which job each pod belongs to, and which watch. No I/O."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 
+import msgspec
+
+from rankscope import names
+from rankscope._pulses import Ending, LastWords
 from rankscope.api.target import Selector
 from rankscope.api.target import WorkloadKind as Kind
 from rankscope.api.watch import JobName
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.pods import Pod
 from rankscope.watch._members import ContainerExit, Member
+from rankscope.wording import clip
 
 # A JobSet's pods have a Job's label too, so Job comes last.
 _BY_LABEL = (Kind.PYTORCH_JOB, Kind.JOB_SET, Kind.LEADER_WORKER_SET, Kind.RAY_CLUSTER, Kind.VOLCANO_JOB, Kind.JOB)
-# The pods of other kinds also go in a rollout, or when they are scaled down.
-RUN_TO_AN_END = (Kind.JOB, Kind.JOB_SET, Kind.PYTORCH_JOB, Kind.MPI_JOB, Kind.VOLCANO_JOB)
 
 
-def is_stopped(workload: Json) -> bool:
-    spec = workload.get("spec") or {}
-    is_suspended = spec.get("suspend") or (spec.get("runPolicy") or {}).get("suspend")
-    return bool(is_suspended or workload["metadata"].get("deletionTimestamp"))
+def is_stopped(kind: Kind, workload: Json, staying: int) -> bool:
+    """Whether somebody has asked for the end of its other pods. After an eviction, too few stay."""
+    spec, status = workload.get("spec") or {}, workload.get("status") or {}
+    size = workloads.size_of(kind, spec | {"elasticPolicy": None})  # an elastic job wants more than its least
+    is_scaled_down = size is not None and size <= staying
+    is_rolled_out = status.get("updateRevision") != status.get("currentRevision")
+    is_deleted = bool(workload["metadata"].get("deletionTimestamp"))
+    return is_deleted or workloads.is_suspended(workload) or is_scaled_down or is_rolled_out
 
 
 def job_of(pod: Pod) -> JobName:
@@ -37,30 +46,77 @@ def job_of(pod: Pod) -> JobName:
     return JobName(kind=Kind.POD, name=pod.metadata.name)
 
 
+def _seconds(text: str | None) -> float:
+    return datetime.fromisoformat(text).timestamp() if text else 0
+
+
+def _main_container(pod: Pod) -> str:
+    """Of those that the webhook prepared, the one that kubectl would choose."""
+    folders = (pod.sidecar.variable(names.OUTPUT_FOLDERS_VARIABLE) if pod.sidecar else None) or ""
+    prepared = [entry.partition("=")[0] for entry in folders.split()]
+    return prepared[0] if prepared and pod.default_container not in prepared else pod.default_container
+
+
 def _exits(pod: Pod) -> Iterator[tuple[str, ContainerExit]]:
     for status in pod.status.container_statuses:
         ended = status.state.get("terminated") or status.last_state.get("terminated")
-        if ended and ended.get("finishedAt"):
-            code, at = ended.get("exitCode", 0), datetime.fromisoformat(ended["finishedAt"]).timestamp()
-            yield status.name, ContainerExit.of(at, code, ended.get("reason") == "OOMKilled")
+        if ended and (at := _seconds(ended.get("finishedAt"))):
+            how = ended.get("exitCode", 0), ended.get("reason") == "OOMKilled", _seconds(ended.get("startedAt"))
+            is_main = status.name == _main_container(pod) or pod.status.phase == "Failed"
+            yield status.name, ContainerExit.of(at, *how, is_main)
+
+
+def _last_words(pod: Pod) -> list[Ending]:
+    for status in pod.status.init_container_statuses:
+        if status.name == names.SIDECAR and (message := status.state.get("terminated", {}).get("message")):
+            with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+                return msgspec.json.decode(message, type=LastWords).endings
+    return []
+
+
+def _deleted_at(pod: Pod) -> float:
+    """The timestamp is the end of the grace period. The kubelet's last deletion, which has none, may move it."""
+    grace = pod.metadata.deletion_grace_period_seconds
+    return _seconds(pod.metadata.deletion_timestamp) - grace if grace else 0
+
+
+def _running_since(pod: Pod) -> float | None:
+    states = (status.state for status in pod.status.container_statuses if status.name == _main_container(pod))
+    return _seconds(next(states, {}).get("running", {}).get("startedAt")) or None
+
+
+def _unwatched_because(pod: Pod) -> str | None:
+    if pod.tracer != "torch":
+        return f"the pod was prepared for {pod.tracer or 'no profiler'}, and only the torch collector has the probe"
+    if pod.is_unguarded:
+        return "the probe was turned off when the pod was created"
+    return clip(pod.metadata.annotations.get(names.UNWATCHED_ANNOTATION, ""), 300) or None
+
+
+def _member(pod: Pod) -> Member:
+    return Member(
+        pod.metadata.uid,
+        job_of(pod),
+        pod.metadata.name,
+        pod.spec.node_name,
+        started=pod.status.start_time.timestamp() if pod.status.start_time else 0,
+        is_deleted=pod.metadata.deletion_timestamp is not None,
+        exits=dict(_exits(pod)),
+        deleted_at=_deleted_at(pod),
+        last_words=_last_words(pod),
+        running_since=_running_since(pod),
+        may_hold_no_rank=pod.may_hold_no_rank,
+        unwatched_because=_unwatched_because(pod),
+    )
 
 
 def members(pods: Sequence[Pod], selector: Selector | None, taken_by: Sequence[Selector | None]) -> list[Member]:
-    """`taken_by` has the selectors of the watches that go before this one."""
+    """Every prepared pod of the namespace. `taken_by` has the selectors of the watches that go before this one."""
 
     def matches(one: Selector | None, pod: Pod) -> bool:
         return one is None or one.matches(pod.metadata.labels)
 
-    return [
-        Member(
-            pod.metadata.uid,
-            job_of(pod),
-            pod.metadata.name,
-            pod.spec.node_name,
-            pod.status.start_time.timestamp() if pod.status.start_time else 0,
-            pod.metadata.deletion_timestamp is not None,
-            dict(_exits(pod)),
-        )
-        for pod in pods
-        if pod.is_injected and matches(selector, pod) and not any(matches(other, pod) for other in taken_by)
-    ]
+    def is_own(pod: Pod) -> bool:
+        return matches(selector, pod) and not any(matches(other, pod) for other in taken_by)
+
+    return [replace(_member(pod), is_elsewhere=not is_own(pod)) for pod in pods if pod.is_injected]

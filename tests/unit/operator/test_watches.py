@@ -2,10 +2,11 @@ import json
 
 import pytest
 
+from rankscope.api.target import WorkloadKind
 from rankscope.api.watch import WatchSpec
 from rankscope.cluster.pods import parse_pods
 from rankscope_operator.watches.adapters import surplus
-from rankscope_operator.watches.membership import job_of
+from rankscope_operator.watches.membership import is_stopped, job_of
 
 
 @pytest.mark.parametrize(
@@ -39,3 +40,25 @@ def test_quiet_runs_push_out_none_with_findings():
         WatchSpec(findings_history_limit=2, history_limit=2),
     )
     assert [one["metadata"]["name"] for one in surplus(sessions, "w", spec, unread={"4"})] == ["0", "3"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "workload", "staying", "expected"),
+    [
+        ("Job", {"spec": {"parallelism": 4}}, 3, False),
+        ("Job", {"spec": {"parallelism": 3}}, 3, True),
+        ("Job", {"spec": {"parallelism": 4, "suspend": True}}, 0, True),
+        ("RayCluster", {"spec": {"suspend": True}}, 0, True),
+        ("StatefulSet", {"spec": {"replicas": 0}}, 0, True),
+        ("StatefulSet", {"spec": {"replicas": 2}, "status": {"currentRevision": "a", "updateRevision": "a"}}, 1, False),
+        ("StatefulSet", {"spec": {"replicas": 2}, "status": {"currentRevision": "a", "updateRevision": "b"}}, 1, True),
+        (
+            "PyTorchJob",
+            {"spec": {"pytorchReplicaSpecs": {"W": {"replicas": 4}}, "elasticPolicy": {"minReplicas": 2}}},
+            3,
+            False,
+        ),
+    ],
+)
+def test_a_suspension_a_scale_down_and_a_rollout_are_stops_and_an_eviction_is_none(kind, workload, staying, expected):
+    assert is_stopped(WorkloadKind(kind), workload | {"metadata": {}}, staying) == expected

@@ -1,6 +1,7 @@
 """A watch's decisions, from pulses and with the time passed in."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -29,18 +30,19 @@ class World:
             for job in jobs
             for rank in range(SIZE)
         ]
+        self.is_stopped = False  # what the API says of the workload
         self.history, self._dice, self._written_at = [], random.Random(1), 0
         self.restart()
 
-    def restart(self):
-        self.watcher = Watcher("uid", self.spec, WatchStatus.model_validate(self.status.as_json()), START, self.now)
+    def restart(self, created=START):
+        self.watcher = Watcher("uid", self.spec, WatchStatus.model_validate(self.status.as_json()), created, self.now)
         self.watcher.set_members(self.members, self.now)
         self._after = {}
         for member in self.members:
             self.watcher.set_connected(member.uid, True)
 
     def run(self, seconds, step=0.5, late=None, pulse=lambda member: {}):
-        """With no step, the job stands still."""
+        """With no step, the job stands still. `late` is a rank, or each rank's delay."""
         until = self.now + seconds
         while self.now < until:
             took = step * self._dice.gauss(1, 0.01) if step else 1
@@ -53,15 +55,26 @@ class World:
             self._look()
         return self
 
+    def stay_silent(self, seconds):
+        for _ in range(seconds):
+            self.now += 1
+            self._look()
+        return self
+
     def _pulse(self, member, rank, step, late, more):
         after = self._after.get(member.uid)
         told = [] if after is None else [one for one in self.history[-2000:] if one.end > after]
         self._after[member.uid] = told[-1].end if told else after
-        lead = Lead(0.2 + 0.1 * (rank == late) + self._dice.gauss(0, 0.002), 1e-5)
-        fields = {"ranks": 1, "trains": True, "sign_at": self.history[-1].end, "step_seconds": self.history[-1].seconds}
+        delays = late if isinstance(late, dict) else {late: 0.1}
+        lead = Lead(0.2 + delays.get(rank, 0) + self._dice.gauss(0, 0.002), 1e-5)
+        last = self.history[-1] if self.history else Steps(START, 1)
+        fields = {"ranks": 1, "trains": True, "sign_at": last.end, "step_seconds": last.seconds}
         return Pulse(**fields | {"steps": told, "arrivals": [Arrival(rank, 1, [None, lead])] if step else []} | more)
 
     def _look(self):
+        self.watcher.set_members(self.members, self.now)
+        for _, episode in self.watcher.due_episodes(self.now):
+            episode.is_job_stopped = self.is_stopped
         self.watcher.look(self.now)
         for case in self.watcher.cases:
             case.is_stored = True
@@ -70,6 +83,14 @@ class World:
         if self.now - self._written_at >= pause_before_writing(status, self.status):
             status = stamped(status, self.watcher, self.now)
             self.status, self._written_at, self.writes = status, self.now, self.writes + 1
+
+    def change(self, *ranks, **fields):
+        """The pods of these ranks, or all."""
+        self.members = [
+            replace(member, **fields) if number in ranks or not ranks else member
+            for number, member in enumerate(self.members)
+        ]
+        return self
 
     def answer(self, **status):
         for case in self.watcher.cases:
@@ -191,10 +212,7 @@ def test_a_long_last_save_is_withdrawn_when_the_job_finishes(was_killed, resolut
 
 
 def test_sidecars_that_fall_silent_make_no_hang():
-    world = World().run(60)
-    for _ in range(100):
-        world.now += 1
-        world._look()
+    world = World().run(60).stay_silent(100)
     assert (world.seen, world.states) == ([], {"train": "Unknown"})
 
 

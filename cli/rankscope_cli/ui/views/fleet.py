@@ -12,6 +12,7 @@ _TONES = {
     JobState.STARTING: Tone.BUSY,
     JobState.HEALTHY: Tone.GOOD,
     JobState.PAUSED: Tone.WARNING,
+    JobState.UNWATCHED: Tone.WARNING,
     JobState.SLOW: Tone.WARNING,
     JobState.STRAGGLING: Tone.WARNING,
     JobState.HUNG: Tone.BAD,

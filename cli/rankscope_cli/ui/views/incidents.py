@@ -18,6 +18,7 @@ _ENDINGS = {
     Resolution.WITHDRAWN: "Withdrawn",
     Resolution.BECAME_NORMAL: "Became normal",
     Resolution.JOB_ENDED: "Job ended",
+    Resolution.JOB_LEFT: "Job left the watch",
 }
 
 

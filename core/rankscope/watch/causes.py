@@ -1,0 +1,32 @@
+"""What the ranks' arrivals say of a job's trouble now, which a verdict from a capture cannot know. No I/O."""
+
+from rankscope.api.watch import Incident
+from rankscope.diagnosis.model import Cause
+from rankscope.diagnosis.phrases import duration, ranks_named, whereabouts
+from rankscope.watch._job import WatchedJob
+from rankscope.watch._lateness import Late
+
+_EXPLAINS = 0.5  # of a loss. A rank that is late by less is not its cause.
+
+
+def behind_a_slowdown(job: WatchedJob, incident: Incident) -> list[Late]:
+    """The latest first. A rank that is late by much less than the step has grown may always have been."""
+    step, before = job.timeline.step_seconds() or 0, (incident.before_micros or 0) / 1e6
+    growth = step - before
+    return [late for late in job.lateness.behind if before and growth > 0 and late.seconds >= _EXPLAINS * growth]
+
+
+def is_cleared(job: WatchedJob, rank: int | None, cause: Cause | None = None) -> bool:
+    """Whether another rank now sets the job's pace, so that an earlier verdict on this one no longer holds."""
+    behind = job.lateness.behind
+    is_seen_by_arrivals = rank in job.lateness.ever_late or cause in (Cause.HOST, Cause.DATA_LOADING)
+    if rank is None or not behind or not is_seen_by_arrivals:  # a capture knows better what a GPU does
+        return False
+    return rank not in (late.rank for late in behind if late.seconds >= _EXPLAINS * behind[0].seconds)
+
+
+def clause(job: WatchedJob, behind: list[Late]) -> str:
+    first, *others = behind
+    who = whereabouts(first.rank, *job.place_of(first.rank))
+    also = f"; also late: {ranks_named(sorted(late.rank for late in others))}" if others else ""
+    return f"{who} seems to be {duration(first.seconds * 1e6)} later than its peers{also}"

@@ -1,0 +1,33 @@
+"""Whether a crash is a new one, the same one again, or only the late end of an earlier one. No I/O."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+
+from rankscope.watch._episode import Crash
+
+# Sizes, addresses, step numbers and temporary names differ from one attempt to the next.
+_VARYING = re.compile(r"\w*\d[\w.]*(?: ?[KMGT]i?B| bytes)?|/tmp/\S+")
+_COMPARED_CHARACTERS = 120  # fewer than a sidecar's termination message keeps
+
+
+def signature(crash: Crash) -> str:
+    """The same for crashes that one fix would end. Any rank may be the first to raise an error that all have."""
+    finding = crash.finding
+    blamed = (rank.ending for rank in crash.ended if (rank.ending.rank, rank.pod) == (finding.rank, finding.pod))
+    ending = next(blamed, None)
+    traits: Sequence[object] = [finding.rank]
+    if ending and ending.exception:
+        traits = ending.exception, _VARYING.sub("", ending.message)[:_COMPARED_CHARACTERS]
+    elif ending:
+        traits = finding.rank, ending.exit_code
+    return hashlib.sha256(repr([str(finding.reason), str(finding.where), *traits]).encode()).hexdigest()[:8]
+
+
+def is_an_echo(crash: Crash, last_crash_end: float, last_step_end: float) -> bool:
+    """Ranks wait for a failed one until their timeout, and their containers end later still."""
+    if any(rank.has_failed_itself and rank.ending.exception for rank in crash.ended):
+        return False
+    is_of_that_attempt = all(rank.ending.born < last_crash_end for rank in crash.ended)
+    has_trained_since = last_step_end > last_crash_end
+    return is_of_that_attempt and not has_trained_since

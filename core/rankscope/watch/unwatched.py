@@ -1,0 +1,34 @@
+"""Prepared jobs that run, but whose probe never reports. No I/O."""
+
+from rankscope.watch._job import WatchedJob
+from rankscope.watch._members import PodView
+
+_START_SECONDS = 60.0  # in which most jobs have imported torch
+_FORESEEN_SECONDS = 15.0  # the same, for a pod whose spec shows that the probe will be missing
+NEVER_REPORTED = (
+    "No probe has reported. Most likely it runs python with -I, -E or -S, it replaces PYTHONPATH instead of adding to "
+    "it, or it has not imported torch."
+)
+
+
+def note(job: WatchedJob, listening_since: float, now: float) -> str | None:
+    """A sentence with the likely cause, or None if the job is not unwatched."""
+    pods = [pod for pod in job.pods.values() if not pod.member.may_hold_no_rank]
+    if job.has_trained or any(pod.pulse and pod.pulse.has_probe for pod in pods):
+        return None
+    causes = (_cause(pod, listening_since, now) for pod in pods if not pod.is_deleted)
+    return next(filter(None, causes), None)
+
+
+def _cause(pod: PodView, listening_since: float, now: float) -> str | None:
+    member = pod.member
+    if member.running_since is None:
+        return None
+    if not pod.pulse:
+        is_overdue = not pod.is_connected and now - max(member.running_since, listening_since) > _START_SECONDS
+        advice = "Check that no NetworkPolicy or service mesh blocks it, with rankscope doctor."
+        return f"Its sidecar has not connected to the controller. {advice}" if is_overdue else None
+    seconds = now - member.running_since
+    if member.unwatched_because and seconds > _FORESEEN_SECONDS:
+        return f"No probe has reported, because {member.unwatched_because.removesuffix('.')}."
+    return NEVER_REPORTED if pod.pulse.has_probe is False and seconds > _START_SECONDS else None
