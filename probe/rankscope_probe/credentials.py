@@ -69,6 +69,8 @@ _BARE_VALUE = re.compile(r"(?:(?:Bearer|Basic|Token|Negotiate|ApiKey) )?\S+(?:(?
 _BRACKETED_VALUE = re.compile(r"\([^)\n]*|\[[^\]\n]*|\{[^}\n]*")
 _NO_VALUE = re.compile(r"(?:none|null|nil|true|false|yes|no|\*+|)\Z", re.IGNORECASE)
 _PLAIN = re.compile(r"(?:[(\[]?[A-Z]?[a-z]{1,15}|[A-Z]{1,8}|[0-9]{1,6}|\w{1,40}(?:Error|Exception)|\W{0,3})\Z")
+_MIXED = re.compile(r"(?=.*[0-9])(?=.*[A-Za-z])\S{8}")
+_TOKEN_ID = re.compile(r"[0-9]{1,6}\Z")
 _LONG_RUN = re.compile(r"[A-Za-z0-9+]{16,}")
 
 _PASSWORD_VARIABLE = re.compile(r"PASS(?:WORD|WD|PHRASE)|SECRET|(?:^|_)(?:PASS|PW)(?:_|$)|_PWD$")
@@ -161,7 +163,8 @@ def _names_a_credential(text: str, name: re.Match[str]) -> bool:
     if link.strip() in ("", "is") or "," in link:  # no sign ties the value to the name
         if _FLAG.search(behind) and not name["key"]:
             return not value.startswith("-")
-        if name["password"] and is_quoted and "," not in link:
+        is_a_token = name[0].lower().startswith("token") and _MIXED.match(value)  # and no word of a vocabulary
+        if (name["password"] or is_a_token) and is_quoted and "," not in link:
             return True
         return not name["key"] and _looks_random(value)
     if name["key"]:
@@ -170,7 +173,7 @@ def _names_a_credential(text: str, name: re.Match[str]) -> bool:
         return text.startswith("</", name.end() + end) or end == _JUDGED_CHARACTERS
     is_in_a_sentence = link == ": " and not is_quoted
     is_a_password = name["password"] and name["password"].lower() != "pass"
-    return bool(is_a_password) or not (is_in_a_sentence and _PLAIN.match(value))
+    return bool(is_a_password) or not (_PLAIN if is_in_a_sentence else _TOKEN_ID).match(value)
 
 
 def _value_at(text: str, start: int, is_in_xml: bool) -> tuple[int, int]:
