@@ -214,7 +214,9 @@ class Pulse(Message, frozen=True):
     is_terminating: bool = False
     loading: Annotated[float, Meta(ge=0, le=1)] | None = None  # the most of its time that a rank waits for batches
     is_idle: bool = False  # all its ranks wait for their user, or for requests
-    has_probe: bool | None = None  # one has reported, other than a launcher's; None from a sidecar that does not tell
+    has_probe: bool | None = (
+        None  # one reports, or has trained, other than a launcher's; None from a sidecar that does not tell
+    )
     captures: Annotated[list[tuple[Seconds, Seconds]], Meta(max_length=MAX_CAPTURES)] = []  # from when until when
     attached_at: Seconds = 0  # since when a capture has left a profiler attached to one of its ranks
 
@@ -236,6 +238,7 @@ class Report(Message, frozen=True):
     closed: Seconds | None = None  # when the window closed, by the controller's clock
     terminating: bool = False  # the pod was on its way out
     version: Name = ""
+    ended: Annotated[list[Ending], Meta(max_length=MAX_ENDINGS)] = []  # trainers, during the run; times as in a Pulse
 
 
 PodReport = Report  # the name that new code uses: a report is otherwise the HTML page

@@ -28,13 +28,14 @@ _SERVES = re.compile(
     r"|/waitress/wasyncore\.py:poll2?$|/gunicorn/workers/\w+\.py:(wait|run)$|/twisted/internet/\w+\.py:do(Poll|Select)$"
 )
 _EVENT_LOOP = re.compile(r"/(asyncio/(base_events|runners)|uvloop/__init__|nest_asyncio|tornado/platform/asyncio)\.py:")
-_THREAD_POOL = re.compile(r"/concurrent/futures/thread\.py:_worker$|/anyio/_backends/_asyncio\.py:run$")
+# A pool's worker, or a thread whose target is native, as uvloop is in a Ray actor.
+_HAS_NO_WORK = re.compile(r"/concurrent/futures/thread\.py:_worker$|/(anyio/_backends/_asyncio|threading)\.py:run$")
 
 
 def waits_for(training: Stack, main: Stack) -> str | None:
     """Once the training thread has ended, or is back in its pool, the main thread speaks for the process."""
     stack = _without_blocking(training)
-    if not training or (stack and _THREAD_POOL.search(_name(stack[0][0]))):
+    if not training or (stack and _HAS_NO_WORK.search(_name(stack[0][0]))):
         stack = _without_blocking(main)
     is_interactive = hasattr(sys, "ps1")  # IPython and its kernel set it too
     if not stack:

@@ -3,9 +3,11 @@
 import asyncio
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from rankscope.api.spec import Destination, Spec
 from rankscope.api.status import Phase, Reason, Status
+from rankscope.cluster.fates import ContainerExit, Fate
 from rankscope.diagnosis._rules.standstill import BEFORE_THE_FIRST_STEP
 from rankscope.diagnosis.model import Baseline, FindingType
 from rankscope.outcomes import Outcome
@@ -19,12 +21,14 @@ from rankscope.storage._folder import FolderStore
 from rankscope.storage.store import StorageRefused, read_at_most
 from rankscope_cli.standalone import messages
 from rankscope_cli.standalone.election import Election, Term
+from rankscope_cli.standalone.environment import CONTAINER
 from rankscope_cli.standalone.folder import OutFolder
 from rankscope_cli.standalone.launcher import Launcher
 from rankscope_cli.standalone.mailboxes import MailboxServer
 
 # Between windows in which no rank trained. To give up at the first would cost the user a restart of the job.
 _PAUSES_SECONDS = (10, 30, 60, 120, 240)
+_STOP_NOTED_SECONDS = 0.3  # after its signal, which may have reached the ranks directly
 
 
 def in_rank_order(launchers: list[Launcher]) -> list[PlannedPod]:
@@ -35,6 +39,16 @@ def in_rank_order(launchers: list[Launcher]) -> list[PlannedPod]:
         PlannedPod(one.name, one.name, one.node, "", place, one.launched_ranks, one.launcher_levels)
         for one, place in zip(ordered, places, strict=True)
     ]
+
+
+def fate_of(folder: OutFolder, launcher: str) -> Fate:
+    exits, stopped_at = {}, None
+    with suppress(OSError, ValueError):
+        file = folder.exit_code(launcher)
+        exits[CONTAINER] = ContainerExit.of(file.stat().st_mtime, int(file.read_text()))
+    with suppress(OSError):
+        stopped_at = folder.stopped(launcher).stat().st_mtime - _STOP_NOTED_SECONDS
+    return Fate(stopped_at, exits)
 
 
 class LauncherDiscovery:
@@ -62,6 +76,9 @@ class LauncherDiscovery:
 
     async def staying(self, spec: Spec, ended_only: bool) -> set[str]:
         return {launcher.name for launcher in self._server.present}
+
+    async def fates(self, spec: Spec) -> dict[str, Fate]:
+        return {name: fate_of(self._server.folder, name) for name in self._server.heard_from}
 
 
 class FolderStorage:

@@ -48,7 +48,7 @@ class OutFolder:
         return self.root / OWN / "logs" / f"{launcher}.log"
 
     def exit_code(self, launcher: str) -> Path:
-        """Of its command, for a watch."""
+        """Of its command."""
         return self.log(launcher).with_suffix(".exit")
 
     def stopped(self, launcher: str) -> Path:

@@ -68,9 +68,8 @@ def launch(command: list[str], out: Path, fields: Json, nodes: int | None, watch
     else:
         os.write(still_running, b"%d\n" % pid)
         code = children.wait_for_command(pid, site.folder.stopped(site.launcher.name).touch)
-    if watch:
-        with suppress(OSError):
-            site.folder.exit_code(site.launcher.name).write_text(str(code))
+    with suppress(OSError):
+        site.folder.exit_code(site.launcher.name).write_text(str(code))
     os.close(still_running)
     with suppress(OSError):
         _finish(children, profiler, site)

@@ -37,14 +37,14 @@ class MailboxServer:
     def __init__(self, folder: OutFolder, me: Launcher) -> None:
         self.agents = AgentRegistry()
         self.heard_from = {me.name: me}  # a launcher that was killed leaves its folder, and is never heard from
-        self._folder = folder
+        self.folder = folder
         self._described: dict[str, Launcher] = {}
         self._connections: dict[AgentId, _MailboxConnection] = {}
 
     @property
     def present(self) -> list[Launcher]:
         """Those of the job's launchers that have not left."""
-        return [one for name, one in self.heard_from.items() if (self._folder.launchers / name).is_dir()]
+        return [one for name, one in self.heard_from.items() if (self.folder.launchers / name).is_dir()]
 
     async def serve(self) -> None:
         listed = -float("inf")
@@ -57,11 +57,11 @@ class MailboxServer:
             await asyncio.sleep(_POLL_SECONDS + len(self._connections) / 1000)
 
     def _open_new_mailboxes(self) -> None:
-        for name in {path.name for path in self._folder.launchers.glob("*")} - self._described.keys():
+        for name in {path.name for path in self.folder.launchers.glob("*")} - self._described.keys():
             with suppress(OSError, msgspec.DecodeError):  # the description is written last
-                launcher = msgspec.json.decode(self._folder.description(name).read_bytes(), type=Launcher)
+                launcher = msgspec.json.decode(self.folder.description(name).read_bytes(), type=Launcher)
                 for kind in AgentKind:
-                    if (mailbox := self._folder.mailbox(name, kind)).is_dir():
+                    if (mailbox := self.folder.mailbox(name, kind)).is_dir():
                         agent = AgentId(name, kind)
                         self._connections[agent] = _MailboxConnection(agent, Mailbox.of_controller(mailbox))
                 self._described[name] = launcher

@@ -4,7 +4,6 @@ import asyncio
 import secrets
 import time
 from contextlib import suppress
-from dataclasses import replace
 
 import msgspec
 
@@ -27,19 +26,17 @@ from rankscope.storage._folder import FolderStore
 from rankscope.storage.location import REPORT
 from rankscope.watch import unwatched
 from rankscope.watch._driver import CaptureRefused, WatchDriver
-from rankscope.watch._members import ContainerExit, Member
+from rankscope.watch._members import Member
 from rankscope.watch._telling import news
 from rankscope.watch._watcher import Watcher
 from rankscope_cli.standalone import messages
-from rankscope_cli.standalone.adapters import FolderStorage, LauncherDiscovery
+from rankscope_cli.standalone.adapters import FolderStorage, LauncherDiscovery, fate_of
 from rankscope_cli.standalone.agents import Site
-from rankscope_cli.standalone.environment import CONTAINER
 from rankscope_cli.standalone.mailboxes import MailboxServer
 
 _UPLOAD_TIMEOUT_SECONDS = 60.0
 _FINISH_SECONDS = 60.0
 _POLL_SECONDS = 0.1
-_STOP_NOTED_SECONDS = 0.3  # after its signal, which may have reached the ranks directly
 
 
 class _CaptureStatus:
@@ -78,15 +75,19 @@ class FolderPorts:
         return self._members
 
     def _member(self, launcher: str, node: str) -> Member:
-        folder, began, exits = self._site.folder, self._began, {}
-        with suppress(OSError, ValueError):
-            file = folder.exit_code(launcher)
-            exits[CONTAINER] = ContainerExit.of(file.stat().st_mtime, int(file.read_text()), started=began)
-        member = Member(launcher, self._job, None, node, began, exits=exits, running_since=began)
-        with suppress(OSError):
-            stopped_at = folder.stopped(launcher).stat().st_mtime - _STOP_NOTED_SECONDS
-            return replace(member, is_deleted=True, deleted_at=stopped_at, is_deletion_exact=True)
-        return member
+        fate = fate_of(self._site.folder, launcher)
+        return Member(
+            launcher,
+            self._job,
+            node=node,
+            started=self._began,
+            is_deleted=fate.deleted_at is not None,
+            exits=fate.exits,
+            deleted_at=fate.deleted_at or 0,
+            is_deletion_exact=True,
+            running_since=self._began,
+            unwatched_because=self._site.prepared.unwatched,
+        )
 
     async def is_stopped(self, job: JobName, staying: int) -> bool | None:
         """Ctrl-C on one node stops the whole job."""
@@ -188,6 +189,6 @@ async def lead(site: Site, server: MailboxServer, resumes: bool, began: float, a
         running.cancel()
     pulses = [pod.pulse for job in watcher.jobs.values() for pod in job.pods.values() if pod.pulse]
     if is_last and not watcher.cases and pulses and not any(pulse.has_probe for pulse in pulses):
-        messages.say(f"The command was unwatched. {unwatched.NEVER_REPORTED}")
+        messages.say(f"The command was unwatched. {unwatched.why(site.prepared.unwatched)}")
     elif is_last:
         messages.tell_watched([case.incident for case in watcher.cases], site.folder.root)

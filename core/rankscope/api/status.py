@@ -55,6 +55,7 @@ class Reason(OpenEnum):
     STORAGE_FAILED = "StorageFailed"
     INTERNAL_ERROR = "InternalError"
     TRAINER_ENDED = "TrainerEndedInWindow"
+    TRAINER_CRASHED = "TrainerCrashed"
     NO_PROBE = "NoProbe"
     LIMIT_EXCEEDED = "LimitExceeded"
 

@@ -33,7 +33,15 @@ class EndedRank:
     is_deleted: bool = False  # somebody had asked for the end of its pod before it ended
 
     def __str__(self) -> str:
+        if self.is_a_container:
+            who = f"the container {self.ending.container} of pod {self.pod}" if self.pod else "the command"
+            return f"{who} (node {self.node})" if self.node else who
         return whereabouts(self.ending.rank, self.pod, self.node)
+
+    @property
+    def is_a_container(self) -> bool:
+        """Only its container's exit is known, and no process."""
+        return self.ending.pid == 0
 
     @property
     def died_of_a_peer(self) -> bool:
@@ -119,10 +127,9 @@ def of_a_container(container: EndedRank) -> Finding:
         what, reason = "ran out of memory", FindingReason.OUT_OF_MEMORY
     elif code < 0:
         what, reason = f"was killed by {_signal(code)}", FindingReason.SIGNAL
-    who = f"the container {ending.container} of pod {container.pod}" if container.pod else "the command"
     return Finding(
         FindingType.CRASH,
-        f"{who}{f' (node {container.node})' if container.node else ''} {what}",
+        f"{container} {what}",
         "No rank is seen to have failed, so this may have been before the job imported torch.",
         "See the end of its log.",
         pod=container.pod,

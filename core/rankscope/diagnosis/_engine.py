@@ -12,6 +12,7 @@ def conclude(evidence: Evidence) -> Analysis:
     found = [item for item in statements if isinstance(item, Finding)]
     # These are the verdict by themselves: nothing else matters in a job that is stuck.
     decisive = [finding for finding in found if finding.type is FindingType.HANG] + added
+    decisive.sort(key=lambda finding: finding.type is not FindingType.CRASH)  # its peers may hang because of it
     others = _in_order(_once([finding for finding in found if finding.type is not FindingType.HANG]))
     statements += evidence.added
     remarks = [item for item in statements if isinstance(item, Remark)]

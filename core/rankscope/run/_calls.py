@@ -10,6 +10,7 @@ from rankscope.analysis._collected import Contribution
 from rankscope.analysis._run import RunAnalysis, analyze_run
 from rankscope.analysis._suspects import MOST_BYTES
 from rankscope.api.status import Reason
+from rankscope.cluster.fates import Fate
 from rankscope.diagnosis.model import Analysis
 from rankscope.protocol import PodReport
 from rankscope.run._decisions.ids import AgentId
@@ -74,6 +75,9 @@ class Calls:
             case actions.FindDepartures():
                 staying = await ports.discovery.staying(call.spec, call.ended_only)
                 return events.DeparturesFound(frozenset() if staying is None else call.pod_uids - staying)
+            case actions.FindFates():
+                fates = await ports.discovery.fates(call.spec)
+                return events.FatesFound(dict.fromkeys(call.pod_uids, Fate()) if fates is None else fates)
             case actions.ReadReports():
                 return events.ReportsRead(await self._read_reports(call.agents))
             case actions.ListUploads():
@@ -133,7 +137,8 @@ class Calls:
             return None
 
         try:
-            parts = [Contribution(files=observation.files) for observation in call.observations.values()]
+            parts = [Contribution(findings=[call.crash])] if call.crash else []
+            parts += (Contribution(files=observation.files) for observation in call.observations.values())
             plan = call.plan
             parts.append(Contribution(notes=plan.notes, history=call.history, is_in_a_long_step=plan.is_in_a_long_step))
             if observers := self._ports.observers:

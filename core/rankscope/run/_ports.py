@@ -11,6 +11,7 @@ from typing import Protocol
 from rankscope.analysis._collected import Contribution
 from rankscope.api.spec import Destination, Spec
 from rankscope.api.status import Phase, Reason
+from rankscope.cluster.fates import Fate
 from rankscope.diagnosis.model import Baseline, FindingType
 from rankscope.protocol import Answer, Grant, Request
 from rankscope.run._agents import AgentRegistry
@@ -34,6 +35,9 @@ class Discovery(Protocol):
 
     async def staying(self, spec: Spec, ended_only: bool) -> set[str] | None:
         """The UIDs of the pods that have not gone, or None if that cannot be told now."""
+
+    async def fates(self, spec: Spec) -> dict[str, Fate] | None:
+        """By the UID of each pod that still exists, or None if that cannot be told now."""
 
 
 class RunFolder(Protocol):

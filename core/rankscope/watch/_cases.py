@@ -99,6 +99,8 @@ class Case:
         if _was_lost_on_its_way(status) and self.is_open:
             return self._capture_again(status, now)
         self.change(capture=CaptureState.DONE)
+        if any(finding.type is FindingType.CRASH for finding in status.findings or ()):
+            return self.change(note="The job crashed during the capture.")  # which is an incident of its own
         if not status.verdict:
             return self.change(note=clip(f"The capture gave no answer. {ready.message if ready else ''}".strip(), 300))
         self.findings, self.capture_report = list(map(_finding, status.findings or ())), status.report
@@ -114,6 +116,8 @@ class Case:
                 self.close(now, Resolution.WITHDRAWN, now, "withdrawn, since the capture found otherwise: ")
         elif found or not (kinds or incident.seemed_late is not None):
             self.blame(found[0] if found else None)
+            if not kinds and self.incident.rank != incident.seemed_late:
+                self.change(seemed_late=None)
             preface = "withdrawn, since the job went on: " if incident.resolution is Resolution.WITHDRAWN else ""
             explained_at = status.window.start if status.window else moment(now)
             self.change(verdict=clip(preface + status.verdict, _MOST_VERDICT), explained_at=explained_at)

@@ -3,20 +3,18 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from rankscope._pulses import Ending
+from rankscope.cluster.fates import ROUNDING_SECONDS, ContainerExit, has_ended_inside, with_its_exit
 from rankscope.diagnosis import _crashes
 from rankscope.diagnosis._crashes import EndedRank, LostPod
 from rankscope.diagnosis.model import Finding
-from rankscope.watch._members import ContainerExit, PodView
+from rankscope.watch._members import PodView
 
 _QUIET_SECONDS = 2.0  # after the last news, before a first answer
 _MOST_WAIT_SECONDS = 5.0  # a pod that ends waits for that answer, for twice as long at most
 _AGAIN_SECONDS = 5.0  # exit codes come later
 _LASTS_SECONDS = 60.0
 _STARTING_SECONDS = 5.0  # the ranks of one attempt may import torch so far apart
-_ROUNDING_SECONDS = 1.0  # the API cuts a container's times to the second
 _AT_ONCE_SECONDS = 0.9  # a Job's controller reacts to a pod's deletion after a second
 _MOST_ENDINGS = 512
 
@@ -55,9 +53,9 @@ class Episode:
     def takes(self, pod: PodView, ending: Ending) -> bool:
         """False for a process of another attempt."""
         if known := self._endings.get((pod.member.uid, ending.container, ending.pid)):
-            return abs(known[1].born - ending.born) < _ROUNDING_SECONDS
+            return abs(known[1].born - ending.born) < ROUNDING_SECONDS
         _, exit = self._exits.get((pod.member.uid, ending.container), (pod, None))
-        if exit and not _ended_inside(ending, exit):
+        if exit and not has_ended_inside(ending, exit):
             return False
         takes_a_place = any(
             other.rank == ending.rank and (ending.born > other.at if ending.born else ending.rank is not None)
@@ -69,7 +67,7 @@ class Episode:
         if known := self._exits.get((pod.member.uid, container)):
             return known[1].at == exit.at
         if endings := self._endings_in(pod, container):
-            return any(_ended_inside(ending, exit) for ending in endings)
+            return any(has_ended_inside(ending, exit) for ending in endings)
         return self._is_of_its_time(exit.started, exit.at)
 
     def _is_of_its_time(self, born: float, ended: float) -> bool:
@@ -125,29 +123,18 @@ class Episode:
         return (is_asked or went_at_once) and any(pod.was_stopped_before(troubled) for pod in pods)
 
     def _ranks(self) -> Iterator[EndedRank]:
-        """A container's exit code is that of its rank, if it has only one."""
         for pod, ending in self._endings.values():
             exit = pod.member.exits.get(ending.container)
             _, exit = self._exits.get((pod.member.uid, ending.container), (pod, exit))
-            if exit and _ended_inside(ending, exit):
-                if ending.exit_code is None and len(self._endings_in(pod, ending.container)) == 1:
-                    ending = replace(ending, exit_code=exit.code)
-                was_killed = ending.was_killed and ending.exit_code in (None, -9)
-                ending = replace(ending, is_out_of_memory=exit.is_out_of_memory and was_killed)
-            if not ending.may_be_a_helper or (exit and exit.code and _ended_inside(ending, exit)):
+            ending = with_its_exit(ending, exit, is_alone=len(self._endings_in(pod, ending.container)) == 1)
+            if not ending.may_be_a_helper:
                 yield EndedRank(ending, pod.member.pod, pod.member.node, pod.was_stopped_before(ending.at))
 
     def _failed_containers(self) -> Iterator[EndedRank]:
         for (_, name), (pod, exit) in self._exits.items():
-            how = {"exit_code": exit.code, "is_out_of_memory": exit.is_out_of_memory}
-            ending = replace(Ending(exit.at, name, pid=0, born=exit.started), **how)
-            is_deleted = pod.was_stopped_before(exit.at + _ROUNDING_SECONDS)
+            ending = Ending(
+                exit.at, name, 0, exit_code=exit.code, is_out_of_memory=exit.is_out_of_memory, born=exit.started
+            )
+            is_deleted = pod.was_stopped_before(exit.at + ROUNDING_SECONDS)
             if (container := EndedRank(ending, pod.member.pod, pod.member.node, is_deleted)).has_failed_itself:
                 yield container
-
-
-def _ended_inside(ending: Ending, exit: ContainerExit) -> bool:
-    """Whether the process was one of the last in that run of its container."""
-    return max(exit.started, exit.at - _LASTS_SECONDS) <= ending.at <= exit.at + 2 * _ROUNDING_SECONDS and (
-        ending.born <= exit.at + _ROUNDING_SECONDS
-    )

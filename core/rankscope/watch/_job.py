@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from rankscope._pulses import Ending, Steps
 from rankscope._standstill import patience_seconds
 from rankscope.api.watch import JobLoss, JobName
+from rankscope.cluster.fates import ContainerExit
 from rankscope.protocol import Pulse
 from rankscope.watch._detector import Detector, Over, Slowdown
 from rankscope.watch._episode import Episode
 from rankscope.watch._lateness import Lateness
-from rankscope.watch._members import ContainerExit, PodView
+from rankscope.watch._members import PodView
 from rankscope.watch._timeline import Timeline
 
 _AHEAD_SECONDS = 60.0  # a pod's times may lie so far in the future

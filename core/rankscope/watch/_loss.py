@@ -147,12 +147,13 @@ def _estimates(job: WatchedJob, incidents: Sequence[Incident], step: float, now:
 def _of_a_slowdown(job: WatchedJob, incident: Incident, share: float, now: float) -> JobLoss:
     """The share is always that of the present. The cause is too, unless it carries the time of its capture."""
     is_explained = incident.explained_at is not None or incident.cause is not None
-    if is_explained and not causes.is_cleared(job, incident.rank, incident.cause):
+    behind = causes.behind_a_slowdown(job, incident)
+    if is_explained and not (behind and causes.is_cleared(job, incident.rank, incident.cause)):
         return _of_an_incident(incident, share, LossBasis.STEPS, incident.explained_at or incident.start)
     before = incident.before_micros or 0
     message = f"a step takes {duration(before / (1 - share))}, against {duration(before)} before the slowdown"
     loss = JobLoss(share=round(share, 3), message=message, basis=LossBasis.STEPS, time=moment(int(now)))
-    if not (behind := causes.behind_a_slowdown(job, incident)):
+    if not behind:
         return loss
     about = {"rank": behind[0].rank, "node": job.place_of(behind[0].rank)[1]}
     return loss.model_copy(update={"message": clip(f"{message}; {causes.clause(job, behind)}", 300), **about})

@@ -2,27 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Self
 
 from rankscope._pulses import Ending
 from rankscope.api.watch import JobName
+from rankscope.cluster.fates import ContainerExit
 from rankscope.protocol import Pulse
-
-
-@dataclass(frozen=True)
-class ContainerExit:
-    at: float
-    code: int  # or minus the number of a signal
-    is_out_of_memory: bool = False
-    started: float = 0
-    is_main: bool = True  # its failure is the job's, unlike that of a proxy or a log shipper
-
-    @classmethod
-    def of(
-        cls, at: float, shell_code: int, is_out_of_memory: bool = False, started: float = 0, is_main: bool = True
-    ) -> Self:
-        """A shell and a kubelet give a signal as 128 and its number."""
-        return cls(at, 128 - shell_code if 128 < shell_code < 193 else shell_code, is_out_of_memory, started, is_main)
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from rankscope.api.watch import (
 )
 from rankscope.protocol import Pulse, Watch
 from rankscope.run._decisions.status import moment
-from rankscope.watch import _captures, _cases, _loss, causes, repeats
+from rankscope.watch import _captures, _cases, _loss, causes, crash_cases
 from rankscope.watch._cases import Case
 from rankscope.watch._detector import Over
 from rankscope.watch._episode import Crash, Episode
@@ -30,6 +30,7 @@ _REPLAYED_CRASH_SECONDS = 900.0
 _UNWRITTEN_SECONDS = 120.0  # before a status was last written, a crash may not have been in it yet
 _RECONNECT_SECONDS = 10.0  # after a restart, for the sidecars to tell what a container's exit code does not
 _SETTLE_SECONDS = 20.0  # after an incident's end, the rounds of arrivals may still be its own
+_RESTART_SECONDS = 60.0  # so that a crash loop is one incident also with no cooldown
 _GONE_SECONDS = 90.0  # for which a pod that is no longer listed is remembered
 _KEPT_SECONDS = 600.0  # and a job that has none
 _SILENT_SECONDS = 60.0  # before the incidents of a job whose sidecars have all gone are closed
@@ -173,7 +174,7 @@ class Watcher:
             self._look_at_endings(job, now)
             self._look_for_a_hang(job, now)
             _loss.take_captures(job, self.readings, now)
-            if not job.pods and now - self._last_alive.get(job.name, 0) > _KEPT_SECONDS:
+            if not job.pods and not job.episodes and now - self._last_alive.get(job.name, 0) > _KEPT_SECONDS:
                 del self.jobs[job.name]
                 self._last_alive.pop(job.name, None)
         for case in self.cases:
@@ -307,7 +308,7 @@ class Watcher:
             case = next((case for case in self.cases if case.incident.id == episode.incident), None)
             crash = episode.judge(job.pods.values(), now) if self._is_due(job, episode, now) else None
             if crash and self.spec.triggers.crash.enabled:
-                case = self._record(job, episode, crash, case)
+                case = self._record(job, episode, crash)
             is_stored &= episode.is_judged and (case is None or case.is_stored)
         if not (job.episodes and is_stored):
             return
@@ -319,28 +320,13 @@ class Watcher:
             for pod in job.pods.values():
                 pod.stored_until = max(pod.stored_until, job.endings_until)
 
-    def _record(self, job: WatchedJob, episode: Episode, crash: Crash, case: Case | None) -> Case:
-        """`case` is the one that this episode has had so far. A crash loop must not push other incidents out."""
-        start = crash.ended[0].ending.at
-        ends = {
-            one: end.timestamp() for one in self.cases_of(job.name, IncidentType.CRASH) if (end := one.incident.end)
-        }
-        last = max(ends, key=ends.__getitem__, default=None)
-        if case is None and last and start - ends[last] < _REPLAYED_CRASH_SECONDS:
-            episode.is_an_echo = repeats.is_an_echo(crash, ends[last], job.timeline.end)
-            case = last if episode.is_an_echo else None
-        if case is None:
-            since, signature = start - durations.seconds(self.spec.cooldown) - 60, repeats.signature(crash)
-            if case := next((one for one in ends if one.incident.signature == signature and ends[one] > since), None):
-                case.change(count=(case.incident.count or 1) + 1)
-        if case is None:
+    def _record(self, job: WatchedJob, episode: Episode, crash: Crash) -> Case:
+        earlier = self.cases_of(job.name, IncidentType.CRASH)
+        repeat_seconds = durations.seconds(self.spec.cooldown) + _RESTART_SECONDS
+        if (case := crash_cases.earlier_case(crash, episode, earlier, job.timeline.end, repeat_seconds)) is None:
             case = self._add(_cases.of_a_crash(self._uid, job.name, crash))
             if hang := self._open(job, IncidentType.HANG):
                 case.change(note=f"The job had hung before it: see {hang.incident.id}.")
-        if episode.is_an_echo or ends.get(case, 0) > episode.latest + 1:  # or a later attempt has failed since
-            case.went_on_until(crash.ended[-1].ending.at)
-        else:
-            case.crashed(crash)
         episode.incident = case.incident.id
         return case
 

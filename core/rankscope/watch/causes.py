@@ -12,8 +12,10 @@ _EXPLAINS = 0.5  # of a loss. A rank that is late by less is not its cause.
 def behind_a_slowdown(job: WatchedJob, incident: Incident) -> list[Late]:
     """The latest first. A rank that is late by much less than the step has grown may always have been."""
     step, before = job.timeline.step_seconds() or 0, (incident.before_micros or 0) / 1e6
-    growth = step - before
-    return [late for late in job.lateness.behind if before and growth > 0 and late.seconds >= _EXPLAINS * growth]
+    normal = incident.recovery.below_micros / 1e6 if incident.recovery else before
+    if step <= normal:  # the loss comes in pauses, which arrivals leave out
+        return []
+    return [late for late in job.lateness.behind if late.seconds >= _EXPLAINS * (step - before)]
 
 
 def is_cleared(job: WatchedJob, rank: int | None, cause: Cause | None = None) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 
+from rankscope.cluster.fates import OUTLIVES_SECONDS
 from rankscope.watch._episode import Crash
 
 # Sizes, addresses, step numbers and temporary names differ from one attempt to the next.
@@ -29,5 +30,7 @@ def is_an_echo(crash: Crash, last_crash_end: float, last_step_end: float) -> boo
     if any(rank.has_failed_itself and rank.ending.exception for rank in crash.ended):
         return False
     is_of_that_attempt = all(rank.ending.born < last_crash_end for rank in crash.ended)
-    has_trained_since = last_step_end > last_crash_end
-    return is_of_that_attempt and not has_trained_since
+    is_its_container = all(
+        rank.is_a_container and rank.ending.at - last_crash_end < OUTLIVES_SECONDS for rank in crash.ended
+    )
+    return is_of_that_attempt and (is_its_container or last_step_end <= last_crash_end)

@@ -5,8 +5,8 @@ from rankscope.watch._members import PodView
 
 _START_SECONDS = 60.0  # in which most jobs have imported torch
 _FORESEEN_SECONDS = 15.0  # the same, for a pod whose spec shows that the probe will be missing
-NEVER_REPORTED = (
-    "No probe has reported. Most likely it runs python with -I, -E or -S, it replaces PYTHONPATH instead of adding to "
+_LIKELY = (
+    "Most likely it runs python with -I, -E or -S, it replaces PYTHONPATH instead of adding to "
     "it, or it has not imported torch."
 )
 
@@ -28,7 +28,11 @@ def _cause(pod: PodView, listening_since: float, now: float) -> str | None:
         is_overdue = not pod.is_connected and now - max(member.running_since, listening_since) > _START_SECONDS
         advice = "Check that no NetworkPolicy or service mesh blocks it, with rankscope doctor."
         return f"Its sidecar has not connected to the controller. {advice}" if is_overdue else None
-    seconds = now - member.running_since
-    if member.unwatched_because and seconds > _FORESEEN_SECONDS:
-        return f"No probe has reported, because {member.unwatched_because.removesuffix('.')}."
-    return NEVER_REPORTED if pod.pulse.has_probe is False and seconds > _START_SECONDS else None
+    patience = _FORESEEN_SECONDS if member.unwatched_because else _START_SECONDS
+    is_missing = member.unwatched_because or pod.pulse.has_probe is False
+    return why(member.unwatched_because) if is_missing and now - member.running_since > patience else None
+
+
+def why(cause: str | None) -> str:
+    """`cause` is a clause."""
+    return f"No probe has reported, because {cause}." if cause else f"No probe has reported. {_LIKELY}"

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rankscope.api.spec import Spec
 from rankscope.api.status import Reason
+from rankscope.cluster.fates import Fate, fate_of
 from rankscope.cluster.pods import Pod
 from rankscope.outcomes import Outcome
 from rankscope.protocol import Problem
@@ -74,14 +75,22 @@ class PodDiscovery:
         return PodsFound(answered, size)
 
     async def staying(self, spec: Spec, ended_only: bool) -> set[str] | None:
+        if (pods := await self._list_afresh(spec)) is None:
+            return None
+        return {pod.metadata.uid for pod in pods if not (pod.has_ended if ended_only else pod.is_leaving)}
+
+    async def fates(self, spec: Spec) -> dict[str, Fate] | None:
+        pods = await self._list_afresh(spec)
+        return None if pods is None else {pod.metadata.uid: fate_of(pod) for pod in pods}
+
+    async def _list_afresh(self, spec: Spec) -> list[Pod] | None:
         try:
             async with asyncio.timeout(10):
                 kube, namespace = self._context.kube, self._context.key.namespace
                 pod_set = await find_pod_set(kube, namespace, spec.target)
-                pods = await list_pods(kube, namespace, pod_set) if pod_set else []
+                return await list_pods(kube, namespace, pod_set) if pod_set else []
         except (ApiError, TimeoutError):
             return None
-        return {pod.metadata.uid for pod in pods if not (pod.has_ended if ended_only else pod.is_leaving)}
 
     async def _look(self, spec: Spec) -> tuple[int | None, list[Pod]]:
         """It asks the API server only where the namespace's watch cannot tell, or shows that something has changed."""

@@ -1,9 +1,8 @@
 """Which job each pod belongs to, and which watch. No I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
 
 import msgspec
 
@@ -13,8 +12,9 @@ from rankscope.api.target import Selector
 from rankscope.api.target import WorkloadKind as Kind
 from rankscope.api.watch import JobName
 from rankscope.cluster import Json, workloads
+from rankscope.cluster.fates import fate_of, running_since
 from rankscope.cluster.pods import Pod
-from rankscope.watch._members import ContainerExit, Member
+from rankscope.watch._members import Member
 from rankscope.wording import clip
 
 # A JobSet's pods have a Job's label too, so Job comes last.
@@ -46,43 +46,12 @@ def job_of(pod: Pod) -> JobName:
     return JobName(kind=Kind.POD, name=pod.metadata.name)
 
 
-def _seconds(text: str | None) -> float:
-    return datetime.fromisoformat(text).timestamp() if text else 0
-
-
-def _main_container(pod: Pod) -> str:
-    """Of those that the webhook prepared, the one that kubectl would choose."""
-    folders = (pod.sidecar.variable(names.OUTPUT_FOLDERS_VARIABLE) if pod.sidecar else None) or ""
-    prepared = [entry.partition("=")[0] for entry in folders.split()]
-    return prepared[0] if prepared and pod.default_container not in prepared else pod.default_container
-
-
-def _exits(pod: Pod) -> Iterator[tuple[str, ContainerExit]]:
-    for status in pod.status.container_statuses:
-        ended = status.state.get("terminated") or status.last_state.get("terminated")
-        if ended and (at := _seconds(ended.get("finishedAt"))):
-            how = ended.get("exitCode", 0), ended.get("reason") == "OOMKilled", _seconds(ended.get("startedAt"))
-            is_main = status.name == _main_container(pod) or pod.status.phase == "Failed"
-            yield status.name, ContainerExit.of(at, *how, is_main)
-
-
 def _last_words(pod: Pod) -> list[Ending]:
     for status in pod.status.init_container_statuses:
         if status.name == names.SIDECAR and (message := status.state.get("terminated", {}).get("message")):
             with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
                 return msgspec.json.decode(message, type=LastWords).endings
     return []
-
-
-def _deleted_at(pod: Pod) -> float:
-    """The timestamp is the end of the grace period. The kubelet's last deletion, which has none, may move it."""
-    grace = pod.metadata.deletion_grace_period_seconds
-    return _seconds(pod.metadata.deletion_timestamp) - grace if grace else 0
-
-
-def _running_since(pod: Pod) -> float | None:
-    states = (status.state for status in pod.status.container_statuses if status.name == _main_container(pod))
-    return _seconds(next(states, {}).get("running", {}).get("startedAt")) or None
 
 
 def _unwatched_because(pod: Pod) -> str | None:
@@ -94,17 +63,18 @@ def _unwatched_because(pod: Pod) -> str | None:
 
 
 def _member(pod: Pod) -> Member:
+    fate = fate_of(pod)
     return Member(
         pod.metadata.uid,
         job_of(pod),
         pod.metadata.name,
         pod.spec.node_name,
         started=pod.status.start_time.timestamp() if pod.status.start_time else 0,
-        is_deleted=pod.metadata.deletion_timestamp is not None,
-        exits=dict(_exits(pod)),
-        deleted_at=_deleted_at(pod),
+        is_deleted=fate.deleted_at is not None,
+        exits=fate.exits,
+        deleted_at=fate.deleted_at or 0,
         last_words=_last_words(pod),
-        running_since=_running_since(pod),
+        running_since=running_since(pod),
         may_hold_no_rank=pod.may_hold_no_rank,
         unwatched_because=_unwatched_because(pod),
     )

@@ -48,6 +48,9 @@ class ProbeServer:
         found = (one.status for one in list(self._connections) if one.container == container)
         return {status.pid: status for status in found if status}
 
+    def all_statuses(self) -> list[ProbeStatus]:
+        return [one.status for one in list(self._connections) if one.status]
+
     def trainers(self) -> list[tuple[str, ProbeStatus]]:
         """Each with its container."""
         return [(name, one) for name in self._folders for one in sure_trainers(self.statuses(name).values())]

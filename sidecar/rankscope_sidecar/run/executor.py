@@ -9,8 +9,9 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from rankscope import __version__, names, protocol
+from rankscope._pulses import Ending
 from rankscope.outcomes import Outcome
-from rankscope.protocol import CollectorResult, PodReport, Problem, Progress
+from rankscope.protocol import TICK_SECONDS, CollectorResult, PodReport, Problem, Progress
 from rankscope.wording import clip, redact
 from rankscope_sidecar.capture import Capture, Collector
 from rankscope_sidecar.channel import Channel
@@ -20,11 +21,13 @@ from rankscope_sidecar.probes.server import ProbeServer
 from rankscope_sidecar.run.checkpoint import RunCheckpoint
 from rankscope_sidecar.upload import UploadError, Uploads, to_bucket
 from rankscope_sidecar.upload.folder import FolderUploader
-from rankscope_sidecar.watch.endings import EndingLog
+from rankscope_sidecar.watch.endings import EndingLog, shifted_ending
 
 log = logging.getLogger(__name__)
 
 _MOST_ATTEMPTS = 4
+_EXIT_CODE_SECONDS = 3.0
+_POLL_SECONDS = 0.1
 _GRACE_SECONDS_WITHOUT_A_KUBELET = 120.0
 
 
@@ -104,6 +107,7 @@ class RunExecutor:
         ]
         results = await asyncio.gather(*map(self._run_collector, captures))
         results += (result for capture in captures for result in capture.other_results)
+        ended = await self._ended_trainers()
         checkpoint.report = PodReport(
             run=plan.run,
             results=results,
@@ -112,11 +116,24 @@ class RunExecutor:
             closed=checkpoint.closed,
             terminating=self._terminating.is_set(),
             version=__version__,
+            ended=ended,
         )
         self._save()
         for capture in captures:
             for place in capture.spent:
                 untrusted.remove(*place)
+
+    async def _ended_trainers(self) -> list[Ending]:
+        """Only its launcher or the kubelet knows the exit code of a process that raised no exception."""
+        plan, offset = self._checkpoint.plan, self._checkpoint.clock_offset
+        deadline = time.monotonic() + _EXIT_CODE_SECONDS
+        while True:
+            endings = (shifted_ending(ending, offset) for ending in self._endings.all)
+            ended = [ending for ending in endings if ending.at >= plan.start - plan.warmup - TICK_SECONDS]
+            is_known = not ended or any(ending.exception or ending.exit_code for ending in ended)
+            if is_known or self._terminating.is_set() or time.monotonic() > deadline:
+                return ended
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _run_collector(self, capture: Capture) -> CollectorResult:
         name = capture.collector

@@ -18,6 +18,7 @@ from rankscope_sidecar.watch.overhead import Overhead
 
 _LEAST_SECONDS = 0.5  # between pulses
 _RENEW_SECONDS = 30.0  # a probe's order to watch runs out
+_BETWEEN_PROGRAMS_SECONDS = 60.0  # for the next Python of a script to import torch
 _HAND_OVER_SECONDS = 10.0  # that a pod whose trainer has crashed waits for the evidence to be stored
 
 
@@ -36,7 +37,8 @@ class Watching:
         self._ordered: dict[tuple[str, int], float] = {}  # when each probe was last told to watch
         self._overhead = Overhead()
         self._sent_captures: list[tuple[float, float]] = []
-        self._has_probe = False
+        self._has_trained = False
+        self._probe_seen_at = -_BETWEEN_PROGRAMS_SECONDS  # on the monotonic clock
         self._is_terminating = False
         self._news = asyncio.Event()
         probes.listener = self
@@ -56,7 +58,7 @@ class Watching:
         if status.ending is not None or status.failures or overhead.attached_at != attached_at:
             self._news.set()
         if not status.is_worker and not status.is_launcher:
-            self._has_probe = True
+            self._has_trained |= status.has_optimizer or status.group_rank is not None or status.step is not None
             self._history.add(container, status, is_captured=overhead.is_captured(now))
             if not overhead.is_captured(now):
                 self._arrivals.add(status)
@@ -73,6 +75,13 @@ class Watching:
         self._ordered.pop((container, status.pid), None)
         if not status.is_worker:
             self._news.set()
+        if not status.is_launcher:
+            self._probe_seen_at = time.monotonic()
+
+    def _has_probe(self) -> bool:
+        """A check that imports torch and ends says nothing of the program that comes after it."""
+        is_recent = time.monotonic() - self._probe_seen_at < _BETWEEN_PROGRAMS_SECONDS
+        return self._has_trained or is_recent or any(not status.is_launcher for status in self._probes.all_statuses())
 
     async def serve(self) -> None:
         while True:
@@ -133,7 +142,7 @@ class Watching:
             is_terminating=self._is_terminating,
             loading=self._loading.share(),
             is_idle=bool(alive) and all(status.waits_for for status in alive),
-            has_probe=self._has_probe,
+            has_probe=self._has_probe(),
             captures=[(span[0] + offset, span[1] + offset) for span in captures if span not in self._sent_captures],
             attached_at=overhead.attached_at and overhead.attached_at + offset,
         )

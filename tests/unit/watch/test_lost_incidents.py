@@ -4,7 +4,7 @@ import pytest
 
 from rankscope._probe_evidence import Frame
 from rankscope._pulses import Ending
-from rankscope.watch._members import ContainerExit
+from rankscope.cluster.fates import ContainerExit
 from tests.unit.watch.test_watcher import START, World, crash_of
 
 TRAIN, RESUME = [Frame("train", "/app/train.py", 7)], [Frame("resume", "/app/train.py", 3)]
@@ -83,6 +83,13 @@ def test_a_crash_while_no_controller_ran_is_reported_once_however_late(has_words
         assert ("ValueError: no" if has_words else "exited with code 1") in crash.verdict
 
 
+def test_a_restarted_controller_does_not_take_the_exit_of_a_known_crash_for_another():
+    world = World().run(60)
+    exits = {"trainer": ContainerExit(world.now + 5, 1, started=START)}
+    world.run(6, None, pulse=crash_of(world)).change(2, exits=exits).run(120).restart()
+    assert [(one.reason, one.count) for one in world.run(90).status.incidents] == [("Exception", None)]
+
+
 def test_a_job_that_failed_before_the_watch_existed_has_no_incident():
     assert World().change(exits={"trainer": ContainerExit(START - 5, 1)}).stay_silent(30).seen == []
 
@@ -111,7 +118,9 @@ def test_a_rank_that_was_always_a_little_late_is_not_blamed_for_it():
     assert world.run(60, late={1: 0.04}).run(60, 0.8, {1: 0.04}).status.incidents[0].rank is None
 
 
-@pytest.mark.parametrize(("because", "seconds", "words"), [(None, 70, "-I, -E or -S"), ("it is so", 20, "it is so.")])
+@pytest.mark.parametrize(
+    ("because", "seconds", "words"), [(None, 70, "-I, -E or -S"), ("it is so", 20, "because it is so.")]
+)
 def test_a_job_whose_probe_never_reports_is_unwatched_until_one_does(because, seconds, words):
     world = World().change(running_since=START, unwatched_because=because)
     assert world.run(10, None, pulse=lambda _: NO_TRAINER).states == {}

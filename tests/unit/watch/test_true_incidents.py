@@ -4,9 +4,9 @@ import pytest
 
 from rankscope._pulses import Ending
 from rankscope.api.status import Status
+from rankscope.cluster.fates import ContainerExit
 from rankscope.run._decisions.status import moment
 from rankscope.watch._loss import reading_of
-from rankscope.watch._members import ContainerExit
 from tests.unit.watch.test_watcher import SIZE, START, World, crash_of
 
 VICTIM = {"exception": "RuntimeError", "message": "[gloo/transport/tcp/pair.cc:547] Connection closed by peer"}

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rankscope.api.collectors import MODELS
 from rankscope.api.status import Phase, Reason
+from rankscope.diagnosis.model import Finding
 from rankscope.manifest import Artifact, PodEntry, RankSource
 from rankscope.outcomes import Outcome
 from rankscope.protocol import PROBE_COLLECTOR, SAMPLES_COLLECTOR, SUMMARY_COLLECTOR, PodReport, Problem, Trainer
@@ -141,6 +142,7 @@ def conclude(
     endings: Mapping[str, Ending],
     stored: Mapping[str, int] | None = None,
     gone: Collection[str] = (),
+    crash: Finding | None = None,
 ) -> RunResult:
     """`endings` is by the pod's UID.
 
@@ -199,9 +201,11 @@ def conclude(
     # Without a workload's size, the missing ranks may be in pods that the target leaves out.
     if plan.expected_pods and working < world_size and not sampled and not any(pod.outcome.is_problem for pod in pods):
         pods = [unseen_heads.get(pod.uid, pod) for pod in pods]
-    return RunResult(
-        *_phase(plan, pods, all_artifacts, ended_in_window), pods, all_artifacts, derived, ended_in_window, world_size
-    )
+    phase, reason, message = _phase(plan, pods, all_artifacts, ended_in_window)
+    if crash:
+        phase, reason = Phase.PARTIALLY_SUCCEEDED if all_artifacts else Phase.FAILED, Reason.TRAINER_CRASHED
+        message = f"The job crashed during the run: {crash.message.removesuffix('.')}. {message}"
+    return RunResult(phase, reason, message, pods, all_artifacts, derived, ended_in_window, world_size)
 
 
 def describe_endings(plan: RunPlan, ended_in_window: Collection[str]) -> str:

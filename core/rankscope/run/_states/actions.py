@@ -7,7 +7,7 @@ from rankscope import protocol
 from rankscope.analysis._collected import File
 from rankscope.api.spec import Destination, Spec
 from rankscope.api.status import Phase, Reason
-from rankscope.diagnosis.model import FindingType, History
+from rankscope.diagnosis.model import Finding, FindingType, History
 from rankscope.manifest import Manifest
 from rankscope.run._decisions.ids import AgentId
 from rankscope.run._decisions.plan import RunPlan
@@ -70,6 +70,14 @@ class FindDepartures:
 
 
 @dataclass(frozen=True)
+class FindFates:
+    """FatesFound. It never fails: when in doubt, nobody has asked for the end of a pod."""
+
+    spec: Spec
+    pod_uids: frozenset[str]
+
+
+@dataclass(frozen=True)
 class ReadReports:
     """ReportsRead, with those that are in the bucket. It never fails."""
 
@@ -102,6 +110,7 @@ class Analyze:
     observations: Mapping[str, Observation]
     history: History | None = None
     meanwhile: ListUploads | None = None  # each takes seconds in a large run
+    crash: Finding | None = None
 
 
 @dataclass(frozen=True)
@@ -137,6 +146,7 @@ Call = (
     | ReadFile
     | FlushStatus
     | FindDepartures
+    | FindFates
     | ReadReports
     | ListUploads
     | ReadBaseline

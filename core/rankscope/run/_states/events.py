@@ -8,6 +8,7 @@ from typing import Any
 from rankscope.analysis._collected import File
 from rankscope.analysis._run import RunAnalysis
 from rankscope.api.status import Reason
+from rankscope.cluster.fates import Fate
 from rankscope.diagnosis.model import Baseline
 from rankscope.protocol import Grant, PodReport, Problem, Progress
 from rankscope.run._decisions.ids import AgentId
@@ -116,6 +117,11 @@ class DeparturesFound:
 
 
 @dataclass(frozen=True)
+class FatesFound:
+    fates: Mapping[str, Fate]  # by UID, of the pods that still exist
+
+
+@dataclass(frozen=True)
 class ReportsRead:
     reports: Mapping[AgentId, PodReport]
 
@@ -157,6 +163,7 @@ Event = (
     | AgentDisconnected
     | AgentSpoke
     | DeparturesFound
+    | FatesFound
     | ReportsRead
     | Observed
     | UploadsListed

@@ -9,10 +9,11 @@ from msgspec import structs
 from rankscope import __version__, protocol
 from rankscope.analysis._run import RunAnalysis
 from rankscope.api.status import Phase, Reason, RunRecord, Span
+from rankscope.diagnosis.model import Analysis
 from rankscope.manifest import Manifest
 from rankscope.outcomes import Outcome
 from rankscope.protocol import PodReport
-from rankscope.run._decisions import outcomes, preflight, reports, status
+from rankscope.run._decisions import crashes, outcomes, preflight, reports, status
 from rankscope.run._decisions.ids import AgentId
 from rankscope.run._decisions.reports import Ending
 from rankscope.run._states import calling
@@ -20,6 +21,7 @@ from rankscope.run._states.actions import (
     Action,
     Analyze,
     FindDepartures,
+    FindFates,
     ListUploads,
     ReadBaseline,
     ReadReports,
@@ -35,6 +37,7 @@ from rankscope.run._states.events import (
     DeparturesFound,
     Event,
     Failed,
+    FatesFound,
     FilesStored,
     Observation,
     ReportsRead,
@@ -61,8 +64,14 @@ def enter(
         return call(state, ReadReports(list(run.pods)))
     if not by_pod:
         return _conclude(state, None)
-    if outcomes.lost_a_process(by_pod):
-        return call(state, FindDepartures(run.spec, frozenset(by_pod), ended_only=False))
+    if crashes.has_a_trainer_ended(by_pod):
+        return call(state, FindFates(run.spec, frozenset(by_pod)))
+    return _find_departures(state)
+
+
+def _find_departures(state: Finalizing) -> Step:
+    if outcomes.lost_a_process(state.endings):
+        return call(state, FindDepartures(state.run.spec, frozenset(state.endings), ended_only=False))
     return _list_uploads(state)
 
 
@@ -70,6 +79,9 @@ def advance(state: Finalizing, event: Event, now: float) -> Step:
     match state.pending, event:
         case ReadReports(), ReportsRead():
             return _end_check(state.run, event.reports)
+        case FindFates(), FatesFound():
+            crash = crashes.find(state.run.plan, state.endings, event.fates, in_pods=bool(state.setting.namespace))
+            return _find_departures(replace(state, crash=crash))
         case FindDepartures(), DeparturesFound():
             return _list_uploads(replace(state, departed=event.pod_uids))
         case ListUploads(), UploadsListed():
@@ -105,7 +117,7 @@ def _list_uploads(state: Finalizing) -> Step:
         for upload in report.uploads
         if upload.bytes >= protocol.PART_BYTES and is_safe_name(upload.name)
     ]
-    on_their_word = outcomes.conclude(run.plan, state.endings, None, state.departed)
+    on_their_word = outcomes.conclude(run.plan, state.endings, None, state.departed, state.crash)
     if not on_their_word.artifacts:
         return call(state, ListUploads(large))
     return _read_baseline(replace(state, result=on_their_word, listing=ListUploads(large)))
@@ -118,9 +130,13 @@ def _has_all(state: Finalizing, sizes: Mapping[str, int]) -> bool:
 
 
 def _conclude(state: Finalizing, sizes: Mapping[str, int] | None) -> Step:
-    result = outcomes.conclude(state.run.plan, state.endings, sizes, state.departed)
+    result = outcomes.conclude(state.run.plan, state.endings, sizes, state.departed, state.crash)
     state = replace(state, result=result)
-    return _read_baseline(state) if result.artifacts else _store(state)
+    if result.artifacts:
+        return _read_baseline(state)
+    if crash := state.crash:
+        state = replace(state, analysis=RunAnalysis(Analysis(crash.message, [crash])))
+    return _store(state)
 
 
 def _read_baseline(state: Finalizing) -> Step:
@@ -130,7 +146,7 @@ def _read_baseline(state: Finalizing) -> Step:
 def _analyze(state: Finalizing) -> Step:
     run, endings = state.run, state.endings
     digests, data = reports.digests(run.plan, endings), reports.collector_data(run.plan, endings)
-    beside = state.observations, state.setting.history, state.listing
+    beside = state.observations, state.setting.history, state.listing, state.crash
     return call(state, Analyze(run.plan, run.spec, _manifest(state), digests, data, *beside))
 
 

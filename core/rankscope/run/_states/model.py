@@ -8,7 +8,7 @@ from typing import Any
 from rankscope.analysis._run import RunAnalysis
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, RunRecord, Status
-from rankscope.diagnosis.model import Baseline, History
+from rankscope.diagnosis.model import Baseline, Finding, History
 from rankscope.protocol import Grant
 from rankscope.run._decisions.deadlines import AgentProgress
 from rankscope.run._decisions.ids import AgentId
@@ -137,6 +137,7 @@ class Finalizing(_State):
     endings: Mapping[str, Ending]  # by the pod's UID
     observations: Mapping[str, Observation]
     departed: frozenset[str] = frozenset()
+    crash: Finding | None = None
     result: RunResult | None = None
     listing: ListUploads | None = None  # while the result rests on the agents' word alone
     baseline: Baseline | None = None
