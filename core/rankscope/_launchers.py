@@ -1,8 +1,18 @@
 """What a command line says about the launcher in it. No I/O."""
 
 import re
+from collections.abc import Mapping
 
 _PROCESSES_FLAG = re.compile(r"--nproc[-_]per[-_]node[= ]+['\"]?(\d{1,3})(?![\w$])")
+_NODES_FLAG = re.compile(r"--(?:nnodes|num[-_]nodes|num[-_]machines)[= ]+['\"]?(?:\d+:)?\$?[({]?(\w+)")
+_NODES_VARIABLES = ("PET_NNODES", "NNODES", "NUM_NODES", "LWS_GROUP_SIZE")
+
+
+def launched_nodes(command: str, variables: Mapping[str, str | None]) -> int:
+    """How many pods the job has at most. 1 if the command and its variables do not tell."""
+    told = [variables.get(word, word) for word in (*_NODES_FLAG.findall(command), *_NODES_VARIABLES)]
+    counts = (re.fullmatch(r"(?:\d+:)?([1-9]\d{0,5})", text or "", re.ASCII) for text in told)
+    return next((int(count[1]) for count in counts if count), 1)
 
 
 def launched_ranks(command: str, variable: str | None) -> int | None:

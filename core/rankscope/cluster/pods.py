@@ -1,6 +1,7 @@
 """The parts of a pod that Rankscope reads, and what they say about the ranks in it. No I/O."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -175,8 +176,7 @@ class Pod(_Part, frozen=True):
     @property
     def index(self) -> int | None:
         """Its number among the pods of its replica type."""
-        marks = self.metadata.annotations | self.metadata.labels
-        return next((int(marks[key]) for key in _INDEX_KEYS if re.fullmatch(r"[0-9]{1,6}", marks.get(key, ""))), None)
+        return index_in(self.metadata.annotations | self.metadata.labels)
 
     @property
     def launched_ranks(self) -> int | None:
@@ -204,6 +204,11 @@ class Pod(_Part, frozen=True):
             if container.restart_policy == "Always":
                 sidecars += container.storage_limit
         return max(most, sidecars + sum(container.storage_limit for container in self.spec.containers)) or None
+
+
+def index_in(marks: Mapping[str, str]) -> int | None:
+    """`marks` are a pod's annotations and labels."""
+    return next((int(marks[key]) for key in _INDEX_KEYS if re.fullmatch(r"[0-9]{1,6}", marks.get(key, ""))), None)
 
 
 class _PodList(_Part, frozen=True):

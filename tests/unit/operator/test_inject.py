@@ -2,8 +2,10 @@ import copy
 
 import pytest
 
+from rankscope.cluster.quantities import quantity
 from rankscope_operator.settings import InjectionSettings, SidecarSettings
 from rankscope_operator.webhook.inject.pod import Injection, inject
+from rankscope_operator.webhook.inject.sidecar_resources import NamespaceRules
 
 OUTPUT = {"RANKSCOPE_OUTPUT_DIR": "/rankscope/output"}
 NSYS = {"rankscope.dev/nsys": "enabled"}
@@ -389,3 +391,29 @@ def test_a_container_that_cannot_be_prepared_is_left_alone_and_told_why(containe
     assert (trainer(result).get("command"), env(trainer(result))) == (container.get("command"), env(container) | OUTPUT)
     assert cause in result["metadata"]["annotations"]["rankscope.dev/not-injected"]
     assert cause in env(sidecar(result))["RANKSCOPE_UNPREPARED"]
+
+
+@pytest.mark.parametrize(
+    "container",
+    [
+        {"command": ["torchrun", "--nnodes=8", "train.py"]},
+        {"command": ["sh", "-c", 'torchrun --nnodes "2:${N}" train.py'], "env": [{"name": "N", "value": "8"}]},
+        {"command": ["accelerate", "launch", "--num_machines", "$(N)"], "env": [{"name": "N", "value": "8"}]},
+        with_env(PET_NNODES="4:8"),
+    ],
+)
+@pytest.mark.parametrize(("spare_mib", "sidecars"), [(0, 0), (600, 4), (2048, 8), (50_000, 8)])
+def test_the_first_pods_sidecars_leave_a_quota_to_the_last_pods(container, spare_mib, sidecars):
+    hard, used, found = (8 * 4096 + spare_mib) << 20, 0, 0
+    for index in range(8):
+        quota = {"metadata": {"name": "team"}, "spec": {"hard": {"limits.memory": hard}}}
+        rules = NamespaceRules(quotas=[quota | {"status": {"used": {"limits.memory": used}}}])
+        plain = pod(
+            {"name": "trainer", "resources": {"limits": {"memory": "4Gi"}, "requests": {"memory": "1Gi"}}} | container,
+            labels={"batch.kubernetes.io/job-completion-index": str(index)},
+        )
+        settings = SidecarSettings(image="sidecar:1"), InjectionSettings(), "hub", None, 8443, "PEM", rules
+        result = inject(plain, Injection(*settings))
+        found += (has_one := "initContainers" in result["spec"])
+        used += (4 << 30) + (quantity(sidecar(result)["resources"]["limits"]["memory"]) if has_one else 0)
+    assert used <= hard and found == sidecars

@@ -1,12 +1,12 @@
 """Add the sidecar to a pod, and prepare its trainers. A pure function: injecting twice changes nothing."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rankscope import names
 from rankscope.cluster import Json
 from rankscope_operator.settings import InjectionSettings, SidecarSettings
-from rankscope_operator.webhook.inject import ascend, nsys, probe, torch
+from rankscope_operator.webhook.inject import ascend, nsys, probe, quotas, torch
 from rankscope_operator.webhook.inject.editing import ROOT, VOLUME, Sharing, extend, main_container, mount, variables_of
 from rankscope_operator.webhook.inject.sidecar_resources import NamespaceRules, NoRoom, sidecar_resources
 
@@ -51,6 +51,7 @@ def inject(original: Json, injection: Injection) -> Json:
     if (metadata.get("labels") or {}).get(names.INJECT_LABEL) == names.DISABLED:
         return pod
     annotations = metadata["annotations"] = metadata.get("annotations") or {}
+    injection = replace(injection, rules=replace(injection.rules, pods_to_come=quotas.pods_to_come(pod)))
     if obstacle := _obstacle(spec, annotations, injection):
         annotations[names.SKIPPED_ANNOTATION] = obstacle
         return pod

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
+from rankscope._launchers import launched_nodes
 from rankscope.cluster import Json
+from rankscope.cluster.pods import index_in
 from rankscope.cluster.quantities import quantity
 from rankscope_operator.webhook.inject.pod_resources import Side, is_best_effort, running, stated, total
 
@@ -36,8 +38,21 @@ def must_stay_best_effort(spec: Json, quotas: Sequence[Json]) -> bool:
     return is_best_effort(spec) and any(_counts(one, spec, False) and not _counts(one, spec, True) for one in quotas)
 
 
-def rooms(spec: Json, quotas: Sequence[Json], side: Side, name: str) -> Iterator[tuple[Decimal, str]]:
-    """What each quota leaves for the sidecar, with the quota's name."""
+def pods_to_come(pod: Json) -> int:
+    """How many of its job's pods may be admitted after this one, by its launcher's flags and its index."""
+    sizes = (
+        launched_nodes(
+            " ".join([*(container.get("command") or ()), *(container.get("args") or ())]),
+            {variable["name"]: variable.get("value") for variable in container.get("env") or ()},
+        )
+        for container in pod["spec"]["containers"]
+    )
+    marks = (pod["metadata"].get("annotations") or {}) | (pod["metadata"].get("labels") or {})
+    return max(0, max(sizes) - 1 - (index_in(marks) or 0))
+
+
+def rooms(spec: Json, quotas: Sequence[Json], side: Side, name: str, to_come: int) -> Iterator[tuple[Decimal, str]]:
+    """What each quota leaves for the sidecar, with the quota's name. The job's `to_come` further pods get as much."""
     if stated(spec, side, name) is not None:
         return  # the pod's own figure is counted, whatever its containers have
     overhead = quantity((spec.get("overhead") or {}).get(name, 0))
@@ -46,5 +61,6 @@ def rooms(spec: Json, quotas: Sequence[Json], side: Side, name: str) -> Iterator
         for key in hard.keys() & {f"{side}.{name}", name if side == "requests" else None}:
             left = quantity(hard[key]) - quantity(used.get(key, 0)) - overhead
             # A quota that refuses even the plain pod says nothing about the sidecar, and may be out of date.
-            if _counts(quota, spec, is_best_effort(spec)) and left >= total(spec, side, name):
-                yield left - running(spec, side, name), quota["metadata"]["name"]
+            if _counts(quota, spec, is_best_effort(spec)) and left >= (plain := total(spec, side, name)):
+                pods = 1 + min(to_come, (left - plain) // (plain + overhead) if plain else to_come)
+                yield (left + overhead) / pods - overhead - running(spec, side, name), quota["metadata"]["name"]

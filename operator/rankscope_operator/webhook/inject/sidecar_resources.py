@@ -38,6 +38,7 @@ class NoRoom(Exception):
 class NamespaceRules:
     limit_ranges: Sequence[Json] = ()  # the items of all of them
     quotas: Sequence[Json] = ()
+    pods_to_come: int = 0  # of the same job, for which the quotas must keep room
 
     def bounds(self, kind: str, bound: str, name: str) -> list[Decimal]:
         items = (item.get(bound) or {} for item in self.limit_ranges if item.get("type") == kind)
@@ -145,7 +146,7 @@ def _room(spec: Json, rules: NamespaceRules, side: Side, name: str) -> tuple[Dec
     else:  # the containers' requests must fit in it together, and their limits one by one
         cause = f"Its own resources and a LimitRange of its namespace leave the sidecar too little {name}."
         rooms.append((own - theirs if side == "requests" else own, cause))
-    for left, quota in quotas.rooms(spec, rules.quotas, side, name):
+    for left, quota in quotas.rooms(spec, rules.quotas, side, name, rules.pods_to_come):
         rooms.append((left, f"With the sidecar it would have exceeded quota {quota}, in {side}.{name}."))
     return min(rooms, default=(_UNBOUNDED, by_a_range))
 
