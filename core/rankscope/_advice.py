@@ -15,7 +15,6 @@ _PHRASES = {
     r"Lengthen spec\.window or its delay": "Profile it for longer or later",
     r"\bwith spec\.collectors\.pyspy\b": "with py-spy",
     r"\blengthen spec\.window\b": "profile it for longer",
-    r"Set spec\.window\.steps to 2\.": "Profile it by steps.",
     r" To skip this wait, set spec\.window\.delay to 0s\.": "",
     r"\bis younger than spec\.window\.delay\b": "has only just started",
     r" spec\.window\.delay is no shorter than spec\.target\.timeout, so the wait may end too soon\.": (

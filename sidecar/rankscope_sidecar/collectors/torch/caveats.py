@@ -15,7 +15,7 @@ _FULL_BUFFER = "stops early, as when the GPU buffer is full: raise spec.collecto
 _CUTS = {
     "memory": "was cut off to spare the trainer's memory: a longer one needs a higher memory limit",
     "time": "was cut off, since an automatic capture must not hold up a step",
-    "enough": "ends early, having two whole steps and many events; spec.window.steps or duration asks for more",
+    "enough": "ends early, having two whole steps and many events; spec.window.steps lifts that bound",
     "exit": "ends where the process did",
     "profiler": "ends where the job started its own torch.profiler",
     "fork": "ends where the process forked, since the child would have gone on collecting",
