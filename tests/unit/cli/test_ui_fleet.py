@@ -207,3 +207,8 @@ def test_what_a_watch_and_its_files_say_stays_text(ui):
     for path in "", "/everywhere", "/nodes", "/workloads/job/llama", "/incidents/llama-slow":
         page = ui.ask(ui.home + path).text
         assert page.count("<img") == 1 and "&lt;img src=x" in page, path
+
+
+def test_an_unwatched_job_shows_the_likely_cause(ui):
+    ui.cluster.watches = [watch(watched("llama", 0, state="Unwatched", note="No probe has reported, because of -I."))]
+    assert re.search(r"llama .* Unwatched .* No probe has reported, because of -I\.", ui.text(""))
