@@ -45,7 +45,8 @@ def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
     )
     exits = [one for pod in job.pods.values() for one in pod.member.exits.values()]
     finished = max(one.at for one in exits) if exits and not any(one.code for one in exits) else 0
-    if crashed and crashed >= max(job.last_sign(now) - 2, job.timeline.end - 2, finished - 60, job.started):
+    retried = max((one.started for one in exits if one.is_main and not one.code), default=0)  # and then finished
+    if crashed and crashed >= max(job.last_sign(now) - 2, job.timeline.end - 2, finished - 60, job.started, retried):
         return JobState.CRASHED
     if not job.training(now):
         if job.has_trained:

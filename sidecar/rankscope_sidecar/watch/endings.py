@@ -10,7 +10,7 @@ from rankscope._probe_evidence import Frame
 from rankscope._pulses import Ending
 from rankscope.protocol import MAX_ENDINGS
 from rankscope.wording import clip, redact
-from rankscope_sidecar.probes.status import Goodbye, ProbeStatus, sure_trainers
+from rankscope_sidecar.probes.status import Goodbye, ProbeStatus, is_started_by_a_launcher, sure_trainers
 
 _FRAME = re.compile(r'^ *File "(.+)", line ([0-9]{1,9}), in (\S+)$', re.MULTILINE)
 _EXCEPTION = re.compile(r"^([A-Za-z_][\w.]*)(?::|$)(.*)", re.MULTILINE | re.DOTALL)
@@ -84,8 +84,7 @@ def _is_a_trainer(status: ProbeStatus, others: Collection[ProbeStatus]) -> bool:
     if status.group_rank is not None or status.step_source == "optimizer":
         return True
     is_the_only_one = status.has_optimizer and not any(other.has_optimizer for other in sure_trainers(others))
-    parent = next((other for other in others if (other.pid,) == status.ancestors[:1]), None)
-    return is_the_only_one or (parent is not None and parent.is_launcher)
+    return is_the_only_one or is_started_by_a_launcher(status.ancestors, others)
 
 
 def _ending(container: str, status: ProbeStatus, now: float) -> Ending:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rankscope import _frames
 from rankscope._pulses import Ending, LastWords
 from rankscope.wording import clip
+from rankscope_sidecar.watch.endings import has_failed
 
 PATH = Path("/dev/termination-log")
 _MOST_BYTES = 1500  # the kubelet shares 12 KiB among a pod's containers
@@ -17,16 +18,14 @@ _MOST_MESSAGE_CHARACTERS = 240
 
 
 def encoded(endings: Sequence[Ending]) -> bytes:
-    """As many of the last attempt's endings as fit, the earliest first. Each keeps the line of the job's own code."""
-    born = max((ending.born for ending in endings), default=0)
+    """As many as fit, the first failures first. Each keeps the line of the job's own code."""
     short = [
         replace(
             ending,
             message=clip(ending.message, _MOST_MESSAGE_CHARACTERS),
             stack=_frames.own_frames(ending.stack)[-1:],
         )
-        for ending in endings
-        if ending.at >= born
+        for ending in sorted(endings, key=lambda ending: (not has_failed(ending), ending.at))
     ]
     while len(body := msgspec.json.encode(LastWords(short))) > _MOST_BYTES:
         short.pop()

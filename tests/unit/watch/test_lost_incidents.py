@@ -90,6 +90,15 @@ def test_a_restarted_controller_does_not_take_the_exit_of_a_known_crash_for_anot
     assert [(one.reason, one.count) for one in world.run(90).status.incidents] == [("Exception", None)]
 
 
+def test_a_job_that_crashed_and_then_finished_while_no_controller_ran_has_the_incident_but_is_not_crashed():
+    world = World().run(60)
+    world.change(0, exits={"trainer": ContainerExit(world.now + 10, 1, started=START)})
+    world.change(1, exits={"trainer": ContainerExit(world.now + 500, 0, started=world.now + 20)})
+    world.now += 600
+    world.restart()
+    assert (world.stay_silent(30).seen, world.states) == ([("Crash", None)], {})
+
+
 def test_a_job_that_failed_before_the_watch_existed_has_no_incident():
     assert World().change(exits={"trainer": ContainerExit(START - 5, 1)}).stay_silent(30).seen == []
 
