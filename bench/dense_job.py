@@ -51,7 +51,7 @@ def train():
         compute(model, layer).backward()
         optimizer.step()
         time.sleep(max(0, began + STEP_SECONDS - time.monotonic()))
-        print(round(time.monotonic() - began, 3), flush=True)
+        os.write(1, b"%.3f\n" % (time.monotonic() - began))  # in one piece, since the ranks share the file
 
 
 if "WORLD_SIZE" in os.environ:
