@@ -119,7 +119,6 @@ class Capture:
     def tick(self) -> None:
         """On the probe's own thread."""
         order, now = self.order, time()
-        self._check_the_budget()
         if self.opened is None and self.closed is None:
             if order.steps and not order.only_samples and orders.has_waited_too_long(order, now):
                 self.end("no step")
@@ -129,6 +128,7 @@ class Capture:
             if self._wanted == READY and not self._awaits_a_step(now):
                 self._want(RECORDING)
             self._watch(now)
+        self._check_the_budget()  # after the sample, since reading a file lets the training thread move on
         if now - self._chosen > 0.5:
             self.choose_the_source()
         self.advance(is_safe=False)
