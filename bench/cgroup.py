@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,14 +16,16 @@ def status_bytes(pid, field):
 
 
 class Cgroup:
-    def __init__(self, folder, pids, headroom_mib, version=2):
+    def __init__(self, folder, pids, headroom_mib, version=2, settling_seconds=0):
+        """The headroom is above the peak of the first `settling_seconds`."""
         self.folder, self._pids = folder, pids
         files = folder if version == 2 else folder / "memory"
         files.mkdir(parents=True)
         limit, usage = ("max", "current") if version == 2 else ("limit_in_bytes", "usage_in_bytes")
         for pid in pids:
             Path(f"/proc/{pid}/clear_refs").write_text("5")  # forgets the peak so far
-        self.usual, self._usage = self.resident, files / f"memory.{usage}"
+        time.sleep(settling_seconds)
+        self.usual, self._usage = self.peak, files / f"memory.{usage}"
         self.limit = self.usual + headroom_mib * MIB
         (files / f"memory.{limit}").write_text(f"{self.limit}\n")
         self._write()

@@ -30,6 +30,13 @@ def compute(model, layer):
     elif KIND == "layers":  # most of the events come in the backward pass
         for _ in range(1500):
             value = layer(value)
+    elif KIND == "rollouts":  # its events come while its own memory is low
+        with torch.no_grad():
+            for _ in range(10_000):
+                torch.relu(layer(value))
+        activations = torch.ones(300 << 18)
+        time.sleep(0.1)
+        del activations
     elif KIND == "calls":
         for _ in range(100_000):
             call(value)

@@ -22,6 +22,11 @@ CAPTURES = {
     "automatic, 30 s": ({"kind": "layers"}, {"automatic": True, "duration": "30s"}),
     "automatic, torch.profiler": ({"kind": "operators", "prologue": OWN_PROFILER}, {"automatic": True}),
     "automatic, no idle time": ({"kind": "operators", "STEP_SECONDS": "0"}, {"automatic": True}),
+    "automatic, own peaks": ({"kind": "rollouts", "STEP_SECONDS": "1"}, {"automatic": True}),
+    "automatic, own peaks, torch.profiler": (
+        {"kind": "rollouts", "STEP_SECONDS": "1", "prologue": OWN_PROFILER},
+        {"automatic": True},
+    ),
     "default window": ({"kind": "layers"}, {}),
     "10 s, no idle time": ({"kind": "layers", "STEP_SECONDS": "0"}, {"duration": "10s"}),
     "40 steps, two ranks": ({"kind": "operators", "ranks": 2}, {"steps": 40}),
@@ -37,7 +42,8 @@ def limited_job(site, headroom_mib, kind, ranks=1, prologue="", version=2, **var
     launcher, prologue = torchrun(ranks) if ranks > 1 else [], LOOK_THERE.format(str(folder)) + prologue
     job = site.start(*launcher, JOB, kind, site.root, PROLOGUE=prologue, **variables)
     site.await_trainers(ranks)
-    with Cgroup(folder, [one.pid for one in site.state.processes if one.step], headroom_mib, version) as cgroup:
+    stepping = [process for process in site.state.processes if process.step]
+    with Cgroup(folder, [one.pid for one in stepping], headroom_mib, version, 2 * stepping[0].step_seconds) as cgroup:
         yield job, cgroup
 
 
@@ -48,7 +54,7 @@ def measure(headroom_mib, job_keywords, capture_keywords):
         time.sleep(3)  # for the probe to give the memory back
         return {
             "peak": (cgroup.peak - cgroup.usual) / MIB,
-            "after": (cgroup.resident - cgroup.usual) / MIB,
+            "after": max(0, cgroup.resident - cgroup.usual) / MIB,
             "usual": statistics.median(map(float, before)),
             "longest": max(map(float, job.stdout.split()[len(before) :])),
             "steps": min((len(summary.steps) for summary in captured.summaries), default=None),

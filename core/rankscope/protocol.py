@@ -145,11 +145,12 @@ class Plan(Message, frozen=True):
     leads_node: bool = False  # true for one pod of the run on each node
     launcher_levels: int = 0  # how many levels of polling processes the pod's command shows to be launchers
     patience: float = 300  # how long an upload is tried without progress
-    # These four are for the probe.
+    # These five are for the probe.
     first_step: int | None = None  # a window by steps opens at the end of the step with this number
     stretch_seconds: float = 0  # how long a window by time may last while it holds too few steps
     memory_bytes: int = 0  # of events, after which a trace of two whole steps ends; 0 for the whole window
     is_automatic: bool = False  # a watch began it, and no person
+    pods_on_the_node: int = 1  # of this run, which share the node's free memory
     unsigned: list[str] = []  # names whose grants would have delayed the start, to be asked for before they are needed
 
     @property

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from time import time
+from time import process_time, time
 from typing import TYPE_CHECKING
 
 from . import headroom, native, orders, stacks, torch_facts
-from .budget import Budget
+from .budget import Budget, Reading
 from .journal import Journal
 from .orders import Order
 from .shield import tolerating
@@ -91,10 +91,11 @@ class Capture:
         if self._wanted == DONE:
             return
         budget, step_seconds, now = self._budget, self._step_seconds or 0, time()
-        if not self.is_recording:
-            budget.note_usual_size(headroom.private_bytes(), step_seconds, now)
+        reading = Reading(now, headroom.private_bytes(), process_time())
+        if self.is_recording:
+            budget.note(reading, at_an_edge)
         else:
-            budget.note_size(headroom.private_bytes(), at_an_edge)
+            budget.note_before(reading, step_seconds)
         if not at_an_edge and now - self._measured > _HEADROOM_SECONDS:
             self._measured = now
             budget.note_headroom(headroom.measure())

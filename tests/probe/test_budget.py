@@ -37,6 +37,12 @@ def test_a_window_that_was_set_is_shortened_and_the_memory_comes_back(site, kind
     assert len(evidence["steps"]) > len(captured.summaries[0].steps) + 5
 
 
+def test_events_do_not_hide_below_the_job_s_own_peak(site):
+    with limited_job(site, 200, "rollouts", STEP_SECONDS="0.7") as (_, cgroup):
+        assert site.capture(automatic=True, duration="3s").outcomes == []
+        assert cgroup.peak < cgroup.limit
+
+
 def test_an_automatic_capture_gives_torch_profiler_only_what_it_can_write_at_once(site):
     with limited_job(site, 4000, "operators", prologue=OWN_PROFILER):
         captured = site.capture(automatic=True, duration="2s")

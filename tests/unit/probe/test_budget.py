@@ -5,7 +5,7 @@ from math import inf
 import pytest
 
 from rankscope_probe import headroom
-from rankscope_probe.budget import ENOUGH, MEMORY, TIME, Budget
+from rankscope_probe.budget import ENOUGH, MEMORY, TIME, Budget, Reading
 from rankscope_probe.headroom import Headroom
 from rankscope_probe.orders import Order
 
@@ -66,39 +66,55 @@ def budget(cgroup=inf, machine=inf, **order):
     return Budget(Order("rankscope-x", 0, 5, **order), Headroom(cgroup * MIB, machine * MIB))
 
 
-def traced(budget, mib_a_step, tensors=0, step_seconds=0.25, stalls=False, spike=0):
-    """Why the trace ends, and its events in MiB. A step's tensors are at their most in its middle."""
+def traced(budget, mib_a_step, tensors=0, step_seconds=0.25, stalls=False, own=None, cores=1.0, slowed=1):
+    """Why the trace ends, and its events in MiB. A step's tensors are at their most in its middle.
 
-    def size(tick, events=0):
-        return int((1000 + tensors * (1 - abs(tick % 10 - 5) / 5) + events) * MIB)
+    `own` gives the job's further MiB at each tenth of a step, where the trace begins at 0.
+    """
 
-    for tick in range(100):
-        budget.note_usual_size(size(tick) + spike * MIB * (tick == 95), step_seconds, tick * step_seconds / 10)
+    def reading(tick, events=0):
+        size = 1000 + tensors * (1 - abs(tick % 10 - 5) / 5) + events + (own(tick) if own else 0)
+        at = 100 + tick * step_seconds / 10 * (slowed if tick > 0 else 1)
+        return Reading(at, int(size * MIB), at * cores)
+
+    for tick in range(-100, 0):
+        budget.note_before(reading(tick), step_seconds)
     for tick in range(1000):
-        budget.note_size(size(tick, events := tick * mib_a_step / 10), at_an_edge=tick % 10 == 0)
+        budget.note(reading(tick, events := tick * mib_a_step / 10), at_an_edge=tick % 10 == 0)
         if why := budget.end(step_seconds, stalls):
             return why, events
     return None, events
 
 
+OWN = {
+    "steady": None,
+    "a peak at the end of each step": lambda tick: 300 * (tick % 10 > 7),
+    "a peak just before the trace": lambda tick: 800 * (tick == -5),
+    "freed during the trace": lambda tick: -900 * (tick > 35),
+    "freed as the trace begins": lambda tick: -900 * (tick >= 0),
+}
+
+
 @pytest.mark.parametrize("room", [200, 2000, 20_000])
-@pytest.mark.parametrize("mib_a_step", [0.5, 9, 200])
+@pytest.mark.parametrize("mib_a_step", [0.5, 9, 50])
 @pytest.mark.parametrize("tensors", [0, 500])
-@pytest.mark.parametrize("sharers", [1, 8])
-def test_all_ranks_can_write_their_traces_at_once(room, mib_a_step, tensors, sharers):
-    _, events = traced(budget(room * sharers, sharers=sharers), mib_a_step, tensors)
-    assert events * 10 < room or events <= mib_a_step / (2 if tensors else 10)  # by the first look that can tell
+@pytest.mark.parametrize("own", OWN)
+def test_all_ranks_can_write_their_traces_at_once_whatever_the_job_s_own_memory_does(room, mib_a_step, tensors, own):
+    assert traced(budget(room * 8, sharers=8), mib_a_step, tensors, own=OWN[own])[1] * 10 < room
 
 
-def test_a_job_s_own_tensors_do_not_end_a_trace_and_an_earlier_peak_hides_no_events():
-    assert traced(budget(300), 0.01, tensors=500)[0] is None
-    why, events = traced(budget(1000), 9, spike=800)
-    assert why == MEMORY and events < 100
+def test_with_room_or_with_an_idle_cpu_a_job_s_own_tensors_do_not_end_its_trace():
+    def every_tenth_step(tick):
+        return 150 * (tick // 10 % 10 == 9)
+
+    assert traced(budget(machine=19_000, sharers=2, is_automatic=True), 0.01, own=every_tenth_step)[0] is None
+    assert traced(budget(machine=19_000, is_automatic=True), 0.01, tensors=500)[0] is None
+    assert traced(budget(600), 0.01, tensors=500, cores=0.05)[0] is None
 
 
 def test_dense_steps_get_two_whole_steps_where_there_is_room_and_no_more():
-    assert traced(budget(50_000, enough_bytes=48 * MIB), 100) == (ENOUGH, 200)
-    assert traced(budget(50_000, enough_bytes=48 * MIB), 1)[1] == pytest.approx(48, abs=1)
+    assert traced(budget(50_000, enough_bytes=48 * MIB), 90) == (ENOUGH, 180)
+    assert traced(budget(50_000, enough_bytes=48 * MIB), 1, tensors=500)[1] == pytest.approx(48, abs=1)
 
 
 def test_memory_that_the_job_takes_back_after_the_trim_is_not_enough_for_an_answer():
@@ -108,9 +124,8 @@ def test_memory_that_the_job_takes_back_after_the_trim_is_not_enough_for_an_answ
 
 
 def test_python_stacks_and_a_machine_that_others_share_leave_less():
-    plain = traced(budget(4000), 5)[1]
     assert traced(budget(40_000, options=frozenset({"stacks"})), 10)[1] < 40_000 / 62
-    assert traced(budget(machine=4000), 5)[1] < plain / 7
+    assert 4 * traced(budget(machine=4000, pods_on_the_node=4), 1)[1] * 10 < 4000 / 3
 
 
 def test_headroom_that_shrinks_ends_the_trace():
@@ -121,11 +136,13 @@ def test_headroom_that_shrinks_ends_the_trace():
 
 
 def test_only_an_automatic_capture_is_bounded_by_time():
-    assert traced(budget(), 9, stalls=True)[0] is None
+    assert traced(budget(), 9, stalls=True)[0] is traced(budget(), 200, step_seconds=1, slowed=3)[0] is None
     why, quick = traced(budget(is_automatic=True), 1, stalls=True)
     assert why == TIME and quick < 7 < traced(budget(is_automatic=True), 1, step_seconds=10, stalls=True)[1]
-    assert traced(budget(is_automatic=True), 200, step_seconds=1)[0] == TIME
-    assert traced(budget(is_automatic=True), 200)[0] is traced(budget(is_automatic=True), 9, step_seconds=1)[0] is None
+    assert traced(budget(is_automatic=True), 40, stalls=True, own=OWN["a peak at the end of each step"])[1] < 7
+    assert traced(budget(is_automatic=True), 200, step_seconds=1, slowed=3) == (TIME, 100)
+    assert traced(budget(is_automatic=True), 200, step_seconds=1)[0] is None
+    assert traced(budget(is_automatic=True), 1, step_seconds=1, slowed=3)[0] is None  # the job's own pause
 
 
 def test_no_trace_begins_without_room_for_what_cannot_be_stopped():

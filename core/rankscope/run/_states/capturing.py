@@ -121,6 +121,7 @@ def _plan_for(state: Capturing, agent: AgentId) -> SendPlan:
         stretch_seconds=run.plan.stretch_seconds,
         memory_bytes=steps.memory_bytes(run.spec.window, state.setting.is_automatic),
         is_automatic=state.setting.is_automatic,
+        pods_on_the_node=run.pods_on_each_node[pod.node],
         unsigned=run.unsigned.get(agent, []),
     )
     return SendPlan(agent, message)

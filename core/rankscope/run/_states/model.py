@@ -1,5 +1,6 @@
 """The states of a run, as values. The file of each one's name has its transitions."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -98,6 +99,10 @@ class ArmedRun:
     @cached_property
     def pods(self) -> dict[AgentId, PlannedPod]:
         return self.plan.pods_by_agent()
+
+    @cached_property
+    def pods_on_each_node(self) -> Counter[str | None]:
+        return Counter(pod.node for pod in self.plan.chosen)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -118,6 +118,7 @@ class ProbeOrders:
             "stretchSeconds": plan.stretch_seconds,
             "enoughBytes": plan.memory_bytes,
             "sharers": max(len(self.processes), len(self._capture.probes.trainers()), 1),
+            "podsOnTheNode": plan.pods_on_the_node,
             "isAutomatic": plan.is_automatic,
             "useDaemon": self._uses_daemon(container),
             "options": [name for name, value in self._capture.options.items() if value is True],
