@@ -60,6 +60,12 @@ class WatchedJob:
         return min((pod.member.started for pod in self.pods.values()), default=0)
 
     @property
+    def may_train(self) -> bool:
+        """Otherwise the watch says nothing of it."""
+        pods = self.pods.values()
+        return self.has_trained or any(pod.member.may_train or (pod.pulse and pod.pulse.has_probe) for pod in pods)
+
+    @property
     def pods_that_stay(self) -> int:
         """Of those with ranks, and without any that have been made to replace the deleted ones."""
         stopped_at = max((pod.stopped_at for pod in self.pods.values() if pod.stopped_at), default=0)
@@ -128,7 +134,7 @@ class WatchedJob:
             if not any(episode.has(pod, ending) for episode in self.episodes):
                 self._ended(pod, ending, now)
         for container, exit in pod.member.exits.items():
-            if exit.code and exit.is_main and self.endings_until < exit.at:
+            if exit.code and exit.is_main and self.endings_until < exit.at and self.may_train:
                 self._exited(pod, container, exit, now)
 
     def _ended(self, pod: PodView, ending: Ending, now: float) -> None:

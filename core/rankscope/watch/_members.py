@@ -24,6 +24,7 @@ class Member:
     running_since: float | None = None  # of its main container
     may_hold_no_rank: bool = False  # by design, as a launcher
     unwatched_because: str | None = None  # a clause on why its probe cannot report, if its spec shows that
+    may_train: bool = True  # by its spec. A namespace's label also prepares backups and migrations.
     is_elsewhere: bool = False  # it belongs to another watch, or to none
 
 

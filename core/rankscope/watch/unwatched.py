@@ -14,7 +14,7 @@ _LIKELY = (
 def note(job: WatchedJob, listening_since: float, now: float) -> str | None:
     """A sentence with the likely cause, or None if the job is not unwatched."""
     pods = [pod for pod in job.pods.values() if not pod.member.may_hold_no_rank]
-    if job.has_trained or any(pod.pulse and pod.pulse.has_probe for pod in pods):
+    if job.has_trained or not job.may_train or any(pod.pulse and pod.pulse.has_probe for pod in pods):
         return None
     causes = (_cause(pod, listening_since, now) for pod in pods if not pod.is_deleted)
     return next(filter(None, causes), None)

@@ -1,5 +1,6 @@
 """Which job each pod belongs to, and which watch. No I/O."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,11 +15,13 @@ from rankscope.api.watch import JobName
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.fates import fate_of, running_since
 from rankscope.cluster.pods import Pod
+from rankscope.cluster.trainers import looks_like_a_trainer
 from rankscope.watch._members import Member
 from rankscope.wording import clip
 
 # A JobSet's pods have a Job's label too, so Job comes last.
 _BY_LABEL = (Kind.PYTORCH_JOB, Kind.JOB_SET, Kind.LEADER_WORKER_SET, Kind.RAY_CLUSTER, Kind.VOLCANO_JOB, Kind.JOB)
+_RUNS_PYTHON = re.compile(r"python|\.py\b")
 
 
 def is_stopped(kind: Kind, workload: Json, staying: int) -> bool:
@@ -62,8 +65,20 @@ def _unwatched_because(pod: Pod) -> str | None:
     return clip(pod.metadata.annotations.get(names.UNWATCHED_ANNOTATION, ""), 300) or None
 
 
+def _may_train(pod: Pod) -> bool:
+    """Only a plain Job in a labelled namespace is prepared with no sign of that."""
+    containers = list(map(msgspec.to_builtins, pod.spec.containers))
+    words = (word for container in pod.spec.containers for word in (*container.command, *container.args))
+    return (
+        pod.metadata.labels.get(names.INJECT_LABEL) == names.ENABLED
+        or job_of(pod).kind != Kind.JOB
+        or any(map(looks_like_a_trainer, containers))
+        or any(map(_RUNS_PYTHON.search, words))
+    )
+
+
 def _member(pod: Pod) -> Member:
-    fate = fate_of(pod)
+    fate, last_words = fate_of(pod), _last_words(pod)
     return Member(
         pod.metadata.uid,
         job_of(pod),
@@ -73,10 +88,11 @@ def _member(pod: Pod) -> Member:
         is_deleted=fate.deleted_at is not None,
         exits=fate.exits,
         deleted_at=fate.deleted_at or 0,
-        last_words=_last_words(pod),
+        last_words=last_words,
         running_since=running_since(pod),
         may_hold_no_rank=pod.may_hold_no_rank,
         unwatched_because=_unwatched_because(pod),
+        may_train=_may_train(pod) or bool(last_words),
     )
 
 

@@ -6,7 +6,8 @@ from rankscope.api.target import WorkloadKind
 from rankscope.api.watch import WatchSpec
 from rankscope.cluster.pods import parse_pods
 from rankscope_operator.watches.adapters import surplus
-from rankscope_operator.watches.membership import is_stopped, job_of
+from rankscope_operator.watches.membership import is_stopped, job_of, members
+from tests.unit.operator.test_inject import injected, pod
 
 
 @pytest.mark.parametrize(
@@ -24,8 +25,8 @@ from rankscope_operator.watches.membership import is_stopped, job_of
 def test_each_pod_has_its_job(labels, owner, job):
     owners = [{"apiVersion": "v1", "kind": owner[0], "name": owner[1], "uid": "o"}] if owner else []
     metadata = {"name": "p", "uid": "u", "labels": labels, "ownerReferences": owners}
-    [pod] = parse_pods(json.dumps({"items": [{"metadata": metadata, "spec": {"containers": []}}]}).encode())
-    assert f"{job_of(pod).kind}/{job_of(pod).name}" == job
+    [found] = parse_pods(json.dumps({"items": [{"metadata": metadata, "spec": {"containers": []}}]}).encode())
+    assert f"{job_of(found).kind}/{job_of(found).name}" == job
 
 
 def test_quiet_runs_push_out_none_with_findings():
@@ -62,3 +63,20 @@ def test_quiet_runs_push_out_none_with_findings():
 )
 def test_a_suspension_a_scale_down_and_a_rollout_are_stops_and_an_eviction_is_none(kind, workload, staying, expected):
     assert is_stopped(WorkloadKind(kind), workload | {"metadata": {}}, staying) == expected
+
+
+@pytest.mark.parametrize(
+    ("container", "labels", "expected"),
+    [
+        ({"command": ["sh", "-c", "pg_dump | gzip"]}, {}, False),
+        ({}, {}, False),
+        ({}, {"rankscope.dev/inject": "enabled"}, True),
+        ({"args": ["sh", "-c", "PYTHONPATH=/app python3 train.py"]}, {}, True),
+        ({"resources": {"limits": {"nvidia.com/gpu": 1}}}, {}, True),
+    ],
+)
+def test_a_job_of_a_labelled_namespace_may_be_a_backup(container, labels, expected):
+    template = pod({"name": "main"} | container, labels={"batch.kubernetes.io/job-name": "a"} | labels)
+    template["metadata"] |= {"name": "p", "uid": "u"}
+    [member] = members(parse_pods(json.dumps({"items": [injected(template)]}).encode()), None, [])
+    assert member.may_train is expected

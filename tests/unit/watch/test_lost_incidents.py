@@ -152,3 +152,10 @@ def test_a_job_whose_probe_never_reports_is_unwatched_until_one_does(because, se
 def test_what_is_not_unwatched(fields, pulse):
     world = World().change(**{"running_since": START} | fields)
     assert world.run(200, None, pulse=lambda _: NO_TRAINER | pulse).states == {}
+
+
+def test_a_job_with_no_sign_of_training_is_neither_unwatched_nor_a_crash():
+    quiet = NO_TRAINER | {"has_probe": False}
+    world = World().change(running_since=START, may_train=False).run(120, None, pulse=lambda _: quiet)
+    world.change(1, exits={"trainer": ContainerExit(world.now, 3, started=START)}).run(30, None, pulse=lambda _: quiet)
+    assert (world.seen, world.states) == ([], {})
