@@ -39,6 +39,9 @@ _AFTER_A_LEAD = (
     r"(\b(?:[Bb]earer|BEARER|Basic) )(?![A-Za-z][a-z]{0,15}(?![\w+/=~-]))[\w+/=~.-]{6,}",
     r"((?<![\w-])(?:-u|--user|--proxy-user)(?:[ =]['\"]?|['\"], ['\"])[^\s:'\"]{1,100}:)(?![0-9]{1,6}\b)[^\s'\"]+",
     r"(\b(?:sshpass|login|mysql|mysqldump)\b[^\n]{0,200}?[ '\"]-p(?: |['\"], ['\"])?)[^\s'\",-][^\s'\"]*",
+    # wandb login KEY
+    r"(\blogin(?:['\"], ['\"]| )(?:--[\w-]{1,20}(?:['\"], ['\"]| )){0,4})(?=\w[A-Za-z_-]{0,40}[0-9])[\w-]{10,}",
+    r"(\b(?:postgres|mysql|mariadb|mongodb|redis|amqp)[\w+]{0,20}://)[\w.-]{0,100}:[0-9]{1,20}/[^\s@]{0,200}(?=@)",
     r"(nonnumeric port: ')[^\s@]{1,200}(?=@)",  # how http.client refuses a URL that has a password
     r"((?<![^\s'\"=(])[\w.-]{1,100}:)[^\s:@/'\"]{1,200}(?=@(?!sha256:)\w)",  # USER:PASSWORD@HOST with no scheme
 )
@@ -50,7 +53,7 @@ _HOST_AND_PATH = re.compile(r"(?:\[[0-9a-fA-F:]*\]|[^:/@]*)(?::[0-9]*)?(?:[/?',]
 
 # The last word of a name tells what its value is. A name with any other last word, such as token_ids, is left alone.
 _NAME = re.compile(
-    r"(?:(?P<password>pass(?:word|wd|phrase)|(?<![a-z])(?:pwd|pass)|identified by"
+    r"(?:(?P<password>pass(?:word|wd|phrase)|(?<![a-z])(?:pwd?|pass)|identified by"
     r"|(?:api|access|secret|private|account|auth|license|subscription|encryption|signing|master|client)[ _.-]?key"
     r"(?:[_-]?(?:id|data))?)"
     r"|(?P<token>secret|token|credentials?|authorization|cookie|(?<![a-z])auth)"

@@ -5,12 +5,14 @@ process are read twice, with that value and without it. Python 3.6 can parse thi
 """
 
 import os
+import re
 
 from .shell_reading import Files, Launch, is_python, launches
 from .shell_words import UNKNOWN
 
 _MOST_BYTES = 256 * 1024  # of a script
 _MOST_ANCESTORS = 16
+_MAKE_ASSIGNMENT = re.compile(r"^(?:export +)?(\w+) *([?:]?)= *([^#\n]*)", re.MULTILINE)
 _USUAL_FOLDERS = ("/", "/usr/local/bin", "/usr/bin", "/app", "/opt", "/scripts")  # of an image's entrypoint
 
 
@@ -51,7 +53,24 @@ def corrected(entries: "list[str]", ours: "list[str]", told: "list[str] | None")
             result = _merged(entries, ours, actual, meant)
             if result != entries:
                 break
+    if any(os.path.basename(words[0]) in ("make", "gmake") for words, _ in ancestors) and result in (None, entries):
+        return [*entries, *(entry for entry in _make_s_default() if entry not in entries)]
     return result
+
+
+def _make_s_default() -> "list[str]":
+    """`export PYTHONPATH ?= ...` in the working directory's Makefile."""
+    text = _read("GNUmakefile", _MOST_BYTES) or _read("makefile", _MOST_BYTES) or _read("Makefile", _MOST_BYTES)
+    variables = dict(os.environ, CURDIR=os.getcwd(), PYTHONPATH="", **{"shell pwd": os.getcwd()})
+    default = ""
+    for name, sign, value in _MAKE_ASSIGNMENT.findall(text):
+        value = re.sub(r"\$[({]([^)}]*)[)}]", lambda found: variables.get(found[1], UNKNOWN), value.strip())
+        if (name, sign) == ("PYTHONPATH", "?"):
+            default = value
+        elif sign != "?" or name not in variables:
+            variables[name] = value
+    is_exported = re.search(r"^export(?: *$|\b.*\bPYTHONPATH\b)|^\.EXPORT_ALL_VARIABLES", text, re.MULTILINE)
+    return [entry for entry in default.split(":") if entry and UNKNOWN not in entry] if is_exported else []
 
 
 def _first_folder(

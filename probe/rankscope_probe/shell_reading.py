@@ -8,6 +8,7 @@ import os
 from . import shell_syntax as syntax
 from .shell_words import UNKNOWN, Budget, Scope, holds, matches
 
+_TOP_OF_A_CHECKOUT = ["git", "rev-parse", "--show-toplevel"]
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh", "ksh")
 _NO_PROGRAMS = (":", "true", "trap", "umask", "ulimit", "wait", "shopt", "hash", "alias", "break", "continue", "popd")
 _DECLARERS = ("export", "declare", "typeset", "local", "readonly")
@@ -231,7 +232,7 @@ class _Shell:
         elif name in ("exit", "return"):
             self.left_by = name
         elif name not in _NO_PROGRAMS:
-            printed = self._printed_by(name, operands)
+            printed = self._checkout() if words == _TOP_OF_A_CHECKOUT else self._printed_by(name, operands)
             self.output.append(UNKNOWN if printed is None else printed)
             if printed is None and (rest or name != "exec"):
                 self.start(rest if name in ("exec", "command") and rest else words, environment, place)
@@ -245,6 +246,11 @@ class _Shell:
         for at, word in enumerate(words[: [*words, "--"].index("--")]):
             if word.startswith(("-", "+")) and ("a" in word or words[at + 1 : at + 2] == ["allexport"]):
                 self.exports_all = word.startswith("-")
+
+    def _checkout(self) -> str:
+        parts = self.reading.files.resolved(self._path(".")).split("/")
+        folders = ("/".join(parts[:end]) for end in range(len(parts), 0, -1))
+        return next((folder or "/" for folder in folders if self.reading.files.exists(f"{folder}/.git")), UNKNOWN)
 
     def _printed_by(self, name: str, operands: "list[str]") -> "str | None":
         """For the commands that only work out a path or print a text."""

@@ -61,6 +61,22 @@ def restore_the_path(image):
     sys.path[:] = [place for at, place in enumerate(path) if place != HERE and place not in path[:at]]
 
 
+def keep_setdefault_working():
+    # type: () -> None
+    """For a launcher's `os.environ.setdefault("PYTHONPATH", folder)`, which would find the probe there."""
+    environment = type(os.environ)  # type: Any
+    usual = environment.setdefault
+
+    def setdefault(self, key, value):
+        # type: (Any, Any, Any) -> Any
+        if key == "PYTHONPATH" and self.get(key) == HERE:
+            self[key] = HERE + os.pathsep + value
+        return usual(self, key, value)
+
+    if os.environ.get("PYTHONPATH") == HERE:
+        environment.setdefault = setdefault
+
+
 def with_the_scripts_defaults(entries, told):
     # type: (list[str], str | None) -> Any
     if sys.version_info >= (3, 6):  # noqa: UP036
@@ -144,6 +160,7 @@ def start():
     restore_the_path(image)
     if sys.version_info >= (3, 8):  # noqa: UP036
         load("unpatched")
+        keep_setdefault_working()
         watcher = ImportWatcher(hold_back_kineto(image))
         sys.meta_path.insert(0, watcher)
         if "torch" in sys.modules:  # by a .pth file

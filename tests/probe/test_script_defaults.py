@@ -35,6 +35,7 @@ POSIX = [
     "setup() { export PYTHONPATH=${PYTHONPATH:-${APP:-$1}}; }\nsetup /given 2>/dev/null",
     "cat >/dev/null <<END\nexport PYTHONPATH=${PYTHONPATH:-/no} it's\nEND\n. ./settings",
     "if [ -d /absent ]; then R=/a; elif [ -d src ]; then R=/b; fi; export PYTHONPATH=${PYTHONPATH:-$R}",
+    "cd src; export PYTHONPATH=${PYTHONPATH:-$(git rev-parse --show-toplevel)}",
     "for n in 1 2; do echo $n >&2; done; # export PYTHONPATH=${PYTHONPATH:-/no}",
 ]
 BASH = [
@@ -49,6 +50,7 @@ def compare(tmp_path, monkeypatch):
     (tmp_path / "job").mkdir()
     (tmp_path / "job/train.py").write_text(JOB)
     (tmp_path / "settings").write_text("export PYTHONPATH=${PYTHONPATH:-/sourced}\n")
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
     scratch = environment.make_scratch()
@@ -151,3 +153,25 @@ def test_where_reading_cannot_tell_the_probe_stays_out_and_runs_nothing(compare,
 )
 def test_what_a_command_shows(line, cause):
     assert reach_of(["bash", "-c", line], {}, "/", Files()).cause == (cause and f"its command {cause}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "export PYTHONPATH ?= /app/lib",
+        "ROOT := $(shell pwd)\nPYTHONPATH ?= $(ROOT)/src:${CURDIR}\nexport PYTHONPATH",
+        "PYTHONPATH ?= /never-exported",
+    ],
+)
+def test_a_makefile_s_default(compare, tmp_path, text):
+    (tmp_path / "Makefile").write_text(f"{text}\ntrain:\n\t@{sys.executable} job/train.py\n")
+    assert compare("make", "--no-print-directory", "train")
+
+
+def test_a_python_launcher_s_default(compare):
+    launcher = (
+        "import os, subprocess, sys\n"
+        "os.environ.setdefault('PYTHONPATH', '/lib/first'); os.environ.setdefault('PYTHONPATH', '/lib/second')\n"
+        "subprocess.run([sys.executable, 'job/train.py'], env=os.environ.copy())"
+    )
+    assert compare(sys.executable, "-c", launcher)
