@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise, takewhile
 from math import gcd
-from statistics import fmean
+from statistics import fmean, pstdev
 
 from rankscope._frames import (
     CHECKPOINT,
@@ -167,6 +167,7 @@ def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
             else None
         )
     start, end, steps = evidence.steps[0].at, evidence.steps[-1].at, len(evidence.steps) - 1
+    lengths = [later.at - earlier.at for earlier, later in pairwise(evidence.steps)]
     workers = [worker for worker in evidence.workers if worker.samples]
     in_workers = sum((_micros_by_place(one, start, end, _WORKER_LOOP) for one in workers), Counter[_Spot]())
     sampled = sum(max(0, min(one.samples[-1].at, end) - max(one.samples[0].at, start)) for one in workers)
@@ -180,6 +181,7 @@ def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
         places=_longest(_micros_by_place(evidence, start, end), (end - start) * 1e6),
         worker_places=_longest(in_workers, sampled * 1e6) if sampled else [],
         stalls=stalls,
+        spread_us=round(min(1e9, pstdev(lengths) / steps**0.5) * 1e6),
         cut=evidence.cut,
         uses_accelerator=evidence.uses_accelerator,
     )

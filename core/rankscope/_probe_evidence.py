@@ -115,5 +115,6 @@ class StepFigures(Record, frozen=True):
     worker_places: Annotated[list[Place], Meta(max_length=32)] = []  # with shares of the workers' time
     stalls: Annotated[list[Stalls], Meta(max_length=8)] = []  # the costliest first
     in_the_window: Annotated[list[Place], Meta(max_length=32)] = []  # in place of `places`, if there is no whole step
+    spread_us: Micros = 0  # the standard error of the step time
     cut: Label | None = None  # as in its evidence
     uses_accelerator: bool = False

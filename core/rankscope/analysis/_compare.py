@@ -16,6 +16,8 @@ def compared(before: tuple[str, Analysis], after: tuple[str, Analysis]) -> Analy
     caveats = "".join(f"; {clause} in {name}" for name, clause in lacks if clause)
     if caveats:
         notes.insert(0, "Waiting for a rank that was not captured counts as collectives, whatever that rank was doing.")
+    if old.is_sampled != new.is_sampled:
+        notes.insert(0, "Only one of the runs was traced throughout, and a profiler makes steps longer.")
     if finding := comparison.regression(changes, old, new):
         return Analysis(finding.message + caveats, [finding], new, changes, notes)
     steady = (

@@ -165,9 +165,9 @@ def _stored_analysis(run: StoredRun) -> Analysis | None:
 
 
 def profile_of(name: str, analysis: Analysis) -> Profile:
-    if analysis.profile is None:
+    if not isinstance(profile := analysis.profile or analysis.sampled_profile, Profile):
         raise UserError(
             f"{name} has no steps to compare: that takes {LEAST_STEPS} whole ones, of one job. "
             f"Its verdict is: {without_fields(analysis.verdict)}"
         )
-    return analysis.profile
+    return profile

@@ -1,5 +1,7 @@
 """Run the rules over the evidence, and put what they find in order."""
 
+from msgspec import UNSET
+
 from rankscope.diagnosis import _verdict
 from rankscope.diagnosis._evidence import Evidence, Note, Remark
 from rankscope.diagnosis._rules import RULES
@@ -21,6 +23,7 @@ def conclude(evidence: Evidence) -> Analysis:
         findings=decisive + others,
         profile=evidence.timings.profile if evidence.timings else None,
         comparison=evidence.comparison,
+        sampled_profile=evidence.sampled_profile or UNSET,
         notes=[item.text for item in statements if isinstance(item, Note)],
     )
 

@@ -14,6 +14,7 @@ from rankscope.diagnosis._timings import Timings
 from rankscope.diagnosis.model import Comparison, Finding, History, Profile, Rank
 from rankscope.diagnosis.peers import peer_sets
 from rankscope.stacks import hang
+from rankscope.summary import Phases
 
 __all__ = ["LEAST_STEPS", "Evidence", "Note", "Remark", "Statement", "Timings"]
 
@@ -124,6 +125,17 @@ class Evidence:
         """True if the traces hold too few steps, and the probes counted enough."""
         has_steps = any(one.steps >= LEAST_STEPS for one in self.by_probes)
         return has_steps and not self.timings and not self.is_of_several_jobs
+
+    @cached_property
+    def sampled_profile(self) -> Profile | None:
+        if not self.rests_on_probes:
+            return None
+        counted = sorted((one for one in self.by_probes if one.steps >= LEAST_STEPS), key=lambda one: one.step_us)
+        usual = counted[len(counted) // 2]
+        size, step = max(self.job_size, len(counted)), Phases(host=usual.step_us)
+        return Profile(
+            len(counted), usual.steps, step, usual.spread_us, {}, False, False, job_size=size, is_sampled=True
+        )
 
     @cached_property
     def comparison(self) -> Comparison | None:

@@ -76,10 +76,11 @@ def explained(finding: Finding, line: Line | None, phase: str = "", whole: str =
         return replace(finding, message=finding.message + phase)
     place, whose = line.place, "the workers' time" if line.in_workers else whole
     reason, _, advice = _REASONS.get(place.activity, (finding.reason, "", finding.next_step))
+    measured = f"The code around {place.file}:{place.line} takes {percent(place.share)} of {whose}."
     return replace(
         finding,
         message=finding.message + ("" if line.has_a_reason else phase) + line.clause,
-        evidence=f"{finding.evidence} {place.file}:{place.line} accounts for {percent(place.share)} of {whose}.",
+        evidence=f"{finding.evidence} {measured}",
         next_step=advice,
         reason=reason,
         where=line.where,

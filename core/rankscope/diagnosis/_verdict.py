@@ -42,7 +42,7 @@ def _clauses(evidence: Evidence, findings: list[Finding], remarks: list[Remark],
         return [*regression, *losses, *first, *last]
     if timings is None:
         none = _HEALTHY if _budget.budgets(evidence) else _why_no_timings(evidence)
-        return [*first, *(losses or [none]), *last]
+        return [*regression, *first, *(losses or [none]), *last]
     if any(finding.type is FindingType.STRAGGLER for finding in findings):
         return [*losses, *regression, *last]
     if losses:

@@ -31,6 +31,10 @@ def profile(ranks: list[Rank], means: dict[int, Phases]) -> Profile:
 
 
 def compare(name: str, before: Profile, after: Profile) -> Comparison:
+    step = Change("step", before.phases.total, after.phases.total)
+    if before.is_sampled or after.is_sampled:
+        return Comparison(name, step, [], [])
+
     # Only the top kernels are known. One that is missing from a full list took no longer than the last on it.
     def known(profile: Profile, kernel: str) -> float | None:
         return profile.kernels.get(kernel, None if len(profile.kernels) >= _FULL_LIST else 0.0)
@@ -43,7 +47,7 @@ def compare(name: str, before: Profile, after: Profile) -> Comparison:
     )
     return Comparison(
         name,
-        Change("step", before.phases.total, after.phases.total),
+        step,
         [*map(Change, PHASE_NAMES, _measured(before), _measured(after)), *turns],
         sorted(kernels, key=lambda change: -abs(_least_growth(change, before, after)))[:12],
     )
@@ -101,6 +105,8 @@ def uncaptured(own: Profile, other: Profile) -> str | None:
 
 def _where(before: Profile, after: Profile) -> tuple[str, Cause | None]:
     """A rank that was not captured shows only as the others' time in collectives, whatever it spends its own on."""
+    if before.is_sampled or after.is_sampled:
+        return "in a phase that only traces of both runs would show", None
     cause = _grown_most(before, after)[0]
     if cause is Cause.COMMUNICATION and uncaptured(after, before):
         return f"{_phase(cause)}, unless that is waiting for a rank that was not captured", None
@@ -158,6 +164,15 @@ def regression(comparison: Comparison, before: Profile, after: Profile) -> Findi
     growth, is_clear = _growth(before, after)
     if not (growth and is_clear):
         return None
+    if before.is_sampled or after.is_sampled:
+        share = growth / before.phases.total
+        return Finding(
+            FindingType.REGRESSION,
+            f"a step is {percent(share)} slower than in {comparison.baseline}",
+            f"By the probe, a step took {duration(before.phases.total)} and now takes {duration(after.phases.total)}.",
+            "Compare the lines that the two runs' verdicts name.",
+            as_stored(share),
+        )
     cause, then, now = _grown_most(before, after)
     phase = _phase(cause)
     evidence = (

@@ -112,6 +112,7 @@ class Profile(Record, frozen=True, omit_defaults=True):
     turns_us: float = 0  # of the time in collectives: waiting for whichever rank is late in that step
     turns_cause: Cause | None = None  # the phase in which that rank is late
     job_size: int = 0  # the number of ranks, captured or not; 0 in the runs of the first release
+    is_sampled: bool = False  # the probes counted the steps, and only their total is known
 
 
 class Baseline(Record, frozen=True):
@@ -154,6 +155,8 @@ class Analysis(Record, frozen=True):
     comparison: Comparison | None = None
     notes: list[str] = []  # what limits the answer
     format_version: int = FORMAT_VERSION
+    # In place of `profile`, for a run that is answered from samples.
+    sampled_profile: Profile | msgspec.UnsetType = msgspec.UNSET
 
 
 def read_analysis(data: bytes) -> Analysis:

@@ -1,6 +1,9 @@
 """What stack samples say by themselves, where a job could afford no trace."""
 
+from msgspec.structs import replace
+
 from rankscope._probe_evidence import StepFigures
+from rankscope.analysis._compare import compared
 from rankscope.diagnosis._engine import conclude
 from rankscope.diagnosis._evidence import Evidence
 from rankscope.summary import Place
@@ -50,3 +53,12 @@ def test_on_a_gpu_a_line_that_may_only_wait_for_the_device_is_not_blamed():
     assert found(rank(0, True, log_loss=0.9), rank(1, True, save=0.6, log_loss=0.3))[0] == [
         ("Straggler", 1, "save", 0.6)
     ]
+
+
+def test_runs_with_only_samples_are_compared_by_their_step():
+    def run(step_us):
+        return "run", conclude(Evidence(by_probes=[replace(rank(0, train=1.0), step_us=step_us, spread_us=2000)]))
+
+    slower = compared(run(150_000), run(300_000))
+    assert (slower.verdict, slower.comparison.phases) == ("a step is 100% slower than in run", [])
+    assert compared(run(300_000), run(150_000)).verdict.startswith("no regression: a step takes 150")
