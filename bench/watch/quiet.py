@@ -10,28 +10,9 @@ from pathlib import Path
 
 from rankscope_sandbox.cluster import Sandbox
 from tests.e2e.tenant import INJECT, Tenant, trainer_container
+from tests.e2e.test_watch_truth import NOTEBOOK
 
 HEALTHY = {"STEP": "0.5", "UNEVEN": "0.2", "SAVE_EVERY": "300", "SAVE_SECONDS": "12", "EVALUATE_EVERY": "200"}
-NOTEBOOK = """
-import os, time
-from jupyter_client import KernelManager
-os.environ["HOME"] = "/control"
-kernel = KernelManager(transport="ipc", ip="/control/kernel")
-kernel.start_kernel()
-client = kernel.client()
-client.start_channels()
-client.wait_for_ready(120)
-client.execute_interactive('''
-import time, torch
-model = torch.nn.Linear(16, 16)
-optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-for _ in range(100):
-    model(torch.randn(8, 16)).sum().backward()
-    optimizer.step()
-    time.sleep(0.1)
-''')
-time.sleep(10**6)
-"""
 
 
 def measure(root: Path, minutes: float) -> bool:

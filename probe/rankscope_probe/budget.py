@@ -13,7 +13,7 @@ from typing import NamedTuple
 from .headroom import Headroom
 from .orders import EDGES_FOR_AN_ANSWER, Order
 
-MEMORY, TIME, ENOUGH = "memory", "time", "enough"  # why a trace ends before its window does
+MEMORY, DISK, TIME, ENOUGH = "memory", "disk", "time", "enough"  # why a trace ends before its window does
 
 _MIB = 1 << 20
 # The rest is for the job's own ups and downs, and on the machine also for other jobs.
@@ -21,6 +21,7 @@ _SHARE_OF_THE_CGROUP, _SHARE_OF_THE_MACHINE = 2 / 3, 1 / 3
 # Torch takes up to 8.5 times its operators' memory to write them, and the file is cached. A Python call is kept in so
 # few bytes that it takes 62 times.
 _COST_OF_A_BYTE, _COST_OF_A_BYTE_WITH_STACKS = 10, 64
+_COST_OF_A_WRITTEN_BYTE = 6  # at least
 # In a second of operators, or of Python calls, that do nothing: twice what was measured.
 _FASTEST_COST, _FASTEST_COST_WITH_STACKS = 4000 * _MIB, 9000 * _MIB
 _LEAST_COST = 64 * _MIB  # for which a trace is begun
@@ -106,6 +107,8 @@ class Budget:
         cost = self._cost + max(min(ahead, self._fastest * (step_seconds or 1)), self._largest_leap)
         if cost > self._room:
             return MEMORY
+        if cost > _COST_OF_A_WRITTEN_BYTE * self._order.disk_bytes / self._order.sharers:
+            return DISK
         overdue = self._last.at - self._edge.at - step_seconds
         holds_it_up = min(overdue, _RECORDING_SECONDS * in_this_step / _MIB) > self._delay(step_seconds) / 3
         if cost > self._writable(step_seconds, stalls) or holds_it_up:

@@ -24,6 +24,7 @@ class Order(NamedTuple):
     stretch_seconds: float = 0  # how long a window by time may last while it holds too few steps
     enough_bytes: int = 0  # of events, after which a trace that holds two whole steps ends; 0 for the whole window
     sharers: int = 1  # how many processes of the pod are captured
+    disk_bytes: int = 2**53  # for the traces of all of those
     pods_on_the_node: int = 1  # that are captured
     is_automatic: bool = False  # nobody has asked for it, so the job must hardly feel it
     use_daemon: bool = True
@@ -61,6 +62,7 @@ def decode(datagram: bytes, now: float) -> Order | None:
             stretch_seconds=_number(fields.get("stretchSeconds", 0), 0, _MOST_SECONDS),
             enough_bytes=int(_number(fields.get("enoughBytes", 0), 0, 2**53)),
             sharers=int(_number(fields.get("sharers", 1), 1, 2**20)),
+            disk_bytes=int(_number(fields.get("diskBytes", 2**53), 0, 2**53)),
             pods_on_the_node=int(_number(fields.get("podsOnTheNode", 1), 1, 2**20)),
             is_automatic=fields.get("isAutomatic") is True,
             use_daemon=fields.get("useDaemon") is True,

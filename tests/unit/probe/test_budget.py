@@ -5,7 +5,7 @@ from math import inf
 import pytest
 
 from rankscope_probe import headroom
-from rankscope_probe.budget import ENOUGH, MEMORY, TIME, Budget, Reading
+from rankscope_probe.budget import DISK, ENOUGH, MEMORY, TIME, Budget, Reading
 from rankscope_probe.headroom import Headroom
 from rankscope_probe.orders import Order
 
@@ -126,6 +126,11 @@ def test_memory_that_the_job_takes_back_after_the_trim_is_not_enough_for_an_answ
 def test_python_stacks_and_a_machine_that_others_share_leave_less():
     assert traced(budget(40_000, options=frozenset({"stacks"})), 10)[1] < 40_000 / 62
     assert 4 * traced(budget(machine=4000, pods_on_the_node=4), 1)[1] * 10 < 4000 / 3
+
+
+def test_the_files_of_dense_steps_fit_on_the_disk():
+    why, events = traced(budget(disk_bytes=500 * MIB, sharers=8), 9)
+    assert why == DISK and 250 < 8 * 1.3 * events < 500
 
 
 def test_headroom_that_shrinks_ends_the_trace():

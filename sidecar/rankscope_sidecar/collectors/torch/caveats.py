@@ -14,6 +14,7 @@ from rankscope_sidecar.kineto.codec import FALLBACK_SECONDS
 _FULL_BUFFER = "stops early, as when the GPU buffer is full: raise spec.collectors.torch.gpuBufferMB"
 _CUTS = {
     "memory": "was cut off to spare the trainer's memory: a longer one needs more room in its container and node",
+    "disk": "was cut off to spare the disk, for which the kubelet would evict the pod",
     "time": "was cut off, since an automatic capture must not hold up a step",
     "enough": "ends early, having two whole steps and many events; spec.window.steps lifts that bound",
     "exit": "ends where the process did",

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import time
 from typing import Any
 
@@ -22,7 +21,8 @@ from rankscope_sidecar.collectors.torch.probe_evidence import EvidenceFile
 from rankscope_sidecar.collectors.torch.process_roles import Role, TracedProcess
 from rankscope_sidecar.collectors.torch.request import ProfileRequest
 from rankscope_sidecar.collectors.torch.request_state import RequestResult
-from rankscope_sidecar.files import cleanup, disk_space, untrusted
+from rankscope_sidecar.files import cleanup, untrusted
+from rankscope_sidecar.files.disk_space import Disk
 from rankscope_sidecar.files.untrusted import SharedFile
 from rankscope_sidecar.summary.runner import deliver_summaries
 from rankscope_sidecar.upload import UploadError
@@ -47,10 +47,7 @@ def _shortage(capture: Capture) -> str | None:
     folders = [endpoint.folder for endpoint in capture.kineto.endpoints.values()]
     if not folders:
         return None
-    usage = min((shutil.disk_usage(place) for place in folders), key=lambda usage: usage.free)
-    kept = sum(sum(untrusted.regular_files(place, cleanup.PREFIX).values()) for place in folders)
-    needed = likely_bytes(capture.plan, capture.options, ranks)
-    return disk_space.shortage(needed, usage.free, usage.total, kept, capture.plan.storage_limit)
+    return Disk.under(folders, capture.plan.storage_limit).shortage(likely_bytes(capture.plan, capture.options, ranks))
 
 
 def _scan_file(place: SharedFile) -> TraceScan:

@@ -11,6 +11,7 @@ from rankscope_sidecar.collectors.torch import probe_evidence
 from rankscope_sidecar.collectors.torch.process_roles import Key, TracedProcess
 from rankscope_sidecar.collectors.torch.request_state import ProbeNotes, last_offer, result_of_an_order
 from rankscope_sidecar.files import cleanup, untrusted
+from rankscope_sidecar.files.disk_space import Disk
 from rankscope_sidecar.files.untrusted import SharedFile
 from rankscope_sidecar.kineto import codec
 from rankscope_sidecar.kineto.pollers import Poller
@@ -118,6 +119,7 @@ class ProbeOrders:
             "stretchSeconds": plan.stretch_seconds,
             "enoughBytes": plan.memory_bytes,
             "sharers": max(len(self.processes), len(self._capture.probes.trainers()), 1),
+            "diskBytes": Disk.under([self._folder(container)], plan.storage_limit).room,
             "podsOnTheNode": plan.pods_on_the_node,
             "isAutomatic": plan.is_automatic,
             "useDaemon": self._uses_daemon(container),
