@@ -70,11 +70,11 @@ class Capture:
             size = headroom.private_bytes()
             native.trim_the_heap()
             self._budget.trimmed = max(0, size - headroom.private_bytes())
-            self._check_the_budget()
             if uses_daemon:
                 self.tracer = Daemon(kineto, self._trace)
             elif obstacle:
                 kineto.retired = self._because = obstacle  # a request that it took now would wait there for ever
+            self._check_the_budget()
 
     @property
     def _step_seconds(self) -> float | None:
@@ -96,10 +96,13 @@ class Capture:
             budget.note(reading, at_an_edge)
         else:
             budget.note_before(reading, step_seconds)
+        stalls = isinstance(self.tracer, Profiler)
         if not at_an_edge and now - self._measured > _HEADROOM_SECONDS:
             self._measured = now
             budget.note_headroom(headroom.measure())
-        if self.is_recording and (why := budget.end(step_seconds, stalls=isinstance(self.tracer, Profiler))):
+            if self.tracer.phase == READY and (refusal := self._refusal(stalls)):  # the job's own peak has shown since
+                self.cut(refusal)
+        if self.is_recording and (why := budget.end(step_seconds, stalls)):
             self.cut(why)
 
     @property

@@ -16,7 +16,8 @@ from rankscope.outcomes import Outcome
 from rankscope.protocol import MAX_PROCESSES, CollectorResult, Plan, Problem, Trainer
 from rankscope.wording import clip, count, some
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.files import cleanup, disk_space, untrusted
+from rankscope_sidecar.files import cleanup, untrusted
+from rankscope_sidecar.files.disk_space import Disk
 from rankscope_sidecar.pacing import Pace
 from rankscope_sidecar.upload import UploadError
 from rankscope_sidecar.upload.object_names import safe_name
@@ -116,7 +117,7 @@ def _ask(capture: Capture, place: str, run: str) -> None:
 def _shortage(plan: Plan, folders: dict[str, str]) -> str | None:
     usage = min(map(shutil.disk_usage, folders.values()), key=lambda usage: usage.free)
     kept = sum(version.size for place in folders.values() for version in untrusted.tree(place).files.values())
-    return disk_space.shortage((plan.steps or 1) * _BYTES_PER_STEP, usage.free, usage.total, kept, plan.storage_limit)
+    return Disk(usage.free, usage.total, kept, plan.storage_limit).shortage((plan.steps or 1) * _BYTES_PER_STEP)
 
 
 async def _watched(folders: dict[str, str], pace: Pace, deadline: float) -> dict[str, str]:

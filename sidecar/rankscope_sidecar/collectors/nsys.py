@@ -1,7 +1,6 @@
 """Nsight Systems. The wrapper in the trainer's container runs it; nsys.sh lists the files that the two exchange."""
 
 import re
-import shutil
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,8 @@ from rankscope.outcomes import Outcome
 from rankscope.protocol import CollectorResult, Problem, Trainer
 from rankscope.wording import clip, redact
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.files import cleanup, disk_space, untrusted
+from rankscope_sidecar.files import cleanup, untrusted
+from rankscope_sidecar.files.disk_space import Disk
 from rankscope_sidecar.pacing import Pace
 from rankscope_sidecar.upload import UploadError
 
@@ -101,9 +101,7 @@ class _Exchange:
     def ask(self) -> None:
         plan, options = self._capture.plan, self._capture.options
         cleanup.sweep(self._place, time.time())
-        usage, kept = shutil.disk_usage(self._place), untrusted.regular_files(self._place, cleanup.PREFIX)
-        needed = plan.timed_seconds * _BYTES_PER_SECOND
-        if cause := disk_space.shortage(needed, usage.free, usage.total, sum(kept.values()), plan.storage_limit):
+        if cause := Disk.under([self._place], plan.storage_limit).shortage(plan.timed_seconds * _BYTES_PER_SECOND):
             raise _Failure(Outcome.NO_SPACE, f"nsys was not started. {cause}")
         # These counters belong to the node, and only one session can hold them.
         metrics = [plan.leads_node and options.get(key) for key in ("gpuMetrics", "nicMetrics")]
