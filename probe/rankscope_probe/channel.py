@@ -14,6 +14,7 @@ from typing import Any
 
 _MOST_BYTES = 4096
 _LOWEST_DESCRIPTOR = 900  # the job's files keep the numbers that they would have had, even after it has closed them all
+_encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 
 class Channel:
@@ -64,7 +65,7 @@ class Channel:
             if not self._is_open():
                 self._connect()
             if status != self._sent:
-                self._socket.send(json.dumps(status).encode(), _socket.MSG_NOSIGNAL)
+                self._socket.send(_encode(status).encode(), _socket.MSG_NOSIGNAL)
                 self._sent = status
         except BlockingIOError:
             if self._sent is None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import deque
+from itertools import islice, repeat, starmap
 from time import monotonic
 from typing import Any, Collection, Sequence
 
@@ -16,11 +17,26 @@ from .steps import Source
 _LEASE_SECONDS = 120.0  # without word from the sidecar, the hooks come out again
 
 
+class _Log:
+    """Takes the times that a hook has noted. To copy them all each second would be most of the thread's work."""
+
+    def __init__(self, noted: deque[float]) -> None:
+        self._noted = noted
+        self._times: list[float] = []
+
+    def take(self, since: float) -> list[float]:
+        noted = self._noted
+        earlier = [] if len(noted) == noted.maxlen else self._times  # some in between may have been pushed out
+        self._times = _since(since, [*earlier, *starmap(noted.popleft, repeat((), len(noted)))])
+        return self._times
+
+
 class Pace:
     def __init__(self, torch: Any) -> None:
         self.is_watched = False
         self._torch = torch
         self._until = self._told = 0.0
+        self._logs = list(map(_Log, (marks.backwards, marks.collectives, hooks.optimizers, hooks.batch_requests)))
 
     def watch(self, wanted: bool) -> None:
         self._until = monotonic() + _LEASE_SECONDS
@@ -34,32 +50,38 @@ class Pace:
             self.watch(False)
         if not self.is_watched or source.last == self._told:
             return []
-        ends, told = _taken(source.times), self._told
+        ends, told = list(source.times.copy()), self._told
         self._told = ends[-1]
-        batches = sorted(at for one in sources if one.kind == steps.LOADER for at in _taken(one.times))
-        reached = (batches if source.kind != steps.LOADER else [], _taken(marks.backwards), _taken(marks.collectives))
-        optimizers, requests = _taken(hooks.optimizers), _taken(hooks.batch_requests)
+        first = max(0, bisect_right(ends, told) - 1)
+        ends, since = ends[first:], ends[first]
+        batches = sorted(at for one in sources if one.kind == steps.LOADER for at in _since(since, one.times.copy()))
+        backwards, collectives, optimizers, requests = (log.take(since) for log in self._logs)
+        reached = (batches if source.kind != steps.LOADER else [], backwards, collectives)
         return [
             [
-                round(end - start, 5),
+                _short(end - start),
                 *(_first(times, start, end) for times in reached),
                 _last(optimizers, reached[1:], start, end),
                 _waited(requests, batches, start, end),
             ]
             for start, end in zip(ends, ends[1:])
-            if end > told
         ]
 
 
-def _taken(times: deque[float]) -> list[float]:
-    """With no GIL, only a copy is taken in one piece while the job appends."""
-    return list(times.copy())
+def _short(seconds: float) -> float:
+    """`round` takes several times as long."""
+    return (seconds * 1e5 + 0.5) // 1 / 1e5
+
+
+def _since(moment: float, times: Sequence[float]) -> list[float]:
+    """With the last one before it, which shows that none is missing."""
+    return list(islice(times, max(0, bisect_right(times, moment) - 1), None))
 
 
 def _first(times: Sequence[float], start: float, end: float) -> float | None:
     """None also if the first may have been pushed out of `times`."""
     at = bisect_right(times, start)
-    return round(times[at] - start, 5) if 0 < at < len(times) and times[at] <= end else None
+    return _short(times[at] - start) if 0 < at < len(times) and times[at] <= end else None
 
 
 def _waited(requests: Sequence[float], batches: Sequence[float], start: float, end: float) -> float | None:
@@ -69,11 +91,11 @@ def _waited(requests: Sequence[float], batches: Sequence[float], start: float, e
     waited, since = 0.0, start
     for came in batches[bisect_right(batches, start) : bisect_right(batches, end)]:
         waited, since = waited + came - max(requests[bisect_right(requests, came) - 1], since), came
-    return round(waited, 5)
+    return _short(waited)
 
 
 def _last(starts: Sequence[float], waits: Sequence[Sequence[float]], start: float, end: float) -> float | None:
     """The length of the step's last optimizer. None if it may have waited for other ranks, as in a closure."""
     began = starts[at - 1] if (at := bisect_right(starts, end)) else start
     may_have_waited = any(bisect_right(times, began) != bisect_right(times, end) for times in waits)
-    return None if began <= start or may_have_waited else round(end - began, 5)
+    return None if began <= start or may_have_waited else _short(end - began)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _DAEMON_BLOCKS_SECONDS = 30  # CUPTI's start, or its last buffers
 _WRITING_BLOCKS_SECONDS = 600  # gigabytes of events, on the training thread
 _SILENT_SECONDS = 2.0  # two reports
+_DESCRIBE_SECONDS = 10.0
 
 
 class Reporter:
@@ -35,7 +36,8 @@ class Reporter:
         self._identity = Identity(probe.torch, probe.is_forked)
         self._signs = Signs(os.path.dirname(probe.torch.__file__), time())
         self._ending: dict[str, Any] | None = None
-        self._reported_at = self._may_block_until = 0.0
+        self._described: dict[str, Any] = {}
+        self._described_at = self._reported_at = self._may_block_until = 0.0
 
     def say_goodbye(self, error: BaseException | None = None) -> None:
         """A process that is killed says none. `error` is one that has ended the training, but not the process."""
@@ -47,6 +49,15 @@ class Reporter:
     @property
     def is_worker(self) -> bool:
         return torch_facts.is_loader_worker(self._probe.torch)
+
+    def _who(self, now: float, is_settled: bool) -> dict[str, Any]:
+        """A process that makes steps seldom becomes another, so it is asked less often."""
+        if not is_settled or now > self._described_at + _DESCRIBE_SECONDS:
+            probe = self._probe
+            is_launcher = probe.is_launcher and not probe.has_an_optimizer  # a script may launch first, and then train
+            self._described = {**self._identity.describe(), "isLauncher": is_launcher, "isWorker": self.is_worker}
+            self._described_at = now
+        return self._described
 
     def _waits_for(self) -> str | None:
         return idleness.waits_for(stack_of(self._probe.training_thread), stack_of(MAIN_THREAD))
@@ -65,10 +76,9 @@ class Reporter:
         status: dict[str, Any] = {"version": orders.VERSION, "pid": os.getpid(), "error": probe.error}
         try:
             probe.counter.count_quickly(capture is None)
-            is_launcher = probe.is_launcher and not probe.has_an_optimizer  # a script may launch first, and then train
-            status.update(self._identity.describe(), isLauncher=is_launcher, isWorker=self.is_worker)
             source = probe.step_source()
             sources, now = list(probe.counter.sources.values()), time()
+            status.update(self._who(now, is_settled=capture is None and source is not None and source.step > 10))
             sample = partial(places_in_the_job, probe.training_thread)
             probe.stalls.look(source, now, sample)
             if not status["isLauncher"] and not status["isWorker"]:
