@@ -7,6 +7,7 @@ The thread: the CPU time of the probe's own thread over a minute of that loop, c
 After a capture it includes Kineto's two threads, which stay.
 
 The start: the CPU time of `python -c pass` with the probe less that without, with its bytecode and with none.
+A Python that a shell has started also reads that shell's script.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from pathlib import Path
 from bench.local import Site
 
 TARGETS = {"stepMicros": 20, "percentOfACore": 0.05, "startMs": 10}
+SHELL = ("sh", "-c", 'export PYTHONPATH=${PYTHONPATH:-/app}; "$@"; exit', "sh")
 TRAINER = """
 import statistics, sys, time, torch
 from time import thread_time_ns as clock
@@ -62,9 +64,9 @@ def share_of_other_threads(pid, seconds):
     return round(100 * (used() - before) / seconds, 4)
 
 
-def start_ms(site, runs=300):
+def start_ms(site, shell=(), runs=300):
     def cpu_ms(variables):
-        usage = os.wait4(subprocess.Popen([sys.executable, "-c", "pass"], env=variables).pid, 0)[2]
+        usage = os.wait4(subprocess.Popen([*shell, sys.executable, "-c", "pass"], env=variables).pid, 0)[2]
         return 1000 * (usage.ru_utime + usage.ru_stime)
 
     plain = {"PYTHONDONTWRITEBYTECODE": "1"}
@@ -84,10 +86,11 @@ def main():
         site.start_sidecar()
         site.await_trainers()
         assert not site.capture(duration="1s").outcomes
+        time.sleep(3)  # the probe gives the trace's memory back, once
         shares["afterACapture"] = share_of_other_threads(job.process.pid, seconds)
         results = {"stepMicros": {"median": float(job.stdout.split()[1])}, "percentOfACore": shares}
     with Site() as site:
-        results["startMs"] = {"withBytecode": start_ms(site)}
+        results["startMs"] = {"withBytecode": start_ms(site), "byAShell": start_ms(site, SHELL)}
         shutil.rmtree(site.folder / "probe/__pycache__")
         results["startMs"]["without"] = start_ms(site)
     missed = [name for name, most in TARGETS.items() if max(results[name].values()) > most]

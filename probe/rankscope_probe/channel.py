@@ -50,14 +50,18 @@ class Channel:
         self._socket = None
 
     def _connect(self) -> None:
-        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+        low = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET | _socket.SOCK_NONBLOCK)
+        try:
+            low.connect(self._path)
+        except OSError:
+            low.close()
+            raise
+        self._socket = low
         with suppress(OSError):  # the limit on descriptors is lower
-            low = self._socket
             self._socket = _socket.socket(fileno=fcntl.fcntl(low.fileno(), fcntl.F_DUPFD_CLOEXEC, _LOWEST_DESCRIPTOR))
             low.close()
-        self._inode, self._sent = os.fstat(self._socket.fileno()).st_ino, None
         self._socket.setblocking(False)
-        self._socket.connect(self._path)
+        self._inode, self._sent = os.fstat(self._socket.fileno()).st_ino, None
 
     def report(self, status: dict[str, Any]) -> None:
         """Send it, unless the sidecar has it already. If it cannot take it now, the next one will do."""

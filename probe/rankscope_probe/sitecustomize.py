@@ -77,9 +77,19 @@ def keep_setdefault_working():
         environment.setdefault = setdefault
 
 
+def is_a_python_s_child():
+    # type: () -> bool
+    """Its parent has then read the scripts, which takes milliseconds."""
+    try:
+        with open("/proc/" + str(os.getppid()) + "/cmdline", "rb") as file:
+            return os.path.basename(file.read().partition(b"\0")[0]).startswith(b"python")
+    except OSError:
+        return False
+
+
 def with_the_scripts_defaults(entries, told):
     # type: (list[str], str | None) -> Any
-    if sys.version_info >= (3, 6):  # noqa: UP036
+    if sys.version_info >= (3, 6) and (told or not is_a_python_s_child()):
         try:
             ours = [HERE, PLACEHOLDERS[0], PLACEHOLDERS[1]]
             return load("script_defaults").corrected(entries, ours, told and told.split("\x1f"))
