@@ -18,7 +18,11 @@ def test_a_checkpoint_before_the_window_and_a_collection_in_it(site):
     site.await_trainers(2, steps=81)
     saving, collecting = map(figures_of, msgspec.convert(site.capture(steps=12).evidence, list[ProcessEvidence]))
 
-    [finding] = conclude(Evidence(by_probes=[saving, collecting])).findings
-    assert (finding.rank, finding.reason, finding.where.function) == (0, "Checkpoint", "save_checkpoint")
+    found = conclude(Evidence(by_probes=[saving, collecting])).findings
+    [finding] = [finding for finding in found if finding.rank == 0]
+    assert (finding.reason, finding.where.function) == ("Checkpoint", "save_checkpoint")
     assert "every 40 steps" in finding.message
+    # Rank 1 mostly waits if the window happens to hold a checkpoint.
+    others = [(other.rank, other.reason, other.where.function) for other in found if other is not finding]
+    assert others in ([], [(1, "GarbageCollection", "record_metrics")])
     assert next(place.function for place in collecting.places if place.activity == "gc") == "record_metrics"
