@@ -6,7 +6,6 @@ Before CUDA 12.6, CUPTI crashes a job that uses CUDA graphs when it is started a
 from __future__ import annotations
 
 import os
-import re
 import sys
 from contextlib import suppress
 from typing import Any
@@ -21,7 +20,7 @@ class Cupti:
     def __init__(self, torch: Any) -> None:
         self.is_attached = False  # by a trace of ours
         self._torch = torch
-        self._release = tuple(map(int, re.findall(r"\d+", getattr(torch.version, "cuda", None) or "")[:2]))
+        self._release = torch_facts.cuda_release(torch)
         self._has_graphs = self._was_torn_down = False
         if () < self._release < _SAFE_WITH_GRAPHS_SINCE:
             with suppress(AttributeError):

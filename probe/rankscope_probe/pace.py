@@ -50,10 +50,8 @@ class Pace:
             self.watch(False)
         if not self.is_watched or source.last == self._told:
             return []
-        ends, told = list(source.times.copy()), self._told
-        self._told = ends[-1]
-        first = max(0, bisect_right(ends, told) - 1)
-        ends, since = ends[first:], ends[first]
+        ends = _since(self._told, source.times.copy())
+        since, self._told = ends[0], ends[-1]
         batches = sorted(at for one in sources if one.kind == steps.LOADER for at in _since(since, one.times.copy()))
         backwards, collectives, optimizers, requests = (log.take(since) for log in self._logs)
         reached = (batches if source.kind != steps.LOADER else [], backwards, collectives)

@@ -14,7 +14,16 @@ _DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg", "/dev/dri/renderD*")
 
 
 def release(torch: Any) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", str(torch.__version__))[:2]))
+    return _major_and_minor(str(torch.__version__))
+
+
+def cuda_release(torch: Any) -> tuple[int, ...]:
+    """Empty for a torch that was built without CUDA."""
+    return _major_and_minor(getattr(torch.version, "cuda", None) or "")
+
+
+def _major_and_minor(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def accelerator_in_use(torch: Any) -> str | None:

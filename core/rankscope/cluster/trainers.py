@@ -41,13 +41,17 @@ def can_train(pod: Json) -> bool:
     )
 
 
+def words_of(container: Json) -> list[str]:
+    """Its command and arguments, as far as the spec gives them."""
+    return [*(container.get("command") or ()), *(container.get("args") or ())]
+
+
 def looks_like_a_trainer(container: Json) -> bool:
     """It has an accelerator, or runs a launcher of ranks. A LimitRange may give every container zero GPUs."""
     resources = container.get("resources") or {}
     amounts = (resources.get("requests") or {}) | (resources.get("limits") or {})
-    command = " ".join([*(container.get("command") or ()), *(container.get("args") or ())])
     return (
         any(_ACCELERATOR.search(name) and quantity(amount) for name, amount in amounts.items())
         or bool(resources.get("claims"))
-        or _launchers.launcher_levels(command) > 0
+        or _launchers.launcher_levels(" ".join(words_of(container))) > 0
     )

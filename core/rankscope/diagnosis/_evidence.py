@@ -121,16 +121,20 @@ class Evidence:
         return _stalls.find(self.probes)
 
     @cached_property
+    def counted(self) -> list[StepFigures]:
+        """Of the trainers whose probes counted enough steps."""
+        return [figures for figures in self.by_probes if figures.steps >= LEAST_STEPS]
+
+    @cached_property
     def rests_on_probes(self) -> bool:
         """True if the traces hold too few steps, and the probes counted enough."""
-        has_steps = any(one.steps >= LEAST_STEPS for one in self.by_probes)
-        return has_steps and not self.timings and not self.is_of_several_jobs
+        return bool(self.counted) and not self.timings and not self.is_of_several_jobs
 
     @cached_property
     def sampled_profile(self) -> Profile | None:
         if not self.rests_on_probes:
             return None
-        counted = sorted((one for one in self.by_probes if one.steps >= LEAST_STEPS), key=lambda one: one.step_us)
+        counted = sorted(self.counted, key=lambda one: one.step_us)
         usual = counted[len(counted) // 2]
         size, step = max(self.job_size, len(counted)), Phases(host=usual.step_us)
         return Profile(

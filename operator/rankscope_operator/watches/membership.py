@@ -15,7 +15,7 @@ from rankscope.api.watch import JobName
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.fates import fate_of, running_since
 from rankscope.cluster.pods import Pod
-from rankscope.cluster.trainers import looks_like_a_trainer
+from rankscope.cluster.trainers import looks_like_a_trainer, words_of
 from rankscope.watch._members import Member
 from rankscope.wording import clip
 
@@ -68,7 +68,7 @@ def _unwatched_because(pod: Pod) -> str | None:
 def _may_train(pod: Pod) -> bool:
     """Only a plain Job in a labelled namespace is prepared with no sign of that."""
     containers = list(map(msgspec.to_builtins, pod.spec.containers))
-    words = (word for container in pod.spec.containers for word in (*container.command, *container.args))
+    words = (word for container in containers for word in words_of(container))
     return (
         pod.metadata.labels.get(names.INJECT_LABEL) == names.ENABLED
         or job_of(pod).kind != Kind.JOB

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from rankscope._probe_evidence import SPARED
-from rankscope.diagnosis._evidence import LEAST_STEPS, Evidence, Note, Remark, Statement
+from rankscope.diagnosis._evidence import Evidence, Note, Remark, Statement
 from rankscope.diagnosis._lines import Line
 from rankscope.diagnosis.phrases import duration, percent
 
@@ -21,7 +21,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         yield Note(f"By the probe's samples, the window's time goes to {busiest}.")
     if not evidence.rests_on_probes:
         return
-    counted = [figures for figures in evidence.by_probes if figures.steps >= LEAST_STEPS]
+    counted = evidence.counted
     yield Remark(f"a step takes {duration(median(one.step_us for one in counted))}, by the probe's count", leads=True)
     spared = next((SPARED[one.cut] for one in counted if one.cut in SPARED), None)
     yield Remark("the answer is from stack samples" + (f", since {spared}" if spared else ""))

@@ -6,7 +6,7 @@ from statistics import median
 from rankscope import _frames
 from rankscope._probe_evidence import StepFigures
 from rankscope.diagnosis import _lines
-from rankscope.diagnosis._evidence import LEAST_STEPS, Evidence, Remark, Statement
+from rankscope.diagnosis._evidence import Evidence, Remark, Statement
 from rankscope.diagnosis._lines import MOST_PEERS, Line, Sampled
 from rankscope.diagnosis.model import Cause, Finding, FindingType
 from rankscope.diagnosis.phrases import ADVICE, IN_CAUSE, as_stored, percent, whereabouts
@@ -25,7 +25,7 @@ _BY_SAMPLES = "This is from the probe's stack samples, with no trace."
 
 
 def find(evidence: Evidence) -> Iterator[Statement]:
-    counted = [figures for figures in evidence.by_probes if figures.steps >= LEAST_STEPS]
+    counted = evidence.counted
     if evidence.is_of_several_jobs or not counted:
         return
     traced = evidence.timings.means if evidence.timings else {}

@@ -12,6 +12,7 @@ from rankscope import names
 from rankscope._payloads import COMMAND_VARIABLE, GIVEN_PREFIX, IMAGE_PATH_PLACEHOLDER, IMAGE_VARIABLES, NOTE_ENV, PROBE
 from rankscope._payloads.reach import Files, Reach, reach_of, told_to_the_probe
 from rankscope.cluster import Json
+from rankscope.cluster.trainers import words_of
 from rankscope_operator.webhook.inject.editing import ROOT, Sharing, extend, mount, set_defaults, variables_of
 
 # A volume in memory, for the program that runs in the trainer's image. A node may mount those on its disk noexec.
@@ -27,7 +28,7 @@ def reach_in(container: Json) -> Reach:
     def as_the_kubelet_expands(word: str) -> str:
         return re.sub(r"\$\$|\$\((\w+)\)", lambda found: references.get(found[1], found[0]) if found[1] else "$", word)
 
-    words = [*(container.get("command") or ()), *(container.get("args") or ())]
+    words = words_of(container)
     return reach_of(list(map(as_the_kubelet_expands, words)), variables, container.get("workingDir") or "/", Files())
 
 

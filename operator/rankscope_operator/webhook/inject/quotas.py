@@ -7,6 +7,7 @@ from rankscope._launchers import launched_nodes
 from rankscope.cluster import Json
 from rankscope.cluster.pods import index_in
 from rankscope.cluster.quantities import quantity
+from rankscope.cluster.trainers import words_of
 from rankscope_operator.webhook.inject.pod_resources import Side, is_best_effort, running, stated, total
 
 
@@ -42,7 +43,7 @@ def pods_to_come(pod: Json) -> int:
     """How many of its job's pods may be admitted after this one, by its launcher's flags and its index."""
     sizes = (
         launched_nodes(
-            " ".join([*(container.get("command") or ()), *(container.get("args") or ())]),
+            " ".join(words_of(container)),
             {variable["name"]: variable.get("value") for variable in container.get("env") or ()},
         )
         for container in pod["spec"]["containers"]

@@ -94,7 +94,7 @@ class ProbeOrders:
             if status.stem == self._stem:
                 notes.has_the_order, notes.closed = True, status.closed or notes.closed
             elif now <= last_offer(self._plan, self._capture.start, 1) + _AGAIN_SECONDS:
-                self._send(key, self._order(process.container), now)
+                self._send(key, now)
             self._sample_workers(process, statuses, max(self._plan.seconds, self._plan.stretch_seconds))
         is_finished = self.journal_of(*key, whole=True).name in files
         is_alive = now - self._heard.get(key, self._began) < _RECONNECT_SECONDS
@@ -126,10 +126,10 @@ class ProbeOrders:
             "options": [name for name, value in self._capture.options.items() if value is True],
         }
 
-    def _send(self, key: Key, order: dict[str, Any], now: float) -> None:
+    def _send(self, key: Key, now: float) -> None:
         if now - self._sent.get(key, 0) > _AGAIN_SECONDS:
             self._sent[key] = now
-            self._capture.probes.send(*key, order)
+            self._capture.probes.send(*key, self._order(key[0]))
 
     def _sample_workers(self, process: TracedProcess, statuses: dict[int, ProbeStatus], seconds: float) -> None:
         """With 0 seconds they stop."""
