@@ -71,7 +71,7 @@ class Capture:
             native.trim_the_heap()
             self._budget.trimmed = max(0, size - headroom.private_bytes())
             if uses_daemon:
-                self.tracer = Daemon(kineto, self._trace)
+                self.tracer = Daemon(kineto, self._trace, order.options)
             elif obstacle:
                 kineto.retired = self._because = obstacle  # a request that it took now would wait there for ever
             self._check_the_budget()

@@ -10,6 +10,7 @@ from typing import Any
 from . import native, torch_facts
 from .kineto import Kineto
 from .shield import tolerating
+from .unpatched import sleep
 
 PREPARING, READY, RECORDING, WRITING, DONE = range(5)
 _STOPPING_SECONDS = 0.03  # for the thread on which Kineto stops, so that no thread begins an operator meanwhile
@@ -23,8 +24,9 @@ class Daemon:
 
     name = "daemon"
 
-    def __init__(self, kineto: Kineto, path: str) -> None:
+    def __init__(self, kineto: Kineto, path: str, options: frozenset[str]) -> None:
         self.phase = PREPARING
+        self._options = options
         self._kineto = kineto
         self._path = path
         kineto.cupti.prepare()
@@ -48,7 +50,11 @@ class Daemon:
             kineto.step()
         if self.phase == RECORDING and wanted == DONE:
             self.phase = WRITING
-            native.call_and_keep_the_gil(kineto.step, _STOPPING_SECONDS)
+            if "stacks" in self._options:  # Kineto needs the GIL to stop tracing Python's calls
+                kineto.step()
+                sleep(_STOPPING_SECONDS)
+            else:
+                native.call_and_keep_the_gil(kineto.step, _STOPPING_SECONDS)
         if self.phase == WRITING and not os.path.exists(f"{self._path}.tmp"):
             self.phase = DONE
             kineto.take_over_the_steps(False)
