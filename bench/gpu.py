@@ -115,7 +115,7 @@ def check_two_ranks(site, device):
 
 
 def check_a_reason(site, device, reason):
-    """With no reason the job is healthy, and its step shows what mending each of the others gains."""
+    """With no reason the job is healthy, and its step shows what fixing each of the others gains."""
     if device != "cuda":
         return NOT_RUN
     ranks = 2 if reason == "SmallMessages" else 1

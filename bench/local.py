@@ -18,12 +18,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rankscope import _payloads
-from rankscope._payloads import probe
+from rankscope import payloads
 from rankscope.api.collectors import Collectors
 from rankscope.api.spec import Window
-from rankscope.protocol import Plan, trace_name
-from rankscope.run._decisions import plan, steps
+from rankscope.payloads import probe
+from rankscope.records.protocol import Plan, trace_name
+from rankscope.run.decisions import plan, steps
 from rankscope.trace.summarise import summarise
 from rankscope_sidecar import trainers
 from rankscope_sidecar.capture import Capture
@@ -162,10 +162,10 @@ class Site:
 
     def variables(self, early=False):
         """What the webhook gives a container."""
-        root = self.folder / _payloads.PROBE
-        ours = _payloads.kineto_variables(str(self.folder), str(root / "kineto.conf"))
+        root = self.folder / payloads.PROBE
+        ours = payloads.kineto_variables(str(self.folder), str(root / "kineto.conf"))
         held = [name for name in ours if not (early and name == "KINETO_USE_DAEMON")]
-        return ours | {"PYTHONPATH": str(root), _payloads.OUR_VARIABLES: " ".join(held)}
+        return ours | {"PYTHONPATH": str(root), payloads.OUR_VARIABLES: " ".join(held)}
 
     def start(self, *arguments, python=PYTHON, prepared=True, early=False, **variables):
         variables = os.environ | QUIET | (self.variables(early) if prepared else {}) | variables

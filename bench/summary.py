@@ -19,7 +19,7 @@ from pathlib import Path
 from tests.shared import TRACES
 
 FILES = ["a100-ddp.json.gz", "a100-nccl-nanoseconds.json.gz", "two-of-128-ranks/rank-0.json.gz"]
-LEAST_SECONDS = 4  # of repeats, so that both tools meet the same share of a busy machine's noise
+MIN_SECONDS = 4  # of repeats, so that both tools meet the same share of a busy machine's noise
 DENSE = {"kernels": "two-of-128-ranks/rank-0.json.gz", "operators": "a100-ddp.json.gz"}
 
 
@@ -40,7 +40,7 @@ def measure(tool: str, path: str, repeats: int) -> None:
                 assert summarise(file).steps
 
     times = []
-    while len(times) < repeats or (repeats > 1 and sum(times) < LEAST_SECONDS):
+    while len(times) < repeats or (repeats > 1 and sum(times) < MIN_SECONDS):
         began = time.perf_counter()
         work()
         times.append(time.perf_counter() - began)

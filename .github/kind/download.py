@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from rankscope.client._fetch.download import download_run
+from rankscope.client.fetch.download import download_run
 from rankscope.storage import Access, Location, open_store
 
 run = Location.parse(sys.argv[1])

@@ -10,7 +10,7 @@ from bench.accuracy.cores import taking_turns
 from bench.accuracy.plan import Planned, Suite, Workload, cases_of
 from bench.accuracy.running import OFFLINE, RunningJob
 from bench.local import Captured, Site
-from rankscope.protocol import trace_name
+from rankscope.records.protocol import trace_name
 from tests.ports import free_port
 
 _OVERLAP_SECONDS = 2

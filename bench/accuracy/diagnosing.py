@@ -8,12 +8,12 @@ import msgspec
 
 from bench.accuracy import cases
 from bench.accuracy.score import Judged
-from rankscope._places import figures_of
-from rankscope._probe_evidence import PodEvidence
-from rankscope.diagnosis._engine import conclude
-from rankscope.diagnosis._evidence import Evidence
-from rankscope.diagnosis.model import Finding, Rank
-from rankscope.summary import Summary
+from rankscope.diagnosis.engine import conclude
+from rankscope.diagnosis.evidence import Evidence
+from rankscope.records.analysis import Finding, Rank
+from rankscope.records.probe_evidence import PodEvidence
+from rankscope.records.summary import Summary
+from rankscope.stacks.places import figures_of
 from rankscope.trace.digest import digest
 from rankscope.trace.summarise import summarise
 

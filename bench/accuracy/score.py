@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from bench.accuracy.cases import Truth
-from rankscope.diagnosis.model import Finding
+from rankscope.records.analysis import Finding
 
-LEAST_SIZE, LEAST_RIGHT, MOST_FALSE_ALARMS, MOST_POINTS = 0.1, 0.95, 0.01, 3
+MIN_SIZE, MIN_RIGHT, MAX_FALSE_ALARMS, MAX_POINTS = 0.1, 0.95, 0.01, 3
 PARTS = ("type", "rank", "cause", "reason", "function", "node", "no innocent rank")
 _NEVER_EARNED = ("Straggler", "Imbalance", "StageImbalance", "SlowLink")  # In a control, all ranks are equal.
 
@@ -62,16 +62,16 @@ def median_points_off(judged: Iterable[Judged]) -> float | None:
 
 def missed_targets(judged: Sequence[Judged]) -> Iterator[str]:
     """A target that no case measures is missed too."""
-    faults = [one for one in judged if one.truth.answer and one.truth.size >= LEAST_SIZE]
+    faults = [one for one in judged if one.truth.answer and one.truth.size >= MIN_SIZE]
     right = sum(one.is_right for one in faults)
-    if not faults or right < LEAST_RIGHT * len(faults):
-        yield f"{right} of {len(faults)} faults from {LEAST_SIZE:.0%} up are right. The target is {LEAST_RIGHT:.0%}."
+    if not faults or right < MIN_RIGHT * len(faults):
+        yield f"{right} of {len(faults)} faults from {MIN_SIZE:.0%} up are right. The target is {MIN_RIGHT:.0%}."
     healthy = [one for one in judged if not one.truth.answer]
     alarms = sum(not one.is_right for one in healthy)
-    if not healthy or alarms > MOST_FALSE_ALARMS * len(healthy):
-        yield f"{alarms} of {len(healthy)} healthy captures have a finding. The target is {MOST_FALSE_ALARMS:.0%}."
+    if not healthy or alarms > MAX_FALSE_ALARMS * len(healthy):
+        yield f"{alarms} of {len(healthy)} healthy captures have a finding. The target is {MAX_FALSE_ALARMS:.0%}."
     points = median_points_off(judged)
     if points is None:
-        yield "No fault was found, so no price was measured."
-    elif points > MOST_POINTS:
-        yield f"The price is {points:.1f} points off at the median. The target is {MOST_POINTS}."
+        yield "No fault was found, so no cost was measured."
+    elif points > MAX_POINTS:
+        yield f"The cost is {points:.1f} points off at the median. The target is {MAX_POINTS}."

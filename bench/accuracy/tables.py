@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
-from bench.accuracy.score import LEAST_SIZE, PARTS, Judged, median_points_off
-from rankscope.diagnosis.model import Finding
+from bench.accuracy.score import MIN_SIZE, PARTS, Judged, median_points_off
+from rankscope.records.analysis import Finding
 
 _GAIN_EDGES = (0.03, 0.07, 0.12, 0.2, 0.4)
 
@@ -38,7 +38,7 @@ def _by_size(faults: list[Judged]) -> str:
 
     names = sorted({one.truth.fault for one in faults})
     rows = [row(f"`{name}`", [one for one in faults if one.truth.fault == name]) for name in names]
-    heads = ["Right, by planted size", *(f"{size:.0%}" for size in sizes), "Price, points off"]
+    heads = ["Right, by planted size", *(f"{size:.0%}" for size in sizes), "Cost, points off"]
     return table(heads, [*rows, row("All", faults)])
 
 
@@ -47,13 +47,13 @@ def _by_gain(faults: list[Judged]) -> str:
     names = [f"Under {_GAIN_EDGES[0]:.0%}", *names, f"{_GAIN_EDGES[-1]:.0%} or more"]
     edges = pairwise([float("-inf"), *_GAIN_EDGES, 1])
     bins = [[one for one in faults if low <= one.truth.gain < high] for low, high in edges]
-    return table(["Real gain", *names], [["Right", *map(_right, bins)], ["Price, points off", *map(_points, bins)]])
+    return table(["Real gain", *names], [["Right", *map(_right, bins)], ["Cost, points off", *map(_points, bins)]])
 
 
 def _by_part(large: list[Judged]) -> str:
     parts = [part for part in PARTS if any(part in one.parts for one in large)]
     row = [tally(one.parts[part] for one in large if part in one.parts) for part in parts]
-    return table([f"From {LEAST_SIZE:.0%} up", *map(str.capitalize, parts), "All"], [["Right", *row, _right(large)]])
+    return table([f"From {MIN_SIZE:.0%} up", *map(str.capitalize, parts), "All"], [["Right", *row, _right(large)]])
 
 
 def _by_workload(large: list[Judged], healthy: list[Judged]) -> str:
@@ -65,14 +65,14 @@ def _by_workload(large: list[Judged], healthy: list[Judged]) -> str:
 
     workloads = {one.truth.workload for one in large + healthy}
     rows = [*(row(f"`{name}`", {name}) for name in sorted(workloads)), row("All", workloads)]
-    return table(["Workload", f"Right from {LEAST_SIZE:.0%} up", "False alarms", "Their types"], rows)
+    return table(["Workload", f"Right from {MIN_SIZE:.0%} up", "False alarms", "Their types"], rows)
 
 
-def _on_the_price(faults: list[Judged], healthy: list[Judged]) -> str:
-    text = "No price was measured."
+def _on_the_cost(faults: list[Judged], healthy: list[Judged]) -> str:
+    text = "No cost was measured."
     if differences := [one.points_off for one in faults if one.points_off is not None]:
         text = (
-            f"Over the {len(differences)} faults whose type and rank were found, the price is {_points(faults)} points "
+            f"Over the {len(differences)} faults whose type and rank were found, the cost is {_points(faults)} points "
             f"off at the median. With its sign, the median is {statistics.median(differences):+.1f}."
         )
     if noise := [100 * abs(one.truth.gain) for one in healthy if one.truth.gain is not None]:
@@ -84,9 +84,9 @@ def _on_the_price(faults: list[Judged], healthy: list[Judged]) -> str:
 
 def scores(judged: Sequence[Judged]) -> str:
     faults, healthy = [one for one in judged if one.truth.answer], [one for one in judged if not one.truth.answer]
-    large = [one for one in faults if one.truth.size >= LEAST_SIZE]
+    large = [one for one in faults if one.truth.size >= MIN_SIZE]
     parts = [_by_size(faults), _by_gain(faults), _by_part(large), _by_workload(large, healthy)]
-    return "\n\n".join([*parts, _on_the_price(faults, healthy)])
+    return "\n\n".join([*parts, _on_the_cost(faults, healthy)])
 
 
 def _in_brief(finding: Finding) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from bench.fleet import trainers
 from bench.fleet.cluster import NAMESPACE, PODS, Cluster, each, until
 from rankscope import names
-from rankscope.protocol import FinishParts
+from rankscope.records.protocol import FinishParts
 from rankscope_sidecar.agent import Agent
 from rankscope_sidecar.controller_client import ControllerAddress, ControllerClient
 from rankscope_sidecar.run import executor

@@ -11,9 +11,9 @@ from functools import cache
 import msgspec
 from msgspec.structs import replace
 
-from rankscope.protocol import SUMMARY_COLLECTOR, CollectorResult, Process, State, Trainer, trace_name
+from rankscope.records.protocol import SUMMARY_COLLECTOR, CollectorResult, Process, State, Trainer, trace_name
+from rankscope.records.summary import Phases, Step
 from rankscope.storage.location import POD_SUMMARIES
-from rankscope.summary import Phases, Step
 from rankscope.trace.digest import digest
 from rankscope.trace.summarise import summarise
 from rankscope_sidecar.capture import Capture

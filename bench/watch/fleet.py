@@ -15,7 +15,7 @@ from rankscope_sandbox.cluster import Sandbox
 from rankscope_sidecar.probes.status import VERSION, ProbeStatus, StepMarks
 
 WATCHES = f"/apis/rankscope.dev/v1alpha1/namespaces/{NAMESPACE}/profilewatches"
-TARGET_PERCENT, MOST_GROWTH_MIB = 10, 10
+TARGET_PERCENT, MAX_GROWTH_MIB = 10, 10
 STEP_SECONDS, STEPS_A_REPORT = 0.5, 2
 SETTLE_SECONDS, MINUTES = 150, 4  # the pods are listed anew every two minutes
 
@@ -85,6 +85,6 @@ def measure(pods: int, jobs: int) -> bool:
     with tempfile.TemporaryDirectory() as folder, Sandbox(Path(folder)) as sandbox:
         found = asyncio.run(watch(sandbox, pods, jobs))
     print(json.dumps(found))
-    is_flat = found["memoryMiB"][-1] - found["memoryMiB"][0] <= MOST_GROWTH_MIB
+    is_flat = found["memoryMiB"][-1] - found["memoryMiB"][0] <= MAX_GROWTH_MIB
     is_true = (found["jobs"], found["states"], found["incidents"]) == (jobs, ["Healthy"], 0)
     return found["percentOfACore"] < TARGET_PERCENT and is_flat and is_true

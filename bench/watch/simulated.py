@@ -6,13 +6,13 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rankscope._pulses import Steps
 from rankscope.api.watch import TimeTrigger
-from rankscope.watch._detector import Detector, Slowdown
+from rankscope.records.pulses import Steps
+from rankscope.watch.step_changes import Detector, Slowdown
 
-LEAST = TimeTrigger().percent / 100
+MIN = TimeTrigger().percent / 100
 HOURS_OF_A_JOB = 4
-_LEAST_REPORT_SECONDS = 0.2  # a sidecar takes quicker steps together
+_MIN_REPORT_SECONDS = 0.2  # a sidecar takes quicker steps together
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,13 @@ def steps_of(job: Job, dice: random.Random, seconds: float, loss=lambda number, 
             if number % every == 0:
                 now += length * dice.uniform(0.7, 1.3)
                 saved_at = saved_at if kind else now
-        if now - told >= _LEAST_REPORT_SECONDS:
+        if now - told >= _MIN_REPORT_SECONDS:
             yield Steps(now, now - told, count, is_first=not told)
             told, count = now, 0
 
 
 def slowdowns_in(steps: Iterator[Steps]) -> Iterator[tuple[float, Slowdown]]:
-    detector = Detector(LEAST)
+    detector = Detector(MIN)
     return ((one.end, change) for one in steps if isinstance(change := detector.add(one), Slowdown))
 
 

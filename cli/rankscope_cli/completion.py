@@ -10,9 +10,9 @@ from contextlib import redirect_stdout, suppress
 
 import typer
 
-from rankscope.client._kube import config
-from rankscope.client._kube.config import KubeOptions
-from rankscope.client._kube.connection import Connection
+from rankscope.client.kube import config
+from rankscope.client.kube.config import KubeOptions
+from rankscope.client.kube.connection import Connection
 
 _Completer = Callable[[typer.Context, str], list[str]]
 _NO_FILES = 4  # Cobra's ShellCompDirectiveNoFileComp
@@ -41,7 +41,7 @@ def namespaces(kube: KubeOptions, _: str) -> Iterable[str]:
 
 @_completer
 def sessions(kube: KubeOptions, _: str) -> Iterable[str]:
-    from rankscope.client._kube.sessions import list_sessions
+    from rankscope.client.kube.sessions import list_sessions
 
     return (session.name for session in list_sessions(Connection(kube)))
 
@@ -49,8 +49,8 @@ def sessions(kube: KubeOptions, _: str) -> Iterable[str]:
 @_completer
 def workloads(kube: KubeOptions, typed: str) -> Iterable[str]:
     """A job's own pods, and ProfileSessions, are offered once their kind is typed."""
-    from rankscope.client._kube.sessions import list_sessions
-    from rankscope.client._targets.lookup import survey
+    from rankscope.client.kube.sessions import list_sessions
+    from rankscope.client.targets.lookup import survey
 
     cluster = Connection(kube)
     if typed.startswith("prof/"):

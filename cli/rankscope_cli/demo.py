@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 from rankscope import names
 from rankscope.api.status import ConditionType, Phase, Status
 from rankscope.api.watch import CaptureState, WatchStatus
-from rankscope.client._fetch.folder import fetch_run
-from rankscope.client._fetch.remote import open_run
-from rankscope.client._fleet import Fleet, fleet_of
+from rankscope.client.fetch.folder import fetch_run
+from rankscope.client.fetch.remote import open_run
+from rankscope.client.fleet import Fleet, fleet_of
 from rankscope.errors import UserError
+from rankscope.messages.wording import count
 from rankscope.storage import Access, Location, S3Keys
 from rankscope.storage.location import REPORT
-from rankscope.wording import count
 from rankscope_cli.interrupts import interrupt_once
 from rankscope_cli.output.fleet import jobs_table
 from rankscope_cli.output.spinner import Spinner
@@ -163,12 +163,12 @@ class _Demo:
         return status, folder
 
     def _show_top(self) -> None:
-        def priced() -> Fleet | None:
+        def with_loss() -> Fleet | None:
             fleet = fleet_of([self._get(_WATCH)])
             return fleet if any(job.status.loss and job.status.loss.session for job in fleet.jobs) else None
 
-        with suppress(UserError):  # the verdict follows, with or without its price
-            fleet = _wait_for("the job's loss", 10, priced)
+        with suppress(UserError):  # the verdict follows, with or without its cost
+            fleet = _wait_for("the job's loss", 10, with_loss)
             self._spinner.command("rankscope", "top")
             self._spinner.say(jobs_table(fleet, "default", time.time()))
 

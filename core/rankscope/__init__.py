@@ -24,7 +24,7 @@ __all__ = [
 # The sidecar's first process imports this module and must stay small. So it imports nothing, not even `typing`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from rankscope._api import (
+    from rankscope.library import (
         Client,
         Diagnosis,
         Difference,
@@ -44,7 +44,7 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module("rankscope._api"), name)
+        return getattr(import_module("rankscope.library"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -10,7 +10,7 @@ from prometheus_client import REGISTRY
 
 from rankscope import names
 from rankscope.cluster import Json
-from rankscope.run._agents import AgentRegistry
+from rankscope.run.agents import AgentRegistry
 from rankscope_operator import metrics
 from rankscope_operator.agents.auth import Authenticator
 from rankscope_operator.agents.server import AgentServer

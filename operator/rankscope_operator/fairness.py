@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import msgspec
 
 from rankscope.cluster import Json
-from rankscope.wording import size
+from rankscope.messages.wording import size
 
 SPEC_BYTES = 4 << 20  # of one kind in one namespace. The largest object that etcd takes fits twice.
 

@@ -12,11 +12,11 @@ from prometheus_client.registry import Collector
 from rankscope.api.schedule import TurnResult
 from rankscope.api.status import Phase, Status
 from rankscope.api.watch import IncidentType
-from rankscope.diagnosis.model import FindingType
-from rankscope.outcomes import Outcome
-from rankscope.run._decisions.outcomes import RunResult
+from rankscope.records.analysis import FindingType
+from rankscope.records.outcomes import Outcome
+from rankscope.run.decisions.outcomes import RunResult
 
-MOST_SCHEDULES = 500
+MAX_SCHEDULES = 500
 STEP_LIFETIME_SECONDS = 8 * 86400  # outlasts a weekly schedule's pause
 
 WEBHOOK_SECONDS = Histogram(
@@ -91,13 +91,13 @@ class ScheduleSeries(Collector):
         stalled = family("stalled", "1 while the schedule's spec keeps it from running.")
         regression = family("regression", "1 while the latest measured run is slower than the last good one.")
         step = family("step_seconds", "The mean step time of the latest measured run.")
-        for key, reading in list(self.readings.items())[:MOST_SCHEDULES]:
+        for key, reading in list(self.readings.items())[:MAX_SCHEDULES]:
             stalled.add_metric(key, reading.stalled)
             if reading.step_seconds and time.time() - reading.measured_at < STEP_LIFETIME_SECONDS:
                 regression.add_metric(key, reading.regressed)
                 step.add_metric(key, reading.step_seconds)
         yield from (stalled, regression, step)
-        omitted = max(0, len(self.readings) - MOST_SCHEDULES)
+        omitted = max(0, len(self.readings) - MAX_SCHEDULES)
         yield GaugeMetricFamily("rankscope_schedules_omitted", "Schedules that have no series, past the cap.", omitted)
 
 

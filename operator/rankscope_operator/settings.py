@@ -62,7 +62,7 @@ class Settings(Model):
     lease: str
     controller_selector: str
     certificate_lifetime_seconds: int = 90 * 86400
-    upload_patience_seconds: int = 300
+    upload_timeout_seconds: int = Field(300, alias="uploadPatienceSeconds")
     destination: DefaultDestination = DefaultDestination()
     allowed_endpoints: list[str] = []
     sidecar: SidecarSettings

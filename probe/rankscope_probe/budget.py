@@ -24,9 +24,9 @@ _COST_OF_A_BYTE, _COST_OF_A_BYTE_WITH_STACKS = 10, 64
 _COST_OF_A_WRITTEN_BYTE = 6  # at least
 # In a second of operators, or of Python calls, that do nothing: twice what was measured.
 _FASTEST_COST, _FASTEST_COST_WITH_STACKS = 4000 * _MIB, 9000 * _MIB
-_LEAST_COST = 64 * _MIB  # for which a trace is begun
-_LEAST_COST_ON_A_GPU = 512 * _MIB  # CUPTI and its buffers come before the first event
-_LEAST_DELAY_SECONDS = 1.0  # an automatic capture may delay a step by this, or by one step
+_MIN_COST = 64 * _MIB  # for which a trace is begun
+_MIN_COST_ON_A_GPU = 512 * _MIB  # CUPTI and its buffers come before the first event
+_MIN_DELAY_SECONDS = 1.0  # an automatic capture may delay a step by this, or by one step
 # For each MiB of cost, on a slow machine: to record it, and for torch.profiler to write it on the training thread.
 _RECORDING_SECONDS, _WRITING_SECONDS = 0.001, 0.015
 _LEAP_SECONDS = 0.02  # between two readings
@@ -71,7 +71,7 @@ class Budget:
     def refusal(self, step_seconds: float, unstoppable_seconds: float, stalls: bool, on_a_gpu: bool) -> str | None:
         """Why no trace may begin. `stalls` says that the training thread would write it."""
         unstoppable = self._fastest * unstoppable_seconds
-        if self._room < max(unstoppable, _LEAST_COST_ON_A_GPU if on_a_gpu else _LEAST_COST):
+        if self._room < max(unstoppable, _MIN_COST_ON_A_GPU if on_a_gpu else _MIN_COST):
             return MEMORY
         return TIME if self._writable(step_seconds, stalls) < unstoppable else None
 
@@ -118,7 +118,7 @@ class Budget:
         return ENOUGH if 0 < self._order.enough_bytes < events else None
 
     def _delay(self, step_seconds: float) -> float:
-        return max(_LEAST_DELAY_SECONDS, step_seconds) if self._order.is_automatic else float("inf")
+        return max(_MIN_DELAY_SECONDS, step_seconds) if self._order.is_automatic else float("inf")
 
     def _writable(self, step_seconds: float, stalls: bool) -> float:
         return _MIB * self._delay(step_seconds) / _WRITING_SECONDS if stalls else float("inf")

@@ -166,8 +166,8 @@ class Capture:
         if isinstance(self.tracer, Daemon) or self.tracer.phase >= self._wanted:
             return False
         longest = min(3 * (self._step_seconds or 1), self.order.seconds / 2, 5)
-        patience = 0 if self._source is None or self._cut else longest
-        return now - self._wanted_since >= patience
+        timeout = 0 if self._source is None or self._cut else longest
+        return now - self._wanted_since >= timeout
 
     def choose_the_source(self) -> None:
         """The job may begin to step, or go on to another phase, while the capture waits or runs."""

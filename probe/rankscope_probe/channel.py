@@ -12,7 +12,7 @@ import os
 from contextlib import suppress
 from typing import Any
 
-_MOST_BYTES = 4096
+_MAX_BYTES = 4096
 _LOWEST_DESCRIPTOR = 900  # the job's files keep the numbers that they would have had, even after it has closed them all
 _encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
@@ -81,7 +81,7 @@ class Channel:
         if not self._is_open():
             return None
         try:
-            datagram: bytes = self._socket.recv(_MOST_BYTES)
+            datagram: bytes = self._socket.recv(_MAX_BYTES)
         except BlockingIOError:
             return None
         except OSError:

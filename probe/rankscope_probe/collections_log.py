@@ -14,12 +14,12 @@ from itertools import repeat
 from time import time
 from typing import Any, Iterator
 
-_MOST_ENTRIES = 100_000
+_MAX_ENTRIES = 100_000
 
 
 class CollectionLog:
     def __init__(self) -> None:
-        self._entries: deque[tuple[str, float, Any]] = deque(maxlen=_MOST_ENTRIES)
+        self._entries: deque[tuple[str, float, Any]] = deque(maxlen=_MAX_ENTRIES)
         self._began = 0.0
         details: dict[str, Any] = {}
 

@@ -10,7 +10,7 @@ from types import FrameType
 from . import steps
 from .steps import Source
 
-_MOST_SOURCES = 4096  # a job may make a new optimizer for every step
+_MAX_SOURCES = 4096  # a job may make a new optimizer for every step
 # Looking at a collective's stack costs microseconds, so only the first of each stretch of them are looked at.
 _STRETCH, _LOOKED_AT = 65536, 1024
 _ZERO_GROUPS = {"deepspeed.runtime.zero.stage_1_and_2": "bit16_groups", "deepspeed.runtime.zero.stage3": "fp16_groups"}
@@ -52,7 +52,7 @@ class StepCounter:
         else:
             every = _nested_steps(key) * _parts_of_a_step() if kind is steps.OPTIMIZER else 1
             source = Source(kind, next(self._orders), time(), every)
-        if len(self.sources) < _MOST_SOURCES:
+        if len(self.sources) < _MAX_SOURCES:
             self.sources[key], earlier[key] = source, source.calls
             self._by_site[site] = earlier
         return source

@@ -10,10 +10,10 @@ from typing import Any, Callable
 
 from . import credentials, error_text
 
-_MOST_CHARACTERS = 600
-_MOST_TRACEBACK_CHARACTERS = 6000
-_MOST_FRAMES = 40
-_MOST_CAUSES = 20  # a chain of exceptions may be a circle
+_MAX_CHARACTERS = 600
+_MAX_TRACEBACK_CHARACTERS = 6000
+_MAX_FRAMES = 40
+_MAX_CAUSES = 20  # a chain of exceptions may be a circle
 
 failures: deque[tuple[int, int]] = deque(maxlen=64)  # each PID and exit code, which is minus the number of a signal
 
@@ -55,7 +55,7 @@ def describe() -> dict[str, Any]:
         failures.append((child, code))
         return {}
     if isinstance(child, int):
-        return {"childPid": child, "traceback": error_text.of(error)[-_MOST_TRACEBACK_CHARACTERS:]}
+        return {"childPid": child, "traceback": error_text.of(error)[-_MAX_TRACEBACK_CHARACTERS:]}
     return describe_an_exception(error)
 
 
@@ -63,13 +63,13 @@ def describe_an_exception(error: BaseException) -> dict[str, Any]:
     frames = [
         (one.f_code.co_name, one.f_code.co_filename, line) for one, line in traceback.walk_tb(error.__traceback__)
     ]
-    stack = [(_safe(name)[:80], _safe(file)[-200:], line or 0) for name, file, line in frames[-_MOST_FRAMES:]]
+    stack = [(_safe(name)[:80], _safe(file)[-200:], line or 0) for name, file, line in frames[-_MAX_FRAMES:]]
     text = error_text.of(error)
     # A loader hands on its worker's traceback as a part of the message.
-    worker = text[-_MOST_TRACEBACK_CHARACTERS:] if "Original Traceback" in text else ""
+    worker = text[-_MAX_TRACEBACK_CHARACTERS:] if "Original Traceback" in text else ""
     return {
         "exception": _safe(type(error).__name__)[:100],
-        "message": text[:_MOST_CHARACTERS],
+        "message": text[:_MAX_CHARACTERS],
         "stack": stack,
         "traceback": worker,
         "wasStopped": _follows_a_stop(error),
@@ -78,7 +78,7 @@ def describe_an_exception(error: BaseException) -> dict[str, Any]:
 
 def _follows_a_stop(error: BaseException | None) -> bool:
     """A job may fail as it cleans up after Ctrl-C, or after the signal that torchrun turns into an exception."""
-    for _ in range(_MOST_CAUSES):
+    for _ in range(_MAX_CAUSES):
         if error is None or type(error).__name__ in ("KeyboardInterrupt", "SignalException"):
             return error is not None
         error = error.__context__

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import torch_facts
 
-_MOST_ANCESTORS = 32
+_MAX_ANCESTORS = 32
 
 
 class Identity:
@@ -40,7 +40,7 @@ def _ancestors() -> list[int]:
     """The nearest first."""
     found = [os.getppid()]
     with suppress(OSError):
-        while found[-1] > 1 and len(found) < _MOST_ANCESTORS:
+        while found[-1] > 1 and len(found) < _MAX_ANCESTORS:
             with open(f"/proc/{found[-1]}/stat", "rb") as file:
                 found.append(int(file.read().rpartition(b")")[2].split()[1]))
     return [pid for pid in found if pid]

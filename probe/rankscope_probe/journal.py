@@ -19,8 +19,8 @@ from .stacks import places_of, stack_of
 from .stalls import Places, Stall
 
 _SWITCH_SECONDS = 0.000499  # a value that no job would choose
-_MOST_ROWS = 20_000  # of each kind
-_MOST_STACKS = 4000
+_MAX_ROWS = 20_000  # of each kind
+_MAX_STACKS = 4000
 _NOTABLE_COLLECTION_SECONDS = 0.0005  # shorter ones are only added up
 
 
@@ -83,7 +83,7 @@ class Journal:
             kind, values, stack = self._rows.popleft()
             if not kind:
                 line["steps"], line["stepsBeginAgain"] = [], True
-            elif self._written[kind] < _MOST_ROWS:
+            elif self._written[kind] < _MAX_ROWS:
                 self._written[kind] += 1
                 line[kind].append(values if stack is None else (*values, self._number(stack, line)))
         line.update(facts, collectionSeconds=self._collection_seconds)
@@ -101,7 +101,7 @@ class Journal:
         """Of the stack, which is added to the line if it is new. None if unknown, or one too many."""
         if not places:
             return None
-        if len(self._stacks) >= _MOST_STACKS:
+        if len(self._stacks) >= _MAX_STACKS:
             return self._stacks.get(tuple(self._frames.get(place, -1) for place in places))
         for place in places:
             if place not in self._frames:

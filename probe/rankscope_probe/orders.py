@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Sequence
 
 VERSION = 1  # of the channel, in both directions
-_MOST_SECONDS = 3600.0
+_MAX_SECONDS = 3600.0
 EDGES_FOR_AN_ANSWER = 3  # around two whole steps
 _FIRST_STEP_SECONDS = 60.0  # how long a job that has made no step yet may show no sign of life
 _STEM = re.compile(r"rankscope-[\w-]{1,100}", re.ASCII)
@@ -55,11 +55,11 @@ def decode(datagram: bytes, now: float) -> Order | None:
         fields = json.loads(datagram)
         order = Order(
             stem=fields["stem"],
-            start=_number(fields["start"], now - _MOST_SECONDS, now + _MOST_SECONDS),
-            seconds=_number(fields["seconds"], 0, _MOST_SECONDS),
+            start=_number(fields["start"], now - _MAX_SECONDS, now + _MAX_SECONDS),
+            seconds=_number(fields["seconds"], 0, _MAX_SECONDS),
             steps=int(_number(fields.get("steps", 0), 0, 10**6)),
             first_step=int(_number(fields.get("firstStep", 0), 0, 2**53)),
-            stretch_seconds=_number(fields.get("stretchSeconds", 0), 0, _MOST_SECONDS),
+            stretch_seconds=_number(fields.get("stretchSeconds", 0), 0, _MAX_SECONDS),
             enough_bytes=int(_number(fields.get("enoughBytes", 0), 0, 2**53)),
             sharers=int(_number(fields.get("sharers", 1), 1, 2**20)),
             disk_bytes=int(_number(fields.get("diskBytes", 2**53), 0, 2**53)),
@@ -87,18 +87,18 @@ def reachable_first_step(order: Order, step: int, step_seconds: float | None, no
     return order.first_step if step_seconds and ahead <= 2 * (order.start - now) + 5 * step_seconds + 5 else 0
 
 
-def _patience(order: Order) -> float:
+def _timeout(order: Order) -> float:
     return max(order.seconds / 5, min(order.seconds, 10))
 
 
 def opens(order: Order, first_step: int, step: int, now: float) -> bool:
     """Whether a window by steps opens at the end of this one. A job that has slowed down is not waited for for ever."""
-    return step >= first_step or now > order.start + _patience(order) / 2 if first_step else now >= order.start
+    return step >= first_step or now > order.start + _timeout(order) / 2 if first_step else now >= order.start
 
 
 def has_waited_too_long(order: Order, now: float) -> bool:
     """For the first step of a window by steps."""
-    return now > order.start + _patience(order)
+    return now > order.start + _timeout(order)
 
 
 def is_over(order: Order, edges: Sequence[float], step_seconds: float | None, last_sign: float, now: float) -> bool:

@@ -10,8 +10,8 @@ import re
 from .shell_reading import Files, Launch, is_python, launches
 from .shell_words import UNKNOWN
 
-_MOST_BYTES = 256 * 1024  # of a script
-_MOST_ANCESTORS = 16
+_MAX_BYTES = 256 * 1024  # of a script
+_MAX_ANCESTORS = 16
 _MAKE_ASSIGNMENT = re.compile(r"^(?:export +)?(\w+) *([?:]?)= *([^#\n]*)", re.MULTILINE)
 _USUAL_FOLDERS = ("/", "/usr/local/bin", "/usr/bin", "/app", "/opt", "/scripts")  # of an image's entrypoint
 
@@ -23,7 +23,7 @@ class LocalFiles(Files):
         if UNKNOWN in path or not os.path.isfile(path):
             return None
         start = _read(path, 256)
-        return None if "\0" in start else _read(path, _MOST_BYTES) or None
+        return None if "\0" in start else _read(path, _MAX_BYTES) or None
 
     def exists(self, path: str) -> "bool | None":
         return None if UNKNOWN in path else os.path.exists(path)
@@ -60,7 +60,7 @@ def corrected(entries: "list[str]", ours: "list[str]", told: "list[str] | None")
 
 def _make_s_default() -> "list[str]":
     """`export PYTHONPATH ?= ...` in the working directory's Makefile."""
-    text = _read("GNUmakefile", _MOST_BYTES) or _read("makefile", _MOST_BYTES) or _read("Makefile", _MOST_BYTES)
+    text = _read("GNUmakefile", _MAX_BYTES) or _read("makefile", _MAX_BYTES) or _read("Makefile", _MAX_BYTES)
     variables = dict(os.environ, CURDIR=os.getcwd(), PYTHONPATH="", **{"shell pwd": os.getcwd()})
     default = ""
     for name, sign, value in _MAKE_ASSIGNMENT.findall(text):
@@ -115,11 +115,11 @@ def _ancestors(ours: "list[str]") -> "list[tuple[list[str], dict[str, str]]]":
     A Python among them has already done this work for all above it.
     """
     found, pid = [], str(os.getppid())
-    for _ in range(_MOST_ANCESTORS):
+    for _ in range(_MAX_ANCESTORS):
         words = _words_of(pid)
         if not words or is_python(words[0]):
             break
-        pairs = (entry.partition("=") for entry in _read(f"/proc/{pid}/environ", _MOST_BYTES).split("\0"))
+        pairs = (entry.partition("=") for entry in _read(f"/proc/{pid}/environ", _MAX_BYTES).split("\0"))
         variables = {name: value for name, _, value in pairs}
         if set(variables.get("PYTHONPATH", "").split(":")) <= set(ours):
             found.append((words, variables))
@@ -137,7 +137,7 @@ def _entrypoints(folder: str, arguments: "list[str]") -> "list[list[str]]":
 
 
 def _words_of(pid: str) -> "list[str]":
-    return _read(f"/proc/{pid}/cmdline", _MOST_BYTES).split("\0")[:-1]
+    return _read(f"/proc/{pid}/cmdline", _MAX_BYTES).split("\0")[:-1]
 
 
 def _read(path: str, most_bytes: int) -> str:

@@ -10,8 +10,8 @@ UNKNOWN = "\0"  # stands for text that only running a program would give
 
 _BREAK = "\1"  # between two fields
 _QUOTED = "\2"  # keeps a field that is empty
-_MOST_TESTED = 50  # words of one test
-_MOST_MATCHED = 300  # characters of a pattern, or of a text that is matched with one
+_MAX_TESTED = 50  # words of one test
+_MAX_MATCHED = 300  # characters of a pattern, or of a text that is matched with one
 
 
 class Budget:
@@ -119,9 +119,7 @@ def matches(text: str, pattern: str) -> "bool | None":
     from fnmatch import fnmatchcase
 
     return (
-        None
-        if UNKNOWN in text + pattern or max(len(text), len(pattern)) > _MOST_MATCHED
-        else fnmatchcase(text, pattern)
+        None if UNKNOWN in text + pattern or max(len(text), len(pattern)) > _MAX_MATCHED else fnmatchcase(text, pattern)
     )
 
 
@@ -137,7 +135,7 @@ def _trimmed(value: str, pattern: str, at_the_end: bool, longest: bool) -> str:
 
 def holds(words: "list[str]", variables: "dict[str, str]", exists: "Callable[[str], bool | None]") -> "bool | None":
     """The result of `test` with these words, or None if it cannot be told."""
-    if len(words) > _MOST_TESTED:
+    if len(words) > _MAX_TESTED:
         return None
     for operators, decisive in (("||", "-o"), True), (("&&", "-a"), False):
         at = next((at for at, word in enumerate(words) if word in operators), 0)

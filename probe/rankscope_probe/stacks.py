@@ -18,7 +18,7 @@ from .unpatched import MAIN_THREAD, current_frames, sleep
 Stack = List[Tuple[CodeType, int]]  # the innermost frame first
 
 _HERE = os.path.dirname(__file__)
-_MOST_DEPTH = 200
+_MAX_DEPTH = 200
 _ANSWER_SECONDS = (0.0002, 0.001, 0.004)  # that the main thread gets to tell its own stack
 _told: list[Stack] = []
 
@@ -45,7 +45,7 @@ def stack_of(thread: int) -> Stack:
 
 
 def _walk(innermost: Any) -> Any:
-    frames = takewhile(bool, accumulate(chain(innermost, repeat("f_back", _MOST_DEPTH)), getattr))
+    frames = takewhile(bool, accumulate(chain(innermost, repeat("f_back", _MAX_DEPTH)), getattr))
     return map(attrgetter("f_code", "f_lineno"), frames)
 
 

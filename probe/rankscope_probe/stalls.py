@@ -13,10 +13,10 @@ from .steps import Source
 
 Places = Tuple[Tuple[str, str, int], ...]  # function, file and line; the outermost first
 
-_MOST_STALLS = 16
-_LEAST_SECONDS = 0.5
-_LEAST_STEPS = 4  # to know what is usual
-_MOST_SAMPLES = 30  # of one stall
+_MAX_STALLS = 16
+_MIN_SECONDS = 0.5
+_MIN_STEPS = 4  # to know what is usual
+_MAX_SAMPLES = 30  # of one stall
 _STEADY_STEPS = 3  # so many long steps in a row are the job's new pace. Two may be an evaluation and a checkpoint.
 
 
@@ -32,7 +32,7 @@ def _median(values: list[float]) -> float:
 
 class StallLog:
     def __init__(self) -> None:
-        self._ended: deque[Stall] = deque(maxlen=_MOST_STALLS)
+        self._ended: deque[Stall] = deque(maxlen=_MAX_STALLS)
         self._source: Source | None = None
         self._samples: Counter[Places] = Counter()
         self._first_sample = 0.0
@@ -54,16 +54,16 @@ class StallLog:
             self.step, self.stepped_at = step, times[-1]
             self._learn([later - earlier for earlier, later in zip(times, times[1:])])
         is_overdue = self.usual_seconds and self._is_long(now - self.stepped_at)
-        if is_overdue and sum(self._samples.values()) < _MOST_SAMPLES:
+        if is_overdue and sum(self._samples.values()) < _MAX_SAMPLES:
             self._first_sample = self._first_sample if self._samples else now
             self._samples[sample()] += 1
 
     def _is_long(self, seconds: float) -> bool:
-        return seconds > 1.5 * self.usual_seconds + _LEAST_SECONDS / 4
+        return seconds > 1.5 * self.usual_seconds + _MIN_SECONDS / 4
 
     def _learn(self, gaps: list[float]) -> None:
         """The median of the latest steps follows a slowdown only after half of them."""
-        self.usual_seconds, self.steady_seconds = _median(gaps) if len(gaps) >= _LEAST_STEPS else 0.0, 0.0
+        self.usual_seconds, self.steady_seconds = _median(gaps) if len(gaps) >= _MIN_STEPS else 0.0, 0.0
         slow = list(takewhile(self._is_long, reversed(gaps))) if self.usual_seconds else []
         if len(slow) >= _STEADY_STEPS:
             self.usual_seconds = self.steady_seconds = _median(slow)
@@ -78,8 +78,8 @@ class StallLog:
     def _stall(self, seconds: float) -> Stall | None:
         places = self._samples.most_common(1)[0][0] if self._samples else ()
         # A process that was stopped or frozen is sampled only as it wakes, wherever it happens to be.
-        went_on = self.stepped_at + seconds > self._first_sample + self.usual_seconds / 4 + _LEAST_SECONDS / 5
-        return Stall(self.step, seconds, places) if places and went_on and seconds >= _LEAST_SECONDS else None
+        went_on = self.stepped_at + seconds > self._first_sample + self.usual_seconds / 4 + _MIN_SECONDS / 5
+        return Stall(self.step, seconds, places) if places and went_on and seconds >= _MIN_SECONDS else None
 
     @property
     def is_stalled(self) -> bool:

@@ -16,7 +16,7 @@ _RAREST_RATIO = 16  # a source that is rarer than this beside its like is an occ
 _RAREST_COLLECTIVE_RATIO = 256  # once in a step, beside one in a loop over the layers
 _LONGEST_PAUSE_SECONDS = 30.0  # after this, as in a long evaluation, the next kind of source takes over
 _LONGEST_FIRST_STEP_SECONDS = 300.0
-_MOST_MICRO_BATCHES = 512
+_MAX_MICRO_BATCHES = 512
 
 
 class Source:
@@ -60,8 +60,8 @@ def choose(sources: Collection[Source], has_an_optimizer: bool) -> Source | None
     for kind in (OPTIMIZER, LOADER, COLLECTIVES):
         if alike := [source for source in stepped if source.kind == kind]:
             source = _ending_the_cycle(alike)
-            patience = _LONGEST_FIRST_STEP_SECONDS if source.period is None else 4 * source.period
-            if latest - source.last <= max(patience, _LONGEST_PAUSE_SECONDS):
+            timeout = _LONGEST_FIRST_STEP_SECONDS if source.period is None else 4 * source.period
+            if latest - source.last <= max(timeout, _LONGEST_PAUSE_SECONDS):
                 return source
         elif kind == OPTIMIZER and has_an_optimizer and not any(map(_outlasts_a_first_step, stepped)):
             return None  # gradients are being accumulated
@@ -69,7 +69,7 @@ def choose(sources: Collection[Source], has_an_optimizer: bool) -> Source | None
 
 
 def _outlasts_a_first_step(source: Source) -> bool:
-    return source.step > _MOST_MICRO_BATCHES or source.last - source.since > _LONGEST_FIRST_STEP_SECONDS
+    return source.step > _MAX_MICRO_BATCHES or source.last - source.since > _LONGEST_FIRST_STEP_SECONDS
 
 
 def _ending_the_cycle(alike: Sequence[Source]) -> Source:

@@ -9,7 +9,7 @@ from math import inf
 from time import monotonic, time
 from typing import TYPE_CHECKING, Iterator
 
-from . import hooks, lifecycle, native, orders, standstill
+from . import hang_state, hooks, lifecycle, native, orders
 from .capture import TICK_SECONDS, Capture
 from .tracers import DONE
 from .turns import Turns, Wait
@@ -106,7 +106,7 @@ class ProbeThread:
         elif request.stacks and request.stacks != self._last_stacks:
             self._last_stacks = request.stacks
             path = f"{probe.kineto.folder}/{request.stacks}_{os.getpid()}.stacks"
-            standstill.write(path, probe.torch, probe.training_thread, with_collectives=not probe.reporter.is_worker)
+            hang_state.write(path, probe.torch, probe.training_thread, with_collectives=not probe.reporter.is_worker)
 
     def _take(self, datagram: bytes) -> None:
         probe, order = self._probe, orders.decode(datagram, time())

@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rankscope import __version__, names
-from rankscope.outcomes import Outcome
-from rankscope.protocol import CollectorResult, Message, Plan, PodReport, Probe, Problem, Progress, State, Watch
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import CollectorResult, Message, Plan, PodReport, Probe, Problem, Progress, State, Watch
 from rankscope_sidecar import trainers
 from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.controller_client import ControllerAddress, ControllerClient

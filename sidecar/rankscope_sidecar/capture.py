@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
-from rankscope.outcomes import Outcome
-from rankscope.protocol import CollectorResult, Plan, Problem, Upload
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import CollectorResult, Plan, Problem, Upload
 from rankscope_sidecar.files.untrusted import SharedFile, chunks
 from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from rankscope_sidecar.probes.server import ProbeServer

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import msgspec
 
-from rankscope import protocol
-from rankscope.protocol import Answer, Message, Ping, Plan, Pong, Probe, Request, Trust, Watch
+from rankscope.records import protocol
+from rankscope.records.protocol import Answer, Message, Ping, Plan, Pong, Probe, Request, Trust, Watch
 from rankscope_sidecar.clock_offset import ClockOffset
 
 log = logging.getLogger(__name__)

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import aiohttp
 
-from rankscope import __version__, protocol
-from rankscope._atomic import replacing
-from rankscope._retry import RECONNECTING
-from rankscope.protocol import Hello, Message
+from rankscope import __version__
+from rankscope.records import protocol
+from rankscope.records.protocol import Hello, Message
+from rankscope.retry import RECONNECTING
+from rankscope.storage.atomic import replacing
 from rankscope_sidecar.channel import Channel, Handler
 
 log = logging.getLogger(__name__)

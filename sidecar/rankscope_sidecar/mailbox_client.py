@@ -5,9 +5,10 @@ import logging
 import time
 from pathlib import Path
 
-from rankscope import __version__, protocol
-from rankscope._mailbox import HEARTBEAT_SECONDS, Mailbox
-from rankscope.protocol import Hello, Message
+from rankscope import __version__
+from rankscope.records import protocol
+from rankscope.records.protocol import Hello, Message
+from rankscope.storage.mailbox import HEARTBEAT_SECONDS, Mailbox
 from rankscope_sidecar.channel import Channel, Handler
 
 log = logging.getLogger(__name__)

@@ -64,7 +64,7 @@ def _install_probe(folders: list[str]) -> None:
     """As an init container, whose failure would be the pod's."""
     from pathlib import Path
 
-    from rankscope._payloads import probe
+    from rankscope.payloads import probe
 
     for folder in folders:
         try:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from rankscope.protocol import MAX_PROCESSES, Process, State
+from rankscope.records.protocol import MAX_PROCESSES, Process, State
 from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from rankscope_sidecar.kineto.pollers import Poller, is_child, trainer_age
 from rankscope_sidecar.probes.server import ProbeServer

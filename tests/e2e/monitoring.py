@@ -16,7 +16,7 @@ import yaml
 from rankscope_sandbox import assets
 from tests.e2e import faults
 from tests.ports import free_port
-from tests.unit.test_chart import named, render
+from tests.unit.charts.test_chart import named, render
 from tests.waiting import eventually
 
 IS_INSTALLED = all(map(shutil.which, ("prometheus", "promtool", "prometheus-alertmanager")))

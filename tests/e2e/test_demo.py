@@ -17,7 +17,7 @@ import pytest
 
 from tests.e2e.wheel import install, run
 
-PATIENCE_SECONDS = 600
+TIMEOUT_SECONDS = 600
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def demo(rankscope, cwd, scratch):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"TMPDIR": str(scratch)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen([rankscope, "demo"], cwd=cwd, env=env, start_new_session=True, **pipes) as process:
-        watchdog = threading.Timer(PATIENCE_SECONDS, process.terminate)
+        watchdog = threading.Timer(TIMEOUT_SECONDS, process.terminate)
         watchdog.start()
         try:
             yield process

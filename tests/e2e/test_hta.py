@@ -1,7 +1,7 @@
 """A downloaded run of real GPU traces opens in HTA. test_cli.py does the same with a run on CPUs."""
 
-from rankscope.client._fetch.folder import fetch_run
-from rankscope.client._fetch.merge import choose_tracks, merge, merged_path
+from rankscope.client.fetch.folder import fetch_run
+from rankscope.client.fetch.merge import choose_tracks, merge, merged_path
 from tests.e2e.hta import open_in_hta
 from tests.shared import TRACES, needs_traces
 from tests.unit.cli.runs import remote

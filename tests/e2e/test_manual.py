@@ -9,10 +9,10 @@ import typer
 import yaml
 
 from rankscope.api.target import WorkloadKind
-from rankscope.client._kube.config import KubeOptions
-from rankscope.client._kube.connection import Connection
-from rankscope.client._targets.inventory import Entry
-from rankscope.client._targets.lookup import named_target, resolve
+from rankscope.client.kube.config import KubeOptions
+from rankscope.client.kube.connection import Connection
+from rankscope.client.targets.inventory import Entry
+from rankscope.client.targets.lookup import named_target, resolve
 from rankscope.cluster.workloads import list_paths, pod_set, pod_templates
 from rankscope_cli.app import application, as_kubectl_reads
 from rankscope_cli.doctor import admission

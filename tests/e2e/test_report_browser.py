@@ -4,7 +4,7 @@ import pytest
 
 from rankscope.report import render
 from tests.e2e import chromium
-from tests.unit.core.test_report import MARKUP, job, page_full_of
+from tests.unit.core.report.test_report import MARKUP, job, page_full_of
 
 browser, pytestmark = chromium.browser, chromium.needed
 

@@ -82,7 +82,7 @@ def test_a_long_name_and_a_bad_template_are_refused(idle):
     assert "spec.template.spec.window.duration" in idle.apply(long, check=False).stderr
 
 
-def test_what_only_the_controller_can_know_stalls_until_it_is_mended(idle):
+def test_what_only_the_controller_can_know_stalls_until_it_is_fixed(idle):
     for spec, reason in [
         ({"timeZone": "Mars/Olympus"}, "UnknownTimeZone"),
         ({"line": "0 0 30,31 2 *"}, "InvalidSchedule"),

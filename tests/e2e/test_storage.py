@@ -17,7 +17,7 @@ import aiohttp
 import boto3
 import pytest
 
-from rankscope.protocol import PART_BYTES, Grant, Plan
+from rankscope.records.protocol import PART_BYTES, Grant, Plan
 from rankscope.storage import Access, Location, S3Keys, open_store
 from rankscope.storage.store import NoSuchObject, StorageRefused, StorageUnavailable, VersionChanged
 from rankscope_operator.storage.signer import Signer
@@ -82,7 +82,7 @@ def round_trip(scheme, access, size=1000, controller=True, grants=None):
 
     async def upload():
         first = grants or {"file": signer.grants([("pod", "first"), ("pod", "file")])[1]}
-        plan = Plan("run", 0, 0, 0, {}, grants=first, storage_ca=access.ca, patience=10)
+        plan = Plan("run", 0, 0, 0, {}, grants=first, storage_ca=access.ca, upload_timeout=10)
         async with aiohttp.ClientSession() as http:
             uploader = Uploader(Transfer(http, plan, ask, asyncio.Event()))
             return await uploader.send("file", lambda: (data[at : at + 700_000] for at in range(0, size, 700_000)))
@@ -161,7 +161,14 @@ def test_grants_are_fetched_early_and_renewed_so_that_no_controller_is_needed_la
     folder = Location("s3", "profiles", uuid.uuid4().hex)
     signer, signed = Signer(open_store(folder, minio), folder), set()
     plan = Plan(
-        "run", 0, 0, 0, {}, grants={"old": Grant(f"{minio.endpoint}/profiles/dead")}, unsigned=["late"], patience=0
+        "run",
+        0,
+        0,
+        0,
+        {},
+        grants={"old": Grant(f"{minio.endpoint}/profiles/dead")},
+        unsigned=["late"],
+        upload_timeout=0,
     )
 
     async def ask(request, seconds):

@@ -9,8 +9,8 @@ import ssl
 import aiohttp
 import pytest
 
-from rankscope import protocol
-from rankscope.protocol import CollectorResult, Ping, Plan, PodReport, Pong, Probe, Process, Sign, State, Upload
+from rankscope.records import protocol
+from rankscope.records.protocol import CollectorResult, Ping, Plan, PodReport, Pong, Probe, Process, Sign, State, Upload
 from tests.e2e import faults
 from tests.e2e.tenant import SYSTEM, condition, outcomes, sleeper
 from tests.waiting import eventually

@@ -86,11 +86,11 @@ def test_a_night_with_a_slowdown_a_restart_a_hang_and_a_crash(tenant, cluster, m
 
     faults.kill(faults.controller(cluster))
     (control / "fault").unlink()
-    mended = time.time()
+    fixed = time.time()
     slow = await_incident(tenant, "Slowdown", has_ended)
     assert slow["resolution"] == "Recovered"
     assert abs(moment(slow["start"]) - float((control / "onset").read_text())) < 5
-    assert abs(moment(slow["end"]) - mended) < 5
+    assert abs(moment(slow["end"]) - fixed) < 5
 
     def has_the_steps_after_it():
         steps = json.loads(tenant.read(slow["url"], "incident.json"))["steps"]

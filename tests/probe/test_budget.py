@@ -5,10 +5,10 @@ import pytest
 
 from bench.cgroup import MIB
 from bench.fit import OWN_PROFILER, limited_job
-from rankscope._probe_evidence import StepFigures
-from rankscope.diagnosis._engine import conclude
-from rankscope.diagnosis._evidence import Evidence
-from rankscope.outcomes import Outcome
+from rankscope.diagnosis.engine import conclude
+from rankscope.diagnosis.evidence import Evidence
+from rankscope.records.outcomes import Outcome
+from rankscope.records.probe_evidence import StepFigures
 from tests.probe.steering import Trainer
 from tests.waiting import eventually
 

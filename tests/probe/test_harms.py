@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from bench.local import torchrun
-from rankscope.outcomes import Outcome
+from rankscope.records.outcomes import Outcome
 from tests.probe.steering import METHODS, Trainer
 from tests.waiting import eventually
 

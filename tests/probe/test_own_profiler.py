@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankscope.outcomes import Outcome
+from rankscope.records.outcomes import Outcome
 from tests.probe.steering import METHODS, Trainer
 from tests.waiting import eventually
 

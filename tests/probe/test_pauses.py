@@ -6,10 +6,10 @@ import msgspec
 import pytest
 
 from bench.local import torchrun
-from rankscope._places import figures_of
-from rankscope._probe_evidence import ProcessEvidence
-from rankscope.diagnosis._engine import conclude
-from rankscope.diagnosis._evidence import Evidence
+from rankscope.diagnosis.engine import conclude
+from rankscope.diagnosis.evidence import Evidence
+from rankscope.records.probe_evidence import ProcessEvidence
+from rankscope.stacks.places import figures_of
 
 
 @pytest.mark.long

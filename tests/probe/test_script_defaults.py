@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from bench.local import Site
-from rankscope._payloads.reach import Files, reach_of
+from rankscope.payloads.reach import Files, reach_of
 from rankscope_cli.standalone import environment
 from tests.probe import pythons
 

@@ -9,7 +9,7 @@ import pytest
 import unicorn
 
 from bench.local import Site
-from rankscope._payloads import kineto_variables, note_env
+from rankscope.payloads import kineto_variables, note_env
 from tests.probe import pythons
 from tests.probe.steering import Trainer
 

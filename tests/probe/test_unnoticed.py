@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from bench.local import Site
-from rankscope.outcomes import Outcome
+from rankscope.records.outcomes import Outcome
 from tests.probe.steering import METHODS, Trainer
 from tests.waiting import eventually
 

@@ -8,14 +8,14 @@ import pytest
 
 import rankscope
 from rankscope.api.status import Status
-from rankscope.client._kube.sessions import Session
-from rankscope.protocol import PodReport, decode_from_sidecar, encode
-from rankscope.run._decisions.ids import AgentId, AgentKind
-from rankscope.run._decisions.plan import RunPlan
+from rankscope.client.kube.sessions import Session
+from rankscope.records.protocol import PodReport, decode_from_sidecar, encode
+from rankscope.run.decisions.ids import AgentId, AgentKind
+from rankscope.run.decisions.plan import RunPlan
 from rankscope_operator.generations import needs_a_run
 from tests.release.source import STORED, python_of, released, stored_session
-from tests.unit.analysis.finished import finished_run
 from tests.unit.cli.runs import slow_job
+from tests.unit.core.analysis.finished import finished_run
 
 RUNS = ["straggler", "hang"]
 

@@ -20,12 +20,12 @@ from bench.accuracy.cores import taking_turns
 from bench.accuracy.plan import Planned, Suite, Workload, cases_of
 from bench.accuracy.running import OFFLINE, RunningJob
 from bench.local import QUIET, Job
-from rankscope.diagnosis.model import Cause, Finding, FindingType
+from rankscope.records.analysis import Cause, Finding, FindingType
 from tests.ports import free_port
 from tests.waiting import eventually
 
 TYPES = ("Straggler", "InputBound", "HostBound")  # It has no verdict for the others.
-_LEAST_STEPS = 20  # It is confident from this many on.
+_MIN_STEPS = 20  # It is confident from this many on.
 # Its other verdicts, such as COMPUTE_BOUND and BALANCED, report no loss.
 _MEANINGS = {
     "INPUT_STRAGGLER": (FindingType.STRAGGLER, Cause.DATA_LOADING),
@@ -114,7 +114,7 @@ def _run_workload(
             job.settle(case)
             first = job.step + 2  # It counts from 1.
             time.sleep(seconds)
-            waiting[case.name] = steps = range(first, max(job.step + 1, first + _LEAST_STEPS))
+            waiting[case.name] = steps = range(first, max(job.step + 1, first + _MIN_STEPS))
             job.await_step(steps[-1])
             store_arrived()
             yield case.name

@@ -8,14 +8,14 @@ from typing import NoReturn
 import typer
 
 from rankscope.api.status import Phase
-from rankscope.client._fetch.keys import NotInBucket
-from rankscope.client._fetch.remote import run_of
-from rankscope.client._kube.connection import ApiRefused, Connection, Unreachable
-from rankscope.client._kube.sessions import Session, create_session, delete_session, follow
-from rankscope.client._targets.lookup import look_up
+from rankscope.client.fetch.keys import NotInBucket
+from rankscope.client.fetch.remote import run_of
+from rankscope.client.kube.connection import ApiRefused, Connection, Unreachable
+from rankscope.client.kube.sessions import Session, create_session, delete_session, follow
+from rankscope.client.targets.lookup import look_up
 from rankscope.cluster import Json
 from rankscope.errors import INTERRUPTED, UserError
-from rankscope.storage._layout import default_folder
+from rankscope.storage.layout import default_folder
 from rankscope.storage.location import REPORT
 from rankscope_cli.capture import progress, result_text
 from rankscope_cli.capture.flags import in_flags

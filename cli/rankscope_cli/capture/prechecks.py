@@ -1,13 +1,13 @@
 """What is settled before a ProfileSession is created, so that a mistake costs the job nothing."""
 
 from rankscope.api.target import Target
-from rankscope.client._kube.connection import Connection
-from rankscope.client._kube.sessions import read_session
-from rankscope.client._targets import lookup
-from rankscope.client._targets.inventory import GUARD_ADVICE, Entry, Readiness
+from rankscope.client.kube.connection import Connection
+from rankscope.client.kube.sessions import read_session
+from rankscope.client.targets import lookup
+from rankscope.client.targets.inventory import GUARD_ADVICE, Entry, Readiness
 from rankscope.cluster import Json
 from rankscope.errors import UserError
-from rankscope.wording import count
+from rankscope.messages.wording import count
 from rankscope_cli.output.terminal import tell
 
 

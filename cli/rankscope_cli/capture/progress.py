@@ -14,9 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from rankscope.api.status import Phase, PodResult
-from rankscope.client._kube.sessions import Session, countdown
-from rankscope.outcomes import Outcome
-from rankscope.wording import count, some
+from rankscope.client.kube.sessions import Session, countdown
+from rankscope.messages.wording import count, some
+from rankscope.records.outcomes import Outcome
 from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.output.terminal import console, plain, tell
 

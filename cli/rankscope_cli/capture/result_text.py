@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rankscope.api.status import ConditionType, Phase, PodResult
-from rankscope.client._kube.config import KubeOptions
-from rankscope.client._kube.sessions import TAKE_UP_SECONDS, Session
-from rankscope.client._targets.naming import reference
-from rankscope.outcomes import BUCKET_IS_AWAY, Outcome
-from rankscope.wording import some
+from rankscope.client.kube.config import KubeOptions
+from rankscope.client.kube.sessions import TAKE_UP_SECONDS, Session
+from rankscope.client.targets.naming import reference
+from rankscope.messages.wording import some
+from rankscope.records.outcomes import BUCKET_IS_AWAY, Outcome
 from rankscope_cli.capture.flags import in_flags
-from rankscope_cli.output.findings import Line, budget_lines, finding_lines
+from rankscope_cli.output.findings import Line, breakdown_lines, finding_lines
 
 _EXIT_CODES = {Phase.SUCCEEDED: 0, Phase.FAILED: 1, Phase.PARTIALLY_SUCCEEDED: 3}
 
@@ -44,7 +44,7 @@ def result_lines(session: Session, kube: KubeOptions) -> Iterator[Line]:
         yield Line(f"Verdict: {in_flags(status.verdict)}", "bold")
         lines = finding_lines(status.verdict, status.findings or [])
         yield from (Line(in_flags(line.text), line.style) for line in lines)
-        yield from budget_lines(status)
+        yield from breakdown_lines(status)
         yield from (Line(f"Note: {in_flags(note)}") for note in status.notes or ())
 
     target = reference(session.target) + kube.flags

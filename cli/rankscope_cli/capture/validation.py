@@ -5,11 +5,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rankscope._extras import require
 from rankscope.api.crd import Schema
 from rankscope.api.spec import Spec
 from rankscope.cluster import Json
 from rankscope.errors import UsageError
+from rankscope.messages.extras import require
 from rankscope_cli.capture.flags import SPEC, in_flags
 
 

@@ -20,8 +20,8 @@ def analyze(
     jobs: Jobs = None,
 ) -> None:
     """Say what slows a job, where, and what fixing it gains, from PyTorch profiler traces. Needs no cluster."""
-    from rankscope.analysis._job import load_job, profile_of
-    from rankscope.analysis._results import Diagnosis
+    from rankscope.analysis.job import load_job, profile_of
+    from rankscope.analysis.results import Diagnosis
     from rankscope_cli.output.analysis import brief, phases_of, print_analysis, print_json
 
     if report and report.name.lower().endswith((".json", ".gz")):

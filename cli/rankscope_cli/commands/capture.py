@@ -7,11 +7,11 @@ from typing import Annotated, Any
 import typer
 import yaml
 
-from rankscope.client._kube.config import KubeOptions
-from rankscope.client._kube.connection import Connection
-from rankscope.client._kube.resource import checked_name, fit_to_pods, fresh_name, session_manifest, stem
-from rankscope.client._kube.sessions import read_session, session_name
-from rankscope.client._targets.lookup import named_target
+from rankscope.client.kube.config import KubeOptions
+from rankscope.client.kube.connection import Connection
+from rankscope.client.kube.resource import checked_name, fit_to_pods, fresh_name, session_manifest, stem
+from rankscope.client.kube.sessions import read_session, session_name
+from rankscope.client.targets.lookup import named_target
 from rankscope.cluster import Json
 from rankscope.errors import UsageError
 from rankscope_cli import completion

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from rankscope.client._fetch.keys import BucketError
-from rankscope.client._fetch.remote import find_run
-from rankscope.client._kube.config import KubeOptions
-from rankscope.client._kube.sessions import session_name
-from rankscope.diagnosis.model import Analysis
+from rankscope.client.fetch.keys import BucketError
+from rankscope.client.fetch.remote import find_run
+from rankscope.client.kube.config import KubeOptions
+from rankscope.client.kube.sessions import session_name
 from rankscope.errors import UserError
+from rankscope.records.analysis import Analysis
 from rankscope_cli import completion
 from rankscope_cli.options import AsJson, Context, Endpoint, Jobs, Kubeconfig, Namespace
 from rankscope_cli.output.terminal import tell
@@ -38,9 +38,9 @@ def compare(
     endpoint: Endpoint = None,
 ) -> None:
     """Show how the step time changed between two runs, by phase and by kernel."""
-    from rankscope.analysis._compare import compared
-    from rankscope.analysis._job import profile_of
-    from rankscope.diagnosis._gate import judge
+    from rankscope.analysis.compare import compared
+    from rankscope.analysis.job import profile_of
+    from rankscope.diagnosis.gate import judge
     from rankscope_cli.output.analysis import brief, print_analysis, print_json
 
     kube, limit = KubeOptions(namespace, context, kubeconfig), None if fail_over is None else _share(fail_over)
@@ -67,7 +67,7 @@ def _share(text: str) -> float:
 
 
 def _analysis(run: str, jobs: int | None, kube: KubeOptions, endpoint: str | None) -> Analysis:
-    from rankscope.analysis._job import load_job
+    from rankscope.analysis.job import load_job
 
     if "://" in run:
         analysis = find_run(run, kube, endpoint).analysis()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from rankscope._extras import SANDBOX_MODULES, needs
+from rankscope.messages.extras import SANDBOX_MODULES, needs
 
 
 @needs("demo", *SANDBOX_MODULES, "torch")

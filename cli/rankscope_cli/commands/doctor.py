@@ -9,11 +9,11 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from rankscope._advice import without_fields
-from rankscope.client._kube.config import KubeOptions
-from rankscope.client._kube.connection import Connection
-from rankscope.client._targets.lookup import named_target, resolve
-from rankscope.wording import count
+from rankscope.client.kube.config import KubeOptions
+from rankscope.client.kube.connection import Connection
+from rankscope.client.targets.lookup import named_target, resolve
+from rankscope.messages.advice import without_fields
+from rankscope.messages.wording import count
 from rankscope_cli import completion
 from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.capture.validation import validate

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from rankscope._advice import without_fields
-from rankscope.client._fetch.remote import find_run
-from rankscope.client._kube.config import KubeOptions
-from rankscope.client._kube.sessions import NoSuchSession
+from rankscope.client.fetch.remote import find_run
+from rankscope.client.kube.config import KubeOptions
+from rankscope.client.kube.sessions import NoSuchSession
 from rankscope.errors import UsageError, UserError
+from rankscope.messages.advice import without_fields
 from rankscope.storage.location import REPORT
 from rankscope_cli import completion
 from rankscope_cli.options import Context, Endpoint, Kubeconfig, Namespace
@@ -30,8 +30,8 @@ def get(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Download a finished run, check its sums, and lay it out for HTA, Perfetto and a browser."""
-    from rankscope.client._fetch.merge import choose_tracks, merge, merged_path, parse_ranks
-    from rankscope.storage._layout import default_folder
+    from rankscope.client.fetch.merge import choose_tracks, merge, merged_path, parse_ranks
+    from rankscope.storage.layout import default_folder
     from rankscope_cli.output.download import describe_download, fetch_with_progress, open_report
 
     if str(out) in ("json", "yaml") and not Path(str(out)).is_dir():

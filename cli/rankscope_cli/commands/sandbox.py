@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from rankscope._extras import SANDBOX_MODULES, needs
 from rankscope.errors import UsageError
+from rankscope.messages.extras import SANDBOX_MODULES, needs
 from rankscope_cli.interrupts import interrupt_once
 
 

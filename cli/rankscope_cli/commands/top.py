@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from rankscope import names
-from rankscope.client._kube.config import KubeOptions
-from rankscope.client._kube.connection import ApiRefused, Connection
-from rankscope.client._targets.lookup import no_such_namespace
+from rankscope.client.kube.config import KubeOptions
+from rankscope.client.kube.connection import ApiRefused, Connection
+from rankscope.client.targets.lookup import no_such_namespace
 from rankscope.cluster import Json
 from rankscope.errors import UserError
 from rankscope_cli.options import Context, Kubeconfig, Namespace
@@ -34,7 +34,7 @@ def top(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List the watched jobs by the GPU-hours that they lose."""
-    from rankscope.client._fleet import faulty_nodes, fleet_of, list_all
+    from rankscope.client.fleet import faulty_nodes, fleet_of, list_all
     from rankscope_cli.output import fleet as shown
 
     cluster = Connection(KubeOptions(namespace, context, kubeconfig))

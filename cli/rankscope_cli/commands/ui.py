@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from rankscope._extras import needs
-from rankscope.client._kube.config import KubeOptions
-from rankscope.client._kube.connection import Connection
+from rankscope.client.kube.config import KubeOptions
+from rankscope.client.kube.connection import Connection
 from rankscope.errors import UsageError
+from rankscope.messages.extras import needs
 from rankscope_cli.options import Context, Endpoint, Kubeconfig, Namespace
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankscope.client._kube.connection import Connection
-from rankscope.client._targets.inventory import Entry
+from rankscope.client.kube.connection import Connection
+from rankscope.client.targets.inventory import Entry
 from rankscope.cluster import Json
 from rankscope_cli.doctor import admission, images, install, preflight, quota, workload
 from rankscope_cli.doctor.model import Check, Result

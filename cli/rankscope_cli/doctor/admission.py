@@ -6,10 +6,10 @@ from functools import partial
 
 from rankscope import names
 from rankscope.api.target import WorkloadKind
-from rankscope.client._kube.connection import ApiRefused, Connection
-from rankscope.client._targets.inventory import HOW_TO_INJECT, Entry, has_inject_label
+from rankscope.client.kube.connection import ApiRefused, Connection
+from rankscope.client.targets.inventory import HOW_TO_INJECT, Entry, has_inject_label
 from rankscope.cluster import Json, workloads
-from rankscope.wording import clip
+from rankscope.messages.wording import clip
 from rankscope_cli.doctor.model import Check, Result
 
 ROOM_ADVICE = "Give the namespace's quota and limits room for the sidecar, or lower the chart's sidecar.resources."

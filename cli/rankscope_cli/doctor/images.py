@@ -5,10 +5,10 @@ from contextlib import suppress
 from functools import partial
 
 from rankscope import names
-from rankscope.client._kube.connection import ApiRefused, Connection
+from rankscope.client.kube.connection import ApiRefused, Connection
 from rankscope.cluster import Json, secrets
 from rankscope.cluster.pods import Pod
-from rankscope.wording import clip, count, some
+from rankscope.messages.wording import clip, count, some
 from rankscope_cli.doctor.admission import Trial
 from rankscope_cli.doctor.model import Check, Result
 

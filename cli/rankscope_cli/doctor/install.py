@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from rankscope import names
-from rankscope.client._kube.connection import ApiRefused, Connection
-from rankscope.client._targets.lookup import no_such_namespace
+from rankscope.client.kube.connection import ApiRefused, Connection
+from rankscope.client.targets.lookup import no_such_namespace
 from rankscope.cluster import Json
 from rankscope_cli.doctor.admission import Trial
 from rankscope_cli.doctor.model import Check, Result

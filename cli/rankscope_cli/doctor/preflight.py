@@ -8,15 +8,15 @@ from datetime import UTC, datetime, timedelta
 from rankscope import names
 from rankscope.api.status import ConditionType, Phase, Reason, Status
 from rankscope.api.target import Selector, Target
-from rankscope.client._fetch.remote import run_of
-from rankscope.client._kube.connection import ApiRefused, Connection
-from rankscope.client._kube.resource import session_manifest
-from rankscope.client._kube.sessions import TAKE_UP_SECONDS, Session, create_session, delete_session, follow
-from rankscope.client._targets.inventory import Entry, Readiness
+from rankscope.client.fetch.remote import run_of
+from rankscope.client.kube.connection import ApiRefused, Connection
+from rankscope.client.kube.resource import session_manifest
+from rankscope.client.kube.sessions import TAKE_UP_SECONDS, Session, create_session, delete_session, follow
+from rankscope.client.targets.inventory import Entry, Readiness
 from rankscope.cluster import Json
 from rankscope.errors import UserError
-from rankscope.outcomes import BUCKET_IS_AWAY, Outcome
-from rankscope.wording import count, some
+from rankscope.messages.wording import count, some
+from rankscope.records.outcomes import BUCKET_IS_AWAY, Outcome
 from rankscope_cli.doctor.install import Operator
 from rankscope_cli.doctor.model import Check, Result
 

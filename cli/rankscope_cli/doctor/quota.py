@@ -5,12 +5,12 @@ from decimal import Decimal
 
 import msgspec
 
-from rankscope.client._kube.connection import ApiRefused, Connection
-from rankscope.client._targets.inventory import Entry
+from rankscope.client.kube.connection import ApiRefused, Connection
+from rankscope.client.targets.inventory import Entry
 from rankscope.cluster import Json
 from rankscope.cluster.pods import Container, Pod
 from rankscope.cluster.quantities import quantity
-from rankscope.wording import count, size
+from rankscope.messages.wording import count, size
 from rankscope_cli.doctor.admission import ROOM_ADVICE, Trial
 from rankscope_cli.doctor.model import Check, Result
 

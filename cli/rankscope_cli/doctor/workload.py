@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from rankscope import names
-from rankscope.client._targets.inventory import GUARD_ADVICE, Entry, Readiness, why_unprepared
-from rankscope.wording import count, some
+from rankscope.client.targets.inventory import GUARD_ADVICE, Entry, Readiness, why_unprepared
+from rankscope.messages.wording import count, some
 from rankscope_cli.doctor.model import Check, Result
 
 

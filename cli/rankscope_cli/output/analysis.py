@@ -10,12 +10,12 @@ import msgspec
 from rich import box
 from rich.table import Table
 
-from rankscope.diagnosis.model import Analysis, Finding, FindingType, Rank
+from rankscope.messages.wording import clip, count
+from rankscope.records.analysis import Analysis, Finding, FindingType, Rank
+from rankscope.records.summary import BY_KERNELS, Summary
 from rankscope.report import tables
 from rankscope.report.heatmap import HeatMap
 from rankscope.report.units import duration
-from rankscope.summary import BY_KERNELS, Summary
-from rankscope.wording import clip, count
 from rankscope_cli.output.findings import Line, finding_lines
 from rankscope_cli.output.terminal import console, plain
 

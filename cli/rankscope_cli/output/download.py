@@ -4,11 +4,11 @@ from pathlib import Path
 
 from rich import progress
 
-from rankscope.client._fetch.folder import fetch_run
-from rankscope.client._fetch.remote import RemoteRun
-from rankscope.manifest import Manifest
+from rankscope.client.fetch.folder import fetch_run
+from rankscope.client.fetch.remote import RemoteRun
+from rankscope.messages.wording import count, size
 from rankscope.storage.location import REPORT
-from rankscope.wording import count, size
+from rankscope.storage.manifest import Manifest
 from rankscope_cli.output.browser import open_page
 from rankscope_cli.output.terminal import console, tell
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from rankscope.diagnosis.model import Finding
-from rankscope.diagnosis.phrases import budget
-from rankscope.summary import Phases
+from rankscope.messages.phrases import breakdown
+from rankscope.records.analysis import Finding
+from rankscope.records.summary import Phases
 
 if TYPE_CHECKING:  # pydantic would slow the start of analyze
     from rankscope.api.status import FindingEntry, Status
@@ -25,7 +25,7 @@ def finding_lines(verdict: str, findings: "Iterable[Finding | FindingEntry]") ->
         yield Line(f"  Next step: {finding.next_step}")
 
 
-def budget_lines(status: "Status") -> Iterator[Line]:
-    """The verdict of a healthy job has the budget already."""
+def breakdown_lines(status: "Status") -> Iterator[Line]:
+    """The verdict of a healthy job has the breakdown already."""
     if status.step_phases and status.findings:
-        yield from (Line(), Line(f"Budget: {budget(Phases(**dict(status.step_phases)))}"))
+        yield from (Line(), Line(f"Step breakdown: {breakdown(Phases(**dict(status.step_phases)))}"))

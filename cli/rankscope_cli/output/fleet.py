@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from rankscope.api.watch import JobState, LossBasis
-from rankscope.client._fleet import CREATE_A_WATCH, FaultyNode, Fleet, FleetJob, basis_of, reference
+from rankscope.client.fleet import CREATE_A_WATCH, FaultyNode, Fleet, FleetJob, basis_of, reference
 from rankscope.cluster import Json
-from rankscope.diagnosis.phrases import duration, percent
-from rankscope.wording import clip, count, some
+from rankscope.messages.phrases import duration, percent
+from rankscope.messages.wording import clip, count, some
 from rankscope_cli.output.terminal import plain, tell
 
 _LEGEND = "GPU-H/DAY is what a job loses in a day at its present rate. A rank counts as one GPU."

@@ -8,16 +8,16 @@ from contextlib import suppress
 from rankscope.api.spec import Destination, Spec
 from rankscope.api.status import Phase, Reason, Status
 from rankscope.cluster.fates import ContainerExit, Fate
-from rankscope.diagnosis._rules.standstill import BEFORE_THE_FIRST_STEP
-from rankscope.diagnosis.model import Baseline, FindingType
-from rankscope.outcomes import Outcome
-from rankscope.protocol import Answer, Grant, Request
-from rankscope.run._decisions.ids import AgentId, AgentKind
-from rankscope.run._decisions.plan import PlannedPod
-from rankscope.run._decisions.readiness import Candidate
-from rankscope.run._decisions.status import StatusFields, with_phase
-from rankscope.run._states.events import PodsFound
-from rankscope.storage._folder import FolderStore
+from rankscope.diagnosis.rules.hang import BEFORE_THE_FIRST_STEP
+from rankscope.records.analysis import Baseline, FindingType
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import Answer, Grant, Request
+from rankscope.run.decisions.ids import AgentId, AgentKind
+from rankscope.run.decisions.plan import PlannedPod
+from rankscope.run.decisions.readiness import Candidate
+from rankscope.run.decisions.status import StatusFields, with_phase
+from rankscope.run.states.events import PodsFound
+from rankscope.storage.folder import FolderStore
 from rankscope.storage.store import StorageRefused, read_at_most
 from rankscope_cli.standalone import messages
 from rankscope_cli.standalone.election import Election, Term

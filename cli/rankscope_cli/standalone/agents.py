@@ -11,7 +11,7 @@ from typing import TextIO
 
 from rankscope import names
 from rankscope.api.spec import Spec
-from rankscope.run._decisions.ids import AgentKind
+from rankscope.run.decisions.ids import AgentKind
 from rankscope_cli.standalone import environment
 from rankscope_cli.standalone.environment import Prepared
 from rankscope_cli.standalone.folder import OutFolder

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope._atomic import replacing
 from rankscope.api.status import Status
 from rankscope.cluster import Json
+from rankscope.storage.atomic import replacing
 
 SILENCE_SECONDS = 15.0  # after which a leader or an agent counts as dead
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rankscope import _payloads, names
-from rankscope._payloads import probe, reach
+from rankscope import names, payloads
 from rankscope.errors import UserError
+from rankscope.payloads import probe, reach
 
 CONTAINER = "trainer"  # what the files are named after, in place of a pod's container
 
@@ -61,20 +61,20 @@ def prepare(
     folder.mkdir()
     shared = f"{CONTAINER}={folder}"
     # The probe tells py-spy's diagnosis a long step from a hang.
-    has_own = any(name in os.environ for name in _payloads.OWN_DAEMON_VARIABLES)
+    has_own = any(name in os.environ for name in payloads.OWN_DAEMON_VARIABLES)
     if "torch" in collectors or (collectors.keys() == {"pyspy"} and not has_own):
-        _refuse_own(*_payloads.OWN_DAEMON_VARIABLES)
+        _refuse_own(*payloads.OWN_DAEMON_VARIABLES)
         _for_torch(prepared, folder, watch)
         prepared.agent_variables[names.FOLDERS_VARIABLE] = shared
     if (nsys := collectors.get("nsys")) is not None:
-        (wrapper := scratch / "nsys.sh").write_text(_payloads.NSYS_WRAPPER)
-        trace = ",".join(nsys.get("trace", ())) or _payloads.NSYS_DEFAULT_TRACE
+        (wrapper := scratch / "nsys.sh").write_text(payloads.NSYS_WRAPPER)
+        trace = ",".join(nsys.get("trace", ())) or payloads.NSYS_DEFAULT_TRACE
         memory = bool(nsys.get("cudaMemoryUsage"))
-        prepared.command = _payloads.under_nsys(command, str(wrapper), str(folder), trace, memory)
+        prepared.command = payloads.under_nsys(command, str(wrapper), str(folder), trace, memory)
         prepared.agent_variables[names.NSYS_FOLDERS_VARIABLE] = shared
     if "ascend" in collectors:
-        _refuse_own(_payloads.ASCEND_VARIABLE)
-        prepared.variables[_payloads.ASCEND_VARIABLE] = str(folder)
+        _refuse_own(payloads.ASCEND_VARIABLE)
+        prepared.variables[payloads.ASCEND_VARIABLE] = str(folder)
         prepared.agent_variables[names.ASCEND_FOLDERS_VARIABLE] = shared
     if "files" in collectors or "xla" in collectors:
         output = Path(prepared.variables.setdefault(names.OUTPUT_DIR_VARIABLE, str(output))).absolute()
@@ -96,14 +96,14 @@ def _refuse_own(*variables: str) -> None:
 def _for_torch(prepared: Prepared, folder: Path, watch: bool) -> None:
     """Someone who asks for a capture gets one even of a Python that the probe misses. A watch takes no such risk."""
     probe.install(folder, for_any_user=False)
-    root, variables, here = folder / _payloads.PROBE, prepared.variables, os.getcwd()
+    root, variables, here = folder / payloads.PROBE, prepared.variables, os.getcwd()
     found = reach.reach_of(prepared.command, variables, here, reach.LocalFiles())
     for_any_python = not watch and not found.misses_a_python
-    wanted = _payloads.kineto_variables(str(folder), str(root / "kineto.conf"), for_any_python)
+    wanted = payloads.kineto_variables(str(folder), str(root / "kineto.conf"), for_any_python)
     ours = {name: value for name, value in wanted.items() if name not in variables}
-    variables |= ours | {_payloads.OUR_VARIABLES: " ".join(ours)}
+    variables |= ours | {payloads.OUR_VARIABLES: " ".join(ours)}
     prepared.unwatched = found.cause
     if not found.needs_its_own_path:
         if not variables.get("PYTHONPATH") and (told := reach.told_to_the_probe(prepared.command, here)):
-            variables[_payloads.COMMAND_VARIABLE] = told
+            variables[payloads.COMMAND_VARIABLE] = told
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, (str(root), variables.get("PYTHONPATH"))))

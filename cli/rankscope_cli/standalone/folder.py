@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 
 from rankscope.errors import UserError
-from rankscope.run._decisions.ids import AgentKind
-from rankscope.storage._layout import BUCKET, EARLIER, MERGED, OWN
+from rankscope.run.decisions.ids import AgentKind
+from rankscope.storage.layout import BUCKET, EARLIER, MERGED, OWN
 from rankscope.storage.location import MANIFEST, PLAN, REPORT, is_safe_name
 
 _RANK_TRACES = "rank-*.json.gz"

@@ -15,12 +15,12 @@ from typing import NoReturn
 import msgspec
 
 from rankscope import names
-from rankscope._extras import require
-from rankscope._mailbox import Mailbox
 from rankscope.api.spec import Spec
 from rankscope.cluster import Json
 from rankscope.errors import UsageError, UserError
-from rankscope.run._decisions.ids import kind_for
+from rankscope.messages.extras import require
+from rankscope.run.decisions.ids import kind_for
+from rankscope.storage.mailbox import Mailbox
 from rankscope_cli.capture.validation import validate
 from rankscope_cli.standalone import environment, launcher
 from rankscope_cli.standalone.agents import Site, start_agents

@@ -6,9 +6,9 @@ from pathlib import PurePath
 
 import msgspec
 
-from rankscope import _launchers, durations
+from rankscope import durations
 from rankscope.api.spec import Window
-from rankscope.cluster import Json
+from rankscope.cluster import Json, launchers
 
 _WAIT_SECONDS = 600.0  # beyond the delay
 _LONGEST_WAIT_SECONDS = 720 * 3600.0
@@ -34,8 +34,8 @@ def describe(command: Sequence[str], variables: Mapping[str, str], node: str, no
         name=f"{_as_name(node) or 'node'}-{nonce}",
         node=node,
         index=_first_number(indexes),
-        launched_ranks=_launchers.launched_ranks(line, variables.get("PET_NPROC_PER_NODE")),
-        launcher_levels=_launchers.launcher_levels(line),
+        launched_ranks=launchers.launched_ranks(line, variables.get("PET_NPROC_PER_NODE")),
+        launcher_levels=launchers.launcher_levels(line),
     )
 
 

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 import msgspec
 
-from rankscope import protocol
-from rankscope._mailbox import Mailbox
-from rankscope.protocol import Hello, Message
-from rankscope.run._agents import AgentConnection, AgentRegistry
-from rankscope.run._decisions.ids import AgentId, AgentKind
+from rankscope.records import protocol
+from rankscope.records.protocol import Hello, Message
+from rankscope.run.agents import AgentConnection, AgentRegistry
+from rankscope.run.decisions.ids import AgentId, AgentKind
+from rankscope.storage.mailbox import Mailbox
 from rankscope_cli.standalone.election import SILENCE_SECONDS
 from rankscope_cli.standalone.folder import OutFolder
 from rankscope_cli.standalone.launcher import Launcher

@@ -10,11 +10,11 @@ from pathlib import Path
 from rankscope.api.status import ConditionType, PodResult, Status
 from rankscope.api.watch import Incident, Resolution
 from rankscope.errors import UserError
-from rankscope.outcomes import Outcome
+from rankscope.messages.wording import count, some
+from rankscope.records.outcomes import Outcome
 from rankscope.storage.location import REPORT
-from rankscope.wording import count, some
 from rankscope_cli.capture.flags import in_flags
-from rankscope_cli.output.findings import budget_lines, finding_lines
+from rankscope_cli.output.findings import breakdown_lines, finding_lines
 from rankscope_cli.output.terminal import plain
 
 _WORDS = {
@@ -96,7 +96,7 @@ def tell_result(status: Status, folder: Path, log: Path) -> None:
     lines = [f"{status.phase}: {_message(status)}", *_problems(status, log.parent)]
     if status.verdict:
         lines.append(f"Verdict: {in_flags(status.verdict)}")
-    details = *finding_lines(status.verdict or "", status.findings or ()), *budget_lines(status)
+    details = *finding_lines(status.verdict or "", status.findings or ()), *breakdown_lines(status)
     lines += (in_flags(line.text) for line in details if line.text)
     lines += (f"Note: {without_a_cluster(note)}" for note in status.notes or ())
     say(*lines, *([f"Report: {folder / REPORT}"] if status.report else ()))

@@ -11,15 +11,15 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from rankscope import durations
-from rankscope._mailbox import HEARTBEAT_SECONDS
 from rankscope.api.status import Phase, Status
-from rankscope.client._fetch.folder import arrange
-from rankscope.client._fetch.remote import run_in_folder
+from rankscope.client.fetch.folder import arrange
+from rankscope.client.fetch.remote import run_in_folder
 from rankscope.errors import UserError
-from rankscope.run._driver import Driver
-from rankscope.run._ports import Ports
-from rankscope.run._states import machine
-from rankscope.run._states.model import Setting
+from rankscope.run.driver import Driver
+from rankscope.run.ports import Ports
+from rankscope.run.states import machine
+from rankscope.run.states.model import Setting
+from rankscope.storage.mailbox import HEARTBEAT_SECONDS
 from rankscope_cli.standalone import messages, watching
 from rankscope_cli.standalone.adapters import FolderStorage, LauncherDiscovery, TermStatus
 from rankscope_cli.standalone.agents import Site

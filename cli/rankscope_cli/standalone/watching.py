@@ -7,28 +7,28 @@ from contextlib import suppress
 
 import msgspec
 
-from rankscope._atomic import replacing
-from rankscope.analysis._collected import File
+from rankscope.analysis.collected import File
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason, Status
 from rankscope.api.watch import CaptureSpec, CaptureTemplate, Incident, JobName, JobState, WatchSpec, WatchStatus
-from rankscope.client._fetch.folder import arrange
-from rankscope.client._fetch.remote import run_in_folder
+from rankscope.client.fetch.folder import arrange
+from rankscope.client.fetch.remote import run_in_folder
 from rankscope.cluster import Json
-from rankscope.diagnosis.model import FindingType, History
 from rankscope.errors import UserError
-from rankscope.run._decisions.status import StatusFields, with_phase
-from rankscope.run._driver import Driver
-from rankscope.run._ports import Ports
-from rankscope.run._states import machine
-from rankscope.run._states.model import Setting
-from rankscope.storage._folder import FolderStore
+from rankscope.records.analysis import FindingType, History
+from rankscope.run.decisions.status import StatusFields, with_phase
+from rankscope.run.driver import Driver
+from rankscope.run.ports import Ports
+from rankscope.run.states import machine
+from rankscope.run.states.model import Setting
+from rankscope.storage.atomic import replacing
+from rankscope.storage.folder import FolderStore
 from rankscope.storage.location import REPORT
 from rankscope.watch import unwatched
-from rankscope.watch._driver import CaptureRefused, WatchDriver
-from rankscope.watch._members import Member
-from rankscope.watch._telling import news
-from rankscope.watch._watcher import Watcher
+from rankscope.watch.driver import CaptureRefused, WatchDriver
+from rankscope.watch.event_text import news
+from rankscope.watch.members import Member
+from rankscope.watch.watcher import Watcher
 from rankscope_cli.standalone import messages
 from rankscope_cli.standalone.adapters import FolderStorage, LauncherDiscovery, fate_of
 from rankscope_cli.standalone.agents import Site

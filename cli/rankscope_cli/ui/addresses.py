@@ -4,10 +4,10 @@ from asyncio import to_thread
 
 from aiohttp import web
 
-from rankscope.client._fetch.keys import BucketAway, BucketError
-from rankscope.client._fetch.places import RunName
-from rankscope.client._fetch.remote import RemoteRun
-from rankscope.client._kube.sessions import NoSuchSession, Session, find_session, read_session
+from rankscope.client.fetch.keys import BucketAway, BucketError
+from rankscope.client.fetch.places import RunName
+from rankscope.client.fetch.remote import RemoteRun
+from rankscope.client.kube.sessions import NoSuchSession, Session, find_session, read_session
 from rankscope_cli.ui.site import SITE, cluster_of
 from rankscope_cli.ui.views.runs import run_view
 

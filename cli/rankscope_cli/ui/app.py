@@ -5,10 +5,10 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from rankscope.client._fetch.keys import BucketAway, NotInBucket
-from rankscope.client._kube.connection import ApiRefused, Unreachable
+from rankscope.client.fetch.keys import BucketAway, NotInBucket
+from rankscope.client.kube.connection import ApiRefused, Unreachable
 from rankscope.errors import UserError
-from rankscope.wording import redact
+from rankscope.messages.wording import redact
 from rankscope_cli.output.terminal import tell
 from rankscope_cli.ui import actions, downloads
 from rankscope_cli.ui.auth import FILES, HEADERS

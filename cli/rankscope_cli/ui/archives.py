@@ -5,18 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
-from rankscope.client._fetch.keys import BucketError, NoKey, NotInBucket
-from rankscope.client._fetch.places import Archive, RunName, run_named_by
-from rankscope.client._fetch.remote import RemoteRun
-from rankscope.client._kube.connection import Connection
+from rankscope.client.fetch.keys import BucketError, NoKey, NotInBucket
+from rankscope.client.fetch.places import Archive, RunName, run_named_by
+from rankscope.client.fetch.remote import RemoteRun
+from rankscope.client.kube.connection import Connection
 from rankscope.errors import UserError
-from rankscope.watch import _files
+from rankscope.watch import files
 from rankscope_cli.ui.background import Background
 from rankscope_cli.ui.namespaces import Namespaces
 from rankscope_cli.ui.views.incidents import find_incident
 from rankscope_cli.ui.views.runs import Run, stored_view, unread_view
 
-MOST_NAMES = 1000
+MAX_NAMES = 1000
 _LIST_SECONDS = 30.0
 _KEPT_VIEWS = 5000
 
@@ -29,7 +29,7 @@ class StoredRun:
 
 @dataclass(frozen=True)
 class StoredIncident:
-    record: _files.Stored
+    record: files.Stored
     capture: RunName | None
 
 
@@ -70,7 +70,7 @@ class Archives:
     async def names(self, cluster: Connection, seconds: float) -> tuple[list[RunName], int] | None:
         return await self._lists.peek(
             (cluster.namespace, *self._namespaces.places(cluster)),
-            lambda: self.of(cluster).runs(MOST_NAMES),
+            lambda: self.of(cluster).runs(MAX_NAMES),
             seconds,
             _LIST_SECONDS,
         )
@@ -118,6 +118,6 @@ class Archives:
 
 
 def _incident(archive: Archive, watch: str, name: str) -> StoredIncident:
-    if (record := _files.read(archive.incident_file(watch, name, _files.INCIDENT))) is None:
-        raise UserError(f"The {_files.INCIDENT} of {name} is damaged, or is from a newer Rankscope.")
+    if (record := files.read(archive.incident_file(watch, name, files.INCIDENT))) is None:
+        raise UserError(f"The {files.INCIDENT} of {name} is damaged, or is from a newer Rankscope.")
     return StoredIncident(record, run_named_by(record.capture_report, archive.places))

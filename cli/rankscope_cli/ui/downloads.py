@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from aiohttp import web
 
 from rankscope.storage.location import REPORT
-from rankscope.watch._files import INCIDENT
+from rankscope.watch.files import INCIDENT
 from rankscope_cli.ui.addresses import address_of, open_run
 from rankscope_cli.ui.auth import FILE_POLICY
 from rankscope_cli.ui.run_store import checked_chunks, merged_trace

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from rankscope import names
-from rankscope.client._fetch.places import Place, places_of
-from rankscope.client._kube.connection import ApiRefused, Connection
+from rankscope.client.fetch.places import Place, places_of
+from rankscope.client.kube.connection import ApiRefused, Connection
 from rankscope.cluster import Json
 from rankscope_cli.doctor.install import Operator, find_operator
 from rankscope_cli.ui.records import Records, listed
@@ -17,7 +17,7 @@ _Value = TypeVar("_Value")
 
 _FRESH_SECONDS = 30.0
 _OPERATOR_SECONDS = 5.0
-_MOST_ASKED, _MOST_OFFERED = 100, 8
+_MAX_ASKED, _MAX_OFFERED = 100, 8
 _NOT_INSTALLED = (
     "Rankscope is not installed in this cluster: it has no ProfileSession resource. "
     "Ask an administrator to install the chart (docs/install.md)."
@@ -66,10 +66,10 @@ class Namespaces:
 
 
 def _open_to(cluster: Connection, known: list[str] | None) -> list[str]:
-    asked = list(dict.fromkeys([cluster.namespace, *(known or ())]))[:_MOST_ASKED]
+    asked = list(dict.fromkeys([cluster.namespace, *(known or ())]))[:_MAX_ASKED]
     with ThreadPoolExecutor(8) as pool:
         allowed = pool.map(lambda name: cluster.in_namespace(name).may("list", "pods"), asked)
-        return [name for name, may in zip(asked, allowed, strict=True) if may][:_MOST_OFFERED]
+        return [name for name, may in zip(asked, allowed, strict=True) if may][:_MAX_OFFERED]
 
 
 def _names(cluster: Connection) -> list[str] | None:

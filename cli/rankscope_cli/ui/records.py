@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from rankscope import names
-from rankscope.client._fleet import list_all
-from rankscope.client._kube.connection import ApiRefused, Connection
-from rankscope.client._kube.sessions import Session
+from rankscope.client.fleet import list_all
+from rankscope.client.kube.connection import ApiRefused, Connection
+from rankscope.client.kube.sessions import Session
 from rankscope.cluster import Json
 from rankscope_cli.ui.views.runs import Run, past_runs
 

@@ -4,16 +4,16 @@ import hashlib
 from collections.abc import Generator
 from pathlib import Path
 
-from rankscope.client._fetch.keys import read_failure
-from rankscope.client._fetch.merge import choose_tracks, merge, merged_path, parse_ranks
-from rankscope.client._fetch.remote import RemoteRun, run_of
-from rankscope.client._kube.connection import Connection
-from rankscope.client._kube.sessions import Session
+from rankscope.client.fetch.keys import read_failure
+from rankscope.client.fetch.merge import choose_tracks, merge, merged_path, parse_ranks
+from rankscope.client.fetch.remote import RemoteRun, run_of
+from rankscope.client.kube.connection import Connection
+from rankscope.client.kube.sessions import Session
 from rankscope.errors import UserError
-from rankscope.manifest import Artifact
+from rankscope.messages.wording import size
 from rankscope.storage import StorageError
-from rankscope.storage._layout import first_traces
-from rankscope.wording import size
+from rankscope.storage.layout import first_traces
+from rankscope.storage.manifest import Artifact
 from rankscope_cli.ui.background import Background
 from rankscope_cli.ui.views.files import MERGE_BYTES, listed_files
 

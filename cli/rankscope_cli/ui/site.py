@@ -9,14 +9,14 @@ from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rankscope.api.target import Target
-from rankscope.client._fleet import CREATE_A_WATCH, basis_of, reference
-from rankscope.client._kube.connection import Connection
-from rankscope.client._targets.inventory import Entry
-from rankscope.client._targets.lookup import resolve
-from rankscope.client._targets.naming import parse_kind, workload_target
+from rankscope.client.fleet import CREATE_A_WATCH, basis_of, reference
+from rankscope.client.kube.connection import Connection
+from rankscope.client.targets.inventory import Entry
+from rankscope.client.targets.lookup import resolve
+from rankscope.client.targets.naming import parse_kind, workload_target
 from rankscope.errors import UserError
+from rankscope.messages.wording import count, size
 from rankscope.report.units import duration
-from rankscope.wording import count, size
 from rankscope_cli.ui.archives import Archives
 from rankscope_cli.ui.auth import FILE_POLICY, Auth
 from rankscope_cli.ui.namespaces import Namespaces

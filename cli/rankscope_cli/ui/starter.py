@@ -3,8 +3,8 @@
 import json
 from threading import Lock
 
-from rankscope.client._kube.connection import Connection
-from rankscope.client._kube.sessions import create_session, find_session
+from rankscope.client.kube.connection import Connection
+from rankscope.client.kube.sessions import create_session, find_session
 from rankscope.cluster import Json
 
 

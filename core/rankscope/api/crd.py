@@ -6,12 +6,12 @@ from typing import Any
 from pydantic import ConfigDict
 
 from rankscope import names
-from rankscope._open_enum import KNOWN_WORDS
 from rankscope.api.model import Model, rule, rules
 from rankscope.api.schedule import ScheduleSpec, ScheduleStatus
 from rankscope.api.spec import Spec
 from rankscope.api.status import Status
 from rankscope.api.watch import WatchSpec, WatchStatus
+from rankscope.records.open_enum import KNOWN_WORDS
 
 Schema = dict[str, Any]
 

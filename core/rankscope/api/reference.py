@@ -9,7 +9,7 @@ import yaml
 
 from rankscope.api.crd import RESOURCES, Schema, structural_schema
 from rankscope.api.spec import Spec
-from rankscope.outcomes import ADVICE
+from rankscope.records.outcomes import ADVICE
 
 _FIELDS = ("Field", "Type", "Default", "Meaning")
 _HAS_ITS_OWN_PAGE = re.compile(r"template\.spec|collectors\.(?!torch$)\w+")

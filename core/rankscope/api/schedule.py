@@ -6,12 +6,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rankscope._open_enum import OpenEnum
 from rankscope.api.cron import line_rules
 from rankscope.api.model import Model, rules
 from rankscope.api.spec import Spec
 from rankscope.api.status import Condition, Phase
 from rankscope.api.target import LabelValue
+from rankscope.records.open_enum import OpenEnum
 
 MAX_USUAL_STEPS = 10
 

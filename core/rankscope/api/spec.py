@@ -8,7 +8,7 @@ from rankscope import durations
 from rankscope.api.collectors import MODELS, Collectors, Torch
 from rankscope.api.model import Model, ObjectName, duration_within, rule, rules
 from rankscope.api.target import Target
-from rankscope.protocol import DEFAULT_SECONDS
+from rankscope.records.protocol import DEFAULT_SECONDS
 from rankscope.storage.location import URL_PATTERN
 
 _OTHERS = [name for name in MODELS if name != "torch"]

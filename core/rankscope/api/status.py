@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from rankscope._open_enum import OpenEnum
 from rankscope.api.model import Model
 from rankscope.api.spec import Destination
-from rankscope.diagnosis.model import Cause, FindingReason, FindingType
-from rankscope.outcomes import Outcome
+from rankscope.records.analysis import Cause, FindingReason, FindingType
+from rankscope.records.open_enum import OpenEnum
+from rankscope.records.outcomes import Outcome
 
 MAX_RESULTS = 64
 MAX_FINDINGS = 10

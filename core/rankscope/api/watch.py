@@ -5,14 +5,14 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rankscope._open_enum import OpenEnum
 from rankscope.api.collectors import Collectors
 from rankscope.api.model import Model, duration_within
 from rankscope.api.schedule import TemplateMetadata
 from rankscope.api.spec import Destination, Window
 from rankscope.api.status import CodePlace, Condition
 from rankscope.api.target import Selector
-from rankscope.diagnosis.model import Cause, FindingReason
+from rankscope.records.analysis import Cause, FindingReason
+from rankscope.records.open_enum import OpenEnum
 
 MAX_JOBS = 100
 MAX_INCIDENTS = 40

@@ -10,9 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from rankscope import names
-from rankscope._pulses import Ending
 from rankscope.cluster.pods import Pod
 from rankscope.cluster.trainers import looks_like_a_trainer
+from rankscope.records.pulses import Ending
 
 ROUNDING_SECONDS = 1.0  # the API cuts a container's times to the second
 OUTLIVES_SECONDS = 60.0  # a launcher stops the other ranks before it exits

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from rankscope import _launchers, names
+from rankscope import names
+from rankscope.cluster import launchers
 from rankscope.cluster.quantities import quantity
 from rankscope.cluster.workloads import RANKLESS_PARTS
 
@@ -151,16 +152,6 @@ class Pod(_Part, frozen=True):
         return next((container for container in self.ephemeral_agents if container.name not in ended), None)
 
     @property
-    def visitors(self) -> list[Container]:
-        """Another name for `ephemeral_agents`."""
-        return self.ephemeral_agents
-
-    @property
-    def living_visitor(self) -> Container | None:
-        """Another name for `running_ephemeral_agent`."""
-        return self.running_ephemeral_agent
-
-    @property
     def may_hold_no_rank(self) -> bool:
         labels = self.metadata.labels
         parts = (_REPLICA_TYPE, "jobset.sigs.k8s.io/replicatedjob-name", "volcano.sh/task-spec")
@@ -187,13 +178,13 @@ class Pod(_Part, frozen=True):
                 continue
             command = " ".join([*container.command, *container.args])
             command = re.sub(r"\$\((\w+)\)", lambda found: container.variable(found[1]) or found[0], command)  # noqa: B023
-            total += _launchers.launched_ranks(command, container.variable("PET_NPROC_PER_NODE")) or 0
+            total += launchers.launched_ranks(command, container.variable("PET_NPROC_PER_NODE")) or 0
         return total or None
 
     @property
     def launcher_levels(self) -> int:
         command = " ".join(word for container in self.spec.containers for word in (*container.command, *container.args))
-        return _launchers.launcher_levels(command)
+        return launchers.launcher_levels(command)
 
     @property
     def storage_limit(self) -> int | None:

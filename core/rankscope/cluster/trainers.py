@@ -2,8 +2,8 @@
 
 import re
 
-from rankscope import _launchers, names
-from rankscope.cluster import Json
+from rankscope import names
+from rankscope.cluster import Json, launchers
 from rankscope.cluster.quantities import quantity
 
 # Not every extended resource: a web server may have a network interface or a FUSE device of its own.
@@ -53,5 +53,5 @@ def looks_like_a_trainer(container: Json) -> bool:
     return (
         any(_ACCELERATOR.search(name) and quantity(amount) for name, amount in amounts.items())
         or bool(resources.get("claims"))
-        or _launchers.launcher_levels(" ".join(words_of(container))) > 0
+        or launchers.launcher_levels(" ".join(words_of(container))) > 0
     )

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable
 
-from rankscope.diagnosis.model import Rank
-from rankscope.summary import Group
+from rankscope.records.analysis import Rank
+from rankscope.records.summary import Group
 
 # How Megatron and DeviceMesh name the groups that run across stages.
 _ACROSS_STAGES = re.compile(r"pipe|(^|[^a-z])pp($|[^a-z])|embedding|^model_parallel", re.IGNORECASE)

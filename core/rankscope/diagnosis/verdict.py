@@ -1,12 +1,104 @@
-"""The diagnosis of ranks for which there is no other evidence."""
+"""The verdict: the largest losses, and the first thing to do. No other place writes a run's verdict."""
 
-from rankscope.diagnosis._engine import conclude
-from rankscope.diagnosis._evidence import LEAST_STEPS, Evidence
-from rankscope.diagnosis._rules.straggler import MOST_STRAGGLERS
-from rankscope.diagnosis.model import Analysis, Profile, Rank
+import re
 
-__all__ = ["LEAST_STEPS", "MOST_STRAGGLERS", "analyse"]
+from rankscope.diagnosis import breakdowns
+from rankscope.diagnosis.evidence import Evidence, Remark, Timings
+from rankscope.diagnosis.stragglers import blame
+from rankscope.messages.phrases import breakdown, ranks_named
+from rankscope.messages.wording import clip, count, some
+from rankscope.records.analysis import MAX_VERDICT_CHARACTERS, Finding, FindingType
+
+_HEALTHY = "no loss worth a finding"
+_MAX_LOSSES = 3
+_WAITS = 0.15  # of a step
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
-def analyse(everyone: list[Rank], baseline: tuple[str, Profile] | None, job_size: int) -> Analysis:
-    return conclude(Evidence(everyone, job_size, baseline))
+def write(evidence: Evidence, decisive: list[Finding], findings: list[Finding], remarks: list[Remark]) -> str:
+    """`decisive` findings are the verdict by themselves. The others are in the order of their cost."""
+    caveat = ["not compared with the baseline"] if evidence.baseline_problem else []
+    if decisive:
+        others = [one.rank for one in decisive[1:] if one.type is FindingType.HANG and one.rank is not None]
+        also = [f"also at fault: {ranks_named(others)}"] if others else []
+        return clip("; ".join([decisive[0].message, *also, *caveat]), MAX_VERDICT_CHARACTERS)
+    first = next((finding for finding in findings if finding.type is not FindingType.REGRESSION), None)
+    fix = f". {_SENTENCE_END.split(first.next_step)[0]}" if first else ""
+    for most in range(_MAX_LOSSES, 0, -1):
+        verdict = "; ".join([*_clauses(evidence, findings, remarks, most), *caveat]) + fix
+        if len(verdict) <= MAX_VERDICT_CHARACTERS:
+            break
+    return clip(verdict, MAX_VERDICT_CHARACTERS)
+
+
+def _clauses(evidence: Evidence, findings: list[Finding], remarks: list[Remark], most: int) -> list[str]:
+    first = [remark.text for remark in remarks if remark.leads]
+    last = [remark.text for remark in remarks if not remark.leads]
+    regression = [finding.message for finding in findings if finding.type is FindingType.REGRESSION]
+    timings = evidence.timings
+    losses = _losses(timings, [finding for finding in findings if finding.type is not FindingType.REGRESSION], most)
+    if not evidence.has_traces:
+        return [*first, *losses, *last] or [f"{count(evidence.files, 'file')} delivered; the report lists them"]
+    if evidence.rests_on_probes:
+        return [*regression, *losses, *first, *last]
+    if timings is None:
+        none = _HEALTHY if breakdowns.of_ranks(evidence) else _why_no_timings(evidence)
+        return [*regression, *first, *(losses or [none]), *last]
+    if any(finding.type is FindingType.STRAGGLER for finding in findings):
+        return [*losses, *regression, *last]
+    if losses:
+        return [*regression, *first, *losses, *_no_straggler(timings), *last]
+    healthy = ", and ".join([*_no_straggler(timings), *([] if regression or remarks else [_HEALTHY])])
+    return [
+        *regression,
+        *first,
+        *([healthy] if healthy else []),
+        *last,
+        breakdown(timings.profile.phases, timings.profile.has_phases),
+    ]
+
+
+def _losses(timings: Timings | None, findings: list[Finding], most: int) -> list[str]:
+    """The stragglers share one clause, which is never left out."""
+    slow = {one.rank.number: one for one in timings.stragglers} if timings else {}
+    named = [one for one in findings if one.type is FindingType.STRAGGLER and one.rank in slow]
+    stragglers = list({slow[one.rank].rank.number: slow[one.rank] for one in named if one.rank is not None}.values())
+    stragglers += [one for one in slow.values() if all(one is not other for other in stragglers)]
+    clauses = []
+    for at, finding in enumerate(one for one in findings if not any(one is other for other in named[1:])):
+        if timings and named and finding is named[0]:
+            clauses.append(blame.verdict(stragglers, timings.slow_nodes, finding.message))
+        elif at < most:
+            clauses.append(finding.message)
+    return clauses
+
+
+def _no_straggler(timings: Timings) -> list[str]:
+    if not (compared := len(timings.ranks) - len(timings.without_peers)):
+        is_alone = len(timings.ranks) == 1 and timings.job_size > 1
+        if (
+            len(timings.ranks) == 1
+            and not is_alone
+            and timings.ranks[0].digest.mean.collectives > _WAITS * timings.step_us
+        ):
+            return ["only one rank was captured, and it may be waiting for another"]
+        return [f"only 1 of {count(timings.job_size, 'rank')} was captured"] if is_alone else []
+    part = f"{compared:,} of " if compared < timings.job_size else ""
+    return [f"no straggler among {part}{count(timings.job_size, 'rank')}"]
+
+
+def _why_no_timings(evidence: Evidence) -> str:
+    if evidence.contested:
+        return f"no answer: several traces claim {ranks_named(sorted(evidence.contested))}; profile one job at a time"
+    if evidence.is_of_several_jobs:
+        return f"no answer: the traces are of jobs with {some(evidence.world_sizes)} ranks; profile one job at a time"
+    if not evidence.ranks:
+        return "too little data: no trace could be summarised"
+    advice = "capture again if the job had only just started, or else lengthen spec.window"
+    if not evidence.pods:  # the user made these traces
+        advice = "record at least three steps"
+    if any(rank.digest.steps for rank in evidence.ranks):
+        return f"too little data: no rank has two whole steps; {advice}"
+    return (
+        f"too little data: no trace holds a whole step; {advice}, and check that the job steps a torch.optim optimizer"
+    )

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import median_high, median_low
 
-from rankscope.diagnosis.model import Rank
-from rankscope.summary import PHASE_NAMES, Phases, phase_names
+from rankscope.records.analysis import Rank
+from rankscope.records.summary import PHASE_NAMES, Phases, phase_names
 
 LEVELS = (0.02, 0.05, 0.1, 0.2, 0.35)  # shares of a step at which the colour deepens
 MAX_ROWS = 16

@@ -10,17 +10,17 @@ from urllib.parse import quote
 
 from jinja2 import Environment, StrictUndefined, Template
 
-from rankscope.diagnosis.model import Analysis, FindingType, Rank
+from rankscope.messages.wording import count, some
+from rankscope.records.analysis import Analysis, FindingType, Rank
+from rankscope.records.summary import phase_names
 from rankscope.report import tables
-from rankscope.report._flames import Flame
-from rankscope.report._step_chart import StepChart
-from rankscope.report._step_map import step_map
+from rankscope.report.flames import Flame
 from rankscope.report.heatmap import LEVELS, HeatMap
 from rankscope.report.section import Section
+from rankscope.report.step_chart import StepChart
+from rankscope.report.step_map import step_map
 from rankscope.report.steps import step_spreads
 from rankscope.report.units import duration, share
-from rankscope.summary import phase_names
-from rankscope.wording import count, some
 
 _LINK = '<a href="./'  # text cannot hold this: its brackets and quotes are escaped
 _SHORT_NAMES = {"data loading": "loading", "outside any operator": "outside"}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median, median_low
 
-from rankscope.diagnosis.model import Rank
+from rankscope.records.analysis import Rank
 
 
 @dataclass(frozen=True)

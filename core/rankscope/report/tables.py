@@ -6,16 +6,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rankscope.diagnosis.model import Change, Comparison, Rank
-from rankscope.report._device_tables import device_sections
+from rankscope.messages.wording import size, some
+from rankscope.records.analysis import Change, Comparison, Rank
+from rankscope.report.device_tables import device_sections
 from rankscope.report.section import Section
 from rankscope.report.units import duration, growth, share
-from rankscope.wording import size, some
 
 _ROWS = 20
 _SPREAD = ("Least", "Median", "Most")
-
-Readings = list[tuple[float, int]]  # a value, and the rank that has it; kept for programs that import it
 
 
 class _Readings:

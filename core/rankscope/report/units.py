@@ -1,6 +1,6 @@
 """Times and changes, as the report and the command line write them."""
 
-from rankscope.diagnosis.model import Change
+from rankscope.records.analysis import Change
 
 
 def duration(us: float, beside: float = 0) -> str:

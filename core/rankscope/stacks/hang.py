@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from rankscope.diagnosis.model import Finding, FindingType
+from rankscope.messages.wording import count, some
+from rankscope.records.analysis import Finding, FindingType
 from rankscope.stacks.model import DominantStack, without_lines
-from rankscope.wording import count, some
 
-LEAST_SECONDS = 1.0
-_LEAST_SAMPLES = 10
+MIN_SECONDS = 1.0
+_MIN_SAMPLES = 10
 _CAVEAT = "If a step or a checkpoint can take that long, capture a longer window to be sure."
 _POLLS_PER_SECOND = 50
 # Where a rank waits for the others. py-spy's frames name a file from its package's root.
@@ -20,13 +20,13 @@ _IN_COLLECTIVE = re.compile(r"distributed|_engine_run_backward|\bbackward \(torc
 class Process:
     pod: str  # empty with no cluster
     node: str | None
-    sitting: DominantStack
+    dominant: DominantStack
     rank: int | None
     seconds: float
 
     def __str__(self) -> str:
         return (
-            f"rank {self.rank}" if self.rank is not None else f"process {self.sitting.pid} of {self.pod or self.node}"
+            f"rank {self.rank}" if self.rank is not None else f"process {self.dominant.pid} of {self.pod or self.node}"
         )
 
     @property
@@ -36,8 +36,8 @@ class Process:
     @property
     def is_still(self) -> bool:
         """A process that steps wakes in every step, even if no sample catches it at work."""
-        dominant = self.sitting
-        if dominant.samples < _LEAST_SAMPLES or self.seconds < LEAST_SECONDS or dominant.share < 0.95:
+        dominant = self.dominant
+        if dominant.samples < _MIN_SAMPLES or self.seconds < MIN_SECONDS or dominant.share < 0.95:
             return False
         if dominant.wakeups is not None and dominant.wakeups <= 1:
             return True
@@ -46,19 +46,19 @@ class Process:
 
     @property
     def is_waiting(self) -> bool:
-        return any(_IN_COLLECTIVE.search(frame) for frame in self.sitting.stack[-2:])
+        return any(_IN_COLLECTIVE.search(frame) for frame in self.dominant.stack[-2:])
 
     @property
     def place(self) -> str:
-        return self.sitting.stack[-1]
+        return self.dominant.stack[-1]
 
 
 def by_likeness(processes: list[Process]) -> list[list[Process]]:
     """The largest group first. Outer frames are left out, since a sample that does not pause can lose them."""
     groups = defaultdict(list)
     for process in processes:
-        if process.sitting.stack:
-            groups[without_lines(process.sitting.stack[-3:])].append(process)
+        if process.dominant.stack:
+            groups[without_lines(process.dominant.stack[-3:])].append(process)
     return sorted(groups.values(), key=lambda group: -len(group))
 
 
@@ -104,7 +104,7 @@ def find_hangs(groups: list[list[Process]]) -> list[Finding]:
             FindingType.HANG,
             f"the job is stuck: {process} ({process.whereabouts}) sits in {process.place}, while "
             f"the others wait in {waiting[0].place}",
-            f"{others}. This one was called by {some(reversed(process.sitting.stack[:-1]), 3) or 'nothing else'}.",
+            f"{others}. This one was called by {some(reversed(process.dominant.stack[:-1]), 3) or 'nothing else'}.",
             f"See what that line waits for; its stack dump has the other threads. {_CAVEAT}",
             rank=process.rank,
             pod=process.pod or None,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from rankscope.summary import Count, Label, Place, Record
+from rankscope.records.summary import Count, Label, Place, Record
 
 Stack = tuple[str, ...]  # the outermost frame first; a frame is "function (file:line)"
 _HELPING = re.compile(
@@ -15,7 +15,7 @@ _HELPING = re.compile(
 _LINE = re.compile(r":\d+\)$")
 
 
-class Sitting(Record, frozen=True):
+class DominantStack(Record, frozen=True):
     """Where one process's main thread spent the window."""
 
     pid: Count
@@ -25,9 +25,6 @@ class Sitting(Record, frozen=True):
     samples: Count
     wakeups: Count | None  # how often it slept and woke; None if the sampling itself woke it
     places: Annotated[list[Place], Meta(max_length=32)] = []  # in the user's own code, the longest first
-
-
-DominantStack = Sitting  # the name that new code uses
 
 
 class PodStacks(Record, frozen=True):

@@ -13,8 +13,8 @@ from google.cloud import storage
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 from google.oauth2 import service_account
 
-from rankscope._retry import is_retryable_status
-from rankscope.protocol import PART_BYTES, Grant
+from rankscope.records.protocol import PART_BYTES, Grant
+from rankscope.retry import is_retryable_status
 from rankscope.storage.store import (
     Access,
     NoSuchObject,

@@ -19,8 +19,8 @@ from botocore.config import Config
 from botocore.httpsession import URLLib3Session
 from botocore.utils import get_environ_proxies
 
-from rankscope._retry import is_retryable_status
-from rankscope.protocol import Grant
+from rankscope.records.protocol import Grant
+from rankscope.retry import is_retryable_status
 from rankscope.storage.resigning import resigner
 from rankscope.storage.store import (
     GRANT_SECONDS,

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from rankscope.protocol import Grant
-from rankscope.wording import redact
+from rankscope.messages.wording import redact
+from rankscope.records.protocol import Grant
 
 GRANT_SECONDS = 3600
 

@@ -8,13 +8,13 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rankscope.summary import Collective, Transfers
+from rankscope.records.summary import Collective, Transfers
 from rankscope.trace.events import Call
 from rankscope.trace.intervals import Floats
 from rankscope.trace.kinds import POINT_TO_POINT, operation
 
-_MOST = 500
-_MOST_GROUPS = 8
+_MAX = 500
+_MAX_GROUPS = 8
 _WIDTHS = {"double": 8, "long": 8, "float8": 1, "bfloat16": 2, "half": 2, "short": 2, "float": 4, "char": 1, "int": 4}
 
 
@@ -34,7 +34,7 @@ class Described:
             msgspec.structs.replace(kind, count=int(count), us=round(float(us), 3))
             for kind, count, us in zip(self.kinds, counts, spent, strict=True)
         ]
-        return sorted(found, key=lambda collective: -collective.us)[:_MOST]
+        return sorted(found, key=lambda collective: -collective.us)[:_MAX]
 
     def by_step(self, edges: Floats, kept: NDArray[np.intp]) -> list[Transfers]:
         """For the `kept` steps between the edges, and the busiest groups. A collective counts where it ends."""
@@ -47,7 +47,7 @@ class Described:
                 by_group[kind.group].append(at)
         spent, sent = np.bincount(self.which, lengths), np.array([bus_bytes(kind) for kind in self.kinds])
         found = []
-        for group in sorted(by_group, key=lambda group: -spent[by_group[group]].sum())[:_MOST_GROUPS]:
+        for group in sorted(by_group, key=lambda group: -spent[by_group[group]].sum())[:_MAX_GROUPS]:
             own = np.isin(self.which, by_group[group])
             us, moved = (
                 np.bincount(step[own], weights, len(edges) + 1)[kept + 1]

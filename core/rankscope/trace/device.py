@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rankscope.summary import Device, Launches
+from rankscope.records.summary import Device, Launches
 from rankscope.trace.gathering import Gathered
 from rankscope.trace.host import Host, split
 from rankscope.trace.intervals import NOTHING, Floats, Intervals
 from rankscope.trace.kinds import Kind
 
 _SLICE = 100_000  # kernels at a time, so that temporary arrays stay small
-_MOST_BEATS = 50
+_MAX_BEATS = 50
 
 
 class LaunchTimes:
@@ -57,7 +57,7 @@ def edges_by_kernels(names: Floats, launched: Floats) -> Floats:
     names, launched = names[~np.isnan(launched)], launched[~np.isnan(launched)]
     kinds, counts = np.unique(names, return_counts=True)
     for count in np.unique(counts[counts >= 3]):
-        beats = [np.sort(launched[names == kind]) for kind in kinds[counts == count][:_MOST_BEATS]]
+        beats = [np.sort(launched[names == kind]) for kind in kinds[counts == count][:_MAX_BEATS]]
         steady = [
             times
             for times in beats

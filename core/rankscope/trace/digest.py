@@ -7,15 +7,15 @@ from typing import Any
 
 import msgspec
 
-from rankscope.summary import MAX_DIGEST_BYTES, Band, Digest, Group, Phases, Step, Summary, Tally, mean_of
-from rankscope.trace._series import series_of
+from rankscope.messages.wording import clip
+from rankscope.records.summary import MAX_DIGEST_BYTES, Band, Digest, Group, Phases, Step, Summary, Tally, mean_of
 from rankscope.trace.kinds import POINT_TO_POINT
-from rankscope.wording import clip
+from rankscope.trace.series import series_of
 
 _SINGLES = 6  # the steps with the most work stay apart: they show a rank that is slow only now and then
 _WIDE_BANDS = 10
 _TIMES = 24
-_DETAILS = ("budget", "places", "bandwidths", "annotations")
+_DETAILS = ("breakdown", "places", "bandwidths", "annotations")
 _DETAIL_BYTES = 1050
 _WORTH = {"losses": 8, "places": 3}  # a byte of these, in bytes of the other lists
 
@@ -77,7 +77,7 @@ def digest(summary: Summary) -> Digest:
     while _size(result) > MAX_DIGEST_BYTES:
         shrinking = [name for name in ("kernels", "collectives", "groups") if getattr(result, name)]
         longest = max(shrinking or _DETAILS, key=lambda name: _size(getattr(result, name) or ""))
-        shorter = None if longest == "budget" else getattr(result, longest)[:-1]
+        shorter = None if longest == "breakdown" else getattr(result, longest)[:-1]
         result = msgspec.structs.replace(result, **{longest: shorter})
     return result
 
@@ -88,21 +88,23 @@ def _size(value: object) -> int:
 
 def _with_details(result: Digest, summary: Summary) -> Digest:
     """Every list begins with what matters most. Those that only fill tables give way before the losses and places."""
-    budget = summary.budget
+    breakdown = summary.breakdown
     lists: dict[str, list[Any]] = {
-        "losses": budget.losses[:] if budget else [],
+        "losses": breakdown.losses[:] if breakdown else [],
         "places": summary.places[:],
-        "copies": budget.copies[:4] if budget else [],
-        "products": budget.products[:3] if budget else [],
+        "copies": breakdown.copies[:4] if breakdown else [],
+        "products": breakdown.products[:3] if breakdown else [],
         "bandwidths": summary.bandwidths[:4],
         "annotations": summary.annotations[:6],
     }
-    bare = budget and msgspec.structs.replace(budget, losses=[], copies=[], products=[])
+    bare = breakdown and msgspec.structs.replace(breakdown, losses=[], copies=[], products=[])
     while _size(list(lists.values())) + _size(bare) > _DETAIL_BYTES and any(lists.values()):
         lists[max(lists, key=lambda name: (_size(lists[name]) - 2) / _WORTH.get(name, 1))].pop()
-    if budget:
-        budget = msgspec.structs.replace(budget, **{name: lists.pop(name) for name in ("losses", "copies", "products")})
-    return msgspec.structs.replace(result, budget=budget, **{name: lists[name] for name in _DETAILS[1:]})
+    if breakdown:
+        breakdown = msgspec.structs.replace(
+            breakdown, **{name: lists.pop(name) for name in ("losses", "copies", "products")}
+        )
+    return msgspec.structs.replace(result, breakdown=breakdown, **{name: lists[name] for name in _DETAILS[1:]})
 
 
 def short_name(name: str) -> str:

@@ -11,12 +11,12 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rankscope.trace._details import Details, Spans
-from rankscope.trace._names import Names, Need
-from rankscope.trace._recursion import Recursion
+from rankscope.trace.details import Details, Spans
 from rankscope.trace.events import Args, Begin, Call, Event, Instant, Reading, Span, call_named, whole
 from rankscope.trace.intervals import Collecting, Floats
 from rankscope.trace.kinds import Kind
+from rankscope.trace.names import Names, Need
+from rankscope.trace.recursion import Recursion
 
 MAX_NAMES = 20_000  # further names are counted together
 _BLOCK = 40_000  # events

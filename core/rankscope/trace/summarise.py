@@ -6,21 +6,21 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from rankscope.summary import BY_KERNELS, MemoryPeak, Phases, Step, Summary, Tally
+from rankscope.messages.wording import count
+from rankscope.records.summary import BY_KERNELS, MemoryPeak, Phases, Step, Summary, Tally
 from rankscope.trace import collectives
-from rankscope.trace._one_rank import OneRank
 from rankscope.trace.device import LaunchTimes, attribute, edges_by_kernels, read_device
 from rankscope.trace.events import ANY_EVENT
 from rankscope.trace.gathering import Gathered
 from rankscope.trace.host import in_python_us, read_host, split
 from rankscope.trace.intervals import Intervals
 from rankscope.trace.kinds import Kind
+from rankscope.trace.one_rank import OneRank
 from rankscope.trace.reader import TraceError, TraceReader
-from rankscope.wording import count
 
 TOP = 30
 MAX_STEPS = 20_000
-_MOST_LOST = 0.1  # of a step's launches. An empty copy, for one, never reaches the device.
+_MAX_LOST = 0.1  # of a step's launches. An empty copy, for one, never reaches the device.
 _ENOUGH_EVENTS, _ENOUGH_UNREADABLE = 20_000, 1000  # to tell that a file is not PyTorch's trace
 _FEW_EVENTS = 100  # an empty trace still names its processes and threads
 _KINETOS_KEYS = ("schemaVersion", "deviceProperties", "distributedInfo")
@@ -63,7 +63,7 @@ def summarise(file: BinaryIO) -> Summary:
             edges = edges_by_kernels(names, times.of(correlations, np.full(len(names), np.nan)))
             host = replace(host, edges=edges, step_mark=BY_KERNELS if len(edges) else None)
         attribution = attribute(host, times, list(work.values()), on_device)
-        is_whole = times.share_lost(host.edges) <= _MOST_LOST
+        is_whole = times.share_lost(host.edges) <= _MAX_LOST
         one_rank.find_launches(times)
         del times
         edges = attribution.edges
@@ -104,7 +104,7 @@ def summarise(file: BinaryIO) -> Summary:
         shape=_shape(gathered),
         transfers=described.by_step(edges, kept),
         places=details.places,
-        budget=details.budget,
+        breakdown=details.breakdown,
         bandwidths=details.bandwidths,
         annotations=details.annotations,
         unread_device=gathered.names.unread_device,

@@ -1,10 +1,10 @@
 """What the ranks' arrivals say of a job's trouble now, which a verdict from a capture cannot know. No I/O."""
 
 from rankscope.api.watch import Incident
-from rankscope.diagnosis.model import Cause
-from rankscope.diagnosis.phrases import duration, ranks_named, whereabouts
-from rankscope.watch._job import WatchedJob
-from rankscope.watch._lateness import Late
+from rankscope.messages.phrases import duration, ranks_named, whereabouts
+from rankscope.records.analysis import Cause
+from rankscope.watch.job import WatchedJob
+from rankscope.watch.lateness import Late
 
 _EXPLAINS = 0.5  # of a loss. A rank that is late by less is not its cause.
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from rankscope.watch import repeats
-from rankscope.watch._cases import Case
-from rankscope.watch._episode import Crash, Episode
+from rankscope.watch.cases import Case
+from rankscope.watch.episode import Crash, Episode
 
 _ECHO_SECONDS = 2400.0  # gloo's ranks wait half an hour for a peer
 

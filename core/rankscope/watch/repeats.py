@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from rankscope.cluster.fates import OUTLIVES_SECONDS
-from rankscope.watch._episode import Crash
+from rankscope.watch.episode import Crash
 
 # Sizes, addresses, step numbers and temporary names differ from one attempt to the next.
 _VARYING = re.compile(r"\w*\d[\w.]*(?: ?[KMGT]i?B| bytes)?|/tmp/\S+")

@@ -1,7 +1,7 @@
 """Prepared jobs that run, but whose probe never reports. No I/O."""
 
-from rankscope.watch._job import WatchedJob
-from rankscope.watch._members import PodView
+from rankscope.watch.job import WatchedJob
+from rankscope.watch.members import PodView
 
 _START_SECONDS = 60.0  # in which most jobs have imported torch
 _FORESEEN_SECONDS = 15.0  # the same, for a pod whose spec shows that the probe will be missing
@@ -28,9 +28,9 @@ def _cause(pod: PodView, listening_since: float, now: float) -> str | None:
         is_overdue = not pod.is_connected and now - max(member.running_since, listening_since) > _START_SECONDS
         advice = "Check that no NetworkPolicy or service mesh blocks it, with rankscope doctor."
         return f"Its sidecar has not connected to the controller. {advice}" if is_overdue else None
-    patience = _FORESEEN_SECONDS if member.unwatched_because else _START_SECONDS
+    timeout = _FORESEEN_SECONDS if member.unwatched_because else _START_SECONDS
     is_missing = member.unwatched_because or pod.pulse.has_probe is False
-    return why(member.unwatched_because) if is_missing and now - member.running_since > patience else None
+    return why(member.unwatched_because) if is_missing and now - member.running_since > timeout else None
 
 
 def why(cause: str | None) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import msgspec
 
 from rankscope import names
-from rankscope.run._decisions.ids import AgentId, AgentKind
+from rankscope.run.decisions.ids import AgentId, AgentKind
 from rankscope_operator.fairness import Slots
 from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.tls.rotation import Tls
@@ -18,7 +18,7 @@ from rankscope_operator.tls.rotation import Tls
 _TOKEN_PREFIX = "visitor:"  # of an ephemeral agent's token. Running containers hold such tokens, so it stays.
 _REVIEWS_AT_ONCE = 8  # for the namespace that a token claims
 _REVIEWS_IN_ALL = 32
-_MOST_WAITING = 4096  # the rest are told to come back
+_MAX_WAITING = 4096  # the rest are told to come back
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Authenticator:
             return Identity(namespace, pod, AgentId(uid, AgentKind.EPHEMERAL))
         if (claimed := claimed_namespace(token, time.time())) is None:
             raise Unauthenticated
-        if self._waiting >= 2 * _MOST_WAITING or self._shares.in_use(claimed) >= _MOST_WAITING:
+        if self._waiting >= 2 * _MAX_WAITING or self._shares.in_use(claimed) >= _MAX_WAITING:
             raise TryLater
         review = {"spec": {"token": token, "audiences": [names.TOKEN_AUDIENCE]}}
         self._waiting += 1

@@ -7,15 +7,15 @@ from typing import Any
 
 from rankscope import names
 from rankscope.cluster.pods import Pod
-from rankscope.outcomes import Outcome
-from rankscope.protocol import Problem
-from rankscope.wording import clip
+from rankscope.messages.wording import clip
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import Problem
 from rankscope_operator.agents.auth import issue_token
 from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.settings import Settings
 from rankscope_operator.tls.rotation import Tls
 
-_MOST_CONTAINERS = 5  # one ends only with its target container, and none can be removed
+_MAX_CONTAINERS = 5  # one ends only with its target container, and none can be removed
 
 
 def container_for(pod: Pod, target: str, settings: Settings, variables: dict[str, str]) -> dict[str, Any]:
@@ -62,9 +62,9 @@ async def ensure_agent(
             detail = f"Its one py-spy container looks into {living.target_container_name}, and cannot be removed."
             return Problem(Outcome.PROFILER_FAILED, detail)
         return None
-    if len(pod.ephemeral_agents) >= _MOST_CONTAINERS:
+    if len(pod.ephemeral_agents) >= _MAX_CONTAINERS:
         return Problem(
-            Outcome.PROFILER_FAILED, f"{_MOST_CONTAINERS} py-spy containers have ended in it; no more are added."
+            Outcome.PROFILER_FAILED, f"{_MAX_CONTAINERS} py-spy containers have ended in it; no more are added."
         )
     try:
         service = await kube.find(f"/api/v1/namespaces/{settings.namespace}/services/{settings.hub_service}")

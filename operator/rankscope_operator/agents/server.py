@@ -9,9 +9,9 @@ from contextlib import suppress
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from rankscope import protocol
-from rankscope.protocol import Message, Probe, Trust
-from rankscope.run._agents import AgentConnection, AgentRegistry
+from rankscope.records import protocol
+from rankscope.records.protocol import Message, Probe, Trust
+from rankscope.run.agents import AgentConnection, AgentRegistry
 from rankscope_operator.agents.auth import Authenticator, Identity, TryLater, Unauthenticated
 from rankscope_operator.tls.rotation import Tls
 

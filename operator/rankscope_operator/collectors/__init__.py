@@ -17,14 +17,14 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from rankscope.analysis._collected import Contribution
+from rankscope.analysis.collected import Contribution
 from rankscope.api.spec import Spec
 from rankscope.names import module_name
-from rankscope.outcomes import Outcome
-from rankscope.protocol import Problem
-from rankscope.run._decisions.plan import RunPlan
-from rankscope.run._decisions.window import window_at
-from rankscope.run._states.events import Observation
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import Problem
+from rankscope.run.decisions.plan import RunPlan
+from rankscope.run.decisions.window import window_at
+from rankscope.run.states.events import Observation
 from rankscope_operator.kube.client import Kube
 from rankscope_operator.kube.keys import Key
 from rankscope_operator.settings import Settings

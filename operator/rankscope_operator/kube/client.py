@@ -15,7 +15,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from rankscope._retry import is_retryable_status
+from rankscope.retry import is_retryable_status
 from rankscope_operator.fairness import Slots
 
 JSON_PATCH = "application/json-patch+json"

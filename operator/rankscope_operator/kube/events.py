@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime
 
 from rankscope import names
-from rankscope.wording import clip
+from rankscope.messages.wording import clip
 from rankscope_operator.kube.client import ApiError, Kube
 
 log = logging.getLogger(__name__)

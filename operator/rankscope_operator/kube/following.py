@@ -10,8 +10,8 @@ from collections.abc import Callable
 import msgspec
 
 from rankscope import names
-from rankscope._retry import CONTROLLER
 from rankscope.cluster import Json
+from rankscope.retry import CONTROLLER
 from rankscope_operator.kube.client import ApiError, Kube
 
 log = logging.getLogger(__name__)

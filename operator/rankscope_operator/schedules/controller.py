@@ -6,10 +6,10 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from rankscope import names
-from rankscope._retry import CONTROLLER
 from rankscope.api.schedule import ScheduleConditionType, TurnResult
 from rankscope.api.target import Target
 from rankscope.cluster import Json
+from rankscope.retry import CONTROLLER
 from rankscope_operator import metrics
 from rankscope_operator.fairness import Quota, Slots
 from rankscope_operator.generations import is_accepted

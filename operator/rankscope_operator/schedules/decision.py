@@ -12,8 +12,8 @@ from rankscope.api.schedule import ScheduleConditionType as Kind
 from rankscope.api.schedule import ScheduleReason as Reason
 from rankscope.api.status import Phase
 from rankscope.cluster import Json
-from rankscope.diagnosis.model import Cause
-from rankscope.wording import clip
+from rankscope.messages.wording import clip
+from rankscope.records.analysis import Cause
 from rankscope_operator.schedules import history
 from rankscope_operator.schedules.cron import Stall, timing
 from rankscope_operator.schedules.history import PastRun

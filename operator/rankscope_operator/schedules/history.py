@@ -10,7 +10,7 @@ from rankscope import names
 from rankscope.api.schedule import MAX_USUAL_STEPS, ScheduleSpec, Template, TemplateMetadata, UsualStep
 from rankscope.api.status import FindingEntry, Phase, Status
 from rankscope.cluster import Json
-from rankscope.diagnosis.model import FindingType
+from rankscope.records.analysis import FindingType
 from rankscope_operator.generations import has_ended, readable_status
 
 

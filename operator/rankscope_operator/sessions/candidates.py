@@ -1,11 +1,11 @@
 """Kubernetes' pods, as a run sees them. No I/O."""
 
 from rankscope import names
-from rankscope.cluster._crashes import crashes
+from rankscope.cluster.crashes import crashes
 from rankscope.cluster.pods import Pod, in_rank_order
-from rankscope.run._decisions import selection
-from rankscope.run._decisions.plan import PlannedPod
-from rankscope.run._decisions.readiness import Candidate
+from rankscope.run.decisions import selection
+from rankscope.run.decisions.plan import PlannedPod
+from rankscope.run.decisions.readiness import Candidate
 
 _CREATED_TOO_SOON = "It was created before this ProfileSession and without the label, or while the webhook was down."
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rankscope.run._agents import AgentRegistry
+from rankscope.run.agents import AgentRegistry
 from rankscope_operator.fairness import Slots
 from rankscope_operator.kube.client import Kube
 from rankscope_operator.kube.keys import Key

@@ -8,7 +8,7 @@ from functools import partial
 
 from rankscope.api.status import Status
 from rankscope.cluster import Json
-from rankscope.run._agents import AgentRegistry
+from rankscope.run.agents import AgentRegistry
 from rankscope_operator.fairness import Slots, session_quota
 from rankscope_operator.generations import is_at_work, needs_a_run, readable_status
 from rankscope_operator.kube.client import Kube

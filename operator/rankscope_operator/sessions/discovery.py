@@ -9,11 +9,11 @@ from rankscope.api.spec import Spec
 from rankscope.api.status import Reason
 from rankscope.cluster.fates import Fate, fate_of
 from rankscope.cluster.pods import Pod
-from rankscope.outcomes import Outcome
-from rankscope.protocol import Problem
-from rankscope.run._decisions.ids import AgentId, AgentKind
-from rankscope.run._ports import CallFailed
-from rankscope.run._states.events import Failed, PodsFound, Retry
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import Problem
+from rankscope.run.decisions.ids import AgentId, AgentKind
+from rankscope.run.ports import CallFailed
+from rankscope.run.states.events import Failed, PodsFound, Retry
 from rankscope_operator.agents.ephemeral import ensure_agent
 from rankscope_operator.kube.client import ApiError
 from rankscope_operator.kube.targets import find_pod_set, list_pods

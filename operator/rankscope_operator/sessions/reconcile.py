@@ -13,11 +13,11 @@ from rankscope.api.model import causes
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason
 from rankscope.cluster import Json
-from rankscope.diagnosis.model import History
-from rankscope.run._driver import Driver
-from rankscope.run._ports import Ports
-from rankscope.run._states import machine
-from rankscope.run._states.model import Setting, Step
+from rankscope.records.analysis import History
+from rankscope.run.driver import Driver
+from rankscope.run.ports import Ports
+from rankscope.run.states import machine
+from rankscope.run.states.model import Setting, Step
 from rankscope_operator import metrics
 from rankscope_operator.collectors import CollectorContext, ControllerCollectors
 from rankscope_operator.sessions.context import SessionContext
@@ -104,7 +104,7 @@ class Reconciler:
             namespace=context.key.namespace,
             name=context.key.name,
             nonce=secrets.token_hex(4),
-            upload_timeout_seconds=context.settings.upload_patience_seconds,
+            upload_timeout_seconds=context.settings.upload_timeout_seconds,
             listening_since=context.agents.listening_since,
             history=self._history if self.generation == 1 else None,
             usual_steps_us=self._usual_steps,

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from rankscope import names
-from rankscope._retry import CONTROLLER
 from rankscope.api.status import ConditionType, Phase, Reason, Status
-from rankscope.diagnosis.model import FindingType
-from rankscope.run._decisions.status import StatusFields, moment, with_phase
+from rankscope.records.analysis import FindingType
+from rankscope.retry import CONTROLLER
+from rankscope.run.decisions.status import StatusFields, moment, with_phase
 from rankscope_operator import metrics
 from rankscope_operator.generations import needs_a_run, readable_status
 from rankscope_operator.kube.client import ApiError, Kube

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from rankscope._retry import CONTROLLER
 from rankscope.api.spec import Destination
 from rankscope.api.status import Reason
-from rankscope.diagnosis.model import Baseline, Profile, read_analysis
-from rankscope.protocol import Answer, Grant, Request, Sign
-from rankscope.run._ports import CallFailed
-from rankscope.run._states.events import Failed, Retry
+from rankscope.records.analysis import Baseline, Profile, read_analysis
+from rankscope.records.protocol import Answer, Grant, Request, Sign
+from rankscope.retry import CONTROLLER
+from rankscope.run.ports import CallFailed
+from rankscope.run.states.events import Failed, Retry
 from rankscope.storage import Location, StorageError
 from rankscope.storage.location import ANALYSIS, PLAN
 from rankscope.storage.store import StorageUnavailable, read_at_most
@@ -24,7 +24,7 @@ from rankscope_operator.storage.buckets import Bucket
 from rankscope_operator.storage.destinations import DestinationRefused, SecretMissing
 from rankscope_operator.storage.signer import Signer
 
-_MOST_ANALYSIS_BYTES = 4 << 20
+_MAX_ANALYSIS_BYTES = 4 << 20
 _REOPEN_EVERY_SECONDS = 10.0
 _GCS_GRANTS_IN_ADVANCE = 32  # each is a request to the service, and so many go at once
 _TRY_SECONDS = 5.0
@@ -131,7 +131,7 @@ class BucketStorage:
             raise ValueError("the chart's destination has changed since it ran.")
 
         def read() -> bytes:
-            return read_at_most(bucket.store, folder.key(ANALYSIS), _MOST_ANALYSIS_BYTES)
+            return read_at_most(bucket.store, folder.key(ANALYSIS), _MAX_ANALYSIS_BYTES)
 
         body = await self._context.buckets.call(namespace, CONTROLLER.call, read, StorageUnavailable)
         if (profile := read_analysis(body).profile) is None:

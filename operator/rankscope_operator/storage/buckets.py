@@ -20,7 +20,7 @@ from rankscope_operator.storage.destinations import Route
 _T = TypeVar("_T")
 
 _THREADS = 32  # for one namespace
-_MOST_STORES = 8  # of tenants. One takes a tenth of a second and megabytes to make.
+_MAX_STORES = 8  # of tenants. One takes a tenth of a second and megabytes to make.
 _SHARED_SECRET_SECONDS = 1.0
 _CONTESTED_WRITES = 5
 
@@ -101,6 +101,6 @@ class Buckets:
         async with self._making.of(namespace if way.is_tenants else ""):
             stores[key] = store = stores.get(key) or await asyncio.to_thread(open_store, location, access)
             stores.move_to_end(key)
-            if len(stores) > _MOST_STORES:
+            if len(stores) > _MAX_STORES:
                 stores.popitem(last=False)
         return store

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from rankscope._retry import CONTROLLER
-from rankscope.protocol import MAX_ARTIFACTS, Answer, BeginParts, FinishParts, Grant, Request, SignPart
+from rankscope.records.protocol import MAX_ARTIFACTS, Answer, BeginParts, FinishParts, Grant, Request, SignPart
+from rankscope.retry import CONTROLLER
 from rankscope.storage import Location, StorageError, Store
 from rankscope.storage.location import artifact_path, is_safe_name
 from rankscope.storage.store import StorageRefused, StorageUnavailable

@@ -8,7 +8,7 @@ from base64 import b64decode, b64encode
 from datetime import UTC, datetime, timedelta
 
 from rankscope import names
-from rankscope._retry import CONTROLLER
+from rankscope.retry import CONTROLLER
 from rankscope_operator.kube.client import JSON_PATCH, ApiError, Kube
 from rankscope_operator.settings import Settings
 from rankscope_operator.tls import certificates

@@ -7,21 +7,21 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from rankscope import names
-from rankscope.analysis._collected import File
+from rankscope.analysis.collected import File
 from rankscope.api.schedule import TemplateMetadata
 from rankscope.api.status import Status
 from rankscope.api.target import Selector, WorkloadKind
 from rankscope.api.watch import CaptureState, Incident, JobName, JobState, WatchSpec, WatchStatus
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.workloads import PodSet
-from rankscope.run._agents import AgentRegistry
-from rankscope.run._decisions.ids import AgentId
+from rankscope.run.agents import AgentRegistry
+from rankscope.run.decisions.ids import AgentId
 from rankscope.storage import Location
 from rankscope.storage.store import NoSuchObject, Store, read_at_most
-from rankscope.watch._cases import name_for
-from rankscope.watch._driver import CaptureRefused
-from rankscope.watch._members import Member
-from rankscope.watch._telling import news
+from rankscope.watch.cases import name_for
+from rankscope.watch.driver import CaptureRefused
+from rankscope.watch.event_text import news
+from rankscope.watch.members import Member
 from rankscope_operator import metrics
 from rankscope_operator.agents.server import WebSocketConnection
 from rankscope_operator.generations import has_ended, readable_status
@@ -38,9 +38,9 @@ log = logging.getLogger(__name__)
 FOLDER = "_watches"  # no ProfileSession can have this name
 _LIST_SECONDS = 120.0  # to see labels that have changed
 _STARTING_LIST_SECONDS = 10.0  # while a sidecar runs and its job's container does not, to see that start or fail
-_LEAST_LIST_SECONDS = 2.0
+_MIN_LIST_SECONDS = 2.0
 _LIST_TIMEOUT_SECONDS = 5.0
-_MOST_FILE_BYTES = 8 << 20
+_MAX_FILE_BYTES = 8 << 20
 
 
 class ClusterPorts:
@@ -72,7 +72,7 @@ class ClusterPorts:
     async def members(self, fresh: bool) -> list[Member] | None:
         """Pods are listed when a sidecar of the namespace comes or goes, and are not watched."""
         namespace, since = self._key.namespace, time.monotonic() - self._listed_at
-        if since < _LEAST_LIST_SECONDS and not fresh:
+        if since < _MIN_LIST_SECONDS and not fresh:
             return None
         connections = (one for one in self._agents.connections.values() if isinstance(one, WebSocketConnection))
         agents = {one.agent for one in connections if one.identity.namespace == namespace}
@@ -159,9 +159,7 @@ class ClusterPorts:
     async def read(self, incident: Incident, name: str) -> bytes | None:
         store, folder = await self._folder(incident)
         try:
-            return await self._buckets.call(
-                self._key.namespace, read_at_most, store, folder.key(name), _MOST_FILE_BYTES
-            )
+            return await self._buckets.call(self._key.namespace, read_at_most, store, folder.key(name), _MAX_FILE_BYTES)
         except NoSuchObject:
             return None
 

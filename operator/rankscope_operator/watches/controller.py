@@ -11,16 +11,16 @@ from functools import partial
 from pydantic import ValidationError
 
 from rankscope import names
-from rankscope._retry import CONTROLLER
 from rankscope.api.model import causes
 from rankscope.api.status import Reason
 from rankscope.api.target import Selector
 from rankscope.api.watch import WatchSpec, WatchStatus
 from rankscope.cluster import Json
-from rankscope.run._agents import AgentRegistry
-from rankscope.watch._driver import WatchDriver
-from rankscope.watch._status import with_conditions
-from rankscope.watch._watcher import Watcher
+from rankscope.retry import CONTROLLER
+from rankscope.run.agents import AgentRegistry
+from rankscope.watch.driver import WatchDriver
+from rankscope.watch.status import with_conditions
+from rankscope.watch.watcher import Watcher
 from rankscope_operator.fairness import Quota
 from rankscope_operator.generations import is_accepted
 from rankscope_operator.kube.client import MERGE_PATCH, ApiError, Kube

@@ -8,7 +8,6 @@ from dataclasses import replace
 import msgspec
 
 from rankscope import names
-from rankscope._pulses import Ending, LastWords
 from rankscope.api.target import Selector
 from rankscope.api.target import WorkloadKind as Kind
 from rankscope.api.watch import JobName
@@ -16,8 +15,9 @@ from rankscope.cluster import Json, workloads
 from rankscope.cluster.fates import fate_of, running_since
 from rankscope.cluster.pods import Pod
 from rankscope.cluster.trainers import looks_like_a_trainer, words_of
-from rankscope.watch._members import Member
-from rankscope.wording import clip
+from rankscope.messages.wording import clip
+from rankscope.records.pulses import Ending, LastWords
+from rankscope.watch.members import Member
 
 # A JobSet's pods have a Job's label too, so Job comes last.
 _BY_LABEL = (Kind.PYTORCH_JOB, Kind.JOB_SET, Kind.LEADER_WORKER_SET, Kind.RAY_CLUSTER, Kind.VOLCANO_JOB, Kind.JOB)

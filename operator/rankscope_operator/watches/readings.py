@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from rankscope.cluster import Json
-from rankscope.watch._loss import Reading, reading_of
+from rankscope.watch.loss import Reading, reading_of
 from rankscope_operator.generations import readable_status
 
 

@@ -11,11 +11,11 @@ from prometheus_client.registry import Collector
 from rankscope import names
 from rankscope.api.watch import Incident, IncidentType, JobStatus, WatchStatus
 from rankscope.cluster import Json
-from rankscope.diagnosis.model import Cause, FindingReason, FindingType
+from rankscope.records.analysis import Cause, FindingReason, FindingType
 from rankscope.storage.location import REPORT
 from rankscope_operator.generations import readable_status
 
-MOST_JOBS, MOST_JOBS_OF_A_NAMESPACE = 2000, 200  # and as many incidents
+MAX_JOBS, MAX_JOBS_OF_A_NAMESPACE = 2000, 200  # and as many incidents
 CRASH_SECONDS = 600.0  # a crash is over at once, and is shown for so long
 FINDING_SECONDS = 3600.0
 
@@ -63,7 +63,7 @@ def _capped(items: Iterable[tuple[str, _T]]) -> tuple[list[_T], int]:
     kept, seen = list[_T](), Counter[str]()
     for namespace, item in items:
         seen[namespace] += 1
-        if seen[namespace] <= MOST_JOBS_OF_A_NAMESPACE and len(kept) < MOST_JOBS:
+        if seen[namespace] <= MAX_JOBS_OF_A_NAMESPACE and len(kept) < MAX_JOBS:
             kept.append(item)
     return kept, seen.total() - len(kept)
 

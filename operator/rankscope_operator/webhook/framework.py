@@ -8,7 +8,7 @@ from typing import Any
 
 import kopf
 
-from rankscope._retry import CONTROLLER
+from rankscope.retry import CONTROLLER
 from rankscope_operator.kube.client import server_url
 from rankscope_operator.settings import Settings
 

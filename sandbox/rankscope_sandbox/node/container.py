@@ -18,7 +18,7 @@ from rankscope_sandbox.node.objects import CannotStart, now
 from rankscope_sandbox.node.status import ContainerState, should_restart
 
 _MINIMUM_GRACE_SECONDS = 2  # a kubelet's, even for a forced deletion
-_MOST_MESSAGE_BYTES = 4096  # of a termination message, as a kubelet reads it
+_MAX_MESSAGE_BYTES = 4096  # of a termination message, as a kubelet reads it
 _FIRST_BACKOFF_SECONDS = 0.25
 _LONGEST_BACKOFF_SECONDS = 5
 _Attempt = Callable[[Json], Awaitable[bool]]
@@ -135,7 +135,7 @@ class Container:
         state.started = state.ready = False
         ending = {"exitCode": code, "reason": "Error" if code else "Completed"}
         if launch.termination_log and (message := launch.termination_log.source.read_bytes()):
-            ending["message"] = message[-_MOST_MESSAGE_BYTES:].decode(errors="replace")
+            ending["message"] = message[-_MAX_MESSAGE_BYTES:].decode(errors="replace")
         state.state = {"terminated": {**ending, "startedAt": started_at, "finishedAt": now()}}
         return code
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rankscope import durations, names
-from rankscope.manifest import RankSource
-from rankscope.outcomes import Outcome
-from rankscope.protocol import MAX_PROCESSES, CollectorResult, Plan, Problem, Trainer
-from rankscope.wording import clip, count, some
+from rankscope.messages.wording import clip, count, some
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import MAX_PROCESSES, CollectorResult, Plan, Problem, Trainer
+from rankscope.storage.manifest import RankSource
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.files import cleanup, untrusted
 from rankscope_sidecar.files.disk_space import Disk
@@ -29,7 +29,7 @@ _INFO = re.compile(r"profiler_info(?:_(\d{1,7}))?\.json", re.ASCII)
 _POLL_SECONDS = 0.5
 _QUIET_SECONDS = 3.0  # for the files that follow the last sign, and for a rank that is a little behind
 _BYTES_PER_STEP = 100e6  # a guess, for a pod
-_MOST_FILES = 2000  # so that the report fits in one message
+_MAX_FILES = 2000  # so that the report fits in one message
 
 
 def configuration(plan: Plan, options: dict[str, Any], output: str) -> dict[str, Any]:
@@ -155,7 +155,7 @@ async def _deliver(capture: Capture, ranks: list[_Rank], pace: Pace) -> list[Pro
     files = [(rank, name) for rank in ranks for name in sorted(rank.files)]
     files.sort(key=lambda item: item[1].startswith(("PROF_", "FRAMEWORK/")))
     unreadable = []
-    for rank, name in files[:_MOST_FILES]:
+    for rank, name in files[:_MAX_FILES]:
         try:
             with untrusted.open_regular(rank.place, f"{rank.path}/{name}") as file:
                 stored = f"@ascend/{rank.name}/{safe_name(name)}"
@@ -169,8 +169,8 @@ async def _deliver(capture: Capture, ranks: list[_Rank], pace: Pace) -> list[Pro
             return [Problem(Outcome.UPLOAD_FAILED, f"{detail} It stays at {rank.place}/{rank.path}.")]
         await pace.wait(0)
     problems = [_unreadable(unreadable)] if unreadable else []
-    if len(files) > _MOST_FILES:
-        detail = f"ascend left out {count(len(files) - _MOST_FILES, 'raw file')}, over a pod's {_MOST_FILES:,}."
+    if len(files) > _MAX_FILES:
+        detail = f"ascend left out {count(len(files) - _MAX_FILES, 'raw file')}, over a pod's {_MAX_FILES:,}."
         problems.append(Problem(Outcome.INCOMPLETE, f"{detail} Profile fewer steps."))
     return problems
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from rankscope import names
-from rankscope.manifest import RankSource
-from rankscope.outcomes import Outcome
-from rankscope.protocol import CollectorResult, Problem, Trainer
-from rankscope.wording import clip, redact
+from rankscope.messages.wording import clip, redact
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import CollectorResult, Problem, Trainer
+from rankscope.storage.manifest import RankSource
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.files import cleanup, untrusted
 from rankscope_sidecar.files.disk_space import Disk

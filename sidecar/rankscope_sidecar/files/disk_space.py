@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
-from rankscope.wording import size
+from rankscope.messages.wording import size
 from rankscope_sidecar.files import cleanup, untrusted
 
 _KUBELET_KEEPS_FREE = 0.10

@@ -10,8 +10,8 @@ from typing import BinaryIO, NamedTuple
 from rankscope import names
 
 CHUNK = 1 << 20
-_MOST_ENTRIES = 20_000
-_MOST_DEPTH = 16
+_MAX_ENTRIES = 20_000
+_MAX_DEPTH = 16
 
 
 class SharedFile(NamedTuple):
@@ -67,13 +67,13 @@ class Tree:
 
 def tree(folder: str, below: str = "") -> Tree:
     found, waiting, seen = Tree(), [below.split("/") if below else []], 0
-    while waiting and seen <= _MOST_ENTRIES:
+    while waiting and seen <= _MAX_ENTRIES:
         parts = waiting.pop()
         try:
             with opened(folder, parts) as descriptor, os.scandir(descriptor) as entries:
                 for entry in entries:
                     seen += 1
-                    if seen > _MOST_ENTRIES or len(parts) > _MOST_DEPTH:
+                    if seen > _MAX_ENTRIES or len(parts) > _MAX_DEPTH:
                         found.cut_short = True
                         break
                     with suppress(FileNotFoundError):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rankscope.protocol import TICK_SECONDS
+from rankscope.records.protocol import TICK_SECONDS
 
 _HEADER = struct.Struct("Q32s")
 _BODY = struct.Struct("iiq")

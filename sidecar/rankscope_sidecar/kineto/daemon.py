@@ -6,8 +6,8 @@ import threading
 import time
 
 from rankscope import names
-from rankscope.outcomes import Outcome
-from rankscope.protocol import Problem
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import Problem
 from rankscope_sidecar.kineto.endpoint import Endpoint
 
 log = logging.getLogger(__name__)

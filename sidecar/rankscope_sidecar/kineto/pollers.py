@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from rankscope.protocol import MAX_PROCESSES
+from rankscope.records.protocol import MAX_PROCESSES
 from rankscope_sidecar.kineto.codec import Poll
 
 

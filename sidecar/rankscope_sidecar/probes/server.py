@@ -14,8 +14,8 @@ from rankscope_sidecar.probes.status import VERSION, ProbeStatus, sure_trainers
 
 log = logging.getLogger(__name__)
 
-_MOST_CONNECTIONS = 900  # a container may be allowed only 1,024 descriptors
-_MOST_BYTES = 64 << 10
+_MAX_CONNECTIONS = 900  # a container may be allowed only 1,024 descriptors
+_MAX_BYTES = 64 << 10
 _TEND_SECONDS = 2.0
 _decode = msgspec.json.Decoder(ProbeStatus).decode
 
@@ -81,7 +81,7 @@ class ProbeServer:
             with suppress(FileNotFoundError):
                 os.unlink(path)
             listener.bind(path)
-            listener.listen(_MOST_CONNECTIONS)
+            listener.listen(_MAX_CONNECTIONS)
         except OSError as error:
             listener.close()
             log.warning("Could not listen at %s: %s", path, error)
@@ -93,7 +93,7 @@ class ProbeServer:
         with suppress(OSError):
             connection = _Connection(container, self._listeners[container].accept()[0])
             connection.socket.setblocking(False)
-            if len(self._connections) >= _MOST_CONNECTIONS:  # a loader's worker matters least
+            if len(self._connections) >= _MAX_CONNECTIONS:  # a loader's worker matters least
                 spare = next((one for one in self._connections if not one.status or one.status.is_worker), None)
                 if spare is None:
                     return connection.socket.close()
@@ -103,7 +103,7 @@ class ProbeServer:
 
     def _read(self, connection: _Connection) -> None:
         try:
-            status = _decode(connection.socket.recv(_MOST_BYTES))  # the end of the connection is no status either
+            status = _decode(connection.socket.recv(_MAX_BYTES))  # the end of the connection is no status either
         except BlockingIOError:
             return
         except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):

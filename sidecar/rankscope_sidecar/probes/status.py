@@ -5,9 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from rankscope._probe_evidence import Frame
-from rankscope.manifest import RankSource
-from rankscope.protocol import Count, Name, Rank, Seconds, Text
+from rankscope.records.probe_evidence import Frame
+from rankscope.records.protocol import Count, Name, Rank, Seconds, Text
+from rankscope.storage.manifest import RankSource
 
 VERSION = 1  # of the channel
 

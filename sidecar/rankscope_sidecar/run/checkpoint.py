@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from rankscope.protocol import Plan, PodReport
+from rankscope.records.protocol import Plan, PodReport
 
 log = logging.getLogger(__name__)
 

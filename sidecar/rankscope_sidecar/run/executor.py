@@ -8,11 +8,12 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 
-from rankscope import __version__, names, protocol
-from rankscope._pulses import Ending
-from rankscope.outcomes import Outcome
-from rankscope.protocol import TICK_SECONDS, CollectorResult, PodReport, Problem, Progress
-from rankscope.wording import clip, redact
+from rankscope import __version__, names
+from rankscope.messages.wording import clip, redact
+from rankscope.records import protocol
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import TICK_SECONDS, CollectorResult, PodReport, Problem, Progress
+from rankscope.records.pulses import Ending
 from rankscope_sidecar.capture import Capture, Collector
 from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.files import untrusted
@@ -25,7 +26,7 @@ from rankscope_sidecar.watch.endings import EndingLog, shifted_ending
 
 log = logging.getLogger(__name__)
 
-_MOST_ATTEMPTS = 4
+_MAX_ATTEMPTS = 4
 _EXIT_CODE_SECONDS = 3.0
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS_WITHOUT_A_KUBELET = 120.0
@@ -138,8 +139,8 @@ class RunExecutor:
     async def _run_collector(self, capture: Capture) -> CollectorResult:
         name = capture.collector
         try:
-            if self._checkpoint.attempts > _MOST_ATTEMPTS:
-                problem = Problem(Outcome.ERROR, f"The agent ended {_MOST_ATTEMPTS} times during this run.")
+            if self._checkpoint.attempts > _MAX_ATTEMPTS:
+                problem = Problem(Outcome.ERROR, f"The agent ended {_MAX_ATTEMPTS} times during this run.")
             elif collect := find_collector(name):
                 return await collect(capture)
             else:

@@ -8,17 +8,17 @@ from typing import BinaryIO
 import msgspec
 
 from rankscope import names
-from rankscope.protocol import SUMMARY_COLLECTOR
+from rankscope.messages.wording import clip, redact
+from rankscope.records.protocol import SUMMARY_COLLECTOR
+from rankscope.records.summary import FORMAT_VERSION
 from rankscope.storage.location import POD_SUMMARIES
-from rankscope.summary import FORMAT_VERSION
-from rankscope.wording import clip, redact
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.files import untrusted
 from rankscope_sidecar.upload import UploadError
 
 _AGENT_BYTES = 128 << 20
-_MOST_BYTES = 1 << 30
-_MOST_TRACES = 128  # so that their digests fit in one message
+_MAX_BYTES = 1 << 30
+_MAX_TRACES = 128  # so that their digests fit in one message
 _SLOWEST_BYTES_PER_SECOND = 2e6
 
 
@@ -27,8 +27,8 @@ class NoSummary(Exception):
 
 
 def memory_cap() -> int:
-    limit = int(os.environ.get(names.MEMORY_LIMIT_VARIABLE) or _MOST_BYTES)
-    return max(0, min(limit - _AGENT_BYTES, _MOST_BYTES))
+    limit = int(os.environ.get(names.MEMORY_LIMIT_VARIABLE) or _MAX_BYTES)
+    return max(0, min(limit - _AGENT_BYTES, _MAX_BYTES))
 
 
 async def summarise(file: BinaryIO, give_up: asyncio.Future[None]) -> tuple[str, bytes]:
@@ -64,7 +64,7 @@ async def deliver_summaries(capture: Capture, traces: dict[str, untrusted.Shared
     digests, summaries, failures = {}, {}, {}
     give_up = asyncio.create_task(_end_of_grace(capture))
     try:
-        for name in [item.name for item in capture.uploads if item.name in traces][:_MOST_TRACES]:
+        for name in [item.name for item in capture.uploads if item.name in traces][:_MAX_TRACES]:
             try:
                 async with capture.heavy:
                     with untrusted.open_regular(*traces[name]) as file:

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import aiohttp
 
-from rankscope.protocol import Plan, Progress
+from rankscope.records.protocol import Plan, Progress
 from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.upload import multipart, resumable
 from rankscope_sidecar.upload.parts import Source, gzipped

@@ -4,8 +4,8 @@ import asyncio
 import hashlib
 from pathlib import Path
 
-from rankscope._atomic import replacing
-from rankscope.protocol import Plan
+from rankscope.records.protocol import Plan
+from rankscope.storage.atomic import replacing
 from rankscope.storage.location import artifact_path, is_safe_name
 from rankscope_sidecar.upload.parts import Source
 from rankscope_sidecar.upload.transfer import UploadError

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from rankscope.protocol import Answer, BeginParts, FinishParts, Request, SignPart
+from rankscope.records.protocol import Answer, BeginParts, FinishParts, Request, SignPart
 from rankscope_sidecar.channel import ControllerAway
 from rankscope_sidecar.upload.parts import Parts, Source, is_last
 from rankscope_sidecar.upload.transfer import Body, Transfer, TryAgain, UploadError

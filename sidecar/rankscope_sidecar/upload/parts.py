@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 
 from isal import isal_zlib
 
-from rankscope.protocol import PART_BYTES
+from rankscope.records.protocol import PART_BYTES
 
 Source = Callable[[], Iterable[bytes]]  # gives the same bytes each time it is called
 

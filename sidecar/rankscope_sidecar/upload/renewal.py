@@ -5,7 +5,7 @@ import random
 import time
 from contextlib import suppress
 
-from rankscope.protocol import Plan, Sign
+from rankscope.records.protocol import Plan, Sign
 from rankscope_sidecar.channel import ControllerAway
 from rankscope_sidecar.upload.transfer import Transfer
 

@@ -12,9 +12,9 @@ from typing import TypeVar
 import aiohttp
 from yarl import URL
 
-from rankscope._retry import AGENT, is_retryable_status
-from rankscope.protocol import Answer, Grant, Plan, Request, Sign
-from rankscope.wording import clip, redact
+from rankscope.messages.wording import clip, redact
+from rankscope.records.protocol import Answer, Grant, Plan, Request, Sign
+from rankscope.retry import AGENT, is_retryable_status
 from rankscope_sidecar.channel import ControllerAway
 
 log = logging.getLogger(__name__)
@@ -82,7 +82,7 @@ class Transfer:
         self.terminating = terminating
         self._http = http
         self._ask = ask
-        self._timeout_seconds = plan.patience
+        self._timeout_seconds = plan.upload_timeout
         self._tls = ssl.create_default_context(cadata=plan.storage_ca) if plan.storage_ca else None
         self._failing_since: float | None = None  # shared, so that a pod's files do not each wait the whole time
 

@@ -3,18 +3,18 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 
-from rankscope._pulses import Arrival, Lead
-from rankscope.protocol import MAX_PROCESSES
+from rankscope.records.protocol import MAX_PROCESSES
+from rankscope.records.pulses import Arrival, Lead
 from rankscope_sidecar.probes.status import ProbeStatus, StepMarks
 
-_LEAST_STEPS = 10
-_MOST_STEPS = 200
+_MIN_STEPS = 10
+_MAX_STEPS = 200
 _KEPT = 0.8  # the longest are left out: a rank that saves the checkpoints is no straggler
 
 
 class Arrivals:
     def __init__(self) -> None:
-        self._steps = defaultdict[int, deque[StepMarks]](lambda: deque(maxlen=_MOST_STEPS))
+        self._steps = defaultdict[int, deque[StepMarks]](lambda: deque(maxlen=_MAX_STEPS))
 
     def add(self, status: ProbeStatus) -> None:
         if status.new_steps and status.group_rank and not status.has_sends and len(self._steps) < MAX_PROCESSES:
@@ -22,7 +22,7 @@ class Arrivals:
 
     def take(self) -> list[Arrival]:
         """Of all ranks at once, so that they are of the same steps."""
-        if all(len(steps) < _LEAST_STEPS for steps in self._steps.values()):
+        if all(len(steps) < _MIN_STEPS for steps in self._steps.values()):
             return []
         taken = [
             Arrival(

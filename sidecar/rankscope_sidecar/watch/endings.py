@@ -6,15 +6,15 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from rankscope._probe_evidence import Frame
-from rankscope._pulses import Ending
-from rankscope.protocol import MAX_ENDINGS
-from rankscope.wording import clip, redact
+from rankscope.messages.wording import clip, redact
+from rankscope.records.probe_evidence import Frame
+from rankscope.records.protocol import MAX_ENDINGS
+from rankscope.records.pulses import Ending
 from rankscope_sidecar.probes.status import Goodbye, ProbeStatus, is_started_by_a_launcher, sure_trainers
 
 _FRAME = re.compile(r'^ *File "(.+)", line ([0-9]{1,9}), in (\S+)$', re.MULTILINE)
 _EXCEPTION = re.compile(r"^([A-Za-z_][\w.]*)(?::|$)(.*)", re.MULTILINE | re.DOTALL)
-_MOST_FRAMES = 64
+_MAX_FRAMES = 64
 _STOPPING_SECONDS = 35.0  # torchrun gives its ranks 30 s
 
 
@@ -101,7 +101,7 @@ def _with_traceback(ending: Ending, text: str) -> Ending:
     text = text.rpartition("Traceback (most recent call last):")[2]
     if not (frames := list(_FRAME.finditer(text))):
         return ending
-    stack = [*ending.stack, *(Frame(one[3][:80], one[1][-200:], int(one[2])) for one in frames)][-_MOST_FRAMES:]
+    stack = [*ending.stack, *(Frame(one[3][:80], one[1][-200:], int(one[2])) for one in frames)][-_MAX_FRAMES:]
     if said := _EXCEPTION.search(text, frames[-1].end()):
         ending = replace(ending, exception=said[1].rpartition(".")[2][:100], message=_safe(said[2]))
     return replace(ending, stack=stack)

@@ -5,11 +5,11 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from rankscope._pulses import Steps
-from rankscope.protocol import MAX_STEPS
+from rankscope.records.protocol import MAX_STEPS
+from rankscope.records.pulses import Steps
 from rankscope_sidecar.probes.status import ProbeStatus
 
-_LEAST_SECONDS = 0.2  # quicker steps are taken together, so that the history reaches back a quarter of an hour
+_MIN_SECONDS = 0.2  # quicker steps are taken together, so that the history reaches back a quarter of an hour
 _USUAL_STEPS = 3  # a longer wait for a user or for requests is no part of a step
 _KINDS = ("optimizer", "loader", "collectives")  # in the order of preference
 
@@ -62,7 +62,7 @@ class StepHistory:
             ends.append((count - len(ends), end))
         for number, end in reversed(ends):
             is_last = number == count
-            if (end - start >= _LEAST_SECONDS and status.step_at - end >= _LEAST_SECONDS / 2) or is_last:
+            if (end - start >= _MIN_SECONDS and status.step_at - end >= _MIN_SECONDS / 2) or is_last:
                 if 0 < end - start < 1e7 and number - taken < 2**31:  # unless the clock was set
                     self._steps.append(Steps(end, end - start, number - taken, is_captured, self._is_first))
                     self._is_first = False

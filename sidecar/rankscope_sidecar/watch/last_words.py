@@ -7,14 +7,14 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from rankscope import _frames
-from rankscope._pulses import Ending, LastWords
-from rankscope.wording import clip
+from rankscope.messages.wording import clip
+from rankscope.records.pulses import Ending, LastWords
+from rankscope.stacks import frames
 from rankscope_sidecar.watch.endings import has_failed
 
 PATH = Path("/dev/termination-log")
-_MOST_BYTES = 1500  # the kubelet shares 12 KiB among a pod's containers
-_MOST_MESSAGE_CHARACTERS = 240
+_MAX_BYTES = 1500  # the kubelet shares 12 KiB among a pod's containers
+_MAX_MESSAGE_CHARACTERS = 240
 
 
 def encoded(endings: Sequence[Ending]) -> bytes:
@@ -22,12 +22,12 @@ def encoded(endings: Sequence[Ending]) -> bytes:
     short = [
         replace(
             ending,
-            message=clip(ending.message, _MOST_MESSAGE_CHARACTERS),
-            stack=_frames.own_frames(ending.stack)[-1:],
+            message=clip(ending.message, _MAX_MESSAGE_CHARACTERS),
+            stack=frames.own_frames(ending.stack)[-1:],
         )
         for ending in sorted(endings, key=lambda ending: (not has_failed(ending), ending.at))
     ]
-    while len(body := msgspec.json.encode(LastWords(short))) > _MOST_BYTES:
+    while len(body := msgspec.json.encode(LastWords(short))) > _MAX_BYTES:
         short.pop()
     return body
 

@@ -4,14 +4,14 @@ from collections import defaultdict, deque
 
 from rankscope_sidecar.probes.status import ProbeStatus
 
-_LEAST_STEPS = 10
-_MOST_STEPS = 100
+_MIN_STEPS = 10
+_MAX_STEPS = 100
 _START_STEPS = 3  # in which a loader starts its workers
 
 
 class LoaderWaits:
     def __init__(self) -> None:
-        self._steps = defaultdict[tuple[str, int], deque[tuple[float, float]]](lambda: deque(maxlen=_MOST_STEPS))
+        self._steps = defaultdict[tuple[str, int], deque[tuple[float, float]]](lambda: deque(maxlen=_MAX_STEPS))
 
     def add(self, container: str, status: ProbeStatus) -> None:
         if (status.step or 0) - len(status.new_steps) >= _START_STEPS and status.step_source == "optimizer":
@@ -23,7 +23,5 @@ class LoaderWaits:
 
     def share(self) -> float | None:
         """Of the rank that waits most, since the others wait for it."""
-        sums = (
-            tuple(map(sum, zip(*steps, strict=True))) for steps in self._steps.values() if len(steps) >= _LEAST_STEPS
-        )
+        sums = (tuple(map(sum, zip(*steps, strict=True))) for steps in self._steps.values() if len(steps) >= _MIN_STEPS)
         return max((min(round(waited / seconds, 3), 1) for seconds, waited in sums if seconds > 0), default=None)

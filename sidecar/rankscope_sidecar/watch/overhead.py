@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from rankscope.protocol import MAX_CAPTURES
+from rankscope.records.protocol import MAX_CAPTURES
 from rankscope_sidecar.probes.status import ProbeStatus
 
 _AFTER_A_CAPTURE_SECONDS = 2.0

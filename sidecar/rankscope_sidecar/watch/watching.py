@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from rankscope._pulses import Ending
-from rankscope.protocol import MAX_PROCESSES, Pulse, Watch
+from rankscope.records.protocol import MAX_PROCESSES, Pulse, Watch
+from rankscope.records.pulses import Ending
 from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.probes.server import ProbeServer
 from rankscope_sidecar.probes.status import ProbeStatus
@@ -16,7 +16,7 @@ from rankscope_sidecar.watch.history import StepHistory, shifted
 from rankscope_sidecar.watch.loading import LoaderWaits
 from rankscope_sidecar.watch.overhead import Overhead
 
-_LEAST_SECONDS = 0.5  # between pulses
+_MIN_SECONDS = 0.5  # between pulses
 _RENEW_SECONDS = 30.0  # a probe's order to watch runs out
 _BETWEEN_PROGRAMS_SECONDS = 60.0  # for the next Python of a script to import torch
 _HAND_OVER_SECONDS = 10.0  # that a pod whose trainer has crashed waits for the evidence to be stored
@@ -90,9 +90,9 @@ class Watching:
             self._tell_the_probes(trainers)
             if self._order.seconds:
                 await self._send(trainers)
-            await asyncio.sleep(_LEAST_SECONDS)
+            await asyncio.sleep(_MIN_SECONDS)
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._order.seconds - _LEAST_SECONDS if self._order.seconds else None):
+                async with asyncio.timeout(self._order.seconds - _MIN_SECONDS if self._order.seconds else None):
                     await self._news.wait()
 
     async def hand_over(self) -> list[Ending]:

@@ -16,12 +16,12 @@ import pytest
 from aiohttp import web
 
 from rankscope import names
-from rankscope._retry import RetryPolicy
-from rankscope.client._fetch import keys
-from rankscope.client._fetch.remote import run_of
-from rankscope.client._kube.config import KubeOptions
-from rankscope.client._kube.connection import ApiRefused, Connection
-from rankscope.manifest import Artifact
+from rankscope.client.fetch import keys
+from rankscope.client.fetch.remote import run_of
+from rankscope.client.kube.config import KubeOptions
+from rankscope.client.kube.connection import ApiRefused, Connection
+from rankscope.retry import RetryPolicy
+from rankscope.storage.manifest import Artifact
 from rankscope_cli.ui import pages, run_store, server
 from rankscope_cli.ui.app import application
 from rankscope_cli.ui.site import Site

@@ -4,12 +4,12 @@ import gzip
 import hashlib
 import json
 
-from rankscope.client._fetch.remote import RemoteRun
-from rankscope.diagnosis.model import Analysis
-from rankscope.manifest import Artifact, Manifest, PodEntry, RankSource
-from rankscope.outcomes import Outcome
+from rankscope.client.fetch.remote import RemoteRun
+from rankscope.records.analysis import Analysis
+from rankscope.records.outcomes import Outcome
 from rankscope.report import render
-from tests.unit.test_download import RUN, Bucket
+from rankscope.storage.manifest import Artifact, Manifest, PodEntry, RankSource
+from tests.unit.core.client.test_download import RUN, Bucket
 
 
 def trace(load=1000, wait=1000, name="aten::mm", start=0, **header):

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from rankscope.client._fetch.folder import fetch_run
-from rankscope.client._fetch.merge import choose_tracks, merge, merged_path
-from rankscope.diagnosis._gate import judge
-from rankscope.diagnosis.model import Profile
-from rankscope.summary import Phases
+from rankscope.client.fetch.folder import fetch_run
+from rankscope.client.fetch.merge import choose_tracks, merge, merged_path
+from rankscope.diagnosis.gate import judge
+from rankscope.records.analysis import Profile
+from rankscope.records.summary import Phases
 from tests.shared import TRACES, needs_traces
 from tests.unit.cli.runs import remote, slow_job, trace
 

@@ -9,12 +9,12 @@ import yaml
 from rankscope.api.collectors import Collectors
 from rankscope.api.spec import Spec
 from rankscope.api.target import WorkloadKind
-from rankscope.client._kube.config import KubeOptions
-from rankscope.client._kube.resource import fit_to_pods
-from rankscope.client._kube.sessions import Session
-from rankscope.client._targets.inventory import Entry
-from rankscope.client._targets.naming import workload_target
-from rankscope.outcomes import ADVICE, Outcome
+from rankscope.client.kube.config import KubeOptions
+from rankscope.client.kube.resource import fit_to_pods
+from rankscope.client.kube.sessions import Session
+from rankscope.client.targets.inventory import Entry
+from rankscope.client.targets.naming import workload_target
+from rankscope.records.outcomes import ADVICE, Outcome
 from rankscope_cli.capture import result_text
 from rankscope_cli.capture.flags import FLAGS, in_flags
 from rankscope_cli.capture.progress import Log, table

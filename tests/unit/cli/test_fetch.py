@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from rankscope.client._fetch.folder import fetch_run
-from rankscope.client._fetch.merge import choose_tracks, merge, merged_path, parse_ranks
+from rankscope.client.fetch.folder import fetch_run
+from rankscope.client.fetch.merge import choose_tracks, merge, merged_path, parse_ranks
 from rankscope.errors import UserError
 from tests.unit.cli.runs import remote, slow_job, trace
 

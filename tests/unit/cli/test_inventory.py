@@ -1,7 +1,7 @@
 import pytest
 
 from rankscope.api.target import WorkloadKind as Kind
-from rankscope.client._targets.inventory import Readiness, take_stock
+from rankscope.client.targets.inventory import Readiness, take_stock
 from tests.unit.operator.builders import pod
 
 JOB, JOBSET = "batch.kubernetes.io/job-name", "jobset.sigs.k8s.io/jobset-name"

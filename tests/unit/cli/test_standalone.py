@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankscope._mailbox import Mailbox
+from rankscope.storage.mailbox import Mailbox
 from rankscope_cli.standalone import election, launcher
 from rankscope_cli.standalone.election import Election, Term
 

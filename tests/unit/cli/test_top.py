@@ -5,7 +5,7 @@ import re
 
 import yaml
 
-from rankscope.client._fleet import faulty_nodes, fleet_of
+from rankscope.client.fleet import faulty_nodes, fleet_of
 from rankscope_cli.output.fleet import show_jobs, show_nodes
 from tests.manual import ROOT
 

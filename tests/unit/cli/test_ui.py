@@ -16,7 +16,7 @@ import msgspec
 import pytest
 
 from rankscope import names
-from rankscope.client._kube.connection import Unreachable
+from rankscope.client.kube.connection import Unreachable
 from rankscope.errors import UserError
 from rankscope_cli.ui import pages, run_store, server
 from tests.unit.cli.page import MARKUP, TRACE, add_file, pod, session

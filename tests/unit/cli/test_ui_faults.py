@@ -9,15 +9,15 @@ import msgspec
 import pytest
 
 from rankscope import names
-from rankscope._advice import without_fields
 from rankscope.api.target import WorkloadKind
-from rankscope.client._fetch import keys
-from rankscope.client._kube.sessions import Session
-from rankscope.client._targets.inventory import Entry
-from rankscope.client._targets.lookup import TargetEnded, find_target
-from rankscope.client._targets.naming import workload_target
+from rankscope.client.fetch import keys
+from rankscope.client.kube.sessions import Session
+from rankscope.client.targets.inventory import Entry
+from rankscope.client.targets.lookup import TargetEnded, find_target
+from rankscope.client.targets.naming import workload_target
 from rankscope.cluster.pods import Pod
-from rankscope.outcomes import ADVICE
+from rankscope.messages.advice import without_fields
+from rankscope.records.outcomes import ADVICE
 from rankscope.storage import Access
 from rankscope.storage.store import StorageRefused, unreachable
 from rankscope_cli.capture import result_text
@@ -27,7 +27,7 @@ from rankscope_cli.doctor.install import Operator
 from rankscope_cli.ui.views.advice import for_the_page
 from rankscope_cli.ui.views.buttons import Rights, manifest_for
 from tests.unit.cli.page import TRACE, Cluster, pod, session
-from tests.unit.test_download import RUN, Bucket
+from tests.unit.core.client.test_download import RUN, Bucket
 
 ROOT = Path(__file__).parents[3]
 AWAY = unreachable("http://127.0.0.1:9", "no connection")

@@ -9,15 +9,15 @@ import msgspec
 import pytest
 
 from rankscope import names
-from rankscope.client._fleet import fleet_of
-from rankscope.client._kube.sessions import Session
+from rankscope.client.fleet import fleet_of
+from rankscope.client.kube.sessions import Session
 from rankscope.diagnosis import diagnose
 from rankscope.storage.store import StorageRefused
 from rankscope_cli.doctor import preflight
 from rankscope_cli.ui.views.chart import step_chart
 from tests.unit.cli.page import MARKUP, TRACE, pod, session
 from tests.unit.cli.test_ui_faults import AWAY, DENIED, ago, ready
-from tests.unit.core import test_diagnosis
+from tests.unit.core.diagnosis import test_diagnosis
 
 FOLDER = "ml/_watches/all/llama-slow/"
 RUN_ID = "20260101T000000Z-aa"

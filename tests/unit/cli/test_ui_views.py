@@ -9,9 +9,9 @@ from rankscope import names
 from rankscope.api.spec import Spec
 from rankscope.api.status import FindingEntry
 from rankscope.api.target import WorkloadKind
-from rankscope.client._kube.sessions import Session, countdown
-from rankscope.client._targets.inventory import Entry
-from rankscope.client._targets.naming import workload_target
+from rankscope.client.kube.sessions import Session, countdown
+from rankscope.client.targets.inventory import Entry
+from rankscope.client.targets.naming import workload_target
 from rankscope.cluster.pods import Pod
 from rankscope.errors import UserError
 from rankscope_cli.ui.views import files, progress, runs, workloads

@@ -10,13 +10,13 @@ from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope._gpus.gpu_report import evidence, overview
-from rankscope._gpus.network_report import network_sections
-from rankscope._gpus.readings import Age, Scrape, readings
-from rankscope.analysis._collected import Collected, Stored
-from rankscope.protocol import encode
-from rankscope.run._decisions.plan import PlannedPod, RunPlan
-from rankscope.traffic import Link, Traffic
+from rankscope.analysis.collected import Collected, Stored
+from rankscope.devices.gpu_report import evidence, overview
+from rankscope.devices.network_report import network_sections
+from rankscope.devices.readings import Age, Scrape, readings
+from rankscope.records.protocol import encode
+from rankscope.records.traffic import Link, Traffic
+from rankscope.run.decisions.plan import PlannedPod, RunPlan
 from rankscope_operator.collectors.gpu_metrics import collector, discovery
 from rankscope_operator.collectors.gpu_metrics.parse import read_page
 from rankscope_operator.kube.client import ApiError

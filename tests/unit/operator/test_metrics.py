@@ -3,9 +3,9 @@ import time
 from prometheus_client import REGISTRY, CollectorRegistry
 
 from rankscope.api.status import Phase, Reason
-from rankscope.manifest import Artifact, PodEntry
-from rankscope.outcomes import Outcome
-from rankscope.run._decisions.outcomes import RunResult
+from rankscope.records.outcomes import Outcome
+from rankscope.run.decisions.outcomes import RunResult
+from rankscope.storage.manifest import Artifact, PodEntry
 from rankscope_operator import metrics
 
 
@@ -26,11 +26,11 @@ def test_the_series_of_schedules_are_capped_and_expire():
     series, registry = metrics.ScheduleSeries(), CollectorRegistry()
     registry.register(series)
     series.readings["ml", "old"] = metrics.Reading(False, True, 0.5, time.time() - metrics.STEP_LIFETIME_SECONDS)
-    for number in range(metrics.MOST_SCHEDULES + 9):
+    for number in range(metrics.MAX_SCHEDULES + 9):
         series.readings["ml", str(number)] = metrics.Reading(False, True, 0.5, time.time())
     sizes = {family.name: len(family.samples) for family in registry.collect()}
-    assert sizes["rankscope_schedule_stalled"] == metrics.MOST_SCHEDULES
+    assert sizes["rankscope_schedule_stalled"] == metrics.MAX_SCHEDULES
     assert (
-        sizes["rankscope_schedule_step_seconds"] == sizes["rankscope_schedule_regression"] == metrics.MOST_SCHEDULES - 1
+        sizes["rankscope_schedule_step_seconds"] == sizes["rankscope_schedule_regression"] == metrics.MAX_SCHEDULES - 1
     )
     assert registry.get_sample_value("rankscope_schedules_omitted") == 10

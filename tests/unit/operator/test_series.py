@@ -1,7 +1,7 @@
 import time
 
 from rankscope.api.watch import WatchStatus
-from rankscope.run._decisions.status import moment
+from rankscope.run.decisions.status import moment
 from rankscope_operator.watches import series
 from tests.unit.cli.test_top import incident, job, watch
 
@@ -18,9 +18,9 @@ def collected(*watches, sessions=()):
 def test_a_namespace_beyond_its_cap_leaves_room_for_the_others():
     crowd = [watch("crowd", *(job(f"j{group}-{number}", 1) for number in range(100))) for group in range(30)]
     found = collected(*crowd, watch("quiet", job("a", 8, 0.5)), watch("quiet", job("a", 8, 0.5)))
-    assert len(found["job_gpus"]) == series.MOST_JOBS_OF_A_NAMESPACE + 1
+    assert len(found["job_gpus"]) == series.MAX_JOBS_OF_A_NAMESPACE + 1
     assert [(one.labels["namespace"], one.value) for one in found["job_lost_ratio"]] == [("quiet", 0.5)]
-    assert found["jobs_omitted"][0].value == 3000 - series.MOST_JOBS_OF_A_NAMESPACE
+    assert found["jobs_omitted"][0].value == 3000 - series.MAX_JOBS_OF_A_NAMESPACE
 
 
 def test_no_label_holds_text_of_the_job_s():

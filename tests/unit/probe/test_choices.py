@@ -2,13 +2,13 @@
 
 import pytest
 
-from rankscope._places import figures_of
-from rankscope._probe_evidence import Load, ProcessEvidence, StepEnd
 from rankscope.api.spec import Window
-from rankscope.diagnosis._engine import conclude
-from rankscope.diagnosis._evidence import Evidence
-from rankscope.protocol import Process, State
-from rankscope.run._decisions import steps as planning
+from rankscope.diagnosis.engine import conclude
+from rankscope.diagnosis.evidence import Evidence
+from rankscope.records.probe_evidence import Load, ProcessEvidence, StepEnd
+from rankscope.records.protocol import Process, State
+from rankscope.run.decisions import steps as planning
+from rankscope.stacks.places import figures_of
 from rankscope_probe import orders, steps
 from rankscope_sidecar.probes.status import ProbeStatus, to_ask
 

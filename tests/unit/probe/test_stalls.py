@@ -1,15 +1,15 @@
-"""Stalls that a window would miss: from the probe's glances to a finding."""
+"""Stalls that a window would miss: from the probe's samples to a finding."""
 
 import pytest
 
-from rankscope._places import figures_of
-from rankscope._probe_evidence import Frame, ProcessEvidence, Stall, StepEnd
-from rankscope.diagnosis._engine import conclude
-from rankscope.diagnosis._evidence import Evidence
+from rankscope.diagnosis.engine import conclude
+from rankscope.diagnosis.evidence import Evidence
+from rankscope.records.probe_evidence import Frame, ProcessEvidence, Stall, StepEnd
+from rankscope.stacks.places import figures_of
 from rankscope_probe.stalls import StallLog
 from rankscope_probe.steps import Source
-from tests.unit.core.test_diagnosis import job
-from tests.unit.core.test_lines import LOADING, MAIN, TRAINING
+from tests.unit.core.diagnosis.test_diagnosis import job
+from tests.unit.core.diagnosis.test_lines import LOADING, MAIN, TRAINING
 
 SAVING = [MAIN, Frame("save_checkpoint", "/app/train.py", 30)]
 UPLOADING = [MAIN, Frame("upload", "/app/train.py", 40)]
@@ -70,7 +70,7 @@ def findings(*probes, ranks=None):
 
 @pytest.mark.parametrize("waiting", [TRAINING, UPLOADING])
 @pytest.mark.parametrize("steps", [(50, 100, 150), (50,)])
-def test_a_checkpoint_outside_the_window_is_priced_and_those_who_wait_are_not_named(waiting, steps):
+def test_a_checkpoint_outside_the_window_has_a_cost_and_those_who_wait_are_not_named(waiting, steps):
     last = steps[-1] + 10
     [finding] = findings(rank(0, waiting, steps, last), rank(1, SAVING, steps, last))
     assert (finding.type, finding.rank, finding.reason, finding.share) == ("Straggler", 1, "Checkpoint", 0.375)

@@ -6,7 +6,7 @@ import importlib
 import time
 
 from rankscope.api.collectors import Collectors
-from rankscope.protocol import Plan
+from rankscope.records.protocol import Plan
 from rankscope.storage.location import is_safe_name
 from rankscope_sidecar.capture import Capture
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 
-from rankscope.protocol import Plan
+from rankscope.records.protocol import Plan
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.gpu_metrics import collector, nic_counters
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from rankscope._payloads import NSYS_WRAPPER
+from rankscope.payloads import NSYS_WRAPPER
 from tests.unit.sidecar.collecting import Collecting
 from tests.waiting import eventually
 

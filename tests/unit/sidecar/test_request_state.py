@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from rankscope.protocol import Plan
+from rankscope.records.protocol import Plan
 from rankscope_sidecar.collectors.torch.request_state import ProcessSnapshot, RequestResult, result_of
 
 BY_TIME = Plan("run", start=100, seconds=5, warmup=2, collectors={})

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from rankscope.protocol import Plan
-from rankscope.trace._scan import TraceScan
+from rankscope.records.protocol import Plan
+from rankscope.trace.scan import TraceScan
 from rankscope_sidecar.collectors.torch import caveats, process_roles
 from rankscope_sidecar.collectors.torch.process_roles import TracedProcess
 from rankscope_sidecar.collectors.torch.request_state import RequestResult

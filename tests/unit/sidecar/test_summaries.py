@@ -4,7 +4,7 @@ import json
 import pytest
 
 from rankscope_sidecar.summary import runner
-from tests.unit.core.timelines import cpu_steps
+from tests.unit.core.trace.timelines import cpu_steps
 
 
 def summarised(tmp_path, text):

@@ -3,9 +3,9 @@
 import msgspec
 import pytest
 
-from rankscope._probe_evidence import Frame
-from rankscope._pulses import Ending, LastWords
-from rankscope.protocol import MAX_ENDINGS, MAX_STEPS
+from rankscope.records.probe_evidence import Frame
+from rankscope.records.protocol import MAX_ENDINGS, MAX_STEPS
+from rankscope.records.pulses import Ending, LastWords
 from rankscope_sidecar.probes.status import Goodbye, ProbeStatus, StepMarks
 from rankscope_sidecar.watch import last_words
 from rankscope_sidecar.watch.arrivals import Arrivals

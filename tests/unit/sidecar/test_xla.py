@@ -14,8 +14,8 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from rankscope.outcomes import Outcome
-from rankscope.protocol import Plan
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import Plan
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.xla import collector, wire
 from rankscope_sidecar.collectors.xla.wire import encode, parts

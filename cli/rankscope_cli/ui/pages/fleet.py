@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from aiohttp import web
 
 from rankscope import names
-from rankscope.client._fleet import FleetJob, faulty_nodes, fleet_of
+from rankscope.client.fleet import FleetJob, faulty_nodes, fleet_of
 from rankscope_cli.ui.records import listed
 from rankscope_cli.ui.site import SITE, cluster_of, show
 from rankscope_cli.ui.views import fleet as fleet_view

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from aiohttp import web
 
 from rankscope.api.watch import Incident
-from rankscope.client._fetch.keys import BucketAway, NotInBucket
-from rankscope.client._fleet import fleet_of
+from rankscope.client.fetch.keys import BucketAway, NotInBucket
+from rankscope.client.fleet import fleet_of
 from rankscope.errors import UserError
 from rankscope_cli.ui import pages
 from rankscope_cli.ui.archives import StoredIncident
@@ -15,7 +15,7 @@ from rankscope_cli.ui.site import SITE, cluster_of, show
 from rankscope_cli.ui.views.fleet import stale_incidents
 from rankscope_cli.ui.views.incidents import INCIDENT_FILES, find_incident, stored_incident
 
-_PATIENCE_SECONDS = 60.0
+_TIMEOUT_SECONDS = 60.0
 
 
 async def incident(request: web.Request) -> web.Response:
@@ -54,11 +54,11 @@ async def _forgotten(request: web.Request, watches: list[str], problem: str) -> 
     cluster, name = cluster_of(request), request.match_info["name"]
     for watch in watches:
         try:
-            stored = await request.app[SITE].archives.incident(cluster, watch, name, _PATIENCE_SECONDS)
+            stored = await request.app[SITE].archives.incident(cluster, watch, name, _TIMEOUT_SECONDS)
         except NotInBucket:
             continue
         if stored is None:
-            raise BucketAway(f"The bucket did not answer in {_PATIENCE_SECONDS:.0f} s.")
+            raise BucketAway(f"The bucket did not answer in {_TIMEOUT_SECONDS:.0f} s.")
         if told := stored_incident(stored.record.incident):
             return watch, told, stored
     raise NotInBucket(problem or f"No ProfileWatch of {cluster.namespace} has an incident {name}.")

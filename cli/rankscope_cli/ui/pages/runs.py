@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
-from rankscope.analysis._compare import compared
-from rankscope.client._fetch.keys import BucketAway, NoKey
-from rankscope.client._fetch.places import RunName
-from rankscope.client._kube.sessions import Session, countdown
-from rankscope.diagnosis.model import Analysis
+from rankscope.analysis.compare import compared
+from rankscope.client.fetch.keys import BucketAway, NoKey
+from rankscope.client.fetch.places import RunName
+from rankscope.client.kube.sessions import Session, countdown
 from rankscope.errors import UserError
-from rankscope.manifest import Manifest
+from rankscope.records.analysis import Analysis
 from rankscope.report import tables
+from rankscope.storage.manifest import Manifest
 from rankscope_cli.ui import pages
 from rankscope_cli.ui.addresses import address_of, locate, open_run
 from rankscope_cli.ui.site import SITE, cluster_of, show

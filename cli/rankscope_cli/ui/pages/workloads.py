@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from aiohttp import web
 
-from rankscope.client._fleet import fleet_of, reference
-from rankscope.client._kube.connection import ApiRefused, Connection
-from rankscope.client._targets.inventory import Entry
-from rankscope.client._targets.lookup import look_up, survey
+from rankscope.client.fleet import fleet_of, reference
+from rankscope.client.kube.connection import ApiRefused, Connection
+from rankscope.client.targets.inventory import Entry
+from rankscope.client.targets.lookup import look_up, survey
 from rankscope_cli.ui.pages import pace
 from rankscope_cli.ui.pages.fleet import why_stale
 from rankscope_cli.ui.site import SITE, cluster_of, show, target_of

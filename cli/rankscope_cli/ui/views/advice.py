@@ -2,7 +2,7 @@
 
 import re
 
-from rankscope._advice import without_fields
+from rankscope.messages.advice import without_fields
 
 _PHRASES = {
     r"Set spec\.destination, or the chart's value (\S+) for everyone": r"Ask an administrator to set the chart's \1",

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from rankscope.client._kube.resource import USUAL_STEPS, session_manifest
-from rankscope.client._targets.inventory import GUARD_ADVICE, Entry, Readiness, why_unprepared
+from rankscope.client.kube.resource import USUAL_STEPS, session_manifest
+from rankscope.client.targets.inventory import GUARD_ADVICE, Entry, Readiness, why_unprepared
 from rankscope.cluster import Json
-from rankscope.cluster._crashes import crashes
+from rankscope.cluster.crashes import crashes
 from rankscope.cluster.pods import Pod
 from rankscope.errors import UserError
 

@@ -7,11 +7,11 @@ from itertools import groupby
 from statistics import median
 
 from rankscope.api.watch import Incident
-from rankscope.client._fleet import FleetJob
+from rankscope.client.fleet import FleetJob
 from rankscope.report.units import duration
 
 _HEADROOM = 1.15
-_MOST_OVER_USUAL = 5  # a pause must not flatten the rest
+_MAX_OVER_USUAL = 5  # a pause must not flatten the rest
 _NARROWEST_BAND = 0.8
 _CROWDED = 9.0  # two numbers that are closer would overlap on a phone
 _ROWS = 3
@@ -42,7 +42,7 @@ def step_chart(job: FleetJob, incidents: Sequence[Incident], now: datetime) -> C
         return None
     first = series.points[0][0] - series.interval_seconds
     last = max(series.end.timestamp(), first + 1, 0 if job.is_stale(now.timestamp()) else now.timestamp())
-    top = _HEADROOM * min(max(known), _MOST_OVER_USUAL * median(known))
+    top = _HEADROOM * min(max(known), _MAX_OVER_USUAL * median(known))
 
     def x_of(moment: float) -> float:
         return round(100 * min(max((moment - first) / (last - first), 0), 1), 2)

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from rankscope.api.status import FindingEntry
-from rankscope.client._fetch.merge import spell_ranks
-from rankscope.manifest import Artifact, Manifest
-from rankscope.storage._layout import first_traces
+from rankscope.client.fetch.merge import spell_ranks
+from rankscope.storage.layout import first_traces
 from rankscope.storage.location import FLAME_GRAPH, REPORT, is_safe_name
+from rankscope.storage.manifest import Artifact, Manifest
 
 MERGE_BYTES = 256 * 2**20  # gzipped. The browser holds them, and Perfetto unpacks them to many times that.
 

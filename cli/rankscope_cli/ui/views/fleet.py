@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from rankscope.api.watch import Incident, JobState
-from rankscope.client._fleet import FaultyNode, Fleet, FleetJob, reference
-from rankscope.client._targets.inventory import Entry, Readiness
+from rankscope.client.fleet import FaultyNode, Fleet, FleetJob, reference
+from rankscope.client.targets.inventory import Entry, Readiness
 from rankscope_cli.ui.views.badges import Badge, Tone
 
 _TONES = {

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from rankscope.api.status import CodePlace
 from rankscope.api.watch import Incident, Resolution, WatchStatus
 from rankscope.cluster import Json
-from rankscope.diagnosis.model import Where
+from rankscope.records.analysis import Where
 from rankscope_cli.ui.views.badges import Badge, Tone
 
 INCIDENT_FILES = "_"  # in the address of a file, it leads a watch's name; no ProfileSession's name begins so

@@ -6,10 +6,10 @@ from datetime import datetime
 
 from rankscope import durations
 from rankscope.api.status import ConditionType, Phase, Reason
-from rankscope.client._kube.sessions import TAKE_UP_SECONDS
-from rankscope.manifest import Manifest
-from rankscope.outcomes import Outcome
-from rankscope.wording import count
+from rankscope.client.kube.sessions import TAKE_UP_SECONDS
+from rankscope.messages.wording import count
+from rankscope.records.outcomes import Outcome
+from rankscope.storage.manifest import Manifest
 from rankscope_cli.ui.views.advice import for_the_page
 from rankscope_cli.ui.views.badges import Badge, Tone
 from rankscope_cli.ui.views.runs import Run

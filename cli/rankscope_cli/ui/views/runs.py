@@ -9,18 +9,18 @@ from pydantic import ValidationError
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, PodCounts, RunRecord, Status
 from rankscope.api.target import Target, WorkloadKind
-from rankscope.client._fetch.places import RunName
-from rankscope.client._kube.sessions import Session
-from rankscope.client._targets.inventory import Entry
-from rankscope.client._targets.naming import reference
+from rankscope.client.fetch.places import RunName
+from rankscope.client.kube.sessions import Session
+from rankscope.client.targets.inventory import Entry
+from rankscope.client.targets.naming import reference
 from rankscope.cluster import Json
-from rankscope.diagnosis.model import Analysis
 from rankscope.errors import UserError
-from rankscope.manifest import Manifest
-from rankscope.outcomes import Outcome
-from rankscope.protocol import DEFAULT_SECONDS
-from rankscope.run._decisions.status import of_analysis
-from rankscope.wording import count
+from rankscope.messages.wording import count
+from rankscope.records.analysis import Analysis
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import DEFAULT_SECONDS
+from rankscope.run.decisions.status import of_analysis
+from rankscope.storage.manifest import Manifest
 from rankscope_cli.ui.views.advice import for_the_page
 from rankscope_cli.ui.views.badges import Badge, Tone
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from rankscope._gpus.readings import FILE, Reading, Scrape, Survey, readings
-from rankscope.outcomes import Outcome
-from rankscope.protocol import Problem
-from rankscope.run._decisions.plan import PlannedPod, RunPlan
-from rankscope.wording import clip
+from rankscope.devices.readings import FILE, Reading, Scrape, Survey, readings
+from rankscope.messages.wording import clip
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import Problem
+from rankscope.run.decisions.plan import PlannedPod, RunPlan
 from rankscope_operator.collectors import CollectorContext, Observation
 from rankscope_operator.collectors.gpu_metrics.discovery import Fetcher, NoPage, find_exporters
 from rankscope_operator.collectors.gpu_metrics.parse import Page, read_page

@@ -11,7 +11,7 @@ from rankscope_operator.settings import DcgmExporterSettings
 
 TIMEOUT_SECONDS = 5.0
 _AT_ONCE = 256
-_MOST_BYTES = 2 << 20
+_MAX_BYTES = 2 << 20
 
 
 class NoPage(Exception):
@@ -70,8 +70,8 @@ class Fetcher:
                     raise NoPage(f"answered with status {response.status}")
                 async for chunk in response.content.iter_any():
                     body += chunk
-                    if len(body) > _MOST_BYTES:
-                        raise NoPage(f"sent more than {_MOST_BYTES >> 20} MiB")
+                    if len(body) > _MAX_BYTES:
+                        raise NoPage(f"sent more than {_MAX_BYTES >> 20} MiB")
         except TimeoutError:
             raise NoPage(f"did not answer within {TIMEOUT_SECONDS:g} s") from None
         except (aiohttp.ClientError, OSError) as error:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from rankscope._gpus.readings import Gpu
+from rankscope.devices.readings import Gpu
 
 _PREFIX = "DCGM_FI_"
-_MOST_GPUS = 64  # of one pod, MIG instances included
+_MAX_GPUS = 64  # of one pod, MIG instances included
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def read_page(text: str, namespace: str, pods: Mapping[str, str]) -> Page:
         if labels.get("pod_uid", "") not in ("", pods[pod]) or not math.isfinite(value) or value < 0 or is_blank:
             continue
         index = "/".join(filter(None, (labels["gpu"], labels.get("GPU_I_ID"))))[:16]
-        if (pod, index) not in gpus and len(gpus) < _MOST_GPUS * len(pods):
+        if (pod, index) not in gpus and len(gpus) < _MAX_GPUS * len(pods):
             uuid = labels.get("UUID") or labels.get("uuid", "")
             gpus[pod, index] = Gpu(pod, index, uuid[:80], labels.get("modelName", "")[:80], {})
         if gpu := gpus.get((pod, index)):

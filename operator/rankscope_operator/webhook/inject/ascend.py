@@ -1,8 +1,8 @@
 """Prepare containers for torch_npu's dynamic profile, which watches a folder for its configuration."""
 
 from rankscope import names
-from rankscope._payloads import ASCEND_VARIABLE
 from rankscope.cluster import Json
+from rankscope.payloads import ASCEND_VARIABLE
 from rankscope_operator.webhook.inject.editing import Sharing, set_defaults, variables_of
 
 

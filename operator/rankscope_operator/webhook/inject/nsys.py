@@ -3,8 +3,8 @@
 import re
 
 from rankscope import names
-from rankscope._payloads import NSYS_DEFAULT_TRACE, NSYS_WRAPPER, under_nsys
 from rankscope.cluster import Json
+from rankscope.payloads import NSYS_DEFAULT_TRACE, NSYS_WRAPPER, under_nsys
 from rankscope_operator.webhook.inject.editing import Sharing
 
 _TRACE = re.compile(r"[a-z][-a-z0-9]{0,31}(,[a-z][-a-z0-9]{0,31}){0,15}")

@@ -9,10 +9,10 @@ import re
 from pathlib import PurePosixPath
 
 from rankscope import names
-from rankscope._payloads import COMMAND_VARIABLE, GIVEN_PREFIX, IMAGE_PATH_PLACEHOLDER, IMAGE_VARIABLES, NOTE_ENV, PROBE
-from rankscope._payloads.reach import Files, Reach, reach_of, told_to_the_probe
 from rankscope.cluster import Json
 from rankscope.cluster.trainers import words_of
+from rankscope.payloads import COMMAND_VARIABLE, GIVEN_PREFIX, IMAGE_PATH_PLACEHOLDER, IMAGE_VARIABLES, NOTE_ENV, PROBE
+from rankscope.payloads.reach import Files, Reach, reach_of, told_to_the_probe
 from rankscope_operator.webhook.inject.editing import ROOT, Sharing, extend, mount, set_defaults, variables_of
 
 # A volume in memory, for the program that runs in the trainer's image. A node may mount those on its disk noexec.

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from rankscope._launchers import launched_nodes
 from rankscope.cluster import Json
+from rankscope.cluster.launchers import launched_nodes
 from rankscope.cluster.pods import index_in
 from rankscope.cluster.quantities import quantity
 from rankscope.cluster.trainers import words_of

@@ -25,7 +25,7 @@ from rankscope_operator.webhook.inject.pod_resources import (
 
 _DISK = "ephemeral-storage"
 # With lower limits, an upload could get the sidecar killed, or its log could get the pod evicted.
-_LEAST_LIMITS = {"cpu": Decimal("0.05"), "memory": Decimal(128 << 20), _DISK: Decimal(128 << 20)}
+_MIN_LIMITS = {"cpu": Decimal("0.05"), "memory": Decimal(128 << 20), _DISK: Decimal(128 << 20)}
 _UNBOUNDED = Decimal("Infinity")
 _BY_A_LIMIT_RANGE = "A LimitRange of its namespace leaves the sidecar too little {name}."
 
@@ -79,7 +79,7 @@ def _fit(
     least = max(rules.bounds("Container", "min", name), default=ZERO)
     ratio = min(rules.bounds("Container", "maxLimitRequestRatio", name), default=None)
     is_given_a_limit = bool(ratio or rules.bounds("Container", "default", name))
-    if name not in _LEAST_LIMITS:
+    if name not in _MIN_LIMITS:
         if least or ratio:
             raise NoRoom(f"A LimitRange of its namespace would give the sidecar {name}, which the job needs.")
         return {"requests": ZERO, "limits": ZERO} | asked
@@ -100,7 +100,7 @@ def _fit(
     ratio = Decimal(1) if must_be_equal else ratio
     limit, cause = min(
         (
-            max(usual_limit, least, _LEAST_LIMITS[name] if not usual_limit else ZERO),
+            max(usual_limit, least, _MIN_LIMITS[name] if not usual_limit else ZERO),
             _BY_A_LIMIT_RANGE.format(name=name),
         ),
         _room(spec, rules, "limits", name),
@@ -112,7 +112,7 @@ def _fit(
         # The kubelet would give whole CPUs to the sidecar alone, and under full-pcpus-only reject the pod for it.
         is_at_the_minimum = limit == least and limit + step <= min(most_request, _room(spec, rules, "limits", name)[0])
         limit += step if is_at_the_minimum else -step
-    if limit < max(least, min(usual_limit or _UNBOUNDED, _LEAST_LIMITS[name])):
+    if limit < max(least, min(usual_limit or _UNBOUNDED, _MIN_LIMITS[name])):
         raise NoRoom(cause)
 
     # One step more than a ratio needs, since the API server divides in floating point.

@@ -1,7 +1,8 @@
 """Prepare containers for torch: Kineto's variables, and the probe."""
 
 from rankscope import names
-from rankscope._payloads import (
+from rankscope.cluster import Json
+from rankscope.payloads import (
     DAEMON_FOR_THE_PROBE,
     DAEMON_VARIABLE,
     KINETO_CONFIG,
@@ -9,7 +10,6 @@ from rankscope._payloads import (
     OWN_DAEMON_VARIABLES,
     kineto_variables,
 )
-from rankscope.cluster import Json
 from rankscope_operator.settings import InjectionSettings
 from rankscope_operator.webhook.inject import probe
 from rankscope_operator.webhook.inject.editing import Sharing, main_container, set_defaults, variables_of

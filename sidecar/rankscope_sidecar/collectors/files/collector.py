@@ -7,10 +7,10 @@ import time
 import msgspec
 
 from rankscope import durations, names
-from rankscope.manifest import RankSource
-from rankscope.outcomes import Outcome
-from rankscope.protocol import MAX_PROCESSES, CollectorResult, Problem, Trainer
-from rankscope.wording import clip, count, some
+from rankscope.messages.wording import clip, count, some
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import MAX_PROCESSES, CollectorResult, Problem, Trainer
+from rankscope.storage.manifest import RankSource
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.files import matching
 from rankscope_sidecar.collectors.files.file_types import Inspection, has_writer, inspect

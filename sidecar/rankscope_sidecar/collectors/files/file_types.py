@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from rankscope.trace._scan import TraceScan, scan
+from rankscope.trace.scan import TraceScan, scan
 from rankscope_sidecar.files.untrusted import CHUNK
 
 _PID = re.compile(rb'"cat": ?"(?:cpu_op|user_annotation)",[^{}]{0,400}?"pid": ?(\d{1,10})\D')

@@ -3,11 +3,11 @@
 import asyncio
 import time
 
-from rankscope import protocol
-from rankscope.outcomes import Outcome
-from rankscope.protocol import CollectorResult, Problem
-from rankscope.traffic import Traffic
-from rankscope.wording import clip
+from rankscope.messages.wording import clip
+from rankscope.records import protocol
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import CollectorResult, Problem
+from rankscope.records.traffic import Traffic
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.gpu_metrics.nic_counters import Counters, growth, read_infiniband, read_network
 from rankscope_sidecar.pacing import Pace

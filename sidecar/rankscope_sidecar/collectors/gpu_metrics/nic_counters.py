@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from rankscope.traffic import MAX_LINKS, Link
+from rankscope.records.traffic import MAX_LINKS, Link
 
 Counters = dict[str, dict[str, int]]  # by link, then by counter
 

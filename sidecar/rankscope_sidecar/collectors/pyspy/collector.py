@@ -15,19 +15,19 @@ from pathlib import Path
 import msgspec
 
 from rankscope import names
-from rankscope._places import places_of_py_spy
-from rankscope.manifest import RankSource
-from rankscope.outcomes import Outcome
-from rankscope.protocol import MAX_DATA_CHARACTERS, CollectorResult, Problem, Trainer
+from rankscope.messages.wording import clip, redact
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import MAX_DATA_CHARACTERS, CollectorResult, Problem, Trainer
 from rankscope.stacks import formats
 from rankscope.stacks.model import DominantStack, PodStacks, Stack, is_helper, parse_folded, without_lines
-from rankscope.wording import clip, redact
+from rankscope.stacks.places import places_of_py_spy
+from rankscope.storage.manifest import RankSource
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.pyspy.processes import PythonProcess, python_processes, ranks_among, status_field
 from rankscope_sidecar.pacing import Pace
 from rankscope_sidecar.upload import UploadError
 
-_MOST_PROCESSES = 32
+_MAX_PROCESSES = 32
 _FOLDED_BYTES = 16_000
 _PLACES = 4  # of each process
 _FRAMES = 24  # the innermost, of each stack that is sent to the controller
@@ -168,9 +168,9 @@ async def collect(capture: Capture) -> CollectorResult:
         detail = f"py-spy found no Python process in container {container}; see spec.collectors.pyspy.container."
         return capture.failed(Outcome.PROFILER_FAILED, detail)
     warnings = []
-    if len(found) > _MOST_PROCESSES:
-        warnings.append(f"py-spy sampled only {_MOST_PROCESSES} of {len(found)} processes.")
-    found = found[:_MOST_PROCESSES]
+    if len(found) > _MAX_PROCESSES:
+        warnings.append(f"py-spy sampled only {_MAX_PROCESSES} of {len(found)} processes.")
+    found = found[:_MAX_PROCESSES]
     results = await asyncio.gather(
         *(_record(capture, process.pid, seconds) for process in found), return_exceptions=True
     )

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from rankscope._probe_evidence import SPARED
-from rankscope.protocol import Plan
-from rankscope.trace._scan import TraceScan
-from rankscope.wording import some
+from rankscope.messages.wording import some
+from rankscope.records.probe_evidence import SPARED
+from rankscope.records.protocol import Plan
+from rankscope.trace.scan import TraceScan
 from rankscope_sidecar.collectors.torch.process_roles import TracedProcess
 from rankscope_sidecar.collectors.torch.request_state import ProbeNotes
 from rankscope_sidecar.kineto.codec import FALLBACK_SECONDS

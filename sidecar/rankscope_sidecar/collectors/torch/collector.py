@@ -7,15 +7,23 @@ from typing import Any
 
 import msgspec
 
-from rankscope._probe_evidence import ProcessEvidence
-from rankscope.manifest import RankSource
-from rankscope.outcomes import Outcome
-from rankscope.protocol import MAX_PROCESSES, SAMPLES_COLLECTOR, CollectorResult, Plan, Problem, Trainer, trace_name
-from rankscope.trace._scan import TraceScan, scan
-from rankscope.wording import clip, count, some
+from rankscope.messages.wording import clip, count, some
+from rankscope.records.outcomes import Outcome
+from rankscope.records.probe_evidence import ProcessEvidence
+from rankscope.records.protocol import (
+    MAX_PROCESSES,
+    SAMPLES_COLLECTOR,
+    CollectorResult,
+    Plan,
+    Problem,
+    Trainer,
+    trace_name,
+)
+from rankscope.storage.manifest import RankSource
+from rankscope.trace.scan import TraceScan, scan
 from rankscope_sidecar import trainers
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.collectors.torch import caveats, process_roles, standstill
+from rankscope_sidecar.collectors.torch import caveats, hang, process_roles
 from rankscope_sidecar.collectors.torch.asking import Asking
 from rankscope_sidecar.collectors.torch.probe_evidence import EvidenceFile
 from rankscope_sidecar.collectors.torch.process_roles import Role, TracedProcess
@@ -160,9 +168,9 @@ def _evidence(asking: Asking, processes: list[TracedProcess]) -> EvidenceFile:
 
 async def collect(capture: Capture) -> CollectorResult:
     earlier = capture.notes.get("processes", [])
-    if not earlier and await standstill.is_stuck(capture):  # a profiler would find nothing, and may hang on a GPU
+    if not earlier and await hang.is_stuck(capture):  # a profiler would find nothing, and may hang on a GPU
         capture.window_closed(None)
-        return await standstill.collect(capture)
+        return await hang.collect(capture)
     if not earlier and (cause := _shortage(capture)):
         return capture.failed(Outcome.NO_SPACE, cause)
 
@@ -223,10 +231,10 @@ async def collect(capture: Capture) -> CollectorResult:
         capture.window_closed(max(closes))
     elif capture.plan.steps and (ends := [rank.scan.ended for rank in ranks if rank.scan and rank.scan.ended]):
         capture.window_closed(max(ends))
-    if await standstill.has_got_stuck(capture, ran_nothing=not ranks and not sampled):
+    if await hang.has_got_stuck(capture, ran_nothing=not ranks and not sampled):
         if not ranks:
-            return await standstill.collect(capture)
-        capture.other_results.append(await standstill.collect(capture))
+            return await hang.collect(capture)
+        capture.other_results.append(await hang.collect(capture))
     return CollectorResult(
         capture.collector,
         problems=problems[:64],

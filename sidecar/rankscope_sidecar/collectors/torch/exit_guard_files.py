@@ -6,12 +6,12 @@ Both outlive releases of the other, so these names and formats stay.
 import os
 from contextlib import suppress
 
-from rankscope.protocol import Plan
+from rankscope.records.protocol import Plan
 from rankscope_sidecar.files import untrusted
 from rankscope_sidecar.kineto import codec
 
 _WINDOW = "window"
-_MOST = 2**24
+_MAX = 2**24
 
 
 def announce(place: str, stem: str, plan: Plan, start: float) -> None:
@@ -43,4 +43,4 @@ def rank_of(place: str, pid: int) -> tuple[int | None, int | None]:
             rank, world_size = map(int, file.read(64).split())
     except (OSError, ValueError):
         return None, None
-    return (rank, world_size or None) if 0 <= rank < _MOST and 0 <= world_size < _MOST else (None, None)
+    return (rank, world_size or None) if 0 <= rank < _MAX and 0 <= world_size < _MAX else (None, None)

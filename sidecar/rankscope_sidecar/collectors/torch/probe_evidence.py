@@ -7,17 +7,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from rankscope._places import figures_of
-from rankscope._probe_evidence import FORMAT_VERSION, ProcessEvidence, StepFigures
-from rankscope.protocol import MAX_DATA_CHARACTERS, PROBE_COLLECTOR
+from rankscope.records.probe_evidence import FORMAT_VERSION, ProcessEvidence, StepFigures
+from rankscope.records.protocol import MAX_DATA_CHARACTERS, PROBE_COLLECTOR
+from rankscope.stacks.places import figures_of
 from rankscope.storage.location import POD_PROBE
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.files import untrusted
 from rankscope_sidecar.files.untrusted import SharedFile
 from rankscope_sidecar.upload import UploadError
 
-_MOST_JOURNAL_BYTES = 8 << 20
-_MOST_BYTES = 64 << 20  # of a pod's evidence
+_MAX_JOURNAL_BYTES = 8 << 20
+_MAX_BYTES = 64 << 20  # of a pod's evidence
 _LISTS = ("steps", "loads", "collections", "frames", "stacks", "samples", "stalls")
 
 
@@ -32,7 +32,7 @@ def read(journal: SharedFile) -> ProcessEvidence:
     """As far as it is sound: a process may be killed in the middle of a line."""
     last, lists = _Line(), {name: list[object]() for name in _LISTS}
     with suppress(OSError, msgspec.DecodeError, UnicodeError, RecursionError), untrusted.open_regular(*journal) as file:
-        for line in file.read(_MOST_JOURNAL_BYTES).splitlines():
+        for line in file.read(_MAX_JOURNAL_BYTES).splitlines():
             last = _decode(line)
             if last.steps_begin_again:
                 lists["steps"].clear()
@@ -59,7 +59,7 @@ class EvidenceFile:
         self._figures: list[StepFigures] = []
 
     def add(self, evidence: ProcessEvidence) -> None:
-        if sum(map(len, self._parts)) < _MOST_BYTES:
+        if sum(map(len, self._parts)) < _MAX_BYTES:
             self._parts.append(msgspec.Raw(msgspec.json.encode(evidence)))
         if figures := figures_of(evidence):
             self._figures.append(figures)

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rankscope._probe_evidence import ProcessEvidence
+from rankscope.records.probe_evidence import ProcessEvidence
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.torch import probe_evidence
 from rankscope_sidecar.collectors.torch.process_roles import Key, TracedProcess
@@ -20,7 +20,7 @@ from rankscope_sidecar.probes.status import ProbeStatus, sure_trainers, to_ask
 _AGAIN_SECONDS = 1.0
 _RECONNECT_SECONDS = 2.5
 _WORKERS_AT_ONCE = 4  # of one trainer. They all do the same.
-_MOST_WORKERS = 32  # over a window, in which each epoch may bring new ones
+_MAX_WORKERS = 32  # over a window, in which each epoch may bring new ones
 _ONLY_BY_THE_PROFILER = ("memory", "flops")
 
 
@@ -137,7 +137,7 @@ class ProbeOrders:
         asked, order = process.probe.workers, {"stem": self._stem, "start": self._capture.start, "onlySamples": True}
         for status in statuses.values():
             trainer = next((pid for pid in status.ancestors if (process.container, pid) in self.processes), None)
-            has_room = len(statuses.keys() & asked) < _WORKERS_AT_ONCE and len(asked) < _MOST_WORKERS
+            has_room = len(statuses.keys() & asked) < _WORKERS_AT_ONCE and len(asked) < _MAX_WORKERS
             if seconds and status.is_worker and trainer == process.pid and status.pid not in asked and has_room:
                 asked.append(status.pid)
                 self._capture.probes.send(process.container, status.pid, order | {"seconds": seconds})

@@ -5,11 +5,11 @@ from enum import Enum, auto
 
 import msgspec
 
-from rankscope._probe_evidence import SPARED
-from rankscope.outcomes import Outcome
-from rankscope.protocol import Problem
-from rankscope.trace._scan import TraceScan
-from rankscope.wording import some
+from rankscope.messages.wording import some
+from rankscope.records.outcomes import Outcome
+from rankscope.records.probe_evidence import SPARED
+from rankscope.records.protocol import Problem
+from rankscope.trace.scan import TraceScan
 from rankscope_sidecar.collectors.torch.request_state import ProbeNotes, RequestResult
 
 Key = tuple[str, int]  # container and PID

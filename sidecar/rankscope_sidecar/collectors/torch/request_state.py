@@ -5,8 +5,8 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from rankscope._probe_evidence import SPARED
-from rankscope.protocol import TICK_SECONDS, Plan
+from rankscope.records.probe_evidence import SPARED
+from rankscope.records.protocol import TICK_SECONDS, Plan
 
 # After the window torch sorts the events in memory before it writes a byte, which takes minutes for gigabytes.
 _WRITE_TIMEOUT_SECONDS = 300.0

@@ -5,9 +5,9 @@ import os
 import time
 from contextlib import closing
 
-from rankscope.outcomes import Outcome
-from rankscope.protocol import CollectorResult, Problem
-from rankscope.wording import clip
+from rankscope.messages.wording import clip
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import CollectorResult, Problem
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.xla.client import Call
 from rankscope_sidecar.collectors.xla.result import Ending, Reply, problem

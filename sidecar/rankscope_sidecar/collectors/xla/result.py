@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from rankscope.outcomes import Outcome
-from rankscope.protocol import Problem
-from rankscope.wording import clip, redact
+from rankscope.messages.wording import clip, redact
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import Problem
 
 
 class Ending(StrEnum):

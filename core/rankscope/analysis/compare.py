@@ -1,0 +1,26 @@
+"""Two analysed runs, side by side."""
+
+from rankscope.analysis.job import profile_of
+from rankscope.diagnosis import comparison
+from rankscope.messages.advice import without_fields
+from rankscope.records.analysis import Analysis
+from rankscope.report.units import duration, growth
+
+
+def compared(before: tuple[str, Analysis], after: tuple[str, Analysis]) -> Analysis:
+    """Each run comes with the name that the user knows it by."""
+    baseline, old, new = before[0], profile_of(*before), profile_of(*after)
+    changes = comparison.compare(baseline, old, new)
+    notes = [f"{name}: {without_fields(note)}" for name, analysis in (before, after) for note in analysis.notes]
+    lacks = (baseline, comparison.uncaptured(old, new)), (after[0], comparison.uncaptured(new, old))
+    caveats = "".join(f"; {clause} in {name}" for name, clause in lacks if clause)
+    if caveats:
+        notes.insert(0, "Waiting for a rank that was not captured counts as collectives, whatever that rank was doing.")
+    if old.is_sampled != new.is_sampled:
+        notes.insert(0, "Only one of the runs was traced throughout, and a profiler makes steps longer.")
+    if finding := comparison.regression(changes, old, new):
+        return Analysis(finding.message + caveats, [finding], new, changes, notes)
+    steady = (
+        f"no regression: a step takes {duration(changes.step.after_us or 0)}, {growth(changes.step)} from {baseline}"
+    )
+    return Analysis((comparison.doubt(changes, old, new) or steady) + caveats, [], new, changes, notes)

@@ -1,0 +1,136 @@
+"""From a run's manifest, ranks and other files to the evidence that the rules read. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from rankscope.analysis.collected import Collected
+from rankscope.devices import gpu_report, readings
+from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis.hangs.findings import StillRank, numbered
+from rankscope.messages.wording import count
+from rankscope.records import hang_state
+from rankscope.records.analysis import Rank
+from rankscope.records.hang_state import RankState
+from rankscope.records.outcomes import Outcome
+from rankscope.records.probe_evidence import StepFigures
+from rankscope.records.protocol import SAMPLES_COLLECTOR
+from rankscope.records.summary import Digest
+from rankscope.stacks import hang
+from rankscope.stacks.model import PodStacks
+from rankscope.storage.manifest import Artifact, Manifest, RankSource
+
+_OF_TORCH = ("torch", SAMPLES_COLLECTOR)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One of the traces that claim a rank."""
+
+    rank: Rank
+    ended: float = 0  # when its last step began. The traces of one run are of one window, and leave it out.
+
+
+def one_per_rank(candidates: Sequence[Candidate]) -> list[Rank]:
+    """The latest trace of each rank, or of one window's, that with the most steps. Two pods may both claim a rank."""
+    claims = defaultdict(list)
+    for candidate in candidates:
+        claims[candidate.rank.number, candidate.rank.pod or ""].append(candidate)
+    return [max(claims[key], key=lambda one: (one.ended, one.rank.digest.steps)).rank for key in sorted(claims)]
+
+
+def ranks_of_run(manifest: Manifest, digests: Mapping[str, Digest]) -> list[Rank]:
+    """`digests` is by each trace's path in the run, which is also each rank's `file`."""
+    nodes = {entry.pod: entry.node for entry in manifest.pods}
+
+    def candidate(artifact: Artifact, number: int) -> Candidate:
+        inferred = artifact.rank_source is RankSource.INFERRED
+        node = nodes.get(artifact.pod or "")
+        return Candidate(Rank(number, digests[artifact.path], inferred, artifact.pod, node, artifact.path))
+
+    traces = [one for one in manifest.artifacts if one.path in digests]
+    ranks = one_per_rank([candidate(one, one.rank) for one in traces if one.rank is not None])
+    return ranks if manifest.namespace else [replace(rank, pod=None) for rank in ranks]
+
+
+def evidence_of_run(manifest: Manifest, ranks: Sequence[Rank], collected: Collected) -> Evidence:
+    has_traces = bool(ranks) or any(artifact.collector in _OF_TORCH for artifact in manifest.artifacts)
+    baseline = manifest.baseline
+    return Evidence(
+        ranks=ranks,
+        job_size=_job_size(manifest),
+        baseline=(baseline.name, baseline.profile) if baseline and baseline.profile else None,
+        baseline_problem=f"The baseline {baseline.name} could not be used: {baseline.problem}"
+        if baseline and not baseline.profile
+        else None,
+        usual_steps_us=baseline.usual_steps_us if baseline else (),
+        stacks=_stacks(manifest, collected),
+        by_probes=[one for sent in collected.sent_by_pods("torch", list[StepFigures]).values() for one in sent],
+        homes=_homes(manifest),
+        about_pods=_about_pods(collected),
+        added=list(_added(collected, has_traces)),
+        throttled=readings.clocks_lost(collected.gpus.readings) if collected.gpus else {},
+        still_ranks=_still_ranks(manifest, collected),
+        is_in_a_long_step=any(part.is_in_a_long_step for part in collected.stored.contributions),
+        history=next((part.history for part in collected.stored.contributions if part.history), None),
+        has_traces=has_traces,
+        files=len(manifest.artifacts),
+        pods=len(manifest.pods),
+        incomplete_pods=sum(entry.outcome.is_problem for entry in manifest.pods),
+    )
+
+
+def _job_size(manifest: Manifest) -> int:
+    """The number of ranks, taking a pod that delivered none, or was not sampled, to hold as many as the fullest."""
+    pods = [pod for pod in manifest.pods if pod.outcome is not Outcome.NO_RANK]
+    fullest = max((len(pod.ranks) for pod in pods), default=0)
+    return max(manifest.world_size or 0, sum(len(pod.ranks) or fullest for pod in pods))
+
+
+def _homes(manifest: Manifest) -> dict[int, tuple[str | None, str | None]]:
+    return {rank: (pod.pod if manifest.namespace else None, pod.node) for pod in manifest.pods for rank in pod.ranks}
+
+
+def _stacks(manifest: Manifest, collected: Collected) -> list[hang.Process]:
+    sent = collected.sent_by_pods("pyspy", PodStacks)
+    return [
+        hang.Process(entry.pod if manifest.namespace else "", entry.node, process, process.rank, stacks.seconds)
+        for entry in manifest.pods
+        if (stacks := sent.get(entry.pod))
+        for process in stacks.processes
+    ]
+
+
+def _still_ranks(manifest: Manifest, collected: Collected) -> list[StillRank]:
+    """None of them, if a pod that delivered ranks was not stuck."""
+    sent = collected.sent_by_pods(hang_state.KEY, list[RankState])
+    if any(one.collector in _OF_TORCH and one.pod not in sent for one in manifest.artifacts):
+        return []
+    pods = [(entry.pod if manifest.namespace else None, entry.node, sent.get(entry.pod, [])) for entry in manifest.pods]
+    return numbered(pods)
+
+
+def _about_pods(collected: Collected) -> dict[str, list[str]]:
+    sources = [part.evidence for part in collected.stored.contributions]
+    if collected.gpus:
+        sources.append(gpu_report.evidence(collected.gpus.readings))
+    sentences = defaultdict(list)
+    for source in sources:
+        for pod, sentence in source.items():
+            sentences[pod].append(sentence)
+    return dict(sentences)
+
+
+def _added(collected: Collected, has_traces: bool) -> Iterator[Statement]:
+    if (gpus := collected.gpus) and gpus.readings:
+        if gpus.unread:
+            yield Note(f"The overview of GPUs lacks {count(len(gpus.unread), 'pod')}; {readings.FILE} says why.")
+        if gpus.bad_lines:
+            yield Note(f"gpuMetrics skipped {count(gpus.bad_lines, 'malformed line')} from dcgm-exporter.")
+    for part in collected.stored.contributions:
+        yield from part.findings
+        yield from map(Note, part.notes)
+        if part.verdict and not has_traces:
+            yield Remark(part.verdict)

@@ -1,0 +1,173 @@
+"""A job, as far as the files on this machine show it."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from rankscope import report
+from rankscope.analysis.collected import FILE_NAMES, Collected
+from rankscope.analysis.discovery import Discovery, Source, StoredRun, discover
+from rankscope.analysis.dumps import dumps_among, read_dumps
+from rankscope.analysis.gathering import Candidate, evidence_of_run, one_per_rank, ranks_of_run
+from rankscope.analysis.numbering import Trace, doubts, is_rank, number
+from rankscope.analysis.reading import Refusal, read_all
+from rankscope.analysis.run import problems_of
+from rankscope.analysis.sections import sections, where_ranks_are
+from rankscope.analysis.suspects import flames
+from rankscope.diagnosis.engine import conclude
+from rankscope.diagnosis.evidence import MIN_STEPS, Evidence
+from rankscope.errors import UserError
+from rankscope.messages.advice import without_fields
+from rankscope.messages.wording import some
+from rankscope.records.analysis import Analysis, Profile, Rank, read_analysis
+from rankscope.records.summary import Summary
+from rankscope.storage.location import ANALYSIS, EVIDENCE, MANIFEST, PLAN, POD_PROBE, POD_REPORT, POD_SUMMARIES
+from rankscope.trace.digest import digest
+
+_OUR_RECORDS = (ANALYSIS, EVIDENCE, MANIFEST, PLAN, POD_PROBE, POD_REPORT, POD_SUMMARIES)
+_AS_STORED = (
+    "This run was stored without some of its evidence, so this is the verdict that it was stored with. "
+    "To diagnose its traces alone, name those files."
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    traces: list[Trace]
+    chosen: list[Trace]  # the trace of each of the evidence's ranks
+    evidence: Evidence
+    notes: list[str]  # on the reading of the files
+    skipped: list[str]  # those of the notes that are about a file which is no trace
+    run: StoredRun | None
+    collected: Collected
+    stored: Analysis | None  # only for a run that was stored without all of its evidence
+
+    def analyse(self, baseline: tuple[str, Profile] | None = None) -> Analysis:
+        evidence = replace(self.evidence, baseline=baseline, baseline_problem=None) if baseline else self.evidence
+        analysis, notes = conclude(evidence), self.notes
+        if self.stored and not baseline and self.stored.verdict != analysis.verdict:
+            analysis, notes = self.stored, [*notes, _AS_STORED]
+        return msgspec.structs.replace(analysis, notes=[*analysis.notes, *notes])
+
+    def report(self, analysis: Analysis, beside: Path) -> str:
+        """Its links work from the folder `beside`."""
+        ranks = [
+            msgspec.structs.replace(rank, file=os.path.relpath(rank.file or "", beside)) for rank in self.evidence.ranks
+        ]
+        manifest = self.run.manifest if self.run else None
+        return report.render(
+            self.title,
+            analysis,
+            ranks,
+            links=[rank.file or "" for rank in ranks],
+            problems=problems_of(manifest) if manifest else [],
+            sections=list(sections(manifest, self.collected, self.evidence, analysis))
+            if manifest
+            else where_ranks_are(self.evidence.still_ranks),
+            flames=flames(self.evidence, analysis, manifest, self._read),
+            sampled_ranks=len(self.evidence.stacks or self.evidence.still_ranks),
+        )
+
+    def _read(self, path: str) -> bytes | None:
+        with suppress(OSError):
+            return self.run.read(path) if self.run else None
+        return None
+
+
+def load_job(paths: Sequence[Path], jobs: int | None = None) -> Job:
+    found = discover(paths)
+    dumps = [] if found.run else dumps_among(paths)
+    found.sources = [source for source in found.sources if source.path not in dumps]
+    read, empty, skipped = _summarise(found.sources, jobs)
+    notes, whole = [*found.notes, *skipped], found.run if found.is_whole_run else None
+    still, unread = read_dumps(dumps) if dumps else ([], [])
+    notes, skipped = notes + unread, skipped + unread
+    if empty:
+        notes.append(f"With no operators or kernels, as from a launcher, these are not ranks: {some(empty)}.")
+    if not read and not still and not (whole and whole.manifest.artifacts and not whole.traces):
+        why = notes[-1] if empty else "Name PyTorch profiler traces (*.json or *.json.gz), or a folder that has them."
+        why = whole.manifest.message if whole and not whole.manifest.artifacts else why
+        raise UserError(" ".join([f"There is no rank's trace in {some(paths)}.", why, *skipped[:1]]))
+
+    traces = number(read)
+    ranks, by_file = _ranks(traces, found), {str(trace.source.path): trace for trace in traces}
+    chosen = [by_file[rank.file or ""] for rank in ranks]
+    notes += doubts(traces, chosen)
+    collected = _collected(whole, notes) if whole else Collected()
+    evidence = evidence_of_run(whole.manifest, ranks, collected) if whole else Evidence(ranks)
+    if still:
+        evidence = replace(evidence, still_ranks=still, from_dumps=True, has_traces=bool(ranks))
+    if found.run and not whole and (problems := problems_of(found.run.manifest)):
+        notes.append(f"These pods did not deliver everything: {some(pod for pod, _ in problems)}.")
+    stored = _stored_analysis(whole) if whole and whole.manifest.world_size is None else None
+    return Job(some(paths, 2), traces, chosen, evidence, notes, skipped, found.run, collected, stored)
+
+
+def _summarise(sources: list[Source], jobs: int | None) -> tuple[list[tuple[Source, Summary]], list[Path], list[str]]:
+    """The ranks' traces, the empty ones, and a sentence on each file that was skipped."""
+    read, empty, skipped = [], [], []
+    with closing(read_all([source.path for source in sources], jobs)) as results:
+        for source, result in zip(sources, results, strict=True):
+            if not isinstance(result, Refusal):
+                if is_rank(source, result):
+                    read.append((source, result))
+                else:
+                    empty.append(source.path)
+            elif source.named:
+                raise UserError(f"{source.path} {result.cause}")
+            elif not result.merged and source.path.name not in _OUR_RECORDS:
+                skipped.append(f"{source.path} {result.cause} It is skipped.")
+    return read, empty, skipped
+
+
+def _ranks(traces: list[Trace], found: Discovery) -> list[Rank]:
+    """Each rank's `file` is its trace as the user named it."""
+    of_run = {trace.source.artifact.path: trace for trace in traces if trace.source.artifact}
+    digests = {path: digest(trace.summary) for path, trace in of_run.items()}
+    ranks = [
+        msgspec.structs.replace(rank, file=str(of_run[rank.file or ""].source.path))
+        for rank in (ranks_of_run(found.run.manifest, digests) if found.run else ())
+    ]
+    loose = [trace for trace in traces if not trace.source.artifact]
+    several_hosts = len({trace.summary.host for trace in loose} - {None}) > 1
+
+    def candidate(trace: Trace) -> Candidate:
+        summary, node = trace.summary, trace.summary.host if several_hosts else None
+        rank = Rank(trace.rank, digest(summary), trace.inferred, node=node, file=str(trace.source.path))
+        return Candidate(rank, ended=summary.steps[-1].start if summary.steps else float("-inf"))
+
+    return sorted([*ranks, *one_per_rank(list(map(candidate, loose)))], key=lambda rank: rank.number)
+
+
+def _collected(run: StoredRun, notes: list[str]) -> Collected:
+    files = {}
+    for name in FILE_NAMES:
+        try:
+            if (body := run.read(name)) is not None:
+                Collected.read({name: body})
+                files[name] = body
+        except OSError as error:
+            notes.append(f"The verdict lacks what {run.folder / name} holds: {error.strerror}.")
+        except ValueError as error:
+            notes.append(f"The verdict lacks some of the run's evidence. {error}")
+    return Collected.read(files)
+
+
+def _stored_analysis(run: StoredRun) -> Analysis | None:
+    with suppress(OSError, ValueError):
+        return read_analysis(run.read(ANALYSIS) or b"")
+    return None
+
+
+def profile_of(name: str, analysis: Analysis) -> Profile:
+    if not isinstance(profile := analysis.profile or analysis.sampled_profile, Profile):
+        raise UserError(
+            f"{name} has no steps to compare: that takes {MIN_STEPS} whole ones, of one job. "
+            f"Its verdict is: {without_fields(analysis.verdict)}"
+        )
+    return profile

@@ -1,0 +1,110 @@
+"""Keep a large job's digests small. Decoded, one takes four times the size of its JSON."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar, overload
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from rankscope.records.summary import (
+    Annotation,
+    Band,
+    Bandwidth,
+    Collective,
+    Copies,
+    Digest,
+    Loss,
+    Phases,
+    Products,
+    Tally,
+)
+
+_Row = TypeVar("_Row")
+_Decoders = dict[str, Callable[[Any], list[Any]]]
+
+_decode_digest = msgspec.json.Decoder(Digest).decode
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def _decoders(**kinds: Any) -> _Decoders:
+    return {name: msgspec.msgpack.Decoder(kind).decode for name, kind in kinds.items()}
+
+
+_OF_A_DIGEST = _decoders(
+    bands=list[Band],
+    step_times=list[float],
+    collectives=list[Collective],
+    bandwidths=list[Bandwidth],
+    annotations=list[Annotation],
+)
+_OF_A_BREAKDOWN = _decoders(losses=list[Loss], copies=list[Copies], products=list[Products])
+
+
+class _PackedRows(Sequence[_Row]):
+    """They are unpacked for each use."""
+
+    __slots__ = ("_body", "_length", "_unpack")
+
+    def __init__(self, length: int, body: object, unpack: Callable[[Any], list[_Row]]) -> None:
+        self._length = length
+        self._body = body
+        self._unpack = unpack
+
+    def __iter__(self) -> Iterator[_Row]:
+        return iter(self._unpack(self._body))
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, at: int) -> _Row: ...
+
+    @overload
+    def __getitem__(self, at: slice) -> list[_Row]: ...
+
+    def __getitem__(self, at: int | slice) -> _Row | list[_Row]:
+        return self._unpack(self._body)[at]
+
+
+class _CompactDigest(Digest, frozen=True):
+    """With the two figures that every pass over the ranks reads."""
+
+    known_steps: int = 0
+    known_mean: Phases = Phases()
+
+    @property
+    def steps(self) -> int:
+        return self.known_steps
+
+    @property
+    def mean(self) -> Phases:
+        return self.known_mean
+
+
+def _packed(record: object, decoders: _Decoders) -> dict[str, Any]:
+    found = ((name, getattr(record, name), decode) for name, decode in decoders.items())
+    return {name: _PackedRows(len(rows), _encode(rows), decode) for name, rows, decode in found if rows}
+
+
+def _tallies(body: tuple[Any, ...]) -> list[Tally]:
+    return list(map(Tally, body[1:], *msgspec.msgpack.decode(body[0])))
+
+
+def _compact(digest: Digest) -> Digest:
+    fields = _packed(digest, _OF_A_DIGEST)
+    if kernels := digest.kernels:  # their names are most of them, and the same on all ranks
+        figures = _encode(([one.count for one in kernels], [one.us for one in kernels]))
+        fields["kernels"] = _PackedRows(len(kernels), (figures, *(sys.intern(one.name) for one in kernels)), _tallies)
+    fields["breakdown"] = digest.breakdown and replace(digest.breakdown, **_packed(digest.breakdown, _OF_A_BREAKDOWN))
+    return _CompactDigest(**asdict(digest) | fields, known_steps=digest.steps, known_mean=digest.mean)
+
+
+def read_digests(texts: Mapping[str, str]) -> dict[str, Digest]:
+    """They can be read, but not encoded again. A bad one is left out, and the analysis says how many ranks it used."""
+    found = {}
+    for name, text in texts.items():
+        with suppress(msgspec.DecodeError, RecursionError):
+            found[name] = _compact(_decode_digest(text))
+    return found

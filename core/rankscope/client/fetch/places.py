@@ -1,0 +1,174 @@
+"""A namespace's folders in buckets, where its runs and incidents stay after the cluster has forgotten them.
+
+A place is known only from a URL that the controller wrote into a status. What a request or a stored file names is
+looked for below such a place and nowhere else, so neither can lead the user's keys to another bucket or endpoint.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from rankscope.api.spec import Destination
+from rankscope.api.status import Status
+from rankscope.client.fetch.keys import BucketError, NotInBucket, ways_to, with_any_key
+from rankscope.client.fetch.remote import RemoteRun, open_with
+from rankscope.client.kube.connection import Connection
+from rankscope.cluster import Json
+from rankscope.storage import Location, Store
+from rankscope.storage.location import REPORT
+from rankscope.storage.store import NoSuchObject, read_at_most
+
+_Found = TypeVar("_Found")
+
+_NAME = r"[a-z0-9][-a-z0-9.]{0,252}"
+_RUN = r"[A-Za-z0-9][-A-Za-z0-9]{0,62}"
+_WATCHES = "_watches"
+_MAX_INCIDENT_BYTES = 32 * 2**20
+_LISTINGS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Place:
+    location: Location  # it ends with the namespace
+    destination: Destination
+
+
+@dataclass(frozen=True)
+class RunName:
+    name: str  # of its ProfileSession
+    id: str
+
+    @property
+    def is_valid(self) -> bool:
+        return bool(re.fullmatch(_NAME, self.name) and re.fullmatch(_RUN, self.id))
+
+    @property
+    def began(self) -> datetime | None:
+        with suppress(ValueError):
+            return datetime.strptime(self.id.partition("-")[0], "%Y%m%dT%H%M%SZ").replace(tzinfo=UTC)
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.name}/{self.id}"
+
+
+def _above(url: str | None, namespace: str, tail: str) -> Location | None:
+    with suppress(ValueError):
+        if found := re.fullmatch(rf"(.+/{re.escape(namespace)})/{tail}/", url or ""):
+            return Location.parse(found[1])
+    return None
+
+
+def places_of(namespace: str, sessions: Iterable[Json], watches: Iterable[Json]) -> list[Place]:
+    """No I/O. A spec may name any endpoint at all, so only one that the controller has accepted is taken."""
+    places: dict[str, Place] = {}
+    for session in sessions:
+        with suppress(ValidationError):
+            status = Status.read(session)
+            if location := _above(status.url, namespace, f"(?:{_NAME}/{_RUN}|_check)"):
+                destination = (status.run and status.run.destination) or Destination()
+                places.setdefault(f"{location.url} {destination}", Place(location, destination))
+    for watch in watches:
+        asked = ((watch["spec"].get("template") or {}).get("spec") or {}).get("destination") or {}
+        told = watch.get("status") or {}
+        for one in *(told.get("incidents") or ()), *(job.get("loss") or {} for job in told.get("jobs") or ()):
+            location = _above(one.get("url"), namespace, f"(?:{_WATCHES}/{_NAME}/{_NAME}|{_NAME}/{_RUN})")
+            if location and all(place.location != location for place in places.values()):
+                keys = {key: asked[key] for key in ("secretRef", "region") if key in asked}
+                places[location.url] = Place(location, Destination.model_validate(keys))
+    return list(places.values())
+
+
+def run_named_by(report_url: str | None, places: Iterable[Place]) -> RunName | None:
+    """None unless that is the report of a run in one of these places."""
+    for place in places:
+        pattern = f"{re.escape(place.location.url)}({_NAME})/({_RUN})/{re.escape(REPORT)}"
+        if found := re.fullmatch(pattern, report_url or ""):
+            return RunName(found[1], found[2])
+    return None
+
+
+@dataclass(frozen=True)
+class Archive:
+    """Every call blocks, and raises a BucketError."""
+
+    cluster: Connection
+    places: list[Place]
+    endpoint: str | None = None
+
+    def open(self, run: RunName) -> RemoteRun:
+        def attempt(place: Place) -> RemoteRun:
+            location = place.location.join(run.name, run.id)
+            return open_with(location, ways_to(self.cluster, location, place.destination, self.endpoint))
+
+        return self._in_any(attempt, f"run {run}", run.is_valid)
+
+    def latest(self, name: str) -> RunName:
+        """It takes the right to list."""
+
+        def attempt(place: Place) -> RunName:
+            if found := self._ask(place, lambda store: _runs_named(store, place, name)):
+                return max(found, key=lambda run: run.id)
+            raise NoSuchObject(name)
+
+        return self._in_any(attempt, f"run {name}", bool(re.fullmatch(_NAME, name)))
+
+    def runs(self, most_names: int) -> tuple[list[RunName], int]:
+        """The newest first, and how many ProfileSessions' names were left out. It takes the right to list."""
+
+        def listed(store: Store, place: Place) -> tuple[list[RunName], int]:
+            names = [name for name in store.folders(f"{place.location.key()}/") if re.fullmatch(_NAME, name)]
+            with ThreadPoolExecutor(_LISTINGS_AT_ONCE) as pool:
+                found = pool.map(lambda name: _runs_named(store, place, name), sorted(names)[-most_names:])
+                return [run for runs in found for run in runs], max(0, len(names) - most_names)
+
+        lists, failures = {}, []
+        for place in self.places:
+            try:
+                if place.location not in lists:
+                    lists[place.location] = self._ask(place, lambda store: listed(store, place))  # noqa: B023
+            except BucketError as error:
+                failures.append(error)
+        if failures and not lists:
+            raise failures[0]
+        runs = {run for found, _ in lists.values() for run in found}
+        return sorted(runs, key=lambda run: (run.id, run.name), reverse=True), sum(n for _, n in lists.values())
+
+    def incident_file(self, watch: str, incident: str, name: str) -> bytes:
+        def attempt(place: Place) -> bytes:
+            key = place.location.key(_WATCHES, watch, incident, name)
+            return self._ask(place, lambda store: read_at_most(store, key, _MAX_INCIDENT_BYTES))
+
+        is_valid = all(re.fullmatch(_NAME, part) for part in (watch, incident, name))
+        return self._in_any(attempt, f"{name} of the incident {incident}", is_valid)
+
+    def _ask(self, place: Place, attempt: Callable[[Store], _Found]) -> _Found:
+        ways = ways_to(self.cluster, place.location, place.destination, self.endpoint)
+        return with_any_key(place.location, ways, attempt)
+
+    def _in_any(self, attempt: Callable[[Place], _Found], what: str, is_valid: bool) -> _Found:
+        failures = []
+        for place in self.places if is_valid else ():
+            try:
+                return attempt(place)
+            except (NoSuchObject, NotInBucket):
+                continue
+            except BucketError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
+        if not self.places:
+            raise NotInBucket(f"Nothing in {self.cluster.namespace} tells which bucket would hold the {what}.")
+        where = " or ".join(dict.fromkeys(place.location.url for place in self.places))
+        raise NotInBucket(f"There is no {what} in {where}. It was never stored, or has been deleted.")
+
+
+def _runs_named(store: Store, place: Place, name: str) -> list[RunName]:
+    found = (RunName(name, folder) for folder in store.folders(f"{place.location.key(name)}/"))
+    return [run for run in found if run.is_valid]

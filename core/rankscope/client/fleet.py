@@ -1,0 +1,199 @@
+"""The watched jobs of a namespace or a cluster, and the nodes that were at fault in them."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from pydantic import ValidationError
+
+from rankscope import names
+from rankscope.api.status import Status
+from rankscope.api.watch import (
+    Incident,
+    IncidentType,
+    JobLoss,
+    JobName,
+    JobState,
+    JobStatus,
+    LossBasis,
+    Resolution,
+    WatchStatus,
+)
+from rankscope.client.kube.connection import Connection
+from rankscope.cluster import Json
+from rankscope.messages.wording import count
+
+STALE_SECONDS = 180.0  # a controller writes at least once a minute
+_A_WATCH = {"apiVersion": names.API_VERSION, "kind": "ProfileWatch", "metadata": {"name": "all"}, "spec": {}}
+CREATE_A_WATCH = f"echo '{json.dumps(_A_WATCH)}' | kubectl apply -f -"
+_PAGE_ITEMS = "100"
+_BASES = {
+    LossBasis.STEPS: "step times",
+    LossBasis.ARRIVALS: "arrival times",
+    LossBasis.LOADER: "loader waits",
+}
+
+
+@dataclass(frozen=True)
+class FleetJob:
+    namespace: str
+    watch: str
+    status: JobStatus
+    incidents: list[Incident]  # the latest first
+    updated_at: datetime | None
+
+    @property
+    def gpus(self) -> int:
+        """A rank counts as one."""
+        return self.status.ranks or 0
+
+    @property
+    def lost_gpu_hours_per_day(self) -> float | None:
+        """At its present rate. None if no loss has been measured."""
+        return 24 * self.gpus * self.status.loss.share if self.status.loss else None
+
+    @property
+    def crash(self) -> Incident | None:
+        """The one that the job has not recovered from."""
+        crashes = (one for one in self.incidents if one.type is IncidentType.CRASH)
+        latest = max(crashes, key=lambda one: one.end or one.start, default=None)  # an earlier one may have come again
+        return latest if self.status.state is JobState.CRASHED else None
+
+    def is_stale(self, now: float) -> bool:
+        """Whether the controller has stopped writing, so that the job may be in any state by now."""
+        is_over = self.status.state in (JobState.ENDED, JobState.CRASHED)
+        return not is_over and self.updated_at is not None and now - self.updated_at.timestamp() > STALE_SECONDS
+
+
+@dataclass(frozen=True)
+class Fleet:
+    jobs: list[FleetJob]  # those that lose most first
+    watches: int
+    notes: list[str]  # on what the list lacks
+    incidents: list[tuple[str, Incident]]  # each with its namespace; also those of jobs that have gone
+
+
+def basis_of(loss: JobLoss) -> str:
+    return f"capture {loss.session}" if loss.basis is LossBasis.CAPTURE else _BASES.get(loss.basis, str(loss.basis))
+
+
+def list_all(cluster: Connection, plural: str, all_namespaces: bool) -> Iterator[Json]:
+    path = f"/apis/{names.API_VERSION}/{plural}" if all_namespaces else names.api_path(cluster.namespace, plural)
+    query, where = {"limit": _PAGE_ITEMS}, "all namespaces" if all_namespaces else cluster.namespace
+    while True:
+        page = cluster.call(f"list the {plural} of {where}", path, query)
+        yield from page["items"]
+        if not (rest := page["metadata"].get("continue")):
+            return
+        query["continue"] = rest
+
+
+def fleet_of(watches: Sequence[Json]) -> Fleet:
+    jobs, notes, incidents = [], [], []
+    for watch in watches:
+        namespace, name = watch["metadata"]["namespace"], watch["metadata"]["name"]
+        try:
+            status = WatchStatus.model_validate(watch.get("status") or {}, extra="ignore")
+        except ValidationError:
+            notes.append(f"ProfileWatch {namespace}/{name} has a status that needs a later release of this command.")
+            continue
+        incidents += [(namespace, one) for one in status.incidents or ()]
+        if stalled := next(
+            (one for one in status.conditions or () if (one.type, one.status) == ("Stalled", "True")), None
+        ):
+            notes.append(f"ProfileWatch {namespace}/{name} is stalled. {stalled.message}")
+            continue
+        if not status.conditions:
+            notes.append(f"No controller has taken up ProfileWatch {namespace}/{name} yet. Run rankscope doctor.")
+        if (omitted := (status.job_count or 0) - len(status.jobs or ())) > 0:
+            notes.append(f"ProfileWatch {namespace}/{name} has {count(omitted, 'more job')} than its status can list.")
+        for job in status.jobs or ():
+            own = [one for one in status.incidents or () if one.workload == job.workload]
+            jobs.append(FleetJob(namespace, name, job, own, status.updated_at))
+
+    def order(job: FleetJob) -> tuple[float, bool, int, str, str]:
+        is_fine = job.status.state is not JobState.CRASHED
+        return -(job.lost_gpu_hours_per_day or 0), is_fine, -job.gpus, job.namespace, job.status.workload.name
+
+    return Fleet(sorted(jobs, key=order), len(watches), notes, incidents)
+
+
+@dataclass(frozen=True)
+class Fault:
+    namespace: str
+    job: str  # as kind/name
+    type: str
+    rank: int | None
+    time: datetime
+    is_open: bool
+    message: str
+    source: str  # the incident or the ProfileSession
+
+
+@dataclass
+class FaultyNode:
+    name: str
+    faults: list[Fault] = field(default_factory=list)  # the latest first
+    lost_gpu_hours_per_day: float = 0  # by the jobs whose largest loss lies on it now
+
+    @property
+    def jobs(self) -> list[str]:
+        return list(dict.fromkeys(f"{fault.namespace}/{fault.job}" for fault in self.faults))
+
+
+def reference(job: JobName) -> str:
+    """As the commands take it."""
+    return f"{job.kind.lower()}/{job.name}"
+
+
+def _faults_in(session: Json) -> Iterator[tuple[str, Fault]]:
+    metadata, status = session["metadata"], Status.read(session)
+    workload = session["spec"]["target"].get("workload")
+    job = f"{workload['kind'].lower()}/{workload['name']}" if workload else f"the pods of {metadata['name']}"
+    if time := status.window.start if status.window else status.requested_at:
+        # A node with several slow ranks is at fault once.
+        for node, one in {one.node: one for one in reversed(status.findings or ()) if one.node}.items():
+            source = f"ProfileSession {metadata['name']}"
+            yield node, Fault(metadata["namespace"], job, one.type, one.rank, time, False, one.message, source)
+
+
+def _is_part_of_an_incident(fault: Fault, node: str, fleet: Fleet) -> bool:
+    """A capture that somebody made during an incident shows the same fault again."""
+    return any(
+        (namespace, reference(one.workload), one.node) == (fault.namespace, fault.job, node)
+        and one.resolution is not Resolution.WITHDRAWN
+        and one.start <= fault.time <= (one.end or fault.time)
+        for namespace, one in fleet.incidents
+    )
+
+
+def faulty_nodes(fleet: Fleet, sessions: Sequence[Json]) -> list[FaultyNode]:
+    """Those that were at fault in most jobs first: one job's code can blame any node, but several jobs' hardly do."""
+    faults = defaultdict(list)
+    for namespace, one in fleet.incidents:
+        if one.node and one.resolution is not Resolution.WITHDRAWN:
+            about = one.type, one.rank, one.start, one.end is None, one.verdict, f"incident {one.id}"
+            faults[one.node].append(Fault(namespace, reference(one.workload), *about))
+    told = {
+        (namespace, one.session)
+        for namespace, one in fleet.incidents
+        if one.node or one.resolution is Resolution.WITHDRAWN
+    }
+    for session in sessions:
+        if (session["metadata"]["namespace"], session["metadata"]["name"]) not in told:
+            with suppress(ValidationError):
+                for node, fault in _faults_in(session):
+                    if not _is_part_of_an_incident(fault, node, fleet):
+                        faults[node].append(fault)
+    nodes = {
+        name: FaultyNode(name, sorted(found, key=lambda one: one.time, reverse=True)) for name, found in faults.items()
+    }
+    for job in fleet.jobs:
+        if job.status.loss and job.status.loss.node in nodes:
+            nodes[job.status.loss.node].lost_gpu_hours_per_day += job.lost_gpu_hours_per_day or 0
+    return sorted(
+        nodes.values(), key=lambda node: (-len(node.jobs), -node.lost_gpu_hours_per_day, -len(node.faults), node.name)
+    )

@@ -1,0 +1,143 @@
+"""Ask the cluster for a target, or for all that a namespace has."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from rankscope.api.target import Target
+from rankscope.api.target import WorkloadKind as Kind
+from rankscope.client.kube.connection import ApiRefused, Connection
+from rankscope.client.targets import naming
+from rankscope.client.targets.inventory import Entry, take_stock
+from rankscope.cluster import Json, workloads
+from rankscope.cluster.pods import Pod, parse_pods
+from rankscope.errors import UsageError, UserError
+from rankscope.messages.wording import some
+
+
+class NoSuchTarget(UserError):
+    pass
+
+
+class TargetEnded(UserError):
+    pass
+
+
+def _pods(cluster: Connection, query: dict[str, str] | None = None) -> list[Pod]:
+    return parse_pods(cluster.raw(f"list the pods of {cluster.namespace}", cluster.path("pods"), query))
+
+
+def _first_readable(cluster: Connection, action: str, paths: Sequence[str]) -> Json | None:
+    """None if the cluster has no such thing, or the user may not see it. Its pods may still give it away."""
+    for path in paths:
+        try:
+            return cluster.call(action, path)
+        except ApiRefused as error:
+            if error.status not in (403, 404):
+                raise
+    return None
+
+
+def survey(cluster: Connection) -> list[Entry]:
+    def objects(kind: Kind) -> list[Json] | None:
+        found = _first_readable(cluster, f"list the {kind}s", workloads.list_paths(kind, cluster.namespace))
+        return None if found is None else list(found["items"])
+
+    pods = _pods(cluster)
+    kinds = [kind for kind in Kind if kind is not Kind.POD]
+    with ThreadPoolExecutor(len(kinds)) as pool:
+        return take_stock(dict(zip(kinds, pool.map(objects, kinds), strict=True)), pods)
+
+
+def look_up(cluster: Connection, target: Target) -> Entry:
+    """There is an entry whether or not the target exists."""
+    body = _first_readable(cluster, f"read {target}", workloads.object_paths(target, cluster.namespace))
+    found = workloads.pod_set(target, body)
+    return Entry(target, _pods(cluster, found.query), body, found.size) if found else Entry(target, [], body)
+
+
+def named_target(words: Sequence[str], selector: str | None) -> Target | str:
+    """The target that the command line gives; or a bare name, which only the cluster can give a kind."""
+    if bool(words) == (selector is not None):
+        raise UsageError("Name one workload, such as job/llama or pod/llama-0, or select pods with -l app=llama.")
+    if selector is not None:
+        return Target(selector=naming.parse_selector(selector))
+    kind, name = naming.split_reference(words)
+    return naming.workload_target(kind, name) if kind else name
+
+
+def resolve(cluster: Connection, wanted: Target | str) -> Entry:
+    """Raises NoSuchTarget, with the near matches."""
+    if isinstance(wanted, Target):
+        entry = look_up(cluster, wanted)
+        if entry.exists:
+            return entry
+        raise NoSuchTarget(_not_found(cluster, wanted, survey(cluster)))
+    entries = survey(cluster)
+    same = [entry for entry in entries if entry.target.workload and entry.target.workload.name == wanted]
+    match [entry for entry in same if not entry.is_part] or same:
+        case []:
+            raise NoSuchTarget(_not_found(cluster, wanted, entries))
+        case [entry]:
+            return entry
+        case several:
+            raise UsageError(f"{wanted} could be {' or '.join(entry.reference for entry in several)}. Say which.")
+
+
+def find_target(cluster: Connection, wanted: Target | str, allow_missing: bool = False) -> Entry:
+    """For a capture. Raises NoSuchTarget or TargetEnded, unless a target may be waited for."""
+    try:
+        entry = look_up(cluster, wanted) if allow_missing and isinstance(wanted, Target) else resolve(cluster, wanted)
+    except ApiRefused as error:
+        if error.status != 403 or isinstance(wanted, str):
+            raise
+        return Entry(wanted, [])  # the controller has rights of its own
+    if entry.has_ended and not allow_missing:
+        why = f" {entry.how_to_see_why(cluster.kubectl_flags)}" if entry.has_failed else ""
+        raise TargetEnded(f"{entry.reference} has {entry.ending}.{why}")
+    return entry
+
+
+def _not_found(cluster: Connection, wanted: Target | str, entries: list[Entry]) -> str:
+    where = f"in the namespace {cluster.namespace}"
+    if isinstance(wanted, str):
+        missing, guesses = f"There is no workload or pod {wanted} {where}.", _near_workloads(wanted, None, entries)
+    elif wanted.workload:
+        missing = f"There is no {wanted} {where}."
+        guesses = _near_workloads(wanted.workload.name, wanted.workload.kind, entries)
+    else:
+        pairs = {f"{key}={value}" for e in entries for pod in e.pods for key, value in pod.metadata.labels.items()}
+        asked = str(wanted.selector)
+        missing = f"No pod {where} matches {asked}."
+        guesses = [
+            f"-l {pair}" for term in asked.split(",") if term not in pairs for pair in naming.near(term, pairs, 2)
+        ]
+    if guesses:
+        return f"{missing} Did you mean {' or '.join(guesses[:4])}?"
+    if others := [entry.reference for entry in entries if not entry.is_part and not entry.has_ended]:
+        return f"{missing} It has {some(others, 6)}."
+    return no_such_namespace(cluster) or f"{missing} Nothing runs there. Name another with -n."
+
+
+def no_such_namespace(cluster: Connection) -> str | None:
+    """None if it exists, or the user may not know."""
+    try:
+        if cluster.find("read the namespace", f"/api/v1/namespaces/{cluster.namespace}"):
+            return None
+        known = cluster.namespace_names()
+    except ApiRefused:
+        return None
+    guesses = " or ".join(f"-n {name}" for name in naming.near(cluster.namespace, known))
+    return f"There is no namespace {cluster.namespace}." + (f" Did you mean {guesses}?" if guesses else "")
+
+
+def _near_workloads(name: str, kind: Kind | None, entries: list[Entry]) -> list[str]:
+    """A workload's own pods are all named like it, so they are offered only to someone who asked for a pod."""
+    named = [
+        (own.kind is not kind, own.name, entry.reference)
+        for entry in entries
+        if (own := entry.target.workload) and (own.kind is kind or not entry.is_part)
+    ]
+    close = naming.near(name, (own for _, own, _ in named))
+    return [
+        found for *_, found in sorted((other, close.index(own), found) for other, own, found in named if own in close)
+    ]

@@ -1,0 +1,152 @@
+"""All that is known of a run. The rules read it, and nothing else."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from rankscope.diagnosis import comparison, stalls
+from rankscope.diagnosis.hangs import findings
+from rankscope.diagnosis.hangs.findings import StillRank
+from rankscope.diagnosis.lines import Sampled
+from rankscope.diagnosis.peers import peer_sets
+from rankscope.diagnosis.stalls import Recurring
+from rankscope.diagnosis.timings import Timings
+from rankscope.records.analysis import Comparison, Finding, History, Profile, Rank
+from rankscope.records.probe_evidence import StepFigures
+from rankscope.records.summary import Phases
+from rankscope.stacks import hang
+
+__all__ = ["MIN_STEPS", "Evidence", "Note", "Remark", "Statement", "Timings"]
+
+MIN_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A clause for the verdict, about something that is no finding."""
+
+    text: str
+    leads: bool = False  # True if the verdict begins with it
+
+
+@dataclass(frozen=True)
+class Note:
+    """A sentence on what limits the answer."""
+
+    text: str
+
+
+Statement = Finding | Remark | Note
+
+
+@dataclass(frozen=True)
+class Evidence:
+    ranks: Sequence[Rank] = ()  # those whose trace was summarised
+    job_size: int = 0  # the number of ranks, where the traces may not tell it
+    baseline: tuple[str, Profile] | None = None  # an earlier run's name and step
+    baseline_problem: str | None = None  # a sentence on why the baseline that was asked for cannot be used
+    stacks: Sequence[hang.Process] = ()  # from py-spy
+    by_probes: Sequence[StepFigures] = ()  # the steps as each trainer's probe counted them
+    homes: Mapping[int, tuple[str | None, str | None]] = field(default_factory=dict)  # each rank's pod and node
+    about_pods: Mapping[str, Sequence[str]] = field(default_factory=dict)  # sentences, such as on a throttled GPU
+    added: Sequence[Statement] = ()  # by collectors
+    has_traces: bool = True  # False if the run collected no torch trace
+    files: int = 0  # how many were delivered
+    pods: int = 0
+    incomplete_pods: int = 0
+    throttled: Mapping[str, float] = field(default_factory=dict)  # the share of its GPUs' clock that a pod lost
+    still_ranks: Sequence[StillRank] = ()  # where each rank is, if the job made no step
+    from_dumps: bool = False  # True if those come from the flight recorder's files, and not from probes
+    is_in_a_long_step: bool = False  # True if, by the probes, a step may last as long as py-spy watched
+    usual_steps_us: Sequence[float] = ()  # of earlier runs, the baseline's among them
+    history: History | None = None  # for a capture that a watch began
+
+    @cached_property
+    def hangs(self) -> list[Finding]:
+        return findings.explain(self.still_ranks) if self.from_dumps or findings.stands_still(self.still_ranks) else []
+
+    @cached_property
+    def contested(self) -> list[int]:
+        """The ranks that several traces claim."""
+        return [number for number, times in Counter(rank.number for rank in self.ranks).items() if times > 1]
+
+    @cached_property
+    def world_sizes(self) -> list[int]:
+        return sorted({rank.digest.world_size for rank in self.ranks if rank.digest.world_size})
+
+    @property
+    def is_of_several_jobs(self) -> bool:
+        return bool(self.contested) or len(self.world_sizes) > 1
+
+    @cached_property
+    def without_device(self) -> set[int]:
+        """The ranks whose trace lacks the GPU's events while others have them. A host's times compare with no GPU's."""
+        some_have_them = any(rank.digest.device for rank in self.ranks)
+        return {rank.number for rank in self.ranks if some_have_them and rank.digest.lacks_device}
+
+    @cached_property
+    def timings(self) -> Timings | None:
+        """None if there is too little data, or the traces are of several jobs."""
+        means = {rank.number: rank.digest.mean for rank in self.ranks if rank.digest.steps >= MIN_STEPS}
+        means = {number: phases for number, phases in means.items() if phases.total > 0}
+        means = {number: phases for number, phases in means.items() if number not in self.without_device}
+        if self.is_of_several_jobs or not means:
+            return None
+        ranks = [rank for rank in self.ranks if rank.number in means]
+        size = max(self.job_size, len(self.ranks), *self.world_sizes)
+        # A rank that spends time in collectives is not alone, whatever its trace says of the job's size.
+        return Timings(ranks, means, peer_sets(ranks), size, len(ranks) < max(size, 2), self._sampled)
+
+    @cached_property
+    def probes(self) -> dict[int | None, StepFigures]:
+        """By rank."""
+        is_alone = len(self.by_probes) == len(self.ranks) == 1  # then it may not know of a rank
+        return {self.ranks[0].number if is_alone else figures.rank: figures for figures in self.by_probes}
+
+    @cached_property
+    def _sampled(self) -> dict[int, Sampled]:
+        """From one source for all ranks, since the sources name files differently."""
+        by_probes: dict[int | None, Sampled] = {
+            rank: Sampled(one.places, one.worker_places) for rank, one in self.probes.items() if one.places
+        }
+        by_traces: dict[int | None, Sampled] = {
+            rank.number: Sampled(rank.digest.places) for rank in self.ranks if rank.digest.places
+        }
+        by_pyspy = {one.rank: Sampled(one.dominant.places) for one in self.stacks if one.dominant.places}
+        fullest = max((by_probes, by_traces, by_pyspy), key=len)
+        return {rank: sampled for rank, sampled in fullest.items() if rank is not None}
+
+    @cached_property
+    def stalls(self) -> list[Recurring]:
+        return stalls.find(self.probes)
+
+    @cached_property
+    def counted(self) -> list[StepFigures]:
+        """Of the trainers whose probes counted enough steps."""
+        return [figures for figures in self.by_probes if figures.steps >= MIN_STEPS]
+
+    @cached_property
+    def rests_on_probes(self) -> bool:
+        """True if the traces hold too few steps, and the probes counted enough."""
+        return bool(self.counted) and not self.timings and not self.is_of_several_jobs
+
+    @cached_property
+    def sampled_profile(self) -> Profile | None:
+        if not self.rests_on_probes:
+            return None
+        counted = sorted(self.counted, key=lambda one: one.step_us)
+        usual = counted[len(counted) // 2]
+        size, step = max(self.job_size, len(counted)), Phases(host=usual.step_us)
+        return Profile(
+            len(counted), usual.steps, step, usual.spread_us, {}, False, False, job_size=size, is_sampled=True
+        )
+
+    @cached_property
+    def comparison(self) -> Comparison | None:
+        return comparison.compare(*self.baseline, self.timings.profile) if self.baseline and self.timings else None
+
+    @cached_property
+    def stack_groups(self) -> list[list[hang.Process]]:
+        """The processes by where they are, the largest group first."""
+        return hang.by_likeness(list(self.stacks))

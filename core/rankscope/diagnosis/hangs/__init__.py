@@ -1,0 +1,1 @@
+"""Who is at fault in a job that makes no step."""

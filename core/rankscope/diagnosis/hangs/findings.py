@@ -1,0 +1,239 @@
+"""What is said of a job that stands still: a finding for each rank at fault."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from rankscope.diagnosis.hangs.waiting import Chain, follow
+from rankscope.diagnosis.lines import Line
+from rankscope.messages.phrases import ranks_named, whereabouts
+from rankscope.messages.wording import some
+from rankscope.records.analysis import Cause, Finding, FindingType, Where
+from rankscope.records.analysis import FindingReason as Reason
+from rankscope.records.hang_state import Call, RankState, hang_timeout_seconds
+from rankscope.stacks import frames
+
+_MAX_FINDINGS = 64
+_BACKWARD = re.compile(r"backward$")
+_LOOK_AT_THE_LINE = "See what that line waits for, or why this rank alone takes that path."
+
+
+@dataclass(frozen=True)
+class StillRank:
+    number: int
+    state: RankState
+    pod: str | None = None
+    node: str | None = None
+
+    def __str__(self) -> str:
+        return whereabouts(self.number, self.pod, self.node)
+
+    @property
+    def waits_for_its_loader(self) -> bool:
+        return bool(self.state.place and self.state.place.activity == frames.INPUT)
+
+    @property
+    def where(self) -> Where | None:
+        """A dump has only the stacks of its calls."""
+        state = self.state
+        place = (self.waits_for_its_loader and state.worker_place) or state.place
+        return Line(place).where if place else None
+
+
+def numbered(pods: Iterable[tuple[str | None, str | None, Sequence[RankState]]]) -> list[StillRank]:
+    """From each pod's name, node and processes. One that lives takes the place of an ended one with its rank."""
+    claims = [(pod, node, state) for pod, node, states in pods for state in states]
+    taken = {state.rank for _, _, state in claims}
+    free = (number for number in count() if number not in taken)
+    ranks = [
+        StillRank(next(free) if state.rank is None else state.rank, state, pod, node) for pod, node, state in claims
+    ]
+    by_number = {one.number: one for one in sorted(ranks, key=lambda one: not one.state.ended)}
+    return [by_number[number] for number in sorted(by_number)]
+
+
+def stands_still(ranks: Sequence[StillRank]) -> bool:
+    """Whether, by the probes, no rank has made progress for longer than the job's steps explain."""
+    alive = [one.state for one in ranks if not one.state.ended]
+    pause = min((state.longest_pause for state in alive), default=0)
+    return bool(alive) and all(
+        state.still_seconds >= hang_timeout_seconds(state.step_seconds, pause) for state in alive if not state.is_silent
+    )
+
+
+def explain(ranks: Sequence[StillRank]) -> list[Finding]:
+    """Empty for dumps in which no rank waits."""
+    return _Hang(ranks).findings()[:_MAX_FINDINGS] if ranks else []
+
+
+class _Hang:
+    def __init__(self, ranks: Sequence[StillRank]) -> None:
+        self._ranks = {one.number: one for one in ranks}
+        self._chain: Chain = follow({one.number: one.state for one in ranks})
+        self._descriptions = {group.name: group.description for one in ranks for group in one.state.groups}
+        self._is_live = any(one.state.stack or one.state.is_silent for one in ranks)
+        self._waiting = [one for one in ranks if one.number in self._chain.waiting or self._waits_unrecorded(one)]
+
+    @staticmethod
+    def _waits_unrecorded(rank: StillRank) -> bool:
+        """gloo records no send or receive. Whatever a backward pass waits for is recorded."""
+        state = rank.state
+        return state.is_waiting and not (
+            state.has_recorder and state.stack and _BACKWARD.search(state.stack[-1].function)
+        )
+
+    def findings(self) -> list[Finding]:
+        states = [one.state for one in self._ranks.values()]
+        if any(one.ended for one in states) and not self._waiting and not any(one.is_silent for one in states):
+            return []  # the job is ending, and a rank still saves or uploads
+        found = sorted([*self._not_waiting(), *self._left_behind(), *self._mismatched()], key=lambda one: one.rank or 0)
+        found += self._missing(bool(found))
+        return found or list(self._waiting_elsewhere()) or list(self._nobody_at_fault())
+
+    def _told(self, call: Call) -> str:
+        description = self._descriptions.get(call.group, "")
+        group = f"group {call.group}" + (f" ({description})" if description not in ("", "undefined") else "")
+        group = "the default group" if description == "default_pg" else group
+        return f"a {call.kind} in {group}" if call.is_direct else f"{call.kind} #{call.number} of {group}"
+
+    def _victims(self, culprit: int | None = None) -> str:
+        others = [one for one in self._waiting if one.number != culprit and one.number not in self._chain.left_behind]
+        still = min((one.state.still_seconds for one in self._ranks.values() if not one.state.ended), default=0)
+        since = f"No rank has made progress for {still:.0f} s. " if self._is_live else ""
+        if not others:
+            return f"{since}No other rank is seen to wait."
+        where = next((one.where for one in others if one.where), None)
+        numbers = sorted(one.number for one in others)
+        return f"{since}Waiting: {ranks_named(numbers)}{f', as in {where}' if where else ''}."
+
+    def _finding(self, rank: StillRank, what: str, reason: Reason, advice: str, where: Where | None) -> Finding:
+        return Finding(
+            FindingType.HANG,
+            f"the job is stuck: {rank} {what}",
+            self._victims(rank.number),
+            advice,
+            cause=Cause.DATA_LOADING if rank.waits_for_its_loader and rank.state.stack else None,
+            rank=rank.number,
+            pod=rank.pod,
+            node=rank.node,
+            reason=reason,
+            where=where,
+        )
+
+    def _suspects(self) -> list[StillRank]:
+        waiting = {one.number for one in self._waiting}
+        free = [one for one in self._ranks.values() if one.number not in waiting]
+        if not self._is_live:
+            return [one for one in free if one.number in self._chain.awaited]
+        if gone := [one for one in free if one.state.is_silent or one.state.ended]:
+            return free if self._chain.waiting else gone
+        if waiting and all(one.state.has_recorder for one in free):
+            return free
+        # With no record of collectives, ranks on GPUs block wherever they first need a result. The odd ones count.
+        by_place = defaultdict(list)
+        for one in free:
+            by_place[one.where and one.where.function].append(one)
+        *odd, usual = sorted(by_place.values(), key=len) or [[]]
+        if len(waiting) >= len(usual) or len(self._ranks) == 1 or (usual[0].waits_for_its_loader and waiting):
+            return free
+        return [one for group in odd if len(group) < len(usual) for one in group]
+
+    def _not_waiting(self) -> Iterator[Finding]:
+        for rank in self._suspects():
+            state, call = rank.state, self._chain.awaited.get(rank.number)
+            misses = f", and never reaches {self._told(call)}" if call else ""
+            if state.ended:
+                advice = "See its log for why it left. Every rank has to make the same number of steps."
+                yield self._finding(rank, f"{state.ended}{misses}", Reason.VANISHED, advice, None)
+            elif state.is_silent:
+                what = f"does not answer, as when a thread holds the GIL or the process is stopped{misses}"
+                advice = "Take its stacks with py-spy, which needs no GIL: rankscope capture --pyspy."
+                yield self._finding(rank, what, Reason.SILENT, advice, None)
+            elif rank.waits_for_its_loader and state.worker_place:
+                what = f"waits for a loader's worker that sits in {rank.where}{misses}"
+                advice = "See what that line waits for: storage, or a lock that was held at the fork."
+                yield self._finding(rank, what, Reason.STUCK_WORKER, advice, rank.where)
+            elif state.stack:
+                what = f"sits in {rank.where or state.stack[-1].function}{misses}"
+                yield self._finding(rank, what, Reason.NEVER_ARRIVES, _LOOK_AT_THE_LINE, rank.where)
+            elif call:
+                last = f"; its last collective was in {rank.where}" if rank.where else ""
+                advice = "Its host is held up or has taken another path. See its log, or take its stack with py-spy."
+                yield self._finding(rank, f"never reaches {self._told(call)}{last}", Reason.NEVER_ARRIVES, advice, None)
+
+    def _left_behind(self) -> Iterator[Finding]:
+        for number, call in self._chain.left_behind.items():
+            rank, what = self._ranks[number], f"has not finished {self._told(call)}, which other members have"
+            advice = (
+                "Its GPU, or torch's watchdog, has stopped. Look for a CUDA error in its log and an Xid on its node."
+            )
+            yield self._finding(rank, what, Reason.DEVICE_STOPPED, advice, rank.where)
+
+    def _doing(self, side: list[int], with_sizes: bool) -> str:
+        call, where = self._chain.waiting[side[0]], self._ranks[side[0]].where
+        return self._told(call) + (f" with {call.sizes}" if with_sizes else "") + (f" in {where}" if where else "")
+
+    def _mismatched(self) -> Iterator[Finding]:
+        """The side with most ranks is right. Of two equal ones, it is that whose call is the job's usual one."""
+        advice = "Have every member call the same collectives in the same order, with the same sizes."
+        for first, *others in (sides for sides in self._chain.deadlocks if len(sides) > 1):
+            usual, second = (self._chain.waiting[side[0]] for side in (first, others[0]))
+            with_sizes = (usual.group, usual.kind) == (second.group, second.kind)
+            right = f"{ranks_named(first)} call{'s' if len(first) == 1 else ''} {self._doing(first, with_sizes)}"
+            if len(first) == len(others[0]) and usual.is_usual == second.is_usual:
+                message = (
+                    f"the job is stuck: {right}, and {ranks_named(others[0])} {self._doing(others[0], with_sizes)}"
+                )
+                reason = Reason.MISMATCHED_COLLECTIVE
+                yield Finding(FindingType.HANG, message, self._victims(), advice, reason=reason)
+                continue
+            for rank in (self._ranks[number] for side in others for number in side):
+                what = f"calls {self._doing([rank.number], with_sizes)}, where {right}"
+                yield self._finding(rank, what, Reason.MISMATCHED_COLLECTIVE, advice, rank.where)
+
+    def _missing(self, are_others_named: bool) -> Iterator[Finding]:
+        """A rank of which nothing is known may itself be waiting, so it is named only if it is one of few."""
+        missing = {
+            number: call for number, call in self._chain.missing.items() if not (are_others_named and call.is_direct)
+        }
+        size = max((one.state.world_size or 0 for one in self._ranks.values()), default=0)
+        if not self._chain.waiting and len(self._waiting) == len(self._ranks) and not are_others_named:
+            unseen = [number for number in range(size) if number not in self._ranks]
+        else:
+            unseen = sorted(missing)
+        lacks = "did not report" if self._is_live else "left no readable dump"
+        advice = "See whether its process, its pod and its node still live. If it was only left out, include it."
+        if len(unseen) <= max(1, len(self._ranks) // 4):
+            for number in unseen:
+                what = f"{lacks}, and " + (
+                    f"the others wait in {self._told(missing[number])}" if missing else "all others wait"
+                )
+                yield self._finding(StillRank(number, RankState()), what, Reason.VANISHED, advice, None)
+        elif not are_others_named:
+            message = f"the job is stuck: the others wait for {ranks_named(unseen)}, which {lacks}"
+            yield Finding(FindingType.HANG, message, self._victims(), advice, reason=Reason.VANISHED)
+
+    def _waiting_elsewhere(self) -> Iterator[Finding]:
+        """Every rank waits, and the recorded calls wait for those that are in a send or a receive."""
+        advice = "Have each send meet a receive, before the next collective."
+        for number, call in sorted(self._chain.awaited.items()):
+            if (rank := self._ranks[number]).where:
+                what = f"waits for another rank in {rank.where}, and never reaches {self._told(call)}"
+                yield self._finding(rank, what, Reason.MISMATCHED_COLLECTIVE, advice, rank.where)
+
+    def _nobody_at_fault(self) -> Iterator[Finding]:
+        if self._chain.deadlocks:
+            side = max((sides[0] for sides in self._chain.deadlocks), key=len)
+            message = f"the job is stuck: {ranks_named(side)} are all in {self._doing(side, False)}, which does not end"
+            advice = "No rank is missing from it, so check the network between them and their GPUs (NCCL_DEBUG=INFO)."
+            yield Finding(FindingType.HANG, message, self._victims(), advice, cause=Cause.COMMUNICATION)
+        elif self._is_live:
+            ranks = list(self._ranks.values())
+            places = list(dict.fromkeys(one.where for one in ranks if one.where))
+            where = places[0] if len(places) == 1 else None
+            message = f"the job is stuck: every rank sits in {some(places, 3) or 'code that is not its own'}"
+            cause = Cause.DATA_LOADING if all(one.waits_for_its_loader for one in ranks) else None
+            advice = "See what that line waits for, such as storage or a service that all ranks use."
+            yield Finding(FindingType.HANG, message, self._victims(), advice, cause=cause, where=where)

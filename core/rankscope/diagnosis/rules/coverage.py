@@ -1,0 +1,39 @@
+"""What the traces leave out, and so the answer cannot know."""
+
+from collections.abc import Iterator
+
+from rankscope.diagnosis import breakdowns
+from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+from rankscope.messages.phrases import ranks_named
+
+
+def find(evidence: Evidence) -> Iterator[Statement]:
+    if timings := evidence.timings:
+        several = len(timings.ranks) > 1
+        remarks = {
+            "Left out, with fewer than two whole steps": [
+                rank.number
+                for rank in evidence.ranks
+                if rank.number not in timings.means and rank.number not in evidence.without_device
+            ],
+            "Left out, with none of the GPU's events": list(evidence.without_device),
+            "Read only in part, being damaged": [rank.number for rank in evidence.ranks if rank.digest.damaged],
+            "Host operators are missing, so steps go by the kernels' beat and have no phases": [
+                rank.number for rank in timings.ranks if not rank.digest.has_phases
+            ],
+            "Not compared, as no other captured rank does the same work": timings.without_peers if several else [],
+        }
+        yield from (Note(f"{text}: {ranks_named(sorted(numbers))}.") for text, numbers in remarks.items() if numbers)
+        if several and not any(rank.digest.collectives for rank in timings.ranks):
+            yield Note("The traces hold no collectives, so no rank can be seen to wait for another.")
+        if any(rank.digest.lacks_device for rank in timings.ranks):
+            yield Remark("no GPU events were recorded, so the figures are the host's alone")
+            yield Note(
+                "The node has a GPU, and the trace holds no kernels. If the job uses the GPU, then the trace was cut "
+                "short, or it was made without ProfilerActivity.CUDA, or CUPTI did not start: see the job's log."
+            )
+    if not evidence.timings and any(one.breakdown.steps == 1 for one in breakdowns.of_ranks(evidence)):
+        yield Note("The figures are of a single step. If it is the job's first, it holds costs that never come again.")
+    if evidence.incomplete_pods:
+        pods = f"{evidence.incomplete_pods} of {evidence.pods} pods"
+        yield Note(f"{pods} did not deliver everything, and the slow rank may be there.")

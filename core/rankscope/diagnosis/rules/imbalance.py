@@ -1,0 +1,62 @@
+"""A different rank is late in each step, and the others wait for it."""
+
+from collections.abc import Iterator
+
+from rankscope.diagnosis import input_wait, lines
+from rankscope.diagnosis.evidence import Evidence, Statement
+from rankscope.diagnosis.stragglers.lateness import growth_by_cause
+from rankscope.diagnosis.stragglers.turns import Turns
+from rankscope.messages.phrases import IN_CAUSE, as_stored, by_cause, duration, percent
+from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
+
+_MIN_SHARE = 0.07
+# Ranks that share cores take turns by chance. So there a smaller loss needs a line, or the sign of longer inputs.
+_MIN_SHARE_ON_CPUS = 0.35
+_MIN_US_ON_CPUS = 50_000
+_STEPS_TO_AGREE = 10
+_MIN_LATE_STEPS = 3
+_PASSES_AGREE = 0.8
+_ADVICE = {
+    Cause.COMPUTE: "Give the ranks equal work in each step: pack the sequences, or bucket them by length.",
+    Cause.HOST: "Make that Python work cheaper, or move it off the training thread. "
+    "Doing it in the same step on all ranks gains only a part of this.",
+    Cause.DATA_LOADING: "Raise prefetch_factor and num_workers, to cover the batches that are slow to load.",
+    Cause.OPTIMIZER: "Spread the optimizer's occasional work evenly over the ranks and the steps.",
+}
+
+
+def find(evidence: Evidence) -> Iterator[Statement]:
+    if not (timings := evidence.timings) or not (turns := timings.turns):
+        return
+    growth = growth_by_cause(turns.late, turns.others)
+    cause, share = max(growth, key=growth.__getitem__), turns.lost_us / timings.lineup.step_us
+    if share < _MIN_SHARE or turns.late_ranks < 2 or turns.late_steps < _MIN_LATE_STEPS:
+        return
+    if cause is Cause.DATA_LOADING and input_wait.lost_us(timings):
+        return  # all ranks wait for their input, and that is the finding
+    line = lines.of_all(timings.samples_of(turns.peers), cause, share / len(turns.peers))
+    by_length = cause is Cause.COMPUTE and _both_passes_grow(turns)
+    if timings.profile.on_cpus and not (share >= _MIN_SHARE_ON_CPUS and turns.lost_us >= _MIN_US_ON_CPUS):
+        is_at_the_line = line and growth[cause] >= max(by_cause(turns.others)[cause], turns.lost_us * 0.7)
+        if not is_at_the_line and not (by_length and timings.lineup.steps >= _STEPS_TO_AGREE):
+            return
+    gain = percent(share * turns.above_the_mean)
+    evenly = f" Sharing the same work out evenly gains {gain}; the rest takes shorter inputs."
+    finding = Finding(
+        FindingType.IMBALANCE,
+        f"ranks take turns being late, which costs {percent(share)} of each step",
+        f"The last rank of a step works {duration(turns.late.work)}, against {duration(turns.others.work)} for the "
+        f"rest, and {turns.late_ranks} of the {len(turns.peers)} ranks are last at some time. It waits "
+        f"{duration(turns.least_wait_us)} itself, so the network is not the cause."
+        + (evenly if cause is Cause.COMPUTE and turns.above_the_mean < 0.95 else ""),
+        _ADVICE[cause],
+        as_stored(share),
+        cause,
+        reason=FindingReason.SEQUENCE_LENGTH if by_length else None,
+    )
+    yield lines.explained(finding, line, f", {IN_CAUSE[cause]}", "an average rank's step")
+
+
+def _both_passes_grow(turns: Turns) -> bool:
+    forward, backward = turns.late.forward - turns.others.forward, turns.late.backward - turns.others.backward
+    return min(forward, backward) >= 0.2 * (forward + backward) and turns.passes_agree >= _PASSES_AGREE

@@ -1,0 +1,28 @@
+"""What the probes' own evidence says of a step, where the traces were cut off before they held enough of them."""
+
+from collections.abc import Iterator
+from statistics import median
+
+from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis.lines import Line
+from rankscope.messages.phrases import duration, percent
+from rankscope.records.probe_evidence import SPARED
+
+_NOTABLE_SHARE = 0.05
+
+
+def _busiest(evidence: Evidence) -> str:
+    places = next((one.in_the_window for one in evidence.by_probes if one.in_the_window), [])
+    return ", ".join(f"{Line(place).where} {percent(place.share)}" for place in places if place.share >= _NOTABLE_SHARE)
+
+
+def find(evidence: Evidence) -> Iterator[Statement]:
+    if not evidence.timings and not evidence.rests_on_probes and (busiest := _busiest(evidence)):
+        yield Note(f"By the probe's samples, the window's time goes to {busiest}.")
+    if not evidence.rests_on_probes:
+        return
+    counted = evidence.counted
+    yield Remark(f"a step takes {duration(median(one.step_us for one in counted))}, by the probe's count", leads=True)
+    spared = next((SPARED[one.cut] for one in counted if one.cut in SPARED), None)
+    yield Remark("the answer is from stack samples" + (f", since {spared}" if spared else ""))
+    yield Note("No trace holds two whole steps, so operators and collectives are not measured.")

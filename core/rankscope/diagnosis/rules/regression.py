@@ -1,0 +1,22 @@
+"""A step takes longer than in the baseline."""
+
+from collections.abc import Iterator
+
+from rankscope.diagnosis import comparison
+from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+
+
+def find(evidence: Evidence) -> Iterator[Statement]:
+    if evidence.baseline_problem:
+        yield Note(evidence.baseline_problem)
+    if (history := evidence.history) and not evidence.baseline:
+        yield comparison.since_before(history)
+    if evidence.baseline and evidence.timings and evidence.comparison:
+        compared = evidence.comparison, evidence.baseline[1], evidence.timings.profile
+        finding = comparison.regression(*compared)
+        if finding and comparison.is_usual(compared[2].phases.total, evidence.usual_steps_us):
+            yield Remark(f"{finding.message.partition(', mostly')[0]}, but runs of a healthy job can differ by as much")
+        elif finding:
+            yield finding
+        elif doubt := comparison.doubt(*compared):
+            yield Remark(doubt)

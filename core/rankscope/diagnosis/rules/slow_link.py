@@ -1,0 +1,68 @@
+"""The transfers of one group or node are slow, with the waiting taken out."""
+
+from collections.abc import Iterator
+
+from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis.links import Link, bandwidth
+from rankscope.diagnosis.slow_links import SlowLink, lost_us
+from rankscope.messages.phrases import as_stored, duration, percent, ranks_named
+from rankscope.messages.wording import count, some
+from rankscope.records.analysis import Cause, Finding, FindingType
+
+_MIN_SHARE = 0.04
+_MAX_FINDINGS = 4
+_ADVICE = (
+    "Run nccl-tests on {}, and look for a link that is down, congested or retransmitting. "
+    "NCCL_DEBUG=INFO shows whether it has fallen back to sockets."
+)
+
+
+def find(evidence: Evidence) -> Iterator[Statement]:
+    if not (timings := evidence.timings):
+        return
+    large = [slow for slow in timings.slow_links if slow.lost_us >= _MIN_SHARE * timings.step_us]
+    # Where a straggler is last in some calls, and a rank that a slow link has delayed in others, all members wait.
+    slow_ranks = {straggler.rank.number for straggler in timings.stragglers}
+    large = [slow for slow in large if slow_ranks.isdisjoint(rank.number for rank in slow.link.members)] or large
+    if partial := [slow.link for slow in large if not slow.link.is_whole]:
+        yield Remark(f"the waiting leads to {_named(partial[0])}, of which some ranks were not captured")
+    if not (whole := [slow for slow in large if slow.link.is_whole]):
+        return
+    shared = set.intersection(*(slow.link.nodes for slow in whole))
+    if len(shared) == 1:
+        yield _finding(whole, timings.step_us, node=shared.pop())
+        return
+    yield from (_finding([slow], timings.step_us, node=None) for slow in whole[:_MAX_FINDINGS])
+    if len(whole) > _MAX_FINDINGS:
+        yield Note(f"Only the worst {_MAX_FINDINGS} of {len(whole):,} slow groups are listed.")
+
+
+def _named(link: Link) -> str:
+    return f"{link} ({ranks_named(sorted(rank.number for rank in link.members))})"
+
+
+def _finding(slow: list[SlowLink], step_us: float, node: str | None) -> Finding:
+    worst, link = slow[0], slow[0].link
+    share = min(1.0, lost_us(slow) / step_us)
+    whose = f"node {node}, in {count(len(slow), 'group')}," if len(slow) > 1 else _named(link)
+    evidence = (
+        f"With the waiting taken out, the collectives of {_named(link)} take {duration(link.transfer_us)} a step, "
+        f"against {duration(worst.usual_us)} among the {worst.like + 1} groups that do the same."
+    )
+    if link.bus_bytes:
+        speeds = (bandwidth(link.bus_bytes, us) for us in (link.transfer_us, worst.usual_us))
+        evidence += f" Its bus bandwidth is {', against '.join(speeds)}."
+    nodes = [node] if node else sorted(link.nodes)
+    # One rank that all of the slow groups have, as when its own card or adapter is at fault.
+    common = set.intersection(*({rank.number for rank in one.link.members} for one in slow))
+    return Finding(
+        FindingType.SLOW_LINK,
+        f"the transfers of {whose} are {link.transfer_us / worst.usual_us:.1f} times as slow as their like, which "
+        f"costs {percent(share)} of each step",
+        evidence,
+        _ADVICE.format(f"{'node' if len(nodes) == 1 else 'nodes'} {some(nodes)}" if nodes else "these ranks' nodes"),
+        as_stored(share),
+        Cause.COMMUNICATION,
+        rank=common.pop() if len(common) == 1 else None,
+        node=node,
+    )

@@ -1,0 +1,54 @@
+"""A stall that comes every so many steps, such as a checkpoint."""
+
+from collections.abc import Iterator
+
+from rankscope.diagnosis import lines
+from rankscope.diagnosis.evidence import Evidence, Statement
+from rankscope.diagnosis.stalls import Recurring
+from rankscope.messages.phrases import duration, percent, ranks_named, whereabouts
+from rankscope.messages.wording import count
+from rankscope.records.analysis import Cause, Finding, FindingType
+from rankscope.stacks import frames
+
+_ALWAYS_SEEN_US = 1.5e6
+_CAUSES = {frames.INPUT: Cause.DATA_LOADING, frames.OPTIMIZER: Cause.OPTIMIZER}
+_ADVICE = {
+    Cause.DATA_LOADING: "If an epoch begins there, set persistent_workers. Otherwise fetch further ahead.",
+    Cause.OPTIMIZER: "Do that work less often, or spread it over the steps.",
+    Cause.HOST: "Move that Python work to a thread or another process, or do it less often.",
+}
+
+
+def find(evidence: Evidence) -> Iterator[Statement]:
+    if evidence.is_of_several_jobs:
+        return
+    # A rank that reads a result, or stands at a barrier of the job's own, may only be waiting for the checkpoint.
+    named = [one.stalls for one in evidence.stalls if lines.Line(one.stalls.place).has_a_reason]
+    for recurring in evidence.stalls:
+        stalls = recurring.stalls
+        if stalls in named or not any(abs(other.every - stalls.every) <= 1 for other in named):
+            yield _finding(recurring, evidence)
+
+
+def _finding(recurring: Recurring, evidence: Evidence) -> Finding:
+    stalls, number = recurring.stalls, recurring.ranks[0]
+    cause = _CAUSES.get(stalls.place.activity, Cause.HOST)
+    rank = next((rank for rank in evidence.ranks if rank.number == number), None)
+    is_shared = number is None or 2 * len(recurring.ranks) > len(evidence.probes)
+    effect = f"{percent(stalls.place.share)} of the time"
+    beat = f"{duration(stalls.mean_us)} every {count(stalls.every, 'step')}"
+    seen = f"The probe saw {count(stalls.times, 'such stall')}, in the window or before it"
+    seen += ", so they may come less often than this says." if stalls.times == 1 else "."
+    if stalls.times > 1 and stalls.mean_us < _ALWAYS_SEEN_US:
+        seen += " It can miss one so short, so they may come more often."
+    share, advice = stalls.place.share, _ADVICE[cause]
+    if is_shared:
+        kind = FindingType.INPUT_BOUND if cause is Cause.DATA_LOADING else FindingType.HOST_BOUND
+        finding = Finding(kind, f"the job loses {effect}, in a stall of {beat}", seen, advice, share, cause)
+    else:
+        if others := sorted(other for other in recurring.ranks[1:] if other is not None):
+            seen += f" The same happens on {ranks_named(others)}."
+        pod, node = (rank.pod, rank.node) if rank else evidence.homes.get(number or 0, (None, None))
+        message = f"{rank or whereabouts(number, pod, node)} costs {effect}, in a stall of {beat}"
+        finding = Finding(FindingType.STRAGGLER, message, seen, advice, share, cause, number, pod, node)
+    return lines.explained(finding, lines.Line(stalls.place))

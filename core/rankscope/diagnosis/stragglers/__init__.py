@@ -1,0 +1,1 @@
+"""The ranks that the others wait for."""

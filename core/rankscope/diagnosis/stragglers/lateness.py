@@ -1,0 +1,205 @@
+"""The ranks that the others wait for.
+
+In synchronous training every rank has the same step time. A straggler spends more of it working, and the others spend
+that much more in collectives. Ranks may have captured different steps, so their steps are compared by how much work
+they hold, the heaviest with the heaviest, and not by their time.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rankscope.diagnosis.lines import MAX_PEERS, Sampled, only_here
+from rankscope.diagnosis.lineup import Lineup, float_type, line_up
+from rankscope.diagnosis.stragglers.turns import are_late_by_chance
+from rankscope.messages.phrases import by_cause
+from rankscope.records.analysis import Cause, Rank
+from rankscope.records.summary import Phases
+from rankscope.trace.intervals import Floats
+
+# The least share of a step that is worth a finding. Ranks on CPUs compete for cores, and differ more when healthy.
+MIN_SHARE_ON_GPUS = 0.04
+MIN_SHARE_ON_CPUS = 0.08
+_POINTS = 60  # at which the ranks' steps are compared
+_AT_ONCE = 256  # ranks, so that temporary arrays stay small
+_ABOVE_NOISE = 3
+_MIN_SAMPLED = 0.03  # of a step. Less may be a few samples that the peers happen to lack.
+_CROWD = 16
+FEW_STEPS = 10
+_STALL_SHARE, _STALL_US = 0.3, 250_000
+_PHASES = Phases.__struct_fields__
+_WAITING = _PHASES.index("collectives")
+_WORK = [cause for cause in by_cause(Phases()) if cause is not Cause.COMMUNICATION]
+_COMPUTING = _WORK.index(Cause.COMPUTE)
+_NOT_COMPUTING = [at for at in range(len(_WORK)) if at != _COMPUTING]
+# It turns a row of phases into a column for each cause in _WORK, and a last one for all of the work.
+_CAUSES = np.array(
+    [[*(by_cause(unit)[cause] for cause in _WORK), unit.work] for unit in (Phases(**{phase: 1}) for phase in _PHASES)]
+)
+
+
+@dataclass(frozen=True)
+class Straggler:
+    rank: Rank
+    share: float
+    cause: Cause
+    own: Phases
+    usual: Phases  # of the peers that it is measured against
+    peers: int
+    slow_steps: float  # the share of its steps
+
+
+def _curves(peers: list[Rank]) -> Iterator[Floats]:
+    """Each rank's Phases at evenly spaced points, from its heaviest step to its lightest.
+
+    A point is the mean over its slice of the steps. The first table leaves the worst step out, and the second, which
+    has it, takes its place in memory.
+    """
+    table = np.zeros((len(peers), max(len(rank.digest.bands) for rank in peers), 1 + len(_PHASES)))
+    for rows, rank in zip(table, peers, strict=True):
+        rows[: len(rank.digest.bands)] = [(band.steps, *band.mean.values) for band in rank.digest.bands]
+    steps, grid = table[:, :, 0], np.linspace(0, 1, _POINTS + 1)
+    without_worst = steps.copy()
+    without_worst[:, 0] -= steps.sum(axis=1) >= 5
+    curve = np.empty((len(peers), _POINTS, len(_PHASES)), float_type(peers))
+    for weights in (without_worst, steps):
+        for first in range(0, len(peers), _AT_ONCE):
+            some = slice(first, first + _AT_ONCE)
+            widths = (weights[some] / weights[some].sum(axis=1, keepdims=True))[:, None, :]
+            covered = (grid[:, None] - (widths.cumsum(axis=2) - widths)).clip(0, widths)
+            curve[some] = np.diff(covered, axis=1) @ table[some, :, 1:] * _POINTS
+        yield curve
+
+
+def find(peers: list[Rank]) -> list[Straggler]:
+    lineup = line_up(peers, {rank.number: rank.digest.mean for rank in peers}) if len(peers) > 1 else None
+    return among(peers, lineup, {}) if lineup else []
+
+
+def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> list[Straggler]:
+    """One bad step is a hiccup, such as a collection of garbage, unless it takes much of the window."""
+    if len(peers) < 2:
+        return []
+    without_worst, with_worst = (_slow(peers, curves, sampled) for curves in _curves(peers))
+    repeated = {
+        found.rank.number: found for found in without_worst if found.slow_steps * found.rank.digest.steps >= 1.2
+    }
+    over_all_steps = {
+        found.rank.number: found
+        for found in with_worst
+        if found.rank.number in repeated
+        or (found.share >= _STALL_SHARE and found.share * found.own.total * found.rank.digest.steps >= _STALL_US)
+    }
+    found = sorted((repeated | over_all_steps).values(), key=lambda one: -one.share)
+    if not found or _share_a_slow_loader(found, peers):
+        return []
+    work = lineup.phases @ _CAUSES[:, _WORK.index(found[0].cause) if found[0].cause in _WORK else -1]
+    return [] if are_late_by_chance(lineup, peers, [one.rank for one in found], work) else found
+
+
+def _share_a_slow_loader(slow: list[Straggler], peers: list[Rank]) -> bool:
+    """Workers fetch ahead while their rank waits for another. So equal loaders do not delay all ranks alike."""
+    numbers = {one.rank.number for one in slow if one.cause is Cause.DATA_LOADING and one.slow_steps < 0.6}
+    if len(numbers) < max(2, len(slow), len(peers) / 2):
+        return False
+    others = (rank.digest for rank in peers if rank.number not in numbers)
+    return any(
+        sum(band.steps for band in digest.bands if band.mean.data_loading >= digest.mean.total / 4) >= digest.steps / 4
+        for digest in others
+    )
+
+
+def _has_work_of_its_own(rank: Rank, healthy: list[Rank], sampled: Mapping[int, Sampled], share: float) -> bool:
+    """Whether a function that its peers never run explains the loss. A slow or crowded core could not look so."""
+    theirs = [sampled[peer.number] for peer in healthy[:MAX_PEERS] if peer.number in sampled]
+    if rank.number not in sampled or not theirs:
+        return False
+    lines = only_here(sampled[rank.number], theirs)
+    return any(not usual and line.place.share >= max(share / 2, _MIN_SAMPLED) for line, usual in lines)
+
+
+def _slow(peers: list[Rank], curves: Floats, sampled: Mapping[int, Sampled]) -> list[Straggler]:
+    work = curves.sum(axis=2) - curves[:, :, _WAITING]
+    # The lighter half is the measure, so that a whole slow node, or half of the job, still stands out.
+    lighter = np.argsort(work.mean(axis=1), kind="stable")[: max(1, len(peers) // 2)]
+    usual = np.median(curves[lighter], axis=0, overwrite_input=True).astype(float)
+    usual_work = usual.sum(axis=1) - usual[:, _WAITING]
+    on_cpus = peers[0].digest.device is None
+    # One column for each cause, and a last one for all of the work. Each has its own noise: on a crowded node
+    # computing is erratic, and a slow loader still stands out.
+    parts = curves @ _CAUSES.astype(curves.dtype)
+    jitter = np.subtract(*np.percentile(parts[lighter], [84, 16], axis=1, overwrite_input=True)).mean(axis=0) / 2
+    means = parts.mean(axis=1, dtype=float)
+    among_ranks = np.subtract(*np.percentile(means, [50, 10], axis=0)) * (len(peers) > 4)
+    growth = means - (usual @ _CAUSES).mean(axis=0)
+
+    steps, waits = curves.sum(axis=2).mean(axis=1), curves[:, :, _WAITING].mean(axis=1)
+    # More work delays nobody unless the others wait that much longer.
+    losses = np.minimum(growth[:, -1], (usual[:, _WAITING].mean() - waits) * 1.25)
+    healthy = [peers[at] for at in lighter[:MAX_PEERS]]
+
+    found = []
+    for at in np.flatnonzero((steps > 0) & (losses >= MIN_SHARE_ON_GPUS * steps)):
+        rank, curve, grown, step, lost = peers[at], curves[at], growth[at], steps[at], losses[at]
+        excess, least = work[at] - usual_work, MIN_SHARE_ON_GPUS
+        if on_cpus and not (
+            rank.digest.steps >= FEW_STEPS and _has_work_of_its_own(rank, healthy, sampled, lost / step)
+        ):
+            least = MIN_SHARE_ON_CPUS
+        # A loader or a pause that grows on one rank costs little less if the rank happens to compute faster.
+        if max(lost, min(grown[:-1][_NOT_COMPUTING].max(), 1.25 * lost)) < least * step:
+            continue
+        by_steps = jitter * (2 / rank.digest.steps) ** 0.5
+        if len(peers) >= _CROWD:
+            # Steps that differ alike on all ranks are no noise, and a crowd's own spread shows how much is.
+            by_steps = np.minimum(by_steps, 1.5 * among_ranks)
+        clear = grown > _ABOVE_NOISE * np.maximum(by_steps, among_ranks)
+        needed = np.full(len(grown), least * step)
+        if on_cpus and rank.digest.steps < FEW_STEPS:
+            needed[_COMPUTING] *= 2  # a healthy rank can share its core with another process for that long
+        in_one_cause = (clear & (grown >= needed))[:-1].any()
+        slow_steps = float((excess > max(least * step, excess.mean() / 2)).mean())
+        if in_one_cause or (clear[-1] and lost >= 2 * least * step):
+            own, reference = Phases(*curve.mean(axis=0).tolist()), Phases(*usual.mean(axis=0).tolist())
+            cause = _cause(own, reference, on_cpus)
+            found.append(Straggler(rank, float(lost / step), cause, own, reference, len(peers), slow_steps))
+    return found
+
+
+def growth_by_cause(own: Phases, usual: Phases) -> dict[Cause, float]:
+    mine, theirs = by_cause(own), by_cause(usual)
+    return {cause: mine[cause] - theirs[cause] for cause in mine if cause is not Cause.COMMUNICATION}
+
+
+def loader_takes_the_cores(own: Phases, usual: Phases) -> bool:
+    """Workers that cannot keep up never rest, and so slow the computing of the rank whose cores they share.
+
+    A rank that computes slowly for another reason gives its loader more time, or is slower in both alike.
+    """
+    growth, mine, theirs = growth_by_cause(own, usual), by_cause(own), by_cause(usual)
+    falls_behind = growth[Cause.DATA_LOADING] >= max(MIN_SHARE_ON_CPUS * own.total, growth[Cause.COMPUTE] / 3)
+    return falls_behind and own.data_loading * theirs[Cause.COMPUTE] >= 2 * usual.data_loading * mine[Cause.COMPUTE]
+
+
+def _cause(own: Phases, usual: Phases, on_cpus: bool) -> Cause:
+    growth = growth_by_cause(own, usual)
+    cause = max(growth, key=growth.__getitem__)
+    if on_cpus and cause is Cause.COMPUTE and loader_takes_the_cores(own, usual):
+        return Cause.DATA_LOADING
+    return cause if growth[cause] >= 0.45 * sum(value for value in growth.values() if value > 0) else Cause.UNKNOWN
+
+
+def slow_nodes(stragglers: list[Straggler], ranks: list[Rank]) -> dict[str, list[Straggler]]:
+    """Nodes with several ranks, all of them slow, in a job that has other nodes."""
+    everyone, slow = defaultdict(list), defaultdict(list)
+    for rank in ranks:
+        everyone[rank.node].append(rank)
+    for straggler in stragglers:
+        slow[straggler.rank.node].append(straggler)
+    return {
+        node: found
+        for node, found in slow.items()
+        if node and len(everyone) > 1 and 1 < len(found) == len(everyone[node])
+    }

@@ -1,0 +1,141 @@
+"""The ranks' steps, and what comparing them shows. The rules share these results."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+from msgspec import structs
+
+from rankscope.diagnosis import comparison, lines, links, replay, slow_links
+from rankscope.diagnosis.lines import MAX_PEERS, Line, Sampled
+from rankscope.diagnosis.lineup import Lineup, line_up
+from rankscope.diagnosis.links import Link
+from rankscope.diagnosis.stragglers import lateness, turns
+from rankscope.diagnosis.stragglers.lateness import Straggler
+from rankscope.records.analysis import Profile, Rank
+from rankscope.records.summary import Phases
+
+
+@dataclass(frozen=True)
+class Timings:
+    """The steps of the ranks that have enough of them. There is at least one such rank."""
+
+    ranks: list[Rank]
+    means: dict[int, Phases]  # each rank's mean step, by its number
+    peer_sets: list[list[Rank]]  # the ranks of a set do the same work
+    job_size: int  # the number of ranks, captured or not
+    some_unseen: bool  # True if the job has, or may have, ranks that are not among these
+    sampled: Mapping[int, Sampled] = field(default_factory=dict)  # where in its code each rank spends its steps
+
+    def samples_of(self, ranks: Iterable[Rank]) -> list[Sampled]:
+        return list(islice((self.sampled[rank.number] for rank in ranks if rank.number in self.sampled), MAX_PEERS))
+
+    def line_of(self, straggler: Straggler) -> Line | None:
+        peers, slow = next(found for found in self._suspects if any(one.rank is straggler.rank for one in found[1]))
+        numbers = {one.rank.number for one in slow}
+        own, healthy = self.samples_of([straggler.rank]), self.samples_of(r for r in peers if r.number not in numbers)
+        excess = (straggler.own.work - straggler.usual.work) / straggler.own.total
+        return lines.of_a_straggler(own[0], healthy, straggler.cause, excess) if own and healthy else None
+
+    @cached_property
+    def profile(self) -> Profile:
+        found = structs.replace(comparison.profile(self.ranks, self.means), job_size=self.job_size)
+        if not (turns := self.turns) or self.stragglers:  # a straggler sets the pace, and waits for nobody
+            return found
+        waited = min(max(0.0, found.phases.collectives - turns.least_wait_us), max(0.0, turns.lost_us))
+        growth = lateness.growth_by_cause(turns.late, turns.others)
+        return structs.replace(found, turns_us=round(waited, 1), turns_cause=max(growth, key=growth.__getitem__))
+
+    @cached_property
+    def step_us(self) -> float:
+        """The run's one step time, which the status and a comparison have too."""
+        return self.profile.phases.total
+
+    @cached_property
+    def without_peers(self) -> list[int]:
+        return [peers[0].number for peers in self.peer_sets if len(peers) == 1]
+
+    @cached_property
+    def is_pipelined(self) -> bool:
+        firsts = (peers[0].digest for peers in self.peer_sets)
+        return any(group.point_to_point for digest in firsts for group in digest.groups)
+
+    @cached_property
+    def lineup(self) -> Lineup:
+        return line_up(self.ranks, self.means)
+
+    @cached_property
+    def micro_batches(self) -> float:
+        """1 where the sets of peers are no stages of a pipeline, so that each gains for itself."""
+        if not self.is_pipelined or len(self.peer_sets) == 1:
+            return 1
+        links = (self.links_by_rank.get(peers[0].number, ()) for peers in self.peer_sets)
+        transfers = [sum(link.transfer_us for link in own) for own in links]
+        by_waiting = replay.micro_batches(self.lineup, list(map(self.lineup.rows, self.peer_sets)), transfers)
+        # Slow transfers pass for a longer bubble. A stage at either end sends once for each micro-batch.
+        by_sends = min(
+            sum(one.count for one in digest.collectives if one.kind == "send") / max(1, digest.steps)
+            for digest in (peers[0].digest for peers in self.peer_sets)
+        )
+        return max(by_waiting, by_sends)
+
+    @cached_property
+    def _suspects(self) -> list[tuple[list[Rank], list[Straggler]]]:
+        found = [(peers, lateness.among(peers, self.lineup, self.sampled)) for peers in self.peer_sets]
+        return [(peers, slow) for peers, slow in found if slow]
+
+    @cached_property
+    def fixed(self) -> Lineup:
+        """The steps with no straggler in them. The other losses are measured on these, so that none counts twice."""
+        lineup = self.lineup
+        for peers, slow in self._suspects:
+            rows = lineup.rows(one.rank for one in slow)
+            lineup = replay.like_its_peers(lineup, rows, np.setdiff1d(lineup.rows(peers), rows))
+        return lineup
+
+    @cached_property
+    def stragglers(self) -> list[Straggler]:
+        """The costliest first. Each has the cost that it would have as the only one."""
+        found = []
+        for peers, slow in self._suspects:
+            rows = self.lineup.rows(peers)
+            # The slowest of the whole job, that of the straggler's own stage, and a row for the straggler.
+            rest = np.array([self.fixed.work.max(axis=0), *[self.fixed.work[rows].max(axis=0)] * 2])
+            for one, row in zip(slow, self.lineup.rows(one.rank for one in slow), strict=True):
+                work = self.lineup.work[row]
+                gain = replay.gain_us(np.array([*rest[:2], work]), rest, self.micro_batches, np.array([1, 2]))
+                # These steps may be only the start of the window. They show how much of its excess the job feels.
+                excess, whole = float((work - self.fixed.work[row]).mean()), one.share * one.own.total
+                felt = min(1.0, gain / excess) if excess >= whole / 2 else 1.0
+                found.append(replace(one, share=one.share * felt))
+        return sorted(found, key=lambda straggler: -straggler.share)
+
+    @cached_property
+    def slow_nodes(self) -> dict[str, list[Straggler]]:
+        return lateness.slow_nodes(self.stragglers, self.ranks)
+
+    @cached_property
+    def turns(self) -> turns.Turns | None:
+        """Without the lateness, whose own ups and downs would pass for turns."""
+        slow = {straggler.rank.number for straggler in self.stragglers}
+        even = [[rank for rank in peers if rank.number not in slow] for peers in self.peer_sets]
+        return turns.find(self.fixed, even, self.micro_batches)
+
+    @cached_property
+    def links(self) -> list[Link]:
+        return links.links_of(self.lineup)
+
+    @cached_property
+    def slow_links(self) -> list[slow_links.SlowLink]:
+        return slow_links.find(self.links, self.means)
+
+    @cached_property
+    def links_by_rank(self) -> dict[int, list[Link]]:
+        found = defaultdict(list)
+        for link in self.links:
+            for rank in link.members:
+                found[rank.number].append(link)
+        return found

@@ -1,0 +1,89 @@
+"""The functions of the Python API. None of them prints."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeGuard
+
+from rankscope.analysis.compare import compared
+from rankscope.analysis.job import load_job, profile_of
+from rankscope.analysis.results import Diagnosis, Difference, Result, StrPath
+from rankscope.client.client import Client, Session
+from rankscope.client.fetch.remote import find_run, run_in_folder
+from rankscope.client.kube.config import KubeOptions
+from rankscope.client.run import Run
+from rankscope.errors import UsageError, UserError
+from rankscope.records.analysis import Analysis, Finding
+
+__all__ = [
+    "Client",
+    "Diagnosis",
+    "Difference",
+    "Finding",
+    "Result",
+    "Run",
+    "Session",
+    "UserError",
+    "analyze",
+    "compare",
+    "open_run",
+]
+
+Side = StrPath | Result | Session
+
+
+def analyze(*paths: StrPath | Iterable[StrPath], baseline: Side | None = None, jobs: int | None = 1) -> Diagnosis:
+    """Say which rank is slow and why, from PyTorch profiler traces, folders of them, or a run's folder.
+
+    `baseline` is anything that `compare` takes. `jobs` is how many traces are read at once, each in a process of its
+    own; None means one for each core.
+    """
+    named = [_as_path(one) for given in paths for one in (given if _is_many(given) else [given])]
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"jobs is {jobs}. Give 1 or more, or None for one for each core.")
+    if not named:
+        raise UsageError("Name a trace, a folder of traces, or a run's folder.")
+    if url := next((path for path in named if "://" in path), None):
+        raise UsageError(f"analyze reads files on this machine. For {url}, use open_run.")
+    before = None
+    if baseline is not None:
+        name, analysis = _side(baseline, "the baseline", jobs)
+        before = name, profile_of(name, analysis)
+    job = load_job([Path(path).expanduser() for path in named], jobs)
+    return Diagnosis(job, job.analyse(before))
+
+
+def compare(before: Side, after: Side, *, jobs: int | None = 1) -> Difference:
+    """How a step changed. Each side is a path, a run's URL, or what `analyze`, `open_run` or a Client returned."""
+    old, new = _side(before, "the first run", jobs), _side(after, "the second run", jobs)
+    return Difference(f"{new[0]} against {old[0]}", compared(old, new))
+
+
+def open_run(place: StrPath, *, endpoint: str | None = None) -> Run:
+    """A finished run, by its folder or by its s3:// or gs:// URL. It needs no cluster.
+
+    `endpoint` is the bucket's service, where that is neither AWS, Google nor $AWS_ENDPOINT_URL.
+    """
+    text = _as_path(place).removeprefix("file://")
+    return Run(find_run(text, KubeOptions(), endpoint) if "://" in text else run_in_folder(Path(text).expanduser()))
+
+
+def _is_many(given: object) -> TypeGuard[Iterable[object]]:
+    return isinstance(given, Iterable) and not isinstance(given, str | bytes)
+
+
+def _as_path(given: object) -> str:
+    if not isinstance(given, str | bytes | os.PathLike):
+        hint = " It has its answer already: read its verdict." if isinstance(given, Result | Session) else ""
+        raise UsageError(f"A path is needed, and this is a {type(given).__name__}.{hint}")
+    return os.fsdecode(given)
+
+
+def _side(side: Side, called: str, jobs: int | None) -> tuple[str, Analysis]:
+    """With the name that the verdict knows it by."""
+    if isinstance(side, Session):
+        return side.name, side.open_run().analysis
+    if isinstance(side, Result):
+        return side.manifest.name if isinstance(side, Run) else called, side.analysis
+    text = _as_path(side)
+    return text, (open_run(text) if "://" in text else analyze(text, jobs=jobs)).analysis

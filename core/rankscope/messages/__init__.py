@@ -1,0 +1,1 @@
+"""What Rankscope says to its users, and how it is worded."""

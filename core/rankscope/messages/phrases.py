@@ -1,0 +1,76 @@
+"""How findings speak of causes and amounts."""
+
+from rankscope.messages.wording import some
+from rankscope.records.analysis import Cause
+from rankscope.records.summary import Phases
+
+_SMALLEST_PART = 0.02  # of a step, that its breakdown names
+
+IN_CAUSE = {
+    Cause.DATA_LOADING: "in data loading",
+    Cause.COMPUTE: "in forward and backward computation",
+    Cause.OPTIMIZER: "in the optimizer",
+    Cause.HOST: "outside any operator",
+    Cause.COMMUNICATION: "in collectives",
+    Cause.UNKNOWN: "in no single phase",
+}
+
+ADVICE = {
+    Cause.DATA_LOADING: "Check its share of the data, its path to storage, and the CPUs that its loader workers get.",
+    Cause.COMPUTE: (
+        "Compare its batch and sequence sizes with the others'. If they match, check its device for throttling "
+        "or errors."
+    ),
+    Cause.OPTIMIZER: "Check whether it holds more optimizer state than the others, or offloads it to slower memory.",
+    Cause.HOST: (
+        "Look for Python that only this rank runs, such as logging or checkpoints, and for a starved CPU. Its "
+        "stacks will show which."
+    ),
+    Cause.UNKNOWN: (
+        "It is slower throughout, as on a throttled or crowded node. Open its trace beside a healthy rank's."
+    ),
+}
+
+
+def by_cause(phases: Phases) -> dict[Cause, float]:
+    return {
+        Cause.DATA_LOADING: phases.data_loading,
+        Cause.COMPUTE: phases.forward + phases.backward,
+        Cause.OPTIMIZER: phases.optimizer,
+        Cause.HOST: phases.host,
+        Cause.COMMUNICATION: phases.collectives,
+    }
+
+
+def breakdown(phases: Phases, has_phases: bool = True) -> str:
+    """Where a step goes, the largest part first."""
+    names = IN_CAUSE | {Cause.COMPUTE: "computing"} | ({} if has_phases else {Cause.HOST: "idle"})
+    parts = sorted(((us / (phases.total or 1), names[cause]) for cause, us in by_cause(phases).items()), reverse=True)
+    told = ", ".join(f"{percent(share)} {name}" for share, name in parts if share >= _SMALLEST_PART)
+    return f"a step takes {duration(phases.total)}: {told}"
+
+
+def duration(us: float) -> str:
+    """For a sentence, so with as few digits as tell the story. Tables use report.units."""
+    if us >= 1e6:
+        return f"{us / 1e6:.2f} s"
+    return f"{us / 1000:.{0 if us >= 20_000 else 1}f} ms" if us >= 1000 else f"{us:.0f} us"
+
+
+def ranks_named(numbers: list[int]) -> str:
+    return f"{'rank' if len(numbers) == 1 else 'ranks'} {some(numbers)}"
+
+
+def whereabouts(rank: int | None, pod: str | None, node: str | None) -> str:
+    about = ", ".join(f"{key} {at}" for key, at in (("pod", pod), ("node", node)) if at)
+    return ("a trainer" if rank is None else f"rank {rank}") + (f" ({about})" if about else "")
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+def as_stored(share: float) -> float:
+    """Three decimals, which give the same percentage as the finding's message has."""
+    near = round(share, 3)
+    return near if percent(near) == percent(share) else round(near + (0.001 if share > near else -0.001), 3)

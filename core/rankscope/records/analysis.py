@@ -1,0 +1,166 @@
+"""What goes into a diagnosis, and what comes out. An Analysis is stored, so fields are only ever added."""
+
+import codecs
+
+import msgspec
+
+from rankscope.records.open_enum import OpenEnum
+from rankscope.records.summary import Digest, Phases, Record
+
+FORMAT_VERSION = 1
+MAX_VERDICT_CHARACTERS = 600
+
+
+class FindingType(OpenEnum):
+    STRAGGLER = "Straggler"
+    INPUT_BOUND = "InputBound"
+    COMMUNICATION_BOUND = "CommunicationBound"
+    LAUNCH_BOUND = "LaunchBound"
+    HANG = "Hang"
+    REGRESSION = "Regression"
+    IMBALANCE = "Imbalance"
+    STAGE_IMBALANCE = "StageImbalance"
+    HOST_BOUND = "HostBound"
+    SLOW_LINK = "SlowLink"
+    INEFFICIENCY = "Inefficiency"
+    CRASH = "Crash"
+
+
+class FindingReason(OpenEnum):
+    GARBAGE_COLLECTION = "GarbageCollection"
+    CHECKPOINT = "Checkpoint"
+    RECOMPILE = "Recompile"
+    SEQUENCE_LENGTH = "SequenceLength"
+    SYNCHRONIZATION = "Synchronization"
+    PAGEABLE_COPY = "PageableCopy"
+    ALLOCATOR_CHURN = "AllocatorChurn"
+    UNFUSED_OPTIMIZER = "UnfusedOptimizer"
+    UNFUSED_ATTENTION = "UnfusedAttention"
+    NO_TENSOR_CORES = "NoTensorCores"
+    SMALL_MESSAGES = "SmallMessages"
+    THROTTLED = "Throttled"
+    NEVER_ARRIVES = "NeverArrives"
+    MISMATCHED_COLLECTIVE = "MismatchedCollective"
+    STUCK_WORKER = "StuckWorker"
+    SILENT = "Silent"
+    VANISHED = "Vanished"
+    DEVICE_STOPPED = "DeviceStopped"
+    EXCEPTION = "Exception"
+    SIGNAL = "Signal"
+    EXIT_CODE = "ExitCode"
+    OUT_OF_MEMORY = "OutOfMemory"
+
+
+class Cause(OpenEnum):
+    DATA_LOADING = "DataLoading"
+    COMPUTE = "Compute"
+    OPTIMIZER = "Optimizer"
+    HOST = "Host"
+    COMMUNICATION = "Communication"  # of a regression; never of a straggler
+    UNKNOWN = "Unknown"
+
+
+class Rank(Record, frozen=True):
+    number: int
+    digest: Digest
+    inferred: bool = False  # True if the number was inferred from the order of the pods or the files
+    pod: str | None = None
+    node: str | None = None
+    file: str | None = None  # its trace: relative to the run's folder, or as the user named it
+
+    def __str__(self) -> str:
+        about = ["inferred"] if self.inferred else []
+        about += [f"{key} {at}" for key, at in (("pod", self.pod), ("node", self.node)) if at]
+        return f"rank {self.number}" + (f" ({', '.join(about)})" if about else "")
+
+
+class Where(Record, frozen=True):
+    """The innermost frame of the user's own code."""
+
+    function: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.function} ({self.file}:{self.line})"
+
+
+class Finding(Record, frozen=True, omit_defaults=True):
+    type: FindingType
+    message: str
+    evidence: str
+    next_step: str
+    share: float | None = None  # of a step, from 0 to 1; for a regression, the growth
+    cause: Cause | None = None
+    rank: int | None = None
+    pod: str | None = None
+    node: str | None = None
+    reason: FindingReason | None = None
+    where: Where | None = None
+
+
+class Profile(Record, frozen=True, omit_defaults=True):
+    """A job's step, for comparing runs. It is that of the rank which waits least, since that one sets the pace."""
+
+    ranks: int
+    steps: int
+    phases: Phases
+    spread_us: float  # the standard error of the step time
+    kernels: dict[str, float]  # microseconds in a step; operators, where there is no device
+    on_cpus: bool = msgspec.field(default_factory=bool)  # from a factory, so that it is always written
+    has_phases: bool = True  # False if the traces have no operators
+    turns_us: float = 0  # of the time in collectives: waiting for whichever rank is late in that step
+    turns_cause: Cause | None = None  # the phase in which that rank is late
+    job_size: int = 0  # the number of ranks, captured or not; 0 in the runs of the first release
+    is_sampled: bool = False  # the probes counted the steps, and only their total is known
+
+
+class Baseline(Record, frozen=True):
+    """The earlier run that a run was to be compared with."""
+
+    name: str
+    profile: Profile | None = None
+    problem: str | None = None  # why it has no profile
+    usual_steps_us: list[float] = []  # of the good runs of its schedule
+
+
+class History(Record, frozen=True):
+    """A job's step before and since it became slower, as its probe timed it with no profiler running."""
+
+    before_us: float
+    since_us: float
+
+
+class Change(Record, frozen=True):
+    name: str
+    before_us: float | None  # None if it was not measured, as for a kernel that was not among that run's longest
+    after_us: float | None
+
+    @property
+    def change_us(self) -> float | None:
+        return None if self.before_us is None or self.after_us is None else self.after_us - self.before_us
+
+
+class Comparison(Record, frozen=True):
+    baseline: str
+    step: Change
+    phases: list[Change]
+    kernels: list[Change]  # the largest changes first
+
+
+class Analysis(Record, frozen=True):
+    verdict: str
+    findings: list[Finding]  # the gravest first
+    profile: Profile | None = None  # None if there is too little data
+    comparison: Comparison | None = None
+    notes: list[str] = []  # what limits the answer
+    format_version: int = FORMAT_VERSION
+    # In place of `profile`, for a run that is answered from samples.
+    sampled_profile: Profile | msgspec.UnsetType = msgspec.UNSET
+
+
+def read_analysis(data: bytes) -> Analysis:
+    try:
+        return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=Analysis)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"This is not an analysis that this release can read: {error}.") from None

@@ -1,0 +1,88 @@
+"""Where each rank is while a job makes no step: its stack, and its collectives as torch's flight recorder has them.
+
+It is stored, and sent by sidecars of any age, so fields are only ever added, with defaults.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from rankscope.records.probe_evidence import Frame, Moment
+from rankscope.records.summary import Count, Label, Place, Record
+
+KEY = "standstill"  # of this evidence in a run, beside the collectors' names
+MAX_GROUPS = 64
+MAX_SPANS = 256
+MAX_RANKS = 1 << 20
+
+MIN_SECONDS = 10.0
+SHORT_WINDOW_SECONDS = 2  # so short a window outlasts no pause. Only the whole job can tell whether that one is usual.
+_USUAL_STEPS = 3
+_BEYOND_A_PAUSE = 1.5
+_MAX_FOR_A_PAUSE_SECONDS = 420.0  # NCCL gives up after ten minutes
+_FIRST_STEPS_SECONDS = 120.0
+
+RankNumber = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
+Span = tuple[RankNumber, Annotated[int, Meta(ge=0, le=MAX_RANKS)], Annotated[int, Meta(ge=1)]]  # as for `range`
+
+
+class Call(Record, frozen=True, omit_defaults=True):
+    """A collective, a send or a receive."""
+
+    group: Label
+    kind: Label
+    number: Count  # among the group's collectives
+    is_open: bool = True  # gloo also closes one that has timed out
+    sizes: Label = ""
+    peer: RankNumber | None = None  # of a send or a receive, by its place in the group
+    is_direct: bool = False  # True for a send or a receive
+    is_usual: bool = False  # the rank has made such a call before
+
+
+class GroupState(Record, frozen=True, omit_defaults=True):
+    """A process group, as one of its members sees it."""
+
+    name: Label  # the same on all members
+    description: Label = ""
+    members: Annotated[list[Span], Meta(max_length=MAX_SPANS)] = []  # empty if unknown
+    entered: Count | None = None  # the number of the last collective that it called
+    first_open: Count | None = None  # and of the first that has not ended
+    counter: Count | None = None  # like `entered`, but sends and receives raise it too
+
+
+class RankState(Record, frozen=True, omit_defaults=True):
+    rank: RankNumber | None = None
+    world_size: Annotated[int, Meta(ge=0, le=MAX_RANKS)] | None = None
+    has_recorder: bool = False
+    groups: Annotated[list[GroupState], Meta(max_length=MAX_GROUPS)] = []
+    call: Call | None = None  # the first that is open, or else the last
+    # The rest comes from the probe.
+    stack: Annotated[list[Frame], Meta(max_length=64)] = []  # of the training thread, the outermost first
+    place: Place | None = None
+    worker_place: Place | None = None  # of a loader's worker that stands still in the user's code
+    is_waiting: bool = False  # its stack is in a call that waits for other ranks or for the device
+    is_silent: bool = False  # the process lives, and its probe does not answer
+    ended: Label | None = None  # how its process ended, as a clause
+    step: Count | None = None
+    still_seconds: Moment = 0  # since it last showed progress
+    step_seconds: Moment | None = None
+    longest_pause: Moment = 0  # that it has come back from
+
+
+def hang_timeout_seconds(step_seconds: float | None, longest_pause: float, least: float = MIN_SECONDS) -> float:
+    """How long a job may show no progress before that is a hang. Until it has made steps, nothing is usual."""
+    by_steps = _FIRST_STEPS_SECONDS if step_seconds is None else _USUAL_STEPS * step_seconds
+    return max(least, by_steps, min(_BEYOND_A_PAUSE * longest_pause, _MAX_FOR_A_PAUSE_SECONDS))
+
+
+def spans_of(ranks: list[int]) -> list[Span]:
+    """A group's members in their order, which for most groups is one range. Empty if it takes too many."""
+    spans: list[Span] = []
+    for rank in ranks:
+        start, stop, step = spans[-1] if spans else (rank, 0, 1)
+        last = stop - 1
+        if spans and rank > last and (start == last or rank - last == step):
+            spans[-1] = start, rank + 1, rank - last
+        else:
+            spans.append((rank, rank + 1, 1))
+    return spans if len(spans) <= MAX_SPANS and all(0 <= rank < MAX_RANKS for rank in ranks) else []

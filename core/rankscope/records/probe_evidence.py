@@ -1,0 +1,121 @@
+"""What the probe saw in a window. A pod's probe.json holds it whole, and a few figures go to the controller.
+
+Both are stored, so fields are only ever added, with defaults. Times are Unix seconds, by the node's clock.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from rankscope.records.summary import Count, Label, Micros, Place, Record, Row, Share
+
+FORMAT_VERSION = 1
+
+Moment = Annotated[float, Meta(ge=0, le=1e10)]
+
+# The values of `cut` with which the probe spares the job, and each one's cause as a clause.
+SPARED = {
+    "memory": "the trainer has too little memory to spare for writing a trace",
+    "disk": "the pod has too little disk space for a longer trace",
+    "time": "a longer trace would hold up a step, which an automatic capture must not",
+    "cupti": "CUPTI could not be torn down afterwards, and the job would stay slower",
+}
+
+
+class Frame(Row, frozen=True):
+    function: Label
+    file: Label
+    line: int
+
+
+class StepEnd(Row, frozen=True):
+    number: Count  # since the process began
+    at: Moment
+
+
+class Load(Row, frozen=True):
+    """From asking a DataLoader for a batch to having it."""
+
+    start: Moment
+    end: Moment
+
+
+class Collection(Row, frozen=True):
+    """Of garbage. Only those of half a millisecond or more are listed."""
+
+    start: Moment
+    end: Moment
+    generation: int
+    stack: Count | None
+
+
+class Sample(Row, frozen=True):
+    at: Moment
+    stack: Count | None  # its place in `stacks`; None once a process has shown thousands of different ones
+
+
+class Stall(Row, frozen=True):
+    """A step that took much longer than usual, in the window or before it."""
+
+    after_step: Count
+    seconds: Moment  # beyond a usual step
+    stack: Count | None
+
+
+class ProcessEvidence(Record, frozen=True):
+    """Of a trainer, or of one of its loader's workers."""
+
+    pid: Count = 0
+    container: str = ""
+    rank: int | None = None
+    world_size: int | None = None
+    opened: Moment | None = None
+    closed: Moment | None = None
+    method: Label | None = None  # of the trace: daemon or torch.profiler
+    because: Label | None = None  # why it was not the daemon, though that was wanted
+    cut: Label | None = None  # why the trace is missing, or ends before the window does
+    uses_accelerator: bool = False
+    left_cupti: bool = False  # attached, so that the job may stay slower
+    step_source: Label | None = None  # optimizer, loader or collectives
+    steps: list[StepEnd] = []
+    loads: list[Load] = []
+    collections: list[Collection] = []
+    collection_seconds: Moment = 0  # of all, the short ones too
+    frames: list[Frame] = []
+    stacks: list[list[Count]] = []  # places in `frames`, the outermost first
+    samples: list[Sample] = []  # of the training thread
+    workers: list["ProcessEvidence"] = []
+    stalls: list[Stall] = []  # the latest few
+    last_step: Count = 0
+    usual_seconds: Moment = 0  # of a step: the median of the latest
+
+
+class PodEvidence(Record, frozen=True):
+    processes: list[ProcessEvidence]
+    format_version: int = FORMAT_VERSION
+
+
+class Stalls(Row, frozen=True):
+    """Those at one place, which still recur."""
+
+    place: Place  # with their share of the job's time
+    times: Count
+    mean_us: Micros
+    every: Count  # steps
+
+
+class StepFigures(Record, frozen=True):
+    """Over the whole steps of one trainer."""
+
+    rank: Count | None
+    steps: Annotated[int, Meta(ge=0, le=2**31)]  # 0 if the window fell into a stall
+    step_us: Micros
+    loader_share: Share
+    collection_share: Share
+    places: Annotated[list[Place], Meta(max_length=32)] = []  # the longest first
+    worker_places: Annotated[list[Place], Meta(max_length=32)] = []  # with shares of the workers' time
+    stalls: Annotated[list[Stalls], Meta(max_length=8)] = []  # the costliest first
+    in_the_window: Annotated[list[Place], Meta(max_length=32)] = []  # in place of `places`, if there is no whole step
+    spread_us: Micros = 0  # the standard error of the step time
+    cut: Label | None = None  # as in its evidence
+    uses_accelerator: bool = False

@@ -1,0 +1,65 @@
+"""What a sidecar tells of a watched pod. It is part of the protocol, and stored, so fields are only ever added."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from rankscope.records.probe_evidence import Frame, Moment
+from rankscope.records.summary import Count, Label, Record, Row
+
+RankNumber = Annotated[int, Meta(ge=0, le=2**24)]
+
+
+class Steps(Row, frozen=True):
+    """One step, or several quick ones in a row."""
+
+    end: Moment
+    seconds: Annotated[float, Meta(gt=0, le=1e7)]
+    count: Annotated[int, Meta(ge=1, le=2**31)] = 1
+    is_captured: bool = False  # a capture was going on, which costs time
+    is_first: bool = False  # of a new process, or of another kind of step
+
+    @property
+    def start(self) -> float:
+        return self.end - self.seconds
+
+
+class Lead(Row, frozen=True):
+    """From the end of a step to a mark in the next, without the longest fifth."""
+
+    seconds: Moment
+    variance: Moment  # of one step's
+
+
+class Arrival(Row, frozen=True):
+    """How soon a rank reached the places at which ranks may wait for one another."""
+
+    rank: RankNumber
+    steps: Annotated[int, Meta(ge=1, le=2**31)]
+    # To its first batch, backward pass and collective; and then the time in its optimizer.
+    leads: Annotated[list[Lead | None], Meta(max_length=8)]
+
+
+class Ending(Record, frozen=True, omit_defaults=True):
+    """How a trainer's process ended."""
+
+    at: Moment
+    container: Label
+    pid: Count
+    rank: RankNumber | None = None
+    step: Count | None = None
+    was_killed: bool = False  # it did not go through Python's exit
+    exit_code: Annotated[int, Meta(ge=-255, le=255)] | None = None  # or minus the number of a signal
+    exception: Label = ""
+    message: Annotated[str, Meta(max_length=1000)] = ""
+    stack: Annotated[list[Frame], Meta(max_length=64)] = []  # of the exception, the outermost first
+    is_out_of_memory: bool = False  # by Kubernetes' word
+    born: Moment = 0  # when it imported torch
+    was_stopped: bool = False  # it, or its launcher, had been interrupted or told to stop
+    may_be_a_helper: bool = False  # nothing showed that it trains, so it counts only if its container fails with it
+
+
+class LastWords(Record, frozen=True):
+    """A sidecar's termination message: the failures that no controller has dealt with."""
+
+    endings: Annotated[list[Ending], Meta(max_length=32)]

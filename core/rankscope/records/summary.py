@@ -1,0 +1,323 @@
+"""What is kept of one rank's trace: a Summary for the bucket, and a Digest of it for the diagnosis.
+
+Both are stored, and sent by sidecars of any age, so fields are only ever added, with defaults. Times are microseconds.
+"""
+
+from operator import mul
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+from msgspec.structs import astuple
+
+FORMAT_VERSION = 1
+MAX_DIGEST_BYTES = 4000
+SERIES_STEPS = 40
+SERIES_TYPE = "<f2"  # numpy's name for the numbers of a Series
+BY_KERNELS = "kernel"  # the step mark of a trace that has no operators
+
+SMALL_MESSAGE_BYTES = 1 << 20
+# What a Loss assumes: the part of the kernels' time that its fix saves.
+FUSED_OPTIMIZER_SAVING = 2 / 3  # against a loop over the parameters
+FOREACH_SAVING = 1 / 2  # the same, against foreach
+TENSOR_CORE_SAVING = 2 / 3
+
+Micros = Annotated[float, Meta(ge=0, le=1e15)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Label = Annotated[str, Meta(max_length=300)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Amount = Annotated[float, Meta(ge=0, le=1e30)]  # a mean, so not always whole
+
+
+class Record(Struct, rename="camel", frozen=True, gc=False):
+    """These form no cycles, and the collector would spend seconds on a large job's."""
+
+
+class Row(Struct, array_like=True, frozen=True, gc=False):
+    """Written as a list, since there are many."""
+
+
+class Phases(Row, frozen=True):
+    """A step, with each moment counted once. On a GPU it is the device's time; when that idles, the host's phase."""
+
+    data_loading: Micros = 0
+    forward: Micros = 0  # and any operator outside the other phases
+    backward: Micros = 0
+    optimizer: Micros = 0
+    collectives: Micros = 0  # waiting in them: what computation does not hide
+    host: Micros = 0  # outside any operator
+
+    @property
+    def values(self) -> tuple[float, ...]:
+        return self.data_loading, self.forward, self.backward, self.optimizer, self.collectives, self.host
+
+    @property
+    def total(self) -> float:
+        return sum(self.values)
+
+    @property
+    def work(self) -> float:
+        """All but the waiting for other ranks."""
+        return self.total - self.collectives
+
+
+PHASE_NAMES = ("data loading", "forward", "backward", "optimizer", "collectives", "outside any operator")
+# A trace with no operators shows only whether the device computes. A phase with no name was not measured.
+DEVICE_PHASE_NAMES = ("", "computing", "", "", "collectives", "idle")
+
+
+class Step(Row, frozen=True):
+    start: float  # Unix microseconds, by the node's clock
+    phases: Phases
+
+
+class Device(Record, frozen=True):
+    """Lengths of unions of intervals, over the whole trace."""
+
+    span_us: Micros
+    busy_us: Micros
+    compute_us: Micros
+    comm_us: Micros
+    overlap_us: Micros
+
+
+class Tally(Row, frozen=True):
+    name: Label
+    count: Count
+    us: Micros
+
+
+class Collective(Row, frozen=True):
+    kind: Label  # all_reduce, send, ...
+    group: Label  # the same on all its members; empty if the trace does not say
+    group_name: Label  # for people
+    group_size: Count  # 0 if unknown
+    bytes: Count  # of one call; 0 if unknown
+    count: Count
+    us: Micros
+
+
+class Transfers(Row, frozen=True):
+    """One process group's collectives, without sends and receives, step by step."""
+
+    group: Label
+    bus_bytes: Count  # of a mean step; 0 if unknown
+    us: list[Count]  # in each step, hidden or not, and with the waiting for other ranks
+
+
+class Launches(Record, frozen=True):
+    """How well the host keeps the device fed."""
+
+    kernels: Count
+    mean_kernel_us: Micros
+    gaps: Count  # between any two things on the device
+    gap_us: Micros
+    starved_us: Micros  # of a mean step: the device idles while the host is inside operators
+
+
+class MemoryPeak(Record, frozen=True):
+    device: Label
+    allocated_bytes: Count
+    reserved_bytes: Count
+
+
+class Place(Row, frozen=True):
+    """The innermost frame of the user's own code, and the share of the time that was spent there."""
+
+    function: Label
+    file: Label
+    line: int
+    activity: Label  # one of the words in stacks/frames.py
+    share: Share
+    may_be_python: bool = False  # inside the model, in a function that neither calls torch's Python nor is an operator
+
+
+class Idle(Row, frozen=True):
+    """Why the device does nothing, with each moment counted once."""
+
+    host: Micros = 0  # the host is outside any operator for a long stretch
+    between_operators: Micros = 0  # the same for a short one, as in the Python of a model's forward pass
+    launches: Micros = 0  # the host is inside an operator, and the device's queue is empty
+    data_loading: Micros = 0
+    synchronization: Micros = 0  # the host waited for the device, and has to fill the queue again
+    copies: Micros = 0  # the same for a large copy of pageable memory, and the staging of it
+    allocator: Micros = 0
+    queued: Micros = 0  # short gaps between kernels that were already launched
+    other: Micros = 0  # as when a stream waits for an event
+
+    @property
+    def values(self) -> tuple[float, ...]:
+        return astuple(self)
+
+    @property
+    def total(self) -> float:
+        return sum(self.values)
+
+
+class Loss(Row, frozen=True):
+    """Work that could be cheaper. The figures are of a mean step."""
+
+    reason: Label  # a FindingReason
+    us: Micros  # what fixing it would gain
+    count: Amount  # of the calls, copies or kernels at fault
+    spent_us: Micros  # in them
+    bytes: Amount  # that they move; 0 if they move none
+    name: Label  # the operator, call or kernel that has most of it
+    phases: Phases  # the idle time, and that of copies and collectives, which is a part of `us`
+    where: tuple[Label, Label, int] | None = None  # function, file and line, if the trace has Python's events
+
+
+class Copies(Row, frozen=True):
+    """In a mean step."""
+
+    direction: Label  # HtoD, DtoH, DtoD, ...
+    memory: Label  # the host's: pageable or pinned; empty if there is none, or the trace does not say
+    count: Amount
+    bytes: Amount
+    us: Micros
+
+
+class Products(Row, frozen=True):
+    """The matrix products of one precision, in a mean step."""
+
+    precision: Label
+    flop: Amount
+    us: Micros
+    peak_tflops: Amount | None = None  # None for a GPU that is not in the table
+
+
+class StepBreakdown(Record, frozen=True):
+    """A mean step as the device spent it. The first three times and `idle` add up to it."""
+
+    steps: Count  # that it is the mean of. With 0 the trace has no whole step, and this is its whole window.
+    kernels_us: Micros
+    copies_us: Micros  # that no kernel hides
+    collectives_us: Micros  # that neither hides
+    idle: Idle
+    losses: Annotated[list[Loss], Meta(max_length=16)] = []  # the costliest first
+    copies: Annotated[list[Copies], Meta(max_length=16)] = []
+    products: Annotated[list[Products], Meta(max_length=16)] = []
+    gpu: Label = ""
+
+    @property
+    def step_us(self) -> float:
+        return self.kernels_us + self.copies_us + self.collectives_us + self.idle.total
+
+
+class Bandwidth(Row, frozen=True):
+    """The quickest call of a collective, which is the one that waited least for other ranks."""
+
+    kind: Label
+    group_size: Count  # 0 if unknown
+    bytes: Count
+    us: Micros
+
+
+class Annotation(Row, frozen=True):
+    """One of the user's own record_function ranges, in a mean step, or in a window that has no step."""
+
+    name: Label
+    count: Amount
+    host_us: Micros
+    device_us: Micros  # of the work that was launched inside it
+
+
+class Summary(Record, frozen=True):
+    events: int
+    seconds: float  # from the first event to the last
+    steps: list[Step]  # whole ones only
+    step_mark: str | None = None  # the events that tell the steps apart
+    rank: int | None = None
+    world_size: int | None = None
+    host: str | None = None
+    damage: list[str] = []
+    device: Device | None = None
+    launches: Launches | None = None
+    kernels: list[Tally] = []
+    operators: list[Tally] = []  # each with the time of those that it calls
+    collectives: list[Collective] = []
+    memory: list[MemoryPeak] = []
+    shape: str = ""  # equal on ranks whose backward passes have the same operators
+    format_version: int = FORMAT_VERSION
+    transfers: list[Transfers] = []  # the busiest groups first
+    places: list[Place] = []  # from Python's events; the longest first
+    breakdown: StepBreakdown | None = field(default=None, name="budget")
+    bandwidths: list[Bandwidth] = []
+    annotations: list[Annotation] = []
+    unread_device: Label | None = None  # an accelerator whose events the trace has, but which are not read
+    process: int | None = None  # its id, by which the windows of one worker are known
+    lacks_device: bool = False  # True if the process has or uses a GPU, and the trace holds none of its events
+    python_us: Micros = 0  # on a CPU: the median step's long stretches with no operator, those inside the model too
+
+
+class Band(Row, frozen=True):
+    """Steps with about the same amount of work."""
+
+    steps: Annotated[int, Meta(ge=1, le=2**31)]
+    mean: Phases
+
+
+class Group(Row, frozen=True):
+    """A process group that the rank used."""
+
+    key: Label
+    name: Label
+    size: Count
+    bytes: Count  # in all; 0 if unknown
+    point_to_point: bool
+
+
+class Series(Row, frozen=True):
+    """Up to SERIES_STEPS consecutive steps."""
+
+    start: Annotated[float, Meta(ge=-1e18, le=1e18)]  # of the first, as in Step
+    unit_us: Count
+    phases: Annotated[bytes, Meta(max_length=SERIES_STEPS * 12)]  # a row of Phases for each step, in units
+    transfers: Annotated[list[Transfers], Meta(max_length=8)] = []  # of the first few of these steps
+
+
+class Digest(Record, frozen=True):
+    """At most MAX_DIGEST_BYTES of JSON. Its tallies and collectives are over `seconds`, like the summary's."""
+
+    seconds: Annotated[float, Meta(ge=0, le=1e9)]
+    bands: Annotated[list[Band], Meta(max_length=32)]  # from the most work to the least
+    step_times: Annotated[list[Micros], Meta(max_length=32)] = []  # in order; means of neighbours if there are more
+    groups: Annotated[list[Group], Meta(max_length=16)] = []
+    shape: Label = ""
+    damaged: bool = False
+    device: Device | None = None
+    launches: Launches | None = None
+    kernels: Annotated[list[Tally], Meta(max_length=32)] = []  # or operators, where there is no device
+    collectives: Annotated[list[Collective], Meta(max_length=16)] = []
+    peak_bytes: Count | None = None
+    world_size: Count | None = None
+    step_mark: Label | None = None
+    series: Series | None = None
+    places: Annotated[list[Place], Meta(max_length=32)] = []
+    breakdown: StepBreakdown | None = field(default=None, name="budget")
+    bandwidths: Annotated[list[Bandwidth], Meta(max_length=16)] = []
+    annotations: Annotated[list[Annotation], Meta(max_length=16)] = []
+    unread_device: Label | None = None
+    lacks_device: bool = False
+    python_us: Micros = 0
+
+    @property
+    def has_phases(self) -> bool:
+        return self.step_mark != BY_KERNELS
+
+    @property
+    def steps(self) -> int:
+        return sum(band.steps for band in self.bands)
+
+    @property
+    def mean(self) -> Phases:
+        return mean_of(self.bands)
+
+
+def phase_names(has_phases: bool) -> tuple[str, ...]:
+    return PHASE_NAMES if has_phases else DEVICE_PHASE_NAMES
+
+
+def mean_of(bands: list[Band]) -> Phases:
+    weights, *columns = zip(*[(band.steps, *astuple(band.mean)) for band in bands], strict=True) if bands else [()]
+    steps = sum(weights)
+    return Phases(*[sum(map(mul, column, weights)) / steps for column in columns])

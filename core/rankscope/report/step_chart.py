@@ -1,0 +1,81 @@
+"""A job's step times before, during and after an incident."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from statistics import median
+
+from rankscope.records.pulses import Steps
+from rankscope.report.units import duration
+
+LEFT, WIDTH, HEIGHT = 80, 990, 200
+_TICKS = 5
+
+
+@dataclass(frozen=True)
+class Bar:
+    x: float
+    width: float
+    height: float
+    shade: str
+    title: str
+
+
+@dataclass(frozen=True)
+class StepChart:
+    intro: str
+    bars: list[Bar]
+    span: tuple[float, float]  # the incident's x and width
+    times: list[tuple[float, str]]  # each x and its label
+    levels: list[tuple[float, str]]  # each height and its label
+    means: list[tuple[str, str]]  # before, during and after, as far as there are steps
+
+
+def _clock(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%H:%M:%S}"
+
+
+def step_chart(
+    steps: Sequence[Steps], kind: str, start: float, end: float | None, resolution: str | None, now: float
+) -> StepChart:
+    until = now if end is None else end
+    first, last = (
+        min([start, *(one.start for one in steps[:1])]),
+        max([until, start + 1, *(one.end for one in steps[-1:])]),
+    )
+    parts: dict[str, list[Steps]] = {"before": [], "during": [], "after": []}
+    for one in steps:
+        middle = one.end - one.seconds / 2
+        parts["before" if middle < start else "during" if middle <= until else "after"].append(one)
+    # A pause must not flatten the rest, so it is cut off at the top.
+    usual = [median(one.seconds / one.count for one in part) for part in parts.values() if len(part) > 2]
+    top = min(max((one.seconds / one.count for one in steps), default=1), 3 * max(usual, default=1e9)) * 1.05
+
+    def x_of(moment: float) -> float:
+        return round(LEFT + WIDTH * (moment - first) / (last - first), 1)
+
+    bars = [
+        Bar(
+            x_of(one.start),
+            max(0.5, round(x_of(one.end) - x_of(one.start), 1)),
+            round(HEIGHT * min(1, one.seconds / one.count / top), 1),
+            "phase3" if one.is_captured else "more3" if name == "during" else "step",
+            f"{_clock(one.end)}: {duration(1e6 * one.seconds / one.count)}",
+        )
+        for name, part in parts.items()
+        for one in part
+    ]
+    plain = {name: [one for one in part if not one.is_captured] for name, part in parts.items()}
+    ending = "It goes on." if end is None else f"It ended at {_clock(end)}{f' ({resolution})' if resolution else ''}."
+    return StepChart(
+        f"{kind} from {datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M:%S} UTC. {ending}",
+        bars,
+        (x_of(start), max(2, round(x_of(until) - x_of(start), 1))),
+        [(x_of(at), _clock(at)) for tick in range(_TICKS) for at in [first + (last - first) * (tick + 0.5) / _TICKS]],
+        [(HEIGHT * share, duration(1e6 * top * share)) for share in (0.25, 0.5, 0.75)] if steps else [],
+        [
+            (name, duration(1e6 * sum(one.seconds for one in part) / sum(one.count for one in part)))
+            for name, part in plain.items()
+            if part
+        ],
+    )

@@ -1,0 +1,262 @@
+"""From the pods' reports to an outcome for each pod, the list of artifacts, and the run's phase."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from itertools import chain
+
+from msgspec.structs import replace
+
+from rankscope.api.collectors import MODELS
+from rankscope.api.status import Phase, Reason
+from rankscope.messages.wording import clip, count, redact, some
+from rankscope.records.analysis import Finding
+from rankscope.records.outcomes import Outcome
+from rankscope.records.protocol import (
+    PROBE_COLLECTOR,
+    SAMPLES_COLLECTOR,
+    SUMMARY_COLLECTOR,
+    PodReport,
+    Problem,
+    Trainer,
+)
+from rankscope.run.decisions import rank_numbers
+from rankscope.run.decisions.plan import PlannedPod, RunPlan
+from rankscope.run.decisions.reports import Ending
+from rankscope.storage.location import artifact_path, is_safe_name
+from rankscope.storage.manifest import Artifact, PodEntry, RankSource
+
+_ENDED = "A trainer ended inside the window."
+_ENDED_WITHOUT_PROBE = (
+    "A process ended inside the window. Without the probe or the exit guard, torch crashes on such an exit (SIGSEGV), "
+    "so a job that had finished may count as failed: see docs/safety.md."
+)
+_DERIVED = (SUMMARY_COLLECTOR, PROBE_COLLECTOR)
+_OF_EVERY_RANK = {name for name, model in MODELS.items() if model.has_every_rank}
+_OF_ANY_POD = {name for name, model in MODELS.items() if not model.needs_a_rank}
+_HOLDS_NO_RANK = {Outcome.EMPTY, Outcome.NO_PROCESS}
+_RANKLESS_TOO = {Outcome.NOT_INJECTED, Outcome.NOT_RUNNING, Outcome.UNREACHABLE, Outcome.TOO_YOUNG}
+
+
+@dataclass(frozen=True)
+class RunResult:
+    phase: Phase
+    reason: Reason
+    message: str
+    pods: list[PodEntry]
+    artifacts: list[Artifact]
+    derived: list[Artifact]
+    ended_in_window: list[str]  # pods
+    world_size: int = 0  # as the trainers tell it
+
+
+def holds_no_rank(outcome: Outcome, is_head: bool) -> bool:
+    """Whether this is what a pod without a rank would show. A head or a launcher need not even have a sidecar."""
+    return outcome in _HOLDS_NO_RANK or (is_head and outcome in _RANKLESS_TOO)
+
+
+def _only_stood_by(problem: Problem, trainers: list[Trainer]) -> bool:
+    """As a driver does that has imported torch, in a window by steps that was asked for before the job's first."""
+    return problem.outcome is Outcome.TIMED_OUT and bool(trainers) and all(one.rank is None for one in trainers)
+
+
+def _trainers(report: PodReport | None, collector: str) -> list[Trainer]:
+    """Where another collector knows the rank of the same process, this one's trainer gets it too."""
+    results = report.results if report else []
+    known = {
+        (item.container, item.pid): item for result in results for item in result.trainers if item.rank is not None
+    }
+    return [
+        own if own.rank is not None else replace(known.get((own.container, own.pid), own), idle=own.idle)
+        for result in results
+        if result.collector == collector
+        for own in result.trainers
+    ]
+
+
+def _gatherer(collector: str) -> str:
+    return "torch" if collector == SAMPLES_COLLECTOR else collector
+
+
+def _artifacts(
+    run: str, member: PlannedPod, report: PodReport | None, numberings: dict[str, rank_numbers.Numbering]
+) -> list[Artifact]:
+    artifacts = {}
+    for upload in report.uploads if report else ():
+        if is_safe_name(upload.name):
+            rank, source = numberings.get(_gatherer(upload.collector), {}).get(
+                (member.uid, upload.container or "", upload.pid or 0), (None, None)
+            )
+            artifacts[upload.name] = Artifact(
+                path=artifact_path(member.name, run, upload.name),
+                pod=member.name,
+                collector=upload.collector,
+                bytes=upload.bytes,
+                sha256=upload.sha256,
+                rank=rank,
+                rank_source=source,
+                container=upload.container,
+                pid=upload.pid,
+                damaged=upload.damaged,
+                method=upload.method,
+            )
+    return sorted(artifacts.values(), key=lambda artifact: (artifact.rank is None, artifact.rank, artifact.path))
+
+
+def _shortfall(member: PlannedPod, trainers: list[Trainer], came: int, ranks_missing: bool) -> Problem | None:
+    """Ranks that should be there and are not, though the sidecar saw nothing go wrong."""
+    idle = [f"{trainer.container}/{trainer.pid}" for trainer in trainers if trainer.idle]
+    did_nothing = f" Process {some(idle)} ran no operator in the window." if idle else ""
+    if trainers and came < (member.launched_ranks or 0):
+        return Problem(Outcome.INCOMPLETE, f"Only {came} of its {member.launched_ranks} ranks came.{did_nothing}")
+    if idle and ranks_missing and not member.launched_ranks:
+        return Problem(Outcome.INCOMPLETE, f"Fewer ranks came than the job's world size.{did_nothing}")
+    return None
+
+
+def _entry(
+    member: PlannedPod, report: PodReport | None, problems: list[Problem], artifacts: list[Artifact]
+) -> PodEntry:
+    numbers = sorted({artifact.rank for artifact in artifacts if artifact.rank is not None})
+    warnings = [clip(redact(text), 400) for result in (report.results if report else ()) for text in result.warnings]
+    inferred = " (inferred)" if any(artifact.rank_source is RankSource.INFERRED for artifact in artifacts) else ""
+    delivered = f"Delivered {'rank' if len(numbers) == 1 else 'ranks'} {some(numbers, 8)}{inferred}." if numbers else ""
+    outcome = problems[0].outcome if problems else Outcome.CAPTURED
+    details = [problem.detail for problem in problems[:3]]
+    told = clip(redact(" ".join(filter(None, [*details, delivered, *warnings]))), 600)
+    return PodEntry(
+        pod=member.name,
+        uid=member.uid,
+        node=member.node,
+        image=member.image,
+        outcome=outcome,
+        message=outcome.explain(told),
+        ranks=numbers,
+        warnings=warnings,
+        sidecar_version=report.version if report else None,
+        clock_offset_seconds=report.clock_offset if report else None,
+    )
+
+
+def lost_a_process(endings: Mapping[str, Ending]) -> bool:
+    """Only then does `conclude` need to know which pods have gone."""
+    results = (result for report in endings.values() if isinstance(report, PodReport) for result in report.results)
+    return any(problem.outcome is Outcome.PROCESS_GONE for result in results for problem in result.problems)
+
+
+def conclude(
+    plan: RunPlan,
+    endings: Mapping[str, Ending],
+    stored: Mapping[str, int] | None = None,
+    gone: Collection[str] = (),
+    crash: Finding | None = None,
+) -> RunResult:
+    """`endings` is by the pod's UID.
+
+    `stored` has the size of each path in the bucket, if it could be listed; `gone` the UIDs of pods that left.
+    """
+    reports = {uid: ending for uid, ending in endings.items() if isinstance(ending, PodReport)}
+    collectors = {result.collector for report in reports.values() for result in report.results if result.trainers}
+    seen = {
+        name: rank_numbers.without_doubtful({uid: _trainers(report, name) for uid, report in reports.items()})
+        for name in collectors
+    }
+    numberings = {name: rank_numbers.number(plan.members, trainers) for name, trainers in seen.items()}
+    everyone = [list(chain(*trainers.values())) for trainers in seen.values()]
+    world_size = max((trainer.world_size or 0 for trainer in chain(*everyone)), default=0)
+    working = max((sum(not trainer.idle for trainer in trainers) for trainers in everyone), default=0)
+    numbered = {trainer.rank for trainer in chain(*everyone) if trainer.world_size}
+    of_every_rank = min(collectors & _OF_EVERY_RANK, default="")  # they exclude each other
+    sampled = any(
+        member.excluded_because and member.excluded_because.outcome is Outcome.NOT_SAMPLED for member in plan.members
+    )
+
+    pods, all_artifacts, derived, ended_in_window = [], [], [], []
+    unseen_heads = {}  # the entries that they get if they may hold ranks after all
+    for member in plan.members:
+        ending, report = endings.get(member.uid), reports.get(member.uid)
+        problems = [problem for problem in (member.excluded_because, ending) if isinstance(problem, Problem)]
+        claimed = _artifacts(plan.run, member, report, numberings)
+        arrived = [item for item in claimed if stored is None or stored.get(item.path) == item.bytes]
+        artifacts = [item for item in arrived if item.collector not in _DERIVED]
+        derived += [item for item in arrived if item.collector in _DERIVED]
+        if report:
+            problems += [item for result in report.results for item in result.problems if item.outcome.is_problem]
+            if len(artifacts) < sum(upload.collector not in _DERIVED for upload in report.uploads):
+                problems.insert(0, Problem(Outcome.UPLOAD_FAILED, "The bucket lacks a file that its sidecar reported."))
+            came = len({item.rank for item in artifacts if _gatherer(item.collector) == of_every_rank} - {None})
+            if not problems and not artifacts:
+                problems.append(Problem(Outcome.EMPTY, "It delivered no file."))
+            shortfall = _shortfall(member, _trainers(report, of_every_rank), came, working < world_size and not sampled)
+            problems = problems or ([shortfall] if shortfall else [])
+            if problems and problems[0].outcome is Outcome.PROCESS_GONE and (report.terminating or member.uid in gone):
+                problems.insert(0, Problem(Outcome.POD_GONE, "The pod was deleted, or its job ended, during the run."))
+            if any(result.ended_in_window for result in report.results):
+                ended_in_window.append(member.name)
+        if problems and all(item.collector in _OF_ANY_POD for item in artifacts):
+            is_head = member.place is None
+            if (is_head or 0 < world_size <= working) and holds_no_rank(problems[0].outcome, is_head):
+                if problems[0].outcome in _RANKLESS_TOO:
+                    doubt = f"Only {working} of the job's {world_size} ranks came, so this pod may hold the rest."
+                    problem = Problem(problems[0].outcome, f"{doubt} {problems[0].detail}")
+                    unseen_heads[member.uid] = _entry(member, report, [problem], artifacts)
+                problems = [Problem(Outcome.NO_RANK)]
+            elif 0 < world_size <= len(numbered) and _only_stood_by(problems[0], _trainers(report, of_every_rank)):
+                problems = [Problem(Outcome.NO_RANK)]
+        pods.append(_entry(member, report, problems, artifacts))
+        all_artifacts += artifacts
+    # Without a workload's size, the missing ranks may be in pods that the target leaves out.
+    if plan.expected_pods and working < world_size and not sampled and not any(pod.outcome.is_problem for pod in pods):
+        pods = [unseen_heads.get(pod.uid, pod) for pod in pods]
+    phase, reason, message = _phase(plan, pods, all_artifacts, ended_in_window)
+    if crash:
+        phase, reason = Phase.PARTIALLY_SUCCEEDED if all_artifacts else Phase.FAILED, Reason.TRAINER_CRASHED
+        message = f"The job crashed during the run: {crash.message.removesuffix('.')}. {message}"
+    return RunResult(phase, reason, message, pods, all_artifacts, derived, ended_in_window, world_size)
+
+
+def describe_endings(plan: RunPlan, ended_in_window: Collection[str]) -> str:
+    may_have_crashed = any(pod.lacks_probe and pod.name in ended_in_window for pod in plan.members)
+    return _ENDED_WITHOUT_PROBE if may_have_crashed else _ENDED
+
+
+def describe_missing_probes(plan: RunPlan) -> str | None:
+    """What the user has to know before the window opens."""
+    if not (pods := [pod.name for pod in plan.chosen if pod.lacks_probe]):
+        return None
+    return (
+        f"Warning: the probe is missing from a process of pod {some(pods)}. Torch can crash such a process if it "
+        "ends inside the window, and a loader's worker that it forks there keeps collecting: see docs/probe.md."
+    )
+
+
+def describe_problems(pods: list[PodEntry]) -> str:
+    problems = [pod for pod in pods if pod.outcome.is_problem] or [
+        pod for pod in pods if pod.outcome is Outcome.NO_RANK
+    ]
+    if not problems:
+        return ""
+    tally = ", ".join(
+        f"{number} {outcome}" for outcome, number in Counter(pod.outcome for pod in problems).most_common()
+    )
+    return f"Pods: {tally}. {problems[0].pod}: {problems[0].message}"
+
+
+def _phase(
+    plan: RunPlan, pods: list[PodEntry], artifacts: list[Artifact], ended_in_window: list[str]
+) -> tuple[Phase, Reason, str]:
+    crash = f" {describe_endings(plan, ended_in_window)}" if ended_in_window else ""
+    if not artifacts:
+        reason = Reason.NOTHING_CAPTURED if plan.chosen else Reason.NO_POD_READY
+        return Phase.FAILED, reason, f"Nothing was captured. {describe_problems(pods)}{crash}"
+    delivering = len({artifact.pod for artifact in artifacts})
+    came = sum(len(pod.ranks) for pod in pods)
+    summary = (
+        f"Captured {count(came, 'rank') if came else count(len(artifacts), 'file')} from {count(delivering, 'pod')}."
+    )
+    if any(pod.outcome.is_problem for pod in pods):
+        return Phase.PARTIALLY_SUCCEEDED, Reason.PARTIALLY_SUCCEEDED, f"{summary} {describe_problems(pods)}{crash}"
+    if len(pods) < plan.expected_pods:
+        missing = f"Only {len(pods)} of the {plan.expected_pods} pods that were waited for existed."
+        return Phase.PARTIALLY_SUCCEEDED, Reason.PARTIALLY_SUCCEEDED, f"{summary} {missing}{crash}"
+    return Phase.SUCCEEDED, Reason.SUCCEEDED, summary + crash

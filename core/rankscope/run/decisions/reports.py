@@ -1,0 +1,80 @@
+"""From what each agent said to what each pod did."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from rankscope.analysis.packing import read_digests
+from rankscope.records import hang_state
+from rankscope.records.protocol import CollectorResult, PodReport, Problem
+from rankscope.records.summary import Digest
+from rankscope.run.decisions.ids import AgentId
+from rankscope.run.decisions.plan import RunPlan
+from rankscope.storage.location import artifact_path
+
+Ending = PodReport | Problem  # an agent's report, or the reason why none will come
+
+_PART_OF = {hang_state.KEY: "torch"}  # evidence with a name of its own, and the collector that gathers it
+
+
+class _PackedReport(PodReport, frozen=True):
+    digests: dict[str, Digest] = {}  # by the upload's name
+
+
+def packed(report: PodReport) -> PodReport:
+    """For a run to hold. Its digests are read as it arrives, while the other pods still upload."""
+    if not (texts := {upload.name: upload.digest for upload in report.uploads if upload.digest}):
+        return report
+    fields: dict[str, Any] = asdict(report) | {"uploads": [replace(upload, digest=None) for upload in report.uploads]}
+    return _PackedReport(**fields, digests=read_digests(texts))
+
+
+def by_pod(
+    plan: RunPlan, endings: Mapping[AgentId, Ending], more: Sequence[Mapping[str, Problem]]
+) -> dict[str, Ending]:
+    """One ending for each pod that has any, by its UID. `more` has problems that no agent reported, by pod name."""
+    of_agents = defaultdict(list)
+    for agent in sorted(endings):
+        of_agents[agent.pod_uid].append(endings[agent])
+    merged: dict[str, Ending] = {}
+    for pod in plan.chosen:
+        if not (found := of_agents.get(pod.uid)):
+            continue
+        reports = [ending for ending in found if isinstance(ending, PodReport)]
+        problems = [ending for ending in found if isinstance(ending, Problem)]
+        problems += filter(None, (pod.partial_problem, *(source.get(pod.name) for source in more)))
+        if not reports or (len(reports) == 1 and not problems):
+            merged[pod.uid] = found[0]
+            continue
+        merged[pod.uid] = replace(
+            reports[0],
+            results=[*(result for report in reports for result in report.results), CollectorResult("", problems)],
+            uploads=[upload for report in reports for upload in report.uploads],
+        )
+    return merged
+
+
+def _by_name(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, PodReport]:
+    return {pod.name: report for pod in plan.chosen if isinstance(report := endings.get(pod.uid), PodReport)}
+
+
+def digests(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, Digest]:
+    """By the path of each trace in the run."""
+    return {
+        artifact_path(pod, plan.run, name): digest
+        for pod, ending in _by_name(plan, endings).items()
+        if isinstance(report := packed(ending), _PackedReport)
+        for name, digest in report.digests.items()
+    }
+
+
+def collector_data(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, dict[str, str]]:
+    """By collector, and then by the pod's name. Only collectors that were asked for are heard."""
+    data = defaultdict[str, dict[str, str]](dict)
+    for pod, report in _by_name(plan, endings).items():
+        for result in report.results:
+            if result.data and _PART_OF.get(result.collector, result.collector) in plan.spec["collectors"]:
+                data[result.collector][pod] = result.data
+    return dict(data)

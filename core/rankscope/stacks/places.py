@@ -1,0 +1,187 @@
+"""From stack samples to the lines of the user's code at which a trainer spends its steps. No I/O."""
+
+import re
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise, takewhile
+from math import gcd
+from statistics import fmean, pstdev
+
+from rankscope.records.probe_evidence import Collection, Frame, Load, ProcessEvidence, Stall, Stalls, StepFigures
+from rankscope.records.summary import Place
+from rankscope.stacks.frames import (
+    CHECKPOINT,
+    COLLECTING,
+    COLLECTIVE,
+    EVALUATION,
+    MODEL,
+    called_by,
+    may_be_python,
+    own_frames,
+    place_of,
+)
+
+_MAX_PLACES = 8
+_MAX_STALLS = 3
+_MIN_PERIOD = 1.5  # steps. What comes in nearly every step is a part of the step, and no stall.
+_MIN_SHARE = 0.01
+_WORKER_LOOP = "_worker_loop"
+_WRAPPERS = ("_wrapped_call_impl", "_call_impl", "wrapper", "inner", "decorate_context")
+_PY_SPY_FRAME = re.compile(r"(.*?) \((.*?)(?::(\d{1,9}))?\)", re.DOTALL)
+
+_Spot = tuple[Frame, str, bool]  # with its activity, and whether it may be Python inside the model
+
+
+def _inside(spans: Sequence[Load | Collection], start: float, end: float) -> float:
+    return sum(max(0, min(span.end, end) - max(span.start, start)) for span in spans)
+
+
+def _seconds_by_stack(evidence: ProcessEvidence, start: float, end: float) -> Iterator[tuple[int | None, bool, float]]:
+    """Each with whether it is a collection. That keeps the GIL, except in finalizers and callbacks."""
+    collections = sorted(evidence.collections, key=lambda one: one.end)
+    moments, ends = [sample.at for sample in evidence.samples], [one.end for one in collections]
+
+    def stack_of(collection: Collection) -> int | None:
+        inside = evidence.samples[bisect_left(moments, collection.start) : bisect_left(moments, collection.end)]
+        return inside[-1].stack if inside and collection.stack is None else collection.stack
+
+    # Those that held up no sample have no stack, and are taken to be like the others.
+    placed = [(one, stack) for one in collections if (stack := stack_of(one)) is not None]
+    scale = _inside(collections, start, end) / (_inside([one for one, _ in placed], start, end) or 1)
+    for collection, stack in placed:
+        yield stack, True, scale * _inside([collection], start, end)
+    for before, sample in pairwise(evidence.samples):
+        since, until = max(before.at, start), min(sample.at, end)
+        meanwhile = collections[bisect_left(ends, since) : bisect_left(ends, until) + 1]
+        yield sample.stack, False, max(0, until - since - _inside(meanwhile, since, until))
+
+
+def _stack(evidence: ProcessEvidence, number: int | None) -> list[Frame]:
+    if number is None or number >= len(evidence.stacks):
+        return []
+    return [evidence.frames[at] for at in evidence.stacks[number] if at < len(evidence.frames)]
+
+
+def _micros_by_stack(
+    evidence: ProcessEvidence, start: float, end: float, below: str
+) -> Iterator[tuple[list[Frame], bool, int]]:
+    """With `below`, only the frames inside that function count: a forked worker has its parent's above it."""
+    by_stack = Counter[tuple[int | None, bool]]()
+    for number, is_collection, seconds in _seconds_by_stack(evidence, start, end):
+        by_stack[number, is_collection] += round(seconds * 1e6)
+    for (number, is_collection), micros in by_stack.items():
+        stack = _stack(evidence, number)
+        if is_collection:
+            stack = list(takewhile(lambda frame: frame.function != "__del__", stack))
+        first = max((at for at, frame in enumerate(stack) if frame.function == below), default=0)
+        yield stack[first:], is_collection, micros
+
+
+def _spot(stack: Sequence[Frame], is_collection: bool = False) -> _Spot | None:
+    if (found := place_of(stack)) is None:
+        return None
+    frame, activity = found[0], COLLECTING if is_collection else found[1]
+    return frame, activity, activity == MODEL and may_be_python(frame, stack)
+
+
+def _micros_by_place(evidence: ProcessEvidence, start: float, end: float, below: str = "") -> Counter[_Spot]:
+    by_place = Counter[_Spot]()
+    for stack, is_collection, micros in _micros_by_stack(evidence, start, end, below):
+        if spot := _spot(stack, is_collection):
+            by_place[spot] += micros
+    return by_place
+
+
+def shares_by_stack(evidence: ProcessEvidence, of_a_worker: bool = False) -> dict[tuple[str, ...], float]:
+    """For a flame graph: the user's own frames, and under the innermost, the library's function that it calls."""
+    moments = [one.at for one in (evidence.steps if len(evidence.steps) > 1 else evidence.samples)] or [0]
+    folded = Counter[tuple[str, ...]]()
+    for stack, is_collection, micros in _micros_by_stack(
+        evidence, moments[0], moments[-1], _WORKER_LOOP if of_a_worker else ""
+    ):
+        own = own_frames(stack)
+        called = called_by(own[-1], stack) if own else stack[-1:]
+        named = [frame for frame in called if not frame.function.startswith(_WRAPPERS)][:1]
+        names = [f"{frame.function} ({frame.file.rpartition('/')[2]}:{frame.line})" for frame in own]
+        names += [f"{frame.function} ({frame.file.rpartition('/')[2]})" for frame in named]
+        folded[*names, *(["garbage collection"] if is_collection else [])] += micros
+    return {stack: micros / folded.total() for stack, micros in folded.items() if stack and micros}
+
+
+def _place(frame: Frame, activity: str, share: float, is_python: bool = False) -> Place:
+    return Place(frame.function[:80], frame.file[-120:], frame.line, activity, share, is_python)
+
+
+def _longest(micros: Counter[_Spot], whole: float) -> list[Place]:
+    return [
+        _place(frame, activity, share, is_python)
+        for (frame, activity, is_python), spent in micros.most_common(_MAX_PLACES)
+        if (share := min(1.0, round(spent / whole, 3))) >= _MIN_SHARE
+    ]
+
+
+def places_of_py_spy(counts: Mapping[tuple[str, ...], int]) -> list[Place]:
+    """`counts` has the samples of each stack of one thread."""
+    by_place = Counter[_Spot]()
+    for stack, samples in counts.items():
+        frames = [Frame(one[1], one[2], int(one[3] or 0)) for one in map(_PY_SPY_FRAME.fullmatch, stack) if one]
+        if spot := _spot(frames):
+            by_place[spot] += samples
+    return _longest(by_place, sum(counts.values()))
+
+
+def _period(steps: list[int]) -> float:
+    """The probe misses some short stalls. Those on a fixed beat still show it, by the divisor of their gaps."""
+    gaps = [later - earlier for earlier, later in pairwise(steps)]
+    beat = gcd(*gaps)
+    return beat if beat >= 4 and min(gaps) <= 2 * beat else fmean(gaps)
+
+
+def _recurring(evidence: ProcessEvidence) -> Iterator[Stalls]:
+    """A rank that stalls in its model waits for another, or evaluates. One stall counts only if it is a checkpoint."""
+    by_function = defaultdict[tuple[str, str], list[tuple[Stall, Frame, str]]](list)
+    for stall in evidence.stalls:
+        if (found := place_of(_stack(evidence, stall.stack))) and found[1] not in (MODEL, EVALUATION, COLLECTIVE):
+            by_function[found[0].function, found[0].file].append((stall, *found))
+    for alike in by_function.values():
+        first, last = alike[0][0].after_step, alike[-1][0].after_step
+        (frame, activity), _ = Counter(one[1:] for one in alike).most_common(1)[0]
+        since = evidence.last_step - last
+        every = _period([stall.after_step for stall, _, _ in alike]) if len(alike) > 1 else max(first, since)
+        if (len(alike) > 1 or activity == CHECKPOINT) and every >= _MIN_PERIOD and since <= 2.2 * every + 1:
+            seconds = fmean(stall.seconds for stall, _, _ in alike)
+            share = round(seconds / (seconds + every * evidence.usual_seconds or 1), 3)
+            yield Stalls(_place(frame, activity, share), len(alike), min(1e15, round(seconds * 1e6)), round(every))
+
+
+def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
+    stalls = sorted(_recurring(evidence), key=lambda one: -one.place.share)[:_MAX_STALLS]
+    if len(evidence.steps) < 2 or evidence.steps[-1].at <= evidence.steps[0].at:
+        moments = [sample.at for sample in evidence.samples] or [0]
+        micros = (moments[-1] - moments[0]) * 1e6
+        places = _longest(_micros_by_place(evidence, moments[0], moments[-1]), micros) if micros > 0 else []
+        return (
+            StepFigures(evidence.rank, 0, 0, 0, 0, in_the_window=places[:3], stalls=stalls, cut=evidence.cut)
+            if stalls or places
+            else None
+        )
+    start, end, steps = evidence.steps[0].at, evidence.steps[-1].at, len(evidence.steps) - 1
+    lengths = [later.at - earlier.at for earlier, later in pairwise(evidence.steps)]
+    workers = [worker for worker in evidence.workers if worker.samples]
+    in_workers = sum((_micros_by_place(one, start, end, _WORKER_LOOP) for one in workers), Counter[_Spot]())
+    sampled = sum(max(0, min(one.samples[-1].at, end) - max(one.samples[0].at, start)) for one in workers)
+    loading, collecting = _inside(evidence.loads, start, end), _inside(evidence.collections, start, end)
+    return StepFigures(
+        evidence.rank,
+        steps,
+        min(1e15, round((end - start) / steps * 1e6)),
+        round(min(1.0, loading / (end - start)), 3),
+        round(min(1.0, collecting / (end - start)), 3),
+        places=_longest(_micros_by_place(evidence, start, end), (end - start) * 1e6),
+        worker_places=_longest(in_workers, sampled * 1e6) if sampled else [],
+        stalls=stalls,
+        spread_us=round(min(1e9, pstdev(lengths) / steps**0.5) * 1e6),
+        cut=evidence.cut,
+        uses_accelerator=evidence.uses_accelerator,
+    )

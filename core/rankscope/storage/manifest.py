@@ -1,0 +1,92 @@
+"""manifest.json: the record of a finished run. It is written last."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from rankscope.records.analysis import Baseline
+from rankscope.records.open_enum import OpenEnum
+from rankscope.records.outcomes import Outcome
+
+FORMAT_VERSION = 1
+
+
+class RankSource(OpenEnum):
+    TRACE = "trace"
+    ENVIRONMENT = "environment"
+    INFERRED = "inferred"
+    PROCESS_GROUP = "processGroup"  # where the environment has no rank, or another
+
+
+class Record(Struct, rename="camel", frozen=True, kw_only=True):
+    pass
+
+
+class Artifact(Record, frozen=True, kw_only=True):
+    path: str  # relative to the manifest
+    pod: str | None
+    collector: str
+    bytes: int
+    sha256: str  # of the stored bytes
+    rank: int | None = None
+    rank_source: RankSource | None = None
+    container: str | None = None
+    pid: int | None = None
+    damaged: bool = False
+    method: str | None = None  # of a torch trace: daemon or torch.profiler
+
+
+class PodEntry(Record, frozen=True, kw_only=True):
+    pod: str
+    uid: str
+    node: str | None
+    image: str
+    outcome: Outcome
+    message: str
+    ranks: list[int] = []
+    warnings: list[str] = []
+    sidecar_version: str | None = None
+    clock_offset_seconds: float | None = None  # add it to the node's times to get the controller's
+
+
+class Manifest(Record, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    namespace: str  # empty for a run with no cluster, whose pods are its launchers
+    name: str
+    run: str
+    phase: str
+    message: str
+    spec: dict[str, Any]
+    window: dict[str, datetime]
+    versions: dict[str, str]
+    pods: list[PodEntry]
+    artifacts: list[Artifact]  # what the profilers wrote
+    derived: list[Artifact] = []  # what Rankscope made of it: summaries, the probe's evidence, the analysis, the report
+    verdict: str | None = None
+    # The job's size as its trainers tell it, or 0. None marks a run that was stored without all of its evidence.
+    world_size: int | None = None
+    baseline: Baseline | None = None
+
+    @property
+    def files(self) -> list[Artifact]:
+        return [*self.artifacts, *self.derived]
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+
+
+class _Versioned(Record, frozen=True, kw_only=True):
+    format_version: int
+
+
+def read_manifest(data: bytes) -> Manifest:
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise ValueError(f"The manifest has format version {version}, which needs a newer Rankscope.")
+        return msgspec.json.decode(data, type=Manifest)
+    except msgspec.DecodeError as error:
+        raise ValueError(f"This is not a Rankscope manifest: {error}.") from None

@@ -1,0 +1,141 @@
+"""What one trace says by itself about how to make its job faster."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rankscope.messages.wording import clip
+from rankscope.records.summary import Annotation, Bandwidth, Place, StepBreakdown
+from rankscope.trace import idle, throughput
+from rankscope.trace.collectives import Described
+from rankscope.trace.details import Spans
+from rankscope.trace.device import LaunchTimes
+from rankscope.trace.events import whole
+from rankscope.trace.gathering import Gathered
+from rankscope.trace.host import Host
+from rankscope.trace.intervals import Floats, Intervals
+from rankscope.trace.kinds import Kind
+from rankscope.trace.losses import LossCosts, unfused_updates
+from rankscope.trace.python_calls import Stacks
+from rankscope.trace.timeline import Timeline
+from rankscope.trace.window import Window
+
+_MAX_ANNOTATIONS = 10
+_TORCHS_OWN = ("enumerate(Data", "Optimizer.step#")
+_NO_TENSOR_CORES = re.compile(r"GTX|Tesla [KMP]\d|Quadro [KMP]\d|TITAN X")
+
+
+@dataclass(frozen=True)
+class Answers:
+    places: list[Place]
+    breakdown: StepBreakdown | None
+    bandwidths: list[Bandwidth]
+    annotations: list[Annotation]
+
+
+class OneRank:
+    def __init__(self, gathered: Gathered) -> None:
+        self._gathered, self._details = gathered, gathered.details
+        self._device = self._details.device.take()
+        self._launched: Floats = np.full(self._device.size, np.nan)
+
+    def find_launches(self, times: LaunchTimes) -> None:
+        # A moment into the call, since one span may end at the very time at which the next begins.
+        self._launched = times.of(self._device.correlations, self._launched) + 0.01
+        self._launched[times.came_before(self._device.correlations)] = -np.inf
+
+    def read(
+        self, host: Host, edges: Floats, kept: NDArray[np.intp], collectives: Described, metadata: dict[str, Any]
+    ) -> Answers:
+        """`edges` are the device's, and `kept` are the whole steps between them."""
+        gathered, details = self._gathered, self._details
+        labels, marks, python = gathered.names.labels, details.annotations.take(), details.python.take()
+
+        def window(edges: Floats, horizon: float) -> Window | None:
+            return Window.of(edges, kept, gathered.first, gathered.last, horizon)
+
+        stacks = Stacks(python, labels, host.threads) if python.size else None
+        sampled = window(host.edges, details.python.horizon) if stacks else None
+        on_device = window(edges, details.horizon) if self._device.size else None
+        own = marks.at(marks.named(labels, lambda name: not name.startswith(_TORCHS_OWN)))
+        annotated = window(host.edges, min(details.annotations.horizon, details.device.horizon)) if own.size else None
+        return Answers(
+            stacks.places(sampled) if stacks and sampled else [],
+            self._breakdown(on_device, host, stacks, marks, collectives, metadata) if on_device else None,
+            throughput.bandwidths(collectives, _only_group_size(metadata)),
+            self._annotations(own, annotated) if annotated else [],
+        )
+
+    def _breakdown(
+        self,
+        window: Window,
+        host: Host,
+        stacks: Stacks | None,
+        marks: Spans,
+        collectives: Described,
+        metadata: dict[str, Any],
+    ) -> StepBreakdown:
+        details, names, gpu = self._details, self._gathered.names, _gpu(metadata)
+        calls = details.calls.take()
+        # Other threads wait for events or pin memory while the step goes on without them.
+        calls = calls.at(np.isin(calls.threads, list(host.threads | details.launching_threads)))
+        timeline = Timeline(window, host, names, self._device, self._launched, calls, details.operators.take())
+        updates = unfused_updates(timeline)
+        idling = idle.explain(timeline, optimizer_is_unfused=bool(updates and updates[1]))
+        steppers = marks.named(names.labels, lambda name: name.startswith("Optimizer.step#"))
+        optimizer = timeline.commonest_name(marks, marks.lengths * steppers).partition("#")[2].removesuffix(".step")
+        losses = LossCosts(timeline, idling, stacks).losses(updates, optimizer, collectives)
+        computing = window.mean_us(self._device.union(timeline.is_kernel))
+        working = window.mean_us(self._device.union(timeline.kinds != Kind.COLLECTIVE_KERNEL.value))
+        return StepBreakdown(
+            window.steps,
+            kernels_us=max(0, round(computing)),
+            copies_us=max(0, round(working - computing)),
+            collectives_us=max(0, round(window.mean_us(timeline.busy) - working)),
+            idle=idling.idle,
+            losses=[loss for loss in losses if loss.reason != "NoTensorCores" or not _NO_TENSOR_CORES.search(gpu)],
+            copies=throughput.copies(timeline),
+            products=throughput.products(timeline, details.shapes, gpu),
+            gpu=gpu,
+        )
+
+    def _annotations(self, spans: Spans, window: Window) -> list[Annotation]:
+        """The longest first, by the host's time or the device's."""
+        totals = np.bincount(spans.names, window.time.before(spans.ends) - window.time.before(spans.starts))
+        order = window.holds(self._launched).nonzero()[0]
+        order = order[self._launched[order].argsort(kind="stable")]
+        launched, starts, ends = self._launched[order], self._device.starts[order], self._device.ends[order]
+        found = []
+        for number in (-totals).argsort(kind="stable")[:_MAX_ANNOTATIONS].tolist():
+            if totals[number] > 0:
+                own = spans.names == number
+                during = spans.union(own)
+                inside = during.holds_sorted(launched)
+                on_device = window.mean(Intervals.of(starts[inside], ends[inside]).length)
+                calls = round(window.mean(window.holds((spans.starts[own] + spans.ends[own]) / 2).sum()), 1)
+                name = clip(self._gathered.names.labels[number], 60)
+                found.append(Annotation(name, calls, round(window.mean_us(during)), round(on_device)))
+        return sorted(found, key=lambda one: -max(one.host_us, one.device_us))
+
+
+def _gpu(metadata: dict[str, Any]) -> str:
+    """Empty unless all of the node's GPUs have one name."""
+    listed = metadata.get("deviceProperties")
+    names = [one.get("name") for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
+    is_one = names and isinstance(names[0], str) and names.count(names[0]) == len(names)
+    return ascii(names[0])[1:-1][:60] if is_one else ""
+
+
+def _only_group_size(metadata: dict[str, Any]) -> int:
+    """The size that all of the rank's process groups have, or 0."""
+    if not isinstance(distributed := metadata.get("distributedInfo"), dict):
+        return 0
+    if isinstance(groups := distributed.get("pg_config"), list) and groups:
+        sizes = {whole(group.get("pg_size")) if isinstance(group, dict) else 0 for group in groups}
+        return sizes.pop() if len(sizes) == 1 else 0
+    # No collective of two ranks can have a smaller group.
+    is_alone = distributed.get("pg_count") == 1 or distributed.get("world_size") == 2
+    return whole(distributed.get("world_size")) if is_alone else 0

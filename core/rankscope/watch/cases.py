@@ -1,0 +1,228 @@
+"""An incident while it is being worked on, and each change that it can go through. No I/O."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+from rankscope.api.status import CodePlace, ConditionType, FindingEntry, Reason, Status
+from rankscope.api.watch import CaptureState, Incident, IncidentType, JobName, Recovery, Resolution
+from rankscope.diagnosis.crashes import EndedRank
+from rankscope.messages.phrases import duration, percent
+from rankscope.messages.wording import clip, count
+from rankscope.records.analysis import Finding, FindingType, Where
+from rankscope.records.outcomes import Outcome
+from rankscope.run.decisions.status import moment
+from rankscope.watch import repeats
+from rankscope.watch.episode import Crash
+from rankscope.watch.lateness import Late
+from rankscope.watch.step_changes import Slowdown
+
+_MAX_VERDICT = 700
+_AFTER_SECONDS = (15.0, 120.0)  # after its end, an incident's chart is drawn again with the steps since
+_CAPTURE_AGAIN_SECONDS = 15.0  # times the number of captures that were lost, after the latest of them
+# The findings that bear out an incident of each type. Any will do for a slowdown, which the steps have shown.
+_CONFIRMING = {
+    IncidentType.HANG: {FindingType.HANG},
+    IncidentType.STRAGGLER: {FindingType.STRAGGLER, FindingType.STAGE_IMBALANCE},
+}
+
+
+@dataclass(eq=False)
+class Case:
+    incident: Incident
+    findings: list[Finding] = field(default_factory=list)
+    ended: list[EndedRank] = field(default_factory=list)
+    capture_report: str | None = None  # its URL
+    pause_every: float | None = None
+    capture_began: float = 0
+    is_restored: bool = False  # from the status, so its file in the bucket knows more than it does
+    store_at: list[float] = field(default_factory=list)  # when its files are to be written, the soonest first
+    is_stored: bool = True  # or that was tried, since the last change
+    is_bucket_away: bool = False  # by the last try
+    capture_after: float = 0
+    is_capture_unused: bool = False  # its latest never reached the job, and so does not count against the budget
+
+    @property
+    def is_open(self) -> bool:
+        return self.incident.end is None
+
+    @property
+    def start(self) -> float:
+        return self.incident.start.timestamp()
+
+    @property
+    def stage(self) -> str | None:
+        """What an Event would tell. None while its capture runs, since that takes seconds and gives the answer."""
+        incident = self.incident
+        if incident.capture is CaptureState.RUNNING or not self.is_stored:
+            return None
+        if incident.resolution and (incident.announced or incident.resolution is Resolution.WITHDRAWN):
+            return "Ended"
+        if incident.capture is CaptureState.DONE:
+            return "Explained"
+        return "Narrowed" if incident.type is IncidentType.SLOWDOWN and incident.seemed_late is not None else "Opened"
+
+    @property
+    def is_told(self) -> bool:
+        return self.stage is not None and self.stage == self.incident.announced
+
+    def change(self, **fields: Any) -> None:
+        if (changed := self.incident.model_copy(update=fields)) != self.incident:
+            self.incident, self.is_stored = changed, False
+            self.store_at = [0.0, *filter(None, self.store_at)]
+
+    def blame(self, finding: Finding | None) -> None:
+        if finding is None:
+            return self.change(rank=None, pod=None, node=None)
+        where = finding.where and CodePlace(
+            function=finding.where.function, file=finding.where.file, line=finding.where.line
+        )
+        self.change(
+            rank=finding.rank,
+            pod=finding.pod,
+            node=finding.node,
+            cause=finding.cause,
+            reason=finding.reason,
+            where=where,
+        )
+
+    def close(self, at: float, resolution: Resolution, now: float, preface: str = "") -> None:
+        verdict = clip(f"{preface}{self.incident.verdict}", _MAX_VERDICT)
+        waited = self.incident.capture is CaptureState.WAITING
+        self.change(end=moment(max(at, self.start)), resolution=resolution, verdict=verdict, recovery=None)
+        self.change(**{"capture": None} if waited else {})
+        self.store_at += (now + seconds for seconds in _AFTER_SECONDS)
+
+    def captured(self, status: Status, now: float) -> None:
+        """Its ProfileSession has ended."""
+        incident, ready = self.incident, status.condition(ConditionType.READY)
+        if _was_lost_on_its_way(status) and self.is_open:
+            return self._capture_again(status, now)
+        self.change(capture=CaptureState.DONE)
+        if any(finding.type is FindingType.CRASH for finding in status.findings or ()):
+            return self.change(note="The job crashed during the capture.")  # which is an incident of its own
+        if not status.verdict:
+            return self.change(note=clip(f"The capture gave no answer. {ready.message if ready else ''}".strip(), 300))
+        self.findings, self.capture_report = list(map(_finding, status.findings or ())), status.report
+        kinds = _CONFIRMING.get(incident.type)
+        found = [
+            one for one in self.findings if (one.type in kinds if kinds else one.type is not FindingType.REGRESSION)
+        ]
+        has_looked = incident.type is IncidentType.HANG or bool(status.step_micros)
+        if kinds and not found and has_looked:
+            self.blame(None)
+            if self.is_open:
+                self.change(verdict=clip(status.verdict, _MAX_VERDICT))
+                self.close(now, Resolution.WITHDRAWN, now, "withdrawn, since the capture found otherwise: ")
+        elif found or not (kinds or incident.seemed_late is not None):
+            self.blame(found[0] if found else None)
+            if not kinds and self.incident.rank != incident.seemed_late:
+                self.change(seemed_late=None)
+            preface = "withdrawn, since the job went on: " if incident.resolution is Resolution.WITHDRAWN else ""
+            explained_at = status.window.start if status.window else moment(now)
+            self.change(verdict=clip(preface + status.verdict, _MAX_VERDICT), explained_at=explained_at)
+        else:
+            self.change(note=clip(f"The capture gave no answer: {status.verdict}", 300))
+
+    def _capture_again(self, status: Status, now: float) -> None:
+        failed = (self.incident.failed_captures or 0) + 1
+        note = "Its evidence did not reach the bucket. It is gathered again once the bucket can be reached."
+        self.change(capture=CaptureState.WAITING, failed_captures=failed, note=note)
+        self.capture_after = now + _CAPTURE_AGAIN_SECONDS * failed
+        self.is_capture_unused = not status.window
+
+    def seems_late(self, rank: int, pod: str | None, node: str | None, clause: str) -> None:
+        """For a slowdown, until a capture tells more."""
+        verdict = clip(f"{self.incident.verdict.removesuffix('.')}; {clause}", _MAX_VERDICT)
+        self.change(rank=rank, pod=pod, node=node, seemed_late=rank, verdict=verdict)
+
+    def crashed(self, crash: Crash) -> None:
+        self.findings, self.ended = [crash.finding], crash.ended
+        self.blame(crash.finding)
+        self.change(verdict=clip(crash.finding.message, _MAX_VERDICT), signature=repeats.signature(crash))
+        self.went_on_until(crash.ended[-1].ending.at)
+
+    def went_on_until(self, at: float) -> None:
+        self.change(end=max(moment(at), self.incident.end or moment(at)))
+
+
+def _was_lost_on_its_way(status: Status) -> bool:
+    ready = status.condition(ConditionType.READY)
+    has_failed_uploads = any(result.outcome is Outcome.UPLOAD_FAILED for result in status.results or ())
+    return (ready is not None and ready.reason == Reason.STORAGE_FAILED) or (has_failed_uploads and not status.findings)
+
+
+def _finding(entry: FindingEntry) -> Finding:
+    place = entry.where
+    where = Where(place.function or "", place.file or "", place.line or 0) if place else None
+    about = entry.cause, entry.rank, entry.pod, entry.node, entry.reason, where
+    return Finding(entry.type, entry.message, entry.evidence, entry.next_step, entry.share, *about)
+
+
+def name_for(watch: str, kind: str, job: JobName, start: float) -> str:
+    """Another controller would choose the same."""
+    mark = hashlib.sha256(f"{watch}/{job.kind}/{job.name}/{start:.3f}".encode()).hexdigest()[:4]
+    return f"{job.name[:30].rstrip('.-')}-{kind.lower()}-{moment(start):%m%d-%H%M%S}-{mark}"
+
+
+def _new(watch: str, kind: IncidentType, job: JobName, start: float, verdict: str, **fields: Any) -> Case:
+    name = name_for(watch, kind, job, start)
+    incident = Incident(id=name, type=kind, workload=job, start=moment(start), verdict=verdict, **fields)
+    return Case(incident, store_at=[0.0], is_stored=False)
+
+
+def of_a_slowdown(watch: str, job: JobName, slowdown: Slowdown) -> Case:
+    before, during = slowdown.before * 1e6, slowdown.during * 1e6
+    verdict = (
+        f"a step is {percent(during / before - 1)} slower than it was: {duration(during)}, against {duration(before)}"
+    )
+    if slowdown.pause_every and slowdown.pause_every > 2 * slowdown.during:
+        verdict += f", through a pause about every {count(round(slowdown.pause_every / slowdown.during), 'step')}"
+    case = _new(
+        watch,
+        IncidentType.SLOWDOWN,
+        job,
+        slowdown.start,
+        verdict,
+        before_micros=max(1, round(before)),
+        during_micros=round(during),
+        recovery=Recovery(
+            below_micros=round(slowdown.below * 1e6), blocks=slowdown.blocks, with_pauses=slowdown.with_pauses
+        ),
+        capture=CaptureState.WAITING,
+    )
+    case.pause_every = slowdown.pause_every
+    return case
+
+
+def slowdown_of(incident: Incident) -> Slowdown | None:
+    """The reverse, for one that is open."""
+    if not ((recovery := incident.recovery) and incident.before_micros and incident.during_micros):
+        return None
+    steps = incident.before_micros / 1e6, incident.during_micros / 1e6, recovery.below_micros / 1e6
+    return Slowdown(incident.start.timestamp(), *steps, recovery.blocks, recovery.with_pauses)
+
+
+def of_a_straggler(watch: str, job: JobName, late: Late, step_seconds: float) -> Case:
+    delay, step = duration(late.seconds * 1e6), duration(step_seconds * 1e6)
+    verdict = f"rank {late.rank} seems to be {delay} later than its peers in a step of {step}"
+    return _new(
+        watch,
+        IncidentType.STRAGGLER,
+        job,
+        late.since,
+        verdict,
+        rank=late.rank,
+        seemed_late=late.rank,
+        capture=CaptureState.WAITING,
+    )
+
+
+def of_a_hang(watch: str, job: JobName, since: float) -> Case:
+    return _new(watch, IncidentType.HANG, job, since, "no rank makes progress", capture=CaptureState.WAITING)
+
+
+def of_a_crash(watch: str, job: JobName, crash: Crash) -> Case:
+    case = _new(watch, IncidentType.CRASH, job, crash.ended[0].ending.at, "")
+    case.crashed(crash)
+    return case

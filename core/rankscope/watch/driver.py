@@ -1,0 +1,256 @@
+"""Carries out a watch's decisions. What it needs of the place where it runs is `WatchPorts`."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from typing import Any, Protocol
+
+from rankscope.analysis.collected import File
+from rankscope.api.status import Status
+from rankscope.api.watch import CaptureState, Incident, JobName, JobState, WatchSpec, WatchStatus
+from rankscope.cluster import Json
+from rankscope.messages.wording import clip
+from rankscope.records.protocol import Pulse, Watch
+from rankscope.run.agents import AgentRegistry
+from rankscope.run.decisions.ids import AgentId, AgentKind
+from rankscope.watch import captures, files
+from rankscope.watch.cases import Case
+from rankscope.watch.members import Member
+from rankscope.watch.status import pause_before_writing, stamped, status_of
+from rankscope.watch.watcher import Watcher
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.5
+_SETTLE_SECONDS = 10.0  # after a restart, before the status may say that a job is no longer there
+_RETRY_SECONDS = 15.0
+_STORE_SECONDS = 30.0
+_REDRAW_SECONDS = 300.0  # while an incident lasts
+_CREATE_SECONDS = 30.0  # a ProfileSession that is missing later than this was deleted
+_NOT_STORED = "Its report could not be stored."
+
+
+class CaptureRefused(Exception):
+    pass
+
+
+class WatchPorts(Protocol):
+    async def members(self, fresh: bool) -> list[Member] | None:
+        """None if they are as they were. With `fresh`, as they are at this moment."""
+
+    async def is_stopped(self, job: JobName, staying: int) -> bool | None:
+        """Whether its workload is deleted, suspended or scaled down to `staying` pods. None if only they can tell."""
+
+    async def start_capture(self, incident: Incident, spec: Json) -> None:
+        """It may be called again for the same incident. Raises CaptureRefused."""
+
+    async def start_survey(self, name: str, spec: Json) -> None:
+        """A capture that no incident asked for."""
+
+    async def capture_status(self, incident: Incident) -> Status | None:
+        """None if there is no such capture."""
+
+    async def store(self, incident: Incident, files: dict[str, File]) -> str:
+        """Returns the folder's URL."""
+
+    async def read(self, incident: Incident, name: str) -> bytes | None:
+        """None if there is no such file."""
+
+    async def announce(self, incident: Incident, stage: str) -> None: ...
+
+    async def announce_unwatched(self, job: JobName, note: str, started: float) -> None:
+        """It may be called again for the same job and time."""
+
+    async def publish(self, status: WatchStatus) -> None: ...
+
+
+class WatchDriver:
+    def __init__(
+        self, title: str, watcher: Watcher, written: WatchStatus, agents: AgentRegistry, ports: WatchPorts
+    ) -> None:
+        self.watcher = watcher
+        self.status = written  # as it would be written now
+        self.generation = written.observed_generation
+        self._title = title
+        self._written = written
+        self._agents = agents
+        self._ports = ports
+        self._held: set[str] = set()
+        self._unwatched = {job.workload for job in written.jobs or () if job.state is JobState.UNWATCHED}  # and told
+        self._lists_asked = self._lists_made = 0
+        self._began, self._written_at = time.time(), 0.0
+        self._working: dict[str, asyncio.Task[None]] = {}  # by what each does
+
+    def change(self, spec: WatchSpec, generation: int) -> None:
+        self.watcher.spec, self.generation = spec, generation
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether something would be lost if it stopped now."""
+        watcher = self.watcher
+        is_judging = any(not episode.is_judged for job in watcher.jobs.values() for episode in job.episodes)
+        return is_judging or self._lists_made < self._lists_asked or not all(case.is_told for case in watcher.cases)
+
+    def list_again(self) -> None:
+        """Something has ended that may have sent no pulse."""
+        self._lists_asked += 1
+
+    def connected(self, agent: AgentId) -> None:
+        self.watcher.set_connected(agent.pod_uid, True)
+
+    def disconnected(self, agent: AgentId) -> None:
+        self.watcher.set_connected(agent.pod_uid, False)
+
+    def pulsed(self, agent: AgentId, pulse: Pulse) -> None:
+        self.watcher.heard(agent.pod_uid, pulse, time.time())
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        try:
+            while True:
+                try:
+                    await self.look()
+                except Exception:
+                    log.exception("The watch %s failed, and goes on", self._title)
+                    await asyncio.sleep(5)
+                await asyncio.sleep(_LOOK_SECONDS + len(self._held) / 2000)
+        finally:
+            for task in self._working.values():
+                task.cancel()
+            await self._hold(set())
+
+    async def look(self) -> None:
+        watcher = self.watcher
+        now = time.time()
+        await self._list_members(now)
+        if runs := self._agents.handlers:
+            captured = (uid for uid in self._held for kind in AgentKind if AgentId(uid, kind) in runs)
+            watcher.being_captured(captured, now)
+        watcher.look(now)  # by the earlier time, so that no episode is judged on what is not fresh
+        orders = watcher.orders(now, len(self._agents.watches))
+        await asyncio.gather(*(self._send(uid, order) for uid, order in orders))
+        for case in watcher.cases:
+            name = case.incident.id
+            if case.store_at and case.store_at[0] <= now:
+                self._start(f"store {name}", self._store, case)
+            # Only once the status names it, so that no restart can lose a capture or repeat one.
+            if case.incident.capture is CaptureState.RUNNING and any(
+                one.session == case.incident.session for one in self._written.incidents or ()
+            ):
+                self._start(f"capture {name}", self._follow, case)
+            if case.stage and case.stage != case.incident.announced:
+                self._start(f"announce {name}", self._announce, case)
+        if survey := watcher.take_survey(now):
+            name, surveyed = survey
+            self._start(f"survey {name}", self._ports.start_survey, name, captures.spec_for(watcher.spec, surveyed))
+        self._announce_the_unwatched()
+        self._start("publish", self.publish)
+
+    async def _list_members(self, now: float) -> None:
+        watcher, asked = self.watcher, self._lists_asked
+        new = [episode for job in watcher.jobs.values() for episode in job.episodes if episode.is_new]
+        members = await self._ports.members(fresh=self._lists_made < asked or watcher.needs_fresh_members(now))
+        for episode in new:
+            episode.is_new = False
+        if members is not None:
+            watcher.set_members(members, now)
+            await self._hold(set(filter(watcher.has, self._held | {member.uid for member in members})))
+        self._lists_made = asked
+        for job, episode in watcher.due_episodes(now):
+            episode.is_job_stopped = await self._ports.is_stopped(job.name, job.pods_that_stay)
+
+    def _announce_the_unwatched(self) -> None:
+        jobs = self.watcher.jobs
+        for listed in self.status.jobs or ():
+            name = listed.workload
+            if listed.state is JobState.UNWATCHED and listed.note and name in jobs and name not in self._unwatched:
+                self._unwatched.add(name)
+                self._start(f"announce {name}", self._ports.announce_unwatched, name, listed.note, jobs[name].started)
+        self._unwatched &= jobs.keys()
+
+    def _start(self, what: str, work: Any, *args: Any) -> None:
+        """Slow storage, or a slow API server, holds up no decision."""
+        if what not in self._working:
+            self._working[what] = asyncio.create_task(self._try(what, work(*args)))
+
+    async def _try(self, what: str, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        except Exception as error:
+            log.warning("The watch %s could not %s: %r", self._title, what, error)
+            await asyncio.sleep(2)
+        finally:
+            del self._working[what]
+
+    async def _hold(self, uids: set[str]) -> None:
+        agents, gone, new = self._agents, self._held - uids, uids - self._held
+        self._held = uids
+        released = [uid for uid in gone if agents.watches.get(AgentId(uid)) is self]
+        for uid in released:
+            del agents.watches[AgentId(uid)]
+        for uid in new:
+            agents.watches[AgentId(uid)] = self
+            self.watcher.set_connected(uid, AgentId(uid) in agents.connections)
+        await asyncio.gather(*(self._send(uid, Watch(0)) for uid in released))
+
+    async def _send(self, uid: str, order: Watch) -> None:
+        if connection := self._agents.connections.get(AgentId(uid)):
+            await connection.send(order)
+
+    async def publish(self, at_once: bool = False) -> None:
+        now, written = time.time(), self._written
+        status = status_of(self.watcher, written, self.generation, now)
+        if written.jobs and now - self._began < _SETTLE_SECONDS and not at_once:
+            kept = {
+                "jobs": written.jobs,
+                "summary": written.summary,
+                "job_count": written.job_count,
+                "conditions": written.conditions,
+            }
+            status = status.model_copy(update=kept)
+        self.status = status
+        if at_once or now - self._written_at >= pause_before_writing(status, written):
+            status = stamped(status, self.watcher, now)
+            await self._ports.publish(status)
+            self._written, self._written_at = status, now
+
+    async def _follow(self, case: Case) -> None:
+        status = await self._ports.capture_status(case.incident)
+        if status and status.has_ended:
+            case.captured(status, time.time())
+        elif status is None and (time.time() - case.capture_began > _CREATE_SECONDS or not case.is_open):
+            cause = "Its ProfileSession was deleted." if case.is_open else "It ended before it could be captured."
+            case.change(capture=CaptureState.DONE, session=None, note=cause)
+        elif status is None:
+            try:
+                spec = captures.session_spec(self.watcher.spec, case.incident, case.pause_every)
+                await self._ports.start_capture(case.incident, spec)
+            except CaptureRefused as error:
+                case.change(
+                    capture=CaptureState.DONE, session=None, note=clip(f"Its capture was refused: {error}", 300)
+                )
+
+    async def _store(self, case: Case) -> None:
+        now, incident, job = time.time(), case.incident, self.watcher.jobs.get(case.incident.workload)
+        case.store_at = [at for at in case.store_at if at > now] or ([now + _REDRAW_SECONDS] if case.is_open else [])
+        title = f"{self._title}, {incident.workload.kind} {incident.workload.name}"
+        try:
+            async with asyncio.timeout(_STORE_SECONDS):
+                body = await self._ports.read(incident, files.INCIDENT) if case.is_restored else None
+                stored = files.files_of(case, title, job.timeline if job else None, files.read(body or b""), now)
+                fields: dict[str, Any] = {"url": await self._ports.store(incident, stored)}
+            if (case.incident.note or "").startswith(_NOT_STORED):
+                fields["note"] = None
+            case.is_bucket_away = False
+        except Exception as error:
+            case.is_bucket_away = True
+            case.store_at = sorted([now + _RETRY_SECONDS, *case.store_at])
+            fields = {"note": clip(f"{_NOT_STORED} {error or 'The bucket did not answer.'}", 300)}
+        case.incident = case.incident.model_copy(update=fields)
+        case.is_stored = 0 not in case.store_at
+
+    async def _announce(self, case: Case) -> None:
+        if stage := case.stage:
+            await self._ports.announce(case.incident, stage)
+            case.incident = case.incident.model_copy(update={"announced": stage})

@@ -1,0 +1,140 @@
+"""The endings of one attempt of a job, until it is clear whether they are a crash. No I/O."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from rankscope.cluster.fates import ROUNDING_SECONDS, ContainerExit, has_ended_inside, with_its_exit
+from rankscope.diagnosis import crashes
+from rankscope.diagnosis.crashes import EndedRank, LostPod
+from rankscope.records.analysis import Finding
+from rankscope.records.pulses import Ending
+from rankscope.watch.members import PodView
+
+_QUIET_SECONDS = 2.0  # after the last news, before a first answer
+_MAX_WAIT_SECONDS = 5.0  # a pod that ends waits for that answer, for twice as long at most
+_AGAIN_SECONDS = 5.0  # exit codes come later
+_LASTS_SECONDS = 60.0
+_STARTING_SECONDS = 5.0  # the ranks of one attempt may import torch so far apart
+_AT_ONCE_SECONDS = 0.9  # a Job's controller reacts to a pod's deletion after a second
+_MAX_ENDINGS = 512
+
+
+@dataclass(frozen=True)
+class Crash:
+    finding: Finding
+    ended: list[EndedRank]  # the earliest first
+
+
+class Episode:
+    def __init__(self, first: float, now: float) -> None:
+        self.incident: str | None = None
+        self.is_job_stopped: bool | None = None  # by its workload, since a job that fails has its pods deleted too
+        self.had_hung = False
+        self.is_an_echo = False  # of an earlier crash, which has its incident
+        self.is_new = True  # its pods have not been listed since it began
+        self.first = self.latest = first  # of the endings
+        self._began = self._heard_at = now
+        self._judged_at: float | None = None
+        self._endings: dict[tuple[str, str, int], tuple[PodView, Ending]] = {}
+        self._exits: dict[tuple[str, str], tuple[PodView, ContainerExit]] = {}
+
+    @property
+    def is_judged(self) -> bool:
+        return self._judged_at is not None and self._judged_at >= self._heard_at
+
+    def is_due(self, now: float) -> bool:
+        if self.is_judged:
+            return now - (self._judged_at or 0) >= _AGAIN_SECONDS
+        return now - self._heard_at >= _QUIET_SECONDS or now - (self._judged_at or self._began) >= _MAX_WAIT_SECONDS
+
+    def is_over(self, restarted_at: float, now: float) -> bool:
+        return self.is_judged and (restarted_at > self.latest or now - self._began > _LASTS_SECONDS)
+
+    def takes(self, pod: PodView, ending: Ending) -> bool:
+        """False for a process of another attempt."""
+        if known := self._endings.get((pod.member.uid, ending.container, ending.pid)):
+            return abs(known[1].born - ending.born) < ROUNDING_SECONDS
+        _, exit = self._exits.get((pod.member.uid, ending.container), (pod, None))
+        if exit and not has_ended_inside(ending, exit):
+            return False
+        takes_a_place = any(
+            other.rank == ending.rank and (ending.born > other.at if ending.born else ending.rank is not None)
+            for _, other in self._endings.values()
+        )
+        return not takes_a_place and self._is_of_its_time(ending.born, ending.at)
+
+    def takes_exit(self, pod: PodView, container: str, exit: ContainerExit) -> bool:
+        if known := self._exits.get((pod.member.uid, container)):
+            return known[1].at == exit.at
+        if endings := self._endings_in(pod, container):
+            return any(has_ended_inside(ending, exit) for ending in endings)
+        return self._is_of_its_time(exit.started, exit.at)
+
+    def _is_of_its_time(self, born: float, ended: float) -> bool:
+        return born <= self.first + _STARTING_SECONDS and abs(ended - self.first) <= _LASTS_SECONDS
+
+    def _endings_in(self, pod: PodView, container: str) -> list[Ending]:
+        return [ending for key, (_, ending) in self._endings.items() if key[:2] == (pod.member.uid, container)]
+
+    def add(self, pod: PodView, ending: Ending, now: float) -> None:
+        key = pod.member.uid, ending.container, ending.pid
+        self.first, self.latest = min(self.first, ending.at), max(self.latest, ending.at)
+        has_room = len(self._endings) < _MAX_ENDINGS * (2 if EndedRank(ending).has_failed_itself else 1)
+        if self._endings.get(key, (pod, None))[1] != ending and (has_room or key in self._endings):
+            self._endings[key], self._heard_at = (pod, ending), now
+
+    def has(self, pod: PodView, ending: Ending) -> bool:
+        return (pod.member.uid, ending.container, ending.pid) in self._endings
+
+    def add_exit(self, pod: PodView, container: str, exit: ContainerExit, now: float) -> None:
+        self.latest = max(self.latest, exit.at)
+        if (pod.member.uid, container) not in self._exits and len(self._exits) < _MAX_ENDINGS:
+            self._exits[pod.member.uid, container], self._heard_at = (pod, exit), now
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether each rank has left of its own accord, and with no error."""
+        return not any(exit.code for _, exit in self._exits.values()) and not any(
+            pod.is_deleted or ending.was_killed or ending.exception or ending.exit_code
+            for pod, ending in self._endings.values()
+            if not ending.may_be_a_helper
+        )
+
+    def judge(self, pods: Collection[PodView], now: float) -> Crash | None:
+        self._judged_at = now
+        ended = sorted(self._ranks(), key=lambda rank: rank.ending.at)
+        lost = [LostPod(pod.member.pod, pod.member.node) for pod in pods if pod.ranks and not pod.is_fresh(now)]
+        is_stopped = self._was_stopped(pods, ended, now)
+        if finding := crashes.explain(ended, lost, is_stopped, self.had_hung):
+            return Crash(finding, ended)
+        if is_stopped or any(rank.was_interrupted for rank in ended):
+            return None
+        failed = sorted(self._failed_containers(), key=lambda container: container.ending.at)
+        return Crash(crashes.of_a_container(failed[0]), failed) if failed else None
+
+    def _was_stopped(self, pods: Collection[PodView], ended: list[EndedRank], now: float) -> bool:
+        """A job that failed just before it was stopped has crashed all the same."""
+        stops = [pod.stopped_at for pod, _ in self._endings.values() if pod.stopped_at is not None]
+        # When one pod is evicted, the others are deleted too, but only after that.
+        have_all_gone = all(rank.is_deleted for rank in ended) and all(pod.is_deleted for pod in pods if pod.ranks)
+        went_at_once = bool(ended) and have_all_gone and max(stops) - min(stops) < _AT_ONCE_SECONDS
+        is_asked = all(pod.is_deleted for pod in pods) if self.is_job_stopped is None else self.is_job_stopped
+        troubled = min((rank.ending.at for rank in ended if not rank.is_deleted and rank.is_untidy), default=now)
+        return (is_asked or went_at_once) and any(pod.was_stopped_before(troubled) for pod in pods)
+
+    def _ranks(self) -> Iterator[EndedRank]:
+        for pod, ending in self._endings.values():
+            exit = pod.member.exits.get(ending.container)
+            _, exit = self._exits.get((pod.member.uid, ending.container), (pod, exit))
+            ending = with_its_exit(ending, exit, is_alone=len(self._endings_in(pod, ending.container)) == 1)
+            if not ending.may_be_a_helper:
+                yield EndedRank(ending, pod.member.pod, pod.member.node, pod.was_stopped_before(ending.at))
+
+    def _failed_containers(self) -> Iterator[EndedRank]:
+        for (_, name), (pod, exit) in self._exits.items():
+            ending = Ending(
+                exit.at, name, 0, exit_code=exit.code, is_out_of_memory=exit.is_out_of_memory, born=exit.started
+            )
+            is_deleted = pod.was_stopped_before(exit.at + ROUNDING_SECONDS)
+            if (container := EndedRank(ending, pod.member.pod, pod.member.node, is_deleted)).has_failed_itself:
+                yield container

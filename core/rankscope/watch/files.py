@@ -1,0 +1,84 @@
+"""What is stored of an incident: incident.json, and the report that is drawn from it. No I/O."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from rankscope import report
+from rankscope.analysis.collected import File
+from rankscope.diagnosis.crashes import EndedRank
+from rankscope.records.analysis import Analysis, Finding
+from rankscope.records.pulses import Steps
+from rankscope.records.summary import Record
+from rankscope.report import Section
+from rankscope.report.step_chart import step_chart
+from rankscope.storage.location import REPORT
+from rankscope.watch.cases import Case
+from rankscope.watch.timeline import Timeline
+
+INCIDENT = "incident.json"
+_BEFORE_SECONDS, _AFTER_SECONDS = 300.0, 130.0
+_ENDINGS_STORED, _ENDINGS_SHOWN = 256, 24
+
+
+class Stored(Record, frozen=True):
+    """Fields are only ever added."""
+
+    incident: dict[str, Any]  # as in the status
+    findings: list[Finding] = []
+    ended: list[EndedRank] = []
+    capture_report: str | None = None
+    steps: list[Steps] = []
+    format_version: int = 1
+
+
+def read(body: bytes) -> Stored | None:
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        return msgspec.json.decode(body, type=Stored)
+    return None
+
+
+def files_of(case: Case, title: str, timeline: Timeline | None, earlier: Stored | None, now: float) -> dict[str, File]:
+    """`earlier` is what another controller stored, which may reach further back."""
+    incident, earlier = case.incident, earlier or Stored({})
+    end = incident.end.timestamp() if incident.end else None
+    steps = timeline.between(case.start - _BEFORE_SECONDS, (end or now) + _AFTER_SECONDS) if timeline else []
+    first = steps[0].start if steps else float("inf")
+    stored = Stored(
+        incident.as_json(),
+        case.findings or earlier.findings,
+        case.ended[:_ENDINGS_STORED] or earlier.ended,
+        case.capture_report or earlier.capture_report,
+        [*(one for one in earlier.steps if one.end <= first), *steps],
+    )
+    notes = [incident.note, stored.capture_report and f"The capture's own report is {stored.capture_report}"]
+    page = report.render(
+        title,
+        Analysis(incident.verdict, stored.findings, notes=list(filter(None, notes))),
+        [],
+        sections=_endings(stored.ended),
+        chart=step_chart(stored.steps, f"{incident.type}", case.start, end, incident.resolution, now),
+    )
+    return {
+        REPORT: (page.encode(), "text/html; charset=utf-8"),
+        INCIDENT: (msgspec.json.encode(stored), "application/json"),
+    }
+
+
+def _endings(ended: list[EndedRank]) -> list[Section]:
+    def how(rank: EndedRank) -> str:
+        ending = rank.ending
+        otherwise = "killed" if ending.was_killed else "exited"
+        return ending.exception or (otherwise if ending.exit_code is None else f"exit code {ending.exit_code}")
+
+    def traceback(rank: EndedRank) -> str:
+        lines = (f"{frame.function} ({frame.file}:{frame.line})" for frame in rank.ending.stack)
+        return "\n".join([*lines, f"{rank.ending.exception}: {rank.ending.message}"])
+
+    if not ended:
+        return []
+    rows = [(str(one), f"+{one.ending.at - ended[0].ending.at:.2f} s", how(one)) for one in ended[:_ENDINGS_SHOWN]]
+    raised = sorted((one for one in ended if one.ending.exception), key=lambda one: not one.has_failed_itself)
+    blocks = [(text[0].upper() + text[1:], traceback(one)) for one in raised[:2] for text in [str(one)]]
+    return [Section("How the ranks ended", "The earliest first.", ("Rank", "When", "How"), rows, blocks)]

@@ -1,0 +1,192 @@
+"""One watched job: what its pods' pulses add up to. No I/O."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from rankscope.api.watch import JobLoss, JobName
+from rankscope.cluster.fates import ContainerExit
+from rankscope.records.hang_state import hang_timeout_seconds
+from rankscope.records.protocol import Pulse
+from rankscope.records.pulses import Ending, Steps
+from rankscope.watch.episode import Episode
+from rankscope.watch.lateness import Lateness
+from rankscope.watch.members import PodView
+from rankscope.watch.step_changes import Detector, Over, Slowdown
+from rankscope.watch.timeline import Timeline
+
+_AHEAD_SECONDS = 60.0  # a pod's times may lie so far in the future
+_AFTER_A_CAPTURE_SECONDS = 2.0
+_MAX_CAPTURES = 64
+_MAX_EPISODES = 32
+_PAUSED_SECONDS = 60.0
+_GATHER_SECONDS = 10.0  # that the steps wait for every pod to tell when it was captured
+_ATTACHED_SHARE = 0.25  # of a step. CUPTI costs a rank 10 to 20% while it stays attached.
+
+
+@dataclass(frozen=True)
+class Past:
+    """What an earlier controller has already made of this job's history, which its sidecars tell again."""
+
+    until: float = 0  # no incident begins before this
+    slow: Sequence[tuple[float, float]] = ()  # when it was slow
+    going_on: Slowdown | None = None
+    crashed_until: float = 0
+
+
+class WatchedJob:
+    def __init__(self, name: JobName, least_growth: float, past: Past, now: float) -> None:
+        self.name = name
+        self.pods: dict[str, PodView] = {}  # by UID
+        self.lead: PodView | None = None  # the one that tells of each step
+        self.timeline = Timeline()
+        self.detector = Detector(least_growth, past.going_on)
+        self.lateness = Lateness()
+        self.changes: list[Slowdown | Over] = []  # until they are taken
+        self.episodes: list[Episode] = []  # the earliest first
+        self.endings_until = past.crashed_until  # those up to here have been dealt with
+        self.restarted_at = 0.0
+        self.has_trained = False
+        self.capture: JobLoss | None = None  # what the latest capture of it found
+        self.is_surveyed = False
+        self._past = past
+        self._seen_at = now
+        self._captures: list[tuple[float, float]] = []  # from when until when any of its pods was captured
+        self._attached: list[float] = []  # when captures left a profiler attached, until the steps have come so far
+
+    @property
+    def started(self) -> float:
+        return min((pod.member.started for pod in self.pods.values()), default=0)
+
+    @property
+    def may_train(self) -> bool:
+        """Otherwise the watch says nothing of it."""
+        pods = self.pods.values()
+        return self.has_trained or any(pod.member.may_train or (pod.pulse and pod.pulse.has_probe) for pod in pods)
+
+    @property
+    def pods_that_stay(self) -> int:
+        """Of those with ranks, and without any that have been made to replace the deleted ones."""
+        stopped_at = max((pod.stopped_at for pod in self.pods.values() if pod.stopped_at), default=0)
+        staying = (pod.member for pod in self.pods.values() if not pod.is_deleted)
+        return sum(0 < member.started < stopped_at - 1 and not member.may_hold_no_rank for member in staying)
+
+    def training(self, now: float) -> list[PodView]:
+        return [pod for pod in self.pods.values() if pod.ranks and pod.is_fresh(now)]
+
+    def choose_a_lead(self, now: float) -> None:
+        lead = self.lead
+        is_incomplete = any(not pod.pulse and not pod.member.exits for pod in self.pods.values())
+        if lead is None and is_incomplete and now - self._seen_at < _GATHER_SECONDS:
+            return
+        if not (lead and lead.ranks and lead.is_fresh(now) and lead.pulse and lead.pulse.step_seconds):
+            stepping = [pod for pod in self.training(now) if pod.pulse and pod.pulse.step_seconds]
+            self.lead = min(stepping, key=lambda pod: pod.member.pod or "", default=lead)
+
+    def place_of(self, rank: int) -> tuple[str | None, str | None]:
+        """Its pod and its node."""
+        holders = [pod for pod in self.pods.values() if rank in pod.rank_numbers]
+        holder = max(holders, key=lambda pod: pod.heard_at, default=None)
+        return (holder.member.pod, holder.member.node) if holder else (None, None)
+
+    def heard(self, pod: PodView, pulse: Pulse, now: float) -> None:
+        if pulse.attached_at > (pod.pulse.attached_at if pod.pulse else 0) + 1:  # the clock's offset varies a little
+            self._attached = [*self._attached, pulse.attached_at][-_MAX_CAPTURES:]
+        pod.pulse = replace(pulse, steps=[], arrivals=[], endings=[], captures=[], sign_at=min(pulse.sign_at, now))
+        pod.heard_at = now
+        self.has_trained |= pulse.ranks > 0 or any(not ending.may_be_a_helper for ending in pulse.endings)
+        for start, end in pulse.captures:
+            self.captured(start, min(end, now))
+        if pod is self.lead:
+            for steps in pulse.steps:
+                if self.timeline.end <= steps.start + steps.seconds / 2 and steps.end <= now + _AHEAD_SECONDS:
+                    self._add(steps)
+        if arrivals := pulse.arrivals[: pulse.ranks]:
+            pod.rank_numbers = {arrival.rank for arrival in arrivals}
+        if self._is_captured(now, now):
+            self.lateness.interrupt()
+        else:
+            self.lateness.add(arrivals, now)
+        for ending in pulse.endings:
+            self._ended(pod, ending, now)
+
+    def captured(self, start: float, end: float) -> None:
+        """A capture of one pod slows them all."""
+        end += _AFTER_A_CAPTURE_SECONDS
+        joined = [(start, end), *(span for span in self._captures if span[0] <= end and start <= span[1])]
+        whole = min(span[0] for span in joined), max(span[1] for span in joined)
+        self._captures = sorted([*(span for span in self._captures if span not in joined), whole])[-_MAX_CAPTURES:]
+
+    def _is_captured(self, start: float, end: float) -> bool:
+        return any(span[0] <= end and start < span[1] for span in self._captures)
+
+    def excused_seconds(self, step_seconds: float) -> dict[int, float]:
+        """By how much each rank may be later than its peers for a profiler that only some of them have attached."""
+        pods = [pod for pod in self.pods.values() if pod.ranks]
+        attached = [pod for pod in pods if pod.pulse and pod.pulse.attached_at]
+        ranks = [rank for pod in attached for rank in pod.rank_numbers] if len(attached) < len(pods) else []
+        return dict.fromkeys(ranks, _ATTACHED_SHARE * step_seconds)
+
+    def read_the_status_of(self, pod: PodView, now: float) -> None:
+        """It has failures that no probe saw, and those that no controller was there to hear of."""
+        for ending in pod.member.last_words:
+            if not any(episode.has(pod, ending) for episode in self.episodes):
+                self._ended(pod, ending, now)
+        for container, exit in pod.member.exits.items():
+            if exit.code and exit.is_main and self.endings_until < exit.at and self.may_train:
+                self._exited(pod, container, exit, now)
+
+    def _ended(self, pod: PodView, ending: Ending, now: float) -> None:
+        if self.endings_until < ending.at <= now + _AHEAD_SECONDS:
+            episode = next((one for one in self.episodes if one.takes(pod, ending)), None)
+            (episode or self._new_episode(ending.at, now)).add(pod, ending, now)
+
+    def _exited(self, pod: PodView, container: str, exit: ContainerExit, now: float) -> None:
+        episode = next((one for one in reversed(self.episodes) if one.takes_exit(pod, container, exit)), None)
+        (episode or self._new_episode(exit.at, now)).add_exit(pod, container, exit, now)
+
+    def _new_episode(self, first: float, now: float) -> Episode:
+        episode = Episode(first, now)
+        self.episodes = sorted([*self.episodes, episode], key=lambda one: one.first)[-_MAX_EPISODES:]
+        return episode
+
+    def _add(self, steps: Steps) -> None:
+        past = self._past
+        steps = replace(steps, is_captured=steps.is_captured or self._is_captured(steps.start, steps.end))
+        self.timeline.add(steps)
+        if steps.is_first:
+            self.restarted_at = steps.start
+        if any(moment < steps.end for moment in self._attached):
+            self._attached = [moment for moment in self._attached if moment >= steps.end]
+            self.detector.start_again()
+        if steps.start < past.until and any(start < steps.end and steps.start < end for start, end in past.slow):
+            steps = replace(steps, is_captured=True)  # so that they teach nothing
+        if change := self.detector.add(steps):
+            self.changes.append(change)
+
+    def last_sign(self, now: float) -> float:
+        return max((pod.pulse.sign_at for pod in self.training(now) if pod.pulse), default=0)
+
+    def is_paused(self, now: float) -> bool:
+        step = self.timeline.step_seconds()
+        return step is not None and now - self.timeline.end > max(_PAUSED_SECONDS, 3 * step)
+
+    def is_idle(self, now: float) -> bool:
+        """Whether it has finished its training, and waits for its user or for requests."""
+        pods = self.training(now)
+        return bool(pods) and self.is_paused(now) and all(pod.pulse and pod.pulse.is_idle for pod in pods)
+
+    def is_stuck(self, least_seconds: float, now: float) -> bool:
+        pods = self.training(now)
+        pulses = [pod.pulse for pod in pods if pod.pulse]
+        is_stopping = any(pod.is_deleted for pod in pods) or any(pulse.is_terminating for pulse in pulses)
+        if is_stopping or not any(pulse.trains for pulse in pulses):
+            return False
+        step_seconds = max((pulse.step_seconds for pulse in pulses if pulse.step_seconds), default=None)
+        # A rank that waited while another evaluated has paused for longer than the job has.
+        pause = min(pulse.longest_pause for pulse in pulses if pulse.trains)
+        timeout = hang_timeout_seconds(step_seconds, pause, least_seconds)
+        due = self.last_sign(now) + timeout
+        # A pulse that is late must not pass for a job that is.
+        return now >= due and all(pod.heard_at >= due - min(pod.seconds + 1, timeout / 2) for pod in pods)

@@ -1,0 +1,168 @@
+"""What a watched job loses now, and what that figure rests on. No I/O."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from rankscope.api.status import FindingEntry, Status
+from rankscope.api.watch import Incident, IncidentType, JobLoss, LossBasis, Resolution
+from rankscope.messages.phrases import duration, percent
+from rankscope.messages.wording import clip
+from rankscope.records.analysis import FindingReason, FindingType
+from rankscope.records.outcomes import Outcome
+from rankscope.run.decisions.status import moment
+from rankscope.watch import causes
+from rankscope.watch.job import WatchedJob
+
+_MAX_SHARE = 0.99  # of a job that makes steps
+_MIN_LOADING = 0.05
+_SAME_STEP = 0.1  # a step that has moved by less is as it was
+_PROFILED_STEP = 1.5  # and one under the profiler may be so many times longer
+_NO_LOSS = {FindingType.REGRESSION, FindingType.HANG, FindingType.CRASH}  # the first is the sum of the others
+# Within each set, the losses are waits that run side by side, so the job loses only the longest.
+_OVERLAPPING = (
+    {FindingType.STRAGGLER, FindingType.STAGE_IMBALANCE},
+    {FindingType.SLOW_LINK, FindingType.COMMUNICATION_BOUND},
+)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What a finished ProfileSession says of the job that it captured."""
+
+    loss: JobLoss  # with the step under the profiler
+    pods: Sequence[str]  # a few that it captured, which tell the job
+    matched: int
+
+
+def reading_of(session: str, status: Status) -> Reading | None:
+    if not (status.has_ended and status.step_micros and status.window and status.pods):
+        return None
+    findings = [one for one in status.findings or () if one.share and one.type not in _NO_LOSS]
+    about: dict[str, Any] = {"message": "the capture found no loss"}
+    if first := max(findings, key=lambda one: one.share or 0, default=None):
+        about = {"message": clip(first.message, 300), "rank": first.rank, "node": first.node, "where": first.where}
+    loss = JobLoss(
+        share=round(min(_lost_share(findings), _MAX_SHARE), 3),
+        basis=LossBasis.CAPTURE,
+        time=status.window.start,
+        session=session,
+        url=status.url,
+        step_micros=status.step_micros,
+        **about,
+    )
+    pods = [one.pod for one in status.results or () if one.outcome is Outcome.CAPTURED]
+    return Reading(loss, pods[:4], status.pods.matched)
+
+
+def _lost_share(findings: Sequence[FindingEntry]) -> float:
+    """A checkpoint's share is of all the time, and the others' are of the steps between the checkpoints."""
+    saving = max((one.share or 0 for one in findings if one.reason is FindingReason.CHECKPOINT), default=0)
+    in_steps = [one for one in findings if one.reason is not FindingReason.CHECKPOINT]
+    longest = [max((one.share or 0 for one in in_steps if one.type in kinds), default=0) for kinds in _OVERLAPPING]
+    apart = [one.share or 0 for one in in_steps if not any(one.type in kinds for kinds in _OVERLAPPING)]
+    return saving + (1 - saving) * sum([*longest, *apart])
+
+
+def take_captures(job: WatchedJob, by_pod: Mapping[str, Reading], now: float) -> None:
+    """Note the latest capture of the whole job, with the step that the job had just before it."""
+    since = job.capture.time.timestamp() if job.capture else 0
+    found = (by_pod.get(pod.member.pod or "") for pod in job.pods.values()) if by_pod else ()
+    newer = [one for one in found if one and one.loss.time.timestamp() > since]
+    if not (newer and (current := job.timeline.step_seconds())):
+        return
+    whole = [one.loss for one in newer if one.matched >= len(job.training(now))]
+    if not (loss := max(whole, key=lambda one: one.time, default=None)):
+        return
+    profiled = (loss.step_micros or 0) / 1e6
+    step = job.timeline.step_seconds(before=loss.time.timestamp())
+    if step := step or (current if 1 / _PROFILED_STEP < profiled / current < _PROFILED_STEP else None):
+        job.capture = loss.model_copy(update={"step_micros": max(1, round(step * 1e6))})
+
+
+def loss_of(job: WatchedJob, incidents: Sequence[Incident], now: float) -> JobLoss | None:
+    """A capture names the line, and knows what the GPU hides. So it goes first, while the job is as it was then."""
+    if not job.training(now):
+        return None
+    incidents = [one for one in incidents if one.end is None or one.end.timestamp() >= job.started]
+    if hang := next((one for one in incidents if one.type is IncidentType.HANG and one.end is None), None):
+        return _of_an_incident(hang, 1, LossBasis.STEPS, moment(int(now)))
+    if not (step := job.timeline.step_seconds()) or job.is_idle(now):
+        return None
+    found = list(_estimates(job, incidents, step, now))
+    found += _loading(job, step, now, explained=max((one.share for one in found), default=0))
+    if (capture := job.capture) and _still_holds(capture, job, incidents, step):
+        is_overtaken = any(one.end is None and one.start > capture.time for one in incidents)
+        if not is_overtaken and step * 1e6 <= (capture.step_micros or 0) * (1 + 2 * _SAME_STEP):
+            # A slowdown has shown its own size, also where the capture could not explain all of it.
+            shares = [one.share for one in found if one.basis is LossBasis.STEPS]
+            if capture.share >= max(shares, default=0) / 2:
+                return capture
+        found += [capture] if capture.share else []
+    return max(found, key=lambda one: one.share, default=None)
+
+
+def _still_holds(capture: JobLoss, job: WatchedJob, incidents: Sequence[Incident], step: float) -> bool:
+    has_recovered = any(
+        one.resolution in (Resolution.RECOVERED, Resolution.SUPERSEDED) and one.start <= capture.time <= one.end
+        for one in incidents
+        if one.end
+    )
+    is_quicker = step * 1e6 < (capture.step_micros or 0) * (1 - max(capture.share / 2, _SAME_STEP))
+    is_of_the_past = has_recovered or capture.time.timestamp() < job.started or causes.is_cleared(job, capture.rank)
+    return not (is_of_the_past or is_quicker)
+
+
+def _of_an_incident(incident: Incident, share: float, basis: LossBasis, time: datetime) -> JobLoss:
+    about = {"rank": incident.rank, "node": incident.node, "where": incident.where}
+    return JobLoss.model_validate(
+        {
+            "share": round(share, 3),
+            "message": clip(incident.verdict, 300),
+            "basis": basis,
+            "time": time,
+            **about,
+        }
+    )
+
+
+def _estimates(job: WatchedJob, incidents: Sequence[Incident], step: float, now: float) -> Iterator[JobLoss]:
+    for one in incidents:
+        if one.before_micros and one.during_micros and one.resolution in (None, Resolution.BECAME_NORMAL):
+            # The step is a median, which a loss that comes in pauses does not move.
+            is_in_pauses = (
+                one.recovery is not None
+                and one.recovery.with_pauses
+                and step * 1e6 < one.before_micros * (1 + _SAME_STEP)
+            )
+            share = 1 - one.before_micros / (one.during_micros if is_in_pauses else step * 1e6)
+            if share > (0 if one.end is None else _SAME_STEP / 2):
+                yield _of_a_slowdown(job, one, min(share, _MAX_SHARE), now)
+        elif one.end is None and one.seemed_late is not None and (late := job.lateness.late.get(one.seemed_late)):
+            share = min(late / step, _MAX_SHARE)
+            yield _of_an_incident(one, share, LossBasis.ARRIVALS, one.explained_at or moment(int(now)))
+
+
+def _of_a_slowdown(job: WatchedJob, incident: Incident, share: float, now: float) -> JobLoss:
+    """The share is always that of the present. The cause is too, unless it carries the time of its capture."""
+    is_explained = incident.explained_at is not None or incident.cause is not None
+    behind = causes.behind_a_slowdown(job, incident)
+    if is_explained and not (behind and causes.is_cleared(job, incident.rank, incident.cause)):
+        return _of_an_incident(incident, share, LossBasis.STEPS, incident.explained_at or incident.start)
+    before = incident.before_micros or 0
+    message = f"a step takes {duration(before / (1 - share))}, against {duration(before)} before the slowdown"
+    loss = JobLoss(share=round(share, 3), message=message, basis=LossBasis.STEPS, time=moment(int(now)))
+    if not behind:
+        return loss
+    about = {"rank": behind[0].rank, "node": job.place_of(behind[0].rank)[1]}
+    return loss.model_copy(update={"message": clip(f"{message}; {causes.clause(job, behind)}", 300), **about})
+
+
+def _loading(job: WatchedJob, step: float, now: float, explained: float) -> Iterator[JobLoss]:
+    """An incident of about the same size is taken for the same loss, and it can name the rank and the node."""
+    pulses = (pod.pulse for pod in job.training(now) if pod.pulse)
+    share = min(max((pulse.loading or 0 for pulse in pulses), default=0), _MAX_SHARE)
+    if share >= explained + _MIN_LOADING:
+        message = f"waiting for batches costs up to {percent(share)} of a step of {duration(step * 1e6)}"
+        yield JobLoss(share=share, message=message, basis=LossBasis.LOADER, time=moment(int(now)))

@@ -1,0 +1,64 @@
+"""The pods of a watched job, as discovery gives them and as their pulses show them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rankscope.api.watch import JobName
+from rankscope.cluster.fates import ContainerExit
+from rankscope.records.protocol import Pulse
+from rankscope.records.pulses import Ending
+
+
+@dataclass(frozen=True)
+class Member:
+    uid: str
+    job: JobName
+    pod: str | None = None  # None without a cluster
+    node: str | None = None
+    started: float = 0
+    is_deleted: bool = False  # or, without a cluster, told to stop
+    exits: Mapping[str, ContainerExit] = field(default_factory=dict)  # the latest of each container
+    deleted_at: float = 0  # when that was asked for, if it is known
+    is_deletion_exact: bool = False  # the API gives that time only to the second, and not always
+    last_words: Sequence[Ending] = ()  # of a sidecar that has ended
+    running_since: float | None = None  # of its main container
+    may_hold_no_rank: bool = False  # by design, as a launcher
+    unwatched_because: str | None = None  # a clause on why its probe cannot report, if its spec shows that
+    may_train: bool = True  # by its spec. A namespace's label also prepares backups and migrations.
+    is_elsewhere: bool = False  # it belongs to another watch, or to none
+
+
+@dataclass
+class PodView:
+    member: Member
+    seconds: float = 0  # between the pulses that it was asked for
+    pulse: Pulse | None = None  # its latest, without the lists
+    heard_at: float = 0
+    is_connected: bool = False
+    is_listed: bool = True
+    stored_until: float = 0
+    stopped_at: float | None = None  # when somebody asked for its end
+    rank_numbers: set[int] = field(default_factory=set)  # whose arrivals it has told
+    _wanted_at: float = 0  # when it was last seen with no such request
+
+    def listed(self, member: Member | None, now: float) -> None:
+        """With None if the list lacks it."""
+        self.member, self.is_listed = member or self.member, member is not None
+        if not self.is_deleted:
+            self._wanted_at = now
+        elif self.stopped_at is None:
+            self.stopped_at = max(self.member.deleted_at, 0 if self.member.is_deletion_exact else self._wanted_at)
+
+    def is_fresh(self, now: float) -> bool:
+        return self.is_connected and now - self.heard_at <= 2 * self.seconds + 5
+
+    def was_stopped_before(self, moment: float) -> bool:
+        return self.stopped_at is not None and self.stopped_at <= moment
+
+    @property
+    def ranks(self) -> int:
+        return self.pulse.ranks if self.pulse else 0
+
+    @property
+    def is_deleted(self) -> bool:
+        return self.member.is_deleted or not self.is_listed

@@ -1,0 +1,35 @@
+"""The slower steps just after a rare pause, as while a checkpoint is written in the background. No I/O."""
+
+from collections import deque
+
+from rankscope.watch.blocks import Block
+
+_MIN_PAUSE_SECONDS = 0.4
+_RARE_SECONDS = 60.0  # in which pauses of its size are counted
+_MAX_SECONDS = 45.0
+_USUAL_BLOCKS = 3  # in a row, which end it
+
+
+class Aftermath:
+    def __init__(self) -> None:
+        self._pauses = deque[tuple[float, float]](maxlen=64)  # each one's end and seconds
+        self._until = self._pause_seconds = 0.0
+        self._usual_blocks = 0
+
+    def holds(self, block: Block, usual_seconds: float) -> bool:
+        """Whether the block is to be passed over. `usual_seconds` is the longest usual step, or 0 if none is known."""
+        if usual_seconds and (seconds := block.longest - usual_seconds) >= _MIN_PAUSE_SECONDS:
+            alike = sum(block.start - end < _RARE_SECONDS and other > seconds / 2 for end, other in self._pauses)
+            self._pauses.append((block.end, seconds))
+            if block.start >= self._until or seconds > self._pause_seconds / 2:
+                # A checkpoint may well follow an evaluation. More such steps may themselves be the slowdown.
+                self._until = block.end + _MAX_SECONDS if alike <= 1 else 0
+                self._pause_seconds, self._usual_blocks = seconds, 0
+                return False
+        if block.end > self._until:
+            return False
+        is_usual = block.step_seconds(with_pauses=False) <= usual_seconds
+        self._usual_blocks = self._usual_blocks + 1 if is_usual else 0
+        if self._usual_blocks >= _USUAL_BLOCKS:
+            self._until = 0
+        return not is_usual

@@ -1,0 +1,169 @@
+"""A watch's status, and when it is worth a write. No I/O."""
+
+from rankscope.api.watch import (
+    MAX_INCIDENTS,
+    MAX_JOBS,
+    CaptureState,
+    IncidentType,
+    JobState,
+    JobStatus,
+    WatchCondition,
+    WatchStatus,
+)
+from rankscope.messages.phrases import duration
+from rankscope.messages.wording import clip, count, some
+from rankscope.run.decisions.status import moment
+from rankscope.watch import unwatched
+from rankscope.watch.job import WatchedJob
+from rankscope.watch.loss import loss_of
+from rankscope.watch.watcher import Watcher
+
+_BY_INCIDENT = {
+    IncidentType.HANG: JobState.HUNG,
+    IncidentType.SLOWDOWN: JobState.SLOW,
+    IncidentType.STRAGGLER: JobState.STRAGGLING,
+}
+_TROUBLE = (JobState.CRASHED, *_BY_INCIDENT.values())
+_OVER = (JobState.CRASHED, JobState.ENDED)
+_ORDER = (
+    *_TROUBLE,
+    JobState.UNKNOWN,
+    JobState.UNWATCHED,
+    JobState.PAUSED,
+    JobState.STARTING,
+    JobState.HEALTHY,
+    JobState.ENDED,
+)
+
+
+def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
+    """None for pods that have not shown a trainer yet, or that hold none."""
+    cases = watcher.cases_of(job.name)
+    crashed = max(
+        (end.timestamp() for one in cases if one.incident.type is IncidentType.CRASH and (end := one.incident.end)),
+        default=0,
+    )
+    exits = [one for pod in job.pods.values() for one in pod.member.exits.values()]
+    finished = max(one.at for one in exits) if exits and not any(one.code for one in exits) else 0
+    retried = max((one.started for one in exits if one.is_main and not one.code), default=0)  # and then finished
+    if crashed and crashed >= max(job.last_sign(now) - 2, job.timeline.end - 2, finished - 60, job.started, retried):
+        return JobState.CRASHED
+    if not job.training(now):
+        if job.has_trained:
+            is_silent = any(pod.ranks and not pod.is_deleted and not pod.member.exits for pod in job.pods.values())
+            return JobState.UNKNOWN if is_silent else JobState.ENDED
+        if unwatched.note(job, watcher.began, now):
+            return JobState.UNWATCHED
+        is_mute = any(pod.is_connected and not pod.pulse and pod.seconds for pod in job.pods.values())
+        return JobState.UNKNOWN if is_mute and now - job.started > 60 else None
+    kinds = {case.incident.type for case in cases if case.is_open}
+    trouble = next((state for kind, state in _BY_INCIDENT.items() if kind in kinds), None)
+    if not trouble and job.is_paused(now):
+        return JobState.PAUSED
+    return trouble or (JobState.HEALTHY if job.detector.knows_the_normal else JobState.STARTING)
+
+
+def _job(watcher: Watcher, job: WatchedJob, state: JobState, now: float) -> JobStatus:
+    pods, seconds = job.training(now), job.timeline.step_seconds()
+    step = round(seconds * 1e6) if seconds and pods and state not in (JobState.HUNG, JobState.PAUSED) else None
+    return JobStatus(
+        workload=job.name,
+        state=state,
+        note=unwatched.note(job, watcher.began, now) if state is JobState.UNWATCHED else None,
+        pods=len(pods),
+        ranks=sum(pod.ranks for pod in pods),
+        step_micros=step,
+        loss=loss_of(job, [case.incident for case in watcher.cases_of(job.name)], now),
+    )
+
+
+def _lost_ranks(job: JobStatus) -> float:
+    return (job.ranks or 0) * job.loss.share if job.loss else 0
+
+
+def stamped(status: WatchStatus, watcher: Watcher, now: float) -> WatchStatus:
+    """As it is written. The series take too long to make for each look."""
+
+    def with_steps(one: JobStatus) -> JobStatus:
+        job = watcher.jobs.get(one.workload)
+        steps = job and job.timeline.series(min(now, job.timeline.end + 32) if one.state in _OVER else now)
+        return one.model_copy(update={"steps": steps or one.steps})
+
+    return status.model_copy(update={"jobs": list(map(with_steps, status.jobs or ())), "updated_at": moment(int(now))})
+
+
+def with_conditions(status: WatchStatus, generation: int, now: float, **told: tuple[bool, str, str]) -> WatchStatus:
+    """`told` has each condition's truth, reason and message."""
+    earlier = {(one.type, one.status == "True"): one.last_transition_time for one in status.conditions or ()}
+    conditions = [
+        WatchCondition(
+            type=kind,
+            status="True" if holds else "False",
+            reason=reason,
+            message=clip(message, 1000),
+            observed_generation=generation,
+            last_transition_time=earlier.get((kind, holds), moment(int(now))),
+        )
+        for kind, (holds, reason, message) in told.items()
+    ]
+    return status.model_copy(update={"conditions": conditions, "observed_generation": generation})
+
+
+def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: float) -> WatchStatus:
+    states = ((job, _state(watcher, job, now)) for job in watcher.jobs.values())
+    jobs = [_job(watcher, job, state, now) for job, state in states if state]
+    jobs.sort(
+        key=lambda one: (
+            min(_ORDER.index(one.state), len(_TROUBLE)),
+            -_lost_ranks(one),
+            _ORDER.index(one.state),
+            one.workload.name,
+            one.workload.kind,
+        )
+    )
+    # A capture is created only once the status names it.
+    listed = sorted(
+        watcher.cases,
+        key=lambda case: (case.incident.capture is not CaptureState.RUNNING, case.is_told, not case.is_open),
+    )[:MAX_INCIDENTS]
+    told = [
+        f"{one.workload.name} {one.state}" + (f" {duration(one.step_micros)}" if one.step_micros else "")
+        for one in jobs
+    ]
+    unwell = [text for text, one in zip(told, jobs, strict=True) if one.state in _TROUBLE]
+    status = written.model_copy(
+        update={
+            "summary": some(told) or None,
+            "job_count": len(jobs),
+            "open_incidents": sum(case.is_open for case in watcher.cases),
+            "jobs": jobs[:MAX_JOBS],
+            "incidents": [case.incident for case in sorted(listed, key=lambda case: -case.start)],
+            "captures": watcher.captures[:] or None,
+        }
+    )
+    return with_conditions(
+        status,
+        generation,
+        now,
+        Healthy=(False, "Incident", some(unwell)) if unwell else (True, "NoIncident", ""),
+        Ready=(True, "Watching", f"Watching {count(len(jobs), 'job')}."),
+        Stalled=(False, "Watching", ""),
+    )
+
+
+def pause_before_writing(status: WatchStatus, written: WatchStatus) -> float:
+    """Seconds since the last write. An incident waits for nothing, and a step time that drifts waits longest."""
+    prompt = ("incidents", "observed_generation", "captures")
+    if any(getattr(status, field) != getattr(written, field) for field in prompt):
+        return 0
+    before, after = (
+        {
+            one.workload: (one.state, one.ranks, not one.step_micros, one.loss and one.loss.session)
+            for one in each.jobs or ()
+        }
+        for each in (written, status)
+    )
+    truths = [[(one.type, one.status, one.reason) for one in each.conditions or ()] for each in (written, status)]
+    if (before, written.job_count, truths[0]) != (after, status.job_count, truths[1]):
+        return 3
+    return 30 if any(one.state not in _OVER for one in status.jobs or ()) else float("inf")

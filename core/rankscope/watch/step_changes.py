@@ -1,0 +1,209 @@
+"""Learns a job's normal step, and tells a lasting change from it. No I/O, and no clock but that of the steps.
+
+The steps are averaged over parts of 1, 2, 4 and so on to 128 blocks, each with and without pauses. A slowdown is five
+parts in a row that are all longer than nearly every earlier part of their size. So a steady job shows one in seconds,
+and a noisy one in the larger parts. A checkpoint lies in one part only, unless it is so frequent that the earlier parts
+hold one too.
+"""
+
+from array import array
+from collections import deque
+from dataclasses import dataclass
+from statistics import median
+
+from rankscope.records.pulses import Steps
+from rankscope.watch.blocks import Block, Blocks
+from rankscope.watch.post_pause import Aftermath
+
+_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
+_PARTS = 5
+_MIN_SECONDS = 6.0  # that a slowdown lasts
+_MIN_NORMAL_PARTS = 5
+_MIN_NORMAL_SECONDS = 9.0
+_MAX_NORMAL_PARTS = 240
+_NEARLY_ALL = 0.97
+_START_STEPS, _START_SECONDS = 3, 2.0
+_RECOVERY_PARTS = 9
+NEW_NORMAL_SECONDS = 1800.0
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    start: float
+    before: float  # seconds a step
+    during: float
+    # It has ended when the parts of this many blocks are below this again.
+    below: float
+    blocks: int
+    with_pauses: bool
+    pause_every: float | None = None  # seconds, if the loss comes in pauses
+
+
+@dataclass(frozen=True)
+class Over:
+    at: float
+    has_recovered: bool  # if not, it has lasted so long that it is the job's normal
+
+
+class _Parts:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._open: Block | None = None
+        self._blocks = 0
+
+    def add(self, block: Block) -> Block | None:
+        part = self._open = self._open or Block(block.start)
+        part.extend(block)
+        self._blocks += 1
+        if self._blocks < self.size:
+            return None
+        self._open, self._blocks = None, 0
+        return part
+
+
+class _Normal:
+    """The earlier parts of one size: the mean step of each."""
+
+    def __init__(self) -> None:
+        self.values = array("f")
+        self.centre = 0.0
+        self._added = 0
+
+    def add(self, value: float) -> None:
+        values = self.values
+        values.append(value)
+        self._added += 1
+        if len(values) > _MAX_NORMAL_PARTS:
+            del values[0]
+        elif self._added <= _MAX_NORMAL_PARTS // 2 and len(values) > 2 * _MIN_NORMAL_PARTS:
+            # A job's start is slower than anything after it, and says nothing of that.
+            highest = max(values[len(values) // 2 :])
+            while len(values) > 2 * _MIN_NORMAL_PARTS and values[0] > 1.05 * highest:
+                del values[0]
+        if len(values) < 32 or self._added % 8 == 0:
+            self.centre = median(values)
+
+    def limit(self, least: float) -> float:
+        """The fewer the parts, the more of their spread is still unseen."""
+        ordered = sorted(self.values)
+        top, low = ordered[int(_NEARLY_ALL * len(ordered))], ordered[len(ordered) // 10]
+        spread = max(top - self.centre, self.centre - low)
+        return self.centre + max(self.centre * least / 2, spread * (1.1 + 10 / len(ordered)))
+
+
+class _Scale:
+    def __init__(self, size: int) -> None:
+        self.parts = _Parts(size)
+        self.latest = deque[Block]()
+        self.normals = {False: _Normal(), True: _Normal()}  # without pauses, and with them
+        self._normal_seconds = 0.0
+
+    @property
+    def knows_the_normal(self) -> bool:
+        return len(self.normals[False].values) >= _MIN_NORMAL_PARTS and self._normal_seconds >= _MIN_NORMAL_SECONDS
+
+    def forget_the_latest(self) -> None:
+        self.parts = _Parts(self.parts.size)
+        self.latest.clear()
+
+    def add(self, block: Block, least: float) -> Slowdown | None:
+        if (part := self.parts.add(block)) is None:
+            return None
+        latest = self.latest
+        latest.append(part)
+        seconds = sum(one.steady_seconds for one in latest)
+        while len(latest) > _PARTS and seconds - latest[0].steady_seconds >= _MIN_SECONDS:
+            old = latest.popleft()
+            seconds -= old.steady_seconds
+            self._normal_seconds += old.steady_seconds
+            for with_pauses, normal in self.normals.items():
+                normal.add(old.step_seconds(with_pauses))
+        if len(latest) < _PARTS or seconds < _MIN_SECONDS or not self.knows_the_normal:
+            return None
+        return self._slowdown(False, least) or self._slowdown(True, least)
+
+    def _slowdown(self, with_pauses: bool, least: float) -> Slowdown | None:
+        normal, latest = self.normals[with_pauses], self.latest
+        values = [part.step_seconds(with_pauses) for part in latest]
+        if min(values) <= normal.centre or (during := median(values)) < normal.centre * (1 + least):
+            return None
+        if min(values) <= normal.limit(least):
+            return None
+        # Small pauses that come by chance count for little.
+        seconds, pause = sum(part.seconds for part in latest), median(part.longest for part in latest) - normal.centre
+        pauses = (seconds - sum(part.steady_seconds for part in latest)) / pause
+        return Slowdown(
+            start=latest[0].start,
+            before=normal.centre,
+            during=during,
+            below=normal.centre + max(normal.centre * least / 2, (during - normal.centre) / 4),
+            blocks=self.parts.size,
+            with_pauses=with_pauses,
+            pause_every=seconds / pauses if with_pauses and pauses >= _PARTS - 1 else None,
+        )
+
+
+class Detector:
+    def __init__(self, least: float, going_on: Slowdown | None = None) -> None:
+        """`least` is the smallest growth that counts, as a share of a step."""
+        self.least = least
+        self.start_again()
+        self._open(going_on)
+
+    def start_again(self) -> None:
+        """Learn the normal step anew. A slowdown that is open can still recover."""
+        self._blocks = Blocks()
+        self._scales = list(map(_Scale, _SIZES))
+        self._skipped_steps, self._skipped_seconds = 0, 0.0
+        self._aftermath = Aftermath()
+
+    def forget(self) -> None:
+        """Both the normal step and the slowdown."""
+        self.start_again()
+        self._open(None)
+
+    def _open(self, slowdown: Slowdown | None) -> None:
+        self.slowdown = slowdown
+        self._since = _Parts(slowdown.blocks if slowdown else 1)
+        self._latest_since = deque[Block](maxlen=_RECOVERY_PARTS)
+        for scale in self._scales:
+            scale.forget_the_latest()
+
+    @property
+    def knows_the_normal(self) -> bool:
+        return self._scales[0].knows_the_normal
+
+    def add(self, steps: Steps) -> Slowdown | Over | None:
+        if steps.is_first:  # a restarted job may be another one
+            self.start_again()
+        if self._skipped_steps < _START_STEPS or self._skipped_seconds < _START_SECONDS:
+            self._skipped_steps += steps.count
+            self._skipped_seconds += steps.seconds
+            return None
+        if steps.is_captured:
+            self._blocks.interrupt()
+            return None
+        if (block := self._blocks.add(steps)) is None:
+            return None
+        if self.slowdown:
+            return self._follow(self.slowdown, block) if block.start >= self.slowdown.start else None
+        if self._aftermath.holds(block, self._scales[0].normals[False].centre * (1 + self.least / 2)):
+            return None
+        found = [scale.add(block, self.least) for scale in self._scales]
+        if slowdown := next(filter(None, found), None):
+            self._open(slowdown)
+        return slowdown
+
+    def _follow(self, slowdown: Slowdown, block: Block) -> Over | None:
+        if part := self._since.add(block):
+            latest = self._latest_since
+            latest.append(part)
+            is_normal = [one.step_seconds(slowdown.with_pauses) <= slowdown.below for one in latest]
+            if sum(is_normal) > _RECOVERY_PARTS * 2 / 3:
+                at = latest[is_normal.index(True)].start
+                self._open(None)
+                return Over(at, has_recovered=True)
+        if block.end - slowdown.start < max(NEW_NORMAL_SECONDS, 3 * _PARTS * slowdown.blocks * slowdown.during):
+            return None
+        self.forget()
+        return Over(block.end, has_recovered=False)

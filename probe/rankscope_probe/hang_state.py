@@ -1,0 +1,56 @@
+"""Write down where a process is, for a job that makes no progress: its stack, its groups, and its last collectives.
+
+Each is a line of its own, so that the stack is there even if a stuck device holds the flight recorder up.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from contextlib import suppress
+from typing import Any, Iterator
+
+from .stacks import places_in_the_job
+from .unpatched import sleep
+
+_BETWEEN_SAMPLES_SECONDS = 0.2
+_MAX_GROUPS = 256
+
+
+def write(path: str, torch: Any, thread: int, with_collectives: bool) -> None:
+    """On the probe's own thread, and without its lock."""
+    with suppress(Exception):  # a thread that ended here would make its rank seem silent
+        with open(f"{path}.tmp", "wb", buffering=0) as file:
+            os.fchmod(file.fileno(), 0o644)
+            earlier = places_in_the_job(thread)
+            sleep(_BETWEEN_SAMPLES_SECONDS)
+            stack = places_in_the_job(thread)
+            groups = _groups() if with_collectives else {}
+            file.write(json.dumps({"stack": stack, "isMoving": stack != earlier, "groups": groups}).encode() + b"\n")
+            with suppress(Exception):  # a torch with no recorder, or with one of another shape
+                for dump in _dumps(torch._C._distributed_c10d) if groups else ():
+                    file.write(dump + b"\n")
+        os.rename(f"{path}.tmp", path)
+
+
+def _groups() -> dict[str, tuple[str, list[int]]]:
+    """gloo's dumps do not list their members."""
+    with suppress(AttributeError, LookupError, RuntimeError):
+        world = sys.modules["torch.distributed.distributed_c10d"]._world
+        return {
+            name: (getattr(group, "group_desc", ""), list(world.pg_group_ranks[group]))
+            for group, name in list(world.pg_names.items())[:_MAX_GROUPS]
+        }
+    return {}
+
+
+def _dumps(c10d: Any) -> Iterator[bytes]:
+    if hasattr(c10d, "_dump_fr_trace_json"):
+        yield c10d._dump_fr_trace_json(True, False)
+    if hasattr(c10d, "_dump_nccl_trace_json"):
+        # Its entries ask the GPU about their events. That is spared a job that has nothing open there.
+        counters = c10d._dump_nccl_trace_json(False, False)
+        groups = json.loads(counters).get("pg_status", {}).values()
+        is_open = any(one["last_enqueued_collective"] != one["last_completed_collective"] for one in groups)
+        yield c10d._dump_nccl_trace_json(True, False) if is_open else counters

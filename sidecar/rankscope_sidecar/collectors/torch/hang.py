@@ -1,0 +1,207 @@
+"""What the torch collector delivers of a job that makes no progress: each rank's stack and last collectives."""
+
+import asyncio
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from rankscope.records import hang_state
+from rankscope.records.hang_state import MAX_RANKS, RankState, hang_timeout_seconds
+from rankscope.records.outcomes import Outcome
+from rankscope.records.probe_evidence import Frame
+from rankscope.records.protocol import MAX_DATA_CHARACTERS, MAX_PROCESSES, CollectorResult, Problem, Trainer
+from rankscope.records.pulses import Ending
+from rankscope.records.summary import Place, Record
+from rankscope.stacks import frames
+from rankscope.stacks.flight_recorder import Dump, state_of
+from rankscope_sidecar.capture import Capture
+from rankscope_sidecar.files import cleanup, untrusted
+from rankscope_sidecar.files.untrusted import SharedFile
+from rankscope_sidecar.probes.status import ProbeStatus
+from rankscope_sidecar.upload import UploadError
+
+_POLL_SECONDS = 0.1
+_ANSWER_SECONDS = 4.0
+_MAX_WAIT_SECONDS = 12.0  # after a window, to learn whether a pause is a hang
+_REPORT_SECONDS = 1.5  # a probe's status is at most this old
+_MAX_BYTES = 32 << 20
+_MAX_WORKERS = 16  # of one trainer
+_WAITS = re.compile(r"/torch/(distributed/(?!checkpoint/|elastic/|run\.py|launcher/)|nn/parallel/distributed\.py)")
+_WAITING_FUNCTIONS = ("_engine_run_backward", "backward", "synchronize")
+
+Process = tuple[str, ProbeStatus]  # with its container
+
+
+class _Answer(Record, frozen=True):
+    """The first line of a probe's file."""
+
+    stack: list[Frame]
+    is_moving: bool = False
+    groups: dict[str, tuple[str, list[int]]] = {}
+
+
+def _trainers(capture: Capture) -> list[Process]:
+    """Not a server that waits for requests."""
+    found = capture.probes.trainers()
+    return [(name, one) for name, one in found if one.sign_at and one.ending is None][:MAX_PROCESSES]
+
+
+def _seconds_to_go(capture: Capture) -> float:
+    """Until all of the pod's trainers have been still for longer than their steps explain."""
+    trainers = [status for _, status in _trainers(capture)]
+    is_short_window = not capture.plan.steps and capture.plan.seconds <= hang_state.SHORT_WINDOW_SECONDS
+    # A process that waits for its user does not hang. But if others wait for it, a watch needs its stack.
+    suspects = [
+        status for status in trainers if not status.waits_for or (is_short_window and (status.rank[1] or 0) > 1)
+    ]
+    if not any(status.has_optimizer or status.step is None for status in suspects):
+        return float("inf")
+    pause = 0 if is_short_window else min(one.longest_pause for one in trainers)
+    due = max(one.sign_at + hang_timeout_seconds(one.step_seconds, pause) for one in trainers)
+    return due - time.time()
+
+
+async def is_stuck(capture: Capture) -> bool:
+    """It waits for the probes' next word, since the job may just have gone on."""
+    deadline = time.monotonic() + _REPORT_SECONDS
+    while _seconds_to_go(capture) <= 0 and any(status.has_optimizer for _, status in _trainers(capture)):
+        if time.monotonic() > deadline:
+            return True
+        await asyncio.sleep(_POLL_SECONDS)
+    return False
+
+
+async def has_got_stuck(capture: Capture, ran_nothing: bool) -> bool:
+    """After a window. A job that has made no step, such as one that serves, counts only if its traces are empty."""
+    trainers = [status for _, status in _trainers(capture)]
+    last_sign = max((status.sign_at for status in trainers), default=0)
+    step_seconds = max((status.step_seconds or 0 for status in trainers), default=0)
+    is_paused = time.time() - last_sign > 2 * step_seconds + _REPORT_SECONDS
+    if not is_paused or not (ran_nothing or any(status.has_optimizer for status in trainers)):
+        return False
+    while 0 < _seconds_to_go(capture) < _MAX_WAIT_SECONDS and not capture.terminating.is_set():
+        if any(status.sign_at > last_sign for _, status in _trainers(capture)):
+            return False
+        await asyncio.sleep(_POLL_SECONDS)
+    return _seconds_to_go(capture) <= 0
+
+
+async def collect(capture: Capture) -> CollectorResult:
+    trainers = _trainers(capture)
+    workers = {(name, one.pid): _workers_of(capture, name, one) for name, one in trainers}
+    await _ask(capture, [*workers, *((name, pid) for (name, _), pids in workers.items() for pid in pids)])
+    states, holders, problems = [], [], []
+    for container, status in trainers:
+        state = await asyncio.to_thread(_state, capture, container, status, workers[container, status.pid])
+        states.append(state)
+        rank, world_size, source = status.rank
+        holders.append(Trainer(container, status.pid, False, rank, source, world_size))
+        try:
+            name, body = f"{container}-{status.pid}.stacks.json", msgspec.json.encode(state)
+            await capture.deliver_bytes(name, body, collector=hang_state.KEY, container=container, pid=status.pid)
+        except UploadError as error:
+            problems = [Problem(Outcome.UPLOAD_FAILED, f"The stacks were not uploaded: {error}")]
+    born = min((status.born for _, status in trainers), default=0)
+    states += (_ended(one) for one in capture.endings.all if one.at > born and one.rank is not None)
+    return CollectorResult(hang_state.KEY, problems, trainers=holders, data=_as_data(states))
+
+
+def _workers_of(capture: Capture, container: str, trainer: ProbeStatus) -> list[int]:
+    statuses = capture.probes.statuses(container).values()
+    return [one.pid for one in statuses if one.is_worker and trainer.pid in one.ancestors][:_MAX_WORKERS]
+
+
+def _files(capture: Capture, container: str, pid: int) -> tuple[SharedFile, SharedFile]:
+    """The partial one first, since it may be renamed at any moment."""
+    folder, name = capture.kineto.endpoints[container].folder, f"{cleanup.stem(capture.plan.run)}_{pid}.stacks"
+    return SharedFile(folder, f"{name}.tmp"), SharedFile(folder, name)
+
+
+async def _ask(capture: Capture, processes: list[tuple[str, int]]) -> None:
+    for container, pid in processes:
+        capture.probes.send(container, pid, {"stacks": cleanup.stem(capture.plan.run)})
+        capture.spent += _files(capture, container, pid)
+    awaited, deadline = [_files(capture, *one)[1] for one in processes], time.monotonic() + _ANSWER_SECONDS
+    while awaited and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)
+        awaited = [file for file in awaited if file.name not in untrusted.regular_files(*file)]
+
+
+def _read(capture: Capture, container: str, pid: int) -> tuple[_Answer, list[Dump]] | None:
+    for place in _files(capture, container, pid):
+        with suppress(OSError, ValueError, RecursionError), untrusted.open_regular(*place) as file:
+            first, *rest = file.read(_MAX_BYTES).split(b"\n")
+            return msgspec.json.decode(first, type=_Answer), list(_dumps(rest))
+    return None
+
+
+def _dumps(lines: list[bytes]) -> Iterator[Dump]:
+    for line in lines:
+        with suppress(ValueError, RecursionError):
+            yield msgspec.json.decode(line, type=Dump)
+
+
+def _place(stack: list[Frame]) -> Place | None:
+    found = frames.place_of(stack)
+    return Place(found[0].function, found[0].file, found[0].line, found[1], 1) if found else None
+
+
+def _worker_place(capture: Capture, container: str, workers: list[int]) -> Place | None:
+    """A forked worker also has its trainer's frames, above its own loop."""
+    answers = [read[0] for pid in workers if (read := _read(capture, container, pid))]
+    for answer in sorted(answers, key=lambda one: one.is_moving):
+        loop = next((at for at, frame in enumerate(answer.stack) if frame.function == "_worker_loop"), 0)
+        if place := _place(answer.stack[loop:]):
+            return place
+    return None
+
+
+def _is_waiting(stack: list[Frame]) -> bool:
+    own = frames.own_frames(stack)
+    inside = frames.called_by(own[-1], stack) if own else stack
+    if any("/torch/utils/data/" in frame.file or "/torch/serialization" in frame.file for frame in inside):
+        return False
+    innermost = inside[-1] if inside else None
+    return bool(innermost and (_WAITS.search(innermost.file) or innermost.function in _WAITING_FUNCTIONS))
+
+
+def _state(capture: Capture, container: str, status: ProbeStatus, workers: list[int]) -> RankState:
+    state = RankState(is_silent=True)
+    if read := _read(capture, container, status.pid):
+        answer, dumps = read
+        state = replace(
+            state_of(dumps, answer.groups),
+            stack=answer.stack[-64:],
+            place=_place(answer.stack),
+            worker_place=_worker_place(capture, container, workers),
+            is_waiting=_is_waiting(answer.stack),
+        )
+    rank, world_size, _ = status.rank
+    status = capture.probes.statuses(container).get(status.pid, status)  # it may have moved on meanwhile
+    return replace(
+        state,
+        rank=rank if (rank or 0) < MAX_RANKS else None,
+        world_size=min(world_size or 0, MAX_RANKS) or None,
+        step=status.step,
+        still_seconds=max(0.0, time.time() - status.sign_at),
+        step_seconds=status.step_seconds,
+        longest_pause=status.longest_pause,
+    )
+
+
+def _ended(ending: Ending) -> RankState:
+    how = f"ended with {ending.exception}" if ending.exception else "was killed" if ending.was_killed else "has exited"
+    return RankState(rank=min(ending.rank or 0, MAX_RANKS - 1), ended=how, step=ending.step)
+
+
+def _as_data(states: list[RankState]) -> str | None:
+    """For the controller. A pod with many trainers sends less of each."""
+    for depth, groups in ((64, 64), (12, 16), (1, 4), (1, 0)):
+        short = [replace(one, stack=one.stack[-depth:], groups=one.groups[:groups]) for one in states]
+        if len(text := msgspec.json.encode(short).decode()) <= MAX_DATA_CHARACTERS:
+            return text
+    return None

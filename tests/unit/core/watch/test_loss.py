@@ -1,0 +1,102 @@
+"""What a watched job loses, by what it rests on."""
+
+import pytest
+
+from rankscope.api.status import Status
+from rankscope.run.decisions.status import moment
+from rankscope.watch.loss import reading_of
+from tests.unit.core.watch.test_watcher import SIZE, World
+
+
+def captured(world, share, step=0.5, name="mine", pods=SIZE, job="train"):
+    """Somebody's ProfileSession has just ended."""
+    finding = {
+        "type": "InputBound",
+        "share": share,
+        "message": "all ranks wait for data",
+        "evidence": "",
+        "nextStep": "",
+    }
+    status = {
+        "phase": "Succeeded",
+        "stepMicros": round(step * 1.2e6),
+        "window": {"start": moment(world.now)},
+        "pods": {"matched": pods},
+        "results": [{"pod": f"{job}-0", "outcome": "Captured"}],
+        "findings": [finding, finding | {"type": "Regression"}] if share else [],
+    }
+    world.watcher.readings = {f"{job}-0": reading_of(name, Status.model_validate(status))}
+    return world
+
+
+def loss(world):
+    found = world.status.jobs[0].loss
+    return found and (found.basis, pytest.approx(found.share, abs=0.03))
+
+
+def test_a_healthy_job_has_no_loss_and_a_series_of_its_steps():
+    job = World().run(100).run(100, step=0.51).status.jobs[0]
+    times, steps = zip(*job.steps.points, strict=True)
+    assert job.loss is None and times[-1] - times[0] > 160
+    assert all(step == pytest.approx(505_000, rel=0.04) for step in steps[1:-1])
+
+
+def test_steps_that_are_longer_than_an_interval_leave_no_gap_and_a_hang_does():
+    world = World().run(120, step=5)
+    assert all(step == pytest.approx(5e6, rel=0.05) for _, step in world.status.jobs[0].steps.points[1:-1])
+    assert world.run(300, step=None).status.jobs[0].steps.points[-1][1] is None
+    assert loss(world) == ("Steps", 1)
+
+
+def test_a_slowdown_counts_while_it_lasts_and_also_once_it_is_the_normal():
+    world = World(capturesPerDay=0).run(60).run(60, step=1)
+    assert loss(world) == ("Steps", 0.5)
+    assert loss(world.run(2000, step=1)) == ("Steps", 0.5) and world.seen == [("Slowdown", "BecameNormal")]
+    assert loss(world.run(60)) is None
+
+
+def test_a_rank_that_is_late_from_the_start_counts_with_no_capture():
+    assert loss(World(capturesPerDay=0).run(60, late=2)) == ("Arrivals", 0.2)
+
+
+@pytest.mark.parametrize(("loading", "expected"), [(0.22, ("Arrivals", 0.2)), (0.6, ("Loader", 0.6))])
+def test_the_loader_s_waits_hide_a_late_rank_only_if_they_cost_more(loading, expected):
+    assert loss(World(capturesPerDay=0).run(60, late=2, pulse=lambda member: {"loading": loading})) == expected
+
+
+def test_a_capture_overrules_the_loader_s_waits_until_the_job_changes():
+    def waiting(member):
+        return {"loading": 0.6}
+
+    world = World().run(60, pulse=waiting)
+    assert loss(world) == ("Loader", 0.6)
+    assert loss(captured(world, 0.4).run(10, pulse=waiting)) == ("Capture", 0.4)
+    world.restart()  # and the ProfileSession has been deleted
+    assert loss(world.run(60, pulse=waiting)) == ("Capture", 0.4)
+    assert loss(world.run(60, step=0.3)) is None
+
+
+def test_a_capture_of_one_pod_says_nothing_of_the_job():
+    assert loss(captured(World().run(60), 0.4, pods=1).run(60)) is None
+
+
+def test_a_clean_capture_does_not_hide_a_later_slowdown():
+    world = captured(World(capturesPerDay=0).run(60), 0).run(10)
+    assert loss(world) == ("Capture", 0)
+    assert loss(world.run(60, step=1)) == ("Steps", 0.5)
+
+
+def test_the_capture_of_a_slowdown_ends_with_it():
+    world = World().run(60).run(30, step=1)
+    assert loss(captured(world, 0.45, step=1).answer().run(10, step=1)) == ("Capture", 0.45)
+    assert loss(world.run(90)) is None
+
+
+def test_a_survey_takes_each_job_once_and_one_at_a_time():
+    assert (world := World(("a", "b")).run(60)).watcher.take_survey(world.now) is None
+    world, taken = World(("a", "b"), survey=True), []
+    for second in range(200):
+        taken += [(second, one[1].name) for one in [world.run(1).watcher.take_survey(world.now)] if one]
+        if second == 120:
+            world.restart()
+    assert [name for _, name in taken] == ["a", "b"] and taken[1][0] - taken[0][0] >= 20
