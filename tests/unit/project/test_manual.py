@@ -53,7 +53,7 @@ def write_as_told(folder, name):
 def test_a_rule_added_as_contributing_says_passes_its_test(tmp_path):
     shutil.copytree(ROOT / "core/rankscope", tmp_path / "core/rankscope")
     write_as_told(tmp_path, "optimizer_bound")
-    listing = tmp_path / "core/rankscope/diagnosis/_rules/__init__.py"
+    listing = tmp_path / "core/rankscope/diagnosis/rules/__init__.py"
     command = [sys.executable, "-P", "-m", "pytest", tmp_path / "tests/unit/core/diagnosis/test_optimizer_bound.py"]
     env = os.environ | {"PYTHONPATH": f"{tmp_path / 'core'}{os.pathsep}{ROOT}", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     assert "1 failed" in subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True).stdout
