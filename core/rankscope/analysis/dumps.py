@@ -40,9 +40,9 @@ def is_dump(path: Path) -> bool:
                 head = file.read(_HEAD_BYTES)
             if head.startswith(_PICKLE):
                 return bool(_PICKLED_VERSION.match(head) or _KEYS.search(head))
-            text = head.replace(b"\0", b"")
-            is_a_trace = any(key in text for key in (b"traceEvents", b"schemaVersion", b"distributedInfo"))
-            return b"{" in text[:32] and bool(_KEYS.search(text)) and not is_a_trace
+            text = head.decode(json.detect_encoding(head), errors="replace")
+            is_a_trace = any(key in text for key in ("traceEvents", "schemaVersion", "distributedInfo"))
+            return "{" in text[:32] and bool(_KEYS.search(text.encode())) and not is_a_trace
     return False
 
 

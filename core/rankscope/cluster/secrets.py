@@ -7,7 +7,10 @@ from rankscope.storage import S3Keys
 
 
 def entries(secret: Json) -> dict[str, str]:
-    return {key: b64decode(value).decode(errors="replace").strip() for key, value in (secret.get("data") or {}).items()}
+    return {
+        key: b64decode(value).decode("utf-8-sig", errors="replace").strip()
+        for key, value in (secret.get("data") or {}).items()
+    }
 
 
 def s3_keys(data: dict[str, str]) -> S3Keys | None:
@@ -18,4 +21,4 @@ def s3_keys(data: dict[str, str]) -> S3Keys | None:
 def google_key(data: dict[str, str]) -> str | None:
     """credentials.json, or else the only JSON file."""
     files = [value for key, value in data.items() if key.endswith(".json")]
-    return (data.get("credentials.json") or (files[0] if len(files) == 1 else "")).lstrip("\ufeff") or None
+    return data.get("credentials.json") or (files[0] if len(files) == 1 else "") or None

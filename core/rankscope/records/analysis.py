@@ -1,7 +1,5 @@
 """What goes into a diagnosis, and what comes out. An Analysis is stored, so fields are only ever added."""
 
-import codecs
-
 import msgspec
 
 from rankscope.records.open_enum import OpenEnum
@@ -161,6 +159,6 @@ class Analysis(Record, frozen=True):
 
 def read_analysis(data: bytes) -> Analysis:
     try:
-        return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=Analysis)
-    except (msgspec.DecodeError, RecursionError) as error:
+        return msgspec.json.decode(data.decode("utf-8-sig"), type=Analysis)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise ValueError(f"This is not an analysis that this release can read: {error}.") from None

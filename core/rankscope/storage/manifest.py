@@ -82,11 +82,11 @@ class _Versioned(Record, frozen=True, kw_only=True):
 
 
 def read_manifest(data: bytes) -> Manifest:
-    data = data.removeprefix(b"\xef\xbb\xbf")
     try:
-        version = msgspec.json.decode(data, type=_Versioned).format_version
+        text = data.decode("utf-8-sig")
+        version = msgspec.json.decode(text, type=_Versioned).format_version
         if version > FORMAT_VERSION:
             raise ValueError(f"The manifest has format version {version}, which needs a newer Rankscope.")
-        return msgspec.json.decode(data, type=Manifest)
-    except msgspec.DecodeError as error:
+        return msgspec.json.decode(text, type=Manifest)
+    except (msgspec.DecodeError, UnicodeError) as error:
         raise ValueError(f"This is not a Rankscope manifest: {error}.") from None

@@ -87,10 +87,9 @@ def chunks_of(file: BinaryIO, damage: list[str] | None = None) -> Iterator[bytes
     first = b""
     while len(first) < 64 and (more := next(chunks, b"")):
         first += more
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = map(str.encode, codecs.iterdecode(chain([first], chunks), "utf-16", errors="replace"))
-    else:
-        text = chain([first.removeprefix(codecs.BOM_UTF8)], chunks)  # type: ignore[assignment]
+    text: Iterator[bytes] = chain([first], chunks)
+    if (codec := json.detect_encoding(first)) != "utf-8":  # UTF-8 goes to the parser as it is, which saves two copies
+        text = map(str.encode, codecs.iterdecode(text, codec, errors="replace"))
     size = 0
     for chunk in text:
         if (size := size + len(chunk)) > MAX_BYTES:
@@ -270,7 +269,7 @@ class TraceReader:
                 self._damage.append(f"only {MAX_METADATA_BYTES >> 20} MiB of what follows its events was read")
                 self.metadata |= _salvaged(tail)
                 return
-        tail = tail.rstrip(b" \t\r\n\0\x1a")
+        tail = tail.rstrip()
         if self._is_bare:
             if tail:
                 self._damage.append("something follows its events")
