@@ -1,4 +1,4 @@
-"""The released source, from Git's history, and what that release stored."""
+"""The released source, from Git's history, and what the releases stored."""
 
 import functools
 import json
@@ -8,24 +8,24 @@ import sys
 import tempfile
 from pathlib import Path
 
-COMMIT = "0674d3b"
+RELEASE, OLDER_RELEASE = "1419ce0", "0674d3b"
 ROOT = Path(__file__).parents[2]
 STORED = Path(__file__).with_name("stored")
-SOURCE_FOLDERS = ("core", "operator", "sidecar", "cli")
+SOURCE_FOLDERS = ("core", "operator", "sidecar", "probe", "cli", "sandbox")
 
 
 @functools.cache
-def _folder():
+def _folder(commit):
     folder = tempfile.TemporaryDirectory(prefix="rankscope-release-")
     os.chmod(folder.name, 0o755)  # the sandbox's pods read it as other users
-    archive = subprocess.run(["git", "-C", ROOT, "archive", COMMIT], capture_output=True)
-    assert archive.returncode == 0, f"The release, {COMMIT}, is not in this clone. Run git fetch --unshallow."
+    archive = subprocess.run(["git", "-C", ROOT, "archive", commit], capture_output=True)
+    assert archive.returncode == 0, f"The release, {commit}, is not in this clone. Run git fetch --unshallow."
     subprocess.run(["tar", "-x", "-C", folder.name], input=archive.stdout, check=True)
     return folder
 
 
-def released():
-    return Path(_folder().name)
+def released(commit=RELEASE):
+    return Path(_folder(commit).name)
 
 
 def python_path(root):
@@ -40,5 +40,9 @@ def python_of(root, *args, stdin=None):
     return json.loads(done.stdout)
 
 
+def stored_json(path):
+    return json.loads((STORED / path).read_text())
+
+
 def stored_session(name):
-    return json.loads((STORED / name / "session.json").read_text())
+    return stored_json(f"{name}/session.json")
