@@ -18,7 +18,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bench.cgroup import status_bytes
 from bench.local import PYTHON, Site, torchrun
-from rankscope.diagnosis import Rank, diagnose
+from rankscope.diagnosis import diagnose
+from rankscope.records.analysis import Rank
 from rankscope.trace.digest import digest
 
 JOB = Path(__file__).with_name("gpu_job.py")

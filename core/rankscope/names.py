@@ -1,7 +1,4 @@
-"""The labels, annotations and variables that users and the three programs agree on.
-
-Where a value has two names, the second is kept for programs that use it.
-"""
+"""The labels, annotations and variables that users and the three programs agree on."""
 
 GROUP = "rankscope.dev"
 VERSION = "v1alpha1"

@@ -10,7 +10,7 @@ import msgspec
 from rankscope.devices import readings
 from rankscope.devices.readings import Survey
 from rankscope.records.analysis import Finding, History
-from rankscope.records.summary import Record
+from rankscope.records.base import Record
 from rankscope.report import Section
 from rankscope.storage.location import EVIDENCE
 

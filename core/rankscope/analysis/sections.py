@@ -41,9 +41,9 @@ def where_ranks_are(ranks: Sequence[StillRank]) -> list[Section]:
     alike = defaultdict(list)
     for rank in ranks:
         state, call = rank.state, rank.state.call
-        lines = [f"{frame.function} ({frame.file}:{frame.line})" for frame in state.stack]
+        lines = list(map(str, state.stack))
         if place := state.worker_place:
-            lines.append(f"A loader's worker is in {place.function} ({place.file}:{place.line})")
+            lines.append(f"A loader's worker is in {place}")
         if call:
             which = "Its first open call" if call.is_open else "Its last call"
             lines.append(f"{which}: {call.kind} #{call.number} of group {call.group} {call.sizes}".strip())

@@ -7,9 +7,9 @@ from contextlib import suppress
 import msgspec
 
 from rankscope.diagnosis.evidence import Evidence
-from rankscope.records.analysis import Analysis, Cause, Where
+from rankscope.records.analysis import Analysis, Cause
+from rankscope.records.frame import Place
 from rankscope.records.probe_evidence import PodEvidence, ProcessEvidence
-from rankscope.records.summary import Place
 from rankscope.report.flames import Flame, Shares, flame
 from rankscope.stacks import places
 from rankscope.stacks.model import Stack
@@ -67,9 +67,7 @@ def _probed(manifest: Manifest, numbers: Sequence[int], read: Read) -> dict[int,
 
 def _of_places(places: Sequence[Place]) -> Shares:
     """Of a trace's Python events and of py-spy, only the innermost frames are kept."""
-    return {
-        (one.activity, str(Where(one.function, one.file.rpartition("/")[2], one.line))): one.share for one in places
-    }
+    return {(one.activity, str(one.where)): one.share for one in places}
 
 
 def _mean(graphs: Iterable[Shares]) -> Shares:

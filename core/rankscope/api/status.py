@@ -10,6 +10,7 @@ from pydantic import Field
 from rankscope.api.model import Model
 from rankscope.api.spec import Destination
 from rankscope.records.analysis import Cause, FindingReason, FindingType
+from rankscope.records.frame import Where
 from rankscope.records.open_enum import OpenEnum
 from rankscope.records.outcomes import Outcome
 
@@ -113,6 +114,14 @@ class CodePlace(Model):
     """The name of its file."""
     line: int | None = None
     """The line in that file."""
+
+    @classmethod
+    def of(cls, where: Where | None) -> Self | None:
+        return cls(function=where.function, file=where.file, line=where.line) if where else None
+
+    @property
+    def where(self) -> Where:
+        return Where(self.function or "", self.file or "", self.line or 0)
 
 
 class FindingEntry(Model):

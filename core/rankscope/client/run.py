@@ -14,8 +14,9 @@ from rankscope.client.fetch.folder import fetch_run
 from rankscope.client.fetch.remote import RemoteRun
 from rankscope.errors import UserError
 from rankscope.records.analysis import Analysis
+from rankscope.records.base import Record
 from rankscope.records.protocol import SUMMARY_COLLECTOR
-from rankscope.records.summary import Record, Summary
+from rankscope.records.summary import Summary
 from rankscope.storage.layout import default_folder
 from rankscope.storage.location import ANALYSIS, REPORT, artifact_path
 from rankscope.storage.manifest import Manifest

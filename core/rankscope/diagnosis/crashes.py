@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from rankscope.messages.phrases import ranks_named, whereabouts
 from rankscope.messages.wording import clip, some
-from rankscope.records.analysis import Finding, FindingReason, FindingType, Where
+from rankscope.records.analysis import Finding, FindingReason, FindingType
+from rankscope.records.frame import Where
 from rankscope.records.pulses import Ending
 from rankscope.stacks import frames
 
@@ -71,7 +72,7 @@ class EndedRank:
     @property
     def where(self) -> Where | None:
         own = frames.own_frames(self.ending.stack)
-        return Where(own[-1].function, own[-1].file.rpartition("/")[2], own[-1].line) if own else None
+        return own[-1].where if own else None
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from statistics import fmean, median
 from msgspec.structs import replace
 
 from rankscope.messages.phrases import percent
-from rankscope.records.analysis import Cause, Finding, FindingReason, Where
-from rankscope.records.summary import Place
+from rankscope.records.analysis import Cause, Finding, FindingReason
+from rankscope.records.frame import Place, Where
 from rankscope.stacks import frames
 
 _EXPLAINS = 0.4  # of a loss. With less, the loss is spread over many lines, and naming one would mislead.
@@ -60,7 +60,7 @@ class Line:
 
     @property
     def where(self) -> Where:
-        return Where(self.place.function, self.place.file.rpartition("/")[2], self.place.line)
+        return self.place.where
 
     @property
     def clause(self) -> str:

@@ -119,7 +119,7 @@ class Timings:
 
     @cached_property
     def turns(self) -> turns.Turns | None:
-        """Without the lateness, whose own ups and downs would pass for turns."""
+        """Without the stragglers, whose own ups and downs would pass for turns."""
         slow = {straggler.rank.number for straggler in self.stragglers}
         even = [[rank for rank in peers if rank.number not in slow] for peers in self.peer_sets]
         return turns.find(self.fixed, even, self.micro_batches)

@@ -2,8 +2,10 @@
 
 import msgspec
 
+from rankscope.records.base import Record
+from rankscope.records.frame import Where
 from rankscope.records.open_enum import OpenEnum
-from rankscope.records.summary import Digest, Phases, Record
+from rankscope.records.summary import Digest, Phases
 
 FORMAT_VERSION = 1
 MAX_VERDICT_CHARACTERS = 600
@@ -72,17 +74,6 @@ class Rank(Record, frozen=True):
         return f"rank {self.number}" + (f" ({', '.join(about)})" if about else "")
 
 
-class Where(Record, frozen=True):
-    """The innermost frame of the user's own code."""
-
-    function: str
-    file: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.function} ({self.file}:{self.line})"
-
-
 class Finding(Record, frozen=True, omit_defaults=True):
     type: FindingType
     message: str
@@ -94,7 +85,7 @@ class Finding(Record, frozen=True, omit_defaults=True):
     pod: str | None = None
     node: str | None = None
     reason: FindingReason | None = None
-    where: Where | None = None
+    where: Where | None = None  # the innermost frame of the user's own code
 
 
 class Profile(Record, frozen=True, omit_defaults=True):
@@ -109,7 +100,7 @@ class Profile(Record, frozen=True, omit_defaults=True):
     has_phases: bool = True  # False if the traces have no operators
     turns_us: float = 0  # of the time in collectives: waiting for whichever rank is late in that step
     turns_cause: Cause | None = None  # the phase in which that rank is late
-    job_size: int = 0  # the number of ranks, captured or not; 0 in the runs of the first release
+    job_size: int = 0  # the number of ranks, captured or not; 0 in a run that did not store it
     is_sampled: bool = False  # the probes counted the steps, and only their total is known
 
 

@@ -7,8 +7,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from rankscope.records.probe_evidence import Frame, Moment
-from rankscope.records.summary import Count, Label, Place, Record
+from rankscope.records.base import Count, Label, Record
+from rankscope.records.frame import Frame, Place
+from rankscope.records.probe_evidence import Moment
 
 KEY = "standstill"  # of this evidence in a run, beside the collectors' names
 MAX_GROUPS = 64

@@ -7,7 +7,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from rankscope.records.summary import Count, Label, Micros, Place, Record, Row, Share
+from rankscope.records.base import Count, Label, Micros, Record, Row, Share
+from rankscope.records.frame import Frame, Place
 
 FORMAT_VERSION = 1
 
@@ -20,12 +21,6 @@ SPARED = {
     "time": "a longer trace would hold up a step, which an automatic capture must not",
     "cupti": "CUPTI could not be torn down afterwards, and the job would stay slower",
 }
-
-
-class Frame(Row, frozen=True):
-    function: Label
-    file: Label
-    line: int
 
 
 class StepEnd(Row, frozen=True):

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from rankscope.records.probe_evidence import Frame, Moment
-from rankscope.records.summary import Count, Label, Record, Row
+from rankscope.records.base import Count, Label, Record, Row
+from rankscope.records.frame import Frame
+from rankscope.records.probe_evidence import Moment
 
 RankNumber = Annotated[int, Meta(ge=0, le=2**24)]
 

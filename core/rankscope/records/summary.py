@@ -6,8 +6,11 @@ Both are stored, and sent by sidecars of any age, so fields are only ever added,
 from operator import mul
 from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 from msgspec.structs import astuple
+
+from rankscope.records.base import Amount, Count, Label, Micros, Record, Row
+from rankscope.records.frame import Frame, Place
 
 FORMAT_VERSION = 1
 MAX_DIGEST_BYTES = 4000
@@ -20,20 +23,6 @@ SMALL_MESSAGE_BYTES = 1 << 20
 FUSED_OPTIMIZER_SAVING = 2 / 3  # against a loop over the parameters
 FOREACH_SAVING = 1 / 2  # the same, against foreach
 TENSOR_CORE_SAVING = 2 / 3
-
-Micros = Annotated[float, Meta(ge=0, le=1e15)]
-Count = Annotated[int, Meta(ge=0, le=2**53)]
-Label = Annotated[str, Meta(max_length=300)]
-Share = Annotated[float, Meta(ge=0, le=1)]
-Amount = Annotated[float, Meta(ge=0, le=1e30)]  # a mean, so not always whole
-
-
-class Record(Struct, rename="camel", frozen=True, gc=False):
-    """These form no cycles, and the collector would spend seconds on a large job's."""
-
-
-class Row(Struct, array_like=True, frozen=True, gc=False):
-    """Written as a list, since there are many."""
 
 
 class Phases(Row, frozen=True):
@@ -120,17 +109,6 @@ class MemoryPeak(Record, frozen=True):
     reserved_bytes: Count
 
 
-class Place(Row, frozen=True):
-    """The innermost frame of the user's own code, and the share of the time that was spent there."""
-
-    function: Label
-    file: Label
-    line: int
-    activity: Label  # one of the words in stacks/frames.py
-    share: Share
-    may_be_python: bool = False  # inside the model, in a function that neither calls torch's Python nor is an operator
-
-
 class Idle(Row, frozen=True):
     """Why the device does nothing, with each moment counted once."""
 
@@ -163,7 +141,7 @@ class Loss(Row, frozen=True):
     bytes: Amount  # that they move; 0 if they move none
     name: Label  # the operator, call or kernel that has most of it
     phases: Phases  # the idle time, and that of copies and collectives, which is a part of `us`
-    where: tuple[Label, Label, int] | None = None  # function, file and line, if the trace has Python's events
+    where: Frame | None = None  # if the trace has Python's events
 
 
 class Copies(Row, frozen=True):

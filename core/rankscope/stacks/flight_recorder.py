@@ -7,10 +7,10 @@ from typing import Any
 from msgspec import Struct, field
 
 from rankscope.messages.wording import clip
+from rankscope.records.base import Count
+from rankscope.records.frame import Frame
 from rankscope.records.hang_state import MAX_GROUPS, MAX_RANKS, Call, GroupState, RankState, spans_of
-from rankscope.records.probe_evidence import Frame
-from rankscope.records.summary import Count, Place
-from rankscope.stacks.frames import place_of
+from rankscope.stacks.frames import resting_place
 
 _PEER = re.compile(r"(?:->|<-) ?(\d{1,6})")
 _NUMBER = re.compile(r"\d{1,7}")
@@ -18,7 +18,7 @@ _NUMBER = re.compile(r"\d{1,7}")
 _EQUAL_SIZES = re.compile(r"all_?reduce|broadcast|_base$|_tensor")
 
 
-class _Frame(Struct, gc=False):
+class _TorchFrame(Struct, gc=False):
     name: str = ""
     filename: str = ""
     line: int = 0
@@ -35,7 +35,7 @@ class _Entry(Struct, gc=False):
     retired: bool = False
     input_sizes: list[Any] = []
     input_dtypes: list[str] = []
-    frames: list[_Frame] = []
+    frames: list[_TorchFrame] = []
 
     @property
     def number(self) -> int:
@@ -75,14 +75,13 @@ def state_of(dumps: Sequence[Dump], known: Mapping[str, tuple[str, list[int]]] =
     calls = [(next((one for one in entries if one.is_open), entries[-1]), entries) for entries in recorded]
     entry, entries = max(calls, key=lambda pair: pair[0].is_open) if calls else (None, [])
     stack = [Frame(one.name[:80], one.filename[-200:], one.line) for one in reversed(entry.frames)] if entry else []
-    found = place_of(stack)
     # Those with open calls first, in case there are too many.
     kept = sorted(groups.values(), key=lambda group: (group.first_open is None, group.entered is None))
     return RankState(
         has_recorder=bool(recorded),
         groups=kept[:MAX_GROUPS],
         call=_call(entry, entries) if entry else None,
-        place=Place(found[0].function, found[0].file, found[0].line, found[1], 1) if found else None,
+        place=resting_place(stack),
     )
 
 

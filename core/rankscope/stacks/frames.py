@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
 
-from rankscope.records.probe_evidence import Frame
+from rankscope.records.frame import Frame, Place
 
 COLLECTING, CHECKPOINT, COMPILING, INPUT, OPTIMIZER, MODEL, COLLECTIVE, OTHER = (
     "gc", "checkpoint", "compile", "input", "optimizer", "model", "collective", "other",
@@ -34,7 +34,13 @@ _PACKAGES = re.compile(
 # Generated code, the script that pip writes for a command, and the standard library.
 _NOBODY_S = re.compile(r"^<|torchinductor_|(^|/)bin/[^/.]+$|/lib(64)?/python[\d.]+t?/(?!(site|dist)-packages/)")
 _INSTALLED = re.compile(r".*(?:site|dist)-packages/")
-_COLLECTIVE = re.compile(r"(^|/)torch/distributed/(c10d_logger|distributed_c10d)\.py")
+# The code in which a rank waits for its peers. `api` holds the collectives that a job calls by name.
+_COLLECTIVE = re.compile(
+    r"(^|/)torch/(?:(?P<api>distributed/(c10d_logger|distributed_c10d)\.py)"
+    r"|distributed/(?!checkpoint/|elastic/|run\.py|launcher/)|nn/parallel/distributed\.py)"
+)
+_WAITING_FUNCTIONS = ("_engine_run_backward", "backward", "synchronize")
+_WAITS_FOR_DATA = re.compile(r"(^|/)torch/(utils/data/|serialization)")
 # Each has a pattern for a frame's file, and one for the name of a function of the user's. The first that fits counts.
 ACTIVITIES = [
     (activity, re.compile(files), re.compile(functions or "$^", re.IGNORECASE))
@@ -84,7 +90,7 @@ def place_of(stack: Sequence[Frame]) -> tuple[Frame, str] | None:
     """The innermost frame of the user's own code, and the activity."""
     if not (own := own_frames(stack)):
         return None
-    if any(_COLLECTIVE.search(frame.file) for frame in called_by(own[-1], stack)[:1]):
+    if any((found := _COLLECTIVE.search(frame.file)) and found["api"] for frame in called_by(own[-1], stack)[:1]):
         return own[-1], COLLECTIVE
     for activity, files, functions in ACTIVITIES:
         if any(files.search(frame.file) for frame in stack) or any(functions.search(frame.function) for frame in own):
@@ -92,6 +98,25 @@ def place_of(stack: Sequence[Frame]) -> tuple[Frame, str] | None:
             callers = (frame for frame in reversed(own) if activity == MODEL and _EVALUATES.match(frame.function))
             return (caller, EVALUATION) if (caller := next(callers, None)) else (own[-1], activity)
     return own[-1], OTHER
+
+
+def resting_place(stack: Sequence[Frame]) -> Place | None:
+    """For a thread that stays on this stack."""
+    found = place_of(stack)
+    return found[0].as_place(found[1]) if found else None
+
+
+def waits_for_peers(stack: Sequence[Frame]) -> bool:
+    """Whether the thread is in a call that waits for other ranks, or for the device."""
+    own = own_frames(stack)
+    inside = called_by(own[-1], stack) if own else stack
+    if not inside or any(_WAITS_FOR_DATA.search(frame.file) for frame in inside):
+        return False
+    return bool(_COLLECTIVE.search(inside[-1].file)) or inside[-1].function.rpartition(".")[2] in _WAITING_FUNCTIONS
+
+
+def inside_its_package(frame: Frame) -> Frame:
+    return Frame(frame.function, _INSTALLED.sub("", frame.file), frame.line)
 
 
 def may_be_python(frame: Frame, stack: Sequence[Frame]) -> bool:

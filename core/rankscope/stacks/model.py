@@ -6,13 +6,15 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from rankscope.records.summary import Count, Label, Place, Record
+from rankscope.records.base import Count, Label, Record
+from rankscope.records.frame import Frame, Place
 
 Stack = tuple[str, ...]  # the outermost frame first; a frame is "function (file:line)"
 _HELPING = re.compile(
     r"^(worker \(multiprocessing/pool|_process_worker |_worker_loop |join \(torch/multiprocessing/spawn)"
 )
 _LINE = re.compile(r":\d+\)$")
+_FRAME = re.compile(r"(.*?) \((.*?)(?::(\d{1,9}))?\)", re.DOTALL)
 
 
 class DominantStack(Record, frozen=True):
@@ -40,6 +42,10 @@ def parse_folded(text: str) -> Counter[Stack]:
         if frames and number.isascii() and number.isdigit():
             counts[tuple(frames.split(";"))] += int(number)
     return counts
+
+
+def frames_of(stack: Stack | list[str]) -> list[Frame]:
+    return [Frame(found[1], found[2], int(found[3] or 0)) for found in map(_FRAME.fullmatch, stack) if found]
 
 
 def without_lines(stack: Stack | list[str]) -> Stack:

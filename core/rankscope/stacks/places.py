@@ -1,6 +1,5 @@
 """From stack samples to the lines of the user's code at which a trainer spends its steps. No I/O."""
 
-import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,8 +7,8 @@ from itertools import pairwise, takewhile
 from math import gcd
 from statistics import fmean, pstdev
 
-from rankscope.records.probe_evidence import Collection, Frame, Load, ProcessEvidence, Stall, Stalls, StepFigures
-from rankscope.records.summary import Place
+from rankscope.records.frame import Frame, Place
+from rankscope.records.probe_evidence import Collection, Load, ProcessEvidence, Stall, Stalls, StepFigures
 from rankscope.stacks.frames import (
     CHECKPOINT,
     COLLECTING,
@@ -21,6 +20,7 @@ from rankscope.stacks.frames import (
     own_frames,
     place_of,
 )
+from rankscope.stacks.model import frames_of
 
 _MAX_PLACES = 8
 _MAX_STALLS = 3
@@ -28,7 +28,6 @@ _MIN_PERIOD = 1.5  # steps. What comes in nearly every step is a part of the ste
 _MIN_SHARE = 0.01
 _WORKER_LOOP = "_worker_loop"
 _WRAPPERS = ("_wrapped_call_impl", "_call_impl", "wrapper", "inner", "decorate_context")
-_PY_SPY_FRAME = re.compile(r"(.*?) \((.*?)(?::(\d{1,9}))?\)", re.DOTALL)
 
 _Spot = tuple[Frame, str, bool]  # with its activity, and whether it may be Python inside the model
 
@@ -103,19 +102,15 @@ def shares_by_stack(evidence: ProcessEvidence, of_a_worker: bool = False) -> dic
         own = own_frames(stack)
         called = called_by(own[-1], stack) if own else stack[-1:]
         named = [frame for frame in called if not frame.function.startswith(_WRAPPERS)][:1]
-        names = [f"{frame.function} ({frame.file.rpartition('/')[2]}:{frame.line})" for frame in own]
-        names += [f"{frame.function} ({frame.file.rpartition('/')[2]})" for frame in named]
+        names = [str(frame.where) for frame in own]
+        names += [f"{frame.function} ({frame.where.file})" for frame in named]
         folded[*names, *(["garbage collection"] if is_collection else [])] += micros
     return {stack: micros / folded.total() for stack, micros in folded.items() if stack and micros}
 
 
-def _place(frame: Frame, activity: str, share: float, is_python: bool = False) -> Place:
-    return Place(frame.function[:80], frame.file[-120:], frame.line, activity, share, is_python)
-
-
 def _longest(micros: Counter[_Spot], whole: float) -> list[Place]:
     return [
-        _place(frame, activity, share, is_python)
+        frame.clipped().as_place(activity, share, is_python)
         for (frame, activity, is_python), spent in micros.most_common(_MAX_PLACES)
         if (share := min(1.0, round(spent / whole, 3))) >= _MIN_SHARE
     ]
@@ -125,8 +120,7 @@ def places_of_py_spy(counts: Mapping[tuple[str, ...], int]) -> list[Place]:
     """`counts` has the samples of each stack of one thread."""
     by_place = Counter[_Spot]()
     for stack, samples in counts.items():
-        frames = [Frame(one[1], one[2], int(one[3] or 0)) for one in map(_PY_SPY_FRAME.fullmatch, stack) if one]
-        if spot := _spot(frames):
+        if spot := _spot(frames_of(stack)):
             by_place[spot] += samples
     return _longest(by_place, sum(counts.values()))
 
@@ -152,7 +146,9 @@ def _recurring(evidence: ProcessEvidence) -> Iterator[Stalls]:
         if (len(alike) > 1 or activity == CHECKPOINT) and every >= _MIN_PERIOD and since <= 2.2 * every + 1:
             seconds = fmean(stall.seconds for stall, _, _ in alike)
             share = round(seconds / (seconds + every * evidence.usual_seconds or 1), 3)
-            yield Stalls(_place(frame, activity, share), len(alike), min(1e15, round(seconds * 1e6)), round(every))
+            yield Stalls(
+                frame.clipped().as_place(activity, share), len(alike), min(1e15, round(seconds * 1e6)), round(every)
+            )
 
 
 def figures_of(evidence: ProcessEvidence) -> StepFigures | None:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankscope.messages.wording import clip
-from rankscope.records.summary import Annotation, Bandwidth, Place, StepBreakdown
+from rankscope.records.frame import Place
+from rankscope.records.summary import Annotation, Bandwidth, StepBreakdown
 from rankscope.trace import idle, throughput
 from rankscope.trace.collectives import Described
 from rankscope.trace.details import Spans

@@ -1,13 +1,12 @@
 """From a trace's Python events to the functions of the user's own code in which the training thread spends its time."""
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rankscope.records.summary import Place
+from rankscope.records.frame import Frame, Place
 from rankscope.stacks.frames import ACTIVITIES, COLLECTING, OTHER, Owner, owner_of
 from rankscope.trace.details import Spans
 from rankscope.trace.intervals import Floats
@@ -26,29 +25,20 @@ _ACTIVITIES = [
 ]
 
 
-@dataclass(frozen=True)
-class _Frame:
-    function: str
-    file: str
-    line: int
-
-    @classmethod
-    def of(cls, name: str) -> "_Frame":
-        found = _CALL.fullmatch(name)
-        return cls(found[3], found[1], int(found[2])) if found else cls("", name, 0)
-
-    @property
-    def owner(self) -> Owner:
-        return owner_of(self.file) if self.function else Owner.BASE
+def _frame_of(name: str) -> Frame:
+    found = _CALL.fullmatch(name)
+    return Frame(found[3], found[1], int(found[2])) if found else Frame("", name, 0)
 
 
 class Stacks:
     """The innermost frame of the user's own code at each moment, on the training thread."""
 
     def __init__(self, calls: Spans, labels: list[str], threads: frozenset[int]) -> None:
-        self._frames = {number: _Frame.of(labels[number]) for number in np.unique(calls.names).tolist()}
+        self._frames = {number: _frame_of(labels[number]) for number in np.unique(calls.names).tolist()}
         owners = np.zeros(len(labels), np.int8)
-        owners[list(self._frames)] = [frame.owner for frame in self._frames.values()]
+        owners[list(self._frames)] = [
+            owner_of(frame.file) if frame.function else Owner.BASE for frame in self._frames.values()
+        ]
         if (trains := np.isin(calls.threads, list(threads))).any():
             calls = calls.at(trains)
         # A job may be an installed package itself. Then anything outside torch and Python is its own.
@@ -77,14 +67,10 @@ class Stacks:
         changes, names = self._changes
         return names[changes.searchsorted(times, side="right") - 1]
 
-    def _place(self, name: int) -> tuple[str, str, int]:
-        frame = self._frames[name]
-        return frame.function[:80], frame.file[-120:], frame.line
-
-    def commonest(self, times: Floats, weights: Floats) -> tuple[str, str, int] | None:
-        """The function, file and line at which most of the weight lies."""
+    def commonest(self, times: Floats, weights: Floats) -> Frame | None:
+        """The frame at which most of the weight lies."""
         name = int(np.bincount(self._names_at(times), weights, 1).argmax())
-        return self._place(name) if name else None
+        return self._frames[name].clipped() if name else None
 
     def places(self, window: Window) -> list[Place]:
         calls, during = self._calls, []
@@ -102,7 +88,7 @@ class Stacks:
         names = self._names_at(middles) * window.holds(middles)
         shares = np.bincount(names * len(_ACTIVITIES) + activities, np.diff(cuts) * (names > 0)) / window.time.length
         return [
-            Place(*self._place(key // len(_ACTIVITIES)), _ACTIVITIES[key % len(_ACTIVITIES)][0], share)
+            self._frames[key // len(_ACTIVITIES)].clipped().as_place(_ACTIVITIES[key % len(_ACTIVITIES)][0], share)
             for key in (-shares).argsort(kind="stable")[:_MAX_PLACES].tolist()
             if (share := min(1.0, round(float(shares[key]), 3))) >= _MIN_SHARE
         ]

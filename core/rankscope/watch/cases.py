@@ -9,7 +9,7 @@ from rankscope.api.watch import CaptureState, Incident, IncidentType, JobName, R
 from rankscope.diagnosis.crashes import EndedRank
 from rankscope.messages.phrases import duration, percent
 from rankscope.messages.wording import clip, count
-from rankscope.records.analysis import Finding, FindingType, Where
+from rankscope.records.analysis import Finding, FindingType
 from rankscope.records.outcomes import Outcome
 from rankscope.run.decisions.status import moment
 from rankscope.watch import repeats
@@ -74,16 +74,13 @@ class Case:
     def blame(self, finding: Finding | None) -> None:
         if finding is None:
             return self.change(rank=None, pod=None, node=None)
-        where = finding.where and CodePlace(
-            function=finding.where.function, file=finding.where.file, line=finding.where.line
-        )
         self.change(
             rank=finding.rank,
             pod=finding.pod,
             node=finding.node,
             cause=finding.cause,
             reason=finding.reason,
-            where=where,
+            where=CodePlace.of(finding.where),
         )
 
     def close(self, at: float, resolution: Resolution, now: float, preface: str = "") -> None:
@@ -153,8 +150,7 @@ def _was_lost_on_its_way(status: Status) -> bool:
 
 
 def _finding(entry: FindingEntry) -> Finding:
-    place = entry.where
-    where = Where(place.function or "", place.file or "", place.line or 0) if place else None
+    where = entry.where.where if entry.where else None
     about = entry.cause, entry.rank, entry.pod, entry.node, entry.reason, where
     return Finding(entry.type, entry.message, entry.evidence, entry.next_step, entry.share, *about)
 

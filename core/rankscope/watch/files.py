@@ -9,8 +9,8 @@ from rankscope import report
 from rankscope.analysis.collected import File
 from rankscope.diagnosis.crashes import EndedRank
 from rankscope.records.analysis import Analysis, Finding
+from rankscope.records.base import Record
 from rankscope.records.pulses import Steps
-from rankscope.records.summary import Record
 from rankscope.report import Section
 from rankscope.report.step_chart import step_chart
 from rankscope.storage.location import REPORT
@@ -73,8 +73,7 @@ def _endings(ended: list[EndedRank]) -> list[Section]:
         return ending.exception or (otherwise if ending.exit_code is None else f"exit code {ending.exit_code}")
 
     def traceback(rank: EndedRank) -> str:
-        lines = (f"{frame.function} ({frame.file}:{frame.line})" for frame in rank.ending.stack)
-        return "\n".join([*lines, f"{rank.ending.exception}: {rank.ending.message}"])
+        return "\n".join([*map(str, rank.ending.stack), f"{rank.ending.exception}: {rank.ending.message}"])
 
     if not ended:
         return []

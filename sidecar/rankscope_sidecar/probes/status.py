@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from rankscope.records.probe_evidence import Frame
+from rankscope.records.frame import Frame
 from rankscope.records.protocol import Count, Name, Rank, Seconds, Text
 from rankscope.storage.manifest import RankSource
 

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from rankscope.messages.wording import clip, redact
-from rankscope.records.probe_evidence import Frame
+from rankscope.records.frame import Frame
 from rankscope.records.protocol import MAX_ENDINGS
 from rankscope.records.pulses import Ending
 from rankscope_sidecar.probes.status import Goodbye, ProbeStatus, is_started_by_a_launcher, sure_trainers

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from bench.accuracy.cases import Answer, Truth
 from bench.accuracy.score import Judged, missed_targets
-from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType, Where
+from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
+from rankscope.records.frame import Where
 
 ANSWER = Answer("Straggler", 1, ("Host",), "GarbageCollection", "tidy_up", guilty=(1,))
 FAULT = Truth("job", "straggler-gc", 0.25, ANSWER, seconds_with=0.125, seconds_without=0.1)

@@ -4,7 +4,8 @@ import pytest
 
 from rankscope.diagnosis.engine import conclude
 from rankscope.diagnosis.evidence import Evidence
-from rankscope.records.probe_evidence import Frame, ProcessEvidence, Stall, StepEnd
+from rankscope.records.frame import Frame
+from rankscope.records.probe_evidence import ProcessEvidence, Stall, StepEnd
 from rankscope.stacks.places import figures_of
 from rankscope_probe.stalls import StallLog
 from rankscope_probe.steps import Source

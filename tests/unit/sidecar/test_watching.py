@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from rankscope.records.probe_evidence import Frame
+from rankscope.records.frame import Frame
 from rankscope.records.protocol import MAX_ENDINGS, MAX_STEPS
 from rankscope.records.pulses import Ending, LastWords
 from rankscope_sidecar.probes.status import Goodbye, ProbeStatus, StepMarks

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from rankscope.api.status import CodePlace
 from rankscope.api.watch import Incident, Resolution, WatchStatus
 from rankscope.cluster import Json
-from rankscope.records.analysis import Where
+from rankscope.records.frame import Where
 from rankscope_cli.ui.views.badges import Badge, Tone
 
 INCIDENT_FILES = "_"  # in the address of a file, it leads a watch's name; no ProfileSession's name begins so
@@ -53,6 +53,5 @@ def lasted(incident: Incident) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
-def line_of(where: CodePlace | Where) -> str:
-    place = ":".join(str(part) for part in (where.file, where.line) if part)
-    return f"{where.function} ({place})" if where.function and place else where.function or place
+def line_of(place: CodePlace | Where) -> str:
+    return str(place.where)

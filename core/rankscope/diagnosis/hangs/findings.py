@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import count
 
 from rankscope.diagnosis.hangs.waiting import Chain, follow
-from rankscope.diagnosis.lines import Line
 from rankscope.messages.phrases import ranks_named, whereabouts
 from rankscope.messages.wording import some
-from rankscope.records.analysis import Cause, Finding, FindingType, Where
+from rankscope.records.analysis import Cause, Finding, FindingType
 from rankscope.records.analysis import FindingReason as Reason
+from rankscope.records.frame import Where
 from rankscope.records.hang_state import Call, RankState, hang_timeout_seconds
 from rankscope.stacks import frames
 
@@ -39,7 +39,7 @@ class StillRank:
         """A dump has only the stacks of its calls."""
         state = self.state
         place = (self.waits_for_its_loader and state.worker_place) or state.place
-        return Line(place).where if place else None
+        return place.where if place else None
 
 
 def numbered(pods: Iterable[tuple[str | None, str | None, Sequence[RankState]]]) -> list[StillRank]:

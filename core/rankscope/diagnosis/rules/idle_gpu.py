@@ -6,7 +6,7 @@ from rankscope.diagnosis import breakdowns
 from rankscope.diagnosis.breakdowns import RankBreakdown
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
 from rankscope.messages.phrases import as_stored, duration, percent, ranks_named
-from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType, Where
+from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
 from rankscope.records.summary import Idle
 
 _REMARKABLE_SHARE = 0.25
@@ -84,7 +84,7 @@ def _of_the_host(usual: RankBreakdown) -> Iterator[Finding]:
     if (share := usual.share(idle.host)) >= _MIN_LOSS:
         places = (one for one in usual.rank.digest.places if one.activity not in ("model", "optimizer"))
         place = next((one for one in places if one.share >= _EXPLAINS * share), None)
-        where = Where(place.function, place.file.rpartition("/")[2], place.line) if place else None
+        where = place.where if place else None
         yield Finding(
             FindingType.HOST_BOUND,
             f"the GPU waits {percent(share)} of {usual.of_what} for Python, outside any operator"

@@ -8,7 +8,7 @@ from rankscope.diagnosis.breakdowns import RankBreakdown
 from rankscope.diagnosis.evidence import Evidence, Statement
 from rankscope.messages.phrases import as_stored, duration, percent
 from rankscope.messages.wording import count, size
-from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType, Where
+from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
 from rankscope.records.summary import (
     FOREACH_SAVING,
     FUSED_OPTIMIZER_SAVING,
@@ -164,7 +164,7 @@ def _finding(by_rank: list[RankBreakdown], reason: FindingReason) -> Finding | N
     if not (loss := breakdowns.worth_a_finding(usual.breakdown).get(reason)):
         return None
     words, share = _WORDS[reason](loss, usual.how_often), usual.share(loss.us)
-    where = loss.where and Where(loss.where[0], loss.where[1].rpartition("/")[2], loss.where[2])
+    where = loss.where.where if loss.where else None
     return Finding(
         FindingType.INEFFICIENCY,
         f"{words.what} costs {percent(share)} of {usual.of_what}" + (f", at {where}" if where else ""),

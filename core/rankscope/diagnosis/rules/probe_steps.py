@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from statistics import median
 
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
-from rankscope.diagnosis.lines import Line
 from rankscope.messages.phrases import duration, percent
 from rankscope.records.probe_evidence import SPARED
 
@@ -13,7 +12,7 @@ _NOTABLE_SHARE = 0.05
 
 def _busiest(evidence: Evidence) -> str:
     places = next((one.in_the_window for one in evidence.by_probes if one.in_the_window), [])
-    return ", ".join(f"{Line(place).where} {percent(place.share)}" for place in places if place.share >= _NOTABLE_SHARE)
+    return ", ".join(f"{place.where} {percent(place.share)}" for place in places if place.share >= _NOTABLE_SHARE)
 
 
 def find(evidence: Evidence) -> Iterator[Statement]:

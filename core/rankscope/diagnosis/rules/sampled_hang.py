@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
-from rankscope.diagnosis.lines import Line
 from rankscope.messages.phrases import percent
 from rankscope.messages.wording import count
 from rankscope.stacks.hang import Process, find_hangs
@@ -31,7 +30,7 @@ def _busiest(processes: Sequence[Process]) -> str:
     """An earlier release's sidecar tells only each process's commonest line, which may be a library's."""
     samples = Counter[str]()
     for dominant in (process.dominant for process in processes):
-        places = [(str(Line(place).where), place.share) for place in dominant.places]
+        places = [(str(place.where), place.share) for place in dominant.places]
         for place, share in places or [(frame, dominant.share) for frame in dominant.stack[-1:]]:
             samples[place] += round(share * dominant.samples)
     [(place, there)] = samples.most_common(1)

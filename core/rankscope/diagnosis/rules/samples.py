@@ -8,8 +8,8 @@ from rankscope.diagnosis.evidence import Evidence, Remark, Statement
 from rankscope.diagnosis.lines import MAX_PEERS, Line, Sampled
 from rankscope.messages.phrases import ADVICE, IN_CAUSE, as_stored, percent, whereabouts
 from rankscope.records.analysis import Cause, Finding, FindingType
+from rankscope.records.frame import Place
 from rankscope.records.probe_evidence import StepFigures
-from rankscope.records.summary import Place
 from rankscope.stacks import frames
 
 _MIN_SHARE = 0.1  # of a step. In a window's 250 samples, a share is off by about 3 points.

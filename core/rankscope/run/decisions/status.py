@@ -157,7 +157,7 @@ def of_analysis(analysis: Analysis, url: str | None) -> StatusFields:
             next_step=clip(finding.next_step, 300),
             share=finding.share,
             reason=finding.reason,
-            where=CodePlace(**msgspec.structs.asdict(finding.where)) if finding.where else None,
+            where=CodePlace.of(finding.where),
         )
         for finding in analysis.findings
         if finding in kept

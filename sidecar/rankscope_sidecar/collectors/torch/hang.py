@@ -1,7 +1,6 @@
 """What the torch collector delivers of a job that makes no progress: each rank's stack and last collectives."""
 
 import asyncio
-import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,12 +9,12 @@ import msgspec
 from msgspec.structs import replace
 
 from rankscope.records import hang_state
+from rankscope.records.base import Record
+from rankscope.records.frame import Frame, Place
 from rankscope.records.hang_state import MAX_RANKS, RankState, hang_timeout_seconds
 from rankscope.records.outcomes import Outcome
-from rankscope.records.probe_evidence import Frame
 from rankscope.records.protocol import MAX_DATA_CHARACTERS, MAX_PROCESSES, CollectorResult, Problem, Trainer
 from rankscope.records.pulses import Ending
-from rankscope.records.summary import Place, Record
 from rankscope.stacks import frames
 from rankscope.stacks.flight_recorder import Dump, state_of
 from rankscope_sidecar.capture import Capture
@@ -30,8 +29,6 @@ _MAX_WAIT_SECONDS = 12.0  # after a window, to learn whether a pause is a hang
 _REPORT_SECONDS = 1.5  # a probe's status is at most this old
 _MAX_BYTES = 32 << 20
 _MAX_WORKERS = 16  # of one trainer
-_WAITS = re.compile(r"/torch/(distributed/(?!checkpoint/|elastic/|run\.py|launcher/)|nn/parallel/distributed\.py)")
-_WAITING_FUNCTIONS = ("_engine_run_backward", "backward", "synchronize")
 
 Process = tuple[str, ProbeStatus]  # with its container
 
@@ -145,28 +142,14 @@ def _dumps(lines: list[bytes]) -> Iterator[Dump]:
             yield msgspec.json.decode(line, type=Dump)
 
 
-def _place(stack: list[Frame]) -> Place | None:
-    found = frames.place_of(stack)
-    return Place(found[0].function, found[0].file, found[0].line, found[1], 1) if found else None
-
-
 def _worker_place(capture: Capture, container: str, workers: list[int]) -> Place | None:
     """A forked worker also has its trainer's frames, above its own loop."""
     answers = [read[0] for pid in workers if (read := _read(capture, container, pid))]
     for answer in sorted(answers, key=lambda one: one.is_moving):
         loop = next((at for at, frame in enumerate(answer.stack) if frame.function == "_worker_loop"), 0)
-        if place := _place(answer.stack[loop:]):
+        if place := frames.resting_place(answer.stack[loop:]):
             return place
     return None
-
-
-def _is_waiting(stack: list[Frame]) -> bool:
-    own = frames.own_frames(stack)
-    inside = frames.called_by(own[-1], stack) if own else stack
-    if any("/torch/utils/data/" in frame.file or "/torch/serialization" in frame.file for frame in inside):
-        return False
-    innermost = inside[-1] if inside else None
-    return bool(innermost and (_WAITS.search(innermost.file) or innermost.function in _WAITING_FUNCTIONS))
 
 
 def _state(capture: Capture, container: str, status: ProbeStatus, workers: list[int]) -> RankState:
@@ -176,9 +159,9 @@ def _state(capture: Capture, container: str, status: ProbeStatus, workers: list[
         state = replace(
             state_of(dumps, answer.groups),
             stack=answer.stack[-64:],
-            place=_place(answer.stack),
+            place=frames.resting_place(answer.stack),
             worker_place=_worker_place(capture, container, workers),
-            is_waiting=_is_waiting(answer.stack),
+            is_waiting=frames.waits_for_peers(answer.stack),
         )
     rank, world_size, _ = status.rank
     status = capture.probes.statuses(container).get(status.pid, status)  # it may have moved on meanwhile

@@ -5,7 +5,8 @@ Running it again without a fault gives the true gain, which a finding's cost is 
 
 from contextlib import contextmanager
 
-from rankscope.diagnosis import Rank, diagnose
+from rankscope.diagnosis import diagnose
+from rankscope.records.analysis import Rank
 from rankscope.trace.digest import digest
 from tests.unit.core.trace.timelines import summary_of
 

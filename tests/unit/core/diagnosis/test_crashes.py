@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from rankscope.diagnosis.crashes import EndedRank, LostPod, explain
-from rankscope.records.probe_evidence import Frame
+from rankscope.records.frame import Frame
 from rankscope.records.pulses import Ending
 
 STACK = [Frame("train", "/app/train.py", 7), Frame("linear", "/usr/lib/python3.11/site-packages/torch/nn/f.py", 1)]

@@ -3,7 +3,8 @@ import random
 import msgspec
 import pytest
 
-from rankscope.diagnosis import Rank, diagnose
+from rankscope.diagnosis import diagnose
+from rankscope.records.analysis import Rank
 from rankscope.records.summary import Collective, Device, Launches, Phases, Step, Summary, Tally
 from rankscope.trace.digest import digest
 

@@ -10,10 +10,9 @@ import rankscope
 from rankscope.api.spec import Window
 from rankscope.diagnosis.hangs.findings import StillRank, explain
 from rankscope.errors import UserError
+from rankscope.records.frame import Frame, Place
 from rankscope.records.hang_state import Call, GroupState, RankState, spans_of
-from rankscope.records.probe_evidence import Frame
 from rankscope.records.protocol import Process, State
-from rankscope.records.summary import Place
 from rankscope.run.decisions.steps import is_in_a_long_step
 from tests.shared import TRACES, needs_traces
 

@@ -7,8 +7,9 @@ import pytest
 
 from rankscope.diagnosis.engine import conclude
 from rankscope.diagnosis.evidence import Evidence
-from rankscope.records.analysis import Rank, Where
-from rankscope.records.probe_evidence import Collection, Frame, ProcessEvidence, Sample, Stall, StepEnd
+from rankscope.records.analysis import Rank
+from rankscope.records.frame import Frame, Where
+from rankscope.records.probe_evidence import Collection, ProcessEvidence, Sample, Stall, StepEnd
 from rankscope.records.summary import Phases, Step, Summary
 from rankscope.stacks.hang import Process
 from rankscope.stacks.model import DominantStack

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from rankscope.analysis.compare import compared
 from rankscope.diagnosis.engine import conclude
 from rankscope.diagnosis.evidence import Evidence
+from rankscope.records.frame import Place
 from rankscope.records.probe_evidence import StepFigures
-from rankscope.records.summary import Place
 
 ACTIVITIES = {"forward": "model", "train": "model", "next_batch": "input", "save": "checkpoint"}
 

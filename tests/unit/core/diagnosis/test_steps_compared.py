@@ -5,8 +5,9 @@ import random
 import msgspec
 import pytest
 
-from rankscope.diagnosis import Rank, diagnose
+from rankscope.diagnosis import diagnose
 from rankscope.diagnosis.lineup import line_up
+from rankscope.records.analysis import Rank
 from rankscope.records.summary import Collective, Device, Digest, Phases, Series, Step, Summary, Transfers
 from rankscope.trace.digest import digest
 from tests.unit.core.diagnosis.test_diagnosis import EVERYONE, found, job, on

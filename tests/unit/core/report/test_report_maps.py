@@ -8,7 +8,8 @@ from rankscope.diagnosis import diagnose
 from rankscope.diagnosis.engine import conclude
 from rankscope.diagnosis.evidence import Evidence
 from rankscope.records.analysis import Analysis
-from rankscope.records.probe_evidence import Frame, PodEvidence
+from rankscope.records.frame import Frame
+from rankscope.records.probe_evidence import PodEvidence
 from rankscope.report import render
 from rankscope.report.step_map import step_map
 from rankscope.stacks.places import figures_of

@@ -4,10 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankscope.devices.readings import Age, Gpu, Reading, clocks_lost
-from rankscope.diagnosis import Rank, diagnose
+from rankscope.diagnosis import diagnose
 from rankscope.diagnosis.breakdowns import claimed_us
 from rankscope.diagnosis.engine import conclude
 from rankscope.diagnosis.evidence import Evidence
+from rankscope.records.analysis import Rank
 from rankscope.records.summary import MAX_DIGEST_BYTES, Digest, Summary
 from rankscope.report.device_tables import device_sections
 from rankscope.trace import details

@@ -3,7 +3,7 @@
 import pytest
 
 from rankscope.cluster.fates import ContainerExit
-from rankscope.records.probe_evidence import Frame
+from rankscope.records.frame import Frame
 from rankscope.records.pulses import Ending
 from tests.unit.core.watch.test_watcher import START, World, crash_of
 

@@ -7,7 +7,7 @@ import pytest
 
 from rankscope.api.status import Status
 from rankscope.api.watch import MAX_INCIDENTS, JobName, WatchSpec, WatchStatus
-from rankscope.records.probe_evidence import Frame
+from rankscope.records.frame import Frame
 from rankscope.records.protocol import Pulse
 from rankscope.records.pulses import Arrival, Ending, Lead, Steps
 from rankscope.watch.captures import session_spec
