@@ -716,7 +716,8 @@ spec:
                       description: That rank's node.
                     percent:
                       type: integer
-                      description: The share of a step that fixing it would gain; for a Regression, the growth of the step.
+                      description: Its own share of a step, which no other finding has; for a Regression, the growth of the
+                        step.
                     message:
                       description: The finding, in a sentence.
                       type: string
@@ -757,6 +758,10 @@ spec:
                 maxItems: 10
                 type: array
                 description: At most 10 findings, the costliest first. The report has the rest.
+              lostShare:
+                type: number
+                description: What the job gains with every finding fixed, from 0 to 1. It counts those that are not listed
+                  too.
               notes:
                 items:
                   type: string

@@ -136,7 +136,7 @@ class FindingEntry(Model):
     node: str | None = None
     """That rank's node."""
     percent: int | None = None
-    """The share of a step that fixing it would gain; for a Regression, the growth of the step."""
+    """Its own share of a step, which no other finding has; for a Regression, the growth of the step."""
     message: str
     """The finding, in a sentence."""
     evidence: str
@@ -202,6 +202,8 @@ class Status(Model):
     """The answer: the largest losses, and the first thing to do."""
     findings: Annotated[list[FindingEntry], Field(max_length=MAX_FINDINGS)] | None = None
     """At most 10 findings, the costliest first. The report has the rest."""
+    lost_share: float | None = None
+    """What the job gains with every finding fixed, from 0 to 1. It counts those that are not listed too."""
     notes: list[str] | None = None
     """What limits the answer."""
     step_micros: int | None = None

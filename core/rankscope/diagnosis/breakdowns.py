@@ -1,20 +1,20 @@
-"""What each rank's breakdown shows. The rules about one rank share this, so that no time is counted twice."""
+"""What each rank's breakdown shows. The rules about one rank share this."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from rankscope.diagnosis.evidence import Evidence
+from rankscope.diagnosis.peers import sample_across_nodes
 from rankscope.records.analysis import FindingReason, Rank
-from rankscope.records.summary import Digest, Loss, Phases, StepBreakdown
+from rankscope.records.summary import Loss, StepBreakdown
 
 MIN_SHARE = 0.05
 _MIN_EXACT_SHARE = 0.03  # for a loss whose time is measured directly
 _EXACT = (FindingReason.PAGEABLE_COPY, FindingReason.ALLOCATOR_CHURN)
-_IN_LAUNCHES = (FindingReason.UNFUSED_OPTIMIZER, FindingReason.SMALL_MESSAGES)
 _MIN_IDLE_SHARE = 0.20  # of one cause on the host; high, because the profiler itself slows the host
 _MOSTLY_IDLE = 0.30  # then half as much is worth a finding
 _MIN_KERNELS = 10
-_MAX_RANKS = 128  # are looked at, to tell what is typical
+_SAMPLED_RANKS = 128  # are looked at, to tell what is typical
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,9 @@ def of_ranks(evidence: Evidence) -> list[RankBreakdown]:
     if evidence.is_of_several_jobs:
         return []
     ranks: Sequence[Rank] = evidence.timings.ranks if evidence.timings else evidence.ranks
-    # An odd stride meets every position in a node.
     found = [
         RankBreakdown(rank, breakdown)
-        for rank in ranks[:: len(ranks) // _MAX_RANKS | 1]
+        for rank in sample_across_nodes(ranks, about=_SAMPLED_RANKS)
         if (breakdown := rank.digest.breakdown) and breakdown.step_us
         if (launches := rank.digest.launches) and launches.kernels >= _MIN_KERNELS
     ]
@@ -67,21 +66,6 @@ def least_idle_share(breakdown: StepBreakdown) -> float:
     return _MIN_IDLE_SHARE / (2 if breakdown.idle.total >= _MOSTLY_IDLE * breakdown.step_us else 1)
 
 
-def launch_bound_us(breakdown: StepBreakdown) -> float:
-    """The idle time that LaunchBound claims, or 0 if that is too little for a finding."""
-    losses = worth_a_finding(breakdown)
-    taken = sum(losses[reason].phases.total for reason in _IN_LAUNCHES if reason in losses)
-    us = breakdown.idle.launches - min(taken, breakdown.idle.launches) + breakdown.idle.between_operators
-    return us if us >= least_idle_share(breakdown) * breakdown.step_us else 0
-
-
-def claimed_us(digest: Digest) -> Phases:
-    """The time of each phase of a mean step that Inefficiency and LaunchBound claim, and no other rule should.
-
-    Of LaunchBound's it has only what lies outside any operator, since no other rule claims the rest.
-    """
-    if not (breakdown := digest.breakdown):
-        return Phases()
-    rows = [loss.phases.values for loss in worth_a_finding(breakdown).values()]
-    rows.append(Phases(host=breakdown.idle.between_operators if launch_bound_us(breakdown) else 0).values)
-    return Phases(*map(sum, zip(*rows, strict=True)))
+def starved_us(usual: RankBreakdown) -> float:
+    """The GPU's idle time while the host launches its kernels."""
+    return usual.breakdown.idle.launches + usual.breakdown.idle.between_operators

@@ -115,14 +115,18 @@ def _where(before: Profile, after: Profile) -> tuple[str, Cause | None]:
     return _phase(cause), cause
 
 
+def slower(comparison: Comparison, before: Profile, after: Profile) -> str:
+    return f"a step is {percent(after.phases.total / before.phases.total - 1)} slower than in {comparison.baseline}"
+
+
 def doubt(comparison: Comparison, before: Profile, after: Profile) -> str | None:
     """For a step that has grown, where that may be chance. It is no finding, and no all-clear either."""
     growth, is_clear = _growth(before, after)
     if not growth or is_clear:
         return None
     return (
-        f"a step is {percent(growth / before.phases.total)} slower than in {comparison.baseline}, but the steps vary "
-        f"too much to be sure: capture more of them; the growth is mostly {_where(before, after)[0]}"
+        f"{slower(comparison, before, after)}, but the steps vary too much to be sure: capture more of them; "
+        f"the growth is mostly {_where(before, after)[0]}"
     )
 
 
@@ -168,7 +172,7 @@ def regression(comparison: Comparison, before: Profile, after: Profile) -> Findi
         share = growth / before.phases.total
         return Finding(
             FindingType.REGRESSION,
-            f"a step is {percent(share)} slower than in {comparison.baseline}",
+            slower(comparison, before, after),
             f"By the probe, a step took {duration(before.phases.total)} and now takes {duration(after.phases.total)}.",
             "Compare the lines that the two runs' verdicts name.",
             as_stored(share),
@@ -192,7 +196,7 @@ def regression(comparison: Comparison, before: Profile, after: Profile) -> Findi
     share = growth / before.phases.total
     return Finding(
         FindingType.REGRESSION,
-        f"a step is {percent(share)} slower than in {comparison.baseline}, mostly {where}",
+        f"{slower(comparison, before, after)}, mostly {where}",
         evidence,
         "Look at what changed in that phase: the code, the image, the data or the nodes. Compare only runs with the "
         "same torch options, since those cost time too."

@@ -1,53 +1,50 @@
 """Run the rules over the evidence, and put what they find in order."""
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from rankscope.diagnosis import verdict
-from rankscope.diagnosis.evidence import Evidence, Note, Remark
+from rankscope.diagnosis.evidence import Evidence, Note
+from rankscope.diagnosis.ledger import StepLedger
 from rankscope.diagnosis.rules import RULES
+from rankscope.diagnosis.step_parts import ledger_of
 from rankscope.records.analysis import Analysis, Finding, FindingType
+
+_SIDE_BY_SIDE = (FindingType.STRAGGLER, FindingType.SLOW_LINK)
 
 
 def conclude(evidence: Evidence) -> Analysis:
-    statements = [statement for rule in RULES for statement in rule(evidence)]
+    ledger = ledger_of(evidence)
+    statements = [statement for rule in RULES for statement in rule(evidence, ledger)]
     added = [item for item in evidence.added if isinstance(item, Finding)]
     found = [item for item in statements if isinstance(item, Finding)]
     # These are the verdict by themselves: nothing else matters in a job that is stuck.
     decisive = [finding for finding in found if finding.type is FindingType.HANG] + added
     decisive.sort(key=lambda finding: finding.type is not FindingType.CRASH)  # its peers may hang because of it
-    others = _in_order(_once([finding for finding in found if finding.type is not FindingType.HANG]))
+    others = _in_order([finding for finding in found if finding.type is not FindingType.HANG], ledger)
     statements += evidence.added
-    remarks = [item for item in statements if isinstance(item, Remark)]
     return Analysis(
-        verdict=verdict.write(evidence, decisive, others, remarks),
-        findings=decisive + others,
+        verdict=verdict.write(evidence, decisive, others, statements),
+        findings=list(map(_with_all_its_advice, decisive + others)),
         profile=evidence.timings.profile if evidence.timings else None,
         comparison=evidence.comparison,
         sampled_profile=evidence.sampled_profile or UNSET,
+        lost_share=ledger.lost.share if ledger.lost.us or evidence.timings or evidence.sampled_profile else UNSET,
         notes=[item.text for item in statements if isinstance(item, Note)],
     )
 
 
-def _once(findings: list[Finding]) -> list[Finding]:
-    """A window that holds one of a job's rare stalls finds it again, and takes it for more frequent than it is."""
-    kept: list[Finding] = []
-    for finding in findings:
-        if not any(_is_the_same_loss(finding, earlier) for earlier in kept):
-            kept.append(finding)
-    return kept
+def _with_all_its_advice(finding: Finding) -> Finding:
+    return replace(finding, next_step=f"{finding.next_step} {finding.further}".strip(), further="")
 
 
-def _is_the_same_loss(one: Finding, other: Finding) -> bool:
-    if not one.where or not other.where or FindingType.INEFFICIENCY in (one.type, other.type):
-        return False
-    is_there = (one.where.function, one.where.file) == (other.where.function, other.where.file)
-    return is_there and (one.rank, one.cause) == (other.rank, other.cause)
-
-
-def _in_order(findings: list[Finding]) -> list[Finding]:
+def _in_order(findings: list[Finding], ledger: StepLedger) -> list[Finding]:
     """By cost. A regression comes first unless there is a straggler to explain it."""
     has_stragglers = any(finding.type is FindingType.STRAGGLER for finding in findings)
     regressions = [finding for finding in findings if finding.type is FindingType.REGRESSION]
     rest = [finding for finding in findings if finding.type is not FindingType.REGRESSION]
     rest.sort(key=lambda finding: -(finding.share or 0))
+    # Eight ranks of a slow node have an eighth each. The first of them stands for the whole.
+    firsts = {finding.type: finding for finding in reversed(rest) if finding.type in _SIDE_BY_SIDE}
+    rest.sort(key=lambda one: -(ledger.owned_by(one.type).share if firsts.get(one.type) is one else one.share or 0))
     return rest + regressions if has_stragglers else regressions + rest

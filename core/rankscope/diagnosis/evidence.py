@@ -17,8 +17,6 @@ from rankscope.records.probe_evidence import StepFigures
 from rankscope.records.summary import Phases
 from rankscope.stacks import hang
 
-__all__ = ["MIN_STEPS", "Evidence", "Note", "Remark", "Statement", "Timings"]
-
 MIN_STEPS = 2
 
 
@@ -37,7 +35,15 @@ class Note:
     text: str
 
 
-Statement = Finding | Remark | Note
+@dataclass(frozen=True)
+class Headline:
+    """One clause of the verdict for several findings."""
+
+    text: str
+    findings: Sequence[Finding]
+
+
+Statement = Finding | Remark | Note | Headline
 
 
 @dataclass(frozen=True)
@@ -119,7 +125,7 @@ class Evidence:
 
     @cached_property
     def stalls(self) -> list[Recurring]:
-        return stalls.find(self.probes)
+        return [] if self.is_of_several_jobs else stalls.find(self.probes)
 
     @cached_property
     def counted(self) -> list[StepFigures]:

@@ -19,17 +19,20 @@ _REASONS = {
     frames.COLLECTING: (
         FindingReason.GARBAGE_COLLECTION,
         "garbage collection",
-        "Call gc.freeze() after set-up. If the code calls gc.collect(), do that rarely, and on all ranks at once.",
+        "Call gc.freeze() after set-up.",
+        "If the code calls gc.collect(), do that rarely, and on all ranks at once.",
     ),
     frames.CHECKPOINT: (
         FindingReason.CHECKPOINT,
         "saving a checkpoint",
         "Save in the background, as torch.distributed.checkpoint.async_save does, or less often.",
+        "",
     ),
     frames.COMPILING: (
         FindingReason.RECOMPILE,
         "recompiling",
-        "Pad the inputs to a few shapes, or mark their sizes as dynamic. TORCH_LOGS=recompiles says what changed.",
+        "Pad the inputs to a few shapes, or mark their sizes as dynamic.",
+        "TORCH_LOGS=recompiles says what changed.",
     ),
 }
 _ACTIVITIES = {
@@ -75,13 +78,14 @@ def explained(finding: Finding, line: Line | None, phase: str = "", whole: str =
     if line is None:
         return replace(finding, message=finding.message + phase)
     place, whose = line.place, "the workers' time" if line.in_workers else whole
-    reason, _, advice = _REASONS.get(place.activity, (finding.reason, "", finding.next_step))
+    reason, _, advice, further = _REASONS.get(place.activity, (finding.reason, "", finding.next_step, finding.further))
     measured = f"The code around {place.file}:{place.line} takes {percent(place.share)} of {whose}."
     return replace(
         finding,
         message=finding.message + ("" if line.has_a_reason else phase) + line.clause,
         evidence=f"{finding.evidence} {measured}",
         next_step=advice,
+        further=further,
         reason=reason,
         where=line.where,
     )

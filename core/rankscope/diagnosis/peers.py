@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from rankscope.records.analysis import Rank
 from rankscope.records.summary import Group
@@ -10,6 +10,11 @@ from rankscope.records.summary import Group
 # How Megatron and DeviceMesh name the groups that run across stages.
 _ACROSS_STAGES = re.compile(r"pipe|(^|[^a-z])pp($|[^a-z])|embedding|^model_parallel", re.IGNORECASE)
 _BOOKKEEPING = 0.001  # of a rank's bytes: a barrier, a loss or a norm
+
+
+def sample_across_nodes(ranks: Sequence[Rank], about: int) -> Sequence[Rank]:
+    """The stride is odd, so that it meets every position in a node."""
+    return ranks[:: len(ranks) // about | 1]
 
 
 def peer_sets(ranks: list[Rank]) -> list[list[Rank]]:

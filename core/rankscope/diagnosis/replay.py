@@ -27,6 +27,24 @@ def gain_us(work: Floats, fixed: Floats, micro_batches: float = np.inf, own: Row
     return max(0.0, gain)
 
 
+def split(delays: Floats) -> Floats:
+    """Each row's own part of delays that run side by side. The parts of a column add up to its longest delay.
+
+    A moment in which several are late is split evenly among them.
+    """
+    order = np.argsort(delays, axis=0, kind="stable")
+    beyond_the_shorter = np.diff(np.take_along_axis(delays, order, axis=0), axis=0, prepend=0)
+    sharers = np.arange(len(delays), 0, -1)[:, None]
+    own = np.empty_like(delays)
+    np.put_along_axis(own, order, (beyond_the_shorter / sharers).cumsum(axis=0), axis=0)
+    return own
+
+
+def split_evenly(delays: Sequence[float]) -> list[float]:
+    """The same for delays that are equal in every step."""
+    return list(split(np.array(delays, float)[:, None])[:, 0].tolist())
+
+
 def like_its_peers(lineup: Lineup, rows: Rows, peers: Rows) -> Lineup:
     """The ranks in `rows` keep their ups and downs: in each phase, their longest step becomes the peers' longest."""
     usual = np.median(np.sort(lineup.phases[peers[:: len(peers) // _MAX_PEERS | 1]], axis=1), axis=0)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
@@ -13,7 +13,7 @@ from rankscope.diagnosis import comparison, lines, links, replay, slow_links
 from rankscope.diagnosis.lines import MAX_PEERS, Line, Sampled
 from rankscope.diagnosis.lineup import Lineup, line_up
 from rankscope.diagnosis.links import Link
-from rankscope.diagnosis.stragglers import lateness, turns
+from rankscope.diagnosis.stragglers import costs, lateness, turns
 from rankscope.diagnosis.stragglers.lateness import Straggler
 from rankscope.records.analysis import Profile, Rank
 from rankscope.records.summary import Phases
@@ -55,6 +55,18 @@ class Timings:
         return self.profile.phases.total
 
     @cached_property
+    def pacer(self) -> Rank:
+        """The rank that waits least."""
+        return min(self.ranks, key=lambda rank: self.means[rank.number].collectives)
+
+    @cached_property
+    def least_wait_us(self) -> float:
+        """What even the rank that is last in a step spends in collectives."""
+        waiting = self.lineup.waiting
+        by_turns = float(waiting.mean(axis=1).min() - waiting.min(axis=0).mean())
+        return max(0.0, self.means[self.pacer.number].collectives - by_turns)
+
+    @cached_property
     def without_peers(self) -> list[int]:
         return [peers[0].number for peers in self.peer_sets if len(peers) == 1]
 
@@ -83,7 +95,7 @@ class Timings:
         return max(by_waiting, by_sends)
 
     @cached_property
-    def _suspects(self) -> list[tuple[list[Rank], list[Straggler]]]:
+    def _suspects(self) -> list[costs.Suspects]:
         found = [(peers, lateness.among(peers, self.lineup, self.sampled)) for peers in self.peer_sets]
         return [(peers, slow) for peers, slow in found if slow]
 
@@ -98,20 +110,7 @@ class Timings:
 
     @cached_property
     def stragglers(self) -> list[Straggler]:
-        """The costliest first. Each has the cost that it would have as the only one."""
-        found = []
-        for peers, slow in self._suspects:
-            rows = self.lineup.rows(peers)
-            # The slowest of the whole job, that of the straggler's own stage, and a row for the straggler.
-            rest = np.array([self.fixed.work.max(axis=0), *[self.fixed.work[rows].max(axis=0)] * 2])
-            for one, row in zip(slow, self.lineup.rows(one.rank for one in slow), strict=True):
-                work = self.lineup.work[row]
-                gain = replay.gain_us(np.array([*rest[:2], work]), rest, self.micro_batches, np.array([1, 2]))
-                # These steps may be only the start of the window. They show how much of its excess the job feels.
-                excess, whole = float((work - self.fixed.work[row]).mean()), one.share * one.own.total
-                felt = min(1.0, gain / excess) if excess >= whole / 2 else 1.0
-                found.append(replace(one, share=one.share * felt))
-        return sorted(found, key=lambda straggler: -straggler.share)
+        return costs.with_costs(self._suspects, self.lineup, self.fixed, self.micro_batches)
 
     @cached_property
     def slow_nodes(self) -> dict[str, list[Straggler]]:

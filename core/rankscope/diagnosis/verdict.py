@@ -1,21 +1,18 @@
 """The verdict: the largest losses, and the first thing to do. No other place writes a run's verdict."""
 
-import re
-
 from rankscope.diagnosis import breakdowns
-from rankscope.diagnosis.evidence import Evidence, Remark, Timings
-from rankscope.diagnosis.stragglers import blame
-from rankscope.messages.phrases import breakdown, ranks_named
+from rankscope.diagnosis.evidence import Evidence, Headline, Remark, Statement
+from rankscope.diagnosis.timings import Timings
+from rankscope.messages.phrases import breakdown, percent, ranks_named
 from rankscope.messages.wording import clip, count, some
 from rankscope.records.analysis import MAX_VERDICT_CHARACTERS, Finding, FindingType
 
 _HEALTHY = "no loss worth a finding"
 _MAX_LOSSES = 3
 _WAITS = 0.15  # of a step
-_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
 
 
-def write(evidence: Evidence, decisive: list[Finding], findings: list[Finding], remarks: list[Remark]) -> str:
+def write(evidence: Evidence, decisive: list[Finding], findings: list[Finding], statements: list[Statement]) -> str:
     """`decisive` findings are the verdict by themselves. The others are in the order of their cost."""
     caveat = ["not compared with the baseline"] if evidence.baseline_problem else []
     if decisive:
@@ -23,20 +20,22 @@ def write(evidence: Evidence, decisive: list[Finding], findings: list[Finding], 
         also = [f"also at fault: {ranks_named(others)}"] if others else []
         return clip("; ".join([decisive[0].message, *also, *caveat]), MAX_VERDICT_CHARACTERS)
     first = next((finding for finding in findings if finding.type is not FindingType.REGRESSION), None)
-    fix = f". {_SENTENCE_END.split(first.next_step)[0]}" if first else ""
+    fix = f". {first.next_step}" if first else ""
     for most in range(_MAX_LOSSES, 0, -1):
-        verdict = "; ".join([*_clauses(evidence, findings, remarks, most), *caveat]) + fix
+        verdict = "; ".join([*_clauses(evidence, findings, statements, most), *caveat]) + fix
         if len(verdict) <= MAX_VERDICT_CHARACTERS:
             break
     return clip(verdict, MAX_VERDICT_CHARACTERS)
 
 
-def _clauses(evidence: Evidence, findings: list[Finding], remarks: list[Remark], most: int) -> list[str]:
+def _clauses(evidence: Evidence, findings: list[Finding], statements: list[Statement], most: int) -> list[str]:
+    remarks = [item for item in statements if isinstance(item, Remark)]
+    headlines = [item for item in statements if isinstance(item, Headline)]
     first = [remark.text for remark in remarks if remark.leads]
     last = [remark.text for remark in remarks if not remark.leads]
     regression = [finding.message for finding in findings if finding.type is FindingType.REGRESSION]
     timings = evidence.timings
-    losses = _losses(timings, [finding for finding in findings if finding.type is not FindingType.REGRESSION], most)
+    losses = _losses([finding for finding in findings if finding.type is not FindingType.REGRESSION], headlines, most)
     if not evidence.has_traces:
         return [*first, *losses, *last] or [f"{count(evidence.files, 'file')} delivered; the report lists them"]
     if evidence.rests_on_probes:
@@ -58,19 +57,21 @@ def _clauses(evidence: Evidence, findings: list[Finding], remarks: list[Remark],
     ]
 
 
-def _losses(timings: Timings | None, findings: list[Finding], most: int) -> list[str]:
-    """The stragglers share one clause, which is never left out."""
-    slow = {one.rank.number: one for one in timings.stragglers} if timings else {}
-    named = [one for one in findings if one.type is FindingType.STRAGGLER and one.rank in slow]
-    stragglers = list({slow[one.rank].rank.number: slow[one.rank] for one in named if one.rank is not None}.values())
-    stragglers += [one for one in slow.values() if all(one is not other for other in stragglers)]
-    clauses = []
-    for at, finding in enumerate(one for one in findings if not any(one is other for other in named[1:])):
-        if timings and named and finding is named[0]:
-            clauses.append(blame.verdict(stragglers, timings.slow_nodes, finding.message))
-        elif at < most:
-            clauses.append(finding.message)
-    return clauses
+def _losses(findings: list[Finding], headlines: list[Headline], most: int) -> list[str]:
+    """A headline is never left out, and takes the place of the first of its findings."""
+    headline_of = {id(finding): headline for headline in headlines for finding in headline.findings}
+    items = {id(item := headline_of.get(id(finding), finding)): item for finding in findings}.values()
+    shown = [item for at, item in enumerate(items) if at < most or isinstance(item, Headline)]
+    clauses = [item.text if isinstance(item, Headline) else item.message for item in shown]
+    return [*clauses, *_in_all(findings)] if len(clauses) > 1 else clauses
+
+
+def _in_all(findings: list[Finding]) -> list[str]:
+    """A line that is slow on every rank, and slower still on one, has two findings."""
+    there = [finding for finding in findings if finding.where and finding.where == findings[0].where]
+    if len({finding.type for finding in there}) < 2:
+        return []
+    return [f"{there[0].where} costs {percent(sum(finding.share or 0 for finding in there))} in all"]
 
 
 def _no_straggler(timings: Timings) -> list[str]:

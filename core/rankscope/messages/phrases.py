@@ -15,19 +15,27 @@ IN_CAUSE = {
     Cause.UNKNOWN: "in no single phase",
 }
 
+# For a straggler: the first thing to do, and what follows.
 ADVICE = {
-    Cause.DATA_LOADING: "Check its share of the data, its path to storage, and the CPUs that its loader workers get.",
-    Cause.COMPUTE: (
-        "Compare its batch and sequence sizes with the others'. If they match, check its device for throttling "
-        "or errors."
+    Cause.DATA_LOADING: (
+        "Check its share of the data, its path to storage, and the CPUs that its loader workers get.",
+        "",
     ),
-    Cause.OPTIMIZER: "Check whether it holds more optimizer state than the others, or offloads it to slower memory.",
+    Cause.COMPUTE: (
+        "Compare its batch and sequence sizes with the others'.",
+        "If they match, check its device for throttling or errors.",
+    ),
+    Cause.OPTIMIZER: (
+        "Check whether it holds more optimizer state than the others, or offloads it to slower memory.",
+        "",
+    ),
     Cause.HOST: (
-        "Look for Python that only this rank runs, such as logging or checkpoints, and for a starved CPU. Its "
-        "stacks will show which."
+        "Look for Python that only this rank runs, such as logging or checkpoints, and for a starved CPU.",
+        "Its stacks will show which.",
     ),
     Cause.UNKNOWN: (
-        "It is slower throughout, as on a throttled or crowded node. Open its trace beside a healthy rank's."
+        "It is slower throughout, as on a throttled or crowded node.",
+        "Open its trace beside a healthy rank's.",
     ),
 }
 

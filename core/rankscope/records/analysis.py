@@ -79,13 +79,15 @@ class Finding(Record, frozen=True, omit_defaults=True):
     message: str
     evidence: str
     next_step: str
-    share: float | None = None  # of a step, from 0 to 1; for a regression, the growth
+    share: float | None = None  # of the job's time, which no other finding has; for a regression, the growth
     cause: Cause | None = None
     rank: int | None = None
     pod: str | None = None
     node: str | None = None
     reason: FindingReason | None = None
     where: Where | None = None  # the innermost frame of the user's own code
+    # A rule's advice after its first sentence, which the verdict leaves out. The engine joins it to `next_step`.
+    further: str = ""
 
 
 class Profile(Record, frozen=True, omit_defaults=True):
@@ -146,6 +148,7 @@ class Analysis(Record, frozen=True):
     format_version: int = FORMAT_VERSION
     # In place of `profile`, for a run that is answered from samples.
     sampled_profile: Profile | msgspec.UnsetType = msgspec.UNSET
+    lost_share: float | msgspec.UnsetType = msgspec.UNSET  # of the job's time, with every fault fixed
 
 
 def read_analysis(data: bytes) -> Analysis:

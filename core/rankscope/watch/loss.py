@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from rankscope.api.status import FindingEntry, Status
+from rankscope.api.status import Status
 from rankscope.api.watch import Incident, IncidentType, JobLoss, LossBasis, Resolution
 from rankscope.messages.phrases import duration, percent
 from rankscope.messages.wording import clip
-from rankscope.records.analysis import FindingReason, FindingType
+from rankscope.records.analysis import FindingType
 from rankscope.records.outcomes import Outcome
 from rankscope.run.decisions.status import moment
 from rankscope.watch import causes
@@ -20,11 +20,6 @@ _MIN_LOADING = 0.05
 _SAME_STEP = 0.1  # a step that has moved by less is as it was
 _PROFILED_STEP = 1.5  # and one under the profiler may be so many times longer
 _NO_LOSS = {FindingType.REGRESSION, FindingType.HANG, FindingType.CRASH}  # the first is the sum of the others
-# Within each set, the losses are waits that run side by side, so the job loses only the longest.
-_OVERLAPPING = (
-    {FindingType.STRAGGLER, FindingType.STAGE_IMBALANCE},
-    {FindingType.SLOW_LINK, FindingType.COMMUNICATION_BOUND},
-)
 
 
 @dataclass(frozen=True)
@@ -41,10 +36,12 @@ def reading_of(session: str, status: Status) -> Reading | None:
         return None
     findings = [one for one in status.findings or () if one.share and one.type not in _NO_LOSS]
     about: dict[str, Any] = {"message": "the capture found no loss"}
-    if first := max(findings, key=lambda one: one.share or 0, default=None):
+    if first := next(iter(findings), None):
         about = {"message": clip(first.message, 300), "rank": first.rank, "node": first.node, "where": first.where}
+    # A status without the job's loss has shares that may overlap, and the job loses at least the largest.
+    lost = status.lost_share or max((finding.share or 0 for finding in findings), default=0)
     loss = JobLoss(
-        share=round(min(_lost_share(findings), _MAX_SHARE), 3),
+        share=min(lost, _MAX_SHARE),
         basis=LossBasis.CAPTURE,
         time=status.window.start,
         session=session,
@@ -54,15 +51,6 @@ def reading_of(session: str, status: Status) -> Reading | None:
     )
     pods = [one.pod for one in status.results or () if one.outcome is Outcome.CAPTURED]
     return Reading(loss, pods[:4], status.pods.matched)
-
-
-def _lost_share(findings: Sequence[FindingEntry]) -> float:
-    """A checkpoint's share is of all the time, and the others' are of the steps between the checkpoints."""
-    saving = max((one.share or 0 for one in findings if one.reason is FindingReason.CHECKPOINT), default=0)
-    in_steps = [one for one in findings if one.reason is not FindingReason.CHECKPOINT]
-    longest = [max((one.share or 0 for one in in_steps if one.type in kinds), default=0) for kinds in _OVERLAPPING]
-    apart = [one.share or 0 for one in in_steps if not any(one.type in kinds for kinds in _OVERLAPPING)]
-    return saving + (1 - saving) * sum([*longest, *apart])
 
 
 def take_captures(job: WatchedJob, by_pod: Mapping[str, Reading], now: float) -> None:

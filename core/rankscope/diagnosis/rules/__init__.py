@@ -1,8 +1,9 @@
-"""The rules, one in each file. A rule's `find` reads the evidence, and yields findings, remarks and notes."""
+"""The rules, one in each file. A rule's `find` reads the evidence, claims from the ledger, and yields statements."""
 
 from collections.abc import Callable, Iterable
 
 from rankscope.diagnosis.evidence import Evidence, Statement
+from rankscope.diagnosis.ledger import StepLedger
 from rankscope.diagnosis.rules import (
     communication_bound,
     coverage,
@@ -24,25 +25,25 @@ from rankscope.diagnosis.rules import (
     throttled,
 )
 
-# Notes and remarks keep this order. Of two findings about one function, the earlier stands. The engine
-# then puts the findings in an order of its own.
-RULES: list[Callable[[Evidence], Iterable[Statement]]] = [
+# The rules claim from the ledger in this order: what is measured most directly comes first, and a rule that takes
+# whatever is left of a part comes last. Notes and remarks keep this order too. The engine sorts the findings by cost.
+RULES: list[Callable[[Evidence, StepLedger], Iterable[Statement]]] = [
     regression.find,
     coverage.find,
     probe_steps.find,
     hang.find,
     sampled_hang.find,
     stalls.find,
+    slow_link.find,
     straggler.find,
     samples.find,
-    slow_link.find,
+    inefficiency.find,
+    launch_bound.find,
+    throttled.find,
     slow_stage.find,
     imbalance.find,
     input_bound.find,
     host_bound.find,
     communication_bound.find,
-    launch_bound.find,
-    inefficiency.find,
-    throttled.find,
     idle_gpu.find,
 ]

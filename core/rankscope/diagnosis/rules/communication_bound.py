@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from rankscope.diagnosis import breakdowns, lines, slow_links
-from rankscope.diagnosis.evidence import Evidence, Statement, Timings
+from rankscope.diagnosis import lines
+from rankscope.diagnosis.evidence import Evidence, Statement
+from rankscope.diagnosis.ledger import Owner, Part, StepLedger
 from rankscope.diagnosis.links import bandwidth
-from rankscope.messages.phrases import as_stored, duration, percent
+from rankscope.diagnosis.timings import Timings
+from rankscope.messages.phrases import duration
 from rankscope.messages.wording import size
 from rankscope.records.analysis import Cause, Finding, FindingType, Rank
 
@@ -13,36 +15,30 @@ COMMUNICATION_SHARE_ON_GPUS = 0.30
 COMMUNICATION_SHARE_ON_CPUS = 0.50  # there, waiting for a core looks like waiting for the network
 _COMPUTES_LITTLE = 0.5  # of a step. Then half as much is worth a finding.
 _MIN_SHARE_AT_A_LINE = 0.07
+_OWNER = Owner(FindingType.COMMUNICATION_BOUND, Cause.COMMUNICATION)
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if timings := evidence.timings:
-        yield from list(_at_a_line(timings)) or findings(timings)
+        yield from list(_at_a_line(timings, ledger)) or _of_all_collectives(timings, ledger)
 
 
-def _exposed_us(timings: Timings) -> tuple[Rank, float]:
-    """The rank that waits least, and what is left without the waiting for others and what other rules claim."""
-    pacer, waiting = min(timings.ranks, key=lambda rank: timings.means[rank.number].collectives), timings.lineup.waiting
-    by_turns = float(waiting.mean(axis=1).min() - waiting.min(axis=0).mean())
-    claimed = breakdowns.claimed_us(pacer.digest).collectives + slow_links.lost_us(timings.slow_links)
-    return pacer, timings.means[pacer.number].collectives - by_turns - claimed
-
-
-def _at_a_line(timings: Timings) -> Iterator[Finding]:
+def _at_a_line(timings: Timings, ledger: StepLedger) -> Iterator[Finding]:
     """A blocking collective that the job calls itself, and that is slow even for the rank that comes last."""
     samples = timings.samples_of(timings.ranks)
     shared = lines.shared(samples, Cause.COMMUNICATION, _MIN_SHARE_AT_A_LINE)
     if timings.some_unseen or not (line := next((line for line in shared if not line.has_a_reason), None)):
         return
-    exposed = _exposed_us(timings)[1]
-    share = min(exposed / timings.step_us, line.place.share, 1.25 * min(lines.shares_at(samples, line)))
-    if share >= max(_MIN_SHARE_AT_A_LINE, exposed / timings.step_us / 3):
+    exposed, step = ledger.free_us(Part.COMMUNICATION), timings.step_us
+    share = min(exposed / step, line.place.share, 1.25 * min(lines.shares_at(samples, line)))
+    is_worth_it = share >= max(_MIN_SHARE_AT_A_LINE, exposed / step / 3)
+    if is_worth_it and (cost := ledger.claim(_OWNER, {Part.COMMUNICATION: share * step})):
         finding = Finding(
             FindingType.COMMUNICATION_BOUND,
-            f"a blocking collective takes {percent(share)} of each step",
+            f"a blocking collective takes {cost} of each step",
             f"Even the rank that is last in a step spends {duration(exposed)} of it in collectives.",
             "Send less or less often, merge small calls into one, or pass async_op=True and wait for the result later.",
-            as_stored(share),
+            cost.share,
             Cause.COMMUNICATION,
         )
         yield lines.explained(finding, line)
@@ -56,21 +52,26 @@ def _least_share(pacer: Rank) -> float:
     return COMMUNICATION_SHARE_ON_GPUS / (2 if computes_little else 1)
 
 
-def findings(timings: Timings) -> Iterator[Finding]:
-    (pacer, exposed), step = _exposed_us(timings), timings.step_us
+def _of_all_collectives(timings: Timings, ledger: StepLedger) -> Iterator[Finding]:
+    pacer, exposed, step = timings.pacer, ledger.free_us(Part.COMMUNICATION), timings.step_us
     if exposed < _least_share(pacer) * step:
         return
     links = timings.links_by_rank.get(pacer.number, [])
     who = "the rank that is last in a step" if len(timings.ranks) > 1 else f"rank {pacer.number}"
     evidence = f"Of a {duration(step)} step, {who} spends {duration(exposed)} in collectives, with nothing to compute."
     transfers = sum(link.transfer_us for link in links)
-    if len(timings.peer_sets) > 1 and timings.is_pipelined and pacer.digest.series and transfers < exposed / 2:
+    is_a_bubble = (
+        len(timings.peer_sets) > 1 and timings.is_pipelined and pacer.digest.series and transfers < exposed / 2
+    )
+    if not (cost := ledger.claim(_OWNER, {Part.COMMUNICATION: exposed - transfers if is_a_bubble else exposed})):
+        return
+    if is_a_bubble:
         yield Finding(
             FindingType.COMMUNICATION_BOUND,
-            f"the pipeline's stages wait for one another {percent((exposed - transfers) / step)} of each step",
+            f"the pipeline's stages wait for one another {cost} of each step",
             f"{evidence} Most of that is in sends and receives, as the pipeline fills and drains.",
             "Use more micro-batches, or an interleaved schedule, to shrink the pipeline's bubble.",
-            as_stored((exposed - transfers) / step),
+            cost.share,
             Cause.COMMUNICATION,
         )
         return
@@ -83,14 +84,18 @@ def findings(timings: Timings) -> Iterator[Finding]:
         speed = bandwidth(links[0].bus_bytes, links[0].transfer_us)
         evidence += f" With the waiting taken out, the bus bandwidth of {links[0]} is {speed}."
     caveat = ", unless that is waiting for a rank that was not captured" if timings.some_unseen else ""
+    advice = [
+        *(["Capture the whole job, to see whom it waits for."] if timings.some_unseen else ()),
+        *(["Use more micro-batches, to shrink the pipeline's bubble."] if timings.is_pipelined else ()),
+        "Check that the fast network is used (NCCL_DEBUG=INFO), and do more work between collectives: larger "
+        "batches, or gradient accumulation under no_sync.",
+    ]
     yield Finding(
         FindingType.COMMUNICATION_BOUND,
-        f"collectives that computation does not hide take {percent(exposed / step)} of each step{caveat}",
+        f"collectives that computation does not hide take {cost} of each step{caveat}",
         evidence,
-        ("Capture the whole job, to see whom it waits for. " if timings.some_unseen else "")
-        + ("Use more micro-batches, to shrink the pipeline's bubble. " if timings.is_pipelined else "")
-        + "Check that the fast network is used (NCCL_DEBUG=INFO), and do more work between collectives: larger "
-        "batches, or gradient accumulation under no_sync.",
-        as_stored(exposed / step),
+        advice[0],
+        cost.share,
         Cause.COMMUNICATION,
+        further=" ".join(advice[1:]),
     )

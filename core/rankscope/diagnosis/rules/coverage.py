@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from rankscope.diagnosis import breakdowns
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis.ledger import StepLedger
 from rankscope.messages.phrases import ranks_named
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if timings := evidence.timings:
         several = len(timings.ranks) > 1
         remarks = {

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis.ledger import StepLedger
 from rankscope.messages.wording import count
 
 BEFORE_THE_FIRST_STEP = "The job has not made a step yet, so it may only be slow to start."
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not (ranks := evidence.still_ranks):
         return
     yield from evidence.hangs

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from rankscope.diagnosis import breakdowns
 from rankscope.diagnosis.breakdowns import RankBreakdown
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
-from rankscope.messages.phrases import as_stored, duration, percent, ranks_named
+from rankscope.diagnosis.ledger import Claim, Owner, Part, StepLedger
+from rankscope.diagnosis.lines import Line
+from rankscope.messages.phrases import duration, percent, ranks_named
 from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
 from rankscope.records.summary import Idle
+from rankscope.stacks import frames
 
 _REMARKABLE_SHARE = 0.25
 _NEARLY_ALL = 0.8  # of the idle time. A finding that explains so much needs no remark beside it.
@@ -16,13 +19,13 @@ _SMALLEST_PART = 0.03
 _MAX_PARTS = 3
 _EXPLAINS = 0.4  # of a loss, for a function to be named
 _REASONS = {
-    "gc": FindingReason.GARBAGE_COLLECTION,
-    "checkpoint": FindingReason.CHECKPOINT,
-    "compile": FindingReason.RECOMPILE,
+    frames.COLLECTING: FindingReason.GARBAGE_COLLECTION,
+    frames.CHECKPOINT: FindingReason.CHECKPOINT,
+    frames.COMPILING: FindingReason.RECOMPILE,
 }
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if unread := [rank for rank in evidence.ranks if rank.digest.unread_device]:
         yield Note(
             f"The events of {unread[0].digest.unread_device} devices are not read, so the figures are the host's "
@@ -33,8 +36,9 @@ def find(evidence: Evidence) -> Iterator[Statement]:
     usual = breakdowns.typical(by_rank, lambda one: one.breakdown.idle.total)
     idle = usual.breakdown.idle
     if usual.share(idle.total) >= _REMARKABLE_SHARE:
-        claimed = [loss.phases.total for loss in breakdowns.worth_a_finding(usual.breakdown).values()]
-        if max(breakdowns.launch_bound_us(usual.breakdown), *claimed, 0) < _NEARLY_ALL * idle.total:
+        explained = [usual.share(loss.phases.total) for loss in breakdowns.worth_a_finding(usual.breakdown).values()]
+        explained.append(ledger.owned_by(FindingType.LAUNCH_BOUND).us / ledger.window_step_us)
+        if max(explained) < _NEARLY_ALL * usual.share(idle.total):
             yield Remark(f"the GPU idles {percent(usual.share(idle.total))} of {usual.of_what}{_why(usual, idle)}")
     elif not evidence.timings:
         yield Remark(f"the GPU is busy {percent(1 - usual.share(idle.total))} of {usual.of_what}")
@@ -51,7 +55,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
             f"{duration(usual.breakdown.step_us)}, and no ranks are compared. For a mean, call the profiler's step() "
             "after each batch or request."
         )
-        yield from _of_the_host(usual)
+        yield from _of_the_host(usual, ledger)
 
 
 def _why(usual: RankBreakdown, idle: Idle) -> str:
@@ -70,29 +74,33 @@ def _why(usual: RankBreakdown, idle: Idle) -> str:
     return f": {told}" if told else ""
 
 
-def _of_the_host(usual: RankBreakdown) -> Iterator[Finding]:
+def _of_the_host(usual: RankBreakdown, ledger: StepLedger) -> Iterator[Finding]:
+    def claim(owner: Owner, us: float) -> Claim | None:
+        share = usual.share(us)
+        return ledger.claim(owner, {Part.UNDIVIDED: share * ledger.window_step_us}) if share >= _MIN_LOSS else None
+
     idle = usual.breakdown.idle
-    if (share := usual.share(idle.data_loading)) >= _MIN_LOSS:
+    if cost := claim(Owner(FindingType.INPUT_BOUND, Cause.DATA_LOADING), idle.data_loading):
         yield Finding(
             FindingType.INPUT_BOUND,
-            f"the GPU waits for its input {percent(share)} of {usual.of_what}",
+            f"the GPU waits for its input {cost} of {usual.of_what}",
             f"It idles for {duration(idle.data_loading)} while the host loads data.",
             "Raise the DataLoader's num_workers and prefetch_factor, or preprocess ahead of time.",
-            as_stored(share),
+            cost.share,
             Cause.DATA_LOADING,
         )
-    if (share := usual.share(idle.host)) >= _MIN_LOSS:
-        places = (one for one in usual.rank.digest.places if one.activity not in ("model", "optimizer"))
-        place = next((one for one in places if one.share >= _EXPLAINS * share), None)
+    places = (place for place in usual.rank.digest.places if place.activity not in (frames.MODEL, frames.OPTIMIZER))
+    place = next((place for place in places if place.share >= _EXPLAINS * usual.share(idle.host)), None)
+    if cost := claim(Owner(FindingType.HOST_BOUND, Cause.HOST, line=Line(place) if place else None), idle.host):
         where = place.where if place else None
         yield Finding(
             FindingType.HOST_BOUND,
-            f"the GPU waits {percent(share)} of {usual.of_what} for Python, outside any operator"
+            f"the GPU waits {cost} of {usual.of_what} for Python, outside any operator"
             + (f", at {where}" if where else ""),
             f"It idles for {duration(idle.host)} while no operator runs. "
             "A server that waits for requests looks the same.",
             "Move that work to a thread or another process, so that the next batch is ready when the GPU is.",
-            as_stored(share),
+            cost.share,
             Cause.HOST,
             reason=_REASONS.get(place.activity) if place else None,
             where=where,

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from rankscope.diagnosis import input_wait, lines
 from rankscope.diagnosis.evidence import Evidence, Statement
+from rankscope.diagnosis.ledger import PART_OF, Owner, Part, StepLedger
 from rankscope.diagnosis.stragglers.lateness import growth_by_cause
 from rankscope.diagnosis.stragglers.turns import Turns
-from rankscope.messages.phrases import IN_CAUSE, as_stored, by_cause, duration, percent
+from rankscope.messages.phrases import IN_CAUSE, by_cause, duration, percent
 from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
 
 _MIN_SHARE = 0.07
@@ -18,14 +19,13 @@ _MIN_LATE_STEPS = 3
 _PASSES_AGREE = 0.8
 _ADVICE = {
     Cause.COMPUTE: "Give the ranks equal work in each step: pack the sequences, or bucket them by length.",
-    Cause.HOST: "Make that Python work cheaper, or move it off the training thread. "
-    "Doing it in the same step on all ranks gains only a part of this.",
+    Cause.HOST: "Make that Python work cheaper, or move it off the training thread.",
     Cause.DATA_LOADING: "Raise prefetch_factor and num_workers, to cover the batches that are slow to load.",
     Cause.OPTIMIZER: "Spread the optimizer's occasional work evenly over the ranks and the steps.",
 }
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not (timings := evidence.timings) or not (turns := timings.turns):
         return
     growth = growth_by_cause(turns.late, turns.others)
@@ -40,19 +40,23 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         is_at_the_line = line and growth[cause] >= max(by_cause(turns.others)[cause], turns.lost_us * 0.7)
         if not is_at_the_line and not (by_length and timings.lineup.steps >= _STEPS_TO_AGREE):
             return
-    gain = percent(share * turns.above_the_mean)
+    owner = Owner(FindingType.IMBALANCE, cause, line=line)
+    if not (cost := ledger.claim(owner, {Part.UNEVEN: share * timings.step_us}, [PART_OF[cause]])):
+        return
+    gain = percent(cost.share * turns.above_the_mean)
     evenly = f" Sharing the same work out evenly gains {gain}; the rest takes shorter inputs."
     finding = Finding(
         FindingType.IMBALANCE,
-        f"ranks take turns being late, which costs {percent(share)} of each step",
+        f"ranks take turns being late, which costs {cost} of each step",
         f"The last rank of a step works {duration(turns.late.work)}, against {duration(turns.others.work)} for the "
         f"rest, and {turns.late_ranks} of the {len(turns.peers)} ranks are last at some time. It waits "
         f"{duration(turns.least_wait_us)} itself, so the network is not the cause."
         + (evenly if cause is Cause.COMPUTE and turns.above_the_mean < 0.95 else ""),
         _ADVICE[cause],
-        as_stored(share),
+        cost.share,
         cause,
         reason=FindingReason.SEQUENCE_LENGTH if by_length else None,
+        further="Doing it in the same step on all ranks gains only a part of this." if cause is Cause.HOST else "",
     )
     yield lines.explained(finding, line, f", {IN_CAUSE[cause]}", "an average rank's step")
 

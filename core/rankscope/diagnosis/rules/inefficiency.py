@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from rankscope.diagnosis import breakdowns
 from rankscope.diagnosis.breakdowns import RankBreakdown
 from rankscope.diagnosis.evidence import Evidence, Statement
-from rankscope.messages.phrases import as_stored, duration, percent
+from rankscope.diagnosis.ledger import PART_OF, WORK, Owner, Part, StepLedger
+from rankscope.messages.phrases import by_cause, duration, percent
 from rankscope.messages.wording import count, size
 from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
 from rankscope.records.summary import (
@@ -17,6 +18,7 @@ from rankscope.records.summary import (
     Loss,
 )
 
+_MANY_LAUNCHES = (FindingReason.UNFUSED_OPTIMIZER, FindingReason.SMALL_MESSAGES)
 _HAVE_FUSED = ("Adam", "AdamW", "SGD", "Adagrad")
 _FOREACH = " (foreach)"
 _COPYING = ("aten::to", "aten::_to_copy", "aten::copy_")
@@ -36,6 +38,7 @@ class _Words:
     evidence: str
     fix: str
     cause: Cause
+    further: str = ""
 
 
 def _many(loss: Loss, noun: str, how_often: str) -> str:
@@ -123,9 +126,9 @@ def _no_tensor_cores(loss: Loss, how_often: str) -> _Words:
         "multiplying matrices without tensor cores",
         f"{_many(loss, 'such kernel', how_often)} run for {duration(loss.spent_us)}; the longest is {loss.name}. The "
         f"cost assumes that tensor cores save {percent(TENSOR_CORE_SAVING)} of that, where nothing else runs.",
-        "Run the model under torch.autocast, or allow TF32 with torch.set_float32_matmul_precision('high'). "
-        "Keep the matrices' sizes multiples of 8.",
+        "Run the model under torch.autocast, or allow TF32 with torch.set_float32_matmul_precision('high').",
         Cause.COMPUTE,
+        "Keep the matrices' sizes multiples of 8.",
     )
 
 
@@ -152,27 +155,40 @@ _WORDS: dict[FindingReason, Callable[[Loss, str], _Words]] = {
 }
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if by_rank := breakdowns.of_ranks(evidence):
-        yield from filter(None, (_finding(by_rank, reason) for reason in _WORDS))
+        yield from filter(None, (_finding(by_rank, reason, ledger) for reason in _WORDS))
 
 
-def _finding(by_rank: list[RankBreakdown], reason: FindingReason) -> Finding | None:
+def _parts(loss: Loss) -> dict[Part, float]:
+    """Its phases hold the GPU's idle time and its copies and collectives. The rest is time in kernels."""
+    parts = {PART_OF[cause]: us for cause, us in by_cause(loss.phases).items()}
+    if loss.reason in _MANY_LAUNCHES:
+        parts[Part.LAUNCH_GAPS] = parts.pop(Part.COMPUTE) + parts.pop(Part.OPTIMIZER)
+    kernels = Part.OPTIMIZER if loss.reason == FindingReason.UNFUSED_OPTIMIZER else Part.COMPUTE
+    return parts | {kernels: parts.get(kernels, 0) + max(0.0, loss.us - loss.phases.total)}
+
+
+def _finding(by_rank: list[RankBreakdown], reason: FindingReason, ledger: StepLedger) -> Finding | None:
     usual = breakdowns.typical(
         by_rank, lambda one: sum(loss.us for loss in one.breakdown.losses if loss.reason == reason)
     )
     if not (loss := breakdowns.worth_a_finding(usual.breakdown).get(reason)):
         return None
-    words, share = _WORDS[reason](loss, usual.how_often), usual.share(loss.us)
+    words, scale = _WORDS[reason](loss, usual.how_often), ledger.window_step_us / usual.breakdown.step_us
+    wanted = {part: us * scale for part, us in _parts(loss).items()}
+    if not (cost := ledger.claim(Owner(FindingType.INEFFICIENCY, words.cause), wanted, (*WORK, Part.UNEVEN))):
+        return None
     where = loss.where.where if loss.where else None
     return Finding(
         FindingType.INEFFICIENCY,
-        f"{words.what} costs {percent(share)} of {usual.of_what}" + (f", at {where}" if where else ""),
+        f"{words.what} costs {cost} of {usual.of_what}" + (f", at {where}" if where else ""),
         words.evidence
         + (f" These are the figures of rank {usual.rank.number}, the median." if len(by_rank) > 1 else ""),
         words.fix,
-        as_stored(share),
+        cost.share,
         words.cause,
         reason=reason,
         where=where,
+        further=words.further,
     )

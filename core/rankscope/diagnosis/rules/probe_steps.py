@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis.ledger import StepLedger
 from rankscope.messages.phrases import duration, percent
 from rankscope.records.probe_evidence import SPARED
 
@@ -15,7 +16,7 @@ def _busiest(evidence: Evidence) -> str:
     return ", ".join(f"{place.where} {percent(place.share)}" for place in places if place.share >= _NOTABLE_SHARE)
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not evidence.timings and not evidence.rests_on_probes and (busiest := _busiest(evidence)):
         yield Note(f"By the probe's samples, the window's time goes to {busiest}.")
     if not evidence.rests_on_probes:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from rankscope.diagnosis import comparison
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis.ledger import StepLedger
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if evidence.baseline_problem:
         yield Note(evidence.baseline_problem)
     if (history := evidence.history) and not evidence.baseline:
@@ -15,7 +16,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         compared = evidence.comparison, evidence.baseline[1], evidence.timings.profile
         finding = comparison.regression(*compared)
         if finding and comparison.is_usual(compared[2].phases.total, evidence.usual_steps_us):
-            yield Remark(f"{finding.message.partition(', mostly')[0]}, but runs of a healthy job can differ by as much")
+            yield Remark(f"{comparison.slower(*compared)}, but runs of a healthy job can differ by as much")
         elif finding:
             yield finding
         elif doubt := comparison.doubt(*compared):

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis.ledger import StepLedger
 from rankscope.messages.phrases import percent
 from rankscope.messages.wording import count
 from rankscope.stacks.hang import Process, find_hangs
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not (groups := evidence.stack_groups):
         return
     findings = find_hangs(groups)

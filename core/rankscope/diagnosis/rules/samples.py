@@ -1,12 +1,14 @@
 """The losses that stack samples show by themselves, for ranks whose traces hold too few steps."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from statistics import median
 
-from rankscope.diagnosis import lines
+from rankscope.diagnosis import lines, replay
 from rankscope.diagnosis.evidence import Evidence, Remark, Statement
+from rankscope.diagnosis.ledger import Owner, Part, StepLedger
 from rankscope.diagnosis.lines import MAX_PEERS, Line, Sampled
-from rankscope.messages.phrases import ADVICE, IN_CAUSE, as_stored, percent, whereabouts
+from rankscope.messages.phrases import ADVICE, IN_CAUSE, percent, whereabouts
 from rankscope.records.analysis import Cause, Finding, FindingType
 from rankscope.records.frame import Place
 from rankscope.records.probe_evidence import StepFigures
@@ -24,17 +26,30 @@ _CAUSES = {
 _BY_SAMPLES = "This is from the probe's stack samples, with no trace."
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+@dataclass(frozen=True)
+class _Late:
+    rank: int
+    share: float  # that it would cost if no other rank were slow
+    cause: Cause
+    line: Line
+
+
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     counted = evidence.counted
     if evidence.is_of_several_jobs or not counted:
         return
     traced = evidence.timings.means if evidence.timings else {}
     peers = counted[:: len(counted) // MAX_PEERS + 1]
     suspects = (figures for figures in counted if figures.rank is not None and figures.rank not in traced)
-    found = filter(None, (_straggler(suspect, peers, evidence) for suspect in suspects))
-    yield from sorted(found, key=lambda finding: -(finding.share or 0))[:_MAX_STRAGGLERS]
+    late = sorted(filter(None, (_late(suspect, peers) for suspect in suspects)), key=lambda late: -late.share)
+    shares = replay.split_evenly([suspect.share for suspect in late]) if late else []
+    found = (_straggler(*pair, evidence, ledger) for pair in zip(late, shares, strict=True))
+    yield from list(filter(None, found))[:_MAX_STRAGGLERS]
+    if len(late) > 1:
+        together = ledger.owned_by(FindingType.STRAGGLER)
+        yield Remark(f"the slow ranks cost {together} together, which is split among them")
     if evidence.rests_on_probes:
-        yield from _shared(peers)
+        yield from _shared(peers, ledger)
 
 
 def _sampled(figures: StepFigures) -> Sampled:
@@ -58,7 +73,7 @@ def _is_a_cause(line: Line, figures: StepFigures) -> bool:
     return not _may_wait_for_a_peer(line.place)
 
 
-def _straggler(suspect: StepFigures, everyone: Sequence[StepFigures], evidence: Evidence) -> Finding | None:
+def _late(suspect: StepFigures, everyone: Sequence[StepFigures]) -> _Late | None:
     """The half that waits most is the measure, so that several slow ranks still stand out."""
     peers = sorted((figures for figures in everyone if figures is not suspect), key=_waiting)
     peers = peers[len(peers) // 2 :]
@@ -71,36 +86,47 @@ def _straggler(suspect: StepFigures, everyone: Sequence[StepFigures], evidence: 
     share = line.place.share if suspect.uses_accelerator else min(line.place.share, waited)
     if share < _MIN_SHARE:
         return None
-    cause, (pod, node) = _CAUSES.get(line.place.activity, Cause.HOST), evidence.homes.get(suspect.rank, (None, None))
+    cause = _CAUSES.get(line.place.activity, Cause.HOST)
     if cause is Cause.DATA_LOADING:
         line = lines.in_workers([_sampled(suspect)]) or line
-    message = f"{whereabouts(suspect.rank, pod, node)} costs {percent(share)} of each step"
-    measured = f"It spends that much more of a step there than its peers. {_BY_SAMPLES}"
-    finding = Finding(
-        FindingType.STRAGGLER, message, measured, ADVICE[cause], as_stored(share), cause, suspect.rank, pod, node
-    )
-    return lines.explained(finding, line, "" if cause is Cause.HOST else f", {IN_CAUSE[cause]}")
+    return _Late(suspect.rank, share, cause, line)
 
 
-def _shared(ranks: Sequence[StepFigures]) -> Iterator[Statement]:
+def _straggler(late: _Late, share: float, evidence: Evidence, ledger: StepLedger) -> Finding | None:
+    """The ranks that were traced show the wait for this one as time in collectives."""
+    rank, cause, (pod, node) = late.rank, late.cause, evidence.homes.get(late.rank, (None, None))
+    owner = Owner(FindingType.STRAGGLER, cause, rank, late.line)
+    if not (cost := ledger.claim(owner, {Part.COMMUNICATION: share * ledger.window_step_us})):
+        return None
+    message = f"{whereabouts(rank, pod, node)} costs {cost} of each step"
+    measured = f"It spends {percent(late.share)} more of a step there than its peers. {_BY_SAMPLES}"
+    advice, further = ADVICE[cause]
+    finding = Finding(owner.type, message, measured, advice, cost.share, cause, rank, pod, node, further=further)
+    return lines.explained(finding, late.line, "" if cause is Cause.HOST else f", {IN_CAUSE[cause]}")
+
+
+def _shared(ranks: Sequence[StepFigures], ledger: StepLedger) -> Iterator[Statement]:
     """What even the quickest rank loses."""
     samples, who = list(map(_sampled, ranks)), "the trainer" if len(ranks) == 1 else "every captured rank"
     if (loading := min(figures.loader_share for figures in ranks)) >= _MIN_SHARE:
-        message = f"the job waits for its input {percent(loading)} of each step"
-        advice = "Raise the DataLoader's num_workers and prefetch_factor, or preprocess ahead of time."
-        found = Finding(FindingType.INPUT_BOUND, message, _BY_SAMPLES, advice, as_stored(loading), Cause.DATA_LOADING)
-        yield lines.explained(found, lines.of_all(samples, Cause.DATA_LOADING, loading))
+        owner = Owner(
+            FindingType.INPUT_BOUND, Cause.DATA_LOADING, line=lines.of_all(samples, Cause.DATA_LOADING, loading)
+        )
+        if cost := ledger.claim(owner, {Part.DATA_LOADING: loading * ledger.window_step_us}):
+            message = f"the job waits for its input {cost} of each step"
+            advice = "Raise the DataLoader's num_workers and prefetch_factor, or preprocess ahead of time."
+            yield lines.explained(
+                Finding(owner.type, message, _BY_SAMPLES, advice, cost.share, owner.cause), owner.line
+            )
     for line in lines.shared(samples, Cause.HOST, _MIN_SHARE):
-        share = min(lines.shares_at(samples, line))
+        share, owner = min(lines.shares_at(samples, line)), Owner(FindingType.HOST_BOUND, Cause.HOST, line=line)
         if line.place.activity == frames.INPUT and loading >= _MIN_SHARE:
             continue
         if share < (_MIN_SHARE if line.has_a_reason else _MIN_HOST_SHARE):
             continue
         if not _is_a_cause(line, ranks[0]):
             yield Remark(f"the host spends {percent(share)} of it at {line.where}, perhaps waiting for the device")
-            continue
-        message = f"{who} spends {percent(share)} of each step outside the model and the optimizer"
-        advice = "Move that work to a thread or another process, or do it less often."
-        yield lines.explained(
-            Finding(FindingType.HOST_BOUND, message, _BY_SAMPLES, advice, as_stored(share), Cause.HOST), line
-        )
+        elif cost := ledger.claim(owner, {Part.HOST: share * ledger.window_step_us}):
+            message = f"{who} spends {cost} of each step outside the model and the optimizer"
+            advice = "Move that work to a thread or another process, or do it less often."
+            yield lines.explained(Finding(owner.type, message, _BY_SAMPLES, advice, cost.share, owner.cause), line)

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterator
 
+from rankscope.diagnosis import replay
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis.ledger import Claim, Owner, Part, StepLedger
 from rankscope.diagnosis.links import Link, bandwidth
 from rankscope.diagnosis.slow_links import SlowLink, lost_us
-from rankscope.messages.phrases import as_stored, duration, percent, ranks_named
+from rankscope.messages.phrases import duration, ranks_named
 from rankscope.messages.wording import count, some
 from rankscope.records.analysis import Cause, Finding, FindingType
 
 _MIN_SHARE = 0.04
 _MAX_FINDINGS = 4
-_ADVICE = (
-    "Run nccl-tests on {}, and look for a link that is down, congested or retransmitting. "
-    "NCCL_DEBUG=INFO shows whether it has fallen back to sockets."
-)
+_ADVICE = "Run nccl-tests on {}, and look for a link that is down, congested or retransmitting."
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not (timings := evidence.timings):
         return
     large = [slow for slow in timings.slow_links if slow.lost_us >= _MIN_SHARE * timings.step_us]
@@ -29,11 +28,21 @@ def find(evidence: Evidence) -> Iterator[Statement]:
     if not (whole := [slow for slow in large if slow.link.is_whole]):
         return
     shared = set.intersection(*(slow.link.nodes for slow in whole))
-    if len(shared) == 1:
-        yield _finding(whole, timings.step_us, node=shared.pop())
-        return
-    yield from (_finding([slow], timings.step_us, node=None) for slow in whole[:_MAX_FINDINGS])
-    if len(whole) > _MAX_FINDINGS:
+    node = shared.pop() if len(shared) == 1 else None
+    faults = [whole] if node else [[slow] for slow in whole]
+    # Slow groups run side by side, so each has only a part of what they cost together.
+    parts = replay.split_evenly([lost_us(fault) for fault in faults])
+    owner = Owner(FindingType.SLOW_LINK, Cause.COMMUNICATION)
+    costs = [
+        # A straggler that is in no slow group hides the link, and the job gains less by fixing that straggler.
+        ledger.claim(owner, {Part.COMMUNICATION: us * lost_us(whole) / sum(parts)}, (Part.UNEVEN, Part.STRAGGLERS))
+        for us in parts
+    ]
+    yield from (_finding(fault, cost, node) for fault, cost in zip(faults[:_MAX_FINDINGS], costs, strict=False) if cost)
+    if len(faults) > 1:
+        together = ledger.owned_by(FindingType.SLOW_LINK)
+        yield Note(f"The {len(faults):,} slow groups cost {together} together, which is split among them.")
+    if len(faults) > _MAX_FINDINGS:
         yield Note(f"Only the worst {_MAX_FINDINGS} of {len(whole):,} slow groups are listed.")
 
 
@@ -41,9 +50,8 @@ def _named(link: Link) -> str:
     return f"{link} ({ranks_named(sorted(rank.number for rank in link.members))})"
 
 
-def _finding(slow: list[SlowLink], step_us: float, node: str | None) -> Finding:
+def _finding(slow: list[SlowLink], cost: Claim, node: str | None) -> Finding:
     worst, link = slow[0], slow[0].link
-    share = min(1.0, lost_us(slow) / step_us)
     whose = f"node {node}, in {count(len(slow), 'group')}," if len(slow) > 1 else _named(link)
     evidence = (
         f"With the waiting taken out, the collectives of {_named(link)} take {duration(link.transfer_us)} a step, "
@@ -58,11 +66,12 @@ def _finding(slow: list[SlowLink], step_us: float, node: str | None) -> Finding:
     return Finding(
         FindingType.SLOW_LINK,
         f"the transfers of {whose} are {link.transfer_us / worst.usual_us:.1f} times as slow as their like, which "
-        f"costs {percent(share)} of each step",
+        f"costs {cost} of each step",
         evidence,
         _ADVICE.format(f"{'node' if len(nodes) == 1 else 'nodes'} {some(nodes)}" if nodes else "these ranks' nodes"),
-        as_stored(share),
+        cost.share,
         Cause.COMMUNICATION,
         rank=common.pop() if len(common) == 1 else None,
         node=node,
+        further="NCCL_DEBUG=INFO shows whether it has fallen back to sockets.",
     )

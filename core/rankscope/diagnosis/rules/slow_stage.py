@@ -5,8 +5,9 @@ from statistics import fmean, median
 
 from rankscope.diagnosis import lines
 from rankscope.diagnosis.evidence import Evidence, Statement
+from rankscope.diagnosis.ledger import PART_OF, Owner, Part, StepLedger
 from rankscope.diagnosis.stragglers.lateness import growth_by_cause
-from rankscope.messages.phrases import IN_CAUSE, as_stored, duration, percent, ranks_named
+from rankscope.messages.phrases import IN_CAUSE, duration, ranks_named
 from rankscope.records.analysis import Cause, Finding, FindingType
 from rankscope.records.summary import Phases
 
@@ -14,7 +15,7 @@ _MIN_SHARE_ON_GPUS = 0.05
 _MIN_SHARE_ON_CPUS = 0.07
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not (timings := evidence.timings) or len(sets := timings.peer_sets) < 2 or not timings.is_pipelined:
         return
     lineup = timings.fixed
@@ -30,18 +31,26 @@ def find(evidence: Evidence) -> Iterator[Statement]:
     growth = growth_by_cause(means[at], usual)
     cause = max(growth, key=growth.__getitem__)
     stage = ranks_named(sorted(rank.number for rank in slowest))
-    finding = Finding(
-        FindingType.STAGE_IMBALANCE,
-        f"the pipeline waits for the stage of {stage}, which costs {percent(min(1, share))} of each step",
-        f"It works {duration(most)} a step, against {duration(usual.work)} for the other stages. With equal stages "
-        f"each would work {duration(fmean(work))}.",
-        "Move layers from that stage to the others. The last stage also has the output layer and the loss."
-        if cause is Cause.COMPUTE
-        else "Take that work off the stage, or give it fewer layers.",
-        as_stored(min(1, share)),
-        cause,
-        *((slowest[0].number, slowest[0].pod, slowest[0].node) if len(slowest) == 1 else (None, None, None)),
-    )
     own, rest = timings.samples_of(slowest), timings.samples_of(others)
     line = lines.of_a_straggler(own[0], rest, cause, (most - usual.work) / timings.step_us) if own and rest else None
-    yield lines.explained(finding, line, "" if cause is Cause.COMPUTE else f", {IN_CAUSE[cause]}")
+    number, pod, node = (slowest[0].number, slowest[0].pod, slowest[0].node) if len(slowest) == 1 else (None,) * 3
+    owner = Owner(FindingType.STAGE_IMBALANCE, cause, number, line)
+    if not (cost := ledger.claim(owner, {Part.UNEVEN: share * timings.step_us}, [PART_OF[cause]])):
+        return
+    computes = cause is Cause.COMPUTE
+    finding = Finding(
+        owner.type,
+        f"the pipeline waits for the stage of {stage}, which costs {cost} of each step",
+        f"It works {duration(most)} a step, against {duration(usual.work)} for the other stages. With equal stages "
+        f"each would work {duration(fmean(work))}.",
+        "Move layers from that stage to the others."
+        if computes
+        else "Take that work off the stage, or give it fewer layers.",
+        cost.share,
+        cause,
+        number,
+        pod,
+        node,
+        further="The last stage also has the output layer and the loss." if computes else "",
+    )
+    yield lines.explained(finding, line, "" if computes else f", {IN_CAUSE[cause]}")

@@ -1,41 +1,96 @@
 """A rank works longer than its peers, and they wait for it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from rankscope.diagnosis.evidence import Evidence, Note, Statement, Timings
+from rankscope.diagnosis.evidence import Evidence, Headline, Note, Statement
+from rankscope.diagnosis.ledger import Claim, Owner, Part, StepLedger
+from rankscope.diagnosis.lines import Line
 from rankscope.diagnosis.stragglers import blame, lateness
 from rankscope.diagnosis.stragglers.lateness import Straggler
+from rankscope.diagnosis.timings import Timings
+from rankscope.messages.phrases import ranks_named
 from rankscope.messages.wording import count, some
-from rankscope.records.analysis import Cause, FindingReason
+from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
 
 MAX_STRAGGLERS = 32  # that get a finding each
 _SMALL_SHARE = 0.25
+_MOSTLY_ITS_OWN = 0.75
 
 
-def find(evidence: Evidence) -> Iterator[Statement]:
-    if not (timings := evidence.timings) or not (slow := timings.stragglers):
+@dataclass(frozen=True)
+class _Granted:
+    straggler: Straggler
+    cost: Claim
+    line: Line | None
+
+
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
+    if not (timings := evidence.timings) or not (slow := list(_claims(timings, ledger))):
         return
-    for straggler in slow[:MAX_STRAGGLERS]:
-        finding = blame.finding(straggler, straggler.rank.node in timings.slow_nodes, timings.line_of(straggler))
-        finding = replace(finding, evidence=finding.evidence + _chain(straggler, timings) + _hidden(straggler))
-        if straggler.rank.pod in evidence.throttled and straggler.cause is Cause.COMPUTE and not finding.reason:
-            finding = replace(finding, reason=FindingReason.THROTTLED)
-        if more := evidence.about_pods.get(straggler.rank.pod or ""):
-            message = f"{finding.message}; {more[0].rstrip('.')}"
-            finding = replace(finding, message=message, evidence=" ".join([*more, finding.evidence]))
-        yield finding
+    total = ledger.total([granted.cost for granted in slow])
+    openings = [_opening(granted, len(slow), total, ledger) for granted in slow[:MAX_STRAGGLERS]]
+    findings = [_finding(*pair, evidence, timings) for pair in zip(slow, openings, strict=False)]
+    yield from findings
+    yield Headline(_headline(slow, findings[0], evidence, timings, ledger), findings)
     if len(slow) > 1:
         yield Note(
-            "Each straggler's cost assumes that no other rank is slow. The slowest that is left still sets the pace."
+            f"The {len(slow):,} stragglers cost {total} together. Time in which several are late is split evenly "
+            "among them, and is gained only when all of them are fixed."
         )
     if len(slow) > MAX_STRAGGLERS:
         yield Note(f"Only the worst {MAX_STRAGGLERS} of {len(slow):,} stragglers are listed.")
-    if slow[0].share < _SMALL_SHARE and (steps := slow[0].rank.digest.steps) < lateness.FEW_STEPS:
+    worst = slow[0].straggler
+    if worst.share_alone < _SMALL_SHARE and (steps := worst.rank.digest.steps) < lateness.FEW_STEPS:
         yield Note(
             f"This rests on {steps} steps, and a busy moment looks the same. Capture again before you act on it."
         )
+
+
+def _claims(timings: Timings, ledger: StepLedger) -> Iterator[_Granted]:
+    """A slow link may have taken a part of the waiting. The stragglers share the rest in proportion."""
+    us_per_share = ledger.free_us(Part.STRAGGLERS) / (sum(straggler.share for straggler in timings.stragglers) or 1)
+    for at, straggler in enumerate(timings.stragglers):
+        line = timings.line_of(straggler) if at < MAX_STRAGGLERS else None
+        owner = Owner(FindingType.STRAGGLER, straggler.cause, straggler.rank.number, line)
+        if cost := ledger.claim(owner, {Part.STRAGGLERS: straggler.share * us_per_share}):
+            yield _Granted(straggler, cost, line)
+
+
+def _opening(granted: _Granted, stragglers: int, total: Claim, ledger: StepLedger) -> str:
+    """A rank's own part says little where others are about as late."""
+    straggler = granted.straggler
+    alone_us = straggler.share_alone * ledger.window_step_us
+    if stragglers > 1 and straggler.share < _MOSTLY_ITS_OWN * straggler.share_alone and alone_us > total.us / 2:
+        return f"{straggler.rank} is one of {stragglers:,} slow ranks that cost {blame.effect(straggler, total)}"
+    return f"{straggler.rank} costs {blame.effect(straggler, granted.cost)}"
+
+
+def _finding(granted: _Granted, opening: str, evidence: Evidence, timings: Timings) -> Finding:
+    straggler = granted.straggler
+    finding = blame.finding(straggler, opening, granted.cost, straggler.rank.node in timings.slow_nodes, granted.line)
+    finding = replace(finding, evidence=finding.evidence + _chain(straggler, timings) + _hidden(straggler))
+    if straggler.rank.pod in evidence.throttled and straggler.cause is Cause.COMPUTE and not finding.reason:
+        finding = replace(finding, reason=FindingReason.THROTTLED)
+    if more := evidence.about_pods.get(straggler.rank.pod or ""):
+        message = f"{finding.message}; {more[0].rstrip('.')}"
+        finding = replace(finding, message=message, evidence=" ".join([*more, finding.evidence]))
+    return finding
+
+
+def _headline(slow: list[_Granted], first: Finding, evidence: Evidence, timings: Timings, ledger: StepLedger) -> str:
+    """The worst straggler, or its node if all of that node's ranks are slow."""
+    worst, named, text = slow[0].straggler, slow[:1], first.message
+    neighbours = [granted for granted in slow if granted.straggler.rank.node == worst.rank.node]
+    if worst.rank.node in timings.slow_nodes and len(neighbours) > 1:
+        named, cost = neighbours, ledger.total([granted.cost for granted in neighbours])
+        who = f"node {worst.rank.node} (ranks {some(sorted(granted.straggler.rank.number for granted in named), 8)})"
+        text = _finding(slow[0], f"{who} costs {blame.effect(worst, cost)}", evidence, timings).message
+    numbers = {granted.straggler.rank.number for granted in named}
+    others = [number for granted in slow if (number := granted.straggler.rank.number) not in numbers]
+    return f"{text}; also slow: {ranks_named(others)}" if others else text
 
 
 def _chain(straggler: Straggler, timings: Timings) -> str:
@@ -57,5 +112,5 @@ def _chain(straggler: Straggler, timings: Timings) -> str:
 
 
 def _hidden(straggler: Straggler) -> str:
-    is_hidden = straggler.share * straggler.own.total < (straggler.own.work - straggler.usual.work) / 2
+    is_hidden = straggler.share_alone * straggler.own.total < (straggler.own.work - straggler.usual.work) / 2
     return " Other ranks are often as late, so fixing this one alone gains less than that." if is_hidden else ""

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 from rankscope.diagnosis.breakdowns import MIN_SHARE
 from rankscope.diagnosis.evidence import Evidence, Statement
-from rankscope.messages.phrases import as_stored, percent
+from rankscope.diagnosis.ledger import Owner, Part, StepLedger
+from rankscope.messages.phrases import percent
 from rankscope.messages.wording import count
 from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType, Rank
 
+_ELSEWHERE = (Part.OPTIMIZER, Part.UNEVEN)
 
-def find(evidence: Evidence) -> Iterator[Statement]:
+
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not evidence.throttled or evidence.is_of_several_jobs:
         return
     # A straggler's finding has the measured cost of its pod's throttling, and tells of it.
@@ -24,10 +27,14 @@ def find(evidence: Evidence) -> Iterator[Statement]:
         return
     # The ranks wait for one another, so the slowest sets the cost.
     share, lost, pod, rank = max(losses, key=lambda one: one[0])
+    # Kernels that another finding would remove are not sped up as well.
+    us = share * ledger.window_step_us - lost * ledger.taken_us(Part.COMPUTE)
+    if not (cost := ledger.claim(Owner(FindingType.INEFFICIENCY, Cause.COMPUTE), {Part.COMPUTE: us}, _ELSEWHERE)):
+        return
     others = len({one[2] for one in losses}) - 1
     yield Finding(
         FindingType.INEFFICIENCY,
-        f"a throttled GPU{f' in pod {pod}' if rank.pod else ''} costs {percent(share)} of each step"
+        f"a throttled GPU{f' in pod {pod}' if rank.pod else ''} costs {cost} of each step"
         + (f", and {count(others, 'more pod')} lost clock speed too" if others else ""),
         " ".join(
             [
@@ -37,7 +44,7 @@ def find(evidence: Evidence) -> Iterator[Statement]:
             ]
         ),
         "Check the node's cooling and power limit with nvidia-smi -q -d PERFORMANCE, or move the job off it.",
-        as_stored(share),
+        cost.share,
         Cause.COMPUTE,
         pod=rank.pod,
         node=rank.node,

@@ -1,28 +1,29 @@
-"""What is said of stragglers: a finding for each, and the verdict."""
+"""What is said of stragglers: a finding for each."""
 
+from rankscope.diagnosis.ledger import Claim
 from rankscope.diagnosis.lines import Line, explained
 from rankscope.diagnosis.stragglers.lateness import Straggler, growth_by_cause
-from rankscope.messages.phrases import ADVICE, IN_CAUSE, as_stored, by_cause, duration, percent, ranks_named
-from rankscope.messages.wording import count, some
+from rankscope.messages.phrases import ADVICE, IN_CAUSE, by_cause, duration, percent
+from rankscope.messages.wording import count
 from rankscope.records.analysis import Cause, Finding, FindingType
 from rankscope.stacks import frames
 
 _AT_A_LINE = "Move that work to a thread or another process, do it less often, or share it among the ranks."
 
 
-def _effect(straggler: Straggler) -> str:
+def effect(straggler: Straggler, cost: Claim) -> str:
     if straggler.slow_steps * straggler.rank.digest.steps < 1.5:
-        return f"costs {percent(straggler.share)} of the window, in a single step"
+        return f"{cost} of the window, in a single step"
     if straggler.slow_steps < 0.6:
-        return f"costs {percent(straggler.share)} of the time, on about {percent(straggler.slow_steps)} of the steps"
-    return f"costs {percent(straggler.share)} of each step"
+        return f"{cost} of the time, on about {percent(straggler.slow_steps)} of the steps"
+    return f"{cost} of each step"
 
 
-def _advice(straggler: Straggler, line: Line | None) -> str:
+def _advice(straggler: Straggler, line: Line | None) -> tuple[str, str]:
     if line and line.place.activity == frames.EVALUATION:
-        return "Split the evaluation among the ranks, or run it less often."
+        return "Split the evaluation among the ranks, or run it less often.", ""
     is_python = line and line.place.may_be_python and _runs_no_operator(straggler)
-    return _AT_A_LINE if line and (is_python or straggler.cause is Cause.HOST) else ADVICE[straggler.cause]
+    return (_AT_A_LINE, "") if line and (is_python or straggler.cause is Cause.HOST) else ADVICE[straggler.cause]
 
 
 def _runs_no_operator(straggler: Straggler) -> bool:
@@ -30,7 +31,8 @@ def _runs_no_operator(straggler: Straggler) -> bool:
     return straggler.rank.digest.python_us - straggler.own.host >= 0.7 * (straggler.own.work - straggler.usual.work)
 
 
-def finding(straggler: Straggler, on_slow_node: bool, line: Line | None = None) -> Finding:
+def finding(straggler: Straggler, opening: str, cost: Claim, on_slow_node: bool, line: Line | None) -> Finding:
+    """`opening` is the message up to its phase and line."""
     rank, own, usual, cause = straggler.rank, straggler.own, straggler.usual, straggler.cause
     peers = "The other rank waits" if straggler.peers == 2 else "Its healthy peers wait"
     evidence = (
@@ -45,32 +47,19 @@ def finding(straggler: Straggler, on_slow_node: bool, line: Line | None = None) 
             for each in (cause, *also)
         )
         evidence += f" This rank spends {', and '.join(spent)}."
-    node = (
-        f"Every rank of node {rank.node} is slow: check the node itself, or move the job off it. "
-        if on_slow_node
-        else ""
-    )
+    advice = [*_advice(straggler, line)]
+    if on_slow_node:
+        advice.insert(0, f"Every rank of node {rank.node} is slow: check the node itself, or move the job off it.")
     found = Finding(
         FindingType.STRAGGLER,
-        f"{rank} {_effect(straggler)}",
+        opening,
         evidence,
-        node + _advice(straggler, line),
-        share=as_stored(straggler.share),
+        advice[0],
+        further=" ".join(advice[1:]),
+        share=cost.share,
         cause=cause,
         rank=rank.number,
         pod=rank.pod,
         node=rank.node,
     )
     return explained(found, line, f", {IN_CAUSE[cause]}")
-
-
-def verdict(stragglers: list[Straggler], nodes: dict[str, list[Straggler]], message: str = "") -> str:
-    """`message` is that of the worst one's finding."""
-    worst = stragglers[0]
-    named = nodes.get(worst.rank.node or "", [worst])
-    numbers = sorted(straggler.rank.number for straggler in named)
-    who = f"node {worst.rank.node} (ranks {some(numbers, 8)})" if len(named) > 1 else str(worst.rank)
-    others = [straggler.rank.number for straggler in stragglers if straggler.rank.number not in numbers]
-    also = f"; also slow: {ranks_named(others)}" if others else ""
-    message = message or finding(worst, on_slow_node=False).message
-    return f"{who}{message.removeprefix(str(worst.rank))}{also}"

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rankscope.diagnosis.lines import MAX_PEERS, Sampled, only_here
-from rankscope.diagnosis.lineup import Lineup, float_type, line_up
+from rankscope.diagnosis.lineup import Lineup, float_type
 from rankscope.diagnosis.stragglers.turns import are_late_by_chance
 from rankscope.messages.phrases import by_cause
 from rankscope.records.analysis import Cause, Rank
@@ -43,12 +43,13 @@ _CAUSES = np.array(
 @dataclass(frozen=True)
 class Straggler:
     rank: Rank
-    share: float
+    share: float  # of a step
     cause: Cause
     own: Phases
     usual: Phases  # of the peers that it is measured against
     peers: int
     slow_steps: float  # the share of its steps
+    share_alone: float = 0  # what it would cost if no other rank were slow
 
 
 def _curves(peers: list[Rank]) -> Iterator[Floats]:
@@ -71,11 +72,6 @@ def _curves(peers: list[Rank]) -> Iterator[Floats]:
             covered = (grid[:, None] - (widths.cumsum(axis=2) - widths)).clip(0, widths)
             curve[some] = np.diff(covered, axis=1) @ table[some, :, 1:] * _POINTS
         yield curve
-
-
-def find(peers: list[Rank]) -> list[Straggler]:
-    lineup = line_up(peers, {rank.number: rank.digest.mean for rank in peers}) if len(peers) > 1 else None
-    return among(peers, lineup, {}) if lineup else []
 
 
 def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> list[Straggler]:

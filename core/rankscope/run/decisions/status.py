@@ -45,6 +45,7 @@ class StatusFields(TypedDict, total=False):
     verdict: str
     findings: list[FindingEntry]
     notes: list[str] | None
+    lost_share: float | None
     step_micros: int | None
     step_phases: StepPhases | None
     report: str | None
@@ -165,6 +166,7 @@ def of_analysis(analysis: Analysis, url: str | None) -> StatusFields:
     return {
         "verdict": clip(analysis.verdict, MAX_VERDICT_CHARACTERS),
         "findings": findings,
+        "lost_share": None if analysis.lost_share is msgspec.UNSET else analysis.lost_share,
         "notes": [clip(note, 300) for note in analysis.notes[:6]] or None,
         "step_micros": round(analysis.profile.phases.total) if analysis.profile else None,
         "step_phases": _step_phases(profile.phases) if (profile := analysis.profile) and profile.has_phases else None,

@@ -32,7 +32,7 @@ def test_the_rank_that_the_others_wait_for_is_named_with_its_pod_and_line():
 def test_a_slow_model_and_two_slow_ranks_of_four_stand_out():
     waiting, slow = {"forward": 0.3, "train": 0.7}, {"forward": 0.8, "train": 0.2}
     findings, _ = found(rank(0, **waiting), rank(1, **slow), rank(2, **waiting), rank(3, **slow))
-    assert findings == [("Straggler", 1, "forward", 0.5), ("Straggler", 3, "forward", 0.5)]
+    assert findings == [("Straggler", 1, "forward", 0.25), ("Straggler", 3, "forward", 0.25)]
 
 
 def test_noise_and_work_that_nobody_waits_for_are_no_findings():

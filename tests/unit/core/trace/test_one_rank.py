@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 from rankscope.devices.readings import Age, Gpu, Reading, clocks_lost
 from rankscope.diagnosis import diagnose
-from rankscope.diagnosis.breakdowns import claimed_us
 from rankscope.diagnosis.engine import conclude
 from rankscope.diagnosis.evidence import Evidence
 from rankscope.records.analysis import Rank
@@ -114,7 +113,7 @@ def test_a_synchronisation_names_its_operator_and_its_function():
     summary, analysis = analysed(run(lambda machine: synchronization(machine, False)))
     finding = analysis.findings[0]
     assert "aten::item" in finding.message and str(finding.where) == "record_metrics (train.py:17)"
-    assert claimed_us(digest(summary)).host == pytest.approx(8000, rel=0.01)
+    assert summary.breakdown.losses[0].phases.host == pytest.approx(8000, rel=0.01)
 
 
 def test_a_long_wait_for_a_busy_gpu_costs_only_the_gap_after_it():
@@ -166,9 +165,9 @@ def test_an_idle_moment_is_in_one_finding_only():
         machine.item()
         machine.optimizer([ELEMENTWISE] * 400, us=3, host_us=45)
 
-    summary, analysis = analysed(run(step))
+    analysis = analysed(run(step))[1]
     assert reasons(analysis) == ["UnfusedOptimizer"] and analysis.findings[0].next_step == "Give AdamW fused=True."
-    assert claimed_us(digest(summary)).total <= summary.breakdown.idle.total
+    assert analysis.lost_share == analysis.findings[0].share
 
 
 def test_near_misses_are_not_findings():

@@ -8,7 +8,7 @@ from rankscope.watch.loss import reading_of
 from tests.unit.core.watch.test_watcher import SIZE, World
 
 
-def captured(world, share, step=0.5, name="mine", pods=SIZE, job="train"):
+def captured(world, share, step=0.5, name="mine", pods=SIZE, job="train", **fields):
     """Somebody's ProfileSession has just ended."""
     finding = {
         "type": "InputBound",
@@ -25,7 +25,7 @@ def captured(world, share, step=0.5, name="mine", pods=SIZE, job="train"):
         "results": [{"pod": f"{job}-0", "outcome": "Captured"}],
         "findings": [finding, finding | {"type": "Regression"}] if share else [],
     }
-    world.watcher.readings = {f"{job}-0": reading_of(name, Status.model_validate(status))}
+    world.watcher.readings = {f"{job}-0": reading_of(name, Status.model_validate(status | fields))}
     return world
 
 
@@ -74,6 +74,13 @@ def test_a_capture_overrules_the_loader_s_waits_until_the_job_changes():
     world.restart()  # and the ProfileSession has been deleted
     assert loss(world.run(60, pulse=waiting)) == ("Capture", 0.4)
     assert loss(world.run(60, step=0.3)) is None
+
+
+def test_the_job_s_loss_is_the_capture_s_own_figure_and_no_sum_of_its_findings():
+    late = {"type": "Straggler", "share": 0.41, "message": "late", "evidence": "", "nextStep": ""}
+    assert loss(captured(World().run(60), 0.2, lostShare=0.6).run(10)) == ("Capture", 0.6)
+    # An earlier controller stored no such figure, and shares that overlap.
+    assert loss(captured(World().run(60), 0.41, findings=[late, late]).run(10)) == ("Capture", 0.41)
 
 
 def test_a_capture_of_one_pod_says_nothing_of_the_job():
