@@ -18,8 +18,8 @@ from rankscope.records.outcomes import Outcome
 from rankscope.records.probe_evidence import StepFigures
 from rankscope.records.protocol import SAMPLES_COLLECTOR
 from rankscope.records.summary import Digest
-from rankscope.stacks import hang
 from rankscope.stacks.model import PodStacks
+from rankscope.stacks.processes import Process
 from rankscope.storage.manifest import Artifact, Manifest, RankSource
 
 _OF_TORCH = ("torch", SAMPLES_COLLECTOR)
@@ -93,10 +93,10 @@ def _homes(manifest: Manifest) -> dict[int, tuple[str | None, str | None]]:
     return {rank: (pod.pod if manifest.namespace else None, pod.node) for pod in manifest.pods for rank in pod.ranks}
 
 
-def _stacks(manifest: Manifest, collected: Collected) -> list[hang.Process]:
+def _stacks(manifest: Manifest, collected: Collected) -> list[Process]:
     sent = collected.sent_by_pods("pyspy", PodStacks)
     return [
-        hang.Process(entry.pod if manifest.namespace else "", entry.node, process, process.rank, stacks.seconds)
+        Process(entry.pod if manifest.namespace else "", entry.node, process, process.rank, stacks.seconds)
         for entry in manifest.pods
         if (stacks := sent.get(entry.pod))
         for process in stacks.processes

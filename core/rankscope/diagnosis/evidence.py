@@ -15,7 +15,7 @@ from rankscope.diagnosis.timings import Timings
 from rankscope.records.analysis import Comparison, Finding, History, Profile, Rank
 from rankscope.records.probe_evidence import StepFigures
 from rankscope.records.summary import Phases
-from rankscope.stacks import hang
+from rankscope.stacks.processes import Process, by_likeness
 
 MIN_STEPS = 2
 
@@ -52,7 +52,7 @@ class Evidence:
     job_size: int = 0  # the number of ranks, where the traces may not tell it
     baseline: tuple[str, Profile] | None = None  # an earlier run's name and step
     baseline_problem: str | None = None  # a sentence on why the baseline that was asked for cannot be used
-    stacks: Sequence[hang.Process] = ()  # from py-spy
+    stacks: Sequence[Process] = ()  # from py-spy
     by_probes: Sequence[StepFigures] = ()  # the steps as each trainer's probe counted them
     homes: Mapping[int, tuple[str | None, str | None]] = field(default_factory=dict)  # each rank's pod and node
     about_pods: Mapping[str, Sequence[str]] = field(default_factory=dict)  # sentences, such as on a throttled GPU
@@ -153,6 +153,6 @@ class Evidence:
         return comparison.compare(*self.baseline, self.timings.profile) if self.baseline and self.timings else None
 
     @cached_property
-    def stack_groups(self) -> list[list[hang.Process]]:
+    def stack_groups(self) -> list[list[Process]]:
         """The processes by where they are, the largest group first."""
-        return hang.by_likeness(list(self.stacks))
+        return by_likeness(list(self.stacks))

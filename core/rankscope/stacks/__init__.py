@@ -1,1 +1,1 @@
-"""Sampled Python stacks: their formats, and what they say about a job that is stuck."""
+"""Python stacks and torch's flight recorder: their formats, and whose code a thread is in."""

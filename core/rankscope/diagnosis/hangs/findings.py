@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from msgspec.structs import replace
+
 from rankscope.diagnosis.hangs.waiting import Chain, follow
 from rankscope.messages.phrases import ranks_named, whereabouts
 from rankscope.messages.wording import some
@@ -17,6 +19,8 @@ from rankscope.stacks import frames
 
 _MAX_FINDINGS = 64
 _BACKWARD = re.compile(r"backward$")
+_POINT_TO_POINT = ("send", "recv", "isend", "irecv", "batch_isend_irecv", "send_object_list", "recv_object_list")
+_CALL_THE_SAME = "Have every member call the same collectives in the same order, with the same sizes."
 _LOOK_AT_THE_LINE = "See what that line waits for, or why this rank alone takes that path."
 
 
@@ -26,8 +30,11 @@ class StillRank:
     state: RankState
     pod: str | None = None
     node: str | None = None
+    pid: int | None = None  # only of a process whose rank is unknown. Its number then means nothing.
 
     def __str__(self) -> str:
+        if self.pid is not None:
+            return f"process {self.pid} of {self.pod or self.node}"
         return whereabouts(self.number, self.pod, self.node)
 
     @property
@@ -63,9 +70,16 @@ def stands_still(ranks: Sequence[StillRank]) -> bool:
     )
 
 
-def explain(ranks: Sequence[StillRank]) -> list[Finding]:
+def explain(ranks: Sequence[StillRank], opening: str = "the job is stuck") -> list[Finding]:
     """Empty for dumps in which no rank waits."""
-    return _Hang(ranks).findings()[:_MAX_FINDINGS] if ranks else []
+    found = _Hang(ranks).findings()[:_MAX_FINDINGS] if ranks else []
+    return [replace(finding, message=f"{opening}: {finding.message}") for finding in found]
+
+
+def _named(ranks: Sequence[StillRank]) -> str:
+    if all(rank.pid is None for rank in ranks):
+        return ranks_named(sorted(rank.number for rank in ranks))
+    return some(ranks)
 
 
 class _Hang:
@@ -90,7 +104,7 @@ class _Hang:
             return []  # the job is ending, and a rank still saves or uploads
         found = sorted([*self._not_waiting(), *self._left_behind(), *self._mismatched()], key=lambda one: one.rank or 0)
         found += self._missing(bool(found))
-        return found or list(self._waiting_elsewhere()) or list(self._nobody_at_fault())
+        return found or [*self._waiting_elsewhere(), *self._in_another_call()] or list(self._nobody_at_fault())
 
     def _told(self, call: Call) -> str:
         description = self._descriptions.get(call.group, "")
@@ -105,17 +119,16 @@ class _Hang:
         if not others:
             return f"{since}No other rank is seen to wait."
         where = next((one.where for one in others if one.where), None)
-        numbers = sorted(one.number for one in others)
-        return f"{since}Waiting: {ranks_named(numbers)}{f', as in {where}' if where else ''}."
+        return f"{since}Waiting: {_named(others)}{f', as in {where}' if where else ''}."
 
     def _finding(self, rank: StillRank, what: str, reason: Reason, advice: str, where: Where | None) -> Finding:
         return Finding(
             FindingType.HANG,
-            f"the job is stuck: {rank} {what}",
+            f"{rank} {what}",
             self._victims(rank.number),
             advice,
             cause=Cause.DATA_LOADING if rank.waits_for_its_loader and rank.state.stack else None,
-            rank=rank.number,
+            rank=rank.number if rank.pid is None else None,
             pod=rank.pod,
             node=rank.node,
             reason=reason,
@@ -156,12 +169,16 @@ class _Hang:
                 advice = "See what that line waits for: storage, or a lock that was held at the fork."
                 yield self._finding(rank, what, Reason.STUCK_WORKER, advice, rank.where)
             elif state.stack:
-                what = f"sits in {rank.where or state.stack[-1].function}{misses}"
+                what = f"sits in {rank.where or state.stack[-1].function}{misses or self._while_the_others_wait()}"
                 yield self._finding(rank, what, Reason.NEVER_ARRIVES, _LOOK_AT_THE_LINE, rank.where)
             elif call:
                 last = f"; its last collective was in {rank.where}" if rank.where else ""
                 advice = "Its host is held up or has taken another path. See its log, or take its stack with py-spy."
                 yield self._finding(rank, f"never reaches {self._told(call)}{last}", Reason.NEVER_ARRIVES, advice, None)
+
+    def _while_the_others_wait(self) -> str:
+        stack = next((rank.state.stack for rank in self._waiting if rank.state.stack), None)
+        return f", while the others wait in {frames.inside_its_package(stack[-1])}" if stack else ""
 
     def _left_behind(self) -> Iterator[Finding]:
         for number, call in self._chain.left_behind.items():
@@ -177,15 +194,13 @@ class _Hang:
 
     def _mismatched(self) -> Iterator[Finding]:
         """The side with most ranks is right. Of two equal ones, it is that whose call is the job's usual one."""
-        advice = "Have every member call the same collectives in the same order, with the same sizes."
+        advice = _CALL_THE_SAME
         for first, *others in (sides for sides in self._chain.deadlocks if len(sides) > 1):
             usual, second = (self._chain.waiting[side[0]] for side in (first, others[0]))
             with_sizes = (usual.group, usual.kind) == (second.group, second.kind)
             right = f"{ranks_named(first)} call{'s' if len(first) == 1 else ''} {self._doing(first, with_sizes)}"
             if len(first) == len(others[0]) and usual.is_usual == second.is_usual:
-                message = (
-                    f"the job is stuck: {right}, and {ranks_named(others[0])} {self._doing(others[0], with_sizes)}"
-                )
+                message = f"{right}, and {ranks_named(others[0])} {self._doing(others[0], with_sizes)}"
                 reason = Reason.MISMATCHED_COLLECTIVE
                 yield Finding(FindingType.HANG, message, self._victims(), advice, reason=reason)
                 continue
@@ -212,7 +227,7 @@ class _Hang:
                 )
                 yield self._finding(StillRank(number, RankState()), what, Reason.VANISHED, advice, None)
         elif not are_others_named:
-            message = f"the job is stuck: the others wait for {ranks_named(unseen)}, which {lacks}"
+            message = f"the others wait for {ranks_named(unseen)}, which {lacks}"
             yield Finding(FindingType.HANG, message, self._victims(), advice, reason=Reason.VANISHED)
 
     def _waiting_elsewhere(self) -> Iterator[Finding]:
@@ -223,17 +238,38 @@ class _Hang:
                 what = f"waits for another rank in {rank.where}, and never reaches {self._told(call)}"
                 yield self._finding(rank, what, Reason.MISMATCHED_COLLECTIVE, advice, rank.where)
 
+    def _in_another_call(self) -> Iterator[Finding]:
+        """Every rank waits, and no collective is recorded. Then the fewest that are in the same call are at fault."""
+        ranks = list(self._ranks.values())
+        if len(self._waiting) < len(ranks) or any(rank.state.has_recorder or not rank.state.stack for rank in ranks):
+            return
+        by_call = defaultdict(list)
+        for rank in ranks:
+            by_call[rank.state.stack[-1].function].append(rank)
+        fewest, most = min(by_call.values(), key=len), max(by_call.values(), key=len)
+        # A pipeline's stages wait in different calls by design.
+        if len(fewest) < len(most) and by_call.keys().isdisjoint(_POINT_TO_POINT):
+            for rank in fewest:
+                own, usual = (frames.inside_its_package(one.state.stack[-1]) for one in (rank, most[0]))
+                what = f"waits in {own}, while the others wait in {usual}"
+                yield self._finding(rank, what, Reason.MISMATCHED_COLLECTIVE, _CALL_THE_SAME, rank.where)
+
     def _nobody_at_fault(self) -> Iterator[Finding]:
         if self._chain.deadlocks:
             side = max((sides[0] for sides in self._chain.deadlocks), key=len)
-            message = f"the job is stuck: {ranks_named(side)} are all in {self._doing(side, False)}, which does not end"
+            message = f"{ranks_named(side)} are all in {self._doing(side, False)}, which does not end"
             advice = "No rank is missing from it, so check the network between them and their GPUs (NCCL_DEBUG=INFO)."
             yield Finding(FindingType.HANG, message, self._victims(), advice, cause=Cause.COMMUNICATION)
         elif self._is_live:
             ranks = list(self._ranks.values())
             places = list(dict.fromkeys(one.where for one in ranks if one.where))
             where = places[0] if len(places) == 1 else None
-            message = f"the job is stuck: every rank sits in {some(places, 3) or 'code that is not its own'}"
+            if len(self._waiting) == len(ranks) > 1:
+                message = f"every captured rank waits for its peers, in {some(places, 3) or 'code that is not its own'}"
+                advice = "Look for a rank that has died or was not captured, and then at the network."
+                yield Finding(FindingType.HANG, message, self._victims(), advice, where=where)
+                return
+            message = f"every rank sits in {some(places, 3) or 'code that is not its own'}"
             cause = Cause.DATA_LOADING if all(one.waits_for_its_loader for one in ranks) else None
             advice = "See what that line waits for, such as storage or a service that all ranks use."
             yield Finding(FindingType.HANG, message, self._victims(), advice, cause=cause, where=where)

@@ -3,32 +3,37 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis.hangs.findings import explain
+from rankscope.diagnosis.hangs.sampled import still_ranks
 from rankscope.diagnosis.ledger import StepLedger
 from rankscope.messages.phrases import percent
 from rankscope.messages.wording import count
-from rankscope.stacks.hang import Process, find_hangs
+from rankscope.stacks.processes import Process
+
+_TOO_EARLY = "too early to tell of a hang, since a step of this job may outlast the window"
+_CAVEAT = "If a step or a checkpoint can take that long, capture a longer window to be sure."
 
 
 def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
-    if not (groups := evidence.stack_groups):
+    if not evidence.stack_groups:
         return
-    findings = find_hangs(groups)
     if evidence.hangs:  # py-spy adds only the place of a rank that could not answer for itself
-        silent = {one.number for one in evidence.still_ranks if one.state.is_silent}
-        stuck = (one for one in evidence.stacks if one.rank in silent and one.dominant.stack)
-        yield from (Note(f"By py-spy, {one} sits in {one.place}.") for one in stuck)
-    elif findings and evidence.is_in_a_long_step:
-        where = findings[0].message.removeprefix("the job is stuck: ")
-        yield Remark(f"too early to tell of a hang, since a step of this job may outlast the window: {where}")
-    elif findings:
-        yield from findings
+        silent = {rank.number for rank in evidence.still_ranks if rank.state.is_silent}
+        stuck = (process for process in evidence.stacks if process.rank in silent and process.dominant.stack)
+        yield from (Note(f"By py-spy, {process} sits in {process.place}.") for process in stuck)
+    elif (ranks := still_ranks(evidence.stacks)) and evidence.is_in_a_long_step:
+        yield from (Remark(finding.message) for finding in explain(ranks, _TOO_EARLY)[:1])
+    elif ranks:
+        yield from (replace(finding, further=_CAVEAT) for finding in explain(ranks))
     elif not evidence.has_traces:
         yield Remark(f"no hang among {count(len(evidence.stacks), 'process')}; {_busiest(evidence.stacks)}")
 
 
 def _busiest(processes: Sequence[Process]) -> str:
-    """An earlier release's sidecar tells only each process's commonest line, which may be a library's."""
+    """A sidecar that sends no places tells only each process's commonest line, which may be a library's."""
     samples = Counter[str]()
     for dominant in (process.dominant for process in processes):
         places = [(str(place.where), place.share) for place in dominant.places]

@@ -11,9 +11,9 @@ from rankscope.records.analysis import Rank
 from rankscope.records.frame import Frame, Where
 from rankscope.records.probe_evidence import Collection, ProcessEvidence, Sample, Stall, StepEnd
 from rankscope.records.summary import Phases, Step, Summary
-from rankscope.stacks.hang import Process
 from rankscope.stacks.model import DominantStack
 from rankscope.stacks.places import figures_of, places_of_py_spy
+from rankscope.stacks.processes import Process
 from rankscope.trace.digest import digest
 from tests.unit.core.diagnosis.test_diagnosis import EVERYONE, job, on
 
