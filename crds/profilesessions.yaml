@@ -534,7 +534,7 @@ spec:
                   url:
                     maxLength: 512
                     type: string
-                    x-kubernetes-validations: &id002
+                    x-kubernetes-validations: &id003
                     - message: must be s3://bucket or gs://bucket, with an optional /prefix that has no space, . or .. part
                       rule: self.matches(r'^(s3|gs)://[a-z0-9][-a-z0-9._]*[a-z0-9](/\.*[^\s/.?#\\][^\s/?#\\]*)*/?$')
                     description: 'Where runs go: s3://bucket/prefix or gs://bucket/prefix. Without secretRef, only the chart''s
@@ -626,6 +626,22 @@ spec:
                     message:
                       description: The cause, in a sentence.
                       type: string
+                    messageParts:
+                      items:
+                        properties:
+                          code:
+                            description: Which sentence it is. Text is one that has no code of its own. A later release may
+                              add codes.
+                            type: string
+                          fields:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: The strings and numbers in that sentence, by name.
+                        required: &id002
+                        - code
+                        type: object
+                      type: array
+                      description: The message as codes and fields.
                     observedGeneration:
                       description: The generation of the spec that this is about.
                       type: integer
@@ -763,6 +779,23 @@ spec:
                   type: string
                 type: array
                 description: What limits the answer.
+              noteParts:
+                items:
+                  items:
+                    properties:
+                      code:
+                        description: Which sentence it is. Text is one that has no code of its own. A later release may add
+                          codes.
+                        type: string
+                      fields:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                        description: The strings and numbers in that sentence, by name.
+                    required: *id002
+                    type: object
+                  type: array
+                type: array
+                description: Each note as codes and fields.
               stepMicros:
                 type: integer
                 description: The mean step time, in microseconds.
@@ -816,6 +849,21 @@ spec:
                     message:
                       type: string
                       description: What happened, and what to do about it.
+                    messageParts:
+                      items:
+                        properties:
+                          code:
+                            description: Which sentence it is. Text is one that has no code of its own. A later release may
+                              add codes.
+                            type: string
+                          fields:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: The strings and numbers in that sentence, by name.
+                        required: *id002
+                        type: object
+                      type: array
+                      description: The message as codes and fields.
                     ranks:
                       type: integer
                       description: How many of the pod's ranks were delivered.
@@ -841,7 +889,7 @@ spec:
                       url:
                         maxLength: 512
                         type: string
-                        x-kubernetes-validations: *id002
+                        x-kubernetes-validations: *id003
                         description: 'Where runs go: s3://bucket/prefix or gs://bucket/prefix. Without secretRef, only the
                           chart''s is allowed.'
                       secretRef:

@@ -689,6 +689,22 @@ spec:
                     message:
                       description: The cause, in a sentence.
                       type: string
+                    messageParts:
+                      items:
+                        properties:
+                          code:
+                            description: Which sentence it is. Text is one that has no code of its own. A later release may
+                              add codes.
+                            type: string
+                          fields:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: The strings and numbers in that sentence, by name.
+                        required: &id001
+                        - code
+                        type: object
+                      type: array
+                      description: The message as codes and fields.
                     observedGeneration:
                       description: The generation of the spec that this is about.
                       type: integer
@@ -729,7 +745,7 @@ spec:
                         name:
                           description: The workload's name.
                           type: string
-                      required: &id001
+                      required: &id002
                       - kind
                       - name
                       type: object
@@ -742,6 +758,21 @@ spec:
                     note:
                       type: string
                       description: For an Unwatched job, the likely reason why no probe has reported.
+                    noteParts:
+                      items:
+                        properties:
+                          code:
+                            description: Which sentence it is. Text is one that has no code of its own. A later release may
+                              add codes.
+                            type: string
+                          fields:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: The strings and numbers in that sentence, by name.
+                        required: *id001
+                        type: object
+                      type: array
+                      description: The note as codes and fields.
                     pods:
                       type: integer
                       description: How many of its pods have ranks.
@@ -847,7 +878,7 @@ spec:
                         name:
                           description: The workload's name.
                           type: string
-                      required: *id001
+                      required: *id002
                       type: object
                       description: The job.
                     start:
@@ -929,6 +960,21 @@ spec:
                     note:
                       type: string
                       description: What limits the answer.
+                    noteParts:
+                      items:
+                        properties:
+                          code:
+                            description: Which sentence it is. Text is one that has no code of its own. A later release may
+                              add codes.
+                            type: string
+                          fields:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: The strings and numbers in that sentence, by name.
+                        required: *id001
+                        type: object
+                      type: array
+                      description: The note as codes and fields.
                     url:
                       type: string
                       description: Its folder in the bucket, which holds report.html and incident.json.
@@ -977,7 +1023,7 @@ spec:
                         name:
                           description: The workload's name.
                           type: string
-                      required: *id001
+                      required: *id002
                       type: object
                       description: The job.
                     time:

@@ -47,6 +47,8 @@ NSYS_SOURCE_ANNOTATION = f"{GROUP}/nsys-source"
 KINETO_CONFIG_ANNOTATION = f"{GROUP}/kineto-config"
 GUARD_SOURCE_ANNOTATION = f"{GROUP}/guard-source"
 SKIPPED_ANNOTATION = f"{GROUP}/not-injected"
+SKIPPED_REASON_ANNOTATION = f"{GROUP}/not-injected-reason"  # its code, where a decision needs one
+NO_ROOM = "NoRoom"  # a quota or a LimitRange leaves too little for the sidecar
 UNWATCHED_ANNOTATION = f"{GROUP}/unwatched"  # why the probe will not load, such as "its command replaces PYTHONPATH"
 
 SIDECAR = "rankscope"

@@ -11,8 +11,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rankscope import __version__, names
+from rankscope.messages import about_collectors
+from rankscope.messages.problems import problem_of
 from rankscope.records.outcomes import Outcome
-from rankscope.records.protocol import CollectorResult, Message, Plan, PodReport, Probe, Problem, Progress, State, Watch
+from rankscope.records.protocol import (
+    CollectorResult,
+    Envelope,
+    Plan,
+    PodReport,
+    Probe,
+    Problem,
+    Progress,
+    State,
+    Watch,
+)
 from rankscope_sidecar import trainers
 from rankscope_sidecar.channel import Channel
 from rankscope_sidecar.controller_client import ControllerAddress, ControllerClient
@@ -57,7 +69,7 @@ class Agent:
     def state(self) -> State:
         return trainers.state(self._kineto, self._probes)
 
-    def _handle(self, message: Probe | Plan | Watch) -> Message | None:
+    def _handle(self, message: Probe | Plan | Watch) -> Envelope | None:
         checkpoint = self._checkpoint
         if isinstance(message, Watch):
             self._watching.take(message)
@@ -97,7 +109,7 @@ class Agent:
             ).carry_out()
         except Exception as error:
             log.exception("Run %s failed", checkpoint.plan.run)
-            problem = Problem(Outcome.ERROR, f"The sidecar failed with {type(error).__name__}.")
+            problem = problem_of(Outcome.ERROR, about_collectors.SIDECAR_FAILED(error=type(error).__name__))
             checkpoint.report = checkpoint.report or PodReport(checkpoint.plan.run, [CollectorResult("", [problem])])
             await self._controller.send(checkpoint.report)
         log.info("Run %s has ended.", checkpoint.plan.run)

@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
+from rankscope.messages.problems import problem_of
+from rankscope.messages.text import Text
 from rankscope.records.outcomes import Outcome
-from rankscope.records.protocol import CollectorResult, Plan, Problem, Upload
+from rankscope.records.protocol import CollectorResult, Plan, Upload
 from rankscope_sidecar.files.untrusted import SharedFile, chunks
 from rankscope_sidecar.kineto.daemon import KinetoDaemon
 from rankscope_sidecar.probes.server import ProbeServer
@@ -58,8 +60,8 @@ class Capture:
         if not self.plan.steps or len(self.plan.collectors) == 1:
             self.window_closed(None)
 
-    def failed(self, outcome: Outcome, detail: str) -> CollectorResult:
-        return CollectorResult(self.collector, [Problem(outcome, detail)])
+    def failed(self, outcome: Outcome, *detail: Text | str) -> CollectorResult:
+        return CollectorResult(self.collector, [problem_of(outcome, *detail)])
 
 
 Collector = Callable[[Capture], Awaitable[CollectorResult]]

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import msgspec
 
 from rankscope.records import protocol
-from rankscope.records.protocol import Answer, Message, Ping, Plan, Pong, Probe, Request, Trust, Watch
+from rankscope.records.protocol import Answer, Envelope, Ping, Plan, Pong, Probe, Request, Trust, Watch
 from rankscope_sidecar.clock_offset import ClockOffset
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 _PINGS_IN_A_BURST = 4
 _BURST_EVERY_SECONDS = 60
 
-Handler = Callable[[Probe | Plan | Watch], Message | None]
+Handler = Callable[[Probe | Plan | Watch], Envelope | None]
 
 
 class ControllerAway(Exception):
@@ -38,7 +38,7 @@ class Channel(ABC):
         """Stays connected until it is cancelled."""
 
     @abstractmethod
-    async def send(self, message: Message) -> bool:
+    async def send(self, message: Envelope) -> bool:
         """False if there is no connection. What matters is asked for again when there is one."""
 
     def trust(self, ca: str) -> None:  # noqa: B027

@@ -14,7 +14,7 @@ import aiohttp
 
 from rankscope import __version__
 from rankscope.records import protocol
-from rankscope.records.protocol import Hello, Message
+from rankscope.records.protocol import Envelope, Hello
 from rankscope.retry import RECONNECTING
 from rankscope.storage.atomic import replacing
 from rankscope_sidecar.channel import Channel, Handler
@@ -95,7 +95,7 @@ class ControllerClient(Channel):
                 self._fail_open_requests()
             log.info("The connection to the controller has closed (%s).", socket.close_code)
 
-    async def send(self, message: Message) -> bool:
+    async def send(self, message: Envelope) -> bool:
         with suppress(OSError, aiohttp.ClientError):
             if self._socket:
                 await self._socket.send_bytes(protocol.encode(message))

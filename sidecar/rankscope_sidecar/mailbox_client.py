@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rankscope import __version__
 from rankscope.records import protocol
-from rankscope.records.protocol import Hello, Message
+from rankscope.records.protocol import Envelope, Hello
 from rankscope.storage.mailbox import HEARTBEAT_SECONDS, Mailbox
 from rankscope_sidecar.channel import Channel, Handler
 
@@ -49,7 +49,7 @@ class MailboxClient(Channel):
                 await self._receive(line, handle)
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def send(self, message: Message) -> bool:
+    async def send(self, message: Envelope) -> bool:
         try:
             if self._mailbox:
                 self._mailbox.send(protocol.encode(message))

@@ -348,9 +348,11 @@ def test_from_the_list_to_an_incident_and_its_pruned_capture_also_while_the_buck
     assert fits_a_phone(page, "incident")
 
     with faults.away(job.sandbox, "minio"):
-        expect(opened_by(page, page.locator("#report")).locator("#sentence")).to_contain_text("The bucket is away")
+        expect(opened_by(page, page.locator("#report")).locator("#sentence")).to_contain_text(
+            "The bucket is unavailable"
+        )
         page.reload()
-        expect(page.locator("#no-files")).to_contain_text("The bucket is away")
+        expect(page.locator("#no-files")).to_contain_text("The bucket is unavailable")
         assert "rank 1" in page.inner_text("#verdict")
     page.locator("#capture").click()
     expect(page.locator("#run")).to_contain_text("only in the bucket")

@@ -745,6 +745,22 @@ spec:
                     message:
                       description: The cause, in a sentence.
                       type: string
+                    messageParts:
+                      items:
+                        properties:
+                          code:
+                            description: Which sentence it is. Text is one that has no code of its own. A later release may
+                              add codes.
+                            type: string
+                          fields:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: The strings and numbers in that sentence, by name.
+                        required:
+                        - code
+                        type: object
+                      type: array
+                      description: The message as codes and fields.
                     observedGeneration:
                       description: The generation of the spec that this is about.
                       type: integer

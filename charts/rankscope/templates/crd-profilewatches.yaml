@@ -693,6 +693,22 @@ spec:
                     message:
                       description: The cause, in a sentence.
                       type: string
+                    messageParts:
+                      items:
+                        properties:
+                          code:
+                            description: Which sentence it is. Text is one that has no code of its own. A later release may
+                              add codes.
+                            type: string
+                          fields:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: The strings and numbers in that sentence, by name.
+                        required: &id001
+                        - code
+                        type: object
+                      type: array
+                      description: The message as codes and fields.
                     observedGeneration:
                       description: The generation of the spec that this is about.
                       type: integer
@@ -733,7 +749,7 @@ spec:
                         name:
                           description: The workload's name.
                           type: string
-                      required: &id001
+                      required: &id002
                       - kind
                       - name
                       type: object
@@ -746,6 +762,21 @@ spec:
                     note:
                       type: string
                       description: For an Unwatched job, the likely reason why no probe has reported.
+                    noteParts:
+                      items:
+                        properties:
+                          code:
+                            description: Which sentence it is. Text is one that has no code of its own. A later release may
+                              add codes.
+                            type: string
+                          fields:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: The strings and numbers in that sentence, by name.
+                        required: *id001
+                        type: object
+                      type: array
+                      description: The note as codes and fields.
                     pods:
                       type: integer
                       description: How many of its pods have ranks.
@@ -851,7 +882,7 @@ spec:
                         name:
                           description: The workload's name.
                           type: string
-                      required: *id001
+                      required: *id002
                       type: object
                       description: The job.
                     start:
@@ -933,6 +964,21 @@ spec:
                     note:
                       type: string
                       description: What limits the answer.
+                    noteParts:
+                      items:
+                        properties:
+                          code:
+                            description: Which sentence it is. Text is one that has no code of its own. A later release may
+                              add codes.
+                            type: string
+                          fields:
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                            description: The strings and numbers in that sentence, by name.
+                        required: *id001
+                        type: object
+                      type: array
+                      description: The note as codes and fields.
                     url:
                       type: string
                       description: Its folder in the bucket, which holds report.html and incident.json.
@@ -981,7 +1027,7 @@ spec:
                         name:
                           description: The workload's name.
                           type: string
-                      required: *id001
+                      required: *id002
                       type: object
                       description: The job.
                     time:

@@ -12,6 +12,7 @@ import typer
 from rankscope.api.crd import Schema, structural_schema
 from rankscope.api.spec import Spec
 from rankscope.cluster import Json
+from rankscope.messages.voices import COMMAND_LINE
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -30,8 +31,9 @@ class Flag:
 
     @property
     def name(self) -> str:
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])", "-", "-".join(self.path[1:])).lower()
-        return f"--no-{words}" if self.turns_off else f"--{words}"
+        name = COMMAND_LINE.setting(".".join(("spec", *self.path)))
+        assert name
+        return f"--no{name[1:]}" if self.turns_off else name
 
     @property
     def parameter(self) -> str:
@@ -67,33 +69,6 @@ def _flags() -> Iterator[Flag]:
 
 
 FLAGS = list(_flags())
-_NAMES = {".".join(flag.path): flag.name for flag in FLAGS} | {
-    "window": "--duration or --steps",
-    "destination": "--destination",
-    "destination.url": "--destination",
-    "destination.secretRef": "--secret",
-    "destination.secretRef.name": "--secret",
-    "destination.endpoint": "--destination-endpoint",
-    "destination.region": "--region",
-    "baseline.name": "--baseline",
-    "target.selector": "-l",
-}
-_PHRASES = {
-    r"\bchange spec\.runId( to capture again)?": "capture again",
-    r"\bChange spec\.runId( to capture again)?": "Capture again",
-    r"\bset (window\.)?allowLong(: true)?": "add --allow-long",
-    r"\bAdd a secretRef\b": "Add --secret",
-    r"spec\.window or its delay": "--duration, --steps or --delay",
-    r"\bminPods\b(?<!\.minPods)": "--min-pods",
-    r"\bmaxPods\b(?<!\.maxPods)": "--max-pods",
-}
-
-
-def in_flags(text: str) -> str:
-    """The controller's advice names fields, and a user of the command line needs the flags."""
-    for phrase, replacement in _PHRASES.items():
-        text = re.sub(phrase, replacement, text)
-    return re.sub(r"\bspec\.([A-Za-z.]*[A-Za-z])", lambda found: _NAMES.get(found[1], found[0]), text)
 
 
 def fields_of(given: Mapping[str, Any]) -> Json:
@@ -118,7 +93,7 @@ def _parameter(flag: Flag) -> inspect.Parameter:
         "string": (str, "TIME" if flag.is_duration else "TEXT"),
     }
     kind, metavar = kinds[schema["type"]]
-    text = in_flags(schema["description"])
+    text = schema["description"]
     if "enum" in schema:
         kind, metavar = StrEnum("Choice", {word: word for word in schema["enum"]}), "CHOICE"
         text += f" One of {', '.join(schema['enum'])}."

@@ -15,10 +15,10 @@ from rankscope.client.kube.sessions import Session, create_session, delete_sessi
 from rankscope.client.targets.lookup import look_up
 from rankscope.cluster import Json
 from rankscope.errors import INTERRUPTED, UserError
+from rankscope.messages import about_lookups
 from rankscope.storage.layout import default_folder
 from rankscope.storage.location import REPORT
 from rankscope_cli.capture import progress, result_text
-from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.doctor.install import find_operator
 from rankscope_cli.interrupts import interrupt_once
 from rankscope_cli.output.terminal import tell
@@ -48,8 +48,8 @@ def create(cluster: Connection, manifest: Json, dry_run: bool = False) -> Sessio
         elif "ephemeralcontainers" in error.said:
             advice = "\nAsk an administrator for it: docs/security.md has the two commands, under Users' roles."
         elif error.status == 403 and "cannot create" in error.said:
-            advice = f"\nAsk for the role edit in {cluster.namespace}, or name your own namespace with -n."
-        raise UserError(in_flags(str(error)) + advice) from None
+            advice = f"\n{about_lookups.ASK_FOR_EDIT(namespace=cluster.namespace)}"
+        raise UserError(f"{error}{advice}") from None
 
 
 def _give_up_if_gone(cluster: Connection, session: Session) -> None:

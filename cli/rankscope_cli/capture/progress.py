@@ -15,9 +15,11 @@ from rich.text import Text
 
 from rankscope.api.status import Phase, PodResult
 from rankscope.client.kube.sessions import Session, countdown
+from rankscope.messages.problems import without_advice
+from rankscope.messages.text import render
+from rankscope.messages.voices import COMMAND_LINE
 from rankscope.messages.wording import count, some
 from rankscope.records.outcomes import Outcome
-from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.output.terminal import console, plain, tell
 
 _ROWS = 12
@@ -29,22 +31,22 @@ def _results(session: Session) -> list[PodResult]:
 
 
 def _state(result: PodResult) -> str:
-    return result.outcome or (result.message or "").rstrip(".")
+    return result.outcome or render(result.text, COMMAND_LINE).rstrip(".")
 
 
 def _detail(result: PodResult, session: Session) -> str:
     """Pods that are starting look broken for a while, so advice is held back until the wait has grown long."""
     if result.outcome is None:
         return ""
-    message, since = result.message or "", session.status.requested_at
+    message, since = result.text, session.status.requested_at
     is_early = since is not None and datetime.now(UTC) - since < _USUAL_WAIT
     if session.phase is Phase.PENDING and (is_early or result.outcome is Outcome.TOO_YOUNG):
-        message = result.outcome.what_happened(message)
-    return in_flags(message)
+        message = without_advice(message)
+    return render(message, COMMAND_LINE)
 
 
 def headline(session: Session) -> str:
-    return f"{session.phase}: {in_flags(session.message)}"
+    return f"{session.phase}: {render(session.message, COMMAND_LINE)}"
 
 
 def table(session: Session) -> RenderableType:

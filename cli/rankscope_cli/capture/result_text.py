@@ -1,15 +1,18 @@
 """What the user reads when a run has ended or stalls, or when they stop following it. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rankscope.api.status import ConditionType, Phase, PodResult
 from rankscope.client.kube.config import KubeOptions
 from rankscope.client.kube.sessions import TAKE_UP_SECONDS, Session
 from rankscope.client.targets.naming import reference
+from rankscope.messages import about_pods, about_storage
+from rankscope.messages.problems import without_first_problem
+from rankscope.messages.text import render
+from rankscope.messages.voices import COMMAND_LINE, Voice
 from rankscope.messages.wording import some
-from rankscope.records.outcomes import BUCKET_IS_AWAY, Outcome
-from rankscope_cli.capture.flags import in_flags
+from rankscope.records.outcomes import Outcome
 from rankscope_cli.output.findings import Line, breakdown_lines, finding_lines
 
 _EXIT_CODES = {Phase.SUCCEEDED: 0, Phase.FAILED: 1, Phase.PARTIALLY_SUCCEEDED: 3}
@@ -31,35 +34,36 @@ def result_lines(session: Session, kube: KubeOptions) -> Iterator[Line]:
     for result in results:
         if result.outcome and result.outcome.is_problem:
             problems[result.outcome].append(result)
-            message = message.replace(f" {result.pod}: {result.message}", "")  # it is told below, with its like
-    yield Line(f"{session.phase}: {in_flags(message)}", _STYLES.get(session.phase))
+    yield Line(f"{session.phase}: {render(without_first_problem(message), COMMAND_LINE)}", _STYLES.get(session.phase))
     for outcome, pods in problems.items():
-        yield Line(f"  {outcome}: {some(pod.pod for pod in pods)}. {in_flags(pods[0].message or '')}")
-    for warning in dict.fromkeys(_warning(result) for result in results if result.outcome is Outcome.CAPTURED):
-        if warning:
-            yield Line(f"  Warning: {in_flags(warning)}")
+        yield Line(f"  {outcome}: {some(pod.pod for pod in pods)}. {render(pods[0].text, COMMAND_LINE)}")
+    yield from map(Line, warning_lines(results, COMMAND_LINE))
 
     if status.verdict:
         yield Line()
-        yield Line(f"Verdict: {in_flags(status.verdict)}", "bold")
-        lines = finding_lines(status.verdict, status.findings or [])
-        yield from (Line(in_flags(line.text), line.style) for line in lines)
+        yield Line(f"Verdict: {status.verdict}", "bold")
+        yield from finding_lines(status.verdict, status.findings or [], COMMAND_LINE)
         yield from breakdown_lines(status)
-        yield from (Line(f"Note: {in_flags(note)}") for note in status.notes or ())
+        yield from (Line(f"Note: {render(note, COMMAND_LINE)}") for note in status.note_texts)
 
     target = reference(session.target) + kube.flags
     if Outcome.NOT_INJECTED in problems and "pyspy" not in session.body["spec"].get("collectors", {}):
         yield from (Line(), Line(f"Python stacks need no sidecar and no restart: rankscope capture {target} --pyspy"))
-    elif BUCKET_IS_AWAY in message:
+    elif message.has(about_storage.BUCKET_UNAVAILABLE):
         return
     elif problems.keys() & _WORTH_A_DOCTOR or (session.phase is Phase.FAILED and not status.url):
         yield from (Line(), Line(f"To find the broken link: rankscope doctor {target}"))
 
 
-def _warning(result: PodResult) -> str:
-    """What a pod that delivered everything has to say besides."""
-    message = result.message or ""
-    return message.partition(". ")[2] if message.startswith("Delivered ") else message
+def warning_lines(results: Sequence[PodResult], voice: Voice) -> list[str]:
+    """What the pods that delivered everything have to say besides."""
+    captured = [result for result in results if result.outcome is Outcome.CAPTURED]
+    # With no codes, as from an older controller, a warning cannot be told from the ranks that a message lists.
+    uncoded = [result for result in captured if result.ranks and not result.message_parts]
+    warnings = (render(one.text.without(about_pods.DELIVERED), voice) for one in captured if one not in uncoded)
+    lines = [f"  Warning: {warning}" for warning in dict.fromkeys(warnings) if warning]
+    longest = max(uncoded, key=lambda result: len(result.message or ""), default=None)
+    return [*lines, f"  {longest.pod}: {longest.text}"] if longest else lines
 
 
 def overdue(session: Session, unchanged_for: float) -> str | None:

@@ -6,11 +6,14 @@ from typing import Any
 from pydantic import ValidationError
 
 from rankscope.api.crd import Schema
+from rankscope.api.model import RULE_MESSAGES
 from rankscope.api.spec import Spec
 from rankscope.cluster import Json
 from rankscope.errors import UsageError
 from rankscope.messages.extras import require
-from rankscope_cli.capture.flags import SPEC, in_flags
+from rankscope.messages.text import render
+from rankscope.messages.voices import COMMAND_LINE
+from rankscope_cli.capture.flags import SPEC
 
 
 def _holds(rule: str, value: Any) -> bool:
@@ -25,11 +28,15 @@ def _holds(rule: str, value: Any) -> bool:
         return False
 
 
+def _named(setting: str) -> str:
+    return COMMAND_LINE.setting(setting) or setting
+
+
 def _broken(schema: Schema, given: Any, whole: Any, path: str) -> Iterator[str]:
     """`whole` is `given` with its defaults, which rules count on and which break none."""
     for item in schema.get("x-kubernetes-validations", ()):
         if not _holds(item["rule"], whole):
-            yield f"{path}{item.get('fieldPath', '')}: {item['message']}"
+            yield f"{_named(path + item.get('fieldPath', ''))}: {render(RULE_MESSAGES[item['rule']], COMMAND_LINE)}"
     for key in given if "properties" in schema else ():
         yield from _broken(schema["properties"][key], given[key], whole[key], f"{path}.{key}")
 
@@ -40,9 +47,10 @@ def validate(spec: Json) -> None:
         causes = list(_broken(SPEC, spec, Spec.model_validate(spec).as_json(), "spec"))
     except ValidationError as error:
         causes = [
-            f"spec.{'.'.join(key for key in item['loc'] if isinstance(key, str))}: "
+            _named(".".join(key for key in ("spec", *item["loc"]) if isinstance(key, str)))
+            + ": "
             + (f"{item['input']!r} is not of the right form" if "pattern" in item["type"] else item["msg"].lower())
             for item in error.errors()
         ]
     if causes:
-        raise UsageError("\n".join(f"{in_flags(cause)}." for cause in causes))
+        raise UsageError("\n".join(f"{cause}." for cause in causes))

@@ -12,10 +12,9 @@ from rich.text import Text
 from rankscope.client.kube.config import KubeOptions
 from rankscope.client.kube.connection import Connection
 from rankscope.client.targets.lookup import named_target, resolve
-from rankscope.messages.advice import without_fields
+from rankscope.messages.voices import DOCTOR
 from rankscope.messages.wording import count
 from rankscope_cli import completion
-from rankscope_cli.capture.flags import in_flags
 from rankscope_cli.capture.validation import validate
 from rankscope_cli.doctor import Check, Result, examine
 from rankscope_cli.options import (
@@ -67,7 +66,7 @@ def doctor(
     entry = resolve(cluster, wanted) if wanted else None
     checks = []
     for check in examine(cluster, entry, bucket, endpoint):
-        checks.append(check.worded(lambda text: in_flags(without_fields(text))))
+        checks.append(check.worded(DOCTOR))
         if output is Output.TEXT:
             _print(checks[-1])
 
@@ -84,7 +83,7 @@ def doctor(
 
 def _print(check: Check) -> None:
     screen, table = console(), Table.grid(padding=(0, 1))
-    lines = [plain(check.message), *([f"Fix: {plain(check.fix)}"] if check.fix else ())]
+    lines = [plain(str(check.message)), *([f"Fix: {plain(str(check.fix))}"] if check.fix else ())]
     if not screen.is_terminal:  # unfolded, for grep and for bug reports
         print(f"{check.result:<8}{check.name:<13}" + f"\n{'':<21}".join(lines), flush=True)
         return

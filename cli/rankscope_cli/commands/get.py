@@ -9,7 +9,8 @@ from rankscope.client.fetch.remote import find_run
 from rankscope.client.kube.config import KubeOptions
 from rankscope.client.kube.sessions import NoSuchSession
 from rankscope.errors import UsageError, UserError
-from rankscope.messages.advice import without_fields
+from rankscope.messages.text import render
+from rankscope.messages.voices import READER
 from rankscope.storage.location import REPORT
 from rankscope_cli import completion
 from rankscope_cli.options import Context, Endpoint, Kubeconfig, Namespace
@@ -51,7 +52,7 @@ def get(
     notes = fetch_with_progress(run, folder)
     print(plain(describe_download(run.manifest, folder)))
     if run.manifest.phase != "Succeeded":
-        notes.append(f"The run's phase is {run.manifest.phase}. {without_fields(run.manifest.message)}")
+        notes.append(f"The run's phase is {run.manifest.phase}. {render(run.manifest.text, READER)}")
     if tracks:
         with console(stderr=True).status("Merging"):
             notes += merge(tracks, target := merged_path(folder, tracks))
@@ -59,7 +60,7 @@ def get(
     if (folder / REPORT).is_file():
         print(plain(f"Report:  {folder / REPORT}"))
     if run.manifest.verdict:
-        print(plain(f"Verdict: {without_fields(run.manifest.verdict)}"))
+        print(plain(f"Verdict: {run.manifest.verdict}"))
     for note in notes:
         tell(f"Warning: {note}")
     if opened:

@@ -12,6 +12,8 @@ from rankscope.client.kube.connection import ApiRefused, Connection
 from rankscope.client.targets.lookup import no_such_namespace
 from rankscope.cluster import Json
 from rankscope.errors import UserError
+from rankscope.messages import about_lookups
+from rankscope.messages.text import join
 from rankscope_cli.options import Context, Kubeconfig, Namespace
 
 
@@ -52,7 +54,7 @@ def top(
 
     fleet, now = fleet_of(listed(names.WATCHES)), time.time()
     if not (fleet.watches or everywhere) and (missing := no_such_namespace(cluster)):
-        raise UserError(f"{missing} Name yours with -n.")
+        raise UserError(join(missing, about_lookups.NAME_YOUR_NAMESPACE()))
     where = None if everywhere else cluster.namespace
     if view is View.NODES:
         shown.show_nodes(faulty_nodes(fleet, listed(names.SESSIONS)), fleet, where, output is Format.JSON, now)

@@ -54,8 +54,13 @@ class Trial:
 
     @property
     def fix(self) -> str:
-        cause = self.refusal or self.note or ""
-        if "quota" in cause or "LimitRange" in cause:
+        annotations = (self.pod["metadata"].get("annotations") or {}) if self.pod else {}
+        refusal = self.refusal or ""  # in the API server's words
+        if (
+            annotations.get(names.SKIPPED_REASON_ANNOTATION) == names.NO_ROOM
+            or "quota" in refusal
+            or "LimitRange" in refusal
+        ):
             return ROOM_ADVICE
         if self.refusal:
             return (

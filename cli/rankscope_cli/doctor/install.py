@@ -9,6 +9,7 @@ from rankscope import names
 from rankscope.client.kube.connection import ApiRefused, Connection
 from rankscope.client.targets.lookup import no_such_namespace
 from rankscope.cluster import Json
+from rankscope.messages import about_lookups
 from rankscope_cli.doctor.admission import Trial
 from rankscope_cli.doctor.model import Check, Result
 
@@ -80,7 +81,7 @@ def find_operator(cluster: Connection) -> Operator:
 def check_cluster(cluster: Connection) -> Check:
     version = cluster.call("read the cluster's version", "/version").get("gitVersion", "")
     if missing := no_such_namespace(cluster):
-        return Check("cluster", Result.FAILED, missing, "Name yours with -n.")
+        return Check("cluster", Result.FAILED, missing, about_lookups.NAME_YOUR_NAMESPACE())
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
         message = f"Kubernetes {version} has no native sidecars."
         return Check("cluster", Result.FAILED, message, "Upgrade it to {}.{} or later.".format(*_OLDEST))

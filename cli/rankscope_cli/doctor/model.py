@@ -1,9 +1,11 @@
 """What the doctor says about one link of the chain."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Self
+
+from rankscope.messages.text import Text, render
+from rankscope.messages.voices import Voice
 
 
 class Result(StrEnum):
@@ -17,8 +19,8 @@ class Result(StrEnum):
 class Check:
     name: str
     result: Result
-    message: str
-    fix: str = ""
+    message: Text | str
+    fix: Text | str = ""
 
-    def worded(self, reword: Callable[[str], str]) -> Self:
-        return replace(self, message=reword(self.message), fix=reword(self.fix))
+    def worded(self, voice: Voice) -> Self:
+        return replace(self, message=render(self.message, voice), fix=render(self.fix, voice))

@@ -15,8 +15,11 @@ from rankscope.client.kube.sessions import TAKE_UP_SECONDS, Session, create_sess
 from rankscope.client.targets.inventory import Entry, Readiness
 from rankscope.cluster import Json
 from rankscope.errors import UserError
+from rankscope.messages import about_lookups, about_runs, about_storage
+from rankscope.messages.problems import advice_on, without_advice
+from rankscope.messages.text import Text, join, text_of
 from rankscope.messages.wording import count, some
-from rankscope.records.outcomes import BUCKET_IS_AWAY, Outcome
+from rankscope.records.outcomes import Outcome
 from rankscope_cli.doctor.install import Operator
 from rankscope_cli.doctor.model import Check, Result
 
@@ -24,8 +27,8 @@ _NO_PODS = Target(selector=Selector(match_labels={f"{names.GROUP}/doctor": "no-p
 _ANSWER_SECONDS = 120
 _START_UP = timedelta(minutes=2)
 _NOT_CONNECTED = {Outcome.NOT_INJECTED, Outcome.NOT_RUNNING, Outcome.UNREACHABLE, Outcome.NO_RANK}
-_BUCKET_FIXES = {
-    Reason.DESTINATION_REFUSED: "Correct the chart's destination, or name yours with --destination and --secret.",
+_BUCKET_FIXES: dict[Reason, Text | str] = {
+    Reason.DESTINATION_REFUSED: about_storage.CORRECT_THE_DESTINATION(),
     Reason.STORAGE_FAILED: "Check the bucket's name, region and endpoint, and the rights that docs/storage.md lists.",
 }
 
@@ -55,27 +58,30 @@ def check_chain(
     try:
         session = ask(cluster, entry, destination)
     except ApiRefused as error:
-        fix = "Correct --destination and its flags; if they are right, upgrade the chart to this command's version."
+        advice = about_storage.CORRECT_OR_UPGRADE()
         if error.status in (403, 404):
-            fix = f"Ask for the role edit in {cluster.namespace}, or name your own namespace with -n."
-        yield Check("controller", Result.FAILED, str(error), fix)
+            advice = about_lookups.ASK_FOR_EDIT(namespace=cluster.namespace)
+        yield Check("controller", Result.FAILED, text_of(error), advice)
         return
     ready = session.status.condition(ConditionType.READY)
     if session.has_ended and ready and ready.reason == Reason.LIMIT_EXCEEDED:
         fix = "Delete some of the namespace's ProfileSessions, or let them end, and check again."
         yield Check(
-            "controller", Result.FAILED, f"It answers, and refuses. {session.message.partition(' Delete')[0]}", fix
+            "controller",
+            Result.FAILED,
+            join("It answers, and refuses.", session.message.without(about_runs.TOO_MANY_SESSIONS)),
+            fix,
         )
         return
     if not session.has_ended or ready is None or ready.reason not in (Reason.CHECKED, *_BUCKET_FIXES):
         said = session.message if session.is_taken_up else f"It did not take up a check in {TAKE_UP_SECONDS} s."
         yield Check(
-            "controller", Result.FAILED, said + operator.trouble("controller"), operator.how_to_look("controller")
+            "controller", Result.FAILED, join(said, operator.trouble("controller")), operator.how_to_look("controller")
         )
         return
 
     yield Check("controller", Result.OK, "It answers.")
-    if session.message.endswith(BUCKET_IS_AWAY):
+    if session.message.has(about_storage.BUCKET_UNAVAILABLE):
         fix = "Check that it is up, and that the controller can reach that address. Then check again."
         yield Check("bucket", Result.FAILED, session.message, fix)
     elif session.phase is Phase.FAILED:
@@ -99,12 +105,12 @@ def judge_pods(status: Status, polls: bool, young: Collection[str] = ()) -> Iter
         if not (found := [item for item in results if item.outcome in outcomes]):
             return None
         outcome = found[0].outcome or outcomes[0]
-        cause, advice = outcome.what_happened(found[0].message or ""), outcome.explain()
+        cause, advice = without_advice(found[0].text), advice_on(outcome)
         if outcome in (Outcome.UNREACHABLE, Outcome.NO_PROCESS) and all(item.pod in young for item in found):
-            advice = f"It has only just started, so first try again in a minute. {advice}"
+            advice = join("It has only just started, so first try again in a minute.", advice)
         is_cut = len(results) < pods and results[-1].outcome is not None  # the status lists only so many
         which = f"In at least {len(found)} pods, such as {found[0].pod}" if is_cut else some(item.pod for item in found)
-        return Check(name, result, f"{which}: {cause}", advice)
+        return Check(name, result, join(f"{which}:", cause), advice)
 
     connected = pods - sum(item.outcome in _NOT_CONNECTED for item in results)
     if not any(item.outcome not in _NOT_CONNECTED for item in results):
@@ -134,7 +140,8 @@ def _check_download(cluster: Connection, session: Session, endpoint: str | None)
     try:
         run_of(cluster, session, endpoint)
     except UserError as error:
-        *causes, advice = str(error).split("\n")
-        message = " ".join(["You would get verdicts, but no report or trace.", *causes])
-        return Check("download", Result.WARNING, message, advice)
+        text = text_of(error)
+        cause = " ".join(str(text.without(*about_storage.READING_ADVICE)).splitlines())
+        message = join("You would get verdicts, but no report or trace.", cause)
+        return Check("download", Result.WARNING, message, text.only(*about_storage.READING_ADVICE))
     return Check("download", Result.OK, "You can read the bucket from this machine.")

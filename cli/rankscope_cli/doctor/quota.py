@@ -10,6 +10,7 @@ from rankscope.client.targets.inventory import Entry
 from rankscope.cluster import Json
 from rankscope.cluster.pods import Container, Pod
 from rankscope.cluster.quantities import quantity
+from rankscope.messages.text import text_of
 from rankscope.messages.wording import count, size
 from rankscope_cli.doctor.admission import ROOM_ADVICE, Trial
 from rankscope_cli.doctor.model import Check, Result
@@ -46,7 +47,7 @@ def check_quota(cluster: Connection, entry: Entry, trials: list[Trial], probe: T
     try:
         quotas = cluster.call("list the quotas", cluster.path("resourcequotas"))["items"]
     except ApiRefused as error:
-        return Check("quota", Result.SKIPPED, str(error))
+        return Check("quota", Result.SKIPPED, text_of(error))
     if not quotas:
         return Check("quota", Result.OK, "The namespace has none.")
     # One with scopes counts only some pods, by rules that only the API server applies.

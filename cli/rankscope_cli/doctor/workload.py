@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from rankscope import names
 from rankscope.client.targets.inventory import GUARD_ADVICE, Entry, Readiness, why_unprepared
+from rankscope.messages import about_lookups
+from rankscope.messages.text import join
 from rankscope.messages.wording import count, some
 from rankscope_cli.doctor.model import Check, Result
 
@@ -19,8 +21,8 @@ def check_pods(entry: Entry, flags: str) -> Iterator[Check]:
         yield Check("pods", Result.WARNING, why, f"See what holds it with kubectl describe {entry.reference}{flags}.")
     elif bare := [pod for pod in entry.workers if not pod.tracer]:
         message = f"{len(bare):,} of {count(len(entry.workers), 'pod')} cannot be traced: "
-        fix = f"{why_unprepared(bare[0])} Meanwhile, rankscope capture --pyspy needs no sidecar."
-        yield Check("pods", Result.FAILED, message + f"{some(pod.metadata.name for pod in bare)}.", fix)
+        advice = join(why_unprepared(bare[0]), about_lookups.PYSPY_MEANWHILE())
+        yield Check("pods", Result.FAILED, message + f"{some(pod.metadata.name for pod in bare)}.", advice)
     elif readiness is not Readiness.READY:
         fix = f"A capture waits for the rest. See why they do not run with kubectl get events{flags}."
         yield Check("pods", Result.WARNING, why, fix)

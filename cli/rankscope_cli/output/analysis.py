@@ -10,6 +10,7 @@ import msgspec
 from rich import box
 from rich.table import Table
 
+from rankscope.messages.voices import READER
 from rankscope.messages.wording import clip, count
 from rankscope.records.analysis import Analysis, Finding, FindingType, Rank
 from rankscope.records.summary import BY_KERNELS, Summary
@@ -62,7 +63,7 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def print_analysis(analysis: Analysis, ranks: Sequence[Rank] = ()) -> None:
     _say(analysis.verdict, "bold")
-    print_lines(finding_lines(analysis.verdict, analysis.findings[:_FINDINGS]))
+    print_lines(finding_lines(analysis.verdict, analysis.findings[:_FINDINGS], READER))
     if more := analysis.findings[_FINDINGS:]:
         _say(f"\u2026 and {count(len(more), 'more finding')}; see --json or --report.")
     if stepping := [rank for rank in ranks if rank.digest.bands]:

@@ -1,14 +1,15 @@
 """Findings as lines of text, for every command that prints them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from rankscope.messages.findings import Found, is_the_verdict, next_step
 from rankscope.messages.phrases import breakdown
-from rankscope.records.analysis import Finding
+from rankscope.messages.voices import Voice
 from rankscope.records.summary import Phases
 
 if TYPE_CHECKING:  # pydantic would slow the start of analyze
-    from rankscope.api.status import FindingEntry, Status
+    from rankscope.api.status import Status
 
 
 class Line(NamedTuple):
@@ -16,13 +17,13 @@ class Line(NamedTuple):
     style: str | None = None
 
 
-def finding_lines(verdict: str, findings: "Iterable[Finding | FindingEntry]") -> Iterator[Line]:
+def finding_lines(verdict: str, findings: Sequence[Found], voice: Voice) -> Iterator[Line]:
     for finding in findings:
         yield Line()
-        is_told = verdict == finding.message or verdict.startswith(f"{finding.message}. ")
+        is_told = is_the_verdict(finding, verdict, len(findings))
         yield Line(finding.type if is_told else f"{finding.type}: {finding.message}", "bold red")
         yield Line(f"  Evidence:  {finding.evidence}")
-        yield Line(f"  Next step: {finding.next_step}")
+        yield Line(f"  Next step: {next_step(finding, voice)}")
 
 
 def breakdown_lines(status: "Status") -> Iterator[Line]:

@@ -64,11 +64,11 @@ def _notes(fleet: Fleet, namespace: str | None, now: float) -> list[str]:
         return [f"There is no ProfileWatch in {where}.{elsewhere} To create one: {command}"]
     if stale := [job.updated_at for job in fleet.jobs if job.updated_at and job.is_stale(now)]:
         silence = f"The controller has not written of {count(len(stale), 'job')} for {_age(max(stale), now)}"
-        return [*fleet.notes, f"{silence}, so those figures are old. Run rankscope doctor."]
+        return [*map(str, fleet.notes), f"{silence}, so those figures are old. Run rankscope doctor."]
     if not fleet.jobs and not fleet.notes:
         when = "A job appears once it trains, if its pods were created with the label rankscope.dev/inject: enabled"
         return [f"No watched job trains in {where}. {when} on them or on their namespace."]
-    return fleet.notes
+    return list(map(str, fleet.notes))
 
 
 def jobs_table(fleet: Fleet, namespace: str | None, now: float) -> str:

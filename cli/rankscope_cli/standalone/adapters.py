@@ -8,7 +8,10 @@ from contextlib import suppress
 from rankscope.api.spec import Destination, Spec
 from rankscope.api.status import Phase, Reason, Status
 from rankscope.cluster.fates import ContainerExit, Fate
-from rankscope.diagnosis.rules.hang import BEFORE_THE_FIRST_STEP
+from rankscope.messages import about_diagnoses
+from rankscope.messages.catalog import read_each
+from rankscope.messages.text import Text, render
+from rankscope.messages.voices import STANDALONE
 from rankscope.records.analysis import Baseline, FindingType
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import Answer, Grant, Request
@@ -142,10 +145,11 @@ class TermStatus:
         self._pauses = iter(_PAUSES_SECONDS)
         self.not_before = 0.0  # when the next run may begin, on the monotonic clock
 
-    def set_phase(self, phase: Phase, reason: Reason, message: str, fields: StatusFields) -> None:
+    def set_phase(self, phase: Phase, reason: Reason, message: Text | str, fields: StatusFields) -> None:
         if phase is Phase.CAPTURING and self.status.phase is not phase:
-            messages.say(messages.without_a_cluster(message))
-        is_starting = phase.is_final and BEFORE_THE_FIRST_STEP in (fields.get("notes") or ())
+            messages.say(render(message, STANDALONE))
+        notes = read_each(fields.get("notes"), fields.get("note_parts"))
+        is_starting = phase.is_final and any(note.has(about_diagnoses.BEFORE_THE_FIRST_STEP) for note in notes)
         if (is_starting or (phase is Phase.FAILED and _nobody_trained(fields))) and (pause := next(self._pauses, None)):
             messages.tell_not_training(pause, fields.get("verdict"))
             self.status, self.not_before = Status(), time.monotonic() + pause  # the followers must not see an end

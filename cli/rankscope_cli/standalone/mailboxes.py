@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from rankscope.records import protocol
-from rankscope.records.protocol import Hello, Message
+from rankscope.records.protocol import Envelope, Hello
 from rankscope.run.agents import AgentConnection, AgentRegistry
 from rankscope.run.decisions.ids import AgentId, AgentKind
 from rankscope.storage.mailbox import Mailbox
@@ -28,7 +28,7 @@ class _MailboxConnection(AgentConnection):
         self.mailbox = mailbox
         self.heard = -float("inf")
 
-    async def send(self, message: Message) -> None:
+    async def send(self, message: Envelope) -> None:
         with suppress(OSError):
             self.mailbox.send(protocol.encode(message))
 

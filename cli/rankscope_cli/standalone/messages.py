@@ -1,6 +1,5 @@
 """What `rankscope run` tells the user. All of it goes to standard error, since standard output is the command's."""
 
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,37 +9,17 @@ from pathlib import Path
 from rankscope.api.status import ConditionType, PodResult, Status
 from rankscope.api.watch import Incident, Resolution
 from rankscope.errors import UserError
-from rankscope.messages.wording import count, some
+from rankscope.messages.problems import without_advice, without_first_problem
+from rankscope.messages.text import join, render
+from rankscope.messages.voices import STANDALONE
+from rankscope.messages.wording import count, sentence, some
 from rankscope.records.outcomes import Outcome
 from rankscope.storage.location import REPORT
-from rankscope_cli.capture.flags import in_flags
+from rankscope_cli.capture.result_text import warning_lines
 from rankscope_cli.output.findings import breakdown_lines, finding_lines
 from rankscope_cli.output.terminal import plain
 
-_WORDS = {
-    r"\bThe pod was deleted, or (ended|its job ended),": "The command ended",
-    r" Add it to the image\.": "",
-    r"\bpod(s?)\b(?![-/])": r"node\1",
-    r"\bPod(s?)\b": r"Node\1",
-    r"\bsidecar\b": "agent",
-    r"\bcontroller\b": "leading node",
-    r"\bbucket\b(?!/)": "folder",
-}
-_LOG = "See the agents' logs in {logs}."
-# In place of the advice that is about a cluster.
-_ADVICE = {
-    Outcome.UNREACHABLE: f"Check that all nodes share --out. {_LOG}",
-    Outcome.NO_PROCESS: "Check that the command imports torch 2.3 or later here, and keeps the KINETO_* variables.",
-    Outcome.NOT_PREPARED: "See that collector's page in docs/collectors.",
-    Outcome.CONFLICT: "Rankscope never overrides the job's own profiling setup.",
-    Outcome.FORBIDDEN: "py-spy needs root, or kernel.yama.ptrace_scope set to 0.",
-    Outcome.NO_SPACE: "Shorten the window, turn off options such as --stacks, or set TMPDIR to a larger disk.",
-    Outcome.POD_GONE: "Lower --delay, or shorten the window.",
-    Outcome.PROCESS_GONE: "If the job finished in the window, lower --delay or shorten the window.",
-    Outcome.UNREADABLE: "Run the trainer as the same user as rankscope.",
-    Outcome.UPLOAD_FAILED: "Check that --out has room, and that every node may write to it.",
-    Outcome.ERROR: f"This is a fault in Rankscope. {_LOG}",
-}
+_IN_THE_LOGS = {Outcome.UNREACHABLE, Outcome.ERROR}
 
 
 def say(*lines: str) -> None:
@@ -56,26 +35,14 @@ def cause_of(error: BaseException | None) -> str:
     return str(error) if isinstance(error, UserError) else f"Rankscope failed with {error!r}."
 
 
-def without_a_cluster(text: str) -> str:
-    """The engine speaks of pods, sidecars and fields."""
-    text = in_flags(text)
-    for phrase, replacement in _WORDS.items():
-        text = re.sub(phrase, replacement, text)
-    return text
-
-
 def _cause(result: PodResult) -> str:
-    message = result.message or ""
-    return without_a_cluster(result.outcome.what_happened(message) if result.outcome else message)
+    return render(without_advice(result.text), STANDALONE)
 
 
 def _message(status: Status) -> str:
     """Without any one pod's part, which is told apart."""
     ready = status.condition(ConditionType.READY)
-    message = ready.message if ready else ""
-    for result in status.results or ():
-        message = message.replace(f" {result.pod}: {result.message}", "")
-    return without_a_cluster(message)
+    return render(without_first_problem(ready.text), STANDALONE) if ready else ""
 
 
 def _problems(status: Status, logs: Path) -> Iterator[str]:
@@ -84,21 +51,18 @@ def _problems(status: Status, logs: Path) -> Iterator[str]:
         if result.outcome and result.outcome.is_problem:
             by_outcome[result.outcome].append(result)
     for outcome, results in by_outcome.items():
-        advice = _ADVICE[outcome].format(logs=logs) if outcome in _ADVICE else without_a_cluster(outcome.explain())
-        yield f"  {outcome}: {some(result.pod for result in results)}. {_cause(results[0])} {advice}"
-    captured = (result.message or "" for result in status.results or () if result.outcome is Outcome.CAPTURED)
-    for warning in dict.fromkeys(re.sub(r"^Delivered [^.]*\. ?", "", message) for message in captured):
-        if warning:
-            yield f"  Warning: {without_a_cluster(warning)}"
+        log = f"See the agents' logs in {logs}." if outcome in _IN_THE_LOGS else None
+        yield render(join(f"  {outcome}: {some(result.pod for result in results)}.", results[0].text, log), STANDALONE)
+    yield from warning_lines(status.results or (), STANDALONE)
 
 
 def tell_result(status: Status, folder: Path, log: Path) -> None:
     lines = [f"{status.phase}: {_message(status)}", *_problems(status, log.parent)]
     if status.verdict:
-        lines.append(f"Verdict: {in_flags(status.verdict)}")
-    details = *finding_lines(status.verdict or "", status.findings or ()), *breakdown_lines(status)
-    lines += (in_flags(line.text) for line in details if line.text)
-    lines += (f"Note: {without_a_cluster(note)}" for note in status.notes or ())
+        lines.append(f"Verdict: {status.verdict}")
+    details = *finding_lines(status.verdict or "", status.findings or (), STANDALONE), *breakdown_lines(status)
+    lines += (line.text for line in details if line.text)
+    lines += (f"Note: {render(note, STANDALONE)}" for note in status.note_texts)
     say(*lines, *([f"Report: {folder / REPORT}"] if status.report else ()))
 
 
@@ -118,7 +82,7 @@ def tell_follower(status: Status, folder: Path) -> None:
 
 def remind(status: Status, folder: Path) -> None:
     """At the end of a job whose output has buried the result."""
-    say(f"The capture found: {in_flags(status.verdict or '').removesuffix('.')}. See {folder / REPORT}")
+    say(f"The capture found: {sentence(status.verdict or '')} See {folder / REPORT}")
 
 
 def _first_obstacle(status: Status | None, *ignored: Outcome) -> str:
@@ -132,8 +96,7 @@ def tell_waiting(status: Status, expected: int | None) -> None:
     joined = status.pods.matched if status.pods else 0
     missing = f" {joined} of {expected} nodes have joined; if the others do not share --out, give --nodes {joined}."
     obstacles = (missing if joined < (expected or 0) else "") + _first_obstacle(status)
-    ready = status.condition(ConditionType.READY)
-    say(f"Still waiting to capture.{obstacles or (f' {in_flags(ready.message)}' if ready else '')}")
+    say(f"Still waiting to capture.{obstacles or f' {_message(status)}'}")
 
 
 def tell_not_training(pause_seconds: float, verdict: str | None = None) -> None:

@@ -15,6 +15,8 @@ from rankscope.client.fetch.folder import arrange
 from rankscope.client.fetch.remote import run_in_folder
 from rankscope.cluster import Json
 from rankscope.errors import UserError
+from rankscope.messages.text import Text, render
+from rankscope.messages.voices import STANDALONE
 from rankscope.records.analysis import FindingType, History
 from rankscope.run.decisions.status import StatusFields, with_phase
 from rankscope.run.driver import Driver
@@ -43,7 +45,7 @@ class _CaptureStatus:
     def __init__(self) -> None:
         self.status = Status()
 
-    def set_phase(self, phase: Phase, reason: Reason, message: str, fields: StatusFields) -> None:
+    def set_phase(self, phase: Phase, reason: Reason, message: Text | str, fields: StatusFields) -> None:
         self.status = with_phase(self.status, phase, reason, message, time.time(), fields)
 
     def reset(self) -> None:
@@ -145,11 +147,11 @@ class FolderPorts:
         return None
 
     async def announce(self, incident: Incident, stage: str) -> None:
-        _, reason, message = news(incident, stage)
-        messages.say(f"{reason}: {message.partition(': ')[2]}")
+        _, reason, message = news(incident, stage, STANDALONE)
+        messages.say(f"{reason}: {message}")
 
-    async def announce_unwatched(self, job: JobName, note: str, started: float) -> None:
-        messages.say(f"{JobState.UNWATCHED}: {messages.without_a_cluster(note)}")
+    async def announce_unwatched(self, job: JobName, note: Text, started: float) -> None:
+        messages.say(f"{JobState.UNWATCHED}: {render(note, STANDALONE)}")
 
     async def publish(self, status: WatchStatus) -> None:
         with replacing(self._site.folder.watch_status) as partial:

@@ -6,10 +6,11 @@ import msgspec
 from aiohttp import web
 
 from rankscope.errors import UserError
+from rankscope.messages.text import text_of
+from rankscope.messages.voices import PAGE
 from rankscope_cli.doctor import examine, preflight
 from rankscope_cli.doctor.model import Check, Result
 from rankscope_cli.ui.site import SITE, cluster_of, entry_of
-from rankscope_cli.ui.views.advice import for_the_page
 from rankscope_cli.ui.views.buttons import manifest_for
 
 
@@ -45,7 +46,7 @@ async def check(request: web.Request) -> web.StreamResponse:
             for result in examine(cluster, entry, endpoint=request.app[SITE].run_store.endpoint):
                 loop.call_soon_threadsafe(results.put_nowait, result)
         except UserError as error:
-            loop.call_soon_threadsafe(results.put_nowait, Check("Cluster", Result.FAILED, str(error)))
+            loop.call_soon_threadsafe(results.put_nowait, Check("Cluster", Result.FAILED, text_of(error)))
         finally:
             loop.call_soon_threadsafe(results.put_nowait, None)
 
@@ -53,6 +54,6 @@ async def check(request: web.Request) -> web.StreamResponse:
     await response.prepare(request)
     examining = loop.run_in_executor(None, examine_all)
     while result := await results.get():
-        await response.write(msgspec.json.encode(result.worded(for_the_page)) + b"\n")
+        await response.write(msgspec.json.encode(result.worded(PAGE)) + b"\n")
     await examining
     return response

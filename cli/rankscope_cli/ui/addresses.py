@@ -8,6 +8,7 @@ from rankscope.client.fetch.keys import BucketAway, BucketError
 from rankscope.client.fetch.places import RunName
 from rankscope.client.fetch.remote import RemoteRun
 from rankscope.client.kube.sessions import NoSuchSession, Session, find_session, read_session
+from rankscope.messages.text import join, text_of
 from rankscope_cli.ui.site import SITE, cluster_of
 from rankscope_cli.ui.views.runs import run_view
 
@@ -31,7 +32,7 @@ async def locate(request: web.Request, address: str) -> Session | RunName:
         except BucketAway:
             raise
         except BucketError as error:
-            raise type(error)(f"{absent}\n{error}") from None
+            raise type(error)(join(text_of(absent), "\n", text_of(error))) from None
     site.namespaces.learn_places(cluster, [session.body])
     return session
 

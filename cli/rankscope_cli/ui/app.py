@@ -8,13 +8,14 @@ from aiohttp.typedefs import Handler
 from rankscope.client.fetch.keys import BucketAway, NotInBucket
 from rankscope.client.kube.connection import ApiRefused, Unreachable
 from rankscope.errors import UserError
+from rankscope.messages.text import render, text_of
+from rankscope.messages.voices import PAGE
 from rankscope.messages.wording import redact
 from rankscope_cli.output.terminal import tell
 from rankscope_cli.ui import actions, downloads
 from rankscope_cli.ui.auth import FILES, HEADERS
 from rankscope_cli.ui.pages import RETRY_SECONDS, fleet, incidents, runs, workloads
 from rankscope_cli.ui.site import SITE, Site, show, show_without_the_token
-from rankscope_cli.ui.views.advice import for_the_page
 
 
 def application(site: Site) -> web.Application:
@@ -70,7 +71,7 @@ async def _guarded(request: web.Request, handler: Handler) -> web.StreamResponse
         is_busy = isinstance(error, ApiRefused) and error.status >= 429
         lasting = 404 if isinstance(error, NotInBucket) else 409
         status = 502 if is_busy or isinstance(error, Unreachable | BucketAway) else lasting
-        return _failure(request, status, for_the_page(str(error)))
+        return _failure(request, status, render(text_of(error), PAGE))
     except Exception as error:
         sentence = f"This is a fault in Rankscope ({type(error).__name__}). Please report it."
         if request.transport and not request.transport.is_closing():  # else the browser has left, which is no fault

@@ -10,6 +10,9 @@ from rankscope.client.fetch.places import Archive, RunName, run_named_by
 from rankscope.client.fetch.remote import RemoteRun
 from rankscope.client.kube.connection import Connection
 from rankscope.errors import UserError
+from rankscope.messages import about_storage
+from rankscope.messages.text import render, text_of
+from rankscope.messages.voices import PAGE
 from rankscope.watch import files
 from rankscope_cli.ui.background import Background
 from rankscope_cli.ui.namespaces import Namespaces
@@ -112,7 +115,7 @@ class Archives:
             except NotInBucket:
                 return unread_view(run, "It has not ended, or was not stored whole.")
             except UserError as error:
-                return unread_view(run, str(error).partition("\n")[0])
+                return unread_view(run, render(text_of(error).without(*about_storage.READING_ADVICE), PAGE).strip())
 
         return view
 

@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -15,6 +15,9 @@ from rankscope.client.targets.inventory import Entry
 from rankscope.client.targets.lookup import resolve
 from rankscope.client.targets.naming import parse_kind, workload_target
 from rankscope.errors import UserError
+from rankscope.messages.findings import next_step
+from rankscope.messages.text import Text, render
+from rankscope.messages.voices import PAGE
 from rankscope.messages.wording import count, size
 from rankscope.report.units import duration
 from rankscope_cli.ui.archives import Archives
@@ -23,7 +26,6 @@ from rankscope_cli.ui.namespaces import Namespaces
 from rankscope_cli.ui.run_store import RunStore
 from rankscope_cli.ui.starter import Starter
 from rankscope_cli.ui.views import buttons, files, fleet, incidents, progress, runs
-from rankscope_cli.ui.views.advice import for_the_page
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ def _templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("rankscope_cli.ui"),
         autoescape=True,
+        finalize=lambda value: render(value, PAGE) if isinstance(value, Text) else value,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -71,7 +74,7 @@ def _templates() -> Environment:
     environment.filters |= {"ago": runs.ago, "counted": count, "duration": duration, "size": size}
     environment.filters |= {"is_timeline": files.is_timeline, "shown_as": files.shown_as}
     environment.filters |= {
-        "advice": for_the_page,
+        "next_step": partial(next_step, voice=PAGE),
         "answer": progress.answer,
         "basis": basis_of,
         "reference": reference,

@@ -2,7 +2,6 @@
 
 from rankscope.analysis.job import profile_of
 from rankscope.diagnosis import comparison
-from rankscope.messages.advice import without_fields
 from rankscope.records.analysis import Analysis
 from rankscope.report.units import duration, growth
 
@@ -11,7 +10,7 @@ def compared(before: tuple[str, Analysis], after: tuple[str, Analysis]) -> Analy
     """Each run comes with the name that the user knows it by."""
     baseline, old, new = before[0], profile_of(*before), profile_of(*after)
     changes = comparison.compare(baseline, old, new)
-    notes = [f"{name}: {without_fields(note)}" for name, analysis in (before, after) for note in analysis.notes]
+    notes = [f"{name}: {note}" for name, analysis in (before, after) for note in analysis.notes]
     lacks = (baseline, comparison.uncaptured(old, new)), (after[0], comparison.uncaptured(new, old))
     caveats = "".join(f"; {clause} in {name}" for name, clause in lacks if clause)
     if caveats:

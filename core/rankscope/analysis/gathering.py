@@ -10,6 +10,8 @@ from rankscope.analysis.collected import Collected
 from rankscope.devices import gpu_report, readings
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
 from rankscope.diagnosis.hangs.findings import StillRank, numbered
+from rankscope.messages import about_diagnoses
+from rankscope.messages.text import join
 from rankscope.messages.wording import count
 from rankscope.records import hang_state
 from rankscope.records.analysis import Rank
@@ -62,7 +64,7 @@ def evidence_of_run(manifest: Manifest, ranks: Sequence[Rank], collected: Collec
         ranks=ranks,
         job_size=_job_size(manifest),
         baseline=(baseline.name, baseline.profile) if baseline and baseline.profile else None,
-        baseline_problem=f"The baseline {baseline.name} could not be used: {baseline.problem}"
+        baseline_problem=join(about_diagnoses.BASELINE_UNUSABLE(name=baseline.name), baseline.problem)
         if baseline and not baseline.profile
         else None,
         usual_steps_us=baseline.usual_steps_us if baseline else (),
@@ -126,7 +128,7 @@ def _about_pods(collected: Collected) -> dict[str, list[str]]:
 def _added(collected: Collected, has_traces: bool) -> Iterator[Statement]:
     if (gpus := collected.gpus) and gpus.readings:
         if gpus.unread:
-            yield Note(f"The overview of GPUs lacks {count(len(gpus.unread), 'pod')}; {readings.FILE} says why.")
+            yield Note(about_diagnoses.GPUS_UNREAD(pods=len(gpus.unread), file=readings.FILE))
         if gpus.bad_lines:
             yield Note(f"gpuMetrics skipped {count(gpus.bad_lines, 'malformed line')} from dcgm-exporter.")
     for part in collected.stored.contributions:

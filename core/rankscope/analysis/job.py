@@ -21,7 +21,8 @@ from rankscope.analysis.suspects import flames
 from rankscope.diagnosis.engine import conclude
 from rankscope.diagnosis.evidence import MIN_STEPS, Evidence
 from rankscope.errors import UserError
-from rankscope.messages.advice import without_fields
+from rankscope.messages.text import render
+from rankscope.messages.voices import READER
 from rankscope.messages.wording import some
 from rankscope.records.analysis import Analysis, Profile, Rank, read_analysis
 from rankscope.records.summary import Summary
@@ -91,7 +92,7 @@ def load_job(paths: Sequence[Path], jobs: int | None = None) -> Job:
         notes.append(f"With no operators or kernels, as from a launcher, these are not ranks: {some(empty)}.")
     if not read and not still and not (whole and whole.manifest.artifacts and not whole.traces):
         why = notes[-1] if empty else "Name PyTorch profiler traces (*.json or *.json.gz), or a folder that has them."
-        why = whole.manifest.message if whole and not whole.manifest.artifacts else why
+        why = render(whole.manifest.text, READER) if whole and not whole.manifest.artifacts else why
         raise UserError(" ".join([f"There is no rank's trace in {some(paths)}.", why, *skipped[:1]]))
 
     traces = number(read)
@@ -168,6 +169,6 @@ def profile_of(name: str, analysis: Analysis) -> Profile:
     if not isinstance(profile := analysis.profile or analysis.sampled_profile, Profile):
         raise UserError(
             f"{name} has no steps to compare: that takes {MIN_STEPS} whole ones, of one job. "
-            f"Its verdict is: {without_fields(analysis.verdict)}"
+            f"Its verdict is: {analysis.verdict}"
         )
     return profile

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from rankscope import durations
+from rankscope.messages.text import Text
 
 
 class Model(BaseModel):
@@ -36,9 +37,13 @@ def causes(error: ValidationError, root: str = "") -> str:
     return "; ".join(f"{root}{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
 
 
-def rule(expression: str, message: str, field: str | None = None) -> dict[str, Any]:
+RULE_MESSAGES: dict[str, Text | str] = {}  # by the expression, for a front end that checks the rules itself
+
+
+def rule(expression: str, message: Text | str, field: str | None = None) -> dict[str, Any]:
     """A CEL rule. `field` makes the API server's error name that field and not its parent."""
-    return {"rule": expression, "message": message} | ({"fieldPath": f".{field}"} if field else {})
+    RULE_MESSAGES[expression] = message
+    return {"rule": expression, "message": str(message)} | ({"fieldPath": f".{field}"} if field else {})
 
 
 def rules(*items: dict[str, Any]) -> dict[str, Any]:

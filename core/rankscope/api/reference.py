@@ -9,7 +9,8 @@ import yaml
 
 from rankscope.api.crd import RESOURCES, Schema, structural_schema
 from rankscope.api.spec import Spec
-from rankscope.records.outcomes import ADVICE
+from rankscope.messages.problems import advice_on
+from rankscope.records.outcomes import Outcome
 
 _FIELDS = ("Field", "Type", "Default", "Meaning")
 _HAS_ITS_OWN_PAGE = re.compile(r"template\.spec|collectors\.(?!torch$)\w+")
@@ -53,7 +54,7 @@ def _value_rows(text: str) -> Iterator[tuple[str, ...]]:
 
 def tables(chart_values: str) -> dict[str, str]:
     """By the name that a page gives in `<!-- generated: NAME -->`."""
-    advice = ((_code(outcome), text or "Everything was delivered.") for outcome, text in ADVICE.items())
+    advice = ((_code(outcome), str(advice_on(outcome)) or "Everything was delivered.") for outcome in Outcome)
     made = {
         "outcomes": _table(("Outcome", "What to do"), advice),
         "chart": _table(("Value", "Default", "Meaning"), _value_rows(chart_values)),

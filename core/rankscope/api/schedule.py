@@ -6,10 +6,11 @@ from typing import Annotated
 
 from pydantic import Field
 
+from rankscope.api.conditions import Condition
 from rankscope.api.cron import line_rules
 from rankscope.api.model import Model, rules
 from rankscope.api.spec import Spec
-from rankscope.api.status import Condition, Phase
+from rankscope.api.status import Phase
 from rankscope.api.target import LabelValue
 from rankscope.records.open_enum import OpenEnum
 

@@ -8,6 +8,7 @@ from rankscope import durations
 from rankscope.api.collectors import MODELS, Collectors, Torch
 from rankscope.api.model import Model, ObjectName, duration_within, rule, rules
 from rankscope.api.target import Target
+from rankscope.messages import about_settings
 from rankscope.records.protocol import DEFAULT_SECONDS
 from rankscope.storage.location import URL_PATTERN
 
@@ -20,7 +21,7 @@ class Window(Model):
             rule("!(has(self.duration) && has(self.steps))", "give duration or steps, not both", "steps"),
             rule(
                 "!has(self.steps) || self.steps <= 500 || self.allowLong",
-                "over 500 steps slow the job for long, and cannot be cancelled; set allowLong if you mean it",
+                about_settings.TOO_MANY_STEPS(),
                 "steps",
             ),
         )
@@ -85,7 +86,7 @@ class Spec(Model):
                 "(!has(self.collectors.torch) && ("
                 + " || ".join(f"has(self.collectors.{name})" for name in _OTHERS)
                 + "))",
-                "a torch window over 30s slows the job for that long; set window.allowLong: true if you mean it",
+                about_settings.WINDOW_TOO_LONG(),
                 "window.duration",
             ),
             rule(

@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
+from rankscope.api.conditions import Condition
+from rankscope.api.message_parts import MessageParts
 from rankscope.api.model import Model
 from rankscope.api.spec import Destination
+from rankscope.messages.catalog import read, read_each
+from rankscope.messages.text import Text
 from rankscope.records.analysis import Cause, FindingReason, FindingType
 from rankscope.records.frame import Where
 from rankscope.records.open_enum import OpenEnum
@@ -61,21 +65,6 @@ class Reason(OpenEnum):
     LIMIT_EXCEEDED = "LimitExceeded"
 
 
-class Condition(Model):
-    type: str
-    """Complete (the run has ended, in any way), Ready (something was delivered), Reconciling or Stalled."""
-    status: Literal["True", "False", "Unknown"]
-    """Whether the condition holds."""
-    reason: str
-    """The cause, in one word."""
-    message: str
-    """The cause, in a sentence."""
-    observed_generation: int
-    """The generation of the spec that this is about."""
-    last_transition_time: datetime
-    """When the status last changed."""
-
-
 class Span(Model):
     start: datetime
     """When collection starts. By steps, it is when the ranks are asked."""
@@ -101,10 +90,16 @@ class PodResult(Model):
     """Captured, or the cause. While the phase is Pending, it is what the pod would get if the wait ended now."""
     message: str | None = None
     """What happened, and what to do about it."""
+    message_parts: MessageParts | None = None
+    """The message as codes and fields."""
     ranks: int | None = None
     """How many of the pod's ranks were delivered."""
     url: str | None = None
     """Where the pod's artifacts are."""
+
+    @property
+    def text(self) -> Text:
+        return read(self.message, self.message_parts)
 
 
 class CodePlace(Model):
@@ -206,6 +201,8 @@ class Status(Model):
     """What the job gains with every finding fixed, from 0 to 1. It counts those that are not listed too."""
     notes: list[str] | None = None
     """What limits the answer."""
+    note_parts: list[MessageParts] | None = None
+    """Each note as codes and fields."""
     step_micros: int | None = None
     """The mean step time, in microseconds."""
     step_phases: StepPhases | None = None
@@ -228,6 +225,10 @@ class Status(Model):
             return self.phase is not None and self.phase.is_final
         complete = self.condition(ConditionType.COMPLETE)  # it also speaks for the phases of a later release
         return complete is not None and complete.status == "True"
+
+    @property
+    def note_texts(self) -> list[Text]:
+        return read_each(self.notes, self.note_parts)
 
     def condition(self, kind: ConditionType) -> Condition | None:
         return next((item for item in self.conditions or () if item.type == kind), None)

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from rankscope.api.model import Model, ObjectName, duration_within, rule, rules
+from rankscope.messages import about_settings
 
 _LABEL = r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?"
 LabelKey = Annotated[str, Field(max_length=317, pattern=rf"^([a-z0-9][-a-z0-9.]*/)?{_LABEL}$")]
@@ -109,7 +110,7 @@ class Target(Model):
             rule("has(self.workload) != has(self.selector)", "give exactly one of workload and selector"),
             rule(
                 "!has(self.minPods) || !has(self.maxPods) || self.minPods <= self.maxPods",
-                "minPods must not be greater than maxPods",
+                about_settings.MIN_OVER_MAX(),
                 "minPods",
             ),
         )

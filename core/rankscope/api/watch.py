@@ -6,11 +6,15 @@ from typing import Annotated
 from pydantic import Field
 
 from rankscope.api.collectors import Collectors
+from rankscope.api.conditions import Condition
+from rankscope.api.message_parts import MessageParts
 from rankscope.api.model import Model, duration_within
 from rankscope.api.schedule import TemplateMetadata
 from rankscope.api.spec import Destination, Window
-from rankscope.api.status import CodePlace, Condition
+from rankscope.api.status import CodePlace
 from rankscope.api.target import Selector
+from rankscope.messages.catalog import read
+from rankscope.messages.text import Text
 from rankscope.records.analysis import Cause, FindingReason
 from rankscope.records.open_enum import OpenEnum
 
@@ -177,6 +181,8 @@ class JobStatus(Model):
     """Starting lasts until its step is learnt. Paused is a minute with no step and no hang. Unknown is silence."""
     note: str | None = None
     """For an Unwatched job, the likely reason why no probe has reported."""
+    note_parts: MessageParts | None = None
+    """The note as codes and fields."""
     pods: int | None = None
     """How many of its pods have ranks."""
     ranks: int | None = None
@@ -187,6 +193,10 @@ class JobStatus(Model):
     """What it loses now. With none, nothing is known: only a capture shows every kind of loss."""
     steps: StepSeries | None = None
     """Its step times of up to the last 48 minutes."""
+
+    @property
+    def note_text(self) -> Text:
+        return read(self.note, self.note_parts)
 
 
 class Recovery(Model):
@@ -243,6 +253,8 @@ class Incident(Model):
     """Where that capture stands. It waits for the cooldown, the budget or the bucket."""
     note: str | None = None
     """What limits the answer."""
+    note_parts: MessageParts | None = None
+    """The note as codes and fields."""
     url: str | None = None
     """Its folder in the bucket, which holds report.html and incident.json."""
     announced: str | None = None
@@ -251,6 +263,10 @@ class Incident(Model):
     """How a restarted controller tells the end of a slowdown."""
     seemed_late: int | None = None
     """The rank whose arrivals are late, and are followed. The capture may have found another at fault."""
+
+    @property
+    def note_text(self) -> Text:
+        return read(self.note, self.note_parts)
 
 
 class CaptureRecord(Model):

@@ -44,7 +44,7 @@ class Session:
     @property
     def message(self) -> str:
         """The cause of its phase."""
-        return self._stored.message
+        return str(self._stored.message)
 
     @property
     def has_ended(self) -> bool:

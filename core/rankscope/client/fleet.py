@@ -24,6 +24,8 @@ from rankscope.api.watch import (
 )
 from rankscope.client.kube.connection import Connection
 from rankscope.cluster import Json
+from rankscope.messages import about_lookups
+from rankscope.messages.text import Text, join
 from rankscope.messages.wording import count
 
 STALE_SECONDS = 180.0  # a controller writes at least once a minute
@@ -72,7 +74,7 @@ class FleetJob:
 class Fleet:
     jobs: list[FleetJob]  # those that lose most first
     watches: int
-    notes: list[str]  # on what the list lacks
+    notes: list[Text | str]  # on what the list lacks
     incidents: list[tuple[str, Incident]]  # each with its namespace; also those of jobs that have gone
 
 
@@ -92,7 +94,7 @@ def list_all(cluster: Connection, plural: str, all_namespaces: bool) -> Iterator
 
 
 def fleet_of(watches: Sequence[Json]) -> Fleet:
-    jobs, notes, incidents = [], [], []
+    jobs, notes, incidents = [], list[Text | str](), []
     for watch in watches:
         namespace, name = watch["metadata"]["namespace"], watch["metadata"]["name"]
         try:
@@ -107,7 +109,9 @@ def fleet_of(watches: Sequence[Json]) -> Fleet:
             notes.append(f"ProfileWatch {namespace}/{name} is stalled. {stalled.message}")
             continue
         if not status.conditions:
-            notes.append(f"No controller has taken up ProfileWatch {namespace}/{name} yet. Run rankscope doctor.")
+            notes.append(
+                join(f"No controller has taken up ProfileWatch {namespace}/{name} yet.", about_lookups.RUN_THE_DOCTOR())
+            )
         if (omitted := (status.job_count or 0) - len(status.jobs or ())) > 0:
             notes.append(f"ProfileWatch {namespace}/{name} has {count(omitted, 'more job')} than its status can list.")
         for job in status.jobs or ():

@@ -8,6 +8,7 @@ from rankscope.diagnosis.evidence import Evidence, Note
 from rankscope.diagnosis.ledger import StepLedger
 from rankscope.diagnosis.rules import RULES
 from rankscope.diagnosis.step_parts import ledger_of
+from rankscope.messages.text import join
 from rankscope.records.analysis import Analysis, Finding, FindingType
 
 _SIDE_BY_SIDE = (FindingType.STRAGGLER, FindingType.SLOW_LINK)
@@ -23,6 +24,7 @@ def conclude(evidence: Evidence) -> Analysis:
     decisive.sort(key=lambda finding: finding.type is not FindingType.CRASH)  # its peers may hang because of it
     others = _in_order([finding for finding in found if finding.type is not FindingType.HANG], ledger)
     statements += evidence.added
+    notes = [join(item.text) for item in statements if isinstance(item, Note)]
     return Analysis(
         verdict=verdict.write(evidence, decisive, others, statements),
         findings=list(map(_with_all_its_advice, decisive + others)),
@@ -30,7 +32,8 @@ def conclude(evidence: Evidence) -> Analysis:
         comparison=evidence.comparison,
         sampled_profile=evidence.sampled_profile or UNSET,
         lost_share=ledger.lost.share if ledger.lost.us or evidence.timings or evidence.sampled_profile else UNSET,
-        notes=[item.text for item in statements if isinstance(item, Note)],
+        notes=list(map(str, notes)),
+        note_parts=[note.messages for note in notes],
     )
 
 

@@ -12,6 +12,7 @@ from rankscope.diagnosis.lines import Sampled
 from rankscope.diagnosis.peers import peer_sets
 from rankscope.diagnosis.stalls import Recurring
 from rankscope.diagnosis.timings import Timings
+from rankscope.messages.text import Text
 from rankscope.records.analysis import Comparison, Finding, History, Profile, Rank
 from rankscope.records.probe_evidence import StepFigures
 from rankscope.records.summary import Phases
@@ -32,7 +33,7 @@ class Remark:
 class Note:
     """A sentence on what limits the answer."""
 
-    text: str
+    text: Text | str
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Evidence:
     ranks: Sequence[Rank] = ()  # those whose trace was summarised
     job_size: int = 0  # the number of ranks, where the traces may not tell it
     baseline: tuple[str, Profile] | None = None  # an earlier run's name and step
-    baseline_problem: str | None = None  # a sentence on why the baseline that was asked for cannot be used
     stacks: Sequence[Process] = ()  # from py-spy
+    baseline_problem: Text | None = None  # a sentence on why the baseline that was asked for cannot be used
     by_probes: Sequence[StepFigures] = ()  # the steps as each trainer's probe counted them
     homes: Mapping[int, tuple[str | None, str | None]] = field(default_factory=dict)  # each rank's pod and node
     about_pods: Mapping[str, Sequence[str]] = field(default_factory=dict)  # sentences, such as on a throttled GPU

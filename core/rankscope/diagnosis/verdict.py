@@ -95,7 +95,7 @@ def _why_no_timings(evidence: Evidence) -> str:
         return f"no answer: the traces are of jobs with {some(evidence.world_sizes)} ranks; profile one job at a time"
     if not evidence.ranks:
         return "too little data: no trace could be summarised"
-    advice = "capture again if the job had only just started, or else lengthen spec.window"
+    advice = "capture again if the job had only just started, or else use a longer window"
     if not evidence.pods:  # the user made these traces
         advice = "record at least three steps"
     if any(rank.digest.steps for rank in evidence.ranks):

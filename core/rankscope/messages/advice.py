@@ -1,44 +1,101 @@
-"""The controller's advice names fields of a ProfileSession. This says it for a reader who has no field to set.
+"""What the user can do about each outcome of a pod."""
 
-Only Rankscope's own phrases are known here, so a job's error message that mentions a field stays as it is.
-"""
+from rankscope import names
+from rankscope.messages.text import Template
+from rankscope.records.outcomes import Outcome
 
-import re
+UNKNOWN_OUTCOME = Template(
+    "UnknownOutcome", "This outcome comes from a later release of Rankscope. Upgrade to get advice on it."
+)
 
-_PHRASES = {
-    r"\bchange spec\.runId( to capture again)?": "profile it again",
-    r"\bChange spec\.runId( to capture again)?": "Profile it again",
-    r" Raise or remove spec\.target\.maxPods to include it\.": " Profile the whole job to include it.",
-    r", or raise spec\.(target\.timeout|window\.delay)\b": "",
-    r"Lower spec\.window\.delay or raise spec\.target\.timeout\.": "Once it trains, profile it again.",
-    r"Raise spec\.window\.warmup, or just profile": "Profile",
-    r"Lengthen spec\.window or its delay": "Profile it for longer or later",
-    r"\bwith spec\.collectors\.pyspy\b": "with py-spy",
-    r"\blengthen spec\.window\b": "profile it for longer",
-    r" To skip this wait, set spec\.window\.delay to 0s\.": "",
-    r"\bis younger than spec\.window\.delay\b": "has only just started",
-    r" spec\.window\.delay is no shorter than spec\.target\.timeout, so the wait may end too soon\.": (
-        " The wait may end before the job is as old as the run asks for."
-    ),
-    r"Ask for fewer, or raise spec\.window\.stepsTimeout\.": "Ask for fewer.",
-    r"\bin a fifth of spec\.window\.stepsTimeout\b": "in time",
-    r"\braise spec\.collectors\.torch\.gpuBufferMB\b": "profile it for less time",
-    r"; spec\.window\.steps lifts that bound": "; a profile by steps has no such bound",
-    r"Shorten the window, turn off torch options such as stacks, or": "Profile it for less time, or",
-    r"\buse a shorter window or fewer torch options\b": "profile it for less time",
-    r"If the job starts slowly, raise spec\.window\.delay\.": "If the job starts slowly, profile it again later.",
-    r"Raise spec\.window\.warmup\.": "Profile it again.",
-    r"\bspec\.window\.stepsTimeout ran out": "the time for them ran out",
-    r"; see spec\.collectors\.pyspy\.container\b": "; docs/collectors/pyspy.md says how the container is chosen",
-    r"; or correct spec\.collectors\.xla\.port\b": "",
-    r"Correct spec\.collectors\.xla\.port\.": "Start the profiler's server on that port.",
-    r"\bspec\.capturesPerDay allows a job (\d+)": r"its watch allows a job \1 a day",
-    r" \(spec\.cooldown\)": "",
+_WORDINGS = {
+    Outcome.NO_RANK: ["It holds no rank, as with a head, a launcher or a spare worker. There is nothing to do."],
+    Outcome.NOT_SAMPLED: [
+        "It is outside the sample. Raise or remove ${spec.target.maxPods} to include it.",
+        "It is outside the sample. Profile the whole job to include it.",
+    ],
+    Outcome.NOT_STARTED: ["No trainer was asked. Fix the cause that the run's message names, and $again."],
+    Outcome.NOT_INJECTED: [
+        "${standalone}Install the same release of Rankscope on every node.",
+        f"A running pod is never restarted to add the sidecar. Put the label {names.INJECT_LABEL}: {names.ENABLED} "
+        "on the pod template, and create the pod again. On the namespace, it prepares only pods that can be trainers.",
+    ],
+    Outcome.NOT_RUNNING: [
+        "${standalone}Once the command runs there, $again.",
+        "See kubectl describe pod. Once it runs, $again, or raise ${spec.target.timeout}.",
+        "See kubectl describe pod. Once it runs, $again.",
+    ],
+    Outcome.UNREACHABLE: [
+        "${standalone}Check that all nodes share --out.",
+        "Check that no NetworkPolicy or service mesh blocks the pod from the controller's Service, and that the "
+        "Service's name resolves (hostNetwork pods need dnsPolicy ClusterFirstWithHostNet). kubectl logs -c "
+        f"{names.SIDECAR}, or for py-spy -c {names.EPHEMERAL_CONTAINER}, shows the error.",
+    ],
+    Outcome.NO_PROCESS: [
+        "${standalone}Check that the command imports torch 2.3 or later here, and keeps the KINETO_* variables.",
+        "Check that the trainer has imported torch, that it runs in an injected container "
+        f"({names.CONTAINERS_ANNOTATION}), and that it inherits PYTHONPATH: MPI's sshd drops it unless mpirun passes "
+        "it with -x.",
+    ],
+    Outcome.TOO_YOUNG: [
+        "Lower ${spec.window.delay} or raise ${spec.target.timeout}.",
+        "Lower ${spec.window.delay}.",
+        "Once it trains, $again.",
+    ],
+    Outcome.CONFLICT: [
+        "${standalone}Rankscope never overrides the job's own profiling setup.",
+        "Rankscope never overrides the pod's own profiling setup. Remove it and create the pod again.",
+    ],
+    Outcome.NOT_PREPARED: [
+        "${standalone}See that collector's page in docs/collectors.",
+        "Set the pod up as that collector's page in docs/collectors says, and create it again.",
+    ],
+    Outcome.FORBIDDEN: [
+        "${standalone}py-spy needs root, or kernel.yama.ptrace_scope set to 0.",
+        "py-spy needs an ephemeral container with SYS_PTRACE, which the Pod Security levels baseline and "
+        "restricted refuse. Ask your administrator for an exemption, or use another collector.",
+    ],
+    Outcome.PROFILER_FAILED: ["See that collector's page in docs/collectors. Once the cause is fixed, $again."],
+    Outcome.BUSY: ["Wait until its own torch.profiler or the earlier capture has ended, then $again."],
+    Outcome.NO_SPACE: [
+        "${standalone}Shorten the window, turn off options such as --stacks, or set TMPDIR to a larger disk.",
+        "Shorten the window, turn off options such as ${spec.collectors.torch.stacks}, or give the pod more disk.",
+        "Profile it for less time, or give the pod more disk.",
+    ],
+    Outcome.MISSED_WINDOW: [
+        "The node may be overloaded. Raise ${spec.window.warmup}, or just $again.",
+        "The node may be overloaded. $Again.",
+    ],
+    Outcome.EMPTY: [
+        "The window was too short, or the job was not training (starting, saving a checkpoint), or it is hung. "
+        "Lengthen ${spec.window}, raise ${spec.window.delay}, or take its stacks with ${spec.collectors.pyspy}.",
+        "The window was too short, or the job was not training (starting, saving a checkpoint), or it is hung. "
+        "Profile it for longer or later, or take its stacks with py-spy.",
+    ],
+    Outcome.INCOMPLETE: ["Look in the $pod's log for ranks that hang, ended or started late, then $again."],
+    Outcome.PROCESS_GONE: [
+        "${standalone}If the job finished in the window, lower --delay or shorten the window.",
+        "See the pod's log for why it ended. Once the job trains again, $again.",
+    ],
+    Outcome.POD_GONE: [
+        "${standalone}Lower --delay, or shorten the window.",
+        "Once its replacement trains, $again. Capture earlier in a job that is about to end.",
+    ],
+    Outcome.TIMED_OUT: [
+        "Check whether the job hangs. If it is only slow, shorten ${spec.window} or use fewer torch options.",
+        "Check whether the job hangs. If it is only slow, profile it for less time.",
+    ],
+    Outcome.UNREADABLE: [
+        "${standalone}Run the trainer as the same user as rankscope.",
+        "Give the trainer a umask of 022, or set runAsUser on its container so the sidecar shares it.",
+    ],
+    Outcome.UPLOAD_FAILED: [
+        "${standalone}Check that --out has room, and that every node may write to it.",
+        "Check that the bucket is up and that training pods can reach it, then $again.",
+    ],
+    Outcome.ERROR: [
+        "${standalone}This is a fault in Rankscope.",
+        f"This is a fault in Rankscope. Please report it with kubectl logs -c {names.SIDECAR}.",
+    ],
 }
-
-
-def without_fields(text: str) -> str:
-    """Those of the destination stay: what to say instead depends on the reader."""
-    for phrase, replacement in _PHRASES.items():
-        text = re.sub(phrase, replacement, text)
-    return text
+ADVICE = {outcome: Template(f"{outcome}Advice", *wordings) for outcome, wordings in _WORDINGS.items()}

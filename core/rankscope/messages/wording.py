@@ -14,6 +14,11 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
+def sentence(text: str) -> str:
+    """With a full stop, which a verdict or another program's error may or may not have."""
+    return f"{text.rstrip('.')}."
+
+
 def count(number: int, noun: str) -> str:
     plural = noun + ("es" if noun.endswith("s") else "s")
     return f"{number:,} {noun if number == 1 else plural}"

@@ -4,6 +4,7 @@ import msgspec
 
 from rankscope.records.base import Record
 from rankscope.records.frame import Where
+from rankscope.records.message import Message
 from rankscope.records.open_enum import OpenEnum
 from rankscope.records.summary import Digest, Phases
 
@@ -149,6 +150,7 @@ class Analysis(Record, frozen=True):
     # In place of `profile`, for a run that is answered from samples.
     sampled_profile: Profile | msgspec.UnsetType = msgspec.UNSET
     lost_share: float | msgspec.UnsetType = msgspec.UNSET  # of the job's time, with every fault fixed
+    note_parts: list[list[Message]] = []  # of each note
 
 
 def read_analysis(data: bytes) -> Analysis:

@@ -17,7 +17,7 @@ Moment = Annotated[float, Meta(ge=0, le=1e10)]
 # The values of `cut` with which the probe spares the job, and each one's cause as a clause.
 SPARED = {
     "memory": "the trainer has too little memory to spare for writing a trace",
-    "disk": "the pod has too little disk space for a longer trace",
+    "disk": "there is too little disk space for a longer trace",
     "time": "a longer trace would hold up a step, which an automatic capture must not",
     "cupti": "CUPTI could not be torn down afterwards, and the job would stay slower",
 }

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from rankscope.records.message import Message
 from rankscope.records.outcomes import Outcome
 from rankscope.records.pulses import Arrival, Ending, Steps
 
@@ -34,10 +35,12 @@ MAX_PROCESSES = 256  # of one pod
 MAX_ARTIFACTS = 4096  # of one pod in one run
 MAX_STEPS = 4096  # that a sidecar remembers
 MAX_ENDINGS = 32
+MAX_TEXT_CHARACTERS = 4000
+MAX_WARNINGS = 64  # of one collector
 MAX_CAPTURES = 32  # that a sidecar remembers
 
 Name = Annotated[str, Meta(max_length=400)]
-Text = Annotated[str, Meta(max_length=4000)]
+Text = Annotated[str, Meta(max_length=MAX_TEXT_CHARACTERS)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Rank = Annotated[int, Meta(ge=0, le=2**24)]
@@ -47,8 +50,8 @@ class Value(Struct, rename="camel", omit_defaults=True, frozen=True):
     pass
 
 
-class Message(Value, tag_field="type", tag=True, frozen=True):
-    pass
+class Envelope(Value, tag_field="type", tag=True, frozen=True):
+    """What one WebSocket frame holds."""
 
 
 class Grant(Value, frozen=True):
@@ -79,6 +82,7 @@ class Process(Value, frozen=True):
 class Problem(Value, frozen=True):
     outcome: Outcome
     detail: Text = ""
+    detail_parts: list[Message] = []
 
 
 class Trainer(Value, frozen=True):
@@ -109,26 +113,27 @@ class Upload(Value, frozen=True):
 class CollectorResult(Value, frozen=True):
     collector: Name
     problems: Annotated[list[Problem], Meta(max_length=64)] = []  # the gravest first
-    warnings: Annotated[list[Text], Meta(max_length=64)] = []
+    warnings: Annotated[list[Text], Meta(max_length=MAX_WARNINGS)] = []
     trainers: Annotated[list[Trainer], Meta(max_length=MAX_PROCESSES)] = []
     ended_in_window: bool = False  # a trainer did
     data: Annotated[str, Meta(max_length=MAX_DATA_CHARACTERS)] | None = None  # for the controller's part in it
     opened: Seconds | None = None  # when a window by steps did, by the node's clock
+    warning_parts: list[list[Message]] = []  # of each warning
 
 
 # From the controller.
 
 
-class Pong(Message, frozen=True):
+class Pong(Envelope, frozen=True):
     sent: float
     now: float
 
 
-class Probe(Message, frozen=True):
+class Probe(Envelope, frozen=True):
     """Asks for a State."""
 
 
-class Plan(Message, frozen=True):
+class Plan(Envelope, frozen=True):
     """Starts a run. It is answered with a Progress or PodReport if known, so sending it again is safe."""
 
     run: str
@@ -159,7 +164,7 @@ class Plan(Message, frozen=True):
         return DEFAULT_SECONDS if self.steps else self.seconds
 
 
-class Watch(Message, frozen=True):
+class Watch(Envelope, frozen=True):
     """Asks for Pulses, until the connection ends or another Watch comes."""
 
     seconds: float  # between two of them; 0 for none
@@ -167,13 +172,13 @@ class Watch(Message, frozen=True):
     stored_until: float = 0  # the endings up to this time have been dealt with
 
 
-class Trust(Message, frozen=True):
+class Trust(Envelope, frozen=True):
     """The controller's CA has been replaced. From now on, only this one is to be trusted."""
 
     ca: str
 
 
-class Answer(Message, frozen=True):
+class Answer(Envelope, frozen=True):
     id: int
     grant: Grant | None = None
     upload_id: str | None = None
@@ -184,24 +189,24 @@ class Answer(Message, frozen=True):
 # From the sidecar.
 
 
-class Hello(Message, frozen=True):
+class Hello(Envelope, frozen=True):
     version: Name
 
 
-class Ping(Message, frozen=True):
+class Ping(Envelope, frozen=True):
     """Measures the offset between the two clocks."""
 
     sent: float
 
 
-class State(Message, frozen=True):
+class State(Envelope, frozen=True):
     processes: Annotated[list[Process], Meta(max_length=MAX_PROCESSES)] = []
     trainer_age: Seconds = 0  # the least, over the containers, of the age of the first trainer process
     problem: Problem | None = None  # with torch
     running: Name | None = None  # the run that it is working on
 
 
-class Pulse(Message, frozen=True):
+class Pulse(Envelope, frozen=True):
     """How a watched pod's trainers are doing. Times are by the controller's clock."""
 
     ranks: Annotated[int, Meta(ge=0, le=MAX_PROCESSES)] = 0  # that are alive
@@ -222,14 +227,14 @@ class Pulse(Message, frozen=True):
     attached_at: Seconds = 0  # since when a capture has left a profiler attached to one of its ranks
 
 
-class Progress(Message, frozen=True):
+class Progress(Envelope, frozen=True):
     """The window has closed and files are on their way. Sent again during long work, to put the deadline off."""
 
     run: Name
     upload_error: Text | None = None  # while uploads fail and are tried again; empty once they work again
 
 
-class PodReport(Message, frozen=True, tag="Report"):
+class PodReport(Envelope, frozen=True, tag="Report"):
     """What an agent delivered in a run, and what went wrong."""
 
     run: Name
@@ -242,7 +247,7 @@ class PodReport(Message, frozen=True, tag="Report"):
     ended: Annotated[list[Ending], Meta(max_length=MAX_ENDINGS)] = []  # trainers, during the run; times as in a Pulse
 
 
-class Request(Message, frozen=True):
+class Request(Envelope, frozen=True):
     """Something about one of the pod's own files, to be answered with an Answer."""
 
     id: Count

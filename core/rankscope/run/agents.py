@@ -9,7 +9,7 @@ from typing import Protocol
 from rankscope.records.protocol import (
     NO_SUCH_RUN,
     Answer,
-    Message,
+    Envelope,
     Ping,
     PodReport,
     Pong,
@@ -32,7 +32,7 @@ class AgentConnection(ABC):
         self.probes: set[asyncio.Future[State]] = set()
 
     @abstractmethod
-    async def send(self, message: Message) -> None:
+    async def send(self, message: Envelope) -> None:
         """An agent that has gone, or does not read, holds nobody up: it is sent its plan again when it is back."""
 
 
@@ -98,7 +98,7 @@ class AgentRegistry:
                 connection.probes.discard(answer)
         return {connection.agent: answer.result() for connection, answer in asked.items() if answer.done()}
 
-    async def handle(self, connection: AgentConnection, message: Message | None) -> None:
+    async def handle(self, connection: AgentConnection, message: Envelope | None) -> None:
         match message:
             case Ping():
                 await connection.send(Pong(message.sent, time.time()))

@@ -12,6 +12,7 @@ from rankscope.analysis.collected import Contribution
 from rankscope.api.spec import Destination, Spec
 from rankscope.api.status import Phase, Reason
 from rankscope.cluster.fates import Fate
+from rankscope.messages.text import Text
 from rankscope.records.analysis import Baseline, FindingType
 from rankscope.records.protocol import Answer, Grant, Request
 from rankscope.run.agents import AgentRegistry
@@ -74,7 +75,7 @@ class Storage(Protocol):
 
 
 class StatusSink(Protocol):
-    def set_phase(self, phase: Phase, reason: Reason, message: str, fields: StatusFields) -> None: ...
+    def set_phase(self, phase: Phase, reason: Reason, message: Text | str, fields: StatusFields) -> None: ...
 
     def reset(self) -> None: ...
 

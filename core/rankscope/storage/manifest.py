@@ -6,7 +6,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from rankscope.messages.catalog import read
+from rankscope.messages.text import Text
 from rankscope.records.analysis import Baseline
+from rankscope.records.message import Message
 from rankscope.records.open_enum import OpenEnum
 from rankscope.records.outcomes import Outcome
 
@@ -49,6 +52,11 @@ class PodEntry(Record, frozen=True, kw_only=True):
     warnings: list[str] = []
     sidecar_version: str | None = None
     clock_offset_seconds: float | None = None  # add it to the node's times to get the controller's
+    message_parts: list[Message] = []
+
+    @property
+    def text(self) -> Text:
+        return read(self.message, self.message_parts)
 
 
 class Manifest(Record, frozen=True, kw_only=True):
@@ -68,6 +76,11 @@ class Manifest(Record, frozen=True, kw_only=True):
     # The job's size as its trainers tell it, or 0. None marks a run that was stored without all of its evidence.
     world_size: int | None = None
     baseline: Baseline | None = None
+    message_parts: list[Message] = []
+
+    @property
+    def text(self) -> Text:
+        return read(self.message, self.message_parts)
 
     @property
     def files(self) -> list[Artifact]:

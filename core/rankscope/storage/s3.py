@@ -26,6 +26,7 @@ from rankscope.storage.store import (
     GRANT_SECONDS,
     Access,
     NoSuchObject,
+    ReadDenied,
     StorageRefused,
     StorageUnavailable,
     VersionChanged,
@@ -66,11 +67,13 @@ class _NoConditions(StorageRefused):
     pass
 
 
-def _refusal(failed: str, status: int, code: str) -> Exception:
+def _refusal(failed: str, status: int, code: str, is_read: bool = False) -> Exception:
     """The service's own message may quote the key id or the signature, so only its code is passed on."""
     message = f"{failed}: the service answered {status} {code}."
     if code == "NoSuchKey":
         return NoSuchObject(message)
+    if is_read and (status, code) == (403, "AccessDenied"):
+        return ReadDenied(message)
     if code in _CONFLICT_CODES:
         return VersionChanged(message)
     if status == 501 or code in _NO_CONDITIONS_CODES:
@@ -154,7 +157,8 @@ class S3Store:
             yield
         except exceptions.ClientError as error:
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-            raise _refusal(failed, status, error.response.get("Error", {}).get("Code", "")) from None
+            code = error.response.get("Error", {}).get("Code", "")
+            raise _refusal(failed, status, code, is_read=action == "read") from None
         except (exceptions.EndpointConnectionError, exceptions.ConnectTimeoutError):
             raise unreachable(self._client.meta.endpoint_url, "no connection") from None
         except exceptions.ReadTimeoutError:

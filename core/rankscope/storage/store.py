@@ -29,6 +29,10 @@ class NoSuchObject(StorageRefused):
     pass
 
 
+class ReadDenied(StorageRefused):
+    """S3 also answers so for an object that does not exist, if the keys may not list the bucket."""
+
+
 class VersionChanged(StorageUnavailable):
     """Someone else has written the object."""
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from rankscope import durations
 from rankscope.api.watch import CaptureRecord, CaptureState, Incident, IncidentType, JobName, WatchSpec
 from rankscope.cluster import Json
+from rankscope.messages import about_watches
+from rankscope.messages.text import Text
 from rankscope.records.hang_state import SHORT_WINDOW_SECONDS
 from rankscope.run.decisions.status import moment
 from rankscope.watch.cases import Case
@@ -16,16 +18,16 @@ _AT_ONCE = 4  # of one watch. Slow storage can make every job slow in the same s
 _SURVEY_SECONDS = 30.0  # after any capture of the watch
 
 
-def obstacle(spec: WatchSpec, incident: Incident, earlier: Sequence[CaptureRecord], now: float) -> str | None:
+def obstacle(spec: WatchSpec, incident: Incident, earlier: Sequence[CaptureRecord], now: float) -> Text | None:
     """A sentence on why it is not captured now."""
     for_hang = incident.type is IncidentType.HANG
     alike = [one for one in earlier if one.workload == incident.workload and bool(one.for_hang) == for_hang]
     times = [at for one in alike if (at := one.time.timestamp()) > now - DAY_SECONDS]
     if len(times) >= spec.captures_per_day:
-        return f"It is not captured: spec.capturesPerDay allows a job {spec.captures_per_day}."
+        return about_watches.NO_CAPTURES_LEFT(captures=spec.captures_per_day)
     last = max((one.time.timestamp() for one in alike if not one.is_survey), default=None)
     if not for_hang and last and now < last + durations.seconds(spec.cooldown):
-        return f"It is not captured within {spec.cooldown} of the job's last capture (spec.cooldown)."
+        return about_watches.IN_COOLDOWN(cooldown=spec.cooldown)
     return None
 
 

@@ -4,11 +4,14 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Any
 
+from rankscope.api.message_parts import parts_of
 from rankscope.api.status import CodePlace, ConditionType, FindingEntry, Reason, Status
 from rankscope.api.watch import CaptureState, Incident, IncidentType, JobName, Recovery, Resolution
 from rankscope.diagnosis.crashes import EndedRank
+from rankscope.messages import about_watches
 from rankscope.messages.phrases import duration, percent
-from rankscope.messages.wording import clip, count
+from rankscope.messages.text import Text, join
+from rankscope.messages.wording import clip, count, sentence
 from rankscope.records.analysis import Finding, FindingType
 from rankscope.records.outcomes import Outcome
 from rankscope.run.decisions.status import moment
@@ -25,6 +28,12 @@ _CONFIRMING = {
     IncidentType.HANG: {FindingType.HANG},
     IncidentType.STRAGGLER: {FindingType.STRAGGLER, FindingType.STAGE_IMBALANCE},
 }
+
+
+def noted(note: Text | str | None) -> dict[str, Any]:
+    """The fields of an incident that hold its note."""
+    text = join(note).bounded(300)
+    return {"note": str(text) or None, "note_parts": parts_of(text)}
 
 
 @dataclass(eq=False)
@@ -67,6 +76,8 @@ class Case:
         return self.stage is not None and self.stage == self.incident.announced
 
     def change(self, **fields: Any) -> None:
+        if "note" in fields:
+            fields |= noted(fields["note"])
         if (changed := self.incident.model_copy(update=fields)) != self.incident:
             self.incident, self.is_stored = changed, False
             self.store_at = [0.0, *filter(None, self.store_at)]
@@ -99,7 +110,7 @@ class Case:
         if any(finding.type is FindingType.CRASH for finding in status.findings or ()):
             return self.change(note="The job crashed during the capture.")  # which is an incident of its own
         if not status.verdict:
-            return self.change(note=clip(f"The capture gave no answer. {ready.message if ready else ''}".strip(), 300))
+            return self.change(note=join("The capture gave no answer.", ready.text if ready else None))
         self.findings, self.capture_report = list(map(_finding, status.findings or ())), status.report
         kinds = _CONFIRMING.get(incident.type)
         found = [
@@ -119,18 +130,20 @@ class Case:
             explained_at = status.window.start if status.window else moment(now)
             self.change(verdict=clip(preface + status.verdict, _MAX_VERDICT), explained_at=explained_at)
         else:
-            self.change(note=clip(f"The capture gave no answer: {status.verdict}", 300))
+            self.change(note=join("The capture gave no answer:", status.verdict))
 
     def _capture_again(self, status: Status, now: float) -> None:
         failed = (self.incident.failed_captures or 0) + 1
-        note = "Its evidence did not reach the bucket. It is gathered again once the bucket can be reached."
-        self.change(capture=CaptureState.WAITING, failed_captures=failed, note=note)
+        self.change(capture=CaptureState.WAITING, failed_captures=failed, note=about_watches.EVIDENCE_LOST())
         self.capture_after = now + _CAPTURE_AGAIN_SECONDS * failed
         self.is_capture_unused = not status.window
 
     def seems_late(self, rank: int, pod: str | None, node: str | None, clause: str) -> None:
         """For a slowdown, until a capture tells more."""
-        verdict = clip(f"{self.incident.verdict.removesuffix('.')}; {clause}", _MAX_VERDICT)
+        known = self.incident.verdict
+        verdict = clip(
+            f"{sentence(known)} Now {clause}" if self.incident.explained_at else f"{known}; {clause}", _MAX_VERDICT
+        )
         self.change(rank=rank, pod=pod, node=node, seemed_late=rank, verdict=verdict)
 
     def crashed(self, crash: Crash) -> None:

@@ -10,12 +10,13 @@ from rankscope.analysis.collected import File
 from rankscope.api.status import Status
 from rankscope.api.watch import CaptureState, Incident, JobName, JobState, WatchSpec, WatchStatus
 from rankscope.cluster import Json
-from rankscope.messages.wording import clip
+from rankscope.messages import about_watches
+from rankscope.messages.text import Text, join
 from rankscope.records.protocol import Pulse, Watch
 from rankscope.run.agents import AgentRegistry
 from rankscope.run.decisions.ids import AgentId, AgentKind
 from rankscope.watch import captures, files
-from rankscope.watch.cases import Case
+from rankscope.watch.cases import Case, noted
 from rankscope.watch.members import Member
 from rankscope.watch.status import pause_before_writing, stamped, status_of
 from rankscope.watch.watcher import Watcher
@@ -28,7 +29,6 @@ _RETRY_SECONDS = 15.0
 _STORE_SECONDS = 30.0
 _REDRAW_SECONDS = 300.0  # while an incident lasts
 _CREATE_SECONDS = 30.0  # a ProfileSession that is missing later than this was deleted
-_NOT_STORED = "Its report could not be stored."
 
 
 class CaptureRefused(Exception):
@@ -59,7 +59,7 @@ class WatchPorts(Protocol):
 
     async def announce(self, incident: Incident, stage: str) -> None: ...
 
-    async def announce_unwatched(self, job: JobName, note: str, started: float) -> None:
+    async def announce_unwatched(self, job: JobName, note: Text, started: float) -> None:
         """It may be called again for the same job and time."""
 
     async def publish(self, status: WatchStatus) -> None: ...
@@ -166,7 +166,9 @@ class WatchDriver:
             name = listed.workload
             if listed.state is JobState.UNWATCHED and listed.note and name in jobs and name not in self._unwatched:
                 self._unwatched.add(name)
-                self._start(f"announce {name}", self._ports.announce_unwatched, name, listed.note, jobs[name].started)
+                self._start(
+                    f"announce {name}", self._ports.announce_unwatched, name, listed.note_text, jobs[name].started
+                )
         self._unwatched &= jobs.keys()
 
     def _start(self, what: str, work: Any, *args: Any) -> None:
@@ -227,9 +229,7 @@ class WatchDriver:
                 spec = captures.session_spec(self.watcher.spec, case.incident, case.pause_every)
                 await self._ports.start_capture(case.incident, spec)
             except CaptureRefused as error:
-                case.change(
-                    capture=CaptureState.DONE, session=None, note=clip(f"Its capture was refused: {error}", 300)
-                )
+                case.change(capture=CaptureState.DONE, session=None, note=f"Its capture was refused: {error}")
 
     async def _store(self, case: Case) -> None:
         now, incident, job = time.time(), case.incident, self.watcher.jobs.get(case.incident.workload)
@@ -240,13 +240,15 @@ class WatchDriver:
                 body = await self._ports.read(incident, files.INCIDENT) if case.is_restored else None
                 stored = files.files_of(case, title, job.timeline if job else None, files.read(body or b""), now)
                 fields: dict[str, Any] = {"url": await self._ports.store(incident, stored)}
-            if (case.incident.note or "").startswith(_NOT_STORED):
-                fields["note"] = None
+            # The note of an older controller has no code, and is about the report if that was never stored.
+            is_old_failure = case.is_restored and not incident.url and not case.incident.note_parts
+            if is_old_failure or case.incident.note_text.has(about_watches.REPORT_NOT_STORED):
+                fields |= noted(None)
             case.is_bucket_away = False
         except Exception as error:
             case.is_bucket_away = True
             case.store_at = sorted([now + _RETRY_SECONDS, *case.store_at])
-            fields = {"note": clip(f"{_NOT_STORED} {error or 'The bucket did not answer.'}", 300)}
+            fields = noted(join(about_watches.REPORT_NOT_STORED(), str(error) or "The bucket did not answer."))
         case.incident = case.incident.model_copy(update=fields)
         case.is_stored = 0 not in case.store_at
 

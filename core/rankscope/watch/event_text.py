@@ -1,7 +1,9 @@
 """What an Event, or a terminal, says of an incident. No I/O."""
 
 from rankscope.api.watch import Incident, Resolution
-from rankscope.messages.wording import clip
+from rankscope.messages.text import join, render
+from rankscope.messages.voices import RESOURCE, STANDALONE, Voice
+from rankscope.messages.wording import clip, sentence
 from rankscope.storage.location import REPORT
 
 _ENDINGS = {
@@ -13,14 +15,14 @@ _ENDINGS = {
 }
 
 
-def news(incident: Incident, stage: str) -> tuple[bool, str, str]:
+def news(incident: Incident, stage: str, voice: Voice = RESOURCE) -> tuple[bool, str, str]:
     """Whether it is a warning, its reason, and its message."""
-    job = f"{incident.workload.kind} {incident.workload.name}"
+    job = "" if voice is STANDALONE else f"{incident.workload.kind} {incident.workload.name}: "
     where = f" Report: {incident.url}{REPORT}" if incident.url else ""
     if stage == "Ended" and incident.end:
         seconds = (incident.end - incident.start).total_seconds()
-        how = _ENDINGS.get(incident.resolution or Resolution.RECOVERED, clip(incident.verdict, 400).removesuffix("."))
+        how = _ENDINGS.get(incident.resolution or Resolution.RECOVERED, clip(incident.verdict, 400))
         reason = "Withdrawn" if incident.resolution is Resolution.WITHDRAWN else "Ended"
-        return False, f"{incident.type}{reason}", f"{job}: after {seconds:,.0f} s, {how}.{where}"
-    text = " ".join(filter(None, [f"{job}: {incident.verdict.removesuffix('.')}.", incident.note]))
+        return False, f"{incident.type}{reason}", f"{job}after {seconds:,.0f} s, {sentence(how)}{where}"
+    text = render(join(job + sentence(incident.verdict), incident.note_text), voice)
     return True, incident.type, clip(text, max(200, 1000 - len(where))) + where

@@ -1,5 +1,7 @@
 """A watch's status, and when it is worth a write. No I/O."""
 
+from rankscope.api.conditions import set_condition
+from rankscope.api.message_parts import parts_of
 from rankscope.api.watch import (
     MAX_INCIDENTS,
     MAX_JOBS,
@@ -11,7 +13,8 @@ from rankscope.api.watch import (
     WatchStatus,
 )
 from rankscope.messages.phrases import duration
-from rankscope.messages.wording import clip, count, some
+from rankscope.messages.text import join
+from rankscope.messages.wording import count, some
 from rankscope.run.decisions.status import moment
 from rankscope.watch import unwatched
 from rankscope.watch.job import WatchedJob
@@ -66,10 +69,12 @@ def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
 def _job(watcher: Watcher, job: WatchedJob, state: JobState, now: float) -> JobStatus:
     pods, seconds = job.training(now), job.timeline.step_seconds()
     step = round(seconds * 1e6) if seconds and pods and state not in (JobState.HUNG, JobState.PAUSED) else None
+    note = join(unwatched.note(job, watcher.began, now) if state is JobState.UNWATCHED else None)
     return JobStatus(
         workload=job.name,
         state=state,
-        note=unwatched.note(job, watcher.began, now) if state is JobState.UNWATCHED else None,
+        note=str(note) or None,
+        note_parts=parts_of(note),
         pods=len(pods),
         ranks=sum(pod.ranks for pod in pods),
         step_micros=step,
@@ -94,18 +99,9 @@ def stamped(status: WatchStatus, watcher: Watcher, now: float) -> WatchStatus:
 
 def with_conditions(status: WatchStatus, generation: int, now: float, **told: tuple[bool, str, str]) -> WatchStatus:
     """`told` has each condition's truth, reason and message."""
-    earlier = {(one.type, one.status == "True"): one.last_transition_time for one in status.conditions or ()}
-    conditions = [
-        WatchCondition(
-            type=kind,
-            status="True" if holds else "False",
-            reason=reason,
-            message=clip(message, 1000),
-            observed_generation=generation,
-            last_transition_time=earlier.get((kind, holds), moment(int(now))),
-        )
-        for kind, (holds, reason, message) in told.items()
-    ]
+    conditions = status.conditions
+    for kind, (holds, reason, message) in told.items():
+        conditions = set_condition(WatchCondition, conditions, kind, holds, reason, message, generation, moment(now))
     return status.model_copy(update={"conditions": conditions, "observed_generation": generation})
 
 

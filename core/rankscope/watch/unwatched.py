@@ -1,5 +1,7 @@
 """Prepared jobs that run, but whose probe never reports. No I/O."""
 
+from rankscope.messages import about_watches
+from rankscope.messages.text import Text
 from rankscope.watch.job import WatchedJob
 from rankscope.watch.members import PodView
 
@@ -11,7 +13,7 @@ _LIKELY = (
 )
 
 
-def note(job: WatchedJob, listening_since: float, now: float) -> str | None:
+def note(job: WatchedJob, listening_since: float, now: float) -> Text | str | None:
     """A sentence with the likely cause, or None if the job is not unwatched."""
     pods = [pod for pod in job.pods.values() if not pod.member.may_hold_no_rank]
     if job.has_trained or not job.may_train or any(pod.pulse and pod.pulse.has_probe for pod in pods):
@@ -20,14 +22,13 @@ def note(job: WatchedJob, listening_since: float, now: float) -> str | None:
     return next(filter(None, causes), None)
 
 
-def _cause(pod: PodView, listening_since: float, now: float) -> str | None:
+def _cause(pod: PodView, listening_since: float, now: float) -> Text | str | None:
     member = pod.member
     if member.running_since is None:
         return None
     if not pod.pulse:
         is_overdue = not pod.is_connected and now - max(member.running_since, listening_since) > _START_SECONDS
-        advice = "Check that no NetworkPolicy or service mesh blocks it, with rankscope doctor."
-        return f"Its sidecar has not connected to the controller. {advice}" if is_overdue else None
+        return about_watches.SIDECAR_NOT_CONNECTED() if is_overdue else None
     timeout = _FORESEEN_SECONDS if member.unwatched_because else _START_SECONDS
     is_missing = member.unwatched_because or pod.pulse.has_probe is False
     return why(member.unwatched_because) if is_missing and now - member.running_since > timeout else None

@@ -7,6 +7,8 @@ from typing import Any
 
 from rankscope import names
 from rankscope.cluster.pods import Pod
+from rankscope.messages import about_collectors
+from rankscope.messages.problems import problem_of
 from rankscope.messages.wording import clip
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import Problem
@@ -52,7 +54,11 @@ async def ensure_agent(
     """See that the pod has a running ephemeral agent. Gives the reason if it cannot have one."""
     target = requested or pod.default_container
     if target not in (container.name for container in pod.spec.containers):
-        return Problem(Outcome.PROFILER_FAILED, f"It has no container {target}; see spec.collectors.pyspy.container.")
+        return problem_of(
+            Outcome.PROFILER_FAILED,
+            about_collectors.NO_SUCH_CONTAINER(container=target),
+            about_collectors.CHOOSE_THE_CONTAINER(),
+        )
     if pod.spec.host_pid and pod.spec.host_network:
         return Problem(
             Outcome.PROFILER_FAILED, "With hostPID and hostNetwork, its processes cannot be told from other pods'."

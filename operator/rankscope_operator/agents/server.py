@@ -10,7 +10,7 @@ from contextlib import suppress
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from rankscope.records import protocol
-from rankscope.records.protocol import Message, Probe, Trust
+from rankscope.records.protocol import Envelope, Probe, Trust
 from rankscope.run.agents import AgentConnection, AgentRegistry
 from rankscope_operator.agents.auth import Authenticator, Identity, TryLater, Unauthenticated
 from rankscope_operator.tls.rotation import Tls
@@ -45,7 +45,7 @@ class WebSocketConnection(AgentConnection):
         self._counted_at = now
         return self._allowance >= 0
 
-    async def send(self, message: Message) -> None:
+    async def send(self, message: Envelope) -> None:
         self._allowance += isinstance(message, Probe)  # the answer is not the agent's doing
         with suppress(OSError):
             async with asyncio.timeout(1):

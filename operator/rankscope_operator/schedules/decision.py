@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import ValidationError
 
+from rankscope.api.conditions import set_condition
 from rankscope.api.model import causes
 from rankscope.api.schedule import LastRun, ScheduleCondition, ScheduleSpec, ScheduleStatus, Turn, TurnResult
 from rankscope.api.schedule import ScheduleConditionType as Kind
 from rankscope.api.schedule import ScheduleReason as Reason
 from rankscope.api.status import Phase
 from rankscope.cluster import Json
+from rankscope.messages import about_diagnoses
 from rankscope.messages.wording import clip
 from rankscope.records.analysis import Cause
 from rankscope_operator.schedules import history
 from rankscope_operator.schedules.cron import Stall, timing
 from rankscope_operator.schedules.history import PastRun
-
-Truth = Literal["True", "False", "Unknown"]
 
 
 @dataclass(frozen=True)
@@ -46,22 +46,16 @@ class Decision:
         self.occurrences.append(result)
         self.events.append(("Warning" if result in _WARNINGS else "Normal", result, message))
 
-    def set(self, kind: Kind, truth: Truth, reason: str, message: str, now: datetime) -> bool:
+    def set(self, kind: Kind, holds: bool | None, reason: str, message: str, now: datetime) -> bool:
         """Returns whether the condition says something new."""
-        earlier = self.status.condition(kind)
-        condition = ScheduleCondition(
-            type=kind,
-            status=truth,
-            reason=reason,
-            message=clip(message, 1500),
-            observed_generation=self.status.observed_generation,
-            last_transition_time=earlier.last_transition_time
-            if earlier and earlier.status == truth
-            else now.replace(microsecond=0),
+        earlier, generation = self.status.condition(kind), self.status.observed_generation
+        self.update(
+            conditions=set_condition(
+                ScheduleCondition, self.status.conditions, kind, holds, reason, message, generation, now
+            )
         )
-        others = [item for item in self.status.conditions or () if item.type != kind]
-        self.update(conditions=sorted([*others, condition], key=lambda item: item.type))
-        return not earlier or (earlier.status, earlier.message) != (truth, condition.message)
+        latest = self.status.condition(kind)
+        return not (earlier and latest) or (earlier.status, earlier.message) != (latest.status, latest.message)
 
 
 _WARNINGS = {TurnResult.MISSED, TurnResult.REFUSED}
@@ -94,15 +88,15 @@ def decide(
         _review(decision, spec, runs, now)
         occurrences = timing(spec.schedule, spec.time_zone, awaited, last.time if last else None, now)
     except Stall as stall:
-        decision.set(Kind.READY, "False", stall.reason, str(stall), now)
-        if decision.set(Kind.STALLED, "True", stall.reason, str(stall), now):
+        decision.set(Kind.READY, False, stall.reason, str(stall), now)
+        if decision.set(Kind.STALLED, True, stall.reason, str(stall), now):
             decision.events.append(("Warning", stall.reason, str(stall)))
         return decision
 
     reason = Reason.SUSPENDED if spec.suspend else Reason.SCHEDULED
     message = "Suspended: no run starts." if spec.suspend else f"Runs at {spec.schedule!r} in {spec.time_zone}."
-    decision.set(Kind.READY, "True", reason, message, now)
-    decision.set(Kind.STALLED, "False", reason, "", now)
+    decision.set(Kind.READY, True, reason, message, now)
+    decision.set(Kind.STALLED, False, reason, "", now)
     if spec.suspend:
         return decision
     decision.update(next_schedule_time=occurrences.next)
@@ -158,15 +152,23 @@ def _review(decision: Decision, spec: ScheduleSpec, runs: list[PastRun], now: da
     run = decision.measured = next(iter(history.measured(runs, spec.template)), None)
     if run and (finding := run.regression):
         message = f"In {run.name}, {finding.message}. {finding.evidence}"
-        if decision.set(Kind.REGRESSION, "True", finding.cause or Cause.UNKNOWN, message, now):
+        if decision.set(Kind.REGRESSION, True, finding.cause or Cause.UNKNOWN, message, now):
             decision.events.append(("Warning", Kind.REGRESSION, message))
-    elif run and run.baseline and not _baseline_failed(run):
+    elif run and run.baseline and _was_compared(run, known, decision.status.condition(Kind.REGRESSION)):
         message = f"A step in {run.name} is not measurably slower than in {run.baseline}."
-        decision.set(Kind.REGRESSION, "False", Reason.NO_SLOWER, message, now)
+        decision.set(Kind.REGRESSION, False, Reason.NO_SLOWER, message, now)
     else:
-        message = f"{run.name} had no usable baseline." if run else "No run of this template has measured a step yet."
-        decision.set(Kind.REGRESSION, "Unknown", Reason.NOT_COMPARED, message, now)
+        message = (
+            f"{run.name} has no comparison with a baseline on record."
+            if run
+            else "No run of this template has measured a step yet."
+        )
+        decision.set(Kind.REGRESSION, None, Reason.NOT_COMPARED, message, now)
 
 
-def _baseline_failed(run: PastRun) -> bool:
-    return any(note.startswith(f"The baseline {run.baseline} ") for note in run.status.notes or ())
+def _was_compared(run: PastRun, seen: LastRun | None, shown: ScheduleCondition | None) -> bool:
+    """Whether its baseline could be used. `seen` and `shown` are from the schedule's last review."""
+    if run.status.note_parts or not run.status.notes:
+        return not any(note.has(about_diagnoses.BASELINE_UNUSABLE) for note in run.status.note_texts)
+    # An older controller wrote its notes, with no codes. Only a review that could still read them gives an all-clear.
+    return bool(seen and shown and seen.name >= run.name and shown.reason == Reason.NO_SLOWER)

@@ -13,6 +13,8 @@ from rankscope.api.model import causes
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason
 from rankscope.cluster import Json
+from rankscope.messages import about_runs
+from rankscope.messages.text import join
 from rankscope.records.analysis import History
 from rankscope.run.driver import Driver
 from rankscope.run.ports import Ports
@@ -115,8 +117,9 @@ class Reconciler:
         if writer.status.observed_generation != self.generation or writer.status.requested_at is None:
             writer.begin(self.generation)
         if self._refusal:
-            message = f"{self._refusal} Delete some, or let them end, and then change spec.runId."
-            writer.set_phase(Phase.FAILED, Reason.LIMIT_EXCEEDED, message, {})
+            writer.set_phase(
+                Phase.FAILED, Reason.LIMIT_EXCEEDED, join(self._refusal, about_runs.TOO_MANY_SESSIONS()), {}
+            )
             return None
         try:
             spec = Spec.model_validate(self._spec)

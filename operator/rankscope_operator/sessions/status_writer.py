@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from rankscope import names
 from rankscope.api.status import ConditionType, Phase, Reason, Status
+from rankscope.messages.text import Text
 from rankscope.records.analysis import FindingType
 from rankscope.retry import CONTROLLER
 from rankscope.run.decisions.status import StatusFields, moment, with_phase
@@ -53,7 +54,7 @@ class StatusWriter:
     def reset(self) -> None:
         self.begin(self.status.observed_generation)
 
-    def set_phase(self, phase: Phase, reason: Reason, message: str, fields: StatusFields) -> None:
+    def set_phase(self, phase: Phase, reason: Reason, message: Text | str, fields: StatusFields) -> None:
         before = self.status.condition(ConditionType.READY)
         had_ended = self.status.has_ended
         self.status = with_phase(self.status, phase, reason, message, time.time(), fields)

@@ -8,6 +8,7 @@ from functools import partial
 
 from rankscope.api.spec import Destination
 from rankscope.api.status import Reason
+from rankscope.messages.text import text_of
 from rankscope.records.analysis import Baseline, Profile, read_analysis
 from rankscope.records.protocol import Answer, Grant, Request, Sign
 from rankscope.retry import CONTROLLER
@@ -105,7 +106,7 @@ class BucketStorage:
             bucket = await self._context.buckets.open(destination, namespace)
         except DestinationRefused as error:
             retry = Retry.BRIEFLY if isinstance(error, SecretMissing) else Retry.NEVER
-            raise CallFailed(Failed(Reason.DESTINATION_REFUSED, str(error), retry)) from None
+            raise CallFailed(Failed(Reason.DESTINATION_REFUSED, text_of(error), retry)) from None
         except ApiError as error:
             retry = Retry.ALWAYS if error.is_retryable else Retry.NEVER
             message = f"Could not read the destination's Secret: {error}"

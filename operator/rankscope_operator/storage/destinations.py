@@ -7,6 +7,7 @@ from typing import Any
 from rankscope import names
 from rankscope.api.spec import Destination
 from rankscope.cluster import secrets
+from rankscope.messages import about_storage
 from rankscope.storage import Access, Location
 from rankscope_operator.settings import Settings
 
@@ -44,9 +45,7 @@ def check_endpoint(url: str, what: str, settings: Settings) -> None:
 def route(requested: Destination | None, namespace: str, settings: Settings) -> Route:
     requested, default = requested or Destination(), settings.destination
     if not (url := requested.url or default.url):
-        raise DestinationRefused(
-            "There is no destination. Set spec.destination, or the chart's value destination.url for everyone."
-        )
+        raise DestinationRefused(about_storage.NO_DESTINATION())
     try:
         location, shared = Location.parse(url), Location.parse(default.url) if default.url else None
     except ValueError as error:
@@ -74,9 +73,7 @@ def route(requested: Destination | None, namespace: str, settings: Settings) -> 
     own = shared and (location == shared or shared.join(namespace).contains(location))
     if not (own and on_shared_service) or (requested.region and requested.region != default.region):
         allowed = f"only the chart's ({default.url}), as it is," if shared else "no destination"
-        raise DestinationRefused(
-            f"Without spec.destination.secretRef, {allowed} is allowed. Add a secretRef with keys of your own."
-        )
+        raise DestinationRefused(about_storage.SECRET_NEEDED(allowed=allowed))
     secret = (settings.namespace, default.secret_name) if default.secret_name else None
     return Route(location, access, secret, is_tenants=False)
 
@@ -103,7 +100,7 @@ def with_secret(way: Route, secret: dict[str, Any] | None, settings: Settings) -
     if secret is None or (way.is_tenants and not labelled):
         # One sentence for both, so that the status does not reveal which Secrets exist.
         label = f' with the label {names.STORAGE_LABEL}: "true"' if way.is_tenants else ""
-        raise SecretMissing(f"There is no {name}{label}. Create or label it, then change spec.runId.")
+        raise SecretMissing(about_storage.SECRET_MISSING(secret=name + label))
     data = secrets.entries(secret)
     if way.location.scheme == "gs":
         if not (text := secrets.google_key(data)):

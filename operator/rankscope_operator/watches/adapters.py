@@ -14,6 +14,7 @@ from rankscope.api.target import Selector, WorkloadKind
 from rankscope.api.watch import CaptureState, Incident, JobName, JobState, WatchSpec, WatchStatus
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.workloads import PodSet
+from rankscope.messages.text import Text
 from rankscope.run.agents import AgentRegistry
 from rankscope.run.decisions.ids import AgentId
 from rankscope.storage import Location
@@ -171,7 +172,7 @@ class ClusterPorts:
         if incident.session:
             await self._prune(incident.session)
 
-    async def announce_unwatched(self, job: JobName, note: str, started: float) -> None:
+    async def announce_unwatched(self, job: JobName, note: Text, started: float) -> None:
         once = name_for(self._key.uid, JobState.UNWATCHED, job, started)
         await self._post("Warning", JobState.UNWATCHED, f"{job.kind} {job.name} is not watched. {note}", once)
 

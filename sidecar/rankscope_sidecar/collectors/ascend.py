@@ -11,6 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rankscope import durations, names
+from rankscope.messages import about_collectors
+from rankscope.messages.problems import problem_of, warning_fields
+from rankscope.messages.text import Text, join
 from rankscope.messages.wording import clip, count, some
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import MAX_PROCESSES, CollectorResult, Plan, Problem, Trainer
@@ -176,8 +179,8 @@ async def _deliver(capture: Capture, ranks: list[_Rank], pace: Pace) -> list[Pro
 
 
 def _unreadable(paths: list[str]) -> Problem:
-    detail = f"The sidecar may not read ascend's {clip(some(paths, 2), 300)}, which torch_npu closes to other users."
-    return Problem(Outcome.UNREADABLE, detail)
+    detail = about_collectors.SIDECAR_MAY_NOT_READ(paths=clip(some(paths, 2), 300))
+    return problem_of(Outcome.UNREADABLE, detail)
 
 
 def _clear(folders: dict[str, str], run: str) -> list[str]:
@@ -199,7 +202,7 @@ async def collect(capture: Capture) -> CollectorResult:
     await pace.until_start()
     if not (folders := await _watched(prepared, pace, capture.start + plan.seconds / 5)):
         detail = "ascend found no process that has imported torch_npu with PROF_CONFIG_PATH set."
-        return capture.failed(Outcome.EMPTY, f"{detail} If the job starts slowly, raise spec.window.delay.")
+        return capture.failed(Outcome.EMPTY, detail, about_collectors.RAISE_THE_DELAY())
     if "asked" not in capture.notes:
         if shortage := _shortage(plan, folders):
             return capture.failed(Outcome.NO_SPACE, f"ascend was not started. {shortage}")
@@ -215,7 +218,7 @@ async def collect(capture: Capture) -> CollectorResult:
             _trigger(place, {"start_step": 0})  # or a job that steps later would profile itself for nobody
         _clear(folders, run)
         if pace.ending:
-            return capture.failed(Outcome.POD_GONE, "The pod ended before ascend's first step.")
+            return capture.failed(Outcome.POD_GONE, about_collectors.ENDED_BEFORE(event="ascend's first step"))
         detail = "No rank began ascend's profile: there was no optimizer step, or startStep has passed"
         return capture.failed(Outcome.EMPTY, f"{detail}, or torch_npu is as old as 2.5.1 and needs startStep.")
 
@@ -223,17 +226,18 @@ async def collect(capture: Capture) -> CollectorResult:
     problems = ([_unreadable(closed)] if closed else []) + await _deliver(capture, whole, pace)
     if (late := [rank for rank in ranks if not rank.collected]) and not closed:
         detail = f"ascend's {count(plan.steps or 1, 'step')} did not end in {some(late)}."
-        fix = "" if pace.ending else " Ask for fewer, or raise spec.window.stepsTimeout."
-        problems.append(Problem(Outcome.POD_GONE if pace.ending else Outcome.TIMED_OUT, detail + fix))
-    warnings = []
+        fix = None if pace.ending else about_collectors.ASK_FOR_FEWER_STEPS()
+        problems.append(problem_of(Outcome.POD_GONE if pace.ending else Outcome.TIMED_OUT, detail, fix))
+    warnings: list[Text | str] = []
     unparsed = [rank for rank in whole if capture.options["parse"] and not rank.parsed]
     if unparsed:
-        fix = "Raise parseTimeout, or run torch_npu.profiler.profiler.analyse on the folder where CANN is installed."
-        warnings.append(f"ascend's data of {some(unparsed)} is not parsed. {fix}")
+        warnings.append(
+            join(f"ascend's data of {some(unparsed)} is not parsed.", about_collectors.RAISE_PARSE_TIMEOUT())
+        )
     if not problems and not unparsed:  # otherwise torch_npu may still be writing there
         warnings += await asyncio.to_thread(_clear, folders, run)
     trainers = [
         Trainer(rank.container, rank.pid, False, rank.number, None if rank.number is None else RankSource.TRACE)
         for rank in whole
     ]
-    return CollectorResult(capture.collector, problems, warnings, trainers)
+    return CollectorResult(capture.collector, problems, trainers=trainers, **warning_fields(warnings))

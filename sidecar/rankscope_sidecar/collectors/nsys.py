@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rankscope import names
+from rankscope.messages import about_collectors
+from rankscope.messages.problems import problem_of
+from rankscope.messages.text import Text
 from rankscope.messages.wording import clip, redact
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import CollectorResult, Problem, Trainer
@@ -22,23 +25,27 @@ _WRITING_SECONDS = 900.0
 _BYTES_PER_SECOND = 20e6  # a guess, for the raw data and the report together
 _ANSWERS = ("started", "closed", "done", "log", "no-metrics")
 _NOT_READY = {
-    "missing": Problem(
-        Outcome.NOT_PREPARED, "nsys is not on the trainer's PATH, so the command runs without it. Add it to the image."
+    "missing": problem_of(
+        Outcome.NOT_PREPARED,
+        "nsys is not on the trainer's PATH, so the command runs without it.",
+        about_collectors.ADD_TO_THE_IMAGE(),
     ),
     "refused": Problem(
         Outcome.PROFILER_FAILED,
         f"nsys launch failed, so the command runs without it. Its error is at the top of the trainer's log; check "
         f"{names.NSYS_TRACE_ANNOTATION} and create the pod again.",
     ),
-    "died": Problem(
-        Outcome.PROFILER_FAILED, "nsys has ended, and cannot attach to the trainer again. Create the pod again."
+    "died": problem_of(
+        Outcome.PROFILER_FAILED,
+        "nsys has ended, and cannot attach to the trainer again.",
+        about_collectors.CREATE_THE_POD_AGAIN(),
     ),
 }
 
 
 class _Failure(Exception):
-    def __init__(self, outcome: Outcome, detail: str) -> None:
-        self.problem = Problem(outcome, detail)
+    def __init__(self, outcome: Outcome, detail: Text | str) -> None:
+        self.problem = problem_of(outcome, detail)
 
 
 @dataclass(frozen=True)
@@ -121,7 +128,7 @@ class _Exchange:
             untrusted.remove(self._place, "request")
             untrusted.put(self._place, f"{self.id}.stop", "")
             if self._pace.ending:
-                raise _Failure(Outcome.POD_GONE, "The pod ended before nsys had written its report.")
+                raise _Failure(Outcome.POD_GONE, about_collectors.ENDED_BEFORE(event="nsys had written its report"))
             step = "start" if self.answer("started") is None else "stop"
             raise _Failure(Outcome.TIMED_OUT, f"nsys {step} did not return, or the trainer's container ended.")
         if failed == "secrets":

@@ -64,6 +64,6 @@ class KinetoDaemon:
                 return Problem(
                     Outcome.CONFLICT,
                     f"Another Dynolog (Ray starts one) has replaced the socket in container {container}, "
-                    "so the trainers ask it and not the sidecar.",
+                    "so the trainers ask it and not Rankscope.",
                 )
         return None

@@ -9,6 +9,8 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from rankscope import __version__, names
+from rankscope.messages import about_collectors
+from rankscope.messages.problems import problem_of
 from rankscope.messages.wording import clip, redact
 from rankscope.records import protocol
 from rankscope.records.outcomes import Outcome
@@ -144,7 +146,9 @@ class RunExecutor:
             elif collect := find_collector(name):
                 return await collect(capture)
             else:
-                problem = Problem(Outcome.NOT_INJECTED, f"Its sidecar, {__version__}, is too old to collect {name}.")
+                problem = problem_of(
+                    Outcome.NOT_INJECTED, about_collectors.SIDECAR_TOO_OLD(version=__version__, collector=name)
+                )
         except Exception as error:
             log.exception("The %s collector failed", name)
             problem = Problem(Outcome.ERROR, clip(redact(f"The {name} collector failed: {error!r}."), 400))

@@ -46,7 +46,7 @@ async def summarise(file: BinaryIO, give_up: asyncio.Future[None]) -> tuple[str,
     if not reading.done():
         child.kill()
         await reading
-        raise NoSummary("its pod was ending." if give_up.done() else "it took too long.")
+        raise NoSummary("the job was ending." if give_up.done() else "it took too long.")
     output, errors = reading.result()
     if child.returncode:
         raise NoSummary((errors.decode(errors="replace").splitlines() or [f"code {child.returncode}."])[-1])

@@ -14,9 +14,13 @@ from rankscope.client.kube.resource import fit_to_pods
 from rankscope.client.kube.sessions import Session
 from rankscope.client.targets.inventory import Entry
 from rankscope.client.targets.naming import workload_target
-from rankscope.records.outcomes import ADVICE, Outcome
+from rankscope.messages import about_pods
+from rankscope.messages.problems import explained, problem_of
+from rankscope.messages.text import join
+from rankscope.records.outcomes import Outcome
+from rankscope.run.decisions.status import pod_result
 from rankscope_cli.capture import result_text
-from rankscope_cli.capture.flags import FLAGS, in_flags
+from rankscope_cli.capture.flags import FLAGS
 from rankscope_cli.capture.progress import Log, table
 from rankscope_cli.output.terminal import console
 from tests.unit.cli.flags import sample_words
@@ -157,10 +161,6 @@ def test_no_cluster_is_a_sentence(rankscope, tmp_path, command):
     assert "its login plugin failed (exec: process returned 1. expired)" in rankscope(command, "job/x").stderr
 
 
-def test_no_advice_names_a_field_that_has_a_flag():
-    assert [text for text in map(in_flags, ADVICE.values()) if "spec." in text] == []
-
-
 @pytest.mark.parametrize(
     ("folders", "asked", "fields"),
     [
@@ -184,20 +184,24 @@ def session(phase, *results, generation=1, **status):
     )
 
 
+def waiting_pod(name, outcome, detail):
+    return pod_result(name, None, explained(problem_of(outcome, detail)), outcome).as_json()
+
+
 def test_a_log_tells_each_change_once():
     log, young = (
         Log(),
-        {"pod": "b", "outcome": "TooYoung", "message": Outcome.TOO_YOUNG.explain("Under spec.window.delay.")},
+        waiting_pod("b", Outcome.TOO_YOUNG, about_pods.POD_TOO_YOUNG()),
     )
     waiting = session("Pending", {"pod": "a", "message": "Ready."}, young)
-    assert list(log.news(waiting)) == ["Pending: Why.", "  a: Ready", "  b: TooYoung. Under --delay."]
+    assert list(log.news(waiting)) == ["Pending: Why.", "  a: Ready", "  b: TooYoung. It is younger than --delay."]
     assert list(log.news(waiting)) == []
     assert list(log.news(session("Pending", *({"pod": name, "message": "Ready."} for name in "ab")))) == ["  b: Ready"]
 
 
 @pytest.mark.parametrize(("waited", "advised"), [(0, False), (600, True)])
 def test_a_pod_that_may_be_starting_gets_advice_only_after_a_while(waited, advised):
-    silent = {"pod": "a", "outcome": "Unreachable", "message": Outcome.UNREACHABLE.explain("Silent.")}
+    silent = waiting_pod("a", Outcome.UNREACHABLE, "Silent.")
     *_, line = Log().news(session("Pending", silent, requestedAt=datetime.now(UTC) - timedelta(seconds=waited)))
     assert line.startswith("  a: Unreachable. Silent.") and ("NetworkPolicy" in line) == advised
 
@@ -216,11 +220,19 @@ def test_the_status_of_an_earlier_spec_is_not_taken_for_the_end():
 
 
 def test_the_result_tells_a_warning_of_pods_that_delivered():
-    results = [{"pod": name, "outcome": "Captured", "message": f"Delivered rank {name}. No memory."} for name in "01"]
+    texts = {name: join(about_pods.DELIVERED(ranks=f"rank {name}"), "No memory.") for name in "01"}
+    results = [pod_result(name, None, text, Outcome.CAPTURED).as_json() for name, text in texts.items()]
     lines = [
         line.text for line in result_text.result_lines(session("Succeeded", *results, verdict="fine"), KubeOptions())
     ]
     assert lines == ["Succeeded: Why.", "  Warning: No memory.", "", "Verdict: fine"]
+
+
+def test_the_warning_of_an_older_controller_is_shown_as_it_was_written():
+    messages = {"a": "Delivered rank 0.", "b": "Delivered rank 1. No memory."}
+    results = [{"pod": name, "outcome": "Captured", "ranks": 1, "message": text} for name, text in messages.items()]
+    lines = [line.text for line in result_text.result_lines(session("Succeeded", *results), KubeOptions())]
+    assert lines == ["Succeeded: Why.", "  b: Delivered rank 1. No memory."]
 
 
 WINDOW = {"start": "2027-01-01T00:00:00Z", "end": "2027-01-01T00:00:20Z"}

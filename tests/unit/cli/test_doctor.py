@@ -54,4 +54,4 @@ def test_a_status_that_lists_only_some_pods_is_not_taken_for_all():
     [connection] = preflight.judge_pods(
         Status.model_validate({"results": results, "pods": {"matched": 500}}), polls=True
     )
-    assert connection.result is Result.FAILED and "at least 64" in connection.message
+    assert connection.result is Result.FAILED and "at least 64" in str(connection.message)

@@ -1,6 +1,5 @@
 """When something is broken, the page and the commands name the real cause, and a step that their reader can take."""
 
-import ast
 import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -16,15 +15,13 @@ from rankscope.client.targets.inventory import Entry
 from rankscope.client.targets.lookup import TargetEnded, find_target
 from rankscope.client.targets.naming import workload_target
 from rankscope.cluster.pods import Pod
-from rankscope.messages.advice import without_fields
-from rankscope.records.outcomes import ADVICE
+from rankscope.messages.problems import advice_on
+from rankscope.records.outcomes import Outcome
 from rankscope.storage import Access
 from rankscope.storage.store import StorageRefused, unreachable
 from rankscope_cli.capture import result_text
-from rankscope_cli.capture.flags import FLAGS, in_flags
 from rankscope_cli.doctor import workload
 from rankscope_cli.doctor.install import Operator
-from rankscope_cli.ui.views.advice import for_the_page
 from rankscope_cli.ui.views.buttons import Rights, manifest_for
 from tests.unit.cli.page import TRACE, Cluster, pod, session
 from tests.unit.core.client.test_download import RUN, Bucket
@@ -49,7 +46,7 @@ def ready(reason, message):
 @pytest.mark.parametrize(
     ("failure", "said", "not_said"),
     [
-        (AWAY, "The bucket is away; try again", "AWS_PROFILE"),
+        (AWAY, "The bucket is unavailable; try again", "AWS_PROFILE"),
         (DENIED, "AWS_PROFILE", "is away"),
         (None, "has no manifest.json", "AWS_PROFILE"),
     ],
@@ -82,9 +79,9 @@ def test_a_run_that_was_open_offers_no_file_while_the_bucket_is_away_and_recover
     ui.run.store.failure = AWAY
     file = ui.ask(f"{ui.files}/report.html", Sec_Fetch_Dest="document")
     assert (file.status, file.headers.get_content_type(), ui.token in file.text) == (502, "text/html", False)
-    assert "The bucket is away" in file.text and "sandbox" in file.headers["Content-Security-Policy"]
+    assert "The bucket is unavailable" in file.text and "sandbox" in file.headers["Content-Security-Policy"]
     page = ui.ask(f"{ui.home}/runs/first").text
-    assert 'data-refresh="5"' in page and "The bucket is away" in page and "/files/" not in page
+    assert 'data-refresh="5"' in page and "The bucket is unavailable" in page and "/files/" not in page
     ui.run.store.failure = None
     assert "Open the report" in ui.text("/runs/first")
 
@@ -99,40 +96,9 @@ def test_a_run_that_waits_for_the_bucket_blames_neither_its_pods_nor_the_control
 
 @pytest.mark.parametrize(("age", "is_blamed"), [(2, False), (40, True)])
 def test_an_agent_that_is_starting_is_not_blamed_at_once(ui, age, is_blamed):
-    results = [{"pod": "llama-0", "outcome": "Unreachable", "message": ADVICE["Unreachable"]}]
+    results = [{"pod": "llama-0", "outcome": "Unreachable", "message": str(advice_on(Outcome.UNREACHABLE))}]
     ui.cluster.sessions["first"] = session("first", phase="Pending", requestedAt=ago(age), results=results)
     assert ("NetworkPolicy" in ui.text("/runs/first")) == is_blamed
-
-
-def advice_in_the_source():
-    """Every piece of text that a status or a manifest may hold."""
-    folders = "core/rankscope/run", "core/rankscope/diagnosis", "core/rankscope/watch", "sidecar", "operator"
-    for file in (file for folder in folders for file in (ROOT / folder).rglob("*.py")):
-        tree = ast.parse(file.read_text())
-        skipped = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
-        for node in ast.walk(tree):
-            if isinstance(node, ast.JoinedStr):
-                skipped |= set(map(id, node.values))
-                yield "".join(part.value if isinstance(part, ast.Constant) else "7" for part in node.values)
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in skipped:
-                yield node.value
-    yield from ADVICE.values()
-
-
-def test_no_advice_names_a_field_or_a_flag_that_its_reader_cannot_set():
-    field = re.compile(r"\bspec\.(runId|target|window|collectors|destination|baseline|cooldown|capturesPerDay)")
-    texts = [text for text in advice_in_the_source() if " " in text and (field.search(text) or "--pyspy" in text)]
-    assert len(texts) > 20
-    assert [text for text in map(for_the_page, texts) if field.search(text) or " --" in text] == []
-    for_doctor = [in_flags(without_fields(text)) for text in texts if "rankscope capture" not in text]
-    assert [text for text in for_doctor if field.search(text) or any(flag.name in text for flag in FLAGS)] == []
-    for_capture = [in_flags(text) for text in texts if not re.search("cooldown|capturesPerDay", text)]
-    assert [text for text in for_capture if field.search(text)] == []
-
-
-def test_a_jobs_own_words_are_left_alone():
-    error = "ValueError: spec.window must be positive; pass --steps or -n 4"
-    assert for_the_page(error) == error
 
 
 def ended(code, began, finished, **more):

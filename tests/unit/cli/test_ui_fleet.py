@@ -117,7 +117,7 @@ def test_the_chart_leaves_gaps_cuts_a_pause_off_and_places_the_incidents():
     assert "longest 9,000.0 ms, which is cut off" in chart.summary
 
 
-@pytest.mark.parametrize(("failure", "said"), [(AWAY, "The bucket is away"), (DENIED, "rankscope-reader")])
+@pytest.mark.parametrize(("failure", "said"), [(AWAY, "The bucket is unavailable"), (DENIED, "rankscope-reader")])
 def test_the_chart_and_an_incident_need_no_bucket_no_session_and_no_job(ui, failure, said):
     steps = {"end": ago(0), "intervalSeconds": 30, "micros": "200000,300000,300000"}
     ui.cluster.watches = [watch(watched("llama", steps=steps), incidents=[incident()])]

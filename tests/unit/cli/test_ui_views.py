@@ -14,6 +14,10 @@ from rankscope.client.targets.inventory import Entry
 from rankscope.client.targets.naming import workload_target
 from rankscope.cluster.pods import Pod
 from rankscope.errors import UserError
+from rankscope.messages import about_pods
+from rankscope.messages.problems import advice_on
+from rankscope.records.outcomes import Outcome
+from rankscope.run.decisions.status import pod_result
 from rankscope_cli.ui.views import files, progress, runs, workloads
 from rankscope_cli.ui.views.buttons import WINDOWS, Rights, buttons, manifest_for
 from rankscope_cli.ui.views.listing import Listing
@@ -155,11 +159,11 @@ def test_progress_claims_only_what_is_known(phase, second, done, words):
 
 
 def test_pods_with_problems_come_first_with_advice_for_a_page():
-    gone = {"pod": "b", "outcome": "PodGone", "message": "Then change spec.runId to capture again."}
-    rows = progress.pod_outcomes(
-        view("a", phase="Uploading", results=[{"pod": "a", "message": "Uploading."}, gone]), None, BEGAN
-    )
-    assert [(row.mark.text, row.message) for row in rows] == [("Pod gone", "Then profile it again."), ("Uploading", "")]
+    taken = pod_result("b", None, advice_on(Outcome.BUSY), Outcome.BUSY).as_json()
+    uploading = pod_result("a", None, about_pods.POD_UPLOADING()).as_json()
+    busy, other = progress.pod_outcomes(view("a", phase="Uploading", results=[uploading, taken]), None, BEGAN)
+    assert busy.mark.text == "Busy" and busy.message.endswith("then profile it again.")
+    assert (other.mark.text, other.message) == ("Uploading", "")
 
 
 def test_the_timeline_offers_the_straggler_beside_others():

@@ -415,5 +415,8 @@ def test_the_first_pods_sidecars_leave_a_quota_to_the_last_pods(container, spare
         settings = SidecarSettings(image="sidecar:1"), InjectionSettings(), "hub", None, 8443, "PEM", rules
         result = inject(plain, Injection(*settings))
         found += (has_one := "initContainers" in result["spec"])
+        assert result["metadata"]["annotations"].get("rankscope.dev/not-injected-reason") == (
+            None if has_one else "NoRoom"
+        )
         used += (4 << 30) + (quantity(sidecar(result)["resources"]["limits"]["memory"]) if has_one else 0)
     assert used <= hard and found == sidecars

@@ -161,11 +161,25 @@ def test_a_regression_holds_against_the_last_good_run_until_the_job_is_fast_agai
     assert (decision.status.baseline, set(world.sessions)) == (fast, {fast, failed})
 
 
-def test_a_baseline_that_could_not_be_read_is_no_all_clear():
+@pytest.mark.parametrize(
+    ("parts", "truth"),
+    [([{"code": "BaselineUnusable", "fields": {"name": "earlier"}}], "Unknown"), ([], "False")],
+)
+def test_a_baseline_that_could_not_be_read_is_no_all_clear(parts, truth):
+    world = World()
+    world.run(1)
+    _, decision = world.run(2, notes=["Any words."], noteParts=[parts])
+    assert decision.status.condition(Kind.REGRESSION).status == truth
+
+
+def test_notes_with_no_codes_give_no_all_clear_but_keep_the_one_of_an_older_controller():
     world = World()
     good, _ = world.run(1)
-    _, decision = world.run(2, notes=[f"The baseline {good} could not be used: it had too little data."])
-    assert decision.status.condition(Kind.REGRESSION).status == "Unknown"
+    compared, _ = world.run(2)
+    world.sessions[compared]["status"]["notes"] = ["The traces hold no collectives."]
+    assert world.tick("02:10").status.condition(Kind.REGRESSION).status == "False"
+    world.run(3, notes=[f"The baseline {good} could not be used: it had too little data."])
+    assert world.tick("03:10").status.condition(Kind.REGRESSION).status == "Unknown"
 
 
 def test_a_new_template_starts_the_comparison_afresh():

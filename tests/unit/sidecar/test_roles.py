@@ -53,11 +53,11 @@ def test_roles(everyone, expected, problem):
 )
 def test_warnings(change, words):
     found = caveats.warnings(chain(replace(TRAINS, **change)), BY_TIME, 100)
-    assert [words in warning for warning in found] == ([True] if words else [])
+    assert [words in str(warning) for warning in found] == ([True] if words else [])
 
 
 @pytest.mark.parametrize(("asked", "words"), [(5, "only just started"), (1, "lengthen spec.window")])
 def test_too_few_steps_in_a_window_by_steps(asked, words):
     plan = Plan("run", start=100, seconds=300, warmup=2, collectors={}, steps=asked)
     [warning] = caveats.warnings(chain(replace(TRAINS, steps=1)), plan, 100)
-    assert words in warning
+    assert words in str(warning)

@@ -9,6 +9,7 @@ from rankscope.api.watch import Incident
 from rankscope.client.fetch.keys import BucketAway, NotInBucket
 from rankscope.client.fleet import fleet_of
 from rankscope.errors import UserError
+from rankscope.messages.text import text_of
 from rankscope_cli.ui import pages
 from rankscope_cli.ui.archives import StoredIncident
 from rankscope_cli.ui.site import SITE, cluster_of, show
@@ -44,7 +45,7 @@ async def incident(request: web.Request) -> web.Response:
         stored=stored,
         findings=(stored and stored.record.findings) or (run and run.status.findings) or (),
         folder=site.auth.files_of(cluster.namespace, INCIDENT_FILES + watch, name),
-        no_files=str(failure or ""),
+        no_files=failure and text_of(failure),
         is_reading=is_reading,
     )
 

@@ -11,6 +11,7 @@ from rankscope.client.fetch.keys import BucketAway, NoKey
 from rankscope.client.fetch.places import RunName
 from rankscope.client.kube.sessions import Session, countdown
 from rankscope.errors import UserError
+from rankscope.messages.text import Text, join, text_of
 from rankscope.records.analysis import Analysis
 from rankscope.report import tables
 from rankscope.storage.manifest import Manifest
@@ -27,13 +28,13 @@ async def all_runs(request: web.Request) -> web.Response:
     site, cluster = request.app[SITE], cluster_of(request)
     records = await to_thread(site.namespaces.records, cluster)
     past, places = records.runs, site.namespaces.places(cluster)
-    listed, problem = None, ""
+    listed, problem = None, Text()
     try:
         listed = await site.archives.names(cluster, pages.BUCKET_SECONDS)
     except NoKey as error:
-        problem = f"No key of yours may list the bucket. An incident still leads to its run.\n{error}"
+        problem = join("No key of yours may list the bucket. An incident still leads to its run.\n", text_of(error))
     except UserError as error:
-        problem = str(error)
+        problem = text_of(error)
     names, omitted = listed or ([], 0)
     in_cluster = {RunName(run.name, run.id) for run in past}
     stored = Listing("stored", [one for one in names if one not in in_cluster], str, request.query, _STORED_ROWS)
@@ -85,7 +86,7 @@ async def one_run(request: web.Request) -> web.Response:
         files=Listing("files", shown.all if shown else [], files.file_text, request.query, 20),
         folder=site.auth.files_of(cluster.namespace, run.name, run.id),
         fetched_as=fetched_as,
-        no_files=str(failure or ""),
+        no_files=failure and text_of(failure),
         is_reading=is_reading,
     )
 
@@ -102,7 +103,8 @@ async def _silence(request: web.Request, run: runs.Run, now: datetime) -> str:
 async def comparison(request: web.Request) -> web.Response:
     site, cluster = request.app[SITE], cluster_of(request)
     records = await to_thread(site.namespaces.records, cluster)
-    past, problem = records.runs, records.sessions.problem
+    past = records.runs
+    problem: Text | str = records.sessions.problem
 
     async def analysis_of(address: str) -> Analysis:
         return await to_thread((await open_run(request, address)).analysis)
@@ -119,7 +121,7 @@ async def comparison(request: web.Request) -> web.Response:
             old, new = await asyncio.gather(analysis_of(before), analysis_of(after))
             analysis = compared((before.partition("/")[0], old), (after.partition("/")[0], new))
         except UserError as error:
-            problem, is_away = str(error), isinstance(error, BucketAway)
+            problem, is_away = text_of(error), isinstance(error, BucketAway)
     elif ticked:
         problem = "A ticked run has since been deleted. Choose two runs here."
     return show(

@@ -7,16 +7,19 @@ from datetime import datetime
 from rankscope import durations
 from rankscope.api.status import ConditionType, Phase, Reason
 from rankscope.client.kube.sessions import TAKE_UP_SECONDS
+from rankscope.messages import about_pods
+from rankscope.messages.text import Text, render
+from rankscope.messages.voices import PAGE
 from rankscope.messages.wording import count
 from rankscope.records.outcomes import Outcome
 from rankscope.storage.manifest import Manifest
-from rankscope_cli.ui.views.advice import for_the_page
 from rankscope_cli.ui.views.badges import Badge, Tone
 from rankscope_cli.ui.views.runs import Run
 
 _STAGES = {Phase.PENDING: "Find the pods", Phase.CAPTURING: "Capture", Phase.UPLOADING: "Upload and diagnose"}
 _USUAL_WAIT_SECONDS = 30
 _USUAL_TAKE_UP_SECONDS = 3
+_TOLD_BY_THE_MARK = (about_pods.POD_READY, about_pods.POD_CAPTURING, about_pods.POD_UPLOADING)
 _WHILE_STARTING = {Outcome.UNREACHABLE, Outcome.NO_PROCESS, Outcome.TOO_YOUNG}
 
 
@@ -77,9 +80,7 @@ def is_overdue(run: Run, now: datetime) -> bool:
 
 
 def answer(run: Run, now: datetime) -> str:
-    return (
-        "The controller does not answer. The run's page says why." if is_overdue(run, now) else for_the_page(run.answer)
-    )
+    return "The controller does not answer. The run's page says why." if is_overdue(run, now) else run.answer
 
 
 def tally(run: Run) -> str:
@@ -94,19 +95,18 @@ def tally(run: Run) -> str:
 
 def pod_outcomes(run: Run, manifest: Manifest | None, now: datetime) -> list[PodRow]:
     """Those with problems first. The status lists only some pods of a large job, and the manifest all."""
-    found: list[tuple[str, str | None, Outcome | None, str | None]]
+    found: list[tuple[str, str | None, Outcome | None, Text]]
     if manifest:
-        found = [(pod.pod, pod.node, pod.outcome, pod.message) for pod in manifest.pods]
+        found = [(pod.pod, pod.node, pod.outcome, pod.text) for pod in manifest.pods]
     else:
-        found = [(pod.pod, pod.node, pod.outcome, pod.message) for pod in run.status.results or ()]
+        found = [(pod.pod, pod.node, pod.outcome, pod.text) for pod in run.status.results or ()]
     rows = []
     for pod, node, outcome, message in found:
         mark = _mark(outcome, run)
         is_early = outcome is Outcome.TOO_YOUNG or _age(run, now) < _USUAL_WAIT_SECONDS
         if run.phase is Phase.PENDING and outcome in _WHILE_STARTING and is_early:
-            mark, message = Badge("Starting", Tone.BUSY), ""  # a pod or an agent that starts looks broken for a while
-        message = "" if message == f"{mark.text}." else for_the_page(message or "")
-        rows.append(PodRow(pod, node or "", mark, message))
+            mark, message = Badge("Starting", Tone.BUSY), Text()  # a pod that starts looks broken for a while
+        rows.append(PodRow(pod, node or "", mark, render(message.without(*_TOLD_BY_THE_MARK), PAGE)))
     return sorted(rows, key=lambda row: row.mark.tone not in (Tone.BAD, Tone.WARNING))
 
 

@@ -15,13 +15,14 @@ from rankscope.client.targets.inventory import Entry
 from rankscope.client.targets.naming import reference
 from rankscope.cluster import Json
 from rankscope.errors import UserError
+from rankscope.messages.text import render
+from rankscope.messages.voices import PAGE
 from rankscope.messages.wording import count
 from rankscope.records.analysis import Analysis
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import DEFAULT_SECONDS
 from rankscope.run.decisions.status import of_analysis
 from rankscope.storage.manifest import Manifest
-from rankscope_cli.ui.views.advice import for_the_page
 from rankscope_cli.ui.views.badges import Badge, Tone
 
 _MARKS = {
@@ -108,7 +109,7 @@ def run_view(session: Session) -> Run:
         message = "It is from a newer Rankscope. Upgrade this command."
         return Run(session.name, created, profilers, span, None, None, message, Status())
     began = status.requested_at or created
-    message = for_the_page(session.message)
+    message = render(session.message, PAGE)
     run = Run(session.name, began, profilers, span, target, session.phase, message, status)
     return replace(run, waits_for_the_bucket=session.waits_for_the_bucket, is_new=session.status.phase is None)
 
@@ -120,7 +121,7 @@ def unread_view(run: RunName, message: str) -> Run:
 
 
 def stored_view(run: RunName, manifest: Manifest, analysis: Analysis | None) -> Run:
-    view, phase = unread_view(run, for_the_page(manifest.message)), Phase(manifest.phase)
+    view, phase = unread_view(run, render(manifest.text, PAGE)), Phase(manifest.phase)
     captured = sum(pod.outcome is Outcome.CAPTURED for pod in manifest.pods)
     fields = {
         "phase": phase,

@@ -11,20 +11,18 @@ from rankscope.api.spec import Destination
 from rankscope.client.kube.connection import ApiRefused, Connection
 from rankscope.cluster import secrets
 from rankscope.errors import UserError
+from rankscope.messages import about_storage
+from rankscope.messages.text import join
 from rankscope.retry import CLIENT
 from rankscope.storage import Access, Location, StorageError, Store, open_store
-from rankscope.storage.store import NoSuchObject, StorageUnavailable
+from rankscope.storage.store import NoSuchObject, ReadDenied, StorageUnavailable
 
 _Found = TypeVar("_Found")
 
 Way = tuple[str, Access] | str  # whose keys, and the keys; or a sentence on why a Secret gave none
 
 OWN_KEYS = "your own keys"
-_ADVICE = {
-    "s3": "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Outside AWS, set AWS_ENDPOINT_URL too.",
-    "gs": "Run gcloud auth application-default login, or set GOOGLE_APPLICATION_CREDENTIALS.",
-}
-_WITHOUT_KEYS = f"With no key of your own, ask an administrator for the Secret {names.READER_SECRET} (docs/storage.md)."
+_ADVICE = {"s3": about_storage.SET_S3_KEYS(), "gs": about_storage.SET_GOOGLE_KEYS()}
 _OR_DELETED = "A key that may not list the bucket gets the same answer for a file that has been deleted."
 
 
@@ -36,10 +34,7 @@ class BucketAway(BucketError):
     """The same request may work later."""
 
     def __init__(self, cause: object) -> None:
-        super().__init__(
-            f"{cause}\nThe bucket is away; try again in a moment. If this machine reaches it at another address, "
-            "name that with --endpoint."
-        )
+        super().__init__(join(f"{cause}\n", about_storage.TRY_ANOTHER_ENDPOINT()))
 
 
 class NoKey(BucketError):
@@ -56,7 +51,7 @@ def read_failure(error: StorageError, what: str) -> BucketError:
         return BucketAway(error)
     if isinstance(error, NoSuchObject):
         return NotInBucket(f"{what} is no longer in the bucket. A lifecycle rule may have deleted it.")
-    return NoKey(f"{error}\nThe keys may have expired, or may not read {what}. Renew them, and try again.")
+    return NoKey(join(f"{error}\n", about_storage.RENEW_KEYS(what=what)))
 
 
 def own_access(location: Location, endpoint: str | None, region: str | None) -> Access:
@@ -93,7 +88,7 @@ def ways_to(cluster: Connection, location: Location, destination: Destination, e
 
 def with_any_key(location: Location, ways: Iterator[Way], attempt: Callable[[Store], _Found]) -> _Found:
     """Raises NoSuchObject, BucketAway or NoKey."""
-    refusals, outages = [], []
+    refusals, outages, may_be_deleted = [], [], False
     for way in ways:
         if isinstance(way, str):
             refusals.append(way)
@@ -106,8 +101,10 @@ def with_any_key(location: Location, ways: Iterator[Way], attempt: Callable[[Sto
             outages.append(str(error))  # the next keys may come with another endpoint
         except StorageError as error:
             refusals.append(f"With {way[0]}: {error}")
+            may_be_deleted |= isinstance(error, ReadDenied)
     if outages:
         raise BucketAway(outages[0])
-    if any("Could not read" in one and "403 AccessDenied" in one for one in refusals):
+    if may_be_deleted:
         refusals.append(_OR_DELETED)
-    raise NoKey("\n".join([*refusals, f"{_ADVICE[location.scheme]} {_WITHOUT_KEYS}"]))
+    advice = _ADVICE[location.scheme], about_storage.RESTART_THE_PAGE(), about_storage.ASK_FOR_READER()
+    raise NoKey(join(*(f"{refusal}\n" for refusal in refusals), *advice))

@@ -12,6 +12,8 @@ import msgspec
 
 from rankscope.client.fetch.gzipped import create_gzip
 from rankscope.errors import UserError
+from rankscope.messages import about_lookups
+from rankscope.messages.text import join
 from rankscope.messages.wording import some
 from rankscope.storage.atomic import replacing
 from rankscope.storage.layout import BUCKET, MERGED, MERGED_KEY, first_traces
@@ -95,7 +97,7 @@ def merge(tracks: Sequence[Track], target: Path) -> list[str]:
                         notes.append(f"The trace of rank {track.rank} is damaged, and is merged as far as it goes.")
             out.write(b"\n]}\n")
     except TraceError as error:
-        raise UserError(f"{track.file} {error} Leave it out of the merge with --ranks.") from None
+        raise UserError(join(f"{track.file} {error}", about_lookups.LEAVE_OUT_OF_MERGE())) from None
     except OSError as error:
         raise UserError(f"Could not write {target}: {error.strerror}.") from None
     return notes

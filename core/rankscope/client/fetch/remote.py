@@ -12,8 +12,10 @@ from rankscope.client.kube.config import KubeOptions
 from rankscope.client.kube.connection import Connection
 from rankscope.client.kube.sessions import Session, read_session, session_name
 from rankscope.errors import UserError
-from rankscope.messages.advice import without_fields
+from rankscope.messages import about_lookups
 from rankscope.messages.extras import require
+from rankscope.messages.text import join
+from rankscope.messages.voices import READER
 from rankscope.records.analysis import Analysis, read_analysis
 from rankscope.retry import CLIENT
 from rankscope.storage import Access, Location, StorageError, Store
@@ -106,11 +108,13 @@ def _finished_url(session: Session) -> str:
     name, status = f"{session.namespace}/{session.name}", session.status
     if not status.has_ended:
         raise UserError(
-            f"The ProfileSession {name} is still {session.phase}. Follow it with: "
-            f"rankscope capture prof/{session.name} -n {session.namespace}"
+            join(
+                f"The ProfileSession {name} is still {session.phase}.",
+                about_lookups.FOLLOW_THE_SESSION(name=session.name, namespace=session.namespace),
+            )
         )
     if not status.url:
-        raise UserError(f"The ProfileSession {name} left nothing in the bucket. {without_fields(session.message)}")
+        raise UserError(join(f"The ProfileSession {name} left nothing in the bucket.", session.message.voiced(READER)))
     return status.url
 
 

@@ -12,11 +12,14 @@ import msgspec
 from rankscope.client.kube.config import KubeOptions, load
 from rankscope.cluster import Json
 from rankscope.errors import UserError
+from rankscope.messages import about_lookups
 from rankscope.messages.extras import require
+from rankscope.messages.text import join
+from rankscope.messages.wording import sentence
 
 _UNEXPLAINED = {
     401: "the cluster does not accept your credentials. Log in again, and try them with kubectl get pods",
-    404: "the cluster has no such resource, so Rankscope may not be installed. Run rankscope doctor",
+    404: "the cluster has no such resource, so Rankscope may not be installed",
 }
 
 
@@ -33,7 +36,8 @@ class ApiRefused(UserError):
             self.status = 401
         if self.status == 401 or self.is_unknown_resource:
             self.said = _UNEXPLAINED[self.status]
-        super().__init__(f"Could not {action}: {self.said.rstrip('.')}.")
+        advice = about_lookups.RUN_THE_DOCTOR() if self.is_unknown_resource and self.status == 404 else None
+        super().__init__(join(f"Could not {action}: {sentence(self.said)}", advice))
 
 
 class Connection:
@@ -84,7 +88,9 @@ class Connection:
             content: bytes = response.read()
         except (ApiException, HTTPError, OSError, ValueError) as error:
             cause = re.sub(r"^(<.*?>|\w+\(.*?\)): ", "", str(getattr(error, "reason", error)))
-            raise Unreachable(f"{self._no_answer(action)} ({cause}). Check --context.") from None
+            raise Unreachable(
+                join(f"{self._no_answer(action)} ({cause}).", about_lookups.CHECK_THE_CONTEXT())
+            ) from None
         if response.status >= 300:
             unexplained = {"message": f"{self.server} answered {response.status}, and not as an API server does"}
             raise ApiRefused(action, response.status, _object(content) or unexplained)

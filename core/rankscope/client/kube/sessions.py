@@ -17,6 +17,8 @@ from rankscope.client.kube.connection import ApiRefused, Connection, Unreachable
 from rankscope.client.targets.naming import near
 from rankscope.cluster import Json
 from rankscope.errors import UserError
+from rankscope.messages import about_lookups
+from rankscope.messages.text import Text, join
 from rankscope.retry import CLIENT, is_retryable_status
 
 TAKE_UP_SECONDS = 15  # a controller that has not answered by then is probably down
@@ -70,10 +72,10 @@ class Session:
         return self.is_taken_up and ready is not None and ready.reason == Reason.WAITING_FOR_STORAGE
 
     @property
-    def message(self) -> str:
+    def message(self) -> Text:
         """The cause of its phase."""
         condition = self.status.condition(ConditionType.READY)
-        return condition.message if condition and self.is_taken_up else "Waiting for the controller to take it up."
+        return condition.text if condition and self.is_taken_up else join("Waiting for the controller to take it up.")
 
 
 def countdown(status: Status, now: datetime) -> str:
@@ -125,8 +127,8 @@ def read_session(cluster: Connection, name: str) -> Session:
         if error.status != 404 or error.is_unknown_resource:
             raise
     guesses = near(name, (session.name for session in list_sessions(cluster)))
-    advice = f"Did you mean {' or '.join(guesses)}?" if guesses else "List them with kubectl get profilesessions."
-    raise NoSuchSession(f"There is no ProfileSession {name} in the namespace {cluster.namespace}. {advice}")
+    advice = f"Did you mean {' or '.join(guesses)}?" if guesses else about_lookups.LIST_THE_SESSIONS()
+    raise NoSuchSession(join(f"There is no ProfileSession {name} in the namespace {cluster.namespace}.", advice))
 
 
 def follow(cluster: Connection, session: Session, on_outage: Callable[[str], None]) -> Iterator[Session]:

@@ -11,6 +11,8 @@ from rankscope.client.targets.inventory import Entry, take_stock
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.pods import Pod, parse_pods
 from rankscope.errors import UsageError, UserError
+from rankscope.messages import about_lookups
+from rankscope.messages.text import Text, join
 from rankscope.messages.wording import some
 
 
@@ -97,7 +99,7 @@ def find_target(cluster: Connection, wanted: Target | str, allow_missing: bool =
     return entry
 
 
-def _not_found(cluster: Connection, wanted: Target | str, entries: list[Entry]) -> str:
+def _not_found(cluster: Connection, wanted: Target | str, entries: list[Entry]) -> Text | str:
     where = f"in the namespace {cluster.namespace}"
     if isinstance(wanted, str):
         missing, guesses = f"There is no workload or pod {wanted} {where}.", _near_workloads(wanted, None, entries)
@@ -115,10 +117,10 @@ def _not_found(cluster: Connection, wanted: Target | str, entries: list[Entry]) 
         return f"{missing} Did you mean {' or '.join(guesses[:4])}?"
     if others := [entry.reference for entry in entries if not entry.is_part and not entry.has_ended]:
         return f"{missing} It has {some(others, 6)}."
-    return no_such_namespace(cluster) or f"{missing} Nothing runs there. Name another with -n."
+    return no_such_namespace(cluster) or join(missing, "Nothing runs there.", about_lookups.NAME_A_NAMESPACE())
 
 
-def no_such_namespace(cluster: Connection) -> str | None:
+def no_such_namespace(cluster: Connection) -> Text | None:
     """None if it exists, or the user may not know."""
     try:
         if cluster.find("read the namespace", f"/api/v1/namespaces/{cluster.namespace}"):
@@ -126,8 +128,11 @@ def no_such_namespace(cluster: Connection) -> str | None:
         known = cluster.namespace_names()
     except ApiRefused:
         return None
-    guesses = " or ".join(f"-n {name}" for name in naming.near(cluster.namespace, known))
-    return f"There is no namespace {cluster.namespace}." + (f" Did you mean {guesses}?" if guesses else "")
+    guesses = naming.near(cluster.namespace, known)
+    advice = about_lookups.NEAR_NAMESPACES(
+        names=" or ".join(guesses), flags=" or ".join(f"-n {name}" for name in guesses)
+    )
+    return join(f"There is no namespace {cluster.namespace}.", advice if guesses else None)
 
 
 def _near_workloads(name: str, kind: Kind | None, entries: list[Entry]) -> list[str]:

@@ -9,6 +9,8 @@ from pydantic import ValidationError
 from rankscope.api.target import Operator, Requirement, Selector, Target, Workload
 from rankscope.api.target import WorkloadKind as Kind
 from rankscope.errors import UsageError
+from rankscope.messages import about_lookups
+from rankscope.messages.text import join
 
 _SHORT_NAMES = {
     "po": Kind.POD,
@@ -27,8 +29,8 @@ def parse_kind(word: str) -> Kind:
     short, _, group = word.lower().partition(".")
     if (kind := _KINDS.get(short)) is None:
         guess = get_close_matches(short, [known.lower() for known in Kind], 1)
-        advice = f"Did you mean {guess[0]}?" if guess else "For any other, select its pods with -l."
-        raise UsageError(f"{word!r} is not a kind that Rankscope knows: {', '.join(Kind).lower()}. {advice}")
+        advice = f"Did you mean {guess[0]}?" if guess else about_lookups.SELECT_BY_LABEL()
+        raise UsageError(join(f"{word!r} is not a kind that Rankscope knows: {', '.join(Kind).lower()}.", advice))
     return Kind.VOLCANO_JOB if kind is Kind.JOB and group.endswith("volcano.sh") else kind
 
 

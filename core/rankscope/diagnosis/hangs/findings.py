@@ -9,6 +9,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from rankscope.diagnosis.hangs.waiting import Chain, follow
+from rankscope.messages import about_diagnoses
 from rankscope.messages.phrases import ranks_named, whereabouts
 from rankscope.messages.wording import some
 from rankscope.records.analysis import Cause, Finding, FindingType
@@ -162,7 +163,7 @@ class _Hang:
                 yield self._finding(rank, f"{state.ended}{misses}", Reason.VANISHED, advice, None)
             elif state.is_silent:
                 what = f"does not answer, as when a thread holds the GIL or the process is stopped{misses}"
-                advice = "Take its stacks with py-spy, which needs no GIL: rankscope capture --pyspy."
+                advice = str(about_diagnoses.TAKE_STACKS())
                 yield self._finding(rank, what, Reason.SILENT, advice, None)
             elif rank.waits_for_its_loader and state.worker_place:
                 what = f"waits for a loader's worker that sits in {rank.where}{misses}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from rankscope.diagnosis import breakdowns
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
 from rankscope.diagnosis.ledger import StepLedger
+from rankscope.messages import about_diagnoses
 from rankscope.messages.phrases import ranks_named
 
 
@@ -36,5 +37,4 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not evidence.timings and any(one.breakdown.steps == 1 for one in breakdowns.of_ranks(evidence)):
         yield Note("The figures are of a single step. If it is the job's first, it holds costs that never come again.")
     if evidence.incomplete_pods:
-        pods = f"{evidence.incomplete_pods} of {evidence.pods} pods"
-        yield Note(f"{pods} did not deliver everything, and the slow rank may be there.")
+        yield Note(about_diagnoses.PODS_INCOMPLETE(incomplete=evidence.incomplete_pods, pods=evidence.pods))

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
 from rankscope.diagnosis.ledger import StepLedger
+from rankscope.messages import about_diagnoses
 from rankscope.messages.wording import count
-
-BEFORE_THE_FIRST_STEP = "The job has not made a step yet, so it may only be slow to start."
 
 
 def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
@@ -18,7 +17,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     elif not evidence.hangs:
         yield Remark("the job made no step in the window, but is busy or has only just paused", leads=True)
     if evidence.hangs and not evidence.from_dumps and not any(one.state.step for one in ranks):
-        yield Note(BEFORE_THE_FIRST_STEP)
+        yield Note(about_diagnoses.BEFORE_THE_FIRST_STEP())
     if len(ranks) > 1 and not any(one.state.has_recorder for one in ranks):
         yield Note(
             "The flight recorder holds no collectives, so only stacks show who waits. Before torch 2.11 it is off "

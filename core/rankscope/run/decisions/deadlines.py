@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from rankscope.messages import about_pods
+from rankscope.messages.problems import problem_of
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import Problem
 from rankscope.run.decisions.window import RunWindow
@@ -29,12 +31,12 @@ def loss(
     """`exists` says whether the agent's pod does."""
     if progress.away_since is None:
         if now > max(window.latest_end, progress.last_heard) + _WRITING_SECONDS + upload_timeout_seconds:
-            return Problem(Outcome.TIMED_OUT, "Its sidecar did not finish by the run's deadline.")
+            return problem_of(Outcome.TIMED_OUT, about_pods.SIDECAR_OVERDUE())
     elif not exists:
         if now > progress.away_since + _GONE_SECONDS:
-            return Problem(Outcome.POD_GONE, "The pod was deleted, or ended, before it had delivered.")
+            return problem_of(Outcome.POD_GONE, about_pods.GONE_BEFORE_DELIVERY())
     elif now > max(window.soonest_end, progress.away_since) + AWAY_SECONDS:
-        return Problem(Outcome.UNREACHABLE, f"Its sidecar went away during the run, for over {AWAY_SECONDS:.0f} s.")
+        return problem_of(Outcome.UNREACHABLE, about_pods.SIDECAR_DISCONNECTED(seconds=AWAY_SECONDS))
     return None
 
 
@@ -45,4 +47,4 @@ def only_laggards_remain(waiting: int, asked: int) -> bool:
 def lagging(most_done_for: float) -> Problem | None:
     if most_done_for <= LAGGARD_SECONDS:
         return None
-    return Problem(Outcome.TIMED_OUT, f"It was not done {LAGGARD_SECONDS:.0f} s after nine tenths of the pods were.")
+    return problem_of(Outcome.TIMED_OUT, about_pods.POD_LAGGING(seconds=LAGGARD_SECONDS))

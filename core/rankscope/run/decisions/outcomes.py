@@ -9,7 +9,11 @@ from msgspec.structs import replace
 
 from rankscope.api.collectors import MODELS
 from rankscope.api.status import Phase, Reason
-from rankscope.messages.wording import clip, count, redact, some
+from rankscope.messages import about_pods, about_runs
+from rankscope.messages.catalog import read_each
+from rankscope.messages.problems import advice_on, detail_of, problem_of
+from rankscope.messages.text import Text, join
+from rankscope.messages.wording import sentence, some
 from rankscope.records.analysis import Finding
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import (
@@ -26,11 +30,6 @@ from rankscope.run.decisions.reports import Ending
 from rankscope.storage.location import artifact_path, is_safe_name
 from rankscope.storage.manifest import Artifact, PodEntry, RankSource
 
-_ENDED = "A trainer ended inside the window."
-_ENDED_WITHOUT_PROBE = (
-    "A process ended inside the window. Without the probe or the exit guard, torch crashes on such an exit (SIGSEGV), "
-    "so a job that had finished may count as failed: see docs/safety.md."
-)
 _DERIVED = (SUMMARY_COLLECTOR, PROBE_COLLECTOR)
 _OF_EVERY_RANK = {name for name, model in MODELS.items() if model.has_every_rank}
 _OF_ANY_POD = {name for name, model in MODELS.items() if not model.needs_a_rank}
@@ -42,7 +41,7 @@ _RANKLESS_TOO = {Outcome.NOT_INJECTED, Outcome.NOT_RUNNING, Outcome.UNREACHABLE,
 class RunResult:
     phase: Phase
     reason: Reason
-    message: str
+    message: Text
     pods: list[PodEntry]
     artifacts: list[Artifact]
     derived: list[Artifact]
@@ -106,11 +105,13 @@ def _artifacts(
 def _shortfall(member: PlannedPod, trainers: list[Trainer], came: int, ranks_missing: bool) -> Problem | None:
     """Ranks that should be there and are not, though the sidecar saw nothing go wrong."""
     idle = [f"{trainer.container}/{trainer.pid}" for trainer in trainers if trainer.idle]
-    did_nothing = f" Process {some(idle)} ran no operator in the window." if idle else ""
+    did_nothing = about_pods.NO_OPERATOR(processes=some(idle)) if idle else ""
     if trainers and came < (member.launched_ranks or 0):
-        return Problem(Outcome.INCOMPLETE, f"Only {came} of its {member.launched_ranks} ranks came.{did_nothing}")
+        return problem_of(
+            Outcome.INCOMPLETE, about_pods.RANKS_MISSING(came=came, launched=member.launched_ranks or 0), did_nothing
+        )
     if idle and ranks_missing and not member.launched_ranks:
-        return Problem(Outcome.INCOMPLETE, f"Fewer ranks came than the job's world size.{did_nothing}")
+        return problem_of(Outcome.INCOMPLETE, about_pods.BELOW_WORLD_SIZE(), did_nothing)
     return None
 
 
@@ -118,21 +119,23 @@ def _entry(
     member: PlannedPod, report: PodReport | None, problems: list[Problem], artifacts: list[Artifact]
 ) -> PodEntry:
     numbers = sorted({artifact.rank for artifact in artifacts if artifact.rank is not None})
-    warnings = [clip(redact(text), 400) for result in (report.results if report else ()) for text in result.warnings]
+    results = report.results if report else ()
+    warnings = [text.bounded(400) for result in results for text in read_each(result.warnings, result.warning_parts)]
     inferred = " (inferred)" if any(artifact.rank_source is RankSource.INFERRED for artifact in artifacts) else ""
-    delivered = f"Delivered {'rank' if len(numbers) == 1 else 'ranks'} {some(numbers, 8)}{inferred}." if numbers else ""
+    ranks = f"{'rank' if len(numbers) == 1 else 'ranks'} {some(numbers, 8)}{inferred}"
+    delivered = about_pods.DELIVERED(ranks=ranks) if numbers else None
     outcome = problems[0].outcome if problems else Outcome.CAPTURED
-    details = [problem.detail for problem in problems[:3]]
-    told = clip(redact(" ".join(filter(None, [*details, delivered, *warnings]))), 600)
+    text = join(join(*map(detail_of, problems[:3]), delivered, *warnings).bounded(600), advice_on(outcome))
     return PodEntry(
         pod=member.name,
         uid=member.uid,
         node=member.node,
         image=member.image,
         outcome=outcome,
-        message=outcome.explain(told),
+        message=str(text),
+        message_parts=text.messages,
         ranks=numbers,
-        warnings=warnings,
+        warnings=list(map(str, warnings)),
         sidecar_version=report.version if report else None,
         clock_offset_seconds=report.clock_offset if report else None,
     )
@@ -183,22 +186,22 @@ def conclude(
         if report:
             problems += [item for result in report.results for item in result.problems if item.outcome.is_problem]
             if len(artifacts) < sum(upload.collector not in _DERIVED for upload in report.uploads):
-                problems.insert(0, Problem(Outcome.UPLOAD_FAILED, "The bucket lacks a file that its sidecar reported."))
+                problems.insert(0, problem_of(Outcome.UPLOAD_FAILED, about_pods.FILE_MISSING()))
             came = len({item.rank for item in artifacts if _gatherer(item.collector) == of_every_rank} - {None})
             if not problems and not artifacts:
-                problems.append(Problem(Outcome.EMPTY, "It delivered no file."))
+                problems.append(problem_of(Outcome.EMPTY, about_pods.NO_FILE()))
             shortfall = _shortfall(member, _trainers(report, of_every_rank), came, working < world_size and not sampled)
             problems = problems or ([shortfall] if shortfall else [])
             if problems and problems[0].outcome is Outcome.PROCESS_GONE and (report.terminating or member.uid in gone):
-                problems.insert(0, Problem(Outcome.POD_GONE, "The pod was deleted, or its job ended, during the run."))
+                problems.insert(0, problem_of(Outcome.POD_GONE, about_pods.GONE_DURING_RUN()))
             if any(result.ended_in_window for result in report.results):
                 ended_in_window.append(member.name)
         if problems and all(item.collector in _OF_ANY_POD for item in artifacts):
             is_head = member.place is None
             if (is_head or 0 < world_size <= working) and holds_no_rank(problems[0].outcome, is_head):
                 if problems[0].outcome in _RANKLESS_TOO:
-                    doubt = f"Only {working} of the job's {world_size} ranks came, so this pod may hold the rest."
-                    problem = Problem(problems[0].outcome, f"{doubt} {problems[0].detail}")
+                    doubt = about_pods.MAY_HOLD_THE_REST(came=working, world_size=world_size)
+                    problem = problem_of(problems[0].outcome, doubt, detail_of(problems[0]))
                     unseen_heads[member.uid] = _entry(member, report, [problem], artifacts)
                 problems = [Problem(Outcome.NO_RANK)]
             elif 0 < world_size <= len(numbered) and _only_stood_by(problems[0], _trainers(report, of_every_rank)):
@@ -211,52 +214,51 @@ def conclude(
     phase, reason, message = _phase(plan, pods, all_artifacts, ended_in_window)
     if crash:
         phase, reason = Phase.PARTIALLY_SUCCEEDED if all_artifacts else Phase.FAILED, Reason.TRAINER_CRASHED
-        message = f"The job crashed during the run: {crash.message.removesuffix('.')}. {message}"
+        message = join(about_runs.JOB_CRASHED(crash=sentence(crash.message)), message)
     return RunResult(phase, reason, message, pods, all_artifacts, derived, ended_in_window, world_size)
 
 
-def describe_endings(plan: RunPlan, ended_in_window: Collection[str]) -> str:
+def describe_endings(plan: RunPlan, ended_in_window: Collection[str]) -> Text:
     may_have_crashed = any(pod.lacks_probe and pod.name in ended_in_window for pod in plan.members)
-    return _ENDED_WITHOUT_PROBE if may_have_crashed else _ENDED
+    return about_runs.ENDED_WITHOUT_PROBE() if may_have_crashed else about_runs.TRAINER_ENDED()
 
 
-def describe_missing_probes(plan: RunPlan) -> str | None:
+def describe_missing_probes(plan: RunPlan) -> Text | None:
     """What the user has to know before the window opens."""
     if not (pods := [pod.name for pod in plan.chosen if pod.lacks_probe]):
         return None
-    return (
-        f"Warning: the probe is missing from a process of pod {some(pods)}. Torch can crash such a process if it "
-        "ends inside the window, and a loader's worker that it forks there keeps collecting: see docs/probe.md."
-    )
+    return about_runs.PROBE_MISSING(pods=some(pods))
 
 
-def describe_problems(pods: list[PodEntry]) -> str:
+def describe_problems(pods: list[PodEntry]) -> Text:
     problems = [pod for pod in pods if pod.outcome.is_problem] or [
         pod for pod in pods if pod.outcome is Outcome.NO_RANK
     ]
     if not problems:
-        return ""
+        return Text()
     tally = ", ".join(
         f"{number} {outcome}" for outcome, number in Counter(pod.outcome for pod in problems).most_common()
     )
-    return f"Pods: {tally}. {problems[0].pod}: {problems[0].message}"
+    return join(about_runs.PROBLEM_TALLY(tally=tally), about_runs.FIRST_PROBLEM(pod=problems[0].pod), problems[0].text)
 
 
 def _phase(
     plan: RunPlan, pods: list[PodEntry], artifacts: list[Artifact], ended_in_window: list[str]
-) -> tuple[Phase, Reason, str]:
-    crash = f" {describe_endings(plan, ended_in_window)}" if ended_in_window else ""
+) -> tuple[Phase, Reason, Text]:
+    crash = describe_endings(plan, ended_in_window) if ended_in_window else None
     if not artifacts:
         reason = Reason.NOTHING_CAPTURED if plan.chosen else Reason.NO_POD_READY
-        return Phase.FAILED, reason, f"Nothing was captured. {describe_problems(pods)}{crash}"
+        return Phase.FAILED, reason, join(about_runs.NOTHING_CAPTURED(), describe_problems(pods), crash)
     delivering = len({artifact.pod for artifact in artifacts})
     came = sum(len(pod.ranks) for pod in pods)
     summary = (
-        f"Captured {count(came, 'rank') if came else count(len(artifacts), 'file')} from {count(delivering, 'pod')}."
+        about_runs.CAPTURED_RANKS(ranks=came, pods=delivering)
+        if came
+        else about_runs.CAPTURED_FILES(files=len(artifacts), pods=delivering)
     )
     if any(pod.outcome.is_problem for pod in pods):
-        return Phase.PARTIALLY_SUCCEEDED, Reason.PARTIALLY_SUCCEEDED, f"{summary} {describe_problems(pods)}{crash}"
+        return Phase.PARTIALLY_SUCCEEDED, Reason.PARTIALLY_SUCCEEDED, join(summary, describe_problems(pods), crash)
     if len(pods) < plan.expected_pods:
-        missing = f"Only {len(pods)} of the {plan.expected_pods} pods that were waited for existed."
-        return Phase.PARTIALLY_SUCCEEDED, Reason.PARTIALLY_SUCCEEDED, f"{summary} {missing}{crash}"
-    return Phase.SUCCEEDED, Reason.SUCCEEDED, summary + crash
+        missing = about_runs.PODS_MISSING(found=len(pods), expected=plan.expected_pods)
+        return Phase.PARTIALLY_SUCCEEDED, Reason.PARTIALLY_SUCCEEDED, join(summary, missing, crash)
+    return Phase.SUCCEEDED, Reason.SUCCEEDED, join(summary, crash)

@@ -9,7 +9,10 @@ from rankscope import __version__
 from rankscope.api.collectors import MODELS, Collectors
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, PodCounts, PodResult
-from rankscope.messages.wording import clip, count, redact
+from rankscope.messages import about_pods, about_runs
+from rankscope.messages.problems import explained, problem_of
+from rankscope.messages.text import Text, join
+from rankscope.messages.wording import count
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import Problem
 from rankscope.run.decisions import selection, status
@@ -24,7 +27,7 @@ FOLDER = "_check"  # no ProfileSession can have this name; each check writes ove
 LONGEST_WAIT_SECONDS = 30.0
 UPLOAD_TIMEOUT_SECONDS = 2.0  # how long a sidecar tries its upload
 REPORT_TIMEOUT_SECONDS = 15.0
-NO_UPLOAD = Problem(Outcome.UPLOAD_FAILED, "Its sidecar's trial upload did not arrive; its log has the error.")
+NO_UPLOAD = problem_of(Outcome.UPLOAD_FAILED, about_pods.TRIAL_UPLOAD_LOST())
 _UPLOADERS = 3
 
 
@@ -68,10 +71,9 @@ def _result(item: Assessment, uploads: Mapping[str, Problem | None]) -> PodResul
     if problem and pod.may_hold_no_rank and holds_no_rank(problem.outcome, is_head=True):
         problem = Problem(Outcome.NO_RANK)
     if problem:
-        message = problem.outcome.explain(clip(redact(problem.detail), 400))
-    else:
-        message = f"Ready, with {count(len(state.processes) if state else 0, 'polling process')}."
-    return PodResult(pod=pod.name, node=pod.node, outcome=problem.outcome if problem else None, message=message)
+        return status.pod_result(pod.name, pod.node, explained(problem), problem.outcome)
+    polling = count(len(state.processes) if state else 0, "polling process")
+    return status.pod_result(pod.name, pod.node, join(f"Ready, with {polling}."))
 
 
 def fields(pods: list[Assessment], uploads: Mapping[str, Problem | None]) -> StatusFields:
@@ -80,11 +82,11 @@ def fields(pods: list[Assessment], uploads: Mapping[str, Problem | None]) -> Sta
     return {"pods": PodCounts(matched=len(pods), selected=len(uploads)), "results": status.listed(results)}
 
 
-def conclude(pods: list[Assessment], uploads: Mapping[str, Problem | None]) -> tuple[Phase, str]:
+def conclude(pods: list[Assessment], uploads: Mapping[str, Problem | None]) -> tuple[Phase, Text]:
     """For a bucket that works."""
     outcomes = [_result(item, uploads).outcome for item in pods]
     problems = Counter(outcome for outcome in outcomes if outcome and outcome.is_problem)
     tally = "".join(f", {number} {outcome}" for outcome, number in problems.most_common())
     ready = f"{outcomes.count(None):,} ready{tally}"
-    message = f"Nothing was captured, as checkOnly asks. Of {count(len(pods), 'pod')}: {ready}."
+    message = about_runs.CHECKED(pods=len(pods), tally=ready)
     return Phase.PARTIALLY_SUCCEEDED if problems else Phase.SUCCEEDED, message

@@ -4,8 +4,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from rankscope import names
 from rankscope.api.collectors import MODELS
+from rankscope.messages import about_pods
+from rankscope.messages.problems import problem_of
+from rankscope.messages.text import Text
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import Problem, Process, State
 from rankscope.run.decisions.ids import AgentId, AgentKind
@@ -59,19 +61,21 @@ class Assessment:
         return not self.pod.may_hold_no_rank or any(process.expects_steps for process in self.processes)
 
 
-def _held_back(candidate: Candidate, readiness: Readiness, outcome: Outcome, detail: str) -> Assessment:
-    return Assessment(candidate, readiness, Problem(outcome, detail))
+def _held_back(candidate: Candidate, readiness: Readiness, outcome: Outcome, detail: Text | str) -> Assessment:
+    return Assessment(candidate, readiness, problem_of(outcome, detail))
 
 
 def _taken(candidate: Candidate, state: State | None) -> Assessment | None:
     if not candidate.held_by and not (state and state.running):
         return None
-    return _held_back(candidate, Readiness.TAKEN, Outcome.BUSY, f"It is in {candidate.held_by or 'an earlier run'}.")
+    return _held_back(
+        candidate, Readiness.TAKEN, Outcome.BUSY, about_pods.POD_TAKEN(holder=candidate.held_by or "an earlier run")
+    )
 
 
 def _by_age(candidate: Candidate, delay: float, kind: AgentKind) -> Assessment:
     if candidate.age_seconds < delay:
-        return _held_back(candidate, Readiness.NEARLY, Outcome.TOO_YOUNG, "It is younger than spec.window.delay.")
+        return _held_back(candidate, Readiness.NEARLY, Outcome.TOO_YOUNG, about_pods.POD_TOO_YOUNG())
     return Assessment(candidate, Readiness.READY, agents=(AgentId(candidate.pod.uid, kind),))
 
 
@@ -84,7 +88,7 @@ def _sidecar(candidate: Candidate, delay: float, needs_polling: bool) -> Assessm
     if state is None:
         if candidate.not_running:
             return _held_back(candidate, Readiness.NOT_YET, Outcome.NOT_RUNNING, candidate.not_running)
-        detail = "Its sidecar has not reached the controller, or is silent."
+        detail = about_pods.SIDECAR_SILENT()
         return _held_back(candidate, Readiness.NOT_YET, Outcome.UNREACHABLE, detail)
     return _polling(candidate, state, delay) if needs_polling else _by_age(candidate, delay, AgentKind.SIDECAR)
 
@@ -96,16 +100,16 @@ def _polling(candidate: Candidate, state: State, delay: float) -> Assessment:
     if not state.processes and candidate.not_running:
         return _held_back(candidate, Readiness.NOT_YET, Outcome.NOT_RUNNING, candidate.not_running)
     if not state.processes:
-        detail = "No process in it asks the sidecar for requests."
+        detail = about_pods.NO_POLLING_PROCESS()
         return _held_back(candidate, Readiness.NOT_YET, Outcome.NO_PROCESS, detail)
     started, expected = sum(process.is_child for process in state.processes), candidate.pod.launched_ranks or 0
     # Once there are steps, a rank that is missing has gone.
     is_starting = state.trainer_age < _LAUNCH_SECONDS and not any(process.step for process in state.processes)
     if started < expected and len(state.processes) <= expected and is_starting:
-        detail = f"torchrun has started {started} of its {expected} ranks."
+        detail = about_pods.RANKS_STARTING(started=started, expected=expected)
         return _held_back(candidate, Readiness.NEARLY, Outcome.TOO_YOUNG, detail)
     if state.trainer_age < delay:
-        detail = "Its trainer is younger than spec.window.delay."
+        detail = about_pods.TRAINER_TOO_YOUNG()
         return _held_back(candidate, Readiness.NEARLY, Outcome.TOO_YOUNG, detail)
     return Assessment(candidate, Readiness.READY, agents=(AgentId(candidate.pod.uid),))
 
@@ -118,7 +122,7 @@ def _ephemeral(candidate: Candidate, delay: float) -> Assessment:
     if candidate.not_running:
         return _held_back(candidate, Readiness.NOT_YET, Outcome.NOT_RUNNING, candidate.not_running)
     if candidate.ephemeral is None:
-        detail = f"py-spy's container, {names.EPHEMERAL_CONTAINER}, has not started or has not reached the controller."
+        detail = about_pods.PYSPY_SILENT()
         return _held_back(candidate, Readiness.NOT_YET, Outcome.UNREACHABLE, detail)
     return _by_age(candidate, delay, AgentKind.EPHEMERAL)
 

@@ -11,7 +11,8 @@ from rankscope.api.spec import Spec
 from rankscope.api.status import Reason
 from rankscope.api.target import Target
 from rankscope.cluster.workloads import size_includes_the_launcher
-from rankscope.messages.wording import count
+from rankscope.messages import about_runs
+from rankscope.messages.text import Text, join
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import Problem
 from rankscope.run.decisions.ids import AgentId, kind_for
@@ -31,7 +32,7 @@ class Selection:
 
     go: bool
     reason: Reason
-    message: str
+    message: Text
     pods: list[Assessment]
     chosen: frozenset[str] = frozenset()  # UIDs
     enough: bool = False  # True if only latecomers are waited for
@@ -80,7 +81,7 @@ def decide(
 
     if any(item.readiness is Readiness.TAKEN for item in pods) and waited < longest_wait(spec, Reason.WAITING_FOR_TURN):
         holder = next((candidate.held_by for candidate in candidates if candidate.held_by), "an earlier run")
-        return Selection(False, Reason.WAITING_FOR_TURN, f"Waiting for {holder} to finish with the pods.", pods)
+        return Selection(False, Reason.WAITING_FOR_TURN, about_runs.WAITING_FOR_TURN(holder=holder), pods)
     settled = (
         enough
         and not is_nearly_ready
@@ -88,24 +89,23 @@ def decide(
         and (have >= wanted or waited >= HOPELESS_SECONDS)
     )
     if not settled and waited < timeout:
-        message = f"Waiting for pods of {target}: {len(pods)} found, {len(ready)} ready, {wanted} wanted."
+        message = about_runs.WAITING_FOR_PODS(target=str(target), found=len(pods), ready=len(ready), wanted=wanted)
         if not pods and size is None and target.workload:
-            message += f" There is no such {target.workload.kind} in this namespace yet, or it has no pods."
+            message = join(message, about_runs.NO_SUCH_WORKLOAD(kind=str(target.workload.kind)))
         if delay >= timeout and is_nearly_ready:
-            message += " spec.window.delay is no shorter than spec.target.timeout, so the wait may end too soon."
+            message = join(message, about_runs.DELAY_OVER_TIMEOUT())
         return Selection(False, Reason.WAITING_FOR_PODS, message, pods, enough=enough and bool(ready))
     if not pods:
-        advice = "Check the name and the namespace, and that it has not finished."
-        message = f"No running pod of {target} appeared in {target.timeout}. {advice}"
+        message = about_runs.NO_PODS(target=str(target), timeout=target.timeout)
         return Selection(True, Reason.NO_PODS, message, pods)
     ready = [item.pod for item in pods if item.agents]  # now also those that only some collectors reach
     if not ready:
         return Selection(
-            True, Reason.NO_POD_READY, f"{target} has no pod that is ready to profile.", pods, expected_pods=expected
+            True, Reason.NO_POD_READY, about_runs.NO_POD_READY(target=str(target)), pods, expected_pods=expected
         )
     chosen = frozenset(pod.uid for pod in sample(ready, target.max_pods))
     return Selection(
-        True, Reason.CAPTURING, f"Capturing {count(len(chosen), 'pod')}.", pods, chosen, expected_pods=expected
+        True, Reason.CAPTURING, about_runs.CAPTURING(pods=len(chosen)), pods, chosen, expected_pods=expected
     )
 
 

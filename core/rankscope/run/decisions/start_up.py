@@ -6,6 +6,8 @@ Each wait has a bound, since a job may never step, or may hang while it starts.
 
 from collections.abc import Sequence
 
+from rankscope.messages import about_runs
+from rankscope.messages.text import Text, join
 from rankscope.messages.wording import count
 from rankscope.records.protocol import Process, State
 
@@ -17,7 +19,6 @@ _FIRST_STEPS_SECONDS = 60.0
 _SET_UP_SECONDS = 120.0  # until there is an optimizer
 _FIRST_STEP_SECONDS = 300.0
 
-_WHY = "so that start-up is left out. To skip this wait, set spec.window.delay to 0s."
 _AGAIN = "Capture again once the job has trained for a while."
 
 
@@ -35,17 +36,17 @@ def _age(states: Sequence[State]) -> float:
     return min((state.trainer_age for state in states if state.processes), default=float("inf"))
 
 
-def reason_to_wait(states: Sequence[State], delay: float, needs_steps: bool) -> str | None:
+def reason_to_wait(states: Sequence[State], delay: float, needs_steps: bool) -> Text | None:
     """Without `needs_steps`, a job that has made none is captured at once: py-spy may be asked why it is stuck."""
     scale = min(delay / _USUAL_DELAY_SECONDS, 1)
     if progress := _progress(states):
         steps, seconds = progress
         is_starting = seconds < scale * (_FIRST_STEPS_SECONDS if steps < _FIRST_STEPS else _MIN_TRAINING_SECONDS)
-        return f"Waiting for the job's first steps to pass, {_WHY}" if is_starting else None
+        return join(about_runs.WAITING_FOR_START_UP(), about_runs.SKIP_THE_WAIT()) if is_starting else None
     probed = _probed(states)
     timeout = _FIRST_STEP_SECONDS if any(one.expects_steps for one in probed) else _SET_UP_SECONDS
     if needs_steps and probed and _age(states) < scale * timeout:
-        return f"Waiting for the job's first step, {_WHY}"
+        return join(about_runs.WAITING_FOR_FIRST_STEP(), about_runs.SKIP_THE_WAIT())
     return None
 
 

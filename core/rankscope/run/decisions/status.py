@@ -6,11 +6,12 @@ from typing import TypedDict
 
 import msgspec
 
+from rankscope.api.conditions import Condition, set_condition
+from rankscope.api.message_parts import MessageParts, parts_of
 from rankscope.api.status import (
     MAX_FINDINGS,
     MAX_RESULTS,
     CodePlace,
-    Condition,
     ConditionType,
     FindingEntry,
     Phase,
@@ -22,7 +23,10 @@ from rankscope.api.status import (
     Status,
     StepPhases,
 )
-from rankscope.messages.wording import clip, redact
+from rankscope.messages.catalog import read_each
+from rankscope.messages.problems import explained
+from rankscope.messages.text import Text, join
+from rankscope.messages.wording import clip
 from rankscope.records.analysis import MAX_VERDICT_CHARACTERS, Analysis
 from rankscope.records.outcomes import Outcome
 from rankscope.records.summary import Phases
@@ -30,7 +34,7 @@ from rankscope.run.decisions.outcomes import RunResult
 from rankscope.run.decisions.plan import PlannedPod
 from rankscope.storage.location import REPORT, pod_path
 
-_RESULTS_BYTES = 36_000  # the whole status stays under 64 KiB
+_RESULTS_BYTES = 32_000  # the whole status stays under 64 KiB
 
 
 class StatusFields(TypedDict, total=False):
@@ -46,6 +50,7 @@ class StatusFields(TypedDict, total=False):
     findings: list[FindingEntry]
     notes: list[str] | None
     lost_share: float | None
+    note_parts: list[MessageParts] | None
     step_micros: int | None
     step_phases: StepPhases | None
     report: str | None
@@ -55,7 +60,9 @@ def moment(seconds: float) -> datetime:
     return datetime.fromtimestamp(round(seconds, 3), UTC)
 
 
-def with_phase(status: Status, phase: Phase, reason: Reason, message: str, now: float, fields: StatusFields) -> Status:
+def with_phase(
+    status: Status, phase: Phase, reason: Reason, message: Text | str, now: float, fields: StatusFields
+) -> Status:
     """The one place where a phase and its conditions are set."""
     holds = {
         ConditionType.COMPLETE: phase.is_final,
@@ -63,21 +70,18 @@ def with_phase(status: Status, phase: Phase, reason: Reason, message: str, now: 
         ConditionType.RECONCILING: not phase.is_final,
         ConditionType.STALLED: phase is Phase.FAILED,
     }
-    conditions = []
+    conditions, text = status.conditions, join(message)
     for kind, true in holds.items():
-        earlier = status.condition(kind)
-        unchanged = earlier and (earlier.status == "True") == true
-        conditions.append(
-            Condition(
-                type=kind,
-                status="True" if true else "False",
-                reason=reason,
-                message=clip(redact(message), 1500) if true or kind is ConditionType.READY else "",
-                observed_generation=status.observed_generation,
-                last_transition_time=earlier.last_transition_time if earlier and unchanged else moment(int(now)),
-            )
+        # Front ends read the message of Ready, so the others save the room for its codes.
+        told = text if kind is ConditionType.READY else str(text) if true else ""
+        conditions = set_condition(
+            Condition, conditions, kind, true, reason, told, status.observed_generation, moment(now)
         )
     return status.model_copy(update={"phase": phase, "conditions": conditions, **fields})
+
+
+def pod_result(pod: str, node: str | None, text: Text, outcome: Outcome | None = None) -> PodResult:
+    return PodResult(pod=pod, node=node, outcome=outcome, message=str(text), message_parts=parts_of(text))
 
 
 def listed(results: list[PodResult]) -> list[PodResult]:
@@ -97,33 +101,29 @@ def listed(results: list[PodResult]) -> list[PodResult]:
     return kept
 
 
-def of_planned_pods(members: list[PlannedPod], selected: int, message: str) -> StatusFields:
+def of_planned_pods(members: list[PlannedPod], selected: int, message: Text) -> StatusFields:
     """The fields about pods, before any has reported. `message` is for those that have no outcome yet."""
     results = [
-        PodResult(
-            pod=member.name,
-            node=member.node,
-            outcome=member.excluded_because.outcome if member.excluded_because else None,
-            message=member.excluded_because.outcome.explain(clip(redact(member.excluded_because.detail), 400))
-            if member.excluded_because
-            else message,
-        )
+        pod_result(member.name, member.node, explained(problem), problem.outcome)
+        if (problem := member.excluded_because)
+        else pod_result(member.name, member.node, message)
         for member in members
     ]
     return {"pods": PodCounts(matched=len(members), selected=selected), "results": listed(results)}
 
 
-def of_result(done: RunResult, selected: int, url: str, pending: Mapping[str, str] | None = None) -> StatusFields:
+def of_result(done: RunResult, selected: int, url: str, pending: Mapping[str, Text] | None = None) -> StatusFields:
     """The fields about pods, once some have reported. `pending` has a message for each other, by UID."""
     delivering = {artifact.pod for artifact in done.artifacts}
     results = [
-        PodResult(pod=pod.pod, node=pod.node, message=pending[pod.uid])
+        pod_result(pod.pod, pod.node, pending[pod.uid])
         if pending and pod.uid in pending
         else PodResult(
             pod=pod.pod,
             node=pod.node,
             outcome=pod.outcome,
             message=pod.message,
+            message_parts=parts_of(pod.text),
             ranks=len(pod.ranks),
             url=url + pod_path(pod.pod) if pod.pod in delivering else None,
         )
@@ -163,11 +163,13 @@ def of_analysis(analysis: Analysis, url: str | None) -> StatusFields:
         for finding in analysis.findings
         if finding in kept
     ]
+    notes = [note.bounded(300) for note in read_each(analysis.notes[:6], analysis.note_parts)]
     return {
         "verdict": clip(analysis.verdict, MAX_VERDICT_CHARACTERS),
         "findings": findings,
         "lost_share": None if analysis.lost_share is msgspec.UNSET else analysis.lost_share,
-        "notes": [clip(note, 300) for note in analysis.notes[:6]] or None,
+        "notes": list(map(str, notes)) or None,
+        "note_parts": [parts_of(note) or [] for note in notes] or None,
         "step_micros": round(analysis.profile.phases.total) if analysis.profile else None,
         "step_phases": _step_phases(profile.phases) if (profile := analysis.profile) and profile.has_phases else None,
         "report": url and url + REPORT,

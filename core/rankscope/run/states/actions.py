@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from rankscope.analysis.collected import File
 from rankscope.api.spec import Destination, Spec
 from rankscope.api.status import Phase, Reason
+from rankscope.messages.text import Text
 from rankscope.records import protocol
 from rankscope.records.analysis import Finding, FindingType, History
 from rankscope.records.summary import Digest
@@ -184,7 +185,7 @@ class SendPlan:
 class SetStatus:
     phase: Phase
     reason: Reason
-    message: str
+    message: Text | str
     fields: StatusFields = field(default_factory=lambda: StatusFields())
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from rankscope.api.status import Phase, Reason
+from rankscope.messages.text import join
 from rankscope.retry import CONTROLLER
 from rankscope.run.decisions.status import StatusFields
 from rankscope.run.states.actions import Action, Call, Later, SetStatus
@@ -35,7 +36,7 @@ def waiting_status(failure: Failed, failures: Failures, phase: Phase) -> list[Ac
     """One failure is no news: a connection may simply have gone stale."""
     if failures.count == 1 or failure.retry is Retry.ALWAYS:
         return []
-    return [SetStatus(phase, Reason.WAITING_FOR_STORAGE, f"{failure.message} Trying again.")]
+    return [SetStatus(phase, Reason.WAITING_FOR_STORAGE, join(failure.message, "Trying again."))]
 
 
 def hanging_status(event: StorageHangs, phase: Phase, fields: StatusFields | None = None) -> Action:

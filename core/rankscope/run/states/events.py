@@ -9,6 +9,7 @@ from rankscope.analysis.collected import File
 from rankscope.analysis.run import RunAnalysis
 from rankscope.api.status import Reason
 from rankscope.cluster.fates import Fate
+from rankscope.messages.text import Text
 from rankscope.records.analysis import Baseline
 from rankscope.records.protocol import Grant, PodReport, Problem, Progress
 from rankscope.run.decisions.ids import AgentId
@@ -36,7 +37,7 @@ class Failed:
     """The pending action did not work."""
 
     reason: Reason
-    message: str
+    message: Text | str
     retry: Retry = Retry.NEVER
 
 

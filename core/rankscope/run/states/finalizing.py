@@ -9,6 +9,8 @@ from msgspec import structs
 from rankscope import __version__
 from rankscope.analysis.run import RunAnalysis
 from rankscope.api.status import Phase, Reason, RunRecord, Span
+from rankscope.messages import about_runs
+from rankscope.messages.text import join
 from rankscope.messages.wording import some
 from rankscope.records import protocol
 from rankscope.records.analysis import Analysis
@@ -104,7 +106,7 @@ def advance(state: Finalizing, event: Event, now: float) -> Step:
 
 
 def start_again() -> Step:
-    message = "The controller restarted before the window; starting again."
+    message = about_runs.STARTING_AGAIN()
     return Ended(start_again=True), [ResetStatus(), SetStatus(Phase.PENDING, Reason.WAITING_FOR_PODS, message)]
 
 
@@ -177,7 +179,8 @@ def _manifest(state: Finalizing) -> Manifest:
         name=state.setting.name,
         run=state.run.plan.run,
         phase=result.phase,
-        message=result.message,
+        message=str(result.message),
+        message_parts=result.message.messages,
         spec=state.run.plan.spec,
         window=_span(state).model_dump(),
         versions={"operator": __version__, "python": platform.python_version(), "sidecar": ", ".join(sidecars)},
@@ -199,7 +202,7 @@ def _not_stored(state: Finalizing, failure: Failed, now: float) -> Step:
         return retried
     if result.artifacts:
         result = replace(result, phase=Phase.PARTIALLY_SUCCEEDED, reason=Reason.STORAGE_FAILED)
-    result = replace(result, message=f"{result.message} There is no manifest. {failure.message}")
+    result = replace(result, message=join(result.message, "There is no manifest.", failure.message))
     return _end(replace(state, result=result, analysis=state.analysis and RunAnalysis(state.analysis.analysis)))
 
 

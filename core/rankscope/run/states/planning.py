@@ -12,8 +12,10 @@ from dataclasses import replace
 import msgspec
 
 from rankscope.api.status import Phase, Reason, RunRecord, Span
+from rankscope.messages import about_pods, about_storage
+from rankscope.messages.text import Text, join
 from rankscope.records import protocol
-from rankscope.records.outcomes import BUCKET_IS_AWAY, Outcome
+from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import Grant, Problem
 from rankscope.retry import CONTROLLER
 from rankscope.run.decisions import outcomes, plan, preflight, status, steps
@@ -90,7 +92,7 @@ def advance(state: Planning, event: Event, now: float) -> Step:
             return _arm(replace(state, plan=msgspec.structs.replace(state.plan, start=now)), now)
         case StoreFiles(files), FilesStored():
             warning = None if state.is_announced else outcomes.describe_missing_probes(state.plan)
-            warnings = [Warn(Reason.NO_PROBE, warning.removeprefix("Warning: "))] if warning else []
+            warnings = [Warn(Reason.NO_PROBE, str(warning))] if warning else []
             return call(
                 replace(state, is_announced=True), FlushStatus(), _announcement(state, files[PLAN][0]), *warnings
             )
@@ -108,13 +110,19 @@ def advance(state: Planning, event: Event, now: float) -> Step:
     return state, []
 
 
+def _cause(failure: Failed) -> Text:
+    """Short enough to leave room in the status for what follows it."""
+    unavailable = about_storage.BUCKET_UNAVAILABLE() if failure.retry is Retry.UNTIL_TIMEOUT else None
+    return join(join(failure.message).bounded(1200), unavailable)
+
+
 def failure_status(failure: Failed, fields: StatusFields) -> SetStatus:
     """For a run that ends before any agent has heard of it."""
-    message = failure.message
+    message = _cause(failure)
     if failure.retry is Retry.UNTIL_TIMEOUT:
-        message += f" {BUCKET_IS_AWAY} No trainer was disturbed. Once it is back, change spec.runId to capture again."
+        message = join(message, about_storage.RETRY_WHEN_AVAILABLE())
     elif failure.reason is Reason.STORAGE_FAILED:
-        message += " No trainer was disturbed. Check the destination and its keys, then change spec.runId."
+        message = join(message, about_storage.CHECK_THE_DESTINATION())
     return SetStatus(Phase.FAILED, failure.reason, message, fields)
 
 
@@ -173,7 +181,7 @@ def _store_plan(state: Planning, preparation_seconds: float, now: float) -> Step
 def _announcement(state: Planning, body: bytes) -> SetStatus:
     spec = state.waiting.spec
     window = window_at(state.plan.start, spec.window, state.plan.stretch_seconds)
-    fields = status.of_planned_pods(state.plan.members, len(state.plan.chosen), "Capturing.")
+    fields = status.of_planned_pods(state.plan.members, len(state.plan.chosen), about_pods.POD_CAPTURING())
     fields["url"] = state.url
     fields["run"] = RunRecord(
         id=state.plan.run, plan_sha256=hashlib.sha256(body).hexdigest(), destination=spec.destination
@@ -181,13 +189,14 @@ def _announcement(state: Planning, body: bytes) -> SetStatus:
     fields["window"] = Span(
         start=status.moment(window.start), end=None if window.end is None else status.moment(window.end)
     )
-    message = " ".join(filter(None, (state.selection.message, outcomes.describe_missing_probes(state.plan))))
+    warning = outcomes.describe_missing_probes(state.plan)
+    message = join(state.selection.message, warning and join("Warning:", warning))
     return SetStatus(Phase.CAPTURING, Reason.CAPTURING, message, fields)
 
 
 def _still_ready(state: Planning) -> StatusFields:
     """With the pods, or the status would go on blaming them for what they lacked before they were ready."""
-    return _UNPLANNED | status.of_planned_pods(state.plan.members, 0, "Ready.")
+    return _UNPLANNED | status.of_planned_pods(state.plan.members, 0, about_pods.POD_READY())
 
 
 def _failed(state: Planning, failure: Failed, now: float) -> Step:
@@ -199,10 +208,10 @@ def _failed(state: Planning, failure: Failed, now: float) -> Step:
         pods = [
             msgspec.structs.replace(pod, excluded_because=pod.excluded_because or stopped) for pod in state.plan.members
         ]
-        return Ended(), [failure_status(failure, _UNPLANNED | status.of_planned_pods(pods, 0, ""))]
+        return Ended(), [failure_status(failure, _UNPLANNED | status.of_planned_pods(pods, 0, Text()))]
     said: list[Action] = []
     if state.is_announced or calling.waiting_status(failure, failures, Phase.PENDING):
-        message = f"{failure.message} Trying again."
+        message = join(failure.message, "Trying again.")
         said = [SetStatus(Phase.PENDING, Reason.WAITING_FOR_STORAGE, message, _still_ready(state))]
     if state.is_withdrawn:
         return Ended(), said
@@ -216,5 +225,4 @@ def _failed_check(state: Planning, failure: Failed, now: float) -> Step:
     if failure.retry is not Retry.BRIEFLY and (retried := calling.retry(state, failure, 0, Phase.PENDING, now)):
         return retried
     fields = preflight.fields(state.selection.pods, {})
-    message = f"{failure.message} {BUCKET_IS_AWAY}" if failure.retry is Retry.UNTIL_TIMEOUT else failure.message
-    return Ended(), [SetStatus(Phase.FAILED, failure.reason, message, fields)]
+    return Ended(), [SetStatus(Phase.FAILED, failure.reason, _cause(failure), fields)]

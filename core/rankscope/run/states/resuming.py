@@ -6,8 +6,11 @@ from dataclasses import replace
 import msgspec
 from pydantic import ValidationError
 
+from rankscope.api.message_parts import parts_of
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, PodCounts, Reason, Status
+from rankscope.messages import about_runs
+from rankscope.messages.text import Text, join
 from rankscope.records.outcomes import Outcome
 from rankscope.run.decisions.plan import RunPlan
 from rankscope.run.decisions.status import StatusFields
@@ -58,15 +61,15 @@ def _plan_read(state: Resuming, body: bytes, now: float) -> Step:
     return call(replace(state, run=run), ReadReports(list(run.pods) if now > earlier.start else []), hold)
 
 
-def _give_up(state: Resuming, cause: str) -> Step:
-    advice = f"Pods may still have delivered to {state.url}. Change spec.runId to capture again."
+def _give_up(state: Resuming, cause: Text | str) -> Step:
+    advice = about_runs.MAY_HAVE_DELIVERED(url=state.url)
     # What the agents reported was never compared with the bucket, so the final status does not vouch for it.
-    lost = {"outcome": Outcome.UPLOAD_FAILED, "message": advice, "ranks": 0}
+    lost = {"outcome": Outcome.UPLOAD_FAILED, "message": str(advice), "message_parts": parts_of(advice), "ranks": 0}
     results = [
         result.model_copy(update=lost) if result.ranks or result.outcome in (None, Outcome.CAPTURED) else result
         for result in state.stored.results or ()
     ]
     pods = (state.stored.pods or PodCounts()).model_copy(update={"captured": 0})
-    message = f"The controller restarted and could not read the run's plan. {cause} {advice}"
+    message = join(about_runs.PLAN_LOST(), cause, advice)
     fields: StatusFields = {"results": results, "pods": pods, "ranks": 0}
     return Ended(), [SetStatus(Phase.FAILED, Reason.STORAGE_FAILED, message, fields)]

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from rankscope.api.status import Phase, Reason
-from rankscope.messages.wording import clip, count, redact
+from rankscope.messages import about_pods, about_runs
+from rankscope.messages.text import Text, join
+from rankscope.messages.wording import clip, redact
 from rankscope.run.decisions import outcomes, reports, status
 from rankscope.run.states.actions import Action, SetStatus, TryStorage
 from rankscope.run.states.model import Capturing, Uploading
@@ -22,8 +24,8 @@ def show(state: Capturing, now: float) -> tuple[Capturing, list[Action]]:
     is_over = isinstance(state, Uploading) or (run.window.end is not None and now > run.window.end)
     if not (is_over or errors or all(progress.uploading for progress in state.open.values())):
         return state, []
-    pending = {agent.pod_uid: "Uploading." for agent in state.open}
-    pending |= {uid: f"Its uploads are failing: {error}" for uid, error in errors.items()}
+    pending = {agent.pod_uid: about_pods.POD_UPLOADING() for agent in state.open}
+    pending |= {uid: about_pods.POD_UPLOADS_FAILING(error=error) for uid, error in errors.items()}
     fields: status.StatusFields = {}
     if (
         now - state.counted_at > len(run.pods) / 300
@@ -37,12 +39,11 @@ def show(state: Capturing, now: float) -> tuple[Capturing, list[Action]]:
     return replace(Uploading(**vars(state)), shown_at=now, storage_tried_at=tried_at), actions
 
 
-def _cause(state: Capturing, errors: dict[str, str], pending: int) -> tuple[Reason, str]:
-    again = f"They are tried again for {state.setting.upload_timeout_seconds:.0f} s, and the job goes on meanwhile."
+def _cause(state: Capturing, errors: dict[str, str], pending: int) -> tuple[Reason, Text]:
+    again = about_runs.UPLOADS_RETRIED(seconds=state.setting.upload_timeout_seconds)
     if state.storage_trouble:
-        failing = f"The uploads of {count(pending, 'pod')} are failing. {state.storage_trouble}"
-        return Reason.WAITING_FOR_STORAGE, f"{failing} {again}"
+        return Reason.WAITING_FOR_STORAGE, join(about_runs.UPLOADS_FAILING(pods=pending), state.storage_trouble, again)
     if first := next((pod for pod in state.run.plan.chosen if pod.uid in errors), None):
-        failing = f"The uploads of {count(len(errors), 'pod')} are failing. {first.name}: {errors[first.uid]}"
-        return Reason.WAITING_FOR_STORAGE, f"{failing} {again}"
-    return Reason.UPLOADING, f"Waiting for the uploads of {count(pending, 'pod')}."
+        failing = about_runs.UPLOADS_FAILING(pods=len(errors))
+        return Reason.WAITING_FOR_STORAGE, join(failing, f"{first.name}: {errors[first.uid]}", again)
+    return Reason.UPLOADING, about_runs.WAITING_FOR_UPLOADS(pods=pending)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from rankscope import durations
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason
+from rankscope.messages import about_pods, about_runs
+from rankscope.messages.text import Text
 from rankscope.records.outcomes import Outcome
 from rankscope.run.decisions import plan, preflight, selection, start_up, status
 from rankscope.run.decisions.deadlines import AWAY_SECONDS
@@ -21,7 +23,7 @@ from rankscope.run.states.model import Ended, Setting, Step, Waiting
 def enter(setting: Setting, spec: Spec, requested_at: float, now: float) -> Step:
     state = Waiting(setting=setting, spec=spec, requested_at=requested_at, began=now)
     if spec.check_only:  # it reports on the pods even if the bucket does not work
-        checking = SetStatus(Phase.PENDING, Reason.CHECKING, "Checking the pods and the bucket.")
+        checking = SetStatus(Phase.PENDING, Reason.CHECKING, about_runs.CHECKING())
         return call(state, FindPods(preflight.harmless(spec)), checking)
     return call(state, OpenStorage(spec.destination))
 
@@ -61,7 +63,7 @@ def _select(state: Waiting, found: PodsFound, now: float) -> Step:
     if starting and now - since < durations.seconds(state.spec.target.timeout):
         decided = Selection(False, Reason.WAITING_FOR_PODS, starting, decided.pods, enough=True)
     if not decided.go:
-        fields = status.of_planned_pods(selection.planned_pods(decided, state.spec), 0, "Ready.")
+        fields = status.of_planned_pods(selection.planned_pods(decided, state.spec), 0, about_pods.POD_READY())
         state = replace(
             state, enough_since=(state.enough_since or now) if decided.enough else None, planning_failures=None
         )
@@ -69,7 +71,9 @@ def _select(state: Waiting, found: PodsFound, now: float) -> Step:
         deadline = since + selection.longest_wait(state.spec, decided.reason)
         return state, [pending, _look_again(state, decided.pods, deadline, now)]
     if not decided.pods:
-        return Ended(), [SetStatus(Phase.FAILED, decided.reason, decided.message, status.of_planned_pods([], 0, ""))]
+        return Ended(), [
+            SetStatus(Phase.FAILED, decided.reason, decided.message, status.of_planned_pods([], 0, Text()))
+        ]
     members = selection.planned_pods(decided, state.spec)
     name = plan.run_name(now, state.setting.nonce)
     notes = [caveat] if (caveat := start_up.caveat(trainers)) else []
@@ -84,4 +88,4 @@ def _check(state: Waiting, found: PodsFound, now: float) -> Step:
     if not preflight.is_settled(pods) and now <= state.began + timeout:
         return state, [_look_again(state, pods, state.began + timeout, now)]
     trial = RunPlan(f"check-{state.setting.nonce}", state.spec.as_json(), now, preflight.uploaders(pods))
-    return planning.enter(state, Selection(True, Reason.CHECKING, "", pods), trial)
+    return planning.enter(state, Selection(True, Reason.CHECKING, Text(), pods), trial)

@@ -52,8 +52,13 @@ def inject(original: Json, injection: Injection) -> Json:
         return pod
     annotations = metadata["annotations"] = metadata.get("annotations") or {}
     injection = replace(injection, rules=replace(injection.rules, pods_to_come=quotas.pods_to_come(pod)))
-    if obstacle := _obstacle(spec, annotations, injection):
+    if obstacle := _obstacle(spec, annotations):
         annotations[names.SKIPPED_ANNOTATION] = obstacle
+        return pod
+    try:
+        sidecar_resources(spec, injection.sidecar, injection.rules)
+    except NoRoom as error:
+        annotations |= {names.SKIPPED_ANNOTATION: str(error), names.SKIPPED_REASON_ANNOTATION: names.NO_ROOM}
         return pod
 
     chosen = _chosen(spec, annotations)
@@ -105,7 +110,7 @@ def _chosen(spec: Json, annotations: Json) -> list[Json]:
     return [container for container in spec["containers"] if container["name"] not in _NEVER_TRAINERS]
 
 
-def _obstacle(spec: Json, annotations: Json, injection: Injection) -> str | None:
+def _obstacle(spec: Json, annotations: Json) -> str | None:
     """Why injecting would make the pod invalid, or be of no use."""
     everything = [*spec["containers"], *(spec.get("initContainers") or ())]
     if _runs_on_windows(spec):
@@ -122,10 +127,6 @@ def _obstacle(spec: Json, annotations: Json, injection: Injection) -> str | None
     mounts = [mount["mountPath"] for container in chosen for mount in container.get("volumeMounts") or ()]
     if any(f"{path}/".startswith(f"{ROOT}/") for path in mounts):
         return f"It mounts a volume of its own at {ROOT}."
-    try:
-        sidecar_resources(spec, injection.sidecar, injection.rules)
-    except NoRoom as error:
-        return str(error)
     return None
 
 

@@ -7,6 +7,9 @@ import time
 import msgspec
 
 from rankscope import durations, names
+from rankscope.messages import about_collectors
+from rankscope.messages.problems import problem_of, warning_fields
+from rankscope.messages.text import Text, join
 from rankscope.messages.wording import clip, count, some
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import MAX_PROCESSES, CollectorResult, Problem, Trainer
@@ -79,7 +82,9 @@ class _Delivery:
         self.handled.add(path)
 
 
-async def _watch(capture: Capture, place: str, delivery: _Delivery, pace: Pace) -> tuple[list[Problem], list[str]]:
+async def _watch(
+    capture: Capture, place: str, delivery: _Delivery, pace: Pace
+) -> tuple[list[Problem], list[Text | str]]:
     options = capture.options
     settle, since = durations.seconds(options["settle"]), capture.start if options["onlyNew"] else 0
     end = capture.start + capture.plan.timed_seconds
@@ -110,22 +115,22 @@ async def _watch(capture: Capture, place: str, delivery: _Delivery, pace: Pace) 
             break
         await pace.wait(_POLL_SECONDS)
 
-    problems, warnings = [], []
+    problems, warnings = [], list[Text | str]()
     if delivery.unreadable or (tree.closed and not chosen):
         problems.append(Problem(Outcome.UNREADABLE, f"files may not read {_some(delivery.unreadable or tree.closed)}."))
     elif tree.closed:
         warnings.append(f"files may not look into {_some(tree.closed)}. Set runAsUser on the trainer.")
     if waiting:
         detail = f"files left out {_some(waiting)}: still being written, or cut off."
-        fix = "" if ending else " Raise files.timeout, or narrow files.globs."
-        problems.append(Problem(Outcome.POD_GONE if ending else Outcome.TIMED_OUT, detail + fix))
+        fix = None if ending else about_collectors.RAISE_FILES_TIMEOUT()
+        problems.append(problem_of(Outcome.POD_GONE if ending else Outcome.TIMED_OUT, detail, fix))
     if not chosen and not problems:
         detail = (
             f"files found {count(len(tree.files), 'file')} in {place}, and none to take for {_some(options['globs'])}."
         )
         problems.append(Problem(Outcome.EMPTY, f"{detail} Point the job's profiler at ${names.OUTPUT_DIR_VARIABLE}."))
     if skipped:
-        warnings.append(f"files left out {count(skipped, 'file')}. Raise files.maxFiles, or narrow files.globs.")
+        warnings.append(join(f"files left out {count(skipped, 'file')}.", about_collectors.RAISE_MAX_FILES()))
     if tree.cut_short:
         warnings.append(
             f"files did not look at all of {place}, which is too large or too deep. Keep only profiles there."
@@ -147,4 +152,6 @@ async def collect(capture: Capture) -> CollectorResult:
         problems, warnings = [Problem(Outcome.UPLOAD_FAILED, detail)], []
     pace.close_window()
     warnings += await deliver_summaries(capture, delivery.traces)
-    return CollectorResult(capture.collector, problems, warnings, list(delivery.trainers.values()))
+    return CollectorResult(
+        capture.collector, problems, trainers=list(delivery.trainers.values()), **warning_fields(warnings)
+    )

@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from rankscope import names
+from rankscope.messages import about_collectors
 from rankscope.messages.wording import clip, redact
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import MAX_DATA_CHARACTERS, CollectorResult, Problem, Trainer
@@ -165,8 +166,8 @@ async def collect(capture: Capture) -> CollectorResult:
     await Pace(capture).until_start()
     found = ranks_among(list(python_processes()))
     if not found:
-        detail = f"py-spy found no Python process in container {container}; see spec.collectors.pyspy.container."
-        return capture.failed(Outcome.PROFILER_FAILED, detail)
+        detail = f"py-spy found no Python process in container {container}."
+        return capture.failed(Outcome.PROFILER_FAILED, detail, about_collectors.CHOOSE_THE_CONTAINER())
     warnings = []
     if len(found) > _MAX_PROCESSES:
         warnings.append(f"py-spy sampled only {_MAX_PROCESSES} of {len(found)} processes.")

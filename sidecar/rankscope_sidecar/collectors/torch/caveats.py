@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from rankscope.messages import about_collectors
+from rankscope.messages.text import Text, join
 from rankscope.messages.wording import some
 from rankscope.records.probe_evidence import SPARED
 from rankscope.records.protocol import Plan
@@ -11,12 +13,11 @@ from rankscope_sidecar.collectors.torch.process_roles import TracedProcess
 from rankscope_sidecar.collectors.torch.request_state import ProbeNotes
 from rankscope_sidecar.kineto.codec import FALLBACK_SECONDS
 
-_FULL_BUFFER = "stops early, as when the GPU buffer is full: raise spec.collectors.torch.gpuBufferMB"
-_CUTS = {
+_CUTS: dict[str | None, Text | str] = {
     "memory": "was cut off to spare the trainer's memory: a longer one needs more room in its container and node",
-    "disk": "was cut off to spare the disk, for which the kubelet would evict the pod",
+    "disk": about_collectors.CUT_FOR_DISK(),
     "time": "was cut off, since an automatic capture must not hold up a step",
-    "enough": "ends early, having two whole steps and many events; spec.window.steps lifts that bound",
+    "enough": about_collectors.CUT_WITH_ENOUGH(),
     "exit": "ends where the process did",
     "profiler": "ends where the job started its own torch.profiler",
     "fork": "ends where the process forked, since the child would have gone on collecting",
@@ -24,14 +25,17 @@ _CUTS = {
 }
 
 
-def warnings(ranks: Sequence[TracedProcess], plan: Plan, start: float) -> list[str]:
+def warnings(ranks: Sequence[TracedProcess], plan: Plan, start: float) -> list[Text]:
     affected = defaultdict(list)
     for rank in ranks:
         if seen := rank.scan:
             own = _with_probe(rank.probe, seen, plan) if rank.probe else _without_probe(seen, plan, start)
             for caveat in (*_of_any(seen), *own):
                 affected[caveat].append(rank)
-    return [f"The trace of {some(processes)} {caveat}." for caveat, processes in affected.items()]
+    return [
+        join(f"The trace of {some(processes)}", f"{caveat}." if isinstance(caveat, str) else caveat)
+        for caveat, processes in affected.items()
+    ]
 
 
 def of_the_sampled(processes: Sequence[TracedProcess]) -> list[str]:
@@ -49,7 +53,7 @@ def _of_any(seen: TraceScan) -> Iterator[str]:
         yield "has no GPU kernels: another profiler (nsys, DCGM) may hold CUPTI, or the driver forbids profiling"
 
 
-def _with_probe(notes: ProbeNotes, seen: TraceScan, plan: Plan) -> Iterator[str]:
+def _with_probe(notes: ProbeNotes, seen: TraceScan, plan: Plan) -> Iterator[Text | str]:
     whole_steps = max(0, len(notes.steps) - 1)
     if notes.because:
         yield f"was recorded by torch.profiler, since {notes.because}"
@@ -58,27 +62,26 @@ def _with_probe(notes: ProbeNotes, seen: TraceScan, plan: Plan) -> Iterator[str]
     if notes.cut in _CUTS:
         yield _CUTS[notes.cut]
     elif seen.ended and notes.closed and seen.ended < notes.closed - 0.5:
-        yield _FULL_BUFFER
+        yield about_collectors.GPU_BUFFER_FULL()
     elif plan.steps and whole_steps < plan.steps:
-        yield f"holds only {whole_steps} of the {plan.steps} steps: spec.window.stepsTimeout ran out"
+        yield about_collectors.STEPS_TIMED_OUT(whole=whole_steps, asked=plan.steps)
     elif whole_steps < 2:
-        yield "holds fewer than two whole steps: lengthen spec.window"
+        yield about_collectors.TOO_FEW_STEPS()
     if plan.first_step and notes.steps and notes.steps[0] != plan.first_step:
         yield f"begins after step {notes.steps[0]}, not {plan.first_step}, so other ranks may hold other steps"
 
 
-def _without_probe(seen: TraceScan, plan: Plan, start: float) -> Iterator[str]:
+def _without_probe(seen: TraceScan, plan: Plan, start: float) -> Iterator[Text | str]:
     if plan.collectors.get("torch", {}).get("memory") and not seen.allocations:
         yield "has no memory events: torch records them only under torch.profiler, which takes the probe"
     if not plan.steps and seen.ended is not None and seen.ended < start + 0.9 * plan.seconds - 0.1:
-        yield _FULL_BUFFER
+        yield about_collectors.GPU_BUFFER_FULL()
     # Two whole steps lie between three ends of steps, unless the window itself is cut at steps.
     least_steps = 2 if plan.steps else 3
     if seen.whole and seen.steps < least_steps:
-        advice = (
-            f"a process that had made none when it was asked is captured for {FALLBACK_SECONDS} s instead. "
-            "If the job had only just started, capture again, or raise spec.window.delay"
-            if (plan.steps or 0) >= least_steps
-            else "lengthen spec.window"
-        )
-        yield f"holds fewer than two whole optimizer steps: {advice}"
+        if (plan.steps or 0) >= least_steps:
+            yield join(
+                about_collectors.CAPTURED_BY_TIME(seconds=FALLBACK_SECONDS), about_collectors.MAY_HAVE_JUST_STARTED()
+            )
+        else:
+            yield about_collectors.TOO_FEW_OPTIMIZER_STEPS()

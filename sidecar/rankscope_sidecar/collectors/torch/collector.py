@@ -7,6 +7,8 @@ from typing import Any
 
 import msgspec
 
+from rankscope.messages.problems import warning_fields
+from rankscope.messages.text import Text
 from rankscope.messages.wording import clip, count, some
 from rankscope.records.outcomes import Outcome
 from rankscope.records.probe_evidence import ProcessEvidence
@@ -201,7 +203,10 @@ async def collect(capture: Capture) -> CollectorResult:
     }
     holders = [process for process in everyone if role[str(process)] is not Role.HELPER]
     evidence = await asyncio.to_thread(_evidence, asking, holders)
-    warnings = [*caveats.of_the_sampled(sampled), *caveats.warnings(ranks, capture.plan, capture.start)]
+    warnings: list[Text | str] = [
+        *caveats.of_the_sampled(sampled),
+        *caveats.warnings(ranks, capture.plan, capture.start),
+    ]
     warnings += [*await evidence.deliver(capture), *await deliver_summaries(capture, traces)]
 
     for process in everyone:
@@ -238,7 +243,7 @@ async def collect(capture: Capture) -> CollectorResult:
     return CollectorResult(
         capture.collector,
         problems=problems[:64],
-        warnings=warnings[:64],
+        **warning_fields(warnings),
         trainers=[_trainer(process, role[str(process)] is Role.IDLE) for process in holders][:MAX_PROCESSES],
         ended_in_window=bool(ended),
         data=evidence.figures,

@@ -5,6 +5,9 @@ from enum import Enum, auto
 
 import msgspec
 
+from rankscope.messages import about_collectors
+from rankscope.messages.problems import problem_of
+from rankscope.messages.text import Text
 from rankscope.messages.wording import some
 from rankscope.records.outcomes import Outcome
 from rankscope.records.probe_evidence import SPARED
@@ -78,12 +81,12 @@ def _without_operators(process: TracedProcess) -> Role:
     return Role.IDLE if process.result is RequestResult.WHOLE and process.scan else Role.LOST
 
 
-_LOSSES = {
+_LOSSES: dict[RequestResult, tuple[Outcome, Text | str]] = {
     RequestResult.GONE: (Outcome.PROCESS_GONE, "ended before its trace was written"),
     RequestResult.BUSY: (Outcome.BUSY, "was already profiling, and did not take the request"),
     RequestResult.INTERRUPTED: (Outcome.BUSY, "gave up the capture, as it does when its own torch.profiler starts"),
     RequestResult.LATE: (Outcome.MISSED_WINDOW, "did not get the request in time, or dropped it"),
-    RequestResult.NO_STEP: (Outcome.TIMED_OUT, "made no step in a fifth of spec.window.stepsTimeout"),
+    RequestResult.NO_STEP: (Outcome.TIMED_OUT, about_collectors.NO_STEP_IN_TIME()),
     RequestResult.STUCK: (
         Outcome.TIMED_OUT,
         "has not finished the capture, which cannot be cancelled and goes on using its memory",
@@ -98,7 +101,7 @@ _LOSSES = {
 def losses(everyone: Sequence[TracedProcess]) -> list[Problem]:
     trainers = [process for process in everyone if role(process, everyone) is not Role.HELPER]
     problems = [
-        Problem(outcome, f"Process {some(lost)} {what}.")
+        problem_of(outcome, f"Process {some(lost)}", f"{what}." if isinstance(what, str) else what)
         for result, (outcome, what) in _LOSSES.items()
         if (lost := [process for process in trainers if process.result is result])
     ]

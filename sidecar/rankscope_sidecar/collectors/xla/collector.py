@@ -5,6 +5,9 @@ import os
 import time
 from contextlib import closing
 
+from rankscope.messages import about_collectors
+from rankscope.messages.problems import warning_fields
+from rankscope.messages.text import Text
 from rankscope.messages.wording import clip
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import CollectorResult, Problem
@@ -42,15 +45,15 @@ async def _reply(capture: Capture, call: Call) -> Reply:
         watch.cancel()
 
 
-async def _profile(capture: Capture, port: int, cap: int) -> tuple[Problem | None, list[str]]:
+async def _profile(capture: Capture, port: int, cap: int) -> tuple[Problem | None, list[Text | str]]:
     request, name = _request(capture, port), f"@xla/{port}.xplane.pb"
     written = untrusted.SharedFile(f"{request.root}/{request.session}", f"{request.host}.xplane.pb")
     capture.spent.append(written)
     with closing(Call(request, cap)) as call:
         reply = await _reply(capture, call)
-        warnings = [f"xla: the profiler on port {port} says: {text}" for text in reply.complaints]
+        warnings: list[Text | str] = [f"xla: the profiler on port {port} says: {text}" for text in reply.complaints]
         if reply.late > _LATE_SECONDS:
-            warnings.append(f"xla: port {port} began {reply.late:.1f} s late. Raise spec.window.warmup.")
+            warnings.append(about_collectors.XLA_LATE(port=port, seconds=reply.late))
         try:
             if reply.ending is Ending.PROFILE:
                 await capture.deliver_stream(name, lambda: call.chunks(reply.size))
@@ -91,6 +94,6 @@ async def collect(capture: Capture) -> CollectorResult:
     return CollectorResult(
         capture.collector,
         problems=problems,
-        warnings=[warning for _, warnings in results for warning in warnings][:64],
+        **warning_fields([warning for _, warnings in results for warning in warnings]),
         data=str(len(capture.uploads)) if capture.uploads else None,  # the report mentions only profiles that exist
     )

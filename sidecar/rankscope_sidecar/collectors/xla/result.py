@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
+from rankscope.messages import about_collectors
+from rankscope.messages.problems import problem_of
 from rankscope.messages.wording import clip, redact
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import Problem
@@ -57,11 +59,11 @@ def problem(reply: Reply, port: int, cap: int) -> Problem:
         Ending.ABSENT: (
             Outcome.NOT_PREPARED,
             f"no profiler server answers on port {port}. Call jax.profiler.start_server({port}), or keep the result "
-            f"of torch_xla.debug.profiler.start_server({port}); or correct spec.collectors.xla.port.",
+            f"of torch_xla.debug.profiler.start_server({port}).",
         ),
         Ending.STRANGER: (
             Outcome.NOT_PREPARED,
-            f"the gRPC server on port {port} is not a profiler. Correct spec.collectors.xla.port.",
+            f"the gRPC server on port {port} is not a profiler.",
         ),
         Ending.BUSY: (Outcome.BUSY, f"{server} is in another profiling session, such as a jax.profiler.trace."),
         Ending.TOO_LARGE: (
@@ -73,7 +75,8 @@ def problem(reply: Reply, port: int, cap: int) -> Problem:
         Ending.TOO_LATE: (Outcome.MISSED_WINDOW, f"the window had closed before {server} could be called."),
         Ending.TIMED_OUT: (Outcome.TIMED_OUT, f"{server} took the call and never sent a profile."),
         Ending.SERVER_GONE: (Outcome.PROCESS_GONE, f"{server} went away during the capture."),
-        Ending.POD_GONE: (Outcome.POD_GONE, f"the pod was ending before {server} had sent a profile."),
+        Ending.POD_GONE: (Outcome.POD_GONE, f"the job was ending before {server} had sent a profile."),
         Ending.FAILED: (Outcome.PROFILER_FAILED, f"the call to {server} failed."),
     }[reply.ending]
-    return Problem(outcome, f"xla: {text}" + (f" ({reply.detail})" if reply.detail else ""))
+    fix = about_collectors.CORRECT_THE_PORT() if reply.ending in (Ending.ABSENT, Ending.STRANGER) else None
+    return problem_of(outcome, f"xla: {text}", fix, f"({reply.detail})" if reply.detail else None)

@@ -13,6 +13,7 @@ from rankscope.api.crd import RESOURCES, structural_schema
 from rankscope.api.status import Status
 from rankscope.client.kube.config import KubeOptions
 from rankscope.client.kube.sessions import Session
+from rankscope.messages.problems import without_advice
 from rankscope.records import protocol
 from rankscope.records.outcomes import Outcome
 from rankscope.run.decisions import outcomes
@@ -91,11 +92,7 @@ def test_an_unknown_outcome_is_a_problem_with_its_own_name():
     results = [{"collector": "torch", "problems": [{"outcome": "Evicted", "detail": "It was moved."}]}]
     report = protocol.decode_from_sidecar(json.dumps({"type": "Report", "run": "r", "results": results}).encode())
     [pod] = outcomes.conclude(RunPlan("r", {}, 0, [PlannedPod("a", "a", place=0)]), {"a": report}).pods
-    assert (
-        pod.outcome == "Evicted"
-        and pod.outcome.is_problem
-        and pod.outcome.what_happened(pod.message) == "It was moved."
-    )
+    assert pod.outcome == "Evicted" and pod.outcome.is_problem and str(without_advice(pod.text)) == "It was moved."
     assert "Evicted" not in list(Outcome)
     state = protocol.decode_from_sidecar(b'{"type": "State", "problem": {"outcome": "Evicted"}}')
     assert state.problem.outcome == "Evicted"

@@ -34,7 +34,7 @@ def test_a_crash_is_no_success(how, fate, words):
         (PodReport("run", [], ended=ended), "Failed"),
     ):
         result = conclude(PLAN, {"a": report}, crash=crashes.find(PLAN, {"a": report}, {"a": fate}, in_pods=True))
-        assert (result.phase, result.reason) == (phase, "TrainerCrashed") and words in result.message
+        assert (result.phase, result.reason) == (phase, "TrainerCrashed") and words in str(result.message)
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def test_a_launcher_without_a_sidecar_is_named_if_ranks_are_missing(world_size, 
     plan = RunPlan("run", {}, 0, [launcher, PlannedPod("a", "a", place=0)], expected_pods)
     done = conclude(plan, {"a": reported(*working(1, world_size=world_size))})
     assert (outcomes(done), done.phase) == ([outcome, "Captured"], phase)
-    assert ("Only 1 of the job's 2 ranks came" in done.message) == (outcome == "NotInjected")
+    assert ("Only 1 of the job's 2 ranks came" in str(done.message)) == (outcome == "NotInjected")
 
 
 def test_a_launcher_is_not_blamed_for_the_ranks_of_a_worker_that_failed():

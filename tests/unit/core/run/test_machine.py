@@ -110,7 +110,10 @@ def test_the_pods_are_let_go_while_the_bucket_is_away_and_it_is_given_a_minute()
     world.settle(90)
     assert reason(world) == Reason.STORAGE_FAILED and world.now - began > 60
     assert {result.outcome for result in world.said.results} == {"NotStarted"}
-    assert "Once it is back" in world.said.conditions[1].message and "keys" not in world.said.conditions[1].message
+    assert (
+        "Once the bucket is available" in world.said.conditions[1].message
+        and "keys" not in world.said.conditions[1].message
+    )
 
 
 def test_a_pod_that_became_ready_is_not_blamed_while_the_bucket_is_away():

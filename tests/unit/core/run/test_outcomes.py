@@ -3,7 +3,8 @@ import json
 import pytest
 
 from rankscope.api.status import Phase, Reason, Status
-from rankscope.records.outcomes import ADVICE, Outcome
+from rankscope.messages.problems import advice_on
+from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import CollectorResult, PodReport, Problem, Trainer, Upload, trace_name
 from rankscope.run.decisions import deadlines, status
 from rankscope.run.decisions.deadlines import AgentProgress
@@ -36,7 +37,7 @@ def outcomes(done):
 
 
 def test_every_outcome_but_captured_says_what_to_do():
-    assert [outcome for outcome in Outcome if not ADVICE[outcome]] == [Outcome.CAPTURED]
+    assert [outcome for outcome in Outcome if not advice_on(outcome)] == [Outcome.CAPTURED]
 
 
 def test_inferred_ranks_leave_room_for_pods_that_did_not_deliver():

@@ -45,7 +45,7 @@ def decided(*states, waited=0, collectors=None, **window):
     ],
 )
 def test_a_run_waits_for_imports_and_first_steps(state, window):
-    assert "so that start-up is left out" in decided(state, **window)
+    assert "so that start-up is left out" in str(decided(state, **window))
 
 
 @pytest.mark.parametrize(
