@@ -12,8 +12,8 @@ from rankscope.messages.wording import count, some
 from rankscope.storage.layout import BUCKET, EARLIER, OWN, first_traces, trace_name
 from rankscope.storage.location import MANIFEST
 from rankscope.storage.manifest import Artifact, Manifest, read_manifest
+from rankscope.trace.readers import suffixes
 
-_SUFFIXES = (".json", ".gz", ".trace")
 _TRACE_COLLECTORS = ("torch", "files")
 
 
@@ -124,6 +124,6 @@ def _files(path: Path, notes: list[str]) -> Iterator[tuple[Path, bool]]:
                     f"The last run in {folder} captured nothing. Older ones are in {Path(folder, EARLIER)}."
                 )
         folders[:] = [name for name in folders if not name.startswith(".")]
-        inside += (Path(folder, name) for name in names if name[0] != "." and name.lower().endswith(_SUFFIXES))
+        inside += (Path(folder, name) for name in names if name[0] != "." and name.lower().endswith(suffixes()))
     # Opening a pipe that nobody writes to would wait for ever.
     yield from ((file, False) for file in sorted(inside, key=_natural) if not file.is_fifo())

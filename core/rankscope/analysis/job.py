@@ -96,8 +96,8 @@ def load_job(paths: Sequence[Path], jobs: int | None = None) -> Job:
         raise UserError(" ".join([f"There is no rank's trace in {some(paths)}.", why, *skipped[:1]]))
 
     traces = number(read)
-    ranks, by_file = _ranks(traces, found), {str(trace.source.path): trace for trace in traces}
-    chosen = [by_file[rank.file or ""] for rank in ranks]
+    ranks, by_file = _ranks(traces, found), {(str(trace.source.path), trace.rank): trace for trace in traces}
+    chosen = [by_file[rank.file or "", rank.number] for rank in ranks]
     notes += doubts(traces, chosen)
     collected = _collected(whole, notes) if whole else Collected()
     evidence = evidence_of_run(whole.manifest, ranks, collected) if whole else Evidence(ranks)
@@ -115,10 +115,9 @@ def _summarise(sources: list[Source], jobs: int | None) -> tuple[list[tuple[Sour
     with closing(read_all([source.path for source in sources], jobs)) as results:
         for source, result in zip(sources, results, strict=True):
             if not isinstance(result, Refusal):
-                if is_rank(source, result):
-                    read.append((source, result))
-                else:
-                    empty.append(source.path)
+                ranks = [(source, summary) for summary in result if is_rank(source, summary)]
+                read += ranks
+                empty += [] if ranks else [source.path]
             elif source.named:
                 raise UserError(f"{source.path} {result.cause}")
             elif not result.merged and source.path.name not in _OUR_RECORDS:

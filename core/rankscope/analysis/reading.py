@@ -12,9 +12,8 @@ from pathlib import Path
 
 from rankscope.errors import UserError
 from rankscope.records.summary import Summary
-from rankscope.storage.layout import MERGED_KEY
-from rankscope.trace.reader import TraceError, read_header
-from rankscope.trace.summarise import summarise
+from rankscope.trace.readers.format import MergedTrace, TraceError
+from rankscope.trace.summarise import summaries
 
 
 @dataclass(frozen=True)
@@ -23,16 +22,12 @@ class Refusal:
     merged: bool = False
 
 
-def read(path: Path) -> Summary | Refusal:
+def read(path: Path) -> list[Summary] | Refusal:
     try:
         with path.open("rb") as file:
-            if file.seekable():
-                if MERGED_KEY in read_header(file):
-                    return Refusal("is a merged trace. Name the ranks' own files.", merged=True)
-                file.seek(0)
-            return summarise(file)
+            return summaries(file)
     except TraceError as error:
-        return Refusal(str(error))
+        return Refusal(str(error), merged=isinstance(error, MergedTrace))
     except OSError as error:
         return Refusal(f"cannot be read: {error.strerror or error}.")
 
@@ -48,7 +43,7 @@ def _end_with_the_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def read_all(paths: Sequence[Path], jobs: int | None) -> Generator[Summary | Refusal, None, None]:
+def read_all(paths: Sequence[Path], jobs: int | None) -> Generator[list[Summary] | Refusal, None, None]:
     """In the order of the paths."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(jobs or cores, len(paths))

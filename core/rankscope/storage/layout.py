@@ -9,7 +9,6 @@ OWN = ".rankscope"  # what `rankscope run` keeps beside a run
 EARLIER = "earlier"  # where it moves the runs that a folder held before
 BUCKET = "bucket"
 MERGED = "merged"
-MERGED_KEY = "rankscopeMergedRanks"  # in a merged trace's header
 
 
 def trace_name(rank: int) -> str:

@@ -1,1 +1,1 @@
-"""Reading the traces that torch writes."""
+"""From a profiler's trace to its summary. readers/ has the formats."""

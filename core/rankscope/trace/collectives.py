@@ -105,12 +105,6 @@ def describe(
     return Described(list(kinds), np.array(places, np.intp)[which], starts.copy(), ends.copy())
 
 
-def totals(
-    calls: list[Call], timed: list[Floats], announced: list[Floats] | None, launched: Floats | None
-) -> list[Collective]:
-    return describe(calls, timed, announced, launched).totals
-
-
 def without_stray_sends(found: list[Collective], steps: int) -> list[Collective]:
     """A pipeline sends in every step. A rarer SendRecv is of an all-to-all whose annotation lies outside the window."""
     if sum(one.count for one in found if one.kind in POINT_TO_POINT) >= steps:

@@ -30,17 +30,6 @@ class Args(msgspec.Struct, gc=False):
     device_id: Any = msgspec.field(default=None, name="Device Id")
 
 
-class Event(msgspec.Struct, gc=False):
-    ph: str
-    cat: str = ""
-    name: str = ""
-    tid: int | str | None = None
-    ts: float = 0.0
-    dur: float = 0.0
-    args: Args | None = None
-    pid: int | str | None = None
-
-
 class Span(msgspec.Struct, gc=False, tag_field="ph", tag="X"):
     """An event with a length. The fields are in the order in which Kineto writes them, which is quickest to read."""
 
@@ -100,10 +89,6 @@ class Call:
 
 def whole(value: object) -> int:
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**48 else 0
-
-
-def call_of(event: Event) -> Call:
-    return call_named(event.name, event.args or Args())
 
 
 def call_named(name: str, args: Args) -> Call:

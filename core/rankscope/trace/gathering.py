@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rankscope.trace.details import Details, Spans
-from rankscope.trace.events import Args, Begin, Call, Event, Instant, Reading, Span, call_named, whole
+from rankscope.trace.events import Args, Begin, Call, Instant, Reading, Span, call_named, whole
 from rankscope.trace.intervals import Collecting, Floats
 from rankscope.trace.kinds import Kind
 from rankscope.trace.names import Names, Need
@@ -114,12 +114,8 @@ class Gathered:
     _pending: list[_Read] = field(default_factory=list)
     _pending_events: int = 0
 
-    def add(self, batch: list[Event]) -> None:
-        self.read([_tagged(event) for event in batch])
-        self.settle()
-
     def read(self, batch: list[Any]) -> None:
-        """Takes what is needed of a list of ANY_EVENT while it is in the cache. Call `settle` after the last."""
+        """Takes what is needed of a list of ANY_EVENT while it is in the cache."""
         self.events += len(batch)
         spans = [event for event in batch if type(event) is Span]
         if len(spans) < len(batch) and not _INSTANTS.isdisjoint(map(type, batch)):
@@ -233,10 +229,3 @@ def _column(code: str, values: list[Any]) -> NDArray[Any]:
 
 def _sizes(spans: list[Span]) -> list[int]:
     return [whole(args.bytes) for args in _SIZES.of(spans)]
-
-
-def _tagged(event: Event) -> Span | Instant:
-    if event.ph == "X":
-        args = msgspec.Raw(msgspec.json.encode(event.args or {}))
-        return Span(event.cat, event.name, event.pid, event.tid, event.ts, event.dur, args)
-    return Instant(event.name, event.args)

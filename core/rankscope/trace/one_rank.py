@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +13,13 @@ from rankscope.trace import idle, throughput
 from rankscope.trace.collectives import Described
 from rankscope.trace.details import Spans
 from rankscope.trace.device import LaunchTimes
-from rankscope.trace.events import whole
 from rankscope.trace.gathering import Gathered
 from rankscope.trace.host import Host
 from rankscope.trace.intervals import Floats, Intervals
 from rankscope.trace.kinds import Kind
 from rankscope.trace.losses import LossCosts, unfused_updates
 from rankscope.trace.python_calls import Stacks
+from rankscope.trace.readers.format import RankEvents
 from rankscope.trace.timeline import Timeline
 from rankscope.trace.window import Window
 
@@ -49,7 +48,7 @@ class OneRank:
         self._launched[times.came_before(self._device.correlations)] = -np.inf
 
     def read(
-        self, host: Host, edges: Floats, kept: NDArray[np.intp], collectives: Described, metadata: dict[str, Any]
+        self, host: Host, edges: Floats, kept: NDArray[np.intp], collectives: Described, rank: RankEvents
     ) -> Answers:
         """`edges` are the device's, and `kept` are the whole steps between them."""
         gathered, details = self._gathered, self._details
@@ -65,8 +64,8 @@ class OneRank:
         annotated = window(host.edges, min(details.annotations.horizon, details.device.horizon)) if own.size else None
         return Answers(
             stacks.places(sampled) if stacks and sampled else [],
-            self._breakdown(on_device, host, stacks, marks, collectives, metadata) if on_device else None,
-            throughput.bandwidths(collectives, _only_group_size(metadata)),
+            self._breakdown(on_device, host, stacks, marks, collectives, rank.gpu) if on_device else None,
+            throughput.bandwidths(collectives, rank.group_size),
             self._annotations(own, annotated) if annotated else [],
         )
 
@@ -77,9 +76,9 @@ class OneRank:
         stacks: Stacks | None,
         marks: Spans,
         collectives: Described,
-        metadata: dict[str, Any],
+        gpu: str,
     ) -> StepBreakdown:
-        details, names, gpu = self._details, self._gathered.names, _gpu(metadata)
+        details, names = self._details, self._gathered.names
         calls = details.calls.take()
         # Other threads wait for events or pin memory while the step goes on without them.
         calls = calls.at(np.isin(calls.threads, list(host.threads | details.launching_threads)))
@@ -120,23 +119,3 @@ class OneRank:
                 name = clip(self._gathered.names.labels[number], 60)
                 found.append(Annotation(name, calls, round(window.mean_us(during)), round(on_device)))
         return sorted(found, key=lambda one: -max(one.host_us, one.device_us))
-
-
-def _gpu(metadata: dict[str, Any]) -> str:
-    """Empty unless all of the node's GPUs have one name."""
-    listed = metadata.get("deviceProperties")
-    names = [one.get("name") for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
-    is_one = names and isinstance(names[0], str) and names.count(names[0]) == len(names)
-    return ascii(names[0])[1:-1][:60] if is_one else ""
-
-
-def _only_group_size(metadata: dict[str, Any]) -> int:
-    """The size that all of the rank's process groups have, or 0."""
-    if not isinstance(distributed := metadata.get("distributedInfo"), dict):
-        return 0
-    if isinstance(groups := distributed.get("pg_config"), list) and groups:
-        sizes = {whole(group.get("pg_size")) if isinstance(group, dict) else 0 for group in groups}
-        return sizes.pop() if len(sizes) == 1 else 0
-    # No collective of two ranks can have a smaller group.
-    is_alone = distributed.get("pg_count") == 1 or distributed.get("world_size") == 2
-    return whole(distributed.get("world_size")) if is_alone else 0

@@ -16,7 +16,7 @@ def main() -> None:
     import msgspec
 
     from rankscope.trace.digest import digest
-    from rankscope.trace.reader import TraceError
+    from rankscope.trace.readers.format import TraceError
     from rankscope.trace.summarise import summarise
 
     try:

@@ -16,7 +16,8 @@ from rankscope.storage.atomic import replacing
 from rankscope.storage.layout import BUCKET, first_traces, rank_traces, trace_name
 from rankscope.storage.location import MANIFEST, REPORT
 from rankscope.storage.manifest import Manifest, read_manifest
-from rankscope.trace.reader import TraceError, chunks_of
+from rankscope.trace.readers.chrome_json import chunks_of
+from rankscope.trace.readers.format import TraceError
 
 _HTA_RANK = re.compile(rb'"rank":[ \t]+(\d+)')  # HTA takes the first match in the file, wherever it is
 

@@ -16,9 +16,11 @@ from rankscope.messages import about_lookups
 from rankscope.messages.text import join
 from rankscope.messages.wording import some
 from rankscope.storage.atomic import replacing
-from rankscope.storage.layout import BUCKET, MERGED, MERGED_KEY, first_traces
+from rankscope.storage.layout import BUCKET, MERGED, first_traces
 from rankscope.storage.manifest import Manifest, RankSource
-from rankscope.trace.reader import TraceError, TraceReader, read_header
+from rankscope.trace.readers.chrome_json import TraceReader, read_header
+from rankscope.trace.readers.format import TraceError
+from rankscope.trace.readers.kineto import MERGED_KEY
 
 Event = dict[str, Any]
 

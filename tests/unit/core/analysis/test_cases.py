@@ -19,7 +19,7 @@ from rankscope.records.analysis import Profile
 from rankscope.records.summary import Phases
 from rankscope.report.tables import changes
 from rankscope.trace.kinds import Kind, kind_of
-from rankscope.trace.reader import TraceError
+from rankscope.trace.readers.format import TraceError
 from rankscope.trace.summarise import summarise
 from tests.shared import TRACES
 from tests.unit.core.trace.timelines import cpu_steps, event, summary_of

@@ -7,7 +7,7 @@ import pytest
 
 import rankscope
 from rankscope.errors import UserError
-from rankscope.trace.reader import TraceError
+from rankscope.trace.readers.format import TraceError
 from rankscope.trace.summarise import summarise
 from tests.unit.core.diagnosis.gpu_model import run
 from tests.unit.core.trace.timelines import cpu_steps, event, summary_of

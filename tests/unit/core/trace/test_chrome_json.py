@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rankscope.trace import reader
 from rankscope.trace.digest import digest
-from rankscope.trace.reader import TraceError, TraceReader
+from rankscope.trace.readers import chrome_json
+from rankscope.trace.readers.chrome_json import TraceReader
+from rankscope.trace.readers.format import TraceError
 from rankscope.trace.summarise import summarise
 from tests.shared import TRACES, needs_traces
 from tests.unit.core.trace.timelines import cpu_steps, event
@@ -27,7 +28,7 @@ TEXT = json.dumps(TRACE, ensure_ascii=False).encode()
 
 @pytest.fixture(params=[1 << 19, 304], ids=["whole", "in small chunks"], autouse=True)
 def chunk_size(request, monkeypatch):
-    monkeypatch.setattr(reader, "_CHUNK", request.param)
+    monkeypatch.setattr(chrome_json, "_CHUNK", request.param)
 
 
 def read(data):
@@ -64,7 +65,7 @@ def test_a_bare_array():
 )
 def test_bad_text_costs_no_event_and_is_marked(bad):
     events, source = read(TEXT.replace("é30".encode(), bad))
-    assert (len(events), events[31], source.damage) == (60, EVENTS[31], [reader.BAD_TEXT])
+    assert (len(events), events[31], source.damage) == (60, EVENTS[31], [chrome_json.BAD_TEXT])
     assert source.metadata["distributedInfo"]["rank"] == 3
 
 
@@ -77,13 +78,13 @@ def test_a_file_that_is_cut_off_is_read_as_far_as_it_goes():
     for cut in range(TEXT.index(b"[") + 1, len(TEXT) - 1, 37):
         events, source = read(TEXT[:cut])
         whole = [item for item in EVENTS if json.dumps(item, ensure_ascii=False).encode() in TEXT[:cut]]
-        assert ([item for item in events if "ph" in item], reader.CUT_OFF in source.damage) == (whole, True)
+        assert ([item for item in events if "ph" in item], chrome_json.CUT_OFF in source.damage) == (whole, True)
 
 
 def test_a_gzip_stream_that_is_cut_off_or_fails_its_checksum():
     packed = gzip.compress(TEXT)
     events, source = read(packed[:-150])
-    assert (0 < len(events) < 60, source.damage[0]) == (True, reader.CUT_OFF)
+    assert (0 < len(events) < 60, source.damage[0]) == (True, chrome_json.CUT_OFF)
     with contextlib.suppress(TraceError):  # a small file may be lost whole with its one block
         assert "corrupt" in read(packed[:-8] + b"\0" * 8)[1].damage[0]
 
@@ -110,7 +111,7 @@ def test_refusals_name_the_cause(data, words):
     ("limit", "data"), [("MAX_BYTES", gzip.compress(TEXT)), ("MAX_EVENT_BYTES", b'[{"name": "' + b"a" * 9000)]
 )
 def test_limits_of_size(monkeypatch, limit, data):
-    monkeypatch.setattr(reader, limit, 2000)
+    monkeypatch.setattr(chrome_json, limit, 2000)
     with pytest.raises(TraceError, match="larger than the limit"):
         read(data)
 

@@ -15,6 +15,8 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 from isal import isal_zlib
 
+from rankscope.trace.readers.format import TraceError
+
 T = TypeVar("T")
 
 MAX_BYTES = 64 << 30  # after decompression
@@ -31,7 +33,7 @@ _SEPARATORS = re.compile(r"[\s,]*")
 _ESCAPE = re.compile(r'\\(["\\/bfnrt]|u[0-9a-fA-F]{4})?')
 _NOT_A_NUMBER = re.compile(r"(?<=[:,\[])(\s*)-?(?:nan|inf)\b(?=\s*[,\]}])", re.IGNORECASE)
 _STRICT, _FORGIVING = json.JSONDecoder(), json.JSONDecoder(strict=False)
-_OTHER_FORMATS = {
+OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive; unpack it first",
     b"BZh": "compressed with bzip2; only gzip is read",
     b"\xfd7zXZ": "compressed with xz; only gzip is read",
@@ -43,10 +45,6 @@ _OTHER_FORMATS = {
 
 CUT_OFF = "it is cut off"
 BAD_TEXT = "it holds bad UTF-8, control characters, stray backslashes or nan"
-
-
-class TraceError(Exception):
-    """The file is refused. The text completes the sentence that begins with the file's name."""
 
 
 def _raw(file: BinaryIO, damage: list[str]) -> Iterator[bytes]:
@@ -125,10 +123,10 @@ def _salvaged(text: bytes) -> dict[str, Any]:
     return {"distributedInfo": {key.decode(): int(value) for key, value in numbers}} if numbers else {}
 
 
-def _refusal(head: bytes) -> TraceError:
+def refusal(head: bytes) -> TraceError:
     if not head.strip():
         return TraceError("is empty.")
-    if other := next((name for magic, name in _OTHER_FORMATS.items() if head.startswith(magic)), None):
+    if other := next((name for magic, name in OTHER_FORMATS.items() if head.startswith(magic)), None):
         return TraceError(f"is not a timeline: it is {other}.")
     if re.search(rb'"nodes"\s*:', head) and re.search(rb'"schema"\s*:', head):
         return TraceError("is not a timeline: it is a PyTorch execution trace, which has a graph and no times.")
@@ -170,7 +168,7 @@ class TraceReader:
                 break
         if self._damage and head[:1] in b"{":
             raise TraceError(f"has no events: {self._damage[0]}.")
-        raise _refusal(head)
+        raise refusal(head)
 
     def _refuse_other_lists(self) -> None:
         """A list of losses or of records would go to the slow parser, one element at a time."""
