@@ -853,6 +853,16 @@ spec:
                       - micros
                       type: object
                       description: Its step times of up to the last 48 minutes.
+                    time:
+                      additionalProperties:
+                        type: integer
+                      type: object
+                      description: 'Its wall seconds: Starting, Training (every step, kept or not), Hung, Restarting, and
+                        Other for the rest.'
+                    timeSince:
+                      format: date-time
+                      type: string
+                      description: When its first pod started. The parts of time add up to the time since then.
                   required:
                   - workload
                   - state

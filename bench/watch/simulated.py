@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rankscope.api.watch import TimeTrigger
 from rankscope.records.pulses import Steps
-from rankscope.watch.step_changes import Detector, Slowdown
+from rankscope.watch.step_changes import Slowdown, StepChanges
 
 MIN = TimeTrigger().percent / 100
 HOURS_OF_A_JOB = 4
@@ -63,7 +63,7 @@ def steps_of(job: Job, dice: random.Random, seconds: float, loss=lambda number, 
 
 
 def slowdowns_in(steps: Iterator[Steps]) -> Iterator[tuple[float, Slowdown]]:
-    detector = Detector(MIN)
+    detector = StepChanges(MIN)
     return ((one.end, change) for one in steps if isinstance(change := detector.add(one), Slowdown))
 
 

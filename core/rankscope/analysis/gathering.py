@@ -1,5 +1,6 @@
 """From a run's manifest, ranks and other files to the evidence that the rules read. No I/O."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -58,6 +59,25 @@ def ranks_of_run(manifest: Manifest, digests: Mapping[str, Digest]) -> list[Rank
 
 
 def evidence_of_run(manifest: Manifest, ranks: Sequence[Rank], collected: Collected) -> Evidence:
+    whole, roles = _evidence(manifest, ranks, collected), sorted({entry.role for entry in manifest.pods if entry.ranks})
+    if len(roles) < 2:
+        return whole
+    by_role = {role: _evidence(*_of_a_role(role, manifest, ranks), collected) for role in roles}
+    # The baseline is of the job's step, and a crash is told once.
+    for role in roles[1:]:
+        by_role[role] = dataclasses.replace(by_role[role], baseline=None, baseline_problem=None, history=None, added=())
+    return dataclasses.replace(whole, by_role=by_role)
+
+
+def _of_a_role(role: str, manifest: Manifest, ranks: Sequence[Rank]) -> tuple[Manifest, list[Rank]]:
+    pods = {entry.pod: entry for entry in manifest.pods if entry.role == role}
+    artifacts = [artifact for artifact in manifest.artifacts if artifact.pod in pods]
+    own = replace(manifest, pods=list(pods.values()), artifacts=artifacts, world_size=0)
+    return own, [rank for rank in ranks if rank.pod in pods]
+
+
+def _evidence(manifest: Manifest, ranks: Sequence[Rank], collected: Collected) -> Evidence:
+    figures = collected.sent_by_pods("torch", list[StepFigures])
     has_traces = bool(ranks) or any(artifact.collector in _OF_TORCH for artifact in manifest.artifacts)
     baseline = manifest.baseline
     return Evidence(
@@ -69,7 +89,7 @@ def evidence_of_run(manifest: Manifest, ranks: Sequence[Rank], collected: Collec
         else None,
         usual_steps_us=baseline.usual_steps_us if baseline else (),
         stacks=_stacks(manifest, collected),
-        by_probes=[one for sent in collected.sent_by_pods("torch", list[StepFigures]).values() for one in sent],
+        by_probes=[trainer for entry in manifest.pods for trainer in figures.get(entry.pod, ())],
         homes=_homes(manifest),
         about_pods=_about_pods(collected),
         added=list(_added(collected, has_traces)),

@@ -193,6 +193,10 @@ class JobStatus(Model):
     """What it loses now. With none, nothing is known: only a capture shows every kind of loss."""
     steps: StepSeries | None = None
     """Its step times of up to the last 48 minutes."""
+    time: dict[str, int] | None = None
+    """Its wall seconds: Starting, Training (every step, kept or not), Hung, Restarting, and Other for the rest."""
+    time_since: datetime | None = None
+    """When its first pod started. The parts of time add up to the time since then."""
 
     @property
     def note_text(self) -> Text:

@@ -10,10 +10,9 @@ import msgspec
 from rankscope import names
 from rankscope.cluster import launchers
 from rankscope.cluster.quantities import quantity
-from rankscope.cluster.workloads import RANKLESS_PARTS
 
-_REPLICA_TYPE = "training.kubeflow.org/replica-type"
-_REPLICA_INDEX = "training.kubeflow.org/replica-index"
+REPLICA_TYPE = "training.kubeflow.org/replica-type"
+REPLICA_INDEX = "training.kubeflow.org/replica-index"
 _TRACERS = {
     "torch": names.FOLDERS_VARIABLE,
     "nsys": names.NSYS_FOLDERS_VARIABLE,
@@ -21,7 +20,7 @@ _TRACERS = {
 }
 _SIGNS_OF_PREPARATION = ("KINETO_USE_DAEMON", "RANKSCOPE_KINETO_USE_DAEMON", "PROF_CONFIG_PATH")
 _INDEX_KEYS = (
-    _REPLICA_INDEX,
+    REPLICA_INDEX,
     "batch.kubernetes.io/job-completion-index",
     "leaderworkerset.sigs.k8s.io/worker-index",
     "volcano.sh/task-index",
@@ -152,19 +151,6 @@ class Pod(_Part, frozen=True):
         return next((container for container in self.ephemeral_agents if container.name not in ended), None)
 
     @property
-    def may_hold_no_rank(self) -> bool:
-        labels = self.metadata.labels
-        parts = (_REPLICA_TYPE, "jobset.sigs.k8s.io/replicatedjob-name", "volcano.sh/task-spec")
-        if labels.get("training.kubeflow.org/job-role") == "launcher":
-            return _REPLICA_INDEX not in labels or _REPLICA_TYPE in labels  # mpi-operator numbers one that trains too
-        return labels.get("ray.io/node-type") == "head" or any(labels.get(key) in RANKLESS_PARTS for key in parts)
-
-    @property
-    def is_master(self) -> bool:
-        labels = self.metadata.labels
-        return "master" in (labels.get(_REPLICA_TYPE), labels.get("volcano.sh/task-spec"))
-
-    @property
     def index(self) -> int | None:
         """Its number among the pods of its replica type."""
         return index_in(self.metadata.annotations | self.metadata.labels)
@@ -208,19 +194,3 @@ class _PodList(_Part, frozen=True):
 
 def parse_pods(body: bytes) -> list[Pod]:
     return msgspec.json.decode(body, type=_PodList).items
-
-
-def in_rank_order(pods: list[Pod]) -> list[tuple[Pod, int | None]]:
-    """Each pod with its place in the job, which is None for a head or a launcher."""
-
-    def natural(pod: Pod) -> tuple[bool, list[tuple[str, int]]]:
-        words = re.findall(r"(\D*)(\d*)", pod.metadata.name)
-        return not pod.is_master, [(text, int(digits or -1)) for text, digits in words]
-
-    workers = sorted((pod for pod in pods if not pod.may_hold_no_rank), key=natural)
-    masters = sum(pod.is_master for pod in workers)
-    places = [None if pod.index is None else pod.index + (0 if pod.is_master else masters) for pod in workers]
-    if None in places or len(set(places)) < len(places):
-        places = list(range(len(workers)))  # no indexes, or several groups that each count from 0
-    placed = sorted(zip(workers, places, strict=True), key=lambda pair: pair[1] or 0)
-    return [*((pod, None) for pod in pods if pod.may_hold_no_rank), *placed]

@@ -3,7 +3,7 @@
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from rankscope.diagnosis import verdict
+from rankscope.diagnosis import roles, verdict
 from rankscope.diagnosis.evidence import Evidence, Note
 from rankscope.diagnosis.ledger import StepLedger
 from rankscope.diagnosis.rules import RULES
@@ -15,6 +15,8 @@ _SIDE_BY_SIDE = (FindingType.STRAGGLER, FindingType.SLOW_LINK)
 
 
 def conclude(evidence: Evidence) -> Analysis:
+    if evidence.by_role:
+        return roles.joined({role: conclude(own) for role, own in evidence.by_role.items()})
     ledger = ledger_of(evidence)
     statements = [statement for rule in RULES for statement in rule(evidence, ledger)]
     added = [item for item in evidence.added if isinstance(item, Finding)]

@@ -68,6 +68,7 @@ class Evidence:
     is_in_a_long_step: bool = False  # True if, by the probes, a step may last as long as py-spy watched
     usual_steps_us: Sequence[float] = ()  # of earlier runs, the baseline's among them
     history: History | None = None  # for a capture that a watch began
+    by_role: Mapping[str, "Evidence"] = field(default_factory=dict)  # if the job has several; the main one first
 
     @cached_property
     def hangs(self) -> list[Finding]:

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from rankscope.records.message import Message
 from rankscope.records.outcomes import Outcome
-from rankscope.records.pulses import Arrival, Ending, Steps
+from rankscope.records.pulses import LOADER_WAIT, Arrival, Ending, Sample, Steps
 
 VERSION = 1
 OLDEST_VERSION = 1
@@ -218,13 +218,19 @@ class Pulse(Envelope, frozen=True):
     arrivals: Annotated[list[Arrival], Meta(max_length=MAX_PROCESSES)] = []  # over the steps since the last Pulse
     endings: Annotated[list[Ending], Meta(max_length=MAX_ENDINGS)] = []
     is_terminating: bool = False
-    loading: Annotated[float, Meta(ge=0, le=1)] | None = None  # the most of its time that a rank waits for batches
+    loading: Annotated[float, Meta(ge=0, le=1)] | None = None  # from a sidecar with no gauges
     is_idle: bool = False  # all its ranks wait for their user, or for requests
     has_probe: bool | None = (
         None  # one reports, or has trained, other than a launcher's; None from a sidecar that does not tell
     )
     captures: Annotated[list[tuple[Seconds, Seconds]], Meta(max_length=MAX_CAPTURES)] = []  # from when until when
     attached_at: Seconds = 0  # since when a capture has left a profiler attached to one of its ranks
+    gauges: Annotated[dict[Name, Annotated[list[Sample], Meta(max_length=MAX_PROCESSES)]], Meta(max_length=32)] = {}
+
+    @property
+    def loader_wait(self) -> float:
+        """The most of its time that a rank waits for batches."""
+        return max((sample.value for sample in self.gauges.get(LOADER_WAIT, ())), default=self.loading or 0)
 
 
 class Progress(Envelope, frozen=True):

@@ -41,6 +41,16 @@ class Arrival(Row, frozen=True):
     leads: Annotated[list[Lead | None], Meta(max_length=8)]
 
 
+LOADER_WAIT = "loaderWait"  # a gauge: the share of its time that a rank waits for batches
+
+
+class Sample(Row, frozen=True):
+    """One reading of a gauge."""
+
+    value: Annotated[float, Meta(ge=-1e30, le=1e30)]
+    of: Label = ""  # such as a device, where the gauge reads several things
+
+
 class Ending(Record, frozen=True, omit_defaults=True):
     """How a trainer's process ended."""
 

@@ -52,6 +52,7 @@ class PodEntry(Record, frozen=True, kw_only=True):
     warnings: list[str] = []
     sidecar_version: str | None = None
     clock_offset_seconds: float | None = None  # add it to the node's times to get the controller's
+    role: str = ""  # empty for the trainers. Each role may number its ranks from 0.
     message_parts: list[Message] = []
 
     @property

@@ -75,7 +75,7 @@ def next_survey(
         return None
     unwell = {case.incident.workload for case in cases if case.is_open}
     for job in jobs:
-        if job.is_surveyed or job.name in unwell or not (job.detector.knows_the_normal and job.training(now)):
+        if job.is_surveyed or job.name in unwell or not (job.step_changes.knows_the_normal and job.training(now)):
             continue
         times = [one.time for one in earlier if one.workload == job.name]
         known = [*times, job.capture.time] if job.capture else times

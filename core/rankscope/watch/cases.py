@@ -174,7 +174,7 @@ def name_for(watch: str, kind: str, job: JobName, start: float) -> str:
     return f"{job.name[:30].rstrip('.-')}-{kind.lower()}-{moment(start):%m%d-%H%M%S}-{mark}"
 
 
-def _new(watch: str, kind: IncidentType, job: JobName, start: float, verdict: str, **fields: Any) -> Case:
+def new(watch: str, kind: IncidentType, job: JobName, start: float, verdict: str, **fields: Any) -> Case:
     name = name_for(watch, kind, job, start)
     incident = Incident(id=name, type=kind, workload=job, start=moment(start), verdict=verdict, **fields)
     return Case(incident, store_at=[0.0], is_stored=False)
@@ -187,7 +187,7 @@ def of_a_slowdown(watch: str, job: JobName, slowdown: Slowdown) -> Case:
     )
     if slowdown.pause_every and slowdown.pause_every > 2 * slowdown.during:
         verdict += f", through a pause about every {count(round(slowdown.pause_every / slowdown.during), 'step')}"
-    case = _new(
+    case = new(
         watch,
         IncidentType.SLOWDOWN,
         job,
@@ -215,7 +215,7 @@ def slowdown_of(incident: Incident) -> Slowdown | None:
 def of_a_straggler(watch: str, job: JobName, late: Late, step_seconds: float) -> Case:
     delay, step = duration(late.seconds * 1e6), duration(step_seconds * 1e6)
     verdict = f"rank {late.rank} seems to be {delay} later than its peers in a step of {step}"
-    return _new(
+    return new(
         watch,
         IncidentType.STRAGGLER,
         job,
@@ -228,10 +228,10 @@ def of_a_straggler(watch: str, job: JobName, late: Late, step_seconds: float) ->
 
 
 def of_a_hang(watch: str, job: JobName, since: float) -> Case:
-    return _new(watch, IncidentType.HANG, job, since, "no rank makes progress", capture=CaptureState.WAITING)
+    return new(watch, IncidentType.HANG, job, since, "no rank makes progress", capture=CaptureState.WAITING)
 
 
 def of_a_crash(watch: str, job: JobName, crash: Crash) -> Case:
-    case = _new(watch, IncidentType.CRASH, job, crash.ended[0].ending.at, "")
+    case = new(watch, IncidentType.CRASH, job, crash.ended[0].ending.at, "")
     case.crashed(crash)
     return case

@@ -1,5 +1,6 @@
 """One watched job: what its pods' pulses add up to. No I/O."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from rankscope.records.pulses import Ending, Steps
 from rankscope.watch.episode import Episode
 from rankscope.watch.lateness import Lateness
 from rankscope.watch.members import PodView
-from rankscope.watch.step_changes import Detector, Over, Slowdown
+from rankscope.watch.step_changes import Over, Slowdown, StepChanges
 from rankscope.watch.timeline import Timeline
 
 _AHEAD_SECONDS = 60.0  # a pod's times may lie so far in the future
@@ -41,12 +42,14 @@ class WatchedJob:
         self.pods: dict[str, PodView] = {}  # by UID
         self.lead: PodView | None = None  # the one that tells of each step
         self.timeline = Timeline()
-        self.detector = Detector(least_growth, past.going_on)
+        self.step_changes = StepChanges(least_growth, past.going_on)
         self.lateness = Lateness()
         self.changes: list[Slowdown | Over] = []  # until they are taken
         self.episodes: list[Episode] = []  # the earliest first
         self.endings_until = past.crashed_until  # those up to here have been dealt with
         self.restarted_at = 0.0
+        self.first_steps = deque[float](maxlen=_MAX_EPISODES)  # when each attempt's began
+        self.last_alive = 0.0  # when a rank was last heard of
         self.has_trained = False
         self.capture: JobLoss | None = None  # what the latest capture of it found
         self.is_surveyed = False
@@ -58,6 +61,12 @@ class WatchedJob:
     @property
     def started(self) -> float:
         return min((pod.member.started for pod in self.pods.values()), default=0)
+
+    @property
+    def running_since(self) -> float | None:
+        """Of the pods that it has now."""
+        members = (pod.member for pod in self.pods.values() if not pod.is_deleted)
+        return min((member.running_since for member in members if member.running_since), default=None)
 
     @property
     def may_train(self) -> bool:
@@ -82,7 +91,12 @@ class WatchedJob:
             return
         if not (lead and lead.ranks and lead.is_fresh(now) and lead.pulse and lead.pulse.step_seconds):
             stepping = [pod for pod in self.training(now) if pod.pulse and pod.pulse.step_seconds]
-            self.lead = min(stepping, key=lambda pod: pod.member.pod or "", default=lead)
+            # Another role's steps are other steps, so a lead hands over only within its own.
+            peers = filter(self.is_a_peer_of_the_lead, stepping)
+            self.lead = min(peers, key=lambda pod: (pod.member.role, pod.member.pod or ""), default=lead)
+
+    def is_a_peer_of_the_lead(self, pod: PodView) -> bool:
+        return self.lead is None or pod.member.role == self.lead.member.role
 
     def place_of(self, rank: int) -> tuple[str | None, str | None]:
         """Its pod and its node."""
@@ -102,7 +116,7 @@ class WatchedJob:
             for steps in pulse.steps:
                 if self.timeline.end <= steps.start + steps.seconds / 2 and steps.end <= now + _AHEAD_SECONDS:
                     self._add(steps)
-        if arrivals := pulse.arrivals[: pulse.ranks]:
+        if arrivals := pulse.arrivals[: pulse.ranks] if self.is_a_peer_of_the_lead(pod) else []:
             pod.rank_numbers = {arrival.rank for arrival in arrivals}
         if self._is_captured(now, now):
             self.lateness.interrupt()
@@ -146,6 +160,16 @@ class WatchedJob:
         episode = next((one for one in reversed(self.episodes) if one.takes_exit(pod, container, exit)), None)
         (episode or self._new_episode(exit.at, now)).add_exit(pod, container, exit, now)
 
+    def release_endings(self, now: float) -> None:
+        """Their incidents are stored, so the sidecars may forget them, and a pod that ends need wait no longer."""
+        for pod in self.pods.values():
+            if pod.pulse and pod.pulse.is_terminating:
+                pod.stored_until = max(episode.latest for episode in self.episodes)
+        while self.episodes and self.episodes[0].is_over(self.restarted_at, now):
+            self.endings_until = max(self.endings_until, self.episodes.pop(0).latest)
+            for pod in self.pods.values():
+                pod.stored_until = max(pod.stored_until, self.endings_until)
+
     def _new_episode(self, first: float, now: float) -> Episode:
         episode = Episode(first, now)
         self.episodes = sorted([*self.episodes, episode], key=lambda one: one.first)[-_MAX_EPISODES:]
@@ -157,12 +181,13 @@ class WatchedJob:
         self.timeline.add(steps)
         if steps.is_first:
             self.restarted_at = steps.start
+            self.first_steps.append(steps.start)
         if any(moment < steps.end for moment in self._attached):
             self._attached = [moment for moment in self._attached if moment >= steps.end]
-            self.detector.start_again()
+            self.step_changes.start_again()
         if steps.start < past.until and any(start < steps.end and steps.start < end for start, end in past.slow):
             steps = replace(steps, is_captured=True)  # so that they teach nothing
-        if change := self.detector.add(steps):
+        if change := self.step_changes.add(steps):
             self.changes.append(change)
 
     def last_sign(self, now: float) -> float:

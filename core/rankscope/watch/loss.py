@@ -150,7 +150,7 @@ def _of_a_slowdown(job: WatchedJob, incident: Incident, share: float, now: float
 def _loading(job: WatchedJob, step: float, now: float, explained: float) -> Iterator[JobLoss]:
     """An incident of about the same size is taken for the same loss, and it can name the rank and the node."""
     pulses = (pod.pulse for pod in job.training(now) if pod.pulse)
-    share = min(max((pulse.loading or 0 for pulse in pulses), default=0), _MAX_SHARE)
+    share = min(max((pulse.loader_wait for pulse in pulses), default=0), _MAX_SHARE)
     if share >= explained + _MIN_LOADING:
         message = f"waiting for batches costs up to {percent(share)} of a step of {duration(step * 1e6)}"
         yield JobLoss(share=share, message=message, basis=LossBasis.LOADER, time=moment(int(now)))

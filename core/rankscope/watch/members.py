@@ -25,6 +25,7 @@ class Member:
     may_hold_no_rank: bool = False  # by design, as a launcher
     unwatched_because: str | None = None  # a clause on why its probe cannot report, if its spec shows that
     may_train: bool = True  # by its spec. A namespace's label also prepares backups and migrations.
+    role: str = ""  # its ranks are compared only with those of the same
     is_elsewhere: bool = False  # it belongs to another watch, or to none
 
 

@@ -16,7 +16,7 @@ from rankscope.messages.phrases import duration
 from rankscope.messages.text import join
 from rankscope.messages.wording import count, some
 from rankscope.run.decisions.status import moment
-from rankscope.watch import unwatched
+from rankscope.watch import goodput, unwatched
 from rankscope.watch.job import WatchedJob
 from rankscope.watch.loss import loss_of
 from rankscope.watch.watcher import Watcher
@@ -63,7 +63,7 @@ def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
     trouble = next((state for kind, state in _BY_INCIDENT.items() if kind in kinds), None)
     if not trouble and job.is_paused(now):
         return JobState.PAUSED
-    return trouble or (JobState.HEALTHY if job.detector.knows_the_normal else JobState.STARTING)
+    return trouble or (JobState.HEALTHY if job.step_changes.knows_the_normal else JobState.STARTING)
 
 
 def _job(watcher: Watcher, job: WatchedJob, state: JobState, now: float) -> JobStatus:
@@ -86,13 +86,19 @@ def _lost_ranks(job: JobStatus) -> float:
     return (job.ranks or 0) * job.loss.share if job.loss else 0
 
 
+def _time(watcher: Watcher, job: WatchedJob, now: float) -> dict[str, object]:
+    ledger = goodput.at_present(watcher.ledgers[job.name], watcher.view(job), now)
+    seconds = {part: whole for part, spent in ledger.seconds.items() if (whole := round(spent))}
+    return {"time": seconds or None, "time_since": moment(ledger.since)}
+
+
 def stamped(status: WatchStatus, watcher: Watcher, now: float) -> WatchStatus:
     """As it is written. The series take too long to make for each look."""
 
     def with_steps(one: JobStatus) -> JobStatus:
         job = watcher.jobs.get(one.workload)
         steps = job and job.timeline.series(min(now, job.timeline.end + 32) if one.state in _OVER else now)
-        return one.model_copy(update={"steps": steps or one.steps})
+        return one.model_copy(update={"steps": steps or one.steps, **(_time(watcher, job, now) if job else {})})
 
     return status.model_copy(update={"jobs": list(map(with_steps, status.jobs or ())), "updated_at": moment(int(now))})
 

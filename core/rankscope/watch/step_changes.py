@@ -143,7 +143,7 @@ class _Scale:
         )
 
 
-class Detector:
+class StepChanges:
     def __init__(self, least: float, going_on: Slowdown | None = None) -> None:
         """`least` is the smallest growth that counts, as a share of a step."""
         self.least = least

@@ -1,14 +1,12 @@
 """All the decisions of one watch: whom to ask for what, and which incidents begin and end. No I/O, and no clock."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from functools import partial
 
-from rankscope import durations
 from rankscope.api.watch import (
     MAX_CAPTURES,
     MAX_INCIDENTS,
     CaptureRecord,
-    CaptureState,
     IncidentType,
     JobName,
     Resolution,
@@ -17,20 +15,20 @@ from rankscope.api.watch import (
 )
 from rankscope.records.protocol import Pulse, Watch
 from rankscope.run.decisions.status import moment
-from rankscope.watch import captures, cases, causes, crash_cases, loss
+from rankscope.watch import captures, cases, goodput, loss
 from rankscope.watch.cases import Case
-from rankscope.watch.episode import Crash, Episode
+from rankscope.watch.detectors import DETECTORS, hang
+from rankscope.watch.detectors.changes import Closed, Detector, Opened
+from rankscope.watch.episode import Episode
+from rankscope.watch.goodput.ledger import JobLedger
 from rankscope.watch.job import Past, WatchedJob
+from rankscope.watch.job_view import JobView
 from rankscope.watch.members import Member, PodView
-from rankscope.watch.step_changes import Over
 
 _PULSES_A_SECOND = 100  # from the leads, and as many from the other pods
 _LONGEST_PULSE_SECONDS = 10.0
 _REPLAYED_CRASH_SECONDS = 900.0
 _UNWRITTEN_SECONDS = 120.0  # before a status was last written, a crash may not have been in it yet
-_RECONNECT_SECONDS = 10.0  # after a restart, for the sidecars to tell what a container's exit code does not
-_SETTLE_SECONDS = 20.0  # after an incident's end, the rounds of arrivals may still be its own
-_RESTART_SECONDS = 60.0  # so that a crash loop is one incident also with no cooldown
 _GONE_SECONDS = 90.0  # for which a pod that is no longer listed is remembered
 _KEPT_SECONDS = 600.0  # and a job that has none
 _SILENT_SECONDS = 60.0  # before the incidents of a job whose sidecars have all gone are closed
@@ -44,6 +42,11 @@ class Watcher:
         self.captures = list(stored.captures or ())
         self.readings: Mapping[str, loss.Reading] = {}  # of the namespace's ProfileSessions, by pod
         self._stored_losses = {one.workload: one.loss for one in stored.jobs or () if one.loss and one.loss.session}
+        self.ledgers = {
+            job.workload: JobLedger(job.time_since.timestamp(), job.time or {})
+            for job in stored.jobs or ()
+            if job.time_since
+        }
         self._uid = uid
         self._created = created
         self.began = now
@@ -51,7 +54,7 @@ class Watcher:
         self._elsewhere: set[JobName] = set()  # jobs that run, and that this watch does not cover
         self._pods: dict[str, tuple[WatchedJob, PodView]] = {}
         self._told: dict[str, tuple[float, bool, float]] = {}  # what each pod's last order was made from
-        self._last_alive: dict[JobName, float] = {}
+        self._detectors: dict[JobName, list[Detector]] = {}
         for case in self.cases:
             case.capture_began = now
             is_recent = case.incident.end is None or case.incident.end.timestamp() > now - 120
@@ -61,8 +64,8 @@ class Watcher:
     def cases_of(self, job: JobName, *kinds: IncidentType) -> list[Case]:
         return [one for one in self.cases if one.incident.workload == job and (not kinds or one.incident.type in kinds)]
 
-    def _open(self, job: WatchedJob, kind: IncidentType) -> Case | None:
-        return next((case for case in self.cases_of(job.name, kind) if case.is_open), None)
+    def view(self, job: WatchedJob) -> JobView:
+        return JobView(job, self.spec, self._uid, self._created, self.began, partial(self.cases_of, job.name))
 
     # What it is told.
 
@@ -78,17 +81,26 @@ class Watcher:
                 self._forget(uid)
                 if not job.pods:
                     self._elsewhere.add(job.name)
-                    del self.jobs[job.name]
+                    self._drop(job.name)
+        latest_first = sorted(own.values(), key=lambda member: -(member.started or now))
+        first_starts = {member.job: member.started or now for member in latest_first}
         for uid, member in own.items():
             if member.job not in self.jobs:
-                least = self.spec.triggers.slowdown.percent / 100
-                self.jobs[member.job] = WatchedJob(member.job, least, self._past(member.job, now), now)
-                self.jobs[member.job].capture = self._stored_losses.pop(member.job, None)
+                self._take_up(member.job, first_starts[member.job], now)
             job = self.jobs[member.job]
             pod = job.pods.setdefault(uid, PodView(member))
             self._pods[uid] = job, pod
             pod.listed(member, now)
             job.read_the_status_of(pod, now)
+
+    def _take_up(self, name: JobName, started: float, now: float) -> None:
+        self.jobs[name] = WatchedJob(name, self.spec.triggers.slowdown.percent / 100, self._past(name, now), now)
+        self.jobs[name].capture = self._stored_losses.pop(name, None)
+        self._detectors[name] = [detector() for detector in DETECTORS]
+        self.ledgers.setdefault(name, JobLedger(int(started)))
+
+    def _drop(self, name: JobName) -> None:
+        del self.jobs[name], self._detectors[name], self.ledgers[name]
 
     def _forget(self, uid: str) -> None:
         job, _ = self._pods.pop(uid)
@@ -147,18 +159,14 @@ class Watcher:
 
     def due_episodes(self, now: float) -> list[tuple[WatchedJob, Episode]]:
         """Fresh exit codes, and what has been deleted, tell a crash from a job that was stopped."""
-        return [(job, one) for job in self.jobs.values() for one in job.episodes if self._is_due(job, one, now)]
-
-    def _is_due(self, job: WatchedJob, episode: Episode, now: float) -> bool:
-        may_tell_more = any(pod.member.running_since and not pod.pulse for pod in job.pods.values())
-        return episode.is_due(now) and not (may_tell_more and now - self.began < _RECONNECT_SECONDS)
+        episodes = ((job, episode) for job in self.jobs.values() for episode in job.episodes)
+        return [(job, episode) for job, episode in episodes if self.view(job).is_due(episode, now)]
 
     def needs_fresh_members(self, now: float) -> bool:
         """Whether a decision depends on what has been deleted. For a new ending that shows which came first."""
         has_new_endings = any(episode.is_new for job in self.jobs.values() for episode in job.episodes)
-        return (
-            has_new_endings or bool(self.due_episodes(now)) or any(self._hangs(one, now) for one in self.jobs.values())
-        )
+        hangs = (hang.is_new(self.view(job), now) for job in self.jobs.values())
+        return has_new_endings or bool(self.due_episodes(now)) or any(hangs)
 
     def look(self, now: float) -> None:
         for uid in [
@@ -166,17 +174,7 @@ class Watcher:
         ]:
             self._forget(uid)
         for job in list(self.jobs.values()):
-            if job.training(now):
-                self._last_alive[job.name] = now
-            self._look_at_steps(job, now)
-            self._look_at_arrivals(job, now)
-            self._look_for_the_cause(job, now)
-            self._look_at_endings(job, now)
-            self._look_for_a_hang(job, now)
-            loss.take_captures(job, self.readings, now)
-            if not job.pods and not job.episodes and now - self._last_alive.get(job.name, 0) > _KEPT_SECONDS:
-                del self.jobs[job.name]
-                self._last_alive.pop(job.name, None)
+            self._look_at(job, now)
         for case in self.cases:
             if case.is_open and case.incident.workload in self._elsewhere - self.jobs.keys():
                 case.close(now, Resolution.JOB_LEFT, now)
@@ -188,6 +186,18 @@ class Watcher:
         )
         self._prune(now)
 
+    def _look_at(self, job: WatchedJob, now: float) -> None:
+        if job.training(now):
+            job.last_alive = now
+        view = self.view(job)
+        for detector in self._detectors[job.name]:
+            for change in detector.observe(view, now):
+                self._apply(change, now)
+        loss.take_captures(job, self.readings, now)
+        self.ledgers[job.name] = goodput.settled(self.ledgers[job.name], view, now)
+        if not job.pods and not job.episodes and now - job.last_alive > _KEPT_SECONDS:
+            self._drop(job.name)
+
     def end_all(self, now: float) -> None:
         """The jobs have ended, and there is no time to see that from their pulses."""
         for case in self.cases:
@@ -197,12 +207,14 @@ class Watcher:
                 case.store_at, case.is_stored = [0.0], False
 
     def _end_with_its_job(self, case: Case, now: float) -> None:
-        case.close(self._last_alive.get(case.incident.workload, now), Resolution.JOB_ENDED, now)
-        if case.incident.type is IncidentType.SLOWDOWN and (job := self.jobs.get(case.incident.workload)):
-            job.detector.forget()
+        job = self.jobs.get(case.incident.workload)
+        case.close((job and job.last_alive) or now, Resolution.JOB_ENDED, now)
+        if job and case.incident.type is IncidentType.SLOWDOWN:
+            job.step_changes.forget()
 
     def _has_ended(self, name: JobName, now: float) -> bool:
-        job, quiet = self.jobs.get(name), now - self._last_alive.get(name, self.began)
+        job = self.jobs.get(name)
+        quiet = now - ((job and job.last_alive) or self.began)
         if job is None or not job.pods:
             return quiet > (5 if job else _SILENT_SECONDS)
         if job.is_idle(now):
@@ -211,124 +223,11 @@ class Watcher:
         is_gone = all(pod.is_deleted or pod.member.exits or (pod.pulse and not pod.ranks) for pod in job.pods.values())
         return quiet > 5 if has_said_so else is_gone and quiet > _SILENT_SECONDS
 
-    def _add(self, case: Case) -> Case:
-        self.cases.append(case)
-        self.cases.sort(key=lambda one: -one.start)
-        return case
-
-    def _look_at_steps(self, job: WatchedJob, now: float) -> None:
-        trigger = self.spec.triggers.slowdown
-        job.detector.least = trigger.percent / 100
-        for change in job.changes:
-            if not isinstance(change, Over):
-                is_known = any(
-                    change.start <= (one.incident.end or moment(now)).timestamp()
-                    for one in self.cases_of(job.name, IncidentType.SLOWDOWN)
-                )
-                is_of_our_time = change.start >= self._created - 60 or change is job.detector.slowdown
-                if trigger.enabled and not is_known and is_of_our_time:
-                    self._add(cases.of_a_slowdown(self._uid, job.name, change))
-            elif case := self._open(job, IncidentType.SLOWDOWN):
-                case.close(change.at, Resolution.RECOVERED if change.has_recovered else Resolution.BECAME_NORMAL, now)
-        job.changes.clear()
-
-    def _look_at_arrivals(self, job: WatchedJob, now: float) -> None:
-        trigger, step_seconds = self.spec.triggers.straggler, job.timeline.step_seconds()
-        if step_seconds is None:
-            return
-        case = self._open(job, IncidentType.STRAGGLER)
-        blamed = case or self._open(job, IncidentType.SLOWDOWN)
-        followed = blamed.incident.seemed_late if blamed else None
-        ranks = sum(pod.ranks for pod in job.pods.values())
-        least, excused = step_seconds * trigger.percent / 100, job.excused_seconds(step_seconds)
-        found = job.lateness.judge(ranks, least, followed, now, excused)
-        if case and followed is not None and (since := job.lateness.back_on_time(followed)):
-            case.close(since, Resolution.RECOVERED, now)
-        if not found or case or not trigger.enabled or job.detector.slowdown:
-            return
-        # A capture has cleared this rank of this very job, or a slowdown has told of it.
-        earlier = [one for one in self.cases_of(job.name) if one.start >= job.started]
-        cleared = {
-            one.incident.seemed_late
-            for one in earlier
-            if one.incident.resolution is Resolution.WITHDRAWN and now - one.start < captures.DAY_SECONDS
-        }
-        told = {one.incident.rank for one in earlier if one.incident.resolution is Resolution.BECAME_NORMAL}
-        since = max((end.timestamp() for one in earlier if (end := one.incident.end)), default=0)
-        late = next((one for one in found if one.rank not in told | cleared), None)
-        if late and now - since >= _SETTLE_SECONDS:
-            self._add(cases.of_a_straggler(self._uid, job.name, late, step_seconds))
-
-    def _look_for_the_cause(self, job: WatchedJob, now: float) -> None:
-        """A slowdown gets its rank with no capture. If the cause changes while it lasts, that is another incident."""
-        case, slowdown, step = (
-            self._open(job, IncidentType.SLOWDOWN),
-            job.detector.slowdown,
-            job.timeline.step_seconds(),
-        )
-        if not (case and slowdown and step) or case.incident.capture is CaptureState.RUNNING:
-            return
-        incident, behind = case.incident, causes.behind_a_slowdown(job, case.incident)
-        is_on_time = incident.seemed_late is not None and job.lateness.back_on_time(incident.seemed_late)
-        if step > slowdown.below and (is_on_time or (behind and causes.is_cleared(job, incident.rank, incident.cause))):
-            since = max(behind[0].since if behind else is_on_time or now, case.start + 1)
-            case.close(since, Resolution.SUPERSEDED, now)
-            self._add(cases.of_a_slowdown(self._uid, job.name, replace(slowdown, start=since, during=step)))
-        elif behind and incident.rank is None and incident.cause is None:
-            case.seems_late(behind[0].rank, *job.place_of(behind[0].rank), causes.clause(job, behind))
-        elif incident.seemed_late is None and any(late.rank == incident.rank for late in behind):
-            case.change(seemed_late=incident.rank)
-
-    def _look_for_a_hang(self, job: WatchedJob, now: float) -> None:
-        case, last_sign = self._open(job, IncidentType.HANG), job.last_sign(now)
-        has_failed = any(not episode.is_clean for episode in job.episodes)
-        has_finished = job.episodes and job.episodes[-1].is_judged and not has_failed and not job.training(now)
-        if case and has_finished:
-            case.close(job.episodes[-1].latest, Resolution.WITHDRAWN, now, "withdrawn, since the job finished: ")
-        elif case and last_sign > case.start + 2:
-            if has_failed or job.restarted_at > case.start or job.started > case.start:
-                self._end_with_its_job(case, now)
-            else:
-                case.close(last_sign, Resolution.WITHDRAWN, now, "withdrawn, since the job went on: ")
-        elif self._hangs(job, now):
-            self._add(cases.of_a_hang(self._uid, job.name, last_sign))
-
-    def _hangs(self, job: WatchedJob, now: float) -> bool:
-        """And has no incident for that yet."""
-        trigger = self.spec.triggers.hang
-        if not (trigger.enabled and job.is_stuck(durations.seconds(trigger.after), now)):
-            return False
-        ends = [case.incident.end for case in self.cases_of(job.name, IncidentType.HANG, IncidentType.CRASH)]
-        return not any(end is None or end.timestamp() > job.last_sign(now) + 2 for end in ends)
-
-    def _look_at_endings(self, job: WatchedJob, now: float) -> None:
-        is_stored = True
-        for episode in job.episodes:
-            episode.had_hung |= self._open(job, IncidentType.HANG) is not None
-            case = next((case for case in self.cases if case.incident.id == episode.incident), None)
-            crash = episode.judge(job.pods.values(), now) if self._is_due(job, episode, now) else None
-            if crash and self.spec.triggers.crash.enabled:
-                case = self._record(job, episode, crash)
-            is_stored &= episode.is_judged and (case is None or case.is_stored)
-        if not (job.episodes and is_stored):
-            return
-        for pod in job.pods.values():
-            if pod.pulse and pod.pulse.is_terminating:
-                pod.stored_until = max(episode.latest for episode in job.episodes)
-        while job.episodes and job.episodes[0].is_over(job.restarted_at, now):
-            job.endings_until = max(job.endings_until, job.episodes.pop(0).latest)
-            for pod in job.pods.values():
-                pod.stored_until = max(pod.stored_until, job.endings_until)
-
-    def _record(self, job: WatchedJob, episode: Episode, crash: Crash) -> Case:
-        earlier = self.cases_of(job.name, IncidentType.CRASH)
-        repeat_seconds = durations.seconds(self.spec.cooldown) + _RESTART_SECONDS
-        if (case := crash_cases.earlier_case(crash, episode, earlier, job.timeline.end, repeat_seconds)) is None:
-            case = self._add(cases.of_a_crash(self._uid, job.name, crash))
-            if hang := self._open(job, IncidentType.HANG):
-                case.change(note=f"The job had hung before it: see {hang.incident.id}.")
-        episode.incident = case.incident.id
-        return case
+    def _apply(self, change: Opened | Closed, now: float) -> None:
+        if isinstance(change, Closed):
+            return change.case.close(change.at, change.resolution, now, change.preface)
+        self.cases.append(change.case)
+        self.cases.sort(key=lambda case: -case.start)
 
     def take_survey(self, now: float) -> tuple[str, JobName] | None:
         """The name of a ProfileSession to create, and its job."""

@@ -2,7 +2,8 @@
 
 from rankscope import names
 from rankscope.cluster.crashes import crashes
-from rankscope.cluster.pods import Pod, in_rank_order
+from rankscope.cluster.pods import Pod
+from rankscope.cluster.roles import in_rank_order, role_of
 from rankscope.run.decisions import selection
 from rankscope.run.decisions.plan import PlannedPod
 from rankscope.run.decisions.readiness import Candidate
@@ -30,6 +31,7 @@ def _candidate(pod: Pod, place: int | None, now: float) -> Candidate:
         launched_ranks=pod.launched_ranks,
         launcher_levels=pod.launcher_levels,
         storage_limit=pod.storage_limit,
+        role=role_of(pod).name,
     )
     return Candidate(
         planned,

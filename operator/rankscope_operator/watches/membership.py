@@ -14,6 +14,7 @@ from rankscope.api.watch import JobName
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.fates import fate_of, running_since
 from rankscope.cluster.pods import Pod
+from rankscope.cluster.roles import role_of
 from rankscope.cluster.trainers import looks_like_a_trainer, words_of
 from rankscope.messages.wording import clip
 from rankscope.records.pulses import Ending, LastWords
@@ -78,7 +79,7 @@ def _may_train(pod: Pod) -> bool:
 
 
 def _member(pod: Pod) -> Member:
-    fate, last_words = fate_of(pod), _last_words(pod)
+    fate, last_words, role = fate_of(pod), _last_words(pod), role_of(pod)
     return Member(
         pod.metadata.uid,
         job_of(pod),
@@ -90,7 +91,8 @@ def _member(pod: Pod) -> Member:
         deleted_at=fate.deleted_at or 0,
         last_words=last_words,
         running_since=running_since(pod),
-        may_hold_no_rank=pod.may_hold_no_rank,
+        role=role.name,
+        may_hold_no_rank=role.may_hold_no_rank,
         unwatched_because=_unwatched_because(pod),
         may_train=_may_train(pod) or bool(last_words),
     )

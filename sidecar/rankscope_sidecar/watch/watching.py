@@ -8,12 +8,12 @@ from contextlib import suppress
 from rankscope.records.protocol import MAX_PROCESSES, Pulse, Watch
 from rankscope.records.pulses import Ending
 from rankscope_sidecar.channel import Channel
+from rankscope_sidecar.gauges import GAUGES
 from rankscope_sidecar.probes.server import ProbeServer
 from rankscope_sidecar.probes.status import ProbeStatus
 from rankscope_sidecar.watch.arrivals import Arrivals
 from rankscope_sidecar.watch.endings import EndingLog, has_failed, shifted_ending
 from rankscope_sidecar.watch.history import StepHistory, shifted
-from rankscope_sidecar.watch.loading import LoaderWaits
 from rankscope_sidecar.watch.overhead import Overhead
 
 _MIN_SECONDS = 0.5  # between pulses
@@ -30,7 +30,7 @@ class Watching:
         self._is_capturing = is_capturing
         self._history = StepHistory()
         self._arrivals = Arrivals()
-        self._loading = LoaderWaits()
+        self._gauges = [gauge() for gauge in GAUGES]
         self._order = Watch(0)
         self._steps_after: float | None = None  # by this node's clock
         self._sent_endings: list[Ending] = []
@@ -62,7 +62,8 @@ class Watching:
             self._history.add(container, status, is_captured=overhead.is_captured(now))
             if not overhead.is_captured(now):
                 self._arrivals.add(status)
-                self._loading.add(container, status)
+                for gauge in self._gauges:
+                    gauge.heard(container, status)
 
     def _others(self, container: str, status: ProbeStatus) -> list[ProbeStatus]:
         return [other for other in self._probes.statuses(container).values() if other.pid != status.pid]
@@ -71,7 +72,8 @@ class Watching:
         self.endings.lost(container, status, self._others(container, status), time.time())
         self._overhead.forget(container, status.pid)
         self._history.forget(container, status.pid)
-        self._loading.forget(container, status.pid)
+        for gauge in self._gauges:
+            gauge.forget(container, status.pid)
         self._ordered.pop((container, status.pid), None)
         if not status.is_worker:
             self._news.set()
@@ -140,7 +142,7 @@ class Watching:
             arrivals=self._arrivals.take(),
             endings=endings if endings != self._sent_endings else [],
             is_terminating=self._is_terminating,
-            loading=self._loading.share(),
+            gauges={gauge.name: samples for gauge in self._gauges if (samples := list(gauge.read()))},
             is_idle=bool(alive) and all(status.waits_for for status in alive),
             has_probe=self._has_probe(),
             captures=[(span[0] + offset, span[1] + offset) for span in captures if span not in self._sent_captures],

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from rankscope.api.target import WorkloadKind
 from rankscope.client.targets.inventory import Entry, Readiness
 from rankscope.client.targets.naming import workload_target
-from rankscope.cluster.pods import Pod, in_rank_order
+from rankscope.cluster.pods import Pod
+from rankscope.cluster.roles import in_rank_order
 from rankscope.messages.wording import count
 from rankscope_cli.ui.views.badges import Badge, Tone
 from rankscope_cli.ui.views.buttons import Button, Rights, buttons

@@ -15,6 +15,7 @@ from rankscope.client.targets.naming import reference
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.crashes import Crash, crash_loop, crashes
 from rankscope.cluster.pods import Pod, PodSpec
+from rankscope.cluster.roles import role_of
 from rankscope.cluster.trainers import looks_like_a_trainer
 from rankscope.messages.wording import count
 
@@ -68,7 +69,7 @@ class Entry:
 
     @property
     def workers(self) -> list[Pod]:
-        found = [pod for pod in self.pods if not pod.may_hold_no_rank]
+        found = [pod for pod in self.pods if not role_of(pod).may_hold_no_rank]
         if workloads.size_includes_the_launcher(self.target, self.size, len(found)):
             return self.pods
         return found or self.pods

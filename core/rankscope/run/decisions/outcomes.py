@@ -131,6 +131,7 @@ def _entry(
         uid=member.uid,
         node=member.node,
         image=member.image,
+        role=member.role,
         outcome=outcome,
         message=str(text),
         message_parts=text.messages,

@@ -33,6 +33,7 @@ class PlannedPod(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True
     partial_problem: Problem | None = msgspec.field(default=None, name="hindrance")  # why its other agent is not
     leads_node: bool = False
     lacks_probe: bool = False  # True if torch is asked to capture in a process of it that has no probe
+    role: str = ""
 
     @property
     def agents(self) -> list[AgentId]:

@@ -19,7 +19,15 @@ from rankscope.trace.summarise import summarise
 
 
 def finished_run(
-    folder, traces, data=None, contributions=(), baseline=None, lost=None, collector="torch", world_size=None
+    folder,
+    traces,
+    data=None,
+    contributions=(),
+    baseline=None,
+    lost=None,
+    collector="torch",
+    world_size=None,
+    roles=None,
 ):
     """`traces` has each pod's (rank, trace) pairs, and `data` what it sends for other collectors."""
     store, data, lost = FolderStore(folder), data or {}, lost or {}
@@ -29,7 +37,7 @@ def finished_run(
         | ({"baseline": {"name": baseline.name}} if baseline else {})
     )
     pods = [
-        PlannedPod(name, name, f"node-of-{name}", place=place, agent_ids=(name,))
+        PlannedPod(name, name, f"node-of-{name}", place=place, agent_ids=(name,), role=(roles or {}).get(name, ""))
         for place, name in enumerate([*traces, *lost])
     ]
     endings = {AgentId(name): problem for name, problem in lost.items()}

@@ -2,7 +2,8 @@ import msgspec
 import pytest
 
 from rankscope.api.target import Selector, Target
-from rankscope.cluster.pods import Pod, in_rank_order
+from rankscope.cluster.pods import Pod
+from rankscope.cluster.roles import in_rank_order
 from rankscope.cluster.workloads import may_be_first_pod, pod_set
 from tests.unit.operator.builders import pod
 

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from bench.watch.simulated import MIN, Job, slowdowns_in, steps_of
-from rankscope.watch.step_changes import NEW_NORMAL_SECONDS, Detector, Over, Slowdown
+from rankscope.watch.step_changes import NEW_NORMAL_SECONDS, Over, Slowdown, StepChanges
 
 
 def steps(job, seconds, loss=lambda number, now: 0):
@@ -12,7 +12,7 @@ def steps(job, seconds, loss=lambda number, now: 0):
 
 
 def changes(found):
-    return list(filter(None, map(Detector(MIN).add, found)))
+    return list(filter(None, map(StepChanges(MIN).add, found)))
 
 
 @pytest.mark.parametrize("size", [0.12, 0.6, 4])

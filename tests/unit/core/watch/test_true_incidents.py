@@ -2,11 +2,9 @@
 
 import pytest
 
-from rankscope.api.status import Status
 from rankscope.cluster.fates import ContainerExit
 from rankscope.records.pulses import Ending
 from rankscope.run.decisions.status import moment
-from rankscope.watch.loss import reading_of
 from tests.unit.core.watch.test_watcher import SIZE, START, World, crash_of
 
 VICTIM = {"exception": "RuntimeError", "message": "[gloo/transport/tcp/pair.cc:547] Connection closed by peer"}
@@ -174,19 +172,6 @@ def test_when_another_rank_takes_over_as_the_cause_it_is_the_one_that_is_blamed(
 def test_a_recovery_is_not_taken_for_another_cause():
     world = World().run(60).run(20, 0.8, {1: 0.3}).answer(findings=[straggler(1)]).run(60, 0.8, {1: 0.3})
     assert world.run(120).seen == [("Slowdown", "Recovered")]
-
-
-@pytest.mark.parametrize(
-    ("findings", "share"),
-    [
-        ([straggler(1, 0.4), straggler(2, 0.39)], 0.4),
-        ([straggler(1, 0.4), straggler(2, 0.2), straggler(None, 0.1, type="InputBound")], 0.5),
-        ([straggler(0, 0.5, reason="Checkpoint"), straggler(None, 0.5, type="InputBound")], 0.75),
-    ],
-)
-def test_losses_that_overlap_are_not_added(findings, share):
-    status = {"phase": "Succeeded", "stepMicros": 1, "window": {"start": moment(START)}, "pods": {"matched": 4}}
-    assert reading_of("s", Status.model_validate(status | {"findings": findings})).loss.share == share
 
 
 def test_a_log_shipper_s_failure_is_not_the_job_s():

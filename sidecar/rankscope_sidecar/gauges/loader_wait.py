@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 
+from rankscope.records.pulses import LOADER_WAIT, Sample
 from rankscope_sidecar.probes.status import ProbeStatus
 
 _MIN_STEPS = 10
@@ -9,11 +10,13 @@ _MAX_STEPS = 100
 _START_STEPS = 3  # in which a loader starts its workers
 
 
-class LoaderWaits:
+class LoaderWait:
+    name = LOADER_WAIT
+
     def __init__(self) -> None:
         self._steps = defaultdict[tuple[str, int], deque[tuple[float, float]]](lambda: deque(maxlen=_MAX_STEPS))
 
-    def add(self, container: str, status: ProbeStatus) -> None:
+    def heard(self, container: str, status: ProbeStatus) -> None:
         if (status.step or 0) - len(status.new_steps) >= _START_STEPS and status.step_source == "optimizer":
             timed = [(one.seconds, one.loading) for one in status.new_steps if one.loading is not None]
             self._steps[container, status.pid].extend(timed)
@@ -21,7 +24,8 @@ class LoaderWaits:
     def forget(self, container: str, pid: int) -> None:
         self._steps.pop((container, pid), None)
 
-    def share(self) -> float | None:
+    def read(self) -> list[Sample]:
         """Of the rank that waits most, since the others wait for it."""
         sums = (tuple(map(sum, zip(*steps, strict=True))) for steps in self._steps.values() if len(steps) >= _MIN_STEPS)
-        return max((min(round(waited / seconds, 3), 1) for seconds, waited in sums if seconds > 0), default=None)
+        shares = [min(round(waited / seconds, 3), 1) for seconds, waited in sums if seconds > 0]
+        return [Sample(max(shares))] if shares else []

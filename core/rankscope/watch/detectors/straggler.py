@@ -1,0 +1,44 @@
+"""One rank is later than its peers, also if it has been from the start."""
+
+from collections.abc import Iterator
+
+from rankscope.api.watch import IncidentType, Resolution
+from rankscope.watch import captures, cases
+from rankscope.watch.cases import Case
+from rankscope.watch.detectors.changes import Closed, Opened
+from rankscope.watch.job_view import JobView
+
+_SETTLE_SECONDS = 20.0  # after an incident's end, the rounds of arrivals may still be its own
+
+
+class Stragglers:
+    def observe(self, view: JobView, now: float) -> Iterator[Opened | Closed]:
+        job, trigger = view.job, view.spec.triggers.straggler
+        if (step_seconds := job.timeline.step_seconds()) is None:
+            return
+        case = view.open_case(IncidentType.STRAGGLER)
+        blamed = case or view.open_case(IncidentType.SLOWDOWN)
+        followed = blamed.incident.seemed_late if blamed else None
+        ranks = sum(pod.ranks for pod in job.pods.values() if job.is_a_peer_of_the_lead(pod))
+        least, excused = step_seconds * trigger.percent / 100, job.excused_seconds(step_seconds)
+        found = job.lateness.judge(ranks, least, followed, now, excused)
+        if case and followed is not None and (since := job.lateness.back_on_time(followed)):
+            yield Closed(case, since, Resolution.RECOVERED)
+        if not found or case or not trigger.enabled or job.step_changes.slowdown:
+            return
+        earlier = [case for case in view.cases() if case.start >= job.started]
+        last_incident_end = max((end.timestamp() for case in earlier if (end := case.incident.end)), default=0)
+        dealt_with = _dealt_with(earlier, now)
+        late = next((late for late in found if late.rank not in dealt_with), None)
+        if late and now - last_incident_end >= _SETTLE_SECONDS:
+            yield Opened(cases.of_a_straggler(view.watch_uid, job.name, late, step_seconds))
+
+
+def _dealt_with(earlier: list[Case], now: float) -> set[int | None]:
+    """The ranks that a capture has cleared, or that a slowdown has told of."""
+    cleared = {
+        case.incident.seemed_late
+        for case in earlier
+        if case.incident.resolution is Resolution.WITHDRAWN and now - case.start < captures.DAY_SECONDS
+    }
+    return cleared | {case.incident.rank for case in earlier if case.incident.resolution is Resolution.BECAME_NORMAL}

@@ -1,0 +1,24 @@
+"""From the start of the job's containers to its first step."""
+
+from collections.abc import Iterator
+
+from rankscope.api.watch import IncidentType
+from rankscope.watch.goodput.ledger import JobEvent
+from rankscope.watch.job_view import JobView
+
+
+def events(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
+    job = view.job
+    if (started := job.running_since) is None:
+        return
+    ends = [start for start in job.first_steps if start >= started]
+    # A launcher may start its ranks again in the same container. When it did so is not known.
+    ends += (case.start for case in view.cases(IncidentType.CRASH) if case.start >= started)
+    has_no_step = not job.timeline.end > started and not any(
+        pod.pulse and pod.pulse.step_seconds for pod in job.pods.values()
+    )
+    if has_no_step and job.training(until):
+        ends.append(until)
+    # A watch that came later may have missed the first step, and then it does not know where the start ended.
+    if ends and (has_no_step or any(start >= started for start in job.first_steps)):
+        yield JobEvent("Starting", started, min(ends))

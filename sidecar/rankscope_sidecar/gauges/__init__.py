@@ -1,0 +1,26 @@
+"""The gauges, one in each file. Each pulse carries their samples, by the gauge's name."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from rankscope.records.pulses import Sample
+from rankscope_sidecar.gauges import loader_wait
+from rankscope_sidecar.probes.status import ProbeStatus
+
+
+class Gauge(Protocol):
+    name: str
+
+    def heard(self, container: str, status: ProbeStatus) -> None:
+        """From a trainer's probe, unless a capture is slowing the trainer."""
+
+    def forget(self, container: str, pid: int) -> None:
+        """That process has gone."""
+
+    def read(self) -> Iterable[Sample]:
+        """For each pulse, so it must not block."""
+
+
+GAUGES: list[Callable[[], Gauge]] = [
+    loader_wait.LoaderWait,
+]

@@ -1,0 +1,44 @@
+"""Pulses carry each gauge's samples by its name."""
+
+import asyncio
+from types import SimpleNamespace
+
+from rankscope.records import protocol
+from rankscope.records.pulses import LOADER_WAIT, Sample
+from rankscope_sidecar.gauges import GAUGES
+from rankscope_sidecar.probes.status import ProbeStatus, StepMarks
+from rankscope_sidecar.watch import watching
+
+
+class Steps:
+    name, count = "steps", 0
+
+    def heard(self, container, status):
+        self.count = status.step
+
+    def forget(self, container, pid):
+        self.count = None
+
+    def read(self):
+        return [] if self.count is None else [Sample(self.count, "trainer")]
+
+
+def test_a_new_gauge_is_one_class_and_one_line(monkeypatch):
+    monkeypatch.setattr(watching, "GAUGES", [*GAUGES, Steps])
+    sent = []
+
+    async def send(pulse):
+        sent.append(protocol.decode_from_sidecar(protocol.encode(pulse)))
+
+    controller = SimpleNamespace(clock=SimpleNamespace(seconds=0), send=send)
+    probes = SimpleNamespace(statuses=lambda container: {}, all_statuses=list, trainers=list)
+    watch = watching.Watching(controller, probes, lambda: False)
+    watch.take(protocol.Watch(1))
+    marks = (StepMarks(1, None, None, None, loading=0.25),) * 20
+    status = ProbeStatus(1, 7, step_source="optimizer", step=30, new_steps=marks)
+    watch.heard("c", status)
+    asyncio.run(watch.hand_over())
+    watch.lost("c", ProbeStatus(1, 7, is_worker=True))
+    asyncio.run(watch.hand_over())
+    assert [pulse.gauges for pulse in sent] == [{LOADER_WAIT: [Sample(0.25)], "steps": [Sample(30, "trainer")]}, {}]
+    assert sent[0].loader_wait == 0.25
