@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from rankscope import report
+from rankscope import report, thresholds
 from rankscope.analysis.collected import FILE_NAMES, Collected
 from rankscope.analysis.discovery import Discovery, Source, StoredRun, discover
 from rankscope.analysis.dumps import dumps_among, read_dumps
@@ -19,7 +19,7 @@ from rankscope.analysis.run import problems_of
 from rankscope.analysis.sections import sections, where_ranks_are
 from rankscope.analysis.suspects import flames
 from rankscope.diagnosis.engine import conclude
-from rankscope.diagnosis.evidence import MIN_STEPS, Evidence
+from rankscope.diagnosis.evidence import Evidence
 from rankscope.errors import UserError
 from rankscope.messages.text import render
 from rankscope.messages.voices import READER
@@ -167,7 +167,7 @@ def _stored_analysis(run: StoredRun) -> Analysis | None:
 def profile_of(name: str, analysis: Analysis) -> Profile:
     if not isinstance(profile := analysis.profile or analysis.sampled_profile, Profile):
         raise UserError(
-            f"{name} has no steps to compare: that takes {MIN_STEPS} whole ones, of one job. "
+            f"{name} has no steps to compare: that takes {thresholds.MIN_STEPS} whole ones, of one job. "
             f"Its verdict is: {analysis.verdict}"
         )
     return profile

@@ -1,12 +1,14 @@
-"""The manual's reference tables: from the resources' schemas, the outcomes, and the comments of the chart's values."""
+"""The manual's reference tables: from the resources' schemas, the outcomes, the thresholds and the chart's values."""
 
+import inspect
 import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, get_args
 
 import yaml
 
+from rankscope import thresholds
 from rankscope.api.crd import RESOURCES, Schema, structural_schema
 from rankscope.api.spec import Spec
 from rankscope.messages.problems import advice_on
@@ -52,11 +54,27 @@ def _value_rows(text: str) -> Iterator[tuple[str, ...]]:
             comment = []
 
 
+def _threshold_rows(source: str) -> Iterator[tuple[str, ...]]:
+    for name, reason in re.findall(r'^(\w+): \w+ = .*\n"""(.*)"""', source, re.MULTILINE):
+        value, (_, unit) = getattr(thresholds, name), get_args(thresholds.__annotations__[name])
+        amount = f"{value * 100:.3g}%" if unit.startswith("of ") else f"{value:,.10g}"
+        yield _code(name), f"{amount} {unit}".removesuffix(" in number"), reason
+
+
+def _threshold_tables() -> str:
+    _, *parts = re.split(r"^# (.*)\n", inspect.getsource(thresholds), flags=re.MULTILINE)
+    return "".join(
+        f"\n## {heading}\n\n{_table(('Name', 'Value', 'Reason'), _threshold_rows(source))}"
+        for heading, source in zip(parts[::2], parts[1::2], strict=True)
+    )
+
+
 def tables(chart_values: str) -> dict[str, str]:
     """By the name that a page gives in `<!-- generated: NAME -->`."""
     advice = ((_code(outcome), str(advice_on(outcome)) or "Everything was delivered.") for outcome in Outcome)
     made = {
         "outcomes": _table(("Outcome", "What to do"), advice),
+        "thresholds": _threshold_tables(),
         "chart": _table(("Value", "Default", "Meaning"), _value_rows(chart_values)),
     }
     for resource in RESOURCES:

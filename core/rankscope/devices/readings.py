@@ -5,14 +5,13 @@ from statistics import median_high
 
 import msgspec
 
+from rankscope import thresholds
 from rankscope.messages.wording import count
 from rankscope.records.open_enum import OpenEnum
 
 FILE = "gpu-metrics.json"
 
 _PROMPT_SECONDS = 2.0
-_BUSY_PERCENT = 30
-_SLOW_CLOCK = 0.85
 _POWER_LIMIT = "its power limit"
 _VIOLATIONS = {"DEV_THERMAL_VIOLATION": "heat", "DEV_POWER_VIOLATION": _POWER_LIMIT}
 _REASON_FIELDS = ("DEV_CLOCKS_EVENT_REASONS", "DEV_CLOCK_THROTTLE_REASONS")
@@ -92,7 +91,7 @@ def utilisation(gpu: Gpu) -> float | None:
 
 def _busy_clock(gpu: Gpu) -> float | None:
     """An idle GPU lowers its clock by choice."""
-    return gpu.values.get("DEV_SM_CLOCK") if (utilisation(gpu) or 0) >= _BUSY_PERCENT else None
+    return gpu.values.get("DEV_SM_CLOCK") if (utilisation(gpu) or 0) >= thresholds.GPU_BUSY_PERCENT else None
 
 
 def usual_clocks(everyone: list[Reading]) -> dict[str, float]:
@@ -114,7 +113,7 @@ def throttling(reading: Reading, usual: dict[str, float]) -> list[str]:
     gpu, causes = reading.gpu, _causes(reading)
     found = [f"is throttled by {' and '.join(causes)}"] if causes else []
     # Those fields are off by default, so the clock is often the only sign.
-    if (clock := _busy_clock(gpu)) and clock < _SLOW_CLOCK * usual[gpu.model]:
+    if (clock := _busy_clock(gpu)) and clock < thresholds.SLOW_CLOCK * usual[gpu.model]:
         against = f"runs at {clock:,.0f} MHz against the job's usual {usual[gpu.model]:,.0f} MHz"
         found.append(against if causes else f"is probably throttled: it {against}")
     if not causes and reading.age is not Age.WINDOW and (total := gpu.values.get("DEV_THERMAL_VIOLATION", 0)) >= 1e9:
@@ -133,7 +132,7 @@ def clocks_lost(everyone: list[Reading]) -> dict[str, float]:
         # If all GPUs are throttled, none shows the usual clock. But a hard-working one meets its power limit by design.
         if set(causes) - {_POWER_LIMIT}:
             full = max(full, gpu.values.get("DEV_MAX_SM_CLOCK", 0))
-        if clock < (1 if causes else _SLOW_CLOCK) * full:
+        if clock < (1 if causes else thresholds.SLOW_CLOCK) * full:
             lost[gpu.pod] = max(lost.get(gpu.pod, 0), round(1 - clock / full, 3))
     return lost
 

@@ -3,17 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from rankscope import thresholds
 from rankscope.diagnosis.evidence import Evidence
 from rankscope.diagnosis.peers import sample_across_nodes
 from rankscope.records.analysis import FindingReason, Rank
 from rankscope.records.summary import Loss, StepBreakdown
 
-MIN_SHARE = 0.05
-_MIN_EXACT_SHARE = 0.03  # for a loss whose time is measured directly
 _EXACT = (FindingReason.PAGEABLE_COPY, FindingReason.ALLOCATOR_CHURN)
-_MIN_IDLE_SHARE = 0.20  # of one cause on the host; high, because the profiler itself slows the host
-_MOSTLY_IDLE = 0.30  # then half as much is worth a finding
-_MIN_KERNELS = 10
 _SAMPLED_RANKS = 128  # are looked at, to tell what is typical
 
 
@@ -43,7 +39,7 @@ def of_ranks(evidence: Evidence) -> list[RankBreakdown]:
         RankBreakdown(rank, breakdown)
         for rank in sample_across_nodes(ranks, about=_SAMPLED_RANKS)
         if (breakdown := rank.digest.breakdown) and breakdown.step_us
-        if (launches := rank.digest.launches) and launches.kernels >= _MIN_KERNELS
+        if (launches := rank.digest.launches) and launches.kernels >= thresholds.MIN_KERNELS
     ]
     return [one for one in found if one.breakdown.steps] or ([] if evidence.rests_on_probes else found)
 
@@ -58,12 +54,13 @@ def worth_a_finding(breakdown: StepBreakdown) -> dict[str, Loss]:
     return {
         loss.reason: loss
         for loss in breakdown.losses
-        if loss.us >= (_MIN_EXACT_SHARE if loss.reason in _EXACT else MIN_SHARE) * breakdown.step_us
+        if loss.us
+        >= (thresholds.INEFFICIENCY_MEASURED if loss.reason in _EXACT else thresholds.INEFFICIENCY) * breakdown.step_us
     }
 
 
 def least_idle_share(breakdown: StepBreakdown) -> float:
-    return _MIN_IDLE_SHARE / (2 if breakdown.idle.total >= _MOSTLY_IDLE * breakdown.step_us else 1)
+    return thresholds.GPU_IDLE / (2 if breakdown.idle.total >= thresholds.GPU_MOSTLY_IDLE * breakdown.step_us else 1)
 
 
 def starved_us(usual: RankBreakdown) -> float:

@@ -6,14 +6,12 @@ from statistics import median, stdev
 
 from msgspec.structs import replace
 
+from rankscope import thresholds
 from rankscope.diagnosis.stragglers.lateness import loader_takes_the_cores
 from rankscope.messages.phrases import IN_CAUSE, as_stored, by_cause, duration, percent
 from rankscope.records.analysis import Cause, Change, Comparison, Finding, FindingType, History, Profile, Rank
 from rankscope.records.summary import PHASE_NAMES, Phases
 
-MIN_GROWTH = 0.05
-_FIRST_RUNS_GROWTH = 0.25
-_ABOVE_NOISE = 3
 _FULL_LIST = 8  # a digest that is short of room keeps fewer than twelve
 
 
@@ -87,13 +85,13 @@ def _told(change: Change) -> str:
 
 def is_beyond_noise(before: Profile, after: Profile) -> bool:
     noise: float = (before.spread_us**2 + after.spread_us**2) ** 0.5
-    return after.phases.total - before.phases.total >= _ABOVE_NOISE * noise
+    return after.phases.total - before.phases.total >= thresholds.REGRESSION_ABOVE_NOISE * noise
 
 
 def _growth(before: Profile, after: Profile) -> tuple[float, bool]:
     """Of a step, or 0 if it is too small to matter; and whether it stands out from the noise."""
     growth = after.phases.total - before.phases.total
-    return growth if 0 < MIN_GROWTH * before.phases.total <= growth else 0, is_beyond_noise(before, after)
+    return growth if 0 < thresholds.REGRESSION * before.phases.total <= growth else 0, is_beyond_noise(before, after)
 
 
 def uncaptured(own: Profile, other: Profile) -> str | None:
@@ -148,8 +146,8 @@ def is_usual(step_us: float, earlier_us: Sequence[float]) -> bool:
     if not (runs := len(earlier_us)):
         return False
     usual, spread = median(earlier_us), stdev(earlier_us) if runs > 1 else 0
-    least = max(MIN_GROWTH, _FIRST_RUNS_GROWTH - MIN_GROWTH * (runs - 1))
-    return step_us <= usual + max(least * usual, (_ABOVE_NOISE + 4 / runs) * spread)
+    least = max(thresholds.REGRESSION, thresholds.REGRESSION_IN_FIRST_RUNS - thresholds.REGRESSION * (runs - 1))
+    return step_us <= usual + max(least * usual, (thresholds.REGRESSION_ABOVE_NOISE + 4 / runs) * spread)
 
 
 def since_before(history: History) -> Finding:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from rankscope import thresholds
 from rankscope.messages.phrases import ranks_named, whereabouts
 from rankscope.messages.wording import clip, some
 from rankscope.records.analysis import Finding, FindingReason, FindingType
@@ -150,7 +151,7 @@ def _is_aborted(rank: EndedRank) -> bool:
 
 def _is_alone(ended: Sequence[EndedRank]) -> bool:
     """A signal that reaches all ranks at once is meant for the job. A launcher's comes a moment after a failure."""
-    return len(ended) > 1 and ended[1].ending.at - ended[0].ending.at > 0.02
+    return len(ended) > 1 and ended[1].ending.at - ended[0].ending.at > thresholds.SIGNALLED_AT_ONCE_SECONDS
 
 
 def _named(ranks: Sequence[EndedRank]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from rankscope import thresholds
 from rankscope.diagnosis import comparison, stalls
 from rankscope.diagnosis.hangs import findings
 from rankscope.diagnosis.hangs.findings import StillRank
@@ -17,8 +18,6 @@ from rankscope.records.analysis import Comparison, Finding, History, Profile, Ra
 from rankscope.records.probe_evidence import StepFigures
 from rankscope.records.summary import Phases
 from rankscope.stacks.processes import Process, by_likeness
-
-MIN_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ class Evidence:
     @cached_property
     def timings(self) -> Timings | None:
         """None if there is too little data, or the traces are of several jobs."""
-        means = {rank.number: rank.digest.mean for rank in self.ranks if rank.digest.steps >= MIN_STEPS}
+        means = {rank.number: rank.digest.mean for rank in self.ranks if rank.digest.steps >= thresholds.MIN_STEPS}
         means = {number: phases for number, phases in means.items() if phases.total > 0}
         means = {number: phases for number, phases in means.items() if number not in self.without_device}
         if self.is_of_several_jobs or not means:
@@ -132,7 +131,7 @@ class Evidence:
     @cached_property
     def counted(self) -> list[StepFigures]:
         """Of the trainers whose probes counted enough steps."""
-        return [figures for figures in self.by_probes if figures.steps >= MIN_STEPS]
+        return [figures for figures in self.by_probes if figures.steps >= thresholds.MIN_STEPS]
 
     @cached_property
     def rests_on_probes(self) -> bool:

@@ -4,12 +4,10 @@ from statistics import fmean
 
 import numpy as np
 
+from rankscope import thresholds
 from rankscope.diagnosis import replay
 from rankscope.diagnosis.timings import Timings
 from rankscope.records.analysis import Cause
-
-INPUT_SHARE = 0.25  # of an average rank's step. With that much it counts even if the ranks take turns at it.
-_MIN_SHARE = 0.07  # of a step, on most ranks at once
 
 
 def lost_us(timings: Timings, claimed_us: float = 0) -> float:
@@ -22,7 +20,10 @@ def lost_us(timings: Timings, claimed_us: float = 0) -> float:
     # The steps that are lined up may be only the start of the window.
     later = fmean(timings.means[lineup.ranks[row].number].data_loading for row in rows)
     later -= float(timings.lineup.spent(Cause.DATA_LOADING)[rows].mean())
-    if at_once + later < _MIN_SHARE * step and loading[rows].mean() + later < INPUT_SHARE * step:
+    if (
+        at_once + later < thresholds.INPUT_AT_ONCE * step
+        and loading[rows].mean() + later < thresholds.INPUT_BY_TURNS * step
+    ):
         return 0
     lost = replay.gain_us(lineup.work, lineup.work - loading, timings.micro_batches, rows) + later - claimed_us
-    return min(lost, timings.step_us) if lost >= _MIN_SHARE * step else 0
+    return min(lost, timings.step_us) if lost >= thresholds.INPUT_AT_ONCE * step else 0

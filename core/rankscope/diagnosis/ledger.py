@@ -9,11 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from rankscope import thresholds
 from rankscope.diagnosis.lines import Line
 from rankscope.messages.phrases import as_stored, percent
 from rankscope.records.analysis import Cause, FindingType
-
-_MIN_GRANTED = 0.5
 
 
 class Part(Enum):
@@ -97,7 +96,7 @@ class StepLedger:
         for part in (*otherwise, *self._spare):
             free[part], missing = max(0.0, free[part] - missing), max(0.0, missing - free[part])
         granted = (asked := sum(wanted.values())) - missing
-        if granted <= 0 or granted < _MIN_GRANTED * asked:
+        if granted <= 0 or granted < thresholds.MIN_GRANTED * asked:
             return None
         self._free = free
         self._owners += [owner] if owner.line else []

@@ -7,13 +7,12 @@ from statistics import fmean, median
 
 from msgspec.structs import replace
 
+from rankscope import thresholds
 from rankscope.messages.phrases import percent
 from rankscope.records.analysis import Cause, Finding, FindingReason
 from rankscope.records.frame import Place, Where
 from rankscope.stacks import frames
 
-_EXPLAINS = 0.4  # of a loss. With less, the loss is spread over many lines, and naming one would mislead.
-_BUSY_WORKER_SHARE = 0.2
 MAX_PEERS = 64  # are looked at, to tell what is usual
 _REASONS = {
     frames.COLLECTING: (
@@ -115,7 +114,7 @@ def _longest(shares: Iterable[tuple[Place, float]], needed: float) -> list[Line]
 
 def in_workers(ranks: Sequence[Sampled]) -> Line | None:
     functions = _by_function([one.worker_places for one in ranks[:MAX_PEERS]])
-    lines = _longest(((place, fmean(shares)) for place, shares in functions), _BUSY_WORKER_SHARE)
+    lines = _longest(((place, fmean(shares)) for place, shares in functions), thresholds.BUSY_WORKER_LINE)
     return Line(lines[0].place, in_workers=True) if lines else None
 
 
@@ -128,7 +127,9 @@ def only_here(own: Sampled, peers: Sequence[Sampled]) -> list[tuple[Line, float]
 
 
 def of_a_straggler(own: Sampled, peers: Sequence[Sampled], cause: Cause, share: float) -> Line | None:
-    found = [(line, usual) for line, usual in only_here(own, peers) if line.place.share >= _EXPLAINS * share]
+    found = [
+        (line, usual) for line, usual in only_here(own, peers) if line.place.share >= thresholds.LINE_EXPLAINS * share
+    ]
     lines = [line for line, _ in found]
     # The samples are few. So a function that the peers never run is likelier than one in the right phase, and that
     # one likelier than any other.
@@ -152,7 +153,11 @@ def python_in_the_model(ranks: Sequence[Sampled], share: float) -> Line | None:
     functions = [(place, fmean(shares)) for place, shares in _by_function([one.places for one in ranks[:MAX_PEERS]])]
     outside = {frames.OTHER, *_REASONS}
     left = share - sum(spent for place, spent in functions if place.activity in outside)
-    fitting = [(place, spent) for place, spent in functions if place.may_be_python and spent >= 0.7 * left > 0]
+    fitting = [
+        (place, spent)
+        for place, spent in functions
+        if place.may_be_python and spent >= thresholds.PYTHON_EXPLAINS * left > 0
+    ]
     place, spent = min(fitting, key=lambda pair: abs(pair[1] - left), default=(None, 0))
     return Line(replace(place, share=min(spent, left))) if place else None
 
@@ -167,6 +172,6 @@ def of_all(ranks: Sequence[Sampled], cause: Cause, share: float) -> Line | None:
     """For a loss that the ranks share, or take turns at. `share` is that of one rank's step, on average."""
     if cause is Cause.DATA_LOADING and (line := in_workers(ranks)):
         return line
-    lines = shared(ranks, cause, _EXPLAINS * share)
+    lines = shared(ranks, cause, thresholds.LINE_EXPLAINS * share)
     # Every rank computes, so the model's busiest line explains no turns.
     return next((line for line in lines if line.has_a_reason or cause is not Cause.COMPUTE), None)

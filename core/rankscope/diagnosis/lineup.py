@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rankscope import thresholds
 from rankscope.records.analysis import Cause, Rank
 from rankscope.records.summary import SERIES_STEPS, SERIES_TYPE, Phases
 from rankscope.trace.intervals import Floats
@@ -26,11 +27,7 @@ COLUMNS = {
     Cause.HOST: [5],
 }
 _WIDTH = len(Phases.__struct_fields__)
-_MAX_SHIFT = 8  # steps by which a clock may be wrong, and still be corrected
-_MIN_OVERLAP = 6  # steps, for their lengths to overrule the clocks
-_ALIKE = 0.01  # of a step: lengths that differ by less say nothing
 _LARGE_JOB = 4096  # ranks
-_PRESENT = 0.75  # of the ranks must have a step for it to count
 
 
 @dataclass(frozen=True)
@@ -73,13 +70,13 @@ def line_up(ranks: Sequence[Rank], means: Mapping[int, Phases]) -> Lineup:
     usual = np.array([means[rank.number].values for rank in ranks], float_type(ranks))[:, None, :]
     own, starts = _read(ranks)
     totals = own.sum(axis=2)
-    if (has_series := np.isfinite(totals[:, 0])).mean() >= _PRESENT:
+    if (has_series := np.isfinite(totals[:, 0])).mean() >= thresholds.STEP_PRESENT:
         by_start = np.flatnonzero(has_series)[np.argsort(starts[has_series], kind="stable")]
         reference = by_start[len(by_start) // 2]
         firsts = _best(own, reference, _by_clocks(totals, starts, reference))
         phases = _shifted(own, firsts)
         del own
-        common = np.flatnonzero(np.isfinite(phases[:, :, 0]).mean(axis=0) >= _PRESENT)
+        common = np.flatnonzero(np.isfinite(phases[:, :, 0]).mean(axis=0) >= thresholds.STEP_PRESENT)
         if len(common) > 1:
             phases = phases[:, common[0] : common[-1] + 1]
             return Lineup(ranks, np.where(np.isfinite(phases), phases, usual), firsts + common[0])
@@ -130,12 +127,14 @@ def _by_lengths(totals: Floats, reference: int, firsts: Rows) -> Rows:
     def mismatch(rows: Rows, shift: int) -> Floats:
         gaps = np.abs(_shifted(totals[rows], firsts[rows] + shift) - totals[reference])
         overlap = np.isfinite(gaps).sum(axis=1)
-        enough = max(_MIN_OVERLAP, np.isfinite(totals[reference]).sum() / 2) if shift else 1
+        enough = max(thresholds.CLOCK_MIN_OVERLAP, np.isfinite(totals[reference]).sum() / 2) if shift else 1
         return np.where(overlap >= enough, np.nansum(gaps, axis=1) / overlap.clip(min=1), np.inf)
 
     by_clock = mismatch(np.arange(len(totals)), 0)
-    doubtful = np.flatnonzero(by_clock > max(np.nanstd(totals[reference]) / 2, _ALIKE * np.nanmean(totals[reference])))
-    shifts = np.array(sorted(range(-_MAX_SHIFT, _MAX_SHIFT + 1), key=abs)[1:])
+    doubtful = np.flatnonzero(
+        by_clock > max(np.nanstd(totals[reference]) / 2, thresholds.STEPS_ALIKE * np.nanmean(totals[reference]))
+    )
+    shifts = np.array(sorted(range(-thresholds.MAX_CLOCK_SHIFT, thresholds.MAX_CLOCK_SHIFT + 1), key=abs)[1:])
     table = np.array([mismatch(doubtful, shift) for shift in shifts])
     is_better = table.min(axis=0) < by_clock[doubtful] / 3
     corrected = firsts.copy()
@@ -146,7 +145,7 @@ def _by_lengths(totals: Floats, reference: int, firsts: Rows) -> Rows:
 def _best(own: Floats, reference: int, by_clocks: Rows) -> Rows:
     """In a true step some rank is last, and waits little. That tells a wrong clock from steps that only look alike."""
     totals, together = own.sum(axis=2), np.zeros_like(by_clocks)
-    margin = _ALIKE * float(np.nanmean(totals))
+    margin = thresholds.STEPS_ALIKE * float(np.nanmean(totals))
 
     def gap(firsts: Rows) -> float:
         return float(np.nanmean(np.abs(_shifted(totals, firsts) - totals[reference])))

@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from rankscope import thresholds
 from rankscope.records.analysis import Rank
 from rankscope.records.summary import Group
 
 # How Megatron and DeviceMesh name the groups that run across stages.
 _ACROSS_STAGES = re.compile(r"pipe|(^|[^a-z])pp($|[^a-z])|embedding|^model_parallel", re.IGNORECASE)
-_BOOKKEEPING = 0.001  # of a rank's bytes: a barrier, a loss or a norm
 
 
 def sample_across_nodes(ranks: Sequence[Rank], about: int) -> Sequence[Rank]:
@@ -48,7 +48,7 @@ def _links(ranks: list[Rank], pipelined: bool) -> dict[int, set[str]]:
     def ties(group: Group, total: int) -> bool:
         if group.point_to_point or group.key in across or _ACROSS_STAGES.search(group.name):
             return False
-        return not 0 < group.bytes < _BOOKKEEPING * total
+        return not 0 < group.bytes < thresholds.BOOKKEEPING_BYTES * total
 
     return {
         rank.number: {group.key for group in rank.digest.groups if ties(group, total)}

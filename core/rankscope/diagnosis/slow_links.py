@@ -6,10 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import median, median_low
 
+from rankscope import thresholds
 from rankscope.diagnosis.links import Link
 from rankscope.records.summary import Phases
-
-_MIN_RATIO = 1.3
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ def find(links: list[Link], means: Mapping[int, Phases]) -> list[SlowLink]:
 def _by_volume(links: list[Link]) -> Iterator[list[Link]]:
     run: list[Link] = []
     for link in sorted(links, key=lambda link: link.bus_bytes):
-        if run and link.bus_bytes > 1.5 * run[0].bus_bytes:
+        if run and link.bus_bytes > thresholds.LIKE_GROUPS_BYTES * run[0].bus_bytes:
             yield run
             run = []
         run.append(link)
@@ -48,7 +47,7 @@ def _among(links: list[Link], means: Mapping[int, Phases]) -> Iterator[SlowLink]
     for link in links:
         usual = usual_pace * (link.bus_bytes or 1)
         # By the median, since a single step may have waited for something that no rank's steps show.
-        if median(link.transfers_us) > _MIN_RATIO * usual > 0:
+        if median(link.transfers_us) > thresholds.SLOW_LINK_RATIO * usual > 0:
             exposed = min(means[rank.number].collectives for rank in link.members)
             yield SlowLink(link, usual, len(links) - 1, min(link.transfer_us - usual, exposed))
 

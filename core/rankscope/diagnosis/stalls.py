@@ -4,12 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from rankscope import thresholds
 from rankscope.diagnosis import replay
 from rankscope.diagnosis.lines import Line
 from rankscope.records.probe_evidence import Stalls, StepFigures
-
-_MIN_SHARE = 0.03
-_TIMES_IN_A_WINDOW = 3  # with that many, the traces tell more
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ def find(probes: Mapping[int | None, StepFigures]) -> list[Recurring]:
     by_function = defaultdict(list)
     for rank, figures in probes.items():
         for stalls in figures.stalls:
-            if stalls.place.share >= _MIN_SHARE and stalls.every * _TIMES_IN_A_WINDOW > figures.steps:
+            if stalls.place.share >= thresholds.STALL and stalls.every * thresholds.STALLS_IN_A_WINDOW > figures.steps:
                 by_function[stalls.place.function, stalls.place.file].append((stalls, rank))
     ordered = (sorted(found, key=lambda pair: -pair[0].place.share) for found in by_function.values())
     found = [Recurring(pairs[0][0], [rank for _, rank in pairs], _steps_lost(pairs[0][0])) for pairs in ordered]

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from rankscope import thresholds
 from rankscope.records.base import Count, Label, Record
 from rankscope.records.frame import Frame, Place
 from rankscope.records.probe_evidence import Moment
@@ -16,12 +17,7 @@ MAX_GROUPS = 64
 MAX_SPANS = 256
 MAX_RANKS = 1 << 20
 
-MIN_SECONDS = 10.0
 SHORT_WINDOW_SECONDS = 2  # so short a window outlasts no pause. Only the whole job can tell whether that one is usual.
-_USUAL_STEPS = 3
-_BEYOND_A_PAUSE = 1.5
-_MAX_FOR_A_PAUSE_SECONDS = 420.0  # NCCL gives up after ten minutes
-_FIRST_STEPS_SECONDS = 120.0
 
 RankNumber = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
 Span = tuple[RankNumber, Annotated[int, Meta(ge=0, le=MAX_RANKS)], Annotated[int, Meta(ge=1)]]  # as for `range`
@@ -70,10 +66,14 @@ class RankState(Record, frozen=True, omit_defaults=True):
     longest_pause: Moment = 0  # that it has come back from
 
 
-def hang_timeout_seconds(step_seconds: float | None, longest_pause: float, least: float = MIN_SECONDS) -> float:
+def hang_timeout_seconds(
+    step_seconds: float | None, longest_pause: float, least: float = thresholds.HANG_MIN_SECONDS
+) -> float:
     """How long a job may show no progress before that is a hang. Until it has made steps, nothing is usual."""
-    by_steps = _FIRST_STEPS_SECONDS if step_seconds is None else _USUAL_STEPS * step_seconds
-    return max(least, by_steps, min(_BEYOND_A_PAUSE * longest_pause, _MAX_FOR_A_PAUSE_SECONDS))
+    by_steps = thresholds.HANG_FIRST_STEPS_SECONDS if step_seconds is None else thresholds.HANG_STEPS * step_seconds
+    return max(
+        least, by_steps, min(thresholds.HANG_BEYOND_A_PAUSE * longest_pause, thresholds.HANG_MAX_FOR_A_PAUSE_SECONDS)
+    )
 
 
 def spans_of(ranks: list[int]) -> list[Span]:

@@ -18,12 +18,6 @@ SERIES_STEPS = 40
 SERIES_TYPE = "<f2"  # numpy's name for the numbers of a Series
 BY_KERNELS = "kernel"  # the step mark of a trace that has no operators
 
-SMALL_MESSAGE_BYTES = 1 << 20
-# What a Loss assumes: the part of the kernels' time that its fix saves.
-FUSED_OPTIMIZER_SAVING = 2 / 3  # against a loop over the parameters
-FOREACH_SAVING = 1 / 2  # the same, against foreach
-TENSOR_CORE_SAVING = 2 / 3
-
 
 class Phases(Row, frozen=True):
     """A step, with each moment counted once. On a GPU it is the device's time; when that idles, the host's phase."""

@@ -7,6 +7,7 @@ from itertools import pairwise, takewhile
 from math import gcd
 from statistics import fmean, pstdev
 
+from rankscope import thresholds
 from rankscope.records.frame import Frame, Place
 from rankscope.records.probe_evidence import Collection, Load, ProcessEvidence, Stall, Stalls, StepFigures
 from rankscope.stacks.frames import (
@@ -24,7 +25,6 @@ from rankscope.stacks.model import frames_of
 
 _MAX_PLACES = 8
 _MAX_STALLS = 3
-_MIN_PERIOD = 1.5  # steps. What comes in nearly every step is a part of the step, and no stall.
 _MIN_SHARE = 0.01
 _WORKER_LOOP = "_worker_loop"
 _WRAPPERS = ("_wrapped_call_impl", "_call_impl", "wrapper", "inner", "decorate_context")
@@ -143,7 +143,11 @@ def _recurring(evidence: ProcessEvidence) -> Iterator[Stalls]:
         (frame, activity), _ = Counter(one[1:] for one in alike).most_common(1)[0]
         since = evidence.last_step - last
         every = _period([stall.after_step for stall, _, _ in alike]) if len(alike) > 1 else max(first, since)
-        if (len(alike) > 1 or activity == CHECKPOINT) and every >= _MIN_PERIOD and since <= 2.2 * every + 1:
+        if (
+            (len(alike) > 1 or activity == CHECKPOINT)
+            and every >= thresholds.STALL_MIN_PERIOD
+            and since <= thresholds.STALL_OVERDUE * every + 1
+        ):
             seconds = fmean(stall.seconds for stall, _, _ in alike)
             share = round(seconds / (seconds + every * evidence.usual_seconds or 1), 3)
             yield Stalls(

@@ -3,11 +3,8 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from rankscope import thresholds
 from rankscope.stacks.model import DominantStack, without_lines
-
-MIN_SECONDS = 1.0
-_MIN_SAMPLES = 10
-_POLLS_PER_SECOND = 50
 
 
 @dataclass(frozen=True)
@@ -27,12 +24,18 @@ class Process:
     def is_still(self) -> bool:
         """A process that steps wakes in every step, even if no sample catches it at work."""
         dominant = self.dominant
-        if dominant.samples < _MIN_SAMPLES or self.seconds < MIN_SECONDS or dominant.share < 0.95:
+        if (
+            dominant.samples < thresholds.PYSPY_STILL_SAMPLES
+            or self.seconds < thresholds.PYSPY_STILL_SECONDS
+            or dominant.share < thresholds.PYSPY_STILL
+        ):
             return False
         if dominant.wakeups is not None and dominant.wakeups <= 1:
             return True
         # Or it polls in native code, too often for the wake-ups to be steps that no sample saw.
-        return dominant.share == 1 and (dominant.wakeups is None or dominant.wakeups > _POLLS_PER_SECOND * self.seconds)
+        return dominant.share == 1 and (
+            dominant.wakeups is None or dominant.wakeups > thresholds.PYSPY_POLLS_A_SECOND * self.seconds
+        )
 
     @property
     def place(self) -> str:

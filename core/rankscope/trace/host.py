@@ -7,11 +7,10 @@ from statistics import median
 
 import numpy as np
 
+from rankscope import thresholds
 from rankscope.trace.gathering import Gathered
 from rankscope.trace.intervals import NOTHING, Floats, Intervals
 from rankscope.trace.kinds import Kind
-
-_LONG_STRETCH_US = 3000  # a shorter one is the Python between two operators
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def in_python_us(host: Host) -> float:
     busy = host.operators | host.data | host.waiting | host.optimizer | host.backward
     if len(host.edges) < 2 or not busy:
         return 0
-    bridged = Intervals.of(busy.starts.copy(), busy.ends.copy(), bridge=_LONG_STRETCH_US)
+    bridged = Intervals.of(busy.starts.copy(), busy.ends.copy(), bridge=thresholds.PYTHON_STRETCH_US)
     return max(0.0, round(float(np.median(np.diff(host.edges) - bridged.between(host.edges)))))
 
 

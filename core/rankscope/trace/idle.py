@@ -12,16 +12,13 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from rankscope import thresholds
 from rankscope.records.summary import Idle, Phases
 from rankscope.trace.details import Mask, Spans
 from rankscope.trace.intervals import NOTHING, Floats, Intervals
 from rankscope.trace.kinds import Kind
 from rankscope.trace.timeline import Timeline, Trait
 
-_SHORT_GAP_US = 30  # between queued kernels
-_LAUNCH_LATENCY_US = 500  # more than any kernel needs from its launch to its start on an idle device
-_SHORT_STRETCH_US = 500  # of Python between two operators
-_LONG_PAUSE = 0.2  # of a step. So much Python in one gap is a loss of its own, even after a synchronisation.
 _SAME_COPY_US = 100  # a blocking .to() is a copy, and at once a synchronisation
 _DATA, _OPTIMIZER, _OUTSIDE = 0, 3, 5  # columns of Phases
 
@@ -66,14 +63,16 @@ def explain(timeline: Timeline, optimizer_is_unfused: bool) -> Idling:
     # The gap before each event, and one after the last. Most are empty.
     since = np.append(-np.inf, np.maximum.accumulate(device.ends))
     until, launched = np.append(device.starts, np.inf), np.append(timeline.launched, np.inf)
-    is_short = until - since <= _SHORT_GAP_US
+    is_short = until - since <= thresholds.QUEUED_GAP_US
     is_starved = (until > since) & np.where(np.isnan(launched), ~is_short, launched > since)
 
     calls, slow_launches = _blocking_calls(timeline)
     blocked = {why: spans.union() for why, spans in calls.items()}
     gaps = Intervals(since[until > since], until[until > since])
-    is_held = is_starved & (until > launched + _LAUNCH_LATENCY_US)  # launched in the gap, and still it does not start
-    held = Intervals(launched[is_held] + _LAUNCH_LATENCY_US, until[is_held])
+    is_held = is_starved & (
+        until > launched + thresholds.LAUNCH_LATENCY_US
+    )  # launched in the gap, and still it does not start
+    held = Intervals(launched[is_held] + thresholds.LAUNCH_LATENCY_US, until[is_held])
     middles, lengths = _pieces(
         gaps, [window.time, held, slow_launches, *blocked.values(), *dict(host.in_order).values()]
     )
@@ -92,7 +91,9 @@ def explain(timeline: Timeline, optimizer_is_unfused: bool) -> Idling:
     why[is_hosts] = Why.LAUNCHES
     why[is_hosts & is_outside] = Why.BETWEEN_OPERATORS
     # With no operators in the trace, there is no telling what the host does for so long.
-    why[is_hosts & (stretch > _SHORT_STRETCH_US)] = Why.HOST if host.forward or host.backward else Why.OTHER
+    why[is_hosts & (stretch > thresholds.BETWEEN_OPERATORS_US)] = (
+        Why.HOST if host.forward or host.backward else Why.OTHER
+    )
     why[is_hosts & (phase == _DATA)] = Why.DATA_LOADING
     why[is_hosts & (phase != _DATA) & blocked[Why.SYNCHRONIZATION].holds_sorted(middles)] = Why.SYNCHRONIZATION
     why[(is_hosts | ~is_short[gap]) & blocked[Why.COPIES].holds_sorted(middles)] = Why.COPIES
@@ -100,7 +101,7 @@ def explain(timeline: Timeline, optimizer_is_unfused: bool) -> Idling:
 
     pause = np.bincount(gap, lengths * (why == Why.HOST.value), len(until))[gap]
     may_be_hidden = is_hosts & ((why <= Why.LAUNCHES.value) | (why == Why.OTHER.value))
-    may_be_hidden &= ~is_outside | (pause < _LONG_PAUSE * window.step_us)
+    may_be_hidden &= ~is_outside | (pause < thresholds.PYTHON_AFTER_A_SYNC * window.step_us)
     if optimizer_is_unfused:
         may_be_hidden &= phase != _OPTIMIZER
     at, by_cause = may_be_hidden.nonzero()[0], np.zeros((len(Why), 6))
@@ -114,7 +115,7 @@ def explain(timeline: Timeline, optimizer_is_unfused: bool) -> Idling:
     by_cause /= max(1, window.steps)
 
     paces = np.ones(device.size, bool)
-    if by_cause[: Why.DATA_LOADING + 1].sum() >= _LONG_PAUSE * window.step_us:
+    if by_cause[: Why.DATA_LOADING + 1].sum() >= thresholds.PYTHON_AFTER_A_SYNC * window.step_us:
         # The host sets the pace. Quicker kernels only lengthen the next gap, unless the host is waiting for them.
         last = np.append(is_starved[1:-1], True)
         is_awaited = (blocked[Why.SYNCHRONIZATION] | blocked[Why.COPIES] | blocked[Why.ALLOCATOR]).holds(

@@ -5,14 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rankscope.records.summary import (
-    FOREACH_SAVING,
-    FUSED_OPTIMIZER_SAVING,
-    SMALL_MESSAGE_BYTES,
-    TENSOR_CORE_SAVING,
-    Loss,
-    Phases,
-)
+from rankscope import thresholds
+from rankscope.records.summary import Loss, Phases
 from rankscope.trace.collectives import Described, bus_bytes
 from rankscope.trace.details import Mask, Spans
 from rankscope.trace.idle import Idling, Why
@@ -21,11 +15,6 @@ from rankscope.trace.kinds import POINT_TO_POINT, Kind
 from rankscope.trace.python_calls import Stacks
 from rankscope.trace.timeline import Timeline, Trait
 
-_MIN_SHARE = 0.02  # of a step, for a loss to be kept
-_LOOP_KERNELS = 30  # in a step, for an optimizer to count as a loop over its parameters
-_FOREACH_PASSES = 5  # distinct ones. Adam makes seven, and SGD, which gains little by fusing, makes up to three.
-_MAX_BETWEEN_PRODUCTS = 12  # kernels of one attention: scaling, masking, softmax, dropout, casts and copies
-_MANY_MESSAGES = 10  # in a step
 _BUCKET_BYTES = 25 << 20  # DDP's
 _MODEST_BYTES_PER_US = 10_000  # 10 GB/s, which stands in if no call shows a better link
 
@@ -35,11 +24,13 @@ def unfused_updates(timeline: Timeline) -> tuple[Mask, bool] | None:
     own = timeline.is_kernel & timeline.host.optimizer.holds(timeline.issued)
     single = own & ~timeline.has(Trait.FOREACH | Trait.FUSED | Trait.PRODUCT)
     number = (single & timeline.counts).sum()
-    if timeline.window.mean(number) >= _LOOP_KERNELS and number > (own & timeline.counts).sum() / 2:
+    if timeline.window.mean(number) >= thresholds.OPTIMIZER_LOOP_KERNELS and number > (own & timeline.counts).sum() / 2:
         return single, True
     foreach = own & timeline.has(Trait.FOREACH)
     return (
-        (foreach, False) if np.count_nonzero(np.bincount(timeline.device.names[foreach])) >= _FOREACH_PASSES else None
+        (foreach, False)
+        if np.count_nonzero(np.bincount(timeline.device.names[foreach])) >= thresholds.FOREACH_PASSES
+        else None
     )
 
 
@@ -63,7 +54,7 @@ class LossCosts:
         return sorted(found, key=lambda loss: -loss.us)
 
     def _matters(self, us: float) -> bool:
-        return us >= _MIN_SHARE * self.timeline.window.step_us
+        return us >= thresholds.LOSS_KEPT * self.timeline.window.step_us
 
     def _loss(
         self, reason: str, us: float, spans: Spans, times: Floats, name: str, phases: Floats, size: float = 0
@@ -117,9 +108,9 @@ class LossCosts:
     def _unfused_optimizer(self, which: Mask, is_loop: bool, name: str) -> Iterator[Loss]:
         if is_loop:
             idle = self.idling.starved_in("optimizer")
-            gain = idle.sum() + FUSED_OPTIMIZER_SAVING * self.timeline.alone_us(which)
+            gain = idle.sum() + thresholds.FUSED_OPTIMIZER_SAVING * self.timeline.alone_us(which)
             return self._of_kernels("UnfusedOptimizer", gain, which, name, idle)
-        gain = FOREACH_SAVING * self.timeline.alone_us(which & self.idling.paces)
+        gain = thresholds.FOREACH_SAVING * self.timeline.alone_us(which & self.idling.paces)
         return self._of_kernels("UnfusedOptimizer", gain, which, f"{name} (foreach)", None)
 
     def _unfused_attention(self) -> Iterator[Loss]:
@@ -136,7 +127,7 @@ class LossCosts:
         run, batched = is_product.cumsum(), is_batched[kernels[is_product]]  # the kernels after one product
         is_attention = np.append(False, batched) & np.append(batched, False)
         is_attention &= np.bincount(run, is_softmax[kernels], len(is_attention)) > 0
-        is_attention &= np.bincount(run, minlength=len(is_attention)) <= _MAX_BETWEEN_PRODUCTS + 1
+        is_attention &= np.bincount(run, minlength=len(is_attention)) <= thresholds.ATTENTION_KERNELS + 1
         which = np.zeros(timeline.device.size, bool)
         which[kernels] = is_attention[run] & ~is_product
         if self._matters(gain := timeline.alone_us(which & self.idling.paces)):
@@ -147,20 +138,21 @@ class LossCosts:
     def _no_tensor_cores(self) -> Iterator[Loss]:
         timeline = self.timeline
         if (which := timeline.has(Trait.PLAIN_CORES) & timeline.is_kernel).any():
-            gain = TENSOR_CORE_SAVING * timeline.alone_us(which & self.idling.paces)
+            gain = thresholds.TENSOR_CORE_SAVING * timeline.alone_us(which & self.idling.paces)
             name = timeline.commonest_name(timeline.device, timeline.device.lengths * which)
             yield from self._of_kernels("NoTensorCores", gain, which, name, None)
 
     def _small_messages(self, described: Described) -> Iterator[Loss]:
         timeline, kinds, window = self.timeline, described.kinds, self.timeline.window
         is_small = [
-            0 < one.bytes < SMALL_MESSAGE_BYTES and one.kind not in (*POINT_TO_POINT, "barrier") for one in kinds
+            0 < one.bytes < thresholds.SMALL_MESSAGE_BYTES and one.kind not in (*POINT_TO_POINT, "barrier")
+            for one in kinds
         ]
         if not any(is_small):
             return
         inside = window.holds(described.starts)
         small = np.array(is_small)[described.which] & inside
-        if window.mean(small.sum()) < _MANY_MESSAGES:
+        if window.mean(small.sum()) < thresholds.MANY_MESSAGES:
             return
         which = (timeline.kinds == Kind.COLLECTIVE_KERNEL.value) & np.isin(
             timeline.device.starts, described.starts[small]

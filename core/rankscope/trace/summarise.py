@@ -6,6 +6,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from rankscope import thresholds
 from rankscope.messages.wording import count
 from rankscope.records.summary import BY_KERNELS, MemoryPeak, Phases, Step, Summary, Tally
 from rankscope.trace import collectives, readers
@@ -19,7 +20,6 @@ from rankscope.trace.readers.format import RankEvents, TraceError
 
 TOP = 30
 MAX_STEPS = 20_000
-_MAX_LOST = 0.1  # of a step's launches. An empty copy, for one, never reaches the device.
 
 
 def summaries(file: BinaryIO) -> list[Summary]:
@@ -60,7 +60,7 @@ def _summary(rank: RankEvents) -> Summary:
             edges = edges_by_kernels(names, times.of(correlations, np.full(len(names), np.nan)))
             host = replace(host, edges=edges, step_mark=BY_KERNELS if len(edges) else None)
         attribution = attribute(host, times, list(work.values()), on_device)
-        is_whole = times.share_lost(host.edges) <= _MAX_LOST
+        is_whole = times.share_lost(host.edges) <= thresholds.MAX_LOST_LAUNCHES
         one_rank.find_launches(times)
         del times
         edges = attribution.edges

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from rankscope import thresholds
 from rankscope.trace.details import Mask, Spans
 from rankscope.trace.host import Host
 from rankscope.trace.intervals import Floats, Intervals
@@ -15,7 +16,6 @@ from rankscope.trace.kinds import Kind
 from rankscope.trace.names import Names
 from rankscope.trace.window import Window
 
-_LARGE_COPY_US = 50  # about half a megabyte. What a smaller copy costs is the waiting, and pinning does not fix that.
 _TENSOR_CORES = re.compile(r"tensorop|tf32|nvjet|[sh](884|1688|16816)")  # the last are the instructions' shapes
 _PLAIN_CORES = re.compile(r"sgemm|scudnn|simt|ffma")
 
@@ -86,7 +86,7 @@ class Timeline:
 
     @cached_property
     def is_large_pageable_copy(self) -> Mask:
-        return self.has(Trait.PAGEABLE) & (self.device.lengths >= _LARGE_COPY_US)
+        return self.has(Trait.PAGEABLE) & (self.device.lengths >= thresholds.LARGE_COPY_US)
 
     @cached_property
     def counts(self) -> Mask:

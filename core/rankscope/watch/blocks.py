@@ -3,12 +3,11 @@
 from collections import deque
 from dataclasses import dataclass
 
+from rankscope import thresholds
 from rankscope.records.pulses import Steps
 
 _BLOCK_SECONDS = 1.0
 _NEIGHBOURS = 5
-_MIN_PAUSE = 0.12  # of a step
-_PAUSE_DEVIATIONS = 5
 
 
 @dataclass(slots=True)
@@ -46,7 +45,7 @@ class Blocks:
         step = steps.seconds / steps.count
         usual = sorted(self._latest)[len(self._latest) // 2] if self._latest else step
         excess = step / usual - 1
-        is_pause = excess > max(_MIN_PAUSE, _PAUSE_DEVIATIONS * self._deviation)
+        is_pause = excess > max(thresholds.PAUSE, thresholds.PAUSE_ABOVE_NOISE * self._deviation)
         self._deviation += 0.03 * (min(abs(excess), 3 * self._deviation + 0.005) - self._deviation)
         self._latest.append(step)
 

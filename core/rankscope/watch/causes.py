@@ -1,12 +1,11 @@
 """What the ranks' arrivals say of a job's trouble now, which a verdict from a capture cannot know. No I/O."""
 
+from rankscope import thresholds
 from rankscope.api.watch import Incident
 from rankscope.messages.phrases import duration, ranks_named, whereabouts
 from rankscope.records.analysis import Cause
 from rankscope.watch.job import WatchedJob
 from rankscope.watch.lateness import Late
-
-_EXPLAINS = 0.5  # of a loss. A rank that is late by less is not its cause.
 
 
 def behind_a_slowdown(job: WatchedJob, incident: Incident) -> list[Late]:
@@ -15,7 +14,7 @@ def behind_a_slowdown(job: WatchedJob, incident: Incident) -> list[Late]:
     normal = incident.recovery.below_micros / 1e6 if incident.recovery else before
     if step <= normal:  # the loss comes in pauses, which arrivals leave out
         return []
-    return [late for late in job.lateness.behind if late.seconds >= _EXPLAINS * (step - before)]
+    return [late for late in job.lateness.behind if late.seconds >= thresholds.LATE_RANK_EXPLAINS * (step - before)]
 
 
 def is_cleared(job: WatchedJob, rank: int | None, cause: Cause | None = None) -> bool:
@@ -24,7 +23,9 @@ def is_cleared(job: WatchedJob, rank: int | None, cause: Cause | None = None) ->
     is_seen_by_arrivals = rank in job.lateness.ever_late or cause in (Cause.HOST, Cause.DATA_LOADING)
     if rank is None or not behind or not is_seen_by_arrivals:  # a capture knows better what a GPU does
         return False
-    return rank not in (late.rank for late in behind if late.seconds >= _EXPLAINS * behind[0].seconds)
+    return rank not in (
+        late.rank for late in behind if late.seconds >= thresholds.LATE_RANK_EXPLAINS * behind[0].seconds
+    )
 
 
 def clause(job: WatchedJob, behind: list[Late]) -> str:

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
+from rankscope import thresholds
 from rankscope.watch import repeats
 from rankscope.watch.cases import Case
 from rankscope.watch.episode import Crash, Episode
-
-_ECHO_SECONDS = 2400.0  # gloo's ranks wait half an hour for a peer
 
 
 def earlier_case(
@@ -17,7 +16,7 @@ def earlier_case(
     ends = {case: end.timestamp() for case in cases if (end := case.incident.end)}
     found = next((case for case in cases if case.incident.id == episode.incident), None)
     last = max(ends, key=ends.__getitem__, default=None)
-    if found is None and last and start - ends[last] < _ECHO_SECONDS:
+    if found is None and last and start - ends[last] < thresholds.CRASH_ECHO_SECONDS:
         episode.is_an_echo = repeats.is_an_echo(crash, ends[last], last_step_end)
         found = last if episode.is_an_echo else None
     if found is None:

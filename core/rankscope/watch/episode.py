@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from rankscope import thresholds
 from rankscope.cluster.fates import ROUNDING_SECONDS, ContainerExit, has_ended_inside, with_its_exit
 from rankscope.diagnosis import crashes
 from rankscope.diagnosis.crashes import EndedRank, LostPod
@@ -10,12 +11,8 @@ from rankscope.records.analysis import Finding
 from rankscope.records.pulses import Ending
 from rankscope.watch.members import PodView
 
-_QUIET_SECONDS = 2.0  # after the last news, before a first answer
 _MAX_WAIT_SECONDS = 5.0  # a pod that ends waits for that answer, for twice as long at most
 _AGAIN_SECONDS = 5.0  # exit codes come later
-_LASTS_SECONDS = 60.0
-_STARTING_SECONDS = 5.0  # the ranks of one attempt may import torch so far apart
-_AT_ONCE_SECONDS = 0.9  # a Job's controller reacts to a pod's deletion after a second
 _MAX_ENDINGS = 512
 
 
@@ -45,10 +42,13 @@ class Episode:
     def is_due(self, now: float) -> bool:
         if self.is_judged:
             return now - (self._judged_at or 0) >= _AGAIN_SECONDS
-        return now - self._heard_at >= _QUIET_SECONDS or now - (self._judged_at or self._began) >= _MAX_WAIT_SECONDS
+        return (
+            now - self._heard_at >= thresholds.CRASH_QUIET_SECONDS
+            or now - (self._judged_at or self._began) >= _MAX_WAIT_SECONDS
+        )
 
     def is_over(self, restarted_at: float, now: float) -> bool:
-        return self.is_judged and (restarted_at > self.latest or now - self._began > _LASTS_SECONDS)
+        return self.is_judged and (restarted_at > self.latest or now - self._began > thresholds.CRASH_LASTS_SECONDS)
 
     def takes(self, pod: PodView, ending: Ending) -> bool:
         """False for a process of another attempt."""
@@ -71,7 +71,10 @@ class Episode:
         return self._is_of_its_time(exit.started, exit.at)
 
     def _is_of_its_time(self, born: float, ended: float) -> bool:
-        return born <= self.first + _STARTING_SECONDS and abs(ended - self.first) <= _LASTS_SECONDS
+        return (
+            born <= self.first + thresholds.SAME_ATTEMPT_SECONDS
+            and abs(ended - self.first) <= thresholds.CRASH_LASTS_SECONDS
+        )
 
     def _endings_in(self, pod: PodView, container: str) -> list[Ending]:
         return [ending for key, (_, ending) in self._endings.items() if key[:2] == (pod.member.uid, container)]
@@ -117,7 +120,7 @@ class Episode:
         stops = [pod.stopped_at for pod, _ in self._endings.values() if pod.stopped_at is not None]
         # When one pod is evicted, the others are deleted too, but only after that.
         have_all_gone = all(rank.is_deleted for rank in ended) and all(pod.is_deleted for pod in pods if pod.ranks)
-        went_at_once = bool(ended) and have_all_gone and max(stops) - min(stops) < _AT_ONCE_SECONDS
+        went_at_once = bool(ended) and have_all_gone and max(stops) - min(stops) < thresholds.DELETED_AT_ONCE_SECONDS
         is_asked = all(pod.is_deleted for pod in pods) if self.is_job_stopped is None else self.is_job_stopped
         troubled = min((rank.ending.at for rank in ended if not rank.is_deleted and rank.is_untidy), default=now)
         return (is_asked or went_at_once) and any(pod.was_stopped_before(troubled) for pod in pods)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from rankscope import thresholds
 from rankscope.api.watch import JobLoss, JobName
 from rankscope.cluster.fates import ContainerExit
 from rankscope.records.hang_state import hang_timeout_seconds
@@ -18,12 +19,9 @@ from rankscope.watch.step_changes import Over, Slowdown, StepChanges
 from rankscope.watch.timeline import Timeline
 
 _AHEAD_SECONDS = 60.0  # a pod's times may lie so far in the future
-_AFTER_A_CAPTURE_SECONDS = 2.0
 _MAX_CAPTURES = 64
 _MAX_EPISODES = 32
-_PAUSED_SECONDS = 60.0
 _GATHER_SECONDS = 10.0  # that the steps wait for every pod to tell when it was captured
-_ATTACHED_SHARE = 0.25  # of a step. CUPTI costs a rank 10 to 20% while it stays attached.
 
 
 @dataclass(frozen=True)
@@ -127,7 +125,7 @@ class WatchedJob:
 
     def captured(self, start: float, end: float) -> None:
         """A capture of one pod slows them all."""
-        end += _AFTER_A_CAPTURE_SECONDS
+        end += thresholds.AFTER_A_CAPTURE_SECONDS
         joined = [(start, end), *(span for span in self._captures if span[0] <= end and start <= span[1])]
         whole = min(span[0] for span in joined), max(span[1] for span in joined)
         self._captures = sorted([*(span for span in self._captures if span not in joined), whole])[-_MAX_CAPTURES:]
@@ -140,7 +138,7 @@ class WatchedJob:
         pods = [pod for pod in self.pods.values() if pod.ranks]
         attached = [pod for pod in pods if pod.pulse and pod.pulse.attached_at]
         ranks = [rank for pod in attached for rank in pod.rank_numbers] if len(attached) < len(pods) else []
-        return dict.fromkeys(ranks, _ATTACHED_SHARE * step_seconds)
+        return dict.fromkeys(ranks, thresholds.ATTACHED_PROFILER * step_seconds)
 
     def read_the_status_of(self, pod: PodView, now: float) -> None:
         """It has failures that no probe saw, and those that no controller was there to hear of."""
@@ -195,7 +193,7 @@ class WatchedJob:
 
     def is_paused(self, now: float) -> bool:
         step = self.timeline.step_seconds()
-        return step is not None and now - self.timeline.end > max(_PAUSED_SECONDS, 3 * step)
+        return step is not None and now - self.timeline.end > max(thresholds.PAUSED_SECONDS, 3 * step)
 
     def is_idle(self, now: float) -> bool:
         """Whether it has finished its training, and waits for its user or for requests."""

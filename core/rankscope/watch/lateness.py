@@ -6,13 +6,9 @@ from dataclasses import dataclass
 from math import log2
 from statistics import fmean, median_low
 
+from rankscope import thresholds
 from rankscope.records.pulses import Arrival
 
-_ROUND_SECONDS = 5.0
-_ROUNDS = 3
-_MIN_SECONDS = 0.005
-_MAX_LATE = 0.25  # of the ranks. More than that differ by design.
-_ROUNDS_IN_A_SLOWDOWN = 2  # the steps have already shown that time is lost
 _MARKS, _OPTIMIZER = range(4), 3
 
 
@@ -47,32 +43,36 @@ class Lateness:
     def back_on_time(self, rank: int) -> float | None:
         """Since when, for the rank that `judge` was told to follow."""
         rounds, since = self._on_time.get(rank, (0, 0))
-        return since if rounds >= _ROUNDS else None
+        return since if rounds >= thresholds.LATE_ROUNDS else None
 
     def judge(
         self, ranks: int, least_seconds: float, followed: int | None, now: float, excused: Mapping[int, float] = {}
     ) -> list[Late]:
         """The latest first. It is empty until a round is over. `excused` has seconds by which a rank may be later."""
         began, seen = self._began, len(self._round)
-        if began is None or now - began < _ROUND_SECONDS or (seen < 0.9 * ranks and now - began < 60):
+        if (
+            began is None
+            or now - began < thresholds.ROUND_SECONDS
+            or (seen < thresholds.ROUND_QUORUM * ranks and now - began < 60)
+        ):
             return []
         delays = _delays(self._round, _MARKS)
         in_optimizers = _delays(self._round, [_OPTIMIZER])
         self.interrupt()
-        least = max(least_seconds, _MIN_SECONDS)
+        least = max(least_seconds, thresholds.LATE_SECONDS)
         # A slow optimizer ends its rank's step late, and so its peers seem to take longer to the other marks.
         late = _beyond(in_optimizers, least, excused) or _beyond(delays, least, excused)
         self.ever_late.update(late)
         self._behind_streaks = {rank: _longer(self._behind_streaks, rank, began) for rank in late}
-        self.behind = _lasting(late, self._behind_streaks, _ROUNDS_IN_A_SLOWDOWN)
-        late = late if len(late) <= max(1, _MAX_LATE * seen) else {}
+        self.behind = _lasting(late, self._behind_streaks, thresholds.LATE_ROUNDS_IN_A_SLOWDOWN)
+        late = late if len(late) <= max(1, thresholds.MAX_LATE_RANKS * seen) else {}
         self.late = late
         self._streaks = {rank: _longer(self._streaks, rank, began) for rank in late}
         is_on_time = followed is not None and followed in delays and delays[followed][0] < least / 2
         self._on_time = (
             {followed: _longer(self._on_time, followed, began)} if followed is not None and is_on_time else {}
         )
-        return _lasting(late, self._streaks, _ROUNDS)
+        return _lasting(late, self._streaks, thresholds.LATE_ROUNDS)
 
 
 def _lasting(late: dict[int, float], streaks: dict[int, tuple[int, float]], least_rounds: int) -> list[Late]:
@@ -96,10 +96,10 @@ def _longer(streaks: dict[int, tuple[int, float]], rank: int, began: float) -> t
 def _delays(by_rank: dict[int, list[Arrival]], marks: Iterable[int]) -> dict[int, tuple[float, bool]]:
     """Each rank's at its worst mark, and whether that stands out from the noise, which grows with their number."""
     delays: dict[int, tuple[float, bool]] = {}
-    deviations = 3 + log2(len(by_rank)) / 8
+    deviations = thresholds.LATE_ABOVE_NOISE + log2(len(by_rank)) / 8
     for mark in marks:
         leads = {rank: found for rank, arrivals in by_rank.items() if (found := _mean_lead(arrivals, mark))}
-        if len(leads) < max(2, 0.9 * len(by_rank)):
+        if len(leads) < max(2, thresholds.ROUND_QUORUM * len(by_rank)):
             continue
         usual = median_low(seconds for seconds, _ in leads.values())
         noise = (fmean(variance for _, variance in leads.values()) * (1 + 2 / len(leads))) ** 0.5

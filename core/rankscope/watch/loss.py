@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from rankscope import thresholds
 from rankscope.api.status import Status
 from rankscope.api.watch import Incident, IncidentType, JobLoss, LossBasis, Resolution
 from rankscope.messages.phrases import duration, percent
@@ -16,9 +17,6 @@ from rankscope.watch import causes
 from rankscope.watch.job import WatchedJob
 
 _MAX_SHARE = 0.99  # of a job that makes steps
-_MIN_LOADING = 0.05
-_SAME_STEP = 0.1  # a step that has moved by less is as it was
-_PROFILED_STEP = 1.5  # and one under the profiler may be so many times longer
 _NO_LOSS = {FindingType.REGRESSION, FindingType.HANG, FindingType.CRASH}  # the first is the sum of the others
 
 
@@ -65,7 +63,9 @@ def take_captures(job: WatchedJob, by_pod: Mapping[str, Reading], now: float) ->
         return
     profiled = (loss.step_micros or 0) / 1e6
     step = job.timeline.step_seconds(before=loss.time.timestamp())
-    if step := step or (current if 1 / _PROFILED_STEP < profiled / current < _PROFILED_STEP else None):
+    if step := step or (
+        current if 1 / thresholds.PROFILED_STEP < profiled / current < thresholds.PROFILED_STEP else None
+    ):
         job.capture = loss.model_copy(update={"step_micros": max(1, round(step * 1e6))})
 
 
@@ -82,7 +82,7 @@ def loss_of(job: WatchedJob, incidents: Sequence[Incident], now: float) -> JobLo
     found += _loading(job, step, now, explained=max((one.share for one in found), default=0))
     if (capture := job.capture) and _still_holds(capture, job, incidents, step):
         is_overtaken = any(one.end is None and one.start > capture.time for one in incidents)
-        if not is_overtaken and step * 1e6 <= (capture.step_micros or 0) * (1 + 2 * _SAME_STEP):
+        if not is_overtaken and step * 1e6 <= (capture.step_micros or 0) * (1 + 2 * thresholds.SAME_STEP):
             # A slowdown has shown its own size, also where the capture could not explain all of it.
             shares = [one.share for one in found if one.basis is LossBasis.STEPS]
             if capture.share >= max(shares, default=0) / 2:
@@ -97,7 +97,7 @@ def _still_holds(capture: JobLoss, job: WatchedJob, incidents: Sequence[Incident
         for one in incidents
         if one.end
     )
-    is_quicker = step * 1e6 < (capture.step_micros or 0) * (1 - max(capture.share / 2, _SAME_STEP))
+    is_quicker = step * 1e6 < (capture.step_micros or 0) * (1 - max(capture.share / 2, thresholds.SAME_STEP))
     is_of_the_past = has_recovered or capture.time.timestamp() < job.started or causes.is_cleared(job, capture.rank)
     return not (is_of_the_past or is_quicker)
 
@@ -122,10 +122,10 @@ def _estimates(job: WatchedJob, incidents: Sequence[Incident], step: float, now:
             is_in_pauses = (
                 one.recovery is not None
                 and one.recovery.with_pauses
-                and step * 1e6 < one.before_micros * (1 + _SAME_STEP)
+                and step * 1e6 < one.before_micros * (1 + thresholds.SAME_STEP)
             )
             share = 1 - one.before_micros / (one.during_micros if is_in_pauses else step * 1e6)
-            if share > (0 if one.end is None else _SAME_STEP / 2):
+            if share > (0 if one.end is None else thresholds.SAME_STEP / 2):
                 yield _of_a_slowdown(job, one, min(share, _MAX_SHARE), now)
         elif one.end is None and one.seemed_late is not None and (late := job.lateness.late.get(one.seemed_late)):
             share = min(late / step, _MAX_SHARE)
@@ -151,6 +151,6 @@ def _loading(job: WatchedJob, step: float, now: float, explained: float) -> Iter
     """An incident of about the same size is taken for the same loss, and it can name the rank and the node."""
     pulses = (pod.pulse for pod in job.training(now) if pod.pulse)
     share = min(max((pulse.loader_wait for pulse in pulses), default=0), _MAX_SHARE)
-    if share >= explained + _MIN_LOADING:
+    if share >= explained + thresholds.LOADER_LOSS:
         message = f"waiting for batches costs up to {percent(share)} of a step of {duration(step * 1e6)}"
         yield JobLoss(share=share, message=message, basis=LossBasis.LOADER, time=moment(int(now)))

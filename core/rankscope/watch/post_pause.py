@@ -2,11 +2,9 @@
 
 from collections import deque
 
+from rankscope import thresholds
 from rankscope.watch.blocks import Block
 
-_MIN_PAUSE_SECONDS = 0.4
-_RARE_SECONDS = 60.0  # in which pauses of its size are counted
-_MAX_SECONDS = 45.0
 _USUAL_BLOCKS = 3  # in a row, which end it
 
 
@@ -18,12 +16,14 @@ class Aftermath:
 
     def holds(self, block: Block, usual_seconds: float) -> bool:
         """Whether the block is to be passed over. `usual_seconds` is the longest usual step, or 0 if none is known."""
-        if usual_seconds and (seconds := block.longest - usual_seconds) >= _MIN_PAUSE_SECONDS:
-            alike = sum(block.start - end < _RARE_SECONDS and other > seconds / 2 for end, other in self._pauses)
+        if usual_seconds and (seconds := block.longest - usual_seconds) >= thresholds.LONG_PAUSE_SECONDS:
+            alike = sum(
+                block.start - end < thresholds.RARE_PAUSE_SECONDS and other > seconds / 2 for end, other in self._pauses
+            )
             self._pauses.append((block.end, seconds))
             if block.start >= self._until or seconds > self._pause_seconds / 2:
                 # A checkpoint may well follow an evaluation. More such steps may themselves be the slowdown.
-                self._until = block.end + _MAX_SECONDS if alike <= 1 else 0
+                self._until = block.end + thresholds.AFTER_A_PAUSE_SECONDS if alike <= 1 else 0
                 self._pause_seconds, self._usual_blocks = seconds, 0
                 return False
         if block.end > self._until:

@@ -11,20 +11,13 @@ from collections import deque
 from dataclasses import dataclass
 from statistics import median
 
+from rankscope import thresholds
 from rankscope.records.pulses import Steps
 from rankscope.watch.blocks import Block, Blocks
 from rankscope.watch.post_pause import Aftermath
 
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
-_PARTS = 5
-_MIN_SECONDS = 6.0  # that a slowdown lasts
-_MIN_NORMAL_PARTS = 5
-_MIN_NORMAL_SECONDS = 9.0
 _MAX_NORMAL_PARTS = 240
-_NEARLY_ALL = 0.97
-_START_STEPS, _START_SECONDS = 3, 2.0
-_RECOVERY_PARTS = 9
-NEW_NORMAL_SECONDS = 1800.0
 
 
 @dataclass(frozen=True)
@@ -75,10 +68,10 @@ class _Normal:
         self._added += 1
         if len(values) > _MAX_NORMAL_PARTS:
             del values[0]
-        elif self._added <= _MAX_NORMAL_PARTS // 2 and len(values) > 2 * _MIN_NORMAL_PARTS:
+        elif self._added <= _MAX_NORMAL_PARTS // 2 and len(values) > 2 * thresholds.NORMAL_PARTS:
             # A job's start is slower than anything after it, and says nothing of that.
             highest = max(values[len(values) // 2 :])
-            while len(values) > 2 * _MIN_NORMAL_PARTS and values[0] > 1.05 * highest:
+            while len(values) > 2 * thresholds.NORMAL_PARTS and values[0] > 1.05 * highest:
                 del values[0]
         if len(values) < 32 or self._added % 8 == 0:
             self.centre = median(values)
@@ -86,7 +79,7 @@ class _Normal:
     def limit(self, least: float) -> float:
         """The fewer the parts, the more of their spread is still unseen."""
         ordered = sorted(self.values)
-        top, low = ordered[int(_NEARLY_ALL * len(ordered))], ordered[len(ordered) // 10]
+        top, low = ordered[int(thresholds.SLOWDOWN_QUANTILE * len(ordered))], ordered[len(ordered) // 10]
         spread = max(top - self.centre, self.centre - low)
         return self.centre + max(self.centre * least / 2, spread * (1.1 + 10 / len(ordered)))
 
@@ -100,7 +93,10 @@ class _Scale:
 
     @property
     def knows_the_normal(self) -> bool:
-        return len(self.normals[False].values) >= _MIN_NORMAL_PARTS and self._normal_seconds >= _MIN_NORMAL_SECONDS
+        return (
+            len(self.normals[False].values) >= thresholds.NORMAL_PARTS
+            and self._normal_seconds >= thresholds.NORMAL_SECONDS
+        )
 
     def forget_the_latest(self) -> None:
         self.parts = _Parts(self.parts.size)
@@ -112,13 +108,20 @@ class _Scale:
         latest = self.latest
         latest.append(part)
         seconds = sum(one.steady_seconds for one in latest)
-        while len(latest) > _PARTS and seconds - latest[0].steady_seconds >= _MIN_SECONDS:
+        while (
+            len(latest) > thresholds.SLOWDOWN_PARTS
+            and seconds - latest[0].steady_seconds >= thresholds.SLOWDOWN_SECONDS
+        ):
             old = latest.popleft()
             seconds -= old.steady_seconds
             self._normal_seconds += old.steady_seconds
             for with_pauses, normal in self.normals.items():
                 normal.add(old.step_seconds(with_pauses))
-        if len(latest) < _PARTS or seconds < _MIN_SECONDS or not self.knows_the_normal:
+        if (
+            len(latest) < thresholds.SLOWDOWN_PARTS
+            or seconds < thresholds.SLOWDOWN_SECONDS
+            or not self.knows_the_normal
+        ):
             return None
         return self._slowdown(False, least) or self._slowdown(True, least)
 
@@ -139,7 +142,7 @@ class _Scale:
             below=normal.centre + max(normal.centre * least / 2, (during - normal.centre) / 4),
             blocks=self.parts.size,
             with_pauses=with_pauses,
-            pause_every=seconds / pauses if with_pauses and pauses >= _PARTS - 1 else None,
+            pause_every=seconds / pauses if with_pauses and pauses >= thresholds.SLOWDOWN_PARTS - 1 else None,
         )
 
 
@@ -165,7 +168,7 @@ class StepChanges:
     def _open(self, slowdown: Slowdown | None) -> None:
         self.slowdown = slowdown
         self._since = _Parts(slowdown.blocks if slowdown else 1)
-        self._latest_since = deque[Block](maxlen=_RECOVERY_PARTS)
+        self._latest_since = deque[Block](maxlen=thresholds.RECOVERY_PARTS)
         for scale in self._scales:
             scale.forget_the_latest()
 
@@ -176,7 +179,7 @@ class StepChanges:
     def add(self, steps: Steps) -> Slowdown | Over | None:
         if steps.is_first:  # a restarted job may be another one
             self.start_again()
-        if self._skipped_steps < _START_STEPS or self._skipped_seconds < _START_SECONDS:
+        if self._skipped_steps < thresholds.WARM_UP_STEPS or self._skipped_seconds < thresholds.WARM_UP_SECONDS:
             self._skipped_steps += steps.count
             self._skipped_seconds += steps.seconds
             return None
@@ -199,11 +202,13 @@ class StepChanges:
             latest = self._latest_since
             latest.append(part)
             is_normal = [one.step_seconds(slowdown.with_pauses) <= slowdown.below for one in latest]
-            if sum(is_normal) > _RECOVERY_PARTS * 2 / 3:
+            if sum(is_normal) > thresholds.RECOVERY_PARTS * 2 / 3:
                 at = latest[is_normal.index(True)].start
                 self._open(None)
                 return Over(at, has_recovered=True)
-        if block.end - slowdown.start < max(NEW_NORMAL_SECONDS, 3 * _PARTS * slowdown.blocks * slowdown.during):
+        if block.end - slowdown.start < max(
+            thresholds.NEW_NORMAL_SECONDS, 3 * thresholds.SLOWDOWN_PARTS * slowdown.blocks * slowdown.during
+        ):
             return None
         self.forget()
         return Over(block.end, has_recovered=False)

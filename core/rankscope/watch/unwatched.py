@@ -1,12 +1,11 @@
 """Prepared jobs that run, but whose probe never reports. No I/O."""
 
+from rankscope import thresholds
 from rankscope.messages import about_watches
 from rankscope.messages.text import Text
 from rankscope.watch.job import WatchedJob
 from rankscope.watch.members import PodView
 
-_START_SECONDS = 60.0  # in which most jobs have imported torch
-_FORESEEN_SECONDS = 15.0  # the same, for a pod whose spec shows that the probe will be missing
 _LIKELY = (
     "Most likely it runs python with -I, -E or -S, it replaces PYTHONPATH instead of adding to "
     "it, or it has not imported torch."
@@ -27,9 +26,11 @@ def _cause(pod: PodView, listening_since: float, now: float) -> Text | str | Non
     if member.running_since is None:
         return None
     if not pod.pulse:
-        is_overdue = not pod.is_connected and now - max(member.running_since, listening_since) > _START_SECONDS
+        is_overdue = (
+            not pod.is_connected and now - max(member.running_since, listening_since) > thresholds.UNWATCHED_SECONDS
+        )
         return about_watches.SIDECAR_NOT_CONNECTED() if is_overdue else None
-    timeout = _FORESEEN_SECONDS if member.unwatched_because else _START_SECONDS
+    timeout = thresholds.UNWATCHED_FORESEEN_SECONDS if member.unwatched_because else thresholds.UNWATCHED_SECONDS
     is_missing = member.unwatched_because or pod.pulse.has_probe is False
     return why(member.unwatched_because) if is_missing and now - member.running_since > timeout else None
 

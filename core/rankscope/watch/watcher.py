@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
+from rankscope import thresholds
 from rankscope.api.watch import (
     MAX_CAPTURES,
     MAX_INCIDENTS,
@@ -31,7 +32,6 @@ _REPLAYED_CRASH_SECONDS = 900.0
 _UNWRITTEN_SECONDS = 120.0  # before a status was last written, a crash may not have been in it yet
 _GONE_SECONDS = 90.0  # for which a pod that is no longer listed is remembered
 _KEPT_SECONDS = 600.0  # and a job that has none
-_SILENT_SECONDS = 60.0  # before the incidents of a job whose sidecars have all gone are closed
 
 
 class Watcher:
@@ -114,7 +114,7 @@ class Watcher:
             end.timestamp() + 0.01 for case in self.cases_of(job, IncidentType.CRASH) if (end := case.incident.end)
         ]
         unrecorded_since = now - _REPLAYED_CRASH_SECONDS
-        if now - self.began < _SILENT_SECONDS:  # however long no controller ran
+        if now - self.began < thresholds.JOB_SILENT_SECONDS:  # however long no controller ran
             unrecorded_since = min(unrecorded_since, self._written_at - _UNWRITTEN_SECONDS)
         return Past(
             until=max((end for _, end in slow), default=0),
@@ -216,12 +216,12 @@ class Watcher:
         job = self.jobs.get(name)
         quiet = now - ((job and job.last_alive) or self.began)
         if job is None or not job.pods:
-            return quiet > (5 if job else _SILENT_SECONDS)
+            return quiet > (5 if job else thresholds.JOB_SILENT_SECONDS)
         if job.is_idle(now):
             return True
         has_said_so = all(pod.pulse and not pod.ranks for pod in job.pods.values())
         is_gone = all(pod.is_deleted or pod.member.exits or (pod.pulse and not pod.ranks) for pod in job.pods.values())
-        return quiet > 5 if has_said_so else is_gone and quiet > _SILENT_SECONDS
+        return quiet > 5 if has_said_so else is_gone and quiet > thresholds.JOB_SILENT_SECONDS
 
     def _apply(self, change: Opened | Closed, now: float) -> None:
         if isinstance(change, Closed):

@@ -2,10 +2,10 @@
 
 from collections import deque
 
+from rankscope import thresholds
 from rankscope.records.protocol import MAX_CAPTURES
 from rankscope_sidecar.probes.status import ProbeStatus
 
-_AFTER_A_CAPTURE_SECONDS = 2.0
 _SILENT_SECONDS = 2.5  # during a capture, a probe reports each second
 
 
@@ -21,7 +21,7 @@ class Overhead:
 
     def capturing(self, now: float) -> None:
         start = self.captures.pop()[0] if self.is_captured(now) else now
-        self.captures.append((start, now + _AFTER_A_CAPTURE_SECONDS))
+        self.captures.append((start, now + thresholds.AFTER_A_CAPTURE_SECONDS))
 
     def heard(self, container: str, status: ProbeStatus, now: float) -> None:
         key = container, status.pid

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rankscope import thresholds
 from rankscope.diagnosis import lines
 from rankscope.diagnosis.evidence import Evidence, Statement
 from rankscope.diagnosis.ledger import Owner, Part, StepLedger
@@ -11,10 +12,6 @@ from rankscope.messages.phrases import duration
 from rankscope.messages.wording import size
 from rankscope.records.analysis import Cause, Finding, FindingType, Rank
 
-COMMUNICATION_SHARE_ON_GPUS = 0.30
-COMMUNICATION_SHARE_ON_CPUS = 0.50  # there, waiting for a core looks like waiting for the network
-_COMPUTES_LITTLE = 0.5  # of a step. Then half as much is worth a finding.
-_MIN_SHARE_AT_A_LINE = 0.07
 _OWNER = Owner(FindingType.COMMUNICATION_BOUND, Cause.COMMUNICATION)
 
 
@@ -26,12 +23,12 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
 def _at_a_line(timings: Timings, ledger: StepLedger) -> Iterator[Finding]:
     """A blocking collective that the job calls itself, and that is slow even for the rank that comes last."""
     samples = timings.samples_of(timings.ranks)
-    shared = lines.shared(samples, Cause.COMMUNICATION, _MIN_SHARE_AT_A_LINE)
+    shared = lines.shared(samples, Cause.COMMUNICATION, thresholds.COMMUNICATION_AT_A_LINE)
     if timings.some_unseen or not (line := next((line for line in shared if not line.has_a_reason), None)):
         return
     exposed, step = ledger.free_us(Part.COMMUNICATION), timings.step_us
-    share = min(exposed / step, line.place.share, 1.25 * min(lines.shares_at(samples, line)))
-    is_worth_it = share >= max(_MIN_SHARE_AT_A_LINE, exposed / step / 3)
+    share = min(exposed / step, line.place.share, thresholds.WAIT_SLACK * min(lines.shares_at(samples, line)))
+    is_worth_it = share >= max(thresholds.COMMUNICATION_AT_A_LINE, exposed / step / 3)
     if is_worth_it and (cost := ledger.claim(_OWNER, {Part.COMMUNICATION: share * step})):
         finding = Finding(
             FindingType.COMMUNICATION_BOUND,
@@ -46,10 +43,10 @@ def _at_a_line(timings: Timings, ledger: StepLedger) -> Iterator[Finding]:
 
 def _least_share(pacer: Rank) -> float:
     if pacer.digest.device is None:
-        return COMMUNICATION_SHARE_ON_CPUS
+        return thresholds.COMMUNICATION_ON_CPUS
     breakdown = pacer.digest.breakdown
-    computes_little = breakdown and breakdown.kernels_us < _COMPUTES_LITTLE * breakdown.step_us
-    return COMMUNICATION_SHARE_ON_GPUS / (2 if computes_little else 1)
+    computes_little = breakdown and breakdown.kernels_us < thresholds.COMPUTES_LITTLE * breakdown.step_us
+    return thresholds.COMMUNICATION_ON_GPUS / (2 if computes_little else 1)
 
 
 def _of_all_collectives(timings: Timings, ledger: StepLedger) -> Iterator[Finding]:

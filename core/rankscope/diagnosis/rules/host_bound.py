@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median_low
 
+from rankscope import thresholds
 from rankscope.diagnosis import breakdowns, input_wait, lines
 from rankscope.diagnosis.evidence import Evidence, Statement
 from rankscope.diagnosis.ledger import WORK, Claim, Owner, Part, StepLedger
@@ -14,11 +15,6 @@ from rankscope.messages.wording import some
 from rankscope.records.analysis import Cause, Finding, FindingType
 from rankscope.stacks import frames
 
-_MIN_SHARE = 0.06  # if one function of the user's takes that much
-# Otherwise it may be the Python between small operators, which no one change removes.
-_MIN_SHARE_ON_GPUS = 0.20
-_MIN_SHARE_ON_CPUS = 0.40
-_MIN_US_ON_CPUS = 50_000
 _MAX_LINES = 3
 _ADVICE = "Move that Python work to a thread or another process, or do it less often."
 _FETCH_AHEAD = "Fetch the next batches in the background, as a DataLoader with workers does."
@@ -56,13 +52,17 @@ def _losses(timings: Timings, lost_us: float) -> Iterator[_Loss]:
     samples, left = timings.samples_of(timings.ranks), lost_us / step
     turns = timings.turns.lost_us / step / len(timings.turns.peers) if timings.turns else 0
     named = set[str]()
-    for line in lines.shared(samples, Cause.HOST, _MIN_SHARE)[:_MAX_LINES]:
+    for line in lines.shared(samples, Cause.HOST, thresholds.HOST_AT_A_LINE)[:_MAX_LINES]:
         # A collection or a compiler inside the model is no operator either, though the trace counts it with the pass.
         # But on a GPU it may run while the device is still busy.
         is_in_a_pass = line.has_a_reason and not on_gpus and line.place.share > 2 * turns
         share = line.place.share if is_in_a_pass else min(left, line.place.share)
         is_the_loader = line.place.activity == frames.INPUT and input_wait.lost_us(timings)
-        if share >= _MIN_SHARE and not is_the_loader and median_low(lines.shares_at(samples, line)) >= share / 2:
+        if (
+            share >= thresholds.HOST_AT_A_LINE
+            and not is_the_loader
+            and median_low(lines.shares_at(samples, line)) >= share / 2
+        ):
             left -= share
             named.add(line.place.function)
             yield _Loss(share, line, measured)
@@ -72,7 +72,9 @@ def _losses(timings: Timings, lost_us: float) -> Iterator[_Loss]:
     if loss := _each_at_its_own(timings, left, named, measured):
         left -= loss.share
         yield loss
-    least = _MIN_SHARE_ON_GPUS if on_gpus else max(_MIN_SHARE_ON_CPUS, _MIN_US_ON_CPUS / step)
+    least = (
+        thresholds.HOST_ON_GPUS if on_gpus else max(thresholds.HOST_ON_CPUS, thresholds.UNEXPLAINED_ON_CPUS_US / step)
+    )
     if breakdown := timings.ranks[0].digest.breakdown:
         least = breakdowns.least_idle_share(breakdown)
     if left >= least:
@@ -89,7 +91,11 @@ def _in_the_model(timings: Timings, idle_share: float) -> _Loss | None:
     else:
         line = lines.python_in_the_model(samples, timings.profile.phases.host / timings.step_us)
         line = line if line and line.place.share <= 1.1 * idle_share else None
-    if not line or (share := line.place.share) < _MIN_SHARE or median_low(lines.shares_at(samples, line)) < share / 2:
+    if (
+        not line
+        or (share := line.place.share) < thresholds.HOST_AT_A_LINE
+        or median_low(lines.shares_at(samples, line)) < share / 2
+    ):
         return None
     evidence = f"{_who(timings).capitalize()} runs no operator for that long, though it is inside the model."
     advice = "Work that out once and keep it, move it to the loader's workers, or write it with tensor operations."
@@ -101,9 +107,9 @@ def _each_at_its_own(timings: Timings, left: float, named: set[str], measured: s
     slow = {straggler.rank.number for straggler in timings.stragglers}
     tops = []
     for rank in sorted(timings.ranks[: lines.MAX_PEERS], key=lambda rank: rank.number in slow):
-        shared = lines.shared(timings.samples_of([rank]), Cause.HOST, _MIN_SHARE)
+        shared = lines.shared(timings.samples_of([rank]), Cause.HOST, thresholds.HOST_AT_A_LINE)
         own = (line for line in shared if line.place.function not in named and line.place.activity != frames.INPUT)
-        if left < _MIN_SHARE or (top := next(own, None)) is None:
+        if left < thresholds.HOST_AT_A_LINE or (top := next(own, None)) is None:
             return None
         tops.append((rank.number, top))
     first, first_line = tops[0]

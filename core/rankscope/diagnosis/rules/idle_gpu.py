@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rankscope import thresholds
 from rankscope.diagnosis import breakdowns
 from rankscope.diagnosis.breakdowns import RankBreakdown
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
@@ -14,10 +15,8 @@ from rankscope.stacks import frames
 
 _REMARKABLE_SHARE = 0.25
 _NEARLY_ALL = 0.8  # of the idle time. A finding that explains so much needs no remark beside it.
-_MIN_LOSS = 0.20  # of one step or window, which may not be a usual one
 _SMALLEST_PART = 0.03
 _MAX_PARTS = 3
-_EXPLAINS = 0.4  # of a loss, for a function to be named
 _REASONS = {
     frames.COLLECTING: FindingReason.GARBAGE_COLLECTION,
     frames.CHECKPOINT: FindingReason.CHECKPOINT,
@@ -42,7 +41,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
             yield Remark(f"the GPU idles {percent(usual.share(idle.total))} of {usual.of_what}{_why(usual, idle)}")
     elif not evidence.timings:
         yield Remark(f"the GPU is busy {percent(1 - usual.share(idle.total))} of {usual.of_what}")
-    if usual.share(idle.other) >= _MIN_LOSS and usual.rank.digest.has_phases:
+    if usual.share(idle.other) >= thresholds.GPU_IDLE_IN_ONE_STEP and usual.rank.digest.has_phases:
         yield Note(
             f"For {duration(idle.other)} {usual.how_often}, work is queued on the GPU and none of it runs. That has no "
             "cost, since the trace does not say why. Check with nvidia-smi that no other process shares the GPU, and "
@@ -77,7 +76,11 @@ def _why(usual: RankBreakdown, idle: Idle) -> str:
 def _of_the_host(usual: RankBreakdown, ledger: StepLedger) -> Iterator[Finding]:
     def claim(owner: Owner, us: float) -> Claim | None:
         share = usual.share(us)
-        return ledger.claim(owner, {Part.UNDIVIDED: share * ledger.window_step_us}) if share >= _MIN_LOSS else None
+        return (
+            ledger.claim(owner, {Part.UNDIVIDED: share * ledger.window_step_us})
+            if share >= thresholds.GPU_IDLE_IN_ONE_STEP
+            else None
+        )
 
     idle = usual.breakdown.idle
     if cost := claim(Owner(FindingType.INPUT_BOUND, Cause.DATA_LOADING), idle.data_loading):
@@ -90,7 +93,7 @@ def _of_the_host(usual: RankBreakdown, ledger: StepLedger) -> Iterator[Finding]:
             Cause.DATA_LOADING,
         )
     places = (place for place in usual.rank.digest.places if place.activity not in (frames.MODEL, frames.OPTIMIZER))
-    place = next((place for place in places if place.share >= _EXPLAINS * usual.share(idle.host)), None)
+    place = next((place for place in places if place.share >= thresholds.LINE_EXPLAINS * usual.share(idle.host)), None)
     if cost := claim(Owner(FindingType.HOST_BOUND, Cause.HOST, line=Line(place) if place else None), idle.host):
         where = place.where if place else None
         yield Finding(

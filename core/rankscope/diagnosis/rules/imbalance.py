@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rankscope import thresholds
 from rankscope.diagnosis import input_wait, lines
 from rankscope.diagnosis.evidence import Evidence, Statement
 from rankscope.diagnosis.ledger import PART_OF, Owner, Part, StepLedger
@@ -10,13 +11,6 @@ from rankscope.diagnosis.stragglers.turns import Turns
 from rankscope.messages.phrases import IN_CAUSE, by_cause, duration, percent
 from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
 
-_MIN_SHARE = 0.07
-# Ranks that share cores take turns by chance. So there a smaller loss needs a line, or the sign of longer inputs.
-_MIN_SHARE_ON_CPUS = 0.35
-_MIN_US_ON_CPUS = 50_000
-_STEPS_TO_AGREE = 10
-_MIN_LATE_STEPS = 3
-_PASSES_AGREE = 0.8
 _ADVICE = {
     Cause.COMPUTE: "Give the ranks equal work in each step: pack the sequences, or bucket them by length.",
     Cause.HOST: "Make that Python work cheaper, or move it off the training thread.",
@@ -30,15 +24,19 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
         return
     growth = growth_by_cause(turns.late, turns.others)
     cause, share = max(growth, key=growth.__getitem__), turns.lost_us / timings.lineup.step_us
-    if share < _MIN_SHARE or turns.late_ranks < 2 or turns.late_steps < _MIN_LATE_STEPS:
+    if share < thresholds.IMBALANCE or turns.late_ranks < 2 or turns.late_steps < thresholds.IMBALANCE_LATE_STEPS:
         return
     if cause is Cause.DATA_LOADING and input_wait.lost_us(timings):
         return  # all ranks wait for their input, and that is the finding
     line = lines.of_all(timings.samples_of(turns.peers), cause, share / len(turns.peers))
     by_length = cause is Cause.COMPUTE and _both_passes_grow(turns)
-    if timings.profile.on_cpus and not (share >= _MIN_SHARE_ON_CPUS and turns.lost_us >= _MIN_US_ON_CPUS):
-        is_at_the_line = line and growth[cause] >= max(by_cause(turns.others)[cause], turns.lost_us * 0.7)
-        if not is_at_the_line and not (by_length and timings.lineup.steps >= _STEPS_TO_AGREE):
+    if timings.profile.on_cpus and not (
+        share >= thresholds.IMBALANCE_ON_CPUS and turns.lost_us >= thresholds.UNEXPLAINED_ON_CPUS_US
+    ):
+        is_at_the_line = line and growth[cause] >= max(
+            by_cause(turns.others)[cause], turns.lost_us * thresholds.IMBALANCE_AT_A_LINE
+        )
+        if not is_at_the_line and not (by_length and timings.lineup.steps >= thresholds.PASSES_AGREE_STEPS):
             return
     owner = Owner(FindingType.IMBALANCE, cause, line=line)
     if not (cost := ledger.claim(owner, {Part.UNEVEN: share * timings.step_us}, [PART_OF[cause]])):
@@ -63,4 +61,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
 
 def _both_passes_grow(turns: Turns) -> bool:
     forward, backward = turns.late.forward - turns.others.forward, turns.late.backward - turns.others.backward
-    return min(forward, backward) >= 0.2 * (forward + backward) and turns.passes_agree >= _PASSES_AGREE
+    return (
+        min(forward, backward) >= thresholds.EACH_PASS_GROWS * (forward + backward)
+        and turns.passes_agree >= thresholds.PASSES_AGREE
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from rankscope import thresholds
 from rankscope.diagnosis import breakdowns
 from rankscope.diagnosis.breakdowns import RankBreakdown
 from rankscope.diagnosis.evidence import Evidence, Statement
@@ -10,13 +11,7 @@ from rankscope.diagnosis.ledger import PART_OF, WORK, Owner, Part, StepLedger
 from rankscope.messages.phrases import by_cause, duration, percent
 from rankscope.messages.wording import count, size
 from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
-from rankscope.records.summary import (
-    FOREACH_SAVING,
-    FUSED_OPTIMIZER_SAVING,
-    SMALL_MESSAGE_BYTES,
-    TENSOR_CORE_SAVING,
-    Loss,
-)
+from rankscope.records.summary import Loss
 
 _MANY_LAUNCHES = (FindingReason.UNFUSED_OPTIMIZER, FindingReason.SMALL_MESSAGES)
 _HAVE_FUSED = ("Adam", "AdamW", "SGD", "Adagrad")
@@ -94,7 +89,7 @@ def _allocator_churn(loss: Loss, how_often: str) -> _Words:
 
 def _unfused_optimizer(loss: Loss, how_often: str) -> _Words:
     name = loss.name.removesuffix(_FOREACH)
-    saving = FOREACH_SAVING if name != loss.name else FUSED_OPTIMIZER_SAVING
+    saving = thresholds.FOREACH_SAVING if name != loss.name else thresholds.FUSED_OPTIMIZER_SAVING
     idle = f", and the GPU idles for {duration(loss.phases.total)} between them" if loss.phases.total else ""
     return _Words(
         f"an unfused optimizer ({name})" if name else "an unfused optimizer",
@@ -125,7 +120,8 @@ def _no_tensor_cores(loss: Loss, how_often: str) -> _Words:
     return _Words(
         "multiplying matrices without tensor cores",
         f"{_many(loss, 'such kernel', how_often)} run for {duration(loss.spent_us)}; the longest is {loss.name}. The "
-        f"cost assumes that tensor cores save {percent(TENSOR_CORE_SAVING)} of that, where nothing else runs.",
+        f"cost assumes that tensor cores save {percent(thresholds.TENSOR_CORE_SAVING)} of that, "
+        "where nothing else runs.",
         "Run the model under torch.autocast, or allow TF32 with torch.set_float32_matmul_precision('high').",
         Cause.COMPUTE,
         "Keep the matrices' sizes multiples of 8.",
@@ -135,7 +131,8 @@ def _no_tensor_cores(loss: Loss, how_often: str) -> _Words:
 def _small_messages(loss: Loss, how_often: str) -> _Words:
     return _Words(
         f"sending many small messages ({loss.name})",
-        f"{_many(loss, 'collective', how_often)} of under {size(SMALL_MESSAGE_BYTES)} move {size(loss.bytes)} in "
+        f"{_many(loss, 'collective', how_often)} of under {size(thresholds.SMALL_MESSAGE_BYTES)} "
+        f"move {size(loss.bytes)} in "
         f"{duration(loss.spent_us)}. The cost leaves out waiting for other ranks, and assumes that they can be "
         "merged into a few large ones.",
         "Put the small tensors into one buffer and send that once, or raise DDP's bucket_cap_mb or the size of FSDP's "

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from statistics import fmean, median_low
 
+from rankscope import thresholds
 from rankscope.diagnosis import breakdowns
 from rankscope.diagnosis.evidence import Evidence, Statement
 from rankscope.diagnosis.ledger import WORK, Claim, Owner, Part, StepLedger
@@ -10,8 +11,6 @@ from rankscope.diagnosis.timings import Timings
 from rankscope.messages.phrases import duration
 from rankscope.records.analysis import Cause, Finding, FindingType
 
-LAUNCH_SHARE = 0.30  # for digests that have no breakdown
-_SHORT_KERNEL_US = 200
 _OWNER = Owner(FindingType.LAUNCH_BOUND, Cause.HOST)
 
 
@@ -32,13 +31,13 @@ def _without_a_breakdown(timings: Timings, ledger: StepLedger) -> Iterator[Findi
     if fed := [rank.digest.launches for rank in ranks if rank.digest.launches and rank.digest.launches.kernels]:
         starved = median_low(launches.starved_us for launches in fed)
         kernel = fmean(launches.mean_kernel_us for launches in fed)
-        is_worth_it = starved >= LAUNCH_SHARE * step and kernel < _SHORT_KERNEL_US
+        is_worth_it = starved >= thresholds.LAUNCH_WITHOUT_BREAKDOWN * step and kernel < thresholds.SHORT_KERNEL_US
         if is_worth_it and (cost := ledger.claim(_OWNER, {Part.COMPUTE: starved}, [Part.OPTIMIZER])):
             yield _finding(cost, kernel, "each step", "a step")
 
 
 def _finding(cost: Claim, kernel_us: float, of_what: str, how_often: str) -> Finding:
-    are_short = kernel_us < _SHORT_KERNEL_US
+    are_short = kernel_us < thresholds.SHORT_KERNEL_US
     return Finding(
         FindingType.LAUNCH_BOUND,
         f"the GPU idles {cost} of {of_what}, while the host launches its kernels",

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from rankscope import thresholds
 from rankscope.diagnosis import lines, replay
 from rankscope.diagnosis.evidence import Evidence, Remark, Statement
 from rankscope.diagnosis.ledger import Owner, Part, StepLedger
@@ -14,8 +15,6 @@ from rankscope.records.frame import Place
 from rankscope.records.probe_evidence import StepFigures
 from rankscope.stacks import frames
 
-_MIN_SHARE = 0.1  # of a step. In a window's 250 samples, a share is off by about 3 points.
-_MIN_HOST_SHARE = 0.25  # for a line that all ranks run, which may call operators of its own
 _MAX_STRAGGLERS = 32
 _CAUSES = {
     frames.INPUT: Cause.DATA_LOADING,
@@ -78,13 +77,13 @@ def _late(suspect: StepFigures, everyone: Sequence[StepFigures]) -> _Late | None
     peers = sorted((figures for figures in everyone if figures is not suspect), key=_waiting)
     peers = peers[len(peers) // 2 :]
     waited = median(map(_waiting, peers)) - _waiting(suspect) if peers else 0
-    if not peers or suspect.rank is None or (waited < _MIN_SHARE and not suspect.uses_accelerator):
+    if not peers or suspect.rank is None or (waited < thresholds.SAMPLED and not suspect.uses_accelerator):
         return None
     own = (line for line, _ in lines.only_here(_sampled(suspect), list(map(_sampled, peers))))
     if not (line := next((line for line in own if _is_a_cause(line, suspect)), None)):
         return None
     share = line.place.share if suspect.uses_accelerator else min(line.place.share, waited)
-    if share < _MIN_SHARE:
+    if share < thresholds.SAMPLED:
         return None
     cause = _CAUSES.get(line.place.activity, Cause.HOST)
     if cause is Cause.DATA_LOADING:
@@ -108,7 +107,7 @@ def _straggler(late: _Late, share: float, evidence: Evidence, ledger: StepLedger
 def _shared(ranks: Sequence[StepFigures], ledger: StepLedger) -> Iterator[Statement]:
     """What even the quickest rank loses."""
     samples, who = list(map(_sampled, ranks)), "the trainer" if len(ranks) == 1 else "every captured rank"
-    if (loading := min(figures.loader_share for figures in ranks)) >= _MIN_SHARE:
+    if (loading := min(figures.loader_share for figures in ranks)) >= thresholds.SAMPLED:
         owner = Owner(
             FindingType.INPUT_BOUND, Cause.DATA_LOADING, line=lines.of_all(samples, Cause.DATA_LOADING, loading)
         )
@@ -118,11 +117,11 @@ def _shared(ranks: Sequence[StepFigures], ledger: StepLedger) -> Iterator[Statem
             yield lines.explained(
                 Finding(owner.type, message, _BY_SAMPLES, advice, cost.share, owner.cause), owner.line
             )
-    for line in lines.shared(samples, Cause.HOST, _MIN_SHARE):
+    for line in lines.shared(samples, Cause.HOST, thresholds.SAMPLED):
         share, owner = min(lines.shares_at(samples, line)), Owner(FindingType.HOST_BOUND, Cause.HOST, line=line)
-        if line.place.activity == frames.INPUT and loading >= _MIN_SHARE:
+        if line.place.activity == frames.INPUT and loading >= thresholds.SAMPLED:
             continue
-        if share < (_MIN_SHARE if line.has_a_reason else _MIN_HOST_SHARE):
+        if share < (thresholds.SAMPLED if line.has_a_reason else thresholds.SAMPLED_ON_ALL_RANKS):
             continue
         if not _is_a_cause(line, ranks[0]):
             yield Remark(f"the host spends {percent(share)} of it at {line.where}, perhaps waiting for the device")

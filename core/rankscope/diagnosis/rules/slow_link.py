@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rankscope import thresholds
 from rankscope.diagnosis import replay
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
 from rankscope.diagnosis.ledger import Claim, Owner, Part, StepLedger
@@ -11,7 +12,6 @@ from rankscope.messages.phrases import duration, ranks_named
 from rankscope.messages.wording import count, some
 from rankscope.records.analysis import Cause, Finding, FindingType
 
-_MIN_SHARE = 0.04
 _MAX_FINDINGS = 4
 _ADVICE = "Run nccl-tests on {}, and look for a link that is down, congested or retransmitting."
 
@@ -19,7 +19,7 @@ _ADVICE = "Run nccl-tests on {}, and look for a link that is down, congested or 
 def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not (timings := evidence.timings):
         return
-    large = [slow for slow in timings.slow_links if slow.lost_us >= _MIN_SHARE * timings.step_us]
+    large = [slow for slow in timings.slow_links if slow.lost_us >= thresholds.SLOW_LINK * timings.step_us]
     # Where a straggler is last in some calls, and a rank that a slow link has delayed in others, all members wait.
     slow_ranks = {straggler.rank.number for straggler in timings.stragglers}
     large = [slow for slow in large if slow_ranks.isdisjoint(rank.number for rank in slow.link.members)] or large

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from statistics import fmean, median
 
+from rankscope import thresholds
 from rankscope.diagnosis import lines
 from rankscope.diagnosis.evidence import Evidence, Statement
 from rankscope.diagnosis.ledger import PART_OF, Owner, Part, StepLedger
@@ -10,9 +11,6 @@ from rankscope.diagnosis.stragglers.lateness import growth_by_cause
 from rankscope.messages.phrases import IN_CAUSE, duration, ranks_named
 from rankscope.records.analysis import Cause, Finding, FindingType
 from rankscope.records.summary import Phases
-
-_MIN_SHARE_ON_GPUS = 0.05
-_MIN_SHARE_ON_CPUS = 0.07
 
 
 def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
@@ -24,7 +22,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     at = work.index(most := max(work))
     # The first micro-batch passes through all of the layers, however they are shared out.
     share = (most - fmean(work)) * (1 - 1 / timings.micro_batches) / timings.step_us
-    if share < (_MIN_SHARE_ON_CPUS if timings.profile.on_cpus else _MIN_SHARE_ON_GPUS):
+    if share < (thresholds.STAGE_ON_CPUS if timings.profile.on_cpus else thresholds.STAGE_ON_GPUS):
         return
     slowest, others = sets[at], [rank for peers in sets if peers is not sets[at] for rank in peers]
     usual = Phases(*map(fmean, zip(*(phases.values for phases in means[:at] + means[at + 1 :]), strict=True)))

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from rankscope import thresholds
 from rankscope.diagnosis.evidence import Evidence, Headline, Note, Statement
 from rankscope.diagnosis.ledger import Claim, Owner, Part, StepLedger
 from rankscope.diagnosis.lines import Line
-from rankscope.diagnosis.stragglers import blame, lateness
+from rankscope.diagnosis.stragglers import blame
 from rankscope.diagnosis.stragglers.lateness import Straggler
 from rankscope.diagnosis.timings import Timings
 from rankscope.messages.phrases import ranks_named
@@ -16,8 +17,6 @@ from rankscope.messages.wording import count, some
 from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
 
 MAX_STRAGGLERS = 32  # that get a finding each
-_SMALL_SHARE = 0.25
-_MOSTLY_ITS_OWN = 0.75
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if len(slow) > MAX_STRAGGLERS:
         yield Note(f"Only the worst {MAX_STRAGGLERS} of {len(slow):,} stragglers are listed.")
     worst = slow[0].straggler
-    if worst.share_alone < _SMALL_SHARE and (steps := worst.rank.digest.steps) < lateness.FEW_STEPS:
+    if worst.share_alone < thresholds.SURE_IN_FEW_STEPS and (steps := worst.rank.digest.steps) < thresholds.FEW_STEPS:
         yield Note(
             f"This rests on {steps} steps, and a busy moment looks the same. Capture again before you act on it."
         )
@@ -63,7 +62,11 @@ def _opening(granted: _Granted, stragglers: int, total: Claim, ledger: StepLedge
     """A rank's own part says little where others are about as late."""
     straggler = granted.straggler
     alone_us = straggler.share_alone * ledger.window_step_us
-    if stragglers > 1 and straggler.share < _MOSTLY_ITS_OWN * straggler.share_alone and alone_us > total.us / 2:
+    if (
+        stragglers > 1
+        and straggler.share < thresholds.MOSTLY_ITS_OWN * straggler.share_alone
+        and alone_us > total.us / 2
+    ):
         return f"{straggler.rank} is one of {stragglers:,} slow ranks that cost {blame.effect(straggler, total)}"
     return f"{straggler.rank} costs {blame.effect(straggler, granted.cost)}"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rankscope.diagnosis.breakdowns import MIN_SHARE
+from rankscope import thresholds
 from rankscope.diagnosis.evidence import Evidence, Statement
 from rankscope.diagnosis.ledger import Owner, Part, StepLedger
 from rankscope.messages.phrases import percent
@@ -23,7 +23,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
         for rank in evidence.ranks
         if rank.pod not in slow and (lost := evidence.throttled.get(rank.pod or only))
     ]
-    if not (losses := [one for one in losses if one[0] >= MIN_SHARE]):
+    if not (losses := [one for one in losses if one[0] >= thresholds.INEFFICIENCY]):
         return
     # The ranks wait for one another, so the slowest sets the cost.
     share, lost, pod, rank = max(losses, key=lambda one: one[0])

@@ -1,5 +1,6 @@
 """What is said of stragglers: a finding for each."""
 
+from rankscope import thresholds
 from rankscope.diagnosis.ledger import Claim
 from rankscope.diagnosis.lines import Line, explained
 from rankscope.diagnosis.stragglers.lateness import Straggler, growth_by_cause
@@ -14,7 +15,7 @@ _AT_A_LINE = "Move that work to a thread or another process, do it less often, o
 def effect(straggler: Straggler, cost: Claim) -> str:
     if straggler.slow_steps * straggler.rank.digest.steps < 1.5:
         return f"{cost} of the window, in a single step"
-    if straggler.slow_steps < 0.6:
+    if straggler.slow_steps < thresholds.INTERMITTENT:
         return f"{cost} of the time, on about {percent(straggler.slow_steps)} of the steps"
     return f"{cost} of each step"
 
@@ -28,7 +29,9 @@ def _advice(straggler: Straggler, line: Line | None) -> tuple[str, str]:
 
 def _runs_no_operator(straggler: Straggler) -> bool:
     """For most of its excess. Inside DDP's forward, a CPU's trace counts that as computing."""
-    return straggler.rank.digest.python_us - straggler.own.host >= 0.7 * (straggler.own.work - straggler.usual.work)
+    return straggler.rank.digest.python_us - straggler.own.host >= thresholds.PYTHON_EXPLAINS * (
+        straggler.own.work - straggler.usual.work
+    )
 
 
 def finding(straggler: Straggler, opening: str, cost: Claim, on_slow_node: bool, line: Line | None) -> Finding:

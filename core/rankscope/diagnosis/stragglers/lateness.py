@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rankscope import thresholds
 from rankscope.diagnosis.lines import MAX_PEERS, Sampled, only_here
 from rankscope.diagnosis.lineup import Lineup, float_type
 from rankscope.diagnosis.stragglers.turns import are_late_by_chance
@@ -19,16 +20,8 @@ from rankscope.records.analysis import Cause, Rank
 from rankscope.records.summary import Phases
 from rankscope.trace.intervals import Floats
 
-# The least share of a step that is worth a finding. Ranks on CPUs compete for cores, and differ more when healthy.
-MIN_SHARE_ON_GPUS = 0.04
-MIN_SHARE_ON_CPUS = 0.08
 _POINTS = 60  # at which the ranks' steps are compared
 _AT_ONCE = 256  # ranks, so that temporary arrays stay small
-_ABOVE_NOISE = 3
-_MIN_SAMPLED = 0.03  # of a step. Less may be a few samples that the peers happen to lack.
-_CROWD = 16
-FEW_STEPS = 10
-_STALL_SHARE, _STALL_US = 0.3, 250_000
 _PHASES = Phases.__struct_fields__
 _WAITING = _PHASES.index("collectives")
 _WORK = [cause for cause in by_cause(Phases()) if cause is not Cause.COMMUNICATION]
@@ -80,13 +73,18 @@ def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> 
         return []
     without_worst, with_worst = (_slow(peers, curves, sampled) for curves in _curves(peers))
     repeated = {
-        found.rank.number: found for found in without_worst if found.slow_steps * found.rank.digest.steps >= 1.2
+        found.rank.number: found
+        for found in without_worst
+        if found.slow_steps * found.rank.digest.steps >= thresholds.STRAGGLER_REPEATS
     }
     over_all_steps = {
         found.rank.number: found
         for found in with_worst
         if found.rank.number in repeated
-        or (found.share >= _STALL_SHARE and found.share * found.own.total * found.rank.digest.steps >= _STALL_US)
+        or (
+            found.share >= thresholds.SINGLE_STALL
+            and found.share * found.own.total * found.rank.digest.steps >= thresholds.SINGLE_STALL_US
+        )
     }
     found = sorted((repeated | over_all_steps).values(), key=lambda one: -one.share)
     if not found or _share_a_slow_loader(found, peers):
@@ -97,7 +95,9 @@ def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> 
 
 def _share_a_slow_loader(slow: list[Straggler], peers: list[Rank]) -> bool:
     """Workers fetch ahead while their rank waits for another. So equal loaders do not delay all ranks alike."""
-    numbers = {one.rank.number for one in slow if one.cause is Cause.DATA_LOADING and one.slow_steps < 0.6}
+    numbers = {
+        one.rank.number for one in slow if one.cause is Cause.DATA_LOADING and one.slow_steps < thresholds.INTERMITTENT
+    }
     if len(numbers) < max(2, len(slow), len(peers) / 2):
         return False
     others = (rank.digest for rank in peers if rank.number not in numbers)
@@ -113,7 +113,7 @@ def _has_work_of_its_own(rank: Rank, healthy: list[Rank], sampled: Mapping[int, 
     if rank.number not in sampled or not theirs:
         return False
     lines = only_here(sampled[rank.number], theirs)
-    return any(not usual and line.place.share >= max(share / 2, _MIN_SAMPLED) for line, usual in lines)
+    return any(not usual and line.place.share >= max(share / 2, thresholds.OWN_LINE) for line, usual in lines)
 
 
 def _slow(peers: list[Rank], curves: Floats, sampled: Mapping[int, Sampled]) -> list[Straggler]:
@@ -133,27 +133,27 @@ def _slow(peers: list[Rank], curves: Floats, sampled: Mapping[int, Sampled]) -> 
 
     steps, waits = curves.sum(axis=2).mean(axis=1), curves[:, :, _WAITING].mean(axis=1)
     # More work delays nobody unless the others wait that much longer.
-    losses = np.minimum(growth[:, -1], (usual[:, _WAITING].mean() - waits) * 1.25)
+    losses = np.minimum(growth[:, -1], (usual[:, _WAITING].mean() - waits) * thresholds.WAIT_SLACK)
     healthy = [peers[at] for at in lighter[:MAX_PEERS]]
 
     found = []
-    for at in np.flatnonzero((steps > 0) & (losses >= MIN_SHARE_ON_GPUS * steps)):
+    for at in np.flatnonzero((steps > 0) & (losses >= thresholds.STRAGGLER_ON_GPUS * steps)):
         rank, curve, grown, step, lost = peers[at], curves[at], growth[at], steps[at], losses[at]
-        excess, least = work[at] - usual_work, MIN_SHARE_ON_GPUS
+        excess, least = work[at] - usual_work, thresholds.STRAGGLER_ON_GPUS
         if on_cpus and not (
-            rank.digest.steps >= FEW_STEPS and _has_work_of_its_own(rank, healthy, sampled, lost / step)
+            rank.digest.steps >= thresholds.FEW_STEPS and _has_work_of_its_own(rank, healthy, sampled, lost / step)
         ):
-            least = MIN_SHARE_ON_CPUS
+            least = thresholds.STRAGGLER_ON_CPUS
         # A loader or a pause that grows on one rank costs little less if the rank happens to compute faster.
-        if max(lost, min(grown[:-1][_NOT_COMPUTING].max(), 1.25 * lost)) < least * step:
+        if max(lost, min(grown[:-1][_NOT_COMPUTING].max(), thresholds.WAIT_SLACK * lost)) < least * step:
             continue
         by_steps = jitter * (2 / rank.digest.steps) ** 0.5
-        if len(peers) >= _CROWD:
+        if len(peers) >= thresholds.CROWD:
             # Steps that differ alike on all ranks are no noise, and a crowd's own spread shows how much is.
             by_steps = np.minimum(by_steps, 1.5 * among_ranks)
-        clear = grown > _ABOVE_NOISE * np.maximum(by_steps, among_ranks)
+        clear = grown > thresholds.STRAGGLER_ABOVE_NOISE * np.maximum(by_steps, among_ranks)
         needed = np.full(len(grown), least * step)
-        if on_cpus and rank.digest.steps < FEW_STEPS:
+        if on_cpus and rank.digest.steps < thresholds.FEW_STEPS:
             needed[_COMPUTING] *= 2  # a healthy rank can share its core with another process for that long
         in_one_cause = (clear & (grown >= needed))[:-1].any()
         slow_steps = float((excess > max(least * step, excess.mean() / 2)).mean())
@@ -175,7 +175,9 @@ def loader_takes_the_cores(own: Phases, usual: Phases) -> bool:
     A rank that computes slowly for another reason gives its loader more time, or is slower in both alike.
     """
     growth, mine, theirs = growth_by_cause(own, usual), by_cause(own), by_cause(usual)
-    falls_behind = growth[Cause.DATA_LOADING] >= max(MIN_SHARE_ON_CPUS * own.total, growth[Cause.COMPUTE] / 3)
+    falls_behind = growth[Cause.DATA_LOADING] >= max(
+        thresholds.STRAGGLER_ON_CPUS * own.total, growth[Cause.COMPUTE] / 3
+    )
     return falls_behind and own.data_loading * theirs[Cause.COMPUTE] >= 2 * usual.data_loading * mine[Cause.COMPUTE]
 
 
@@ -184,7 +186,11 @@ def _cause(own: Phases, usual: Phases, on_cpus: bool) -> Cause:
     cause = max(growth, key=growth.__getitem__)
     if on_cpus and cause is Cause.COMPUTE and loader_takes_the_cores(own, usual):
         return Cause.DATA_LOADING
-    return cause if growth[cause] >= 0.45 * sum(value for value in growth.values() if value > 0) else Cause.UNKNOWN
+    return (
+        cause
+        if growth[cause] >= thresholds.MAIN_CAUSE * sum(value for value in growth.values() if value > 0)
+        else Cause.UNKNOWN
+    )
 
 
 def slow_nodes(stragglers: list[Straggler], ranks: list[Rank]) -> dict[str, list[Straggler]]:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rankscope import thresholds
 from rankscope.diagnosis import replay
 from rankscope.diagnosis.lineup import Lineup
 from rankscope.records.analysis import Rank
 from rankscope.records.summary import Phases
 from rankscope.trace.intervals import Floats
 
-_BY_CHANCE = 0.01  # how likely it must be that some rank is late that often, for it to count as chance
 _MAX_TURNS = 200  # more would overflow the arithmetic, and change no answer
 
 
@@ -75,9 +75,12 @@ def are_late_by_chance(lineup: Lineup, peers: list[Rank], suspects: list[Rank], 
         return False
     is_late = lateness > np.average(own, weights=own.clip(min=0)) / 2
     times, own_times = int(is_late[rows].sum()), int(is_late[suspected[0]].sum())
-    if is_late[suspected].sum() > 0.8 * times or own_times >= 0.8 * lineup.steps:
+    if (
+        is_late[suspected].sum() > thresholds.NOT_BY_TURNS * times
+        or own_times >= thresholds.NOT_BY_TURNS * lineup.steps
+    ):
         return False
     times, own_times = min(times, _MAX_TURNS), round(own_times * min(1, _MAX_TURNS / times))
     each = 1 / len(peers)
     as_often = sum(math.comb(times, k) * each**k * (1 - each) ** (times - k) for k in range(own_times, times + 1))
-    return as_often * len(peers) > _BY_CHANCE
+    return as_often * len(peers) > thresholds.LATE_BY_CHANCE

@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 
-from rankscope import durations
+from rankscope import durations, thresholds
 from rankscope.api.watch import IncidentType
 from rankscope.watch import cases, crash_cases
 from rankscope.watch.detectors.changes import Opened
 from rankscope.watch.episode import Crash, Episode
 from rankscope.watch.job_view import JobView
-
-_RESTART_SECONDS = 60.0  # so that a crash loop is one incident also with no cooldown
 
 
 class Crashes:
@@ -27,7 +25,10 @@ class Crashes:
 
 
 def _record(view: JobView, episode: Episode, crash: Crash) -> Iterator[Opened]:
-    earlier, repeat_seconds = view.cases(IncidentType.CRASH), durations.seconds(view.spec.cooldown) + _RESTART_SECONDS
+    earlier, repeat_seconds = (
+        view.cases(IncidentType.CRASH),
+        durations.seconds(view.spec.cooldown) + thresholds.CRASH_REPEAT_SECONDS,
+    )
     if (case := crash_cases.earlier_case(crash, episode, earlier, view.job.timeline.end, repeat_seconds)) is None:
         case = cases.of_a_crash(view.watch_uid, view.job.name, crash)
         if hang := view.open_case(IncidentType.HANG):

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
-from rankscope import durations
+from rankscope import durations, thresholds
 from rankscope.api.watch import IncidentType, Resolution
 from rankscope.watch import cases
 from rankscope.watch.detectors.changes import Closed, Opened
 from rankscope.watch.job_view import JobView
-
-_SIGN_JITTER_SECONDS = 2.0
 
 
 class Hangs:
@@ -19,7 +17,7 @@ class Hangs:
         has_finished = job.episodes and job.episodes[-1].is_judged and not has_failed and not job.training(now)
         if case and has_finished:
             yield Closed(case, job.episodes[-1].latest, Resolution.WITHDRAWN, "withdrawn, since the job finished: ")
-        elif case and last_sign > case.start + _SIGN_JITTER_SECONDS:
+        elif case and last_sign > case.start + thresholds.PROGRESS_JITTER_SECONDS:
             if has_failed or job.restarted_at > case.start or job.started > case.start:
                 yield Closed(case, job.last_alive or now, Resolution.JOB_ENDED)
             else:
@@ -34,4 +32,6 @@ def is_new(view: JobView, now: float) -> bool:
     if not (trigger.enabled and job.is_stuck(durations.seconds(trigger.after), now)):
         return False
     ends = [case.incident.end for case in view.cases(IncidentType.HANG, IncidentType.CRASH)]
-    return not any(end is None or end.timestamp() > job.last_sign(now) + _SIGN_JITTER_SECONDS for end in ends)
+    return not any(
+        end is None or end.timestamp() > job.last_sign(now) + thresholds.PROGRESS_JITTER_SECONDS for end in ends
+    )

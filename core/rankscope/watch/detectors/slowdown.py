@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from rankscope import thresholds
 from rankscope.api.watch import CaptureState, IncidentType, Resolution
 from rankscope.run.decisions.status import moment
 from rankscope.watch import cases, causes
 from rankscope.watch.detectors.changes import Closed, Opened
 from rankscope.watch.job_view import JobView
 from rankscope.watch.step_changes import Over
-
-_BEFORE_THE_WATCH_SECONDS = 60.0
 
 
 class Slowdowns:
@@ -26,7 +25,7 @@ def _by_the_steps(view: JobView, now: float) -> Iterator[Opened | Closed]:
         if not isinstance(change, Over):
             ends = (case.incident.end or moment(now) for case in view.cases(IncidentType.SLOWDOWN))
             is_known = any(change.start <= end.timestamp() for end in ends)
-            is_recent = change.start >= view.watch_created - _BEFORE_THE_WATCH_SECONDS
+            is_recent = change.start >= view.watch_created - thresholds.BEFORE_THE_WATCH_SECONDS
             if trigger.enabled and not is_known and (is_recent or change is job.step_changes.slowdown):
                 yield Opened(cases.of_a_slowdown(view.watch_uid, job.name, change))
         elif case := view.open_case(IncidentType.SLOWDOWN):

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
+from rankscope import thresholds
 from rankscope.api.watch import IncidentType, Resolution
 from rankscope.watch import captures, cases
 from rankscope.watch.cases import Case
 from rankscope.watch.detectors.changes import Closed, Opened
 from rankscope.watch.job_view import JobView
-
-_SETTLE_SECONDS = 20.0  # after an incident's end, the rounds of arrivals may still be its own
 
 
 class Stragglers:
@@ -30,7 +29,7 @@ class Stragglers:
         last_incident_end = max((end.timestamp() for case in earlier if (end := case.incident.end)), default=0)
         dealt_with = _dealt_with(earlier, now)
         late = next((late for late in found if late.rank not in dealt_with), None)
-        if late and now - last_incident_end >= _SETTLE_SECONDS:
+        if late and now - last_incident_end >= thresholds.ARRIVALS_SETTLE_SECONDS:
             yield Opened(cases.of_a_straggler(view.watch_uid, job.name, late, step_seconds))
 
 

@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from bench.watch.simulated import MIN, Job, slowdowns_in, steps_of
-from rankscope.watch.step_changes import NEW_NORMAL_SECONDS, Over, Slowdown, StepChanges
+from rankscope import thresholds
+from rankscope.watch.step_changes import Over, Slowdown, StepChanges
 
 
 def steps(job, seconds, loss=lambda number, now: 0):
@@ -61,7 +62,7 @@ def test_a_slowdown_that_begins_with_a_checkpoint_is_seen_all_the_same():
 
 def test_a_slowdown_that_never_ends_becomes_the_normal():
     slow, over = changes(steps(Job(1), 3600, lambda _, now: 0.5 * (now > 300)))
-    assert isinstance(slow, Slowdown) and over == Over(pytest.approx(300 + NEW_NORMAL_SECONDS, abs=5), False)
+    assert isinstance(slow, Slowdown) and over == Over(pytest.approx(300 + thresholds.NEW_NORMAL_SECONDS, abs=5), False)
 
 
 def test_a_restarted_job_is_learnt_anew():

@@ -1,0 +1,328 @@
+"""The numbers that decide a finding or an incident, each with its unit and its reason.
+
+`make generate` writes the manual's table from this file. A comment on a line of its own is a heading there.
+"""
+
+from typing import Annotated
+
+OfAStep = Annotated[float, "of a step"]
+OfTheTime = Annotated[float, "of the time"]
+OfALoss = Annotated[float, "of the loss"]
+OfTheSteps = Annotated[float, "of the steps"]
+OfTheRanks = Annotated[float, "of the ranks"]
+OfTheBytes = Annotated[float, "of a rank's bytes"]
+OfTheLaunches = Annotated[float, "of a step's launches"]
+OfTheKernels = Annotated[float, "of the kernels' time"]
+OfTheClock = Annotated[float, "of the usual clock"]
+Seconds = Annotated[float, "s"]
+Microseconds = Annotated[float, "µs"]
+Times = Annotated[float, "times"]
+Deviations = Annotated[float, "deviations"]
+Probability = Annotated[float, "probability"]
+Correlation = Annotated[float, "correlation"]
+Quantile = Annotated[float, "quantile"]
+MeanSteps = Annotated[float, "steps"]
+Steps = Annotated[int, "steps"]
+Ranks = Annotated[int, "ranks"]
+Count = Annotated[int, "in number"]
+Bytes = Annotated[int, "bytes"]
+Percent = Annotated[int, "percent"]
+
+# Every finding
+
+MIN_STEPS: Steps = 2
+"""A rank with fewer whole steps has no mean to compare."""
+MIN_GRANTED: OfALoss = 0.5
+"""With less, the loss is mostly another finding's, and is not reported."""
+LINE_EXPLAINS: OfALoss = 0.4
+"""With less, the loss is spread over many lines, and naming one would mislead."""
+BUSY_WORKER_LINE: OfTheTime = 0.2
+"""A loader's line is named if it takes this much of the workers' time."""
+PYTHON_EXPLAINS: OfALoss = 0.7
+"""Python inside the model is blamed only if it explains this much."""
+STEP_PRESENT: OfTheRanks = 0.75
+"""A step is compared only if so many ranks have it."""
+MAX_CLOCK_SHIFT: Steps = 8
+"""A node's clock may be this wrong, and still be corrected."""
+CLOCK_MIN_OVERLAP: Steps = 6
+"""Step lengths overrule the clocks only over so many steps."""
+STEPS_ALIKE: OfAStep = 0.01
+"""Lengths that differ by less say nothing of the clocks."""
+BOOKKEEPING_BYTES: OfTheBytes = 0.001
+"""A group with less carries a barrier or a loss, and makes no ranks peers."""
+MAX_LOST_LAUNCHES: OfTheLaunches = 0.1
+"""A step that lacks more kernels is left out. An empty copy has none."""
+
+# Straggler
+
+STRAGGLER_ON_GPUS: OfAStep = 0.04
+"""The least that is reported. On CPUs too, if only that rank runs the line."""
+STRAGGLER_ON_CPUS: OfAStep = 0.08
+"""Healthy ranks differ more when they compete for cores."""
+STRAGGLER_ABOVE_NOISE: Deviations = 3
+"""The excess must stand out from the steps' and the ranks' spread."""
+CROWD: Ranks = 16
+"""So many peers show the noise by their own spread."""
+FEW_STEPS: Steps = 10
+"""In fewer, a busy moment looks like a slow rank, so more is needed."""
+OWN_LINE: OfAStep = 0.03
+"""Less may be a few samples that the peers happen to lack."""
+WAIT_SLACK: Times = 1.25
+"""A loss is at most this multiple of the waiting that it causes."""
+STRAGGLER_REPEATS: MeanSteps = 1.2
+"""One bad step is a hiccup."""
+SINGLE_STALL: OfTheTime = 0.3
+"""A single bad step counts if it takes this much of the window."""
+SINGLE_STALL_US: Microseconds = 250_000
+"""That step must also lose this long."""
+INTERMITTENT: OfTheSteps = 0.6
+"""A rank that is slow in fewer is said to be slow now and then."""
+MAIN_CAUSE: OfALoss = 0.45
+"""If no phase has this much, the cause is Unknown."""
+LATE_BY_CHANCE: Probability = 0.01
+"""If random turns explain a rank's lateness this well, it is not blamed."""
+NOT_BY_TURNS: OfTheSteps = 0.8
+"""A rank that is the late one this often takes no turns."""
+MOSTLY_ITS_OWN: OfALoss = 0.75
+"""A rank that shares more of its wait is reported with the others' cost."""
+SURE_IN_FEW_STEPS: OfAStep = 0.25
+"""A smaller cost from few steps gets a note to capture again."""
+
+# Imbalance and StageImbalance
+
+IMBALANCE: OfAStep = 0.07
+"""The least that is reported."""
+IMBALANCE_ON_CPUS: OfAStep = 0.35
+"""Ranks that share cores take turns by chance, so less needs a line."""
+UNEXPLAINED_ON_CPUS_US: Microseconds = 50_000
+"""A shorter loss with no line may be the scheduler's."""
+IMBALANCE_AT_A_LINE: OfALoss = 0.7
+"""On CPUs, the line's phase must have grown by this much."""
+IMBALANCE_LATE_STEPS: Steps = 3
+"""Fewer late steps are hiccups."""
+PASSES_AGREE: Correlation = 0.8
+"""Longer inputs lengthen the forward and the backward pass together."""
+EACH_PASS_GROWS: OfALoss = 0.2
+"""With longer inputs, neither pass has less."""
+PASSES_AGREE_STEPS: Steps = 10
+"""On CPUs, a correlation over fewer may be chance."""
+STAGE_ON_GPUS: OfAStep = 0.05
+"""The least that is reported of a pipeline's slowest stage."""
+STAGE_ON_CPUS: OfAStep = 0.07
+"""Stages that compete for cores differ more."""
+
+# InputBound and HostBound
+
+INPUT_AT_ONCE: OfAStep = 0.07
+"""The least that is reported, if most ranks wait in the same step."""
+INPUT_BY_TURNS: OfAStep = 0.25
+"""So much waiting counts even if the ranks take turns at it."""
+HOST_AT_A_LINE: OfAStep = 0.06
+"""The least that is reported of one function."""
+HOST_ON_GPUS: OfAStep = 0.20
+"""With no line, less may be the Python between small operators."""
+HOST_ON_CPUS: OfAStep = 0.40
+"""On CPUs no queue hides that Python, so healthy jobs have more."""
+PYTHON_STRETCH_US: Microseconds = 3000
+"""On CPUs, a shorter gap is the Python between two operators."""
+STALL: OfTheTime = 0.03
+"""The least that is reported of a stall that recurs."""
+STALLS_IN_A_WINDOW: Count = 3
+"""If a window holds so many, its traces tell more than the probe's record."""
+STALL_MIN_PERIOD: MeanSteps = 1.5
+"""What comes more often is a part of the step."""
+STALL_OVERDUE: Times = 2.2
+"""A stall that is absent for this many periods has stopped."""
+SAMPLED: OfAStep = 0.1
+"""The least from samples alone. In 250 of them, a share is 3 points off."""
+SAMPLED_ON_ALL_RANKS: OfAStep = 0.25
+"""A line that all ranks run may call operators of its own."""
+
+# CommunicationBound and SlowLink
+
+COMMUNICATION_ON_GPUS: OfAStep = 0.30
+"""The least that is reported. Healthy jobs expose some."""
+COMMUNICATION_ON_CPUS: OfAStep = 0.50
+"""Waiting for a core looks like waiting for the network."""
+COMPUTES_LITTLE: OfAStep = 0.5
+"""If kernels take less, half as much communication is reported."""
+COMMUNICATION_AT_A_LINE: OfAStep = 0.07
+"""The least for one blocking call of the job's own."""
+SLOW_LINK: OfAStep = 0.04
+"""The least that is reported."""
+SLOW_LINK_RATIO: Times = 1.3
+"""Its transfers take this much longer than those of like groups."""
+LIKE_GROUPS_BYTES: Times = 1.5
+"""Groups whose bytes differ more are not compared: large messages are faster."""
+
+# LaunchBound and Inefficiency
+
+MIN_KERNELS: Count = 10
+"""A trace with fewer says nothing of the GPU."""
+GPU_IDLE: OfAStep = 0.20
+"""The least for one cause on the host. The profiler itself slows the host."""
+GPU_MOSTLY_IDLE: OfAStep = 0.30
+"""If the GPU idles this much in all, half as much is reported."""
+GPU_IDLE_IN_ONE_STEP: OfAStep = 0.20
+"""The least from a single step, which may not be a usual one."""
+LAUNCH_WITHOUT_BREAKDOWN: OfAStep = 0.30
+"""The least for a summary that does not say why the GPU idles."""
+SHORT_KERNEL_US: Microseconds = 200
+"""A host cannot launch shorter kernels as fast as they run."""
+INEFFICIENCY: OfAStep = 0.05
+"""The least that is reported of an estimated gain."""
+INEFFICIENCY_MEASURED: OfAStep = 0.03
+"""The least for pageable copies and the allocator, which are measured."""
+LOSS_KEPT: OfAStep = 0.02
+"""A smaller loss is left out of the summary."""
+OPTIMIZER_LOOP_KERNELS: Count = 30
+"""So many in a step show a loop over the parameters."""
+FOREACH_PASSES: Count = 5
+"""Adam makes seven distinct ones. SGD, which gains little, makes three."""
+ATTENTION_KERNELS: Count = 12
+"""The most between attention's products: scale, mask, softmax and casts."""
+MANY_MESSAGES: Count = 10
+"""So many small collectives in a step are worth merging."""
+SMALL_MESSAGE_BYTES: Bytes = 1 << 20
+"""A smaller collective's time is mostly latency."""
+FUSED_OPTIMIZER_SAVING: OfTheKernels = 2 / 3
+"""Assumed, against a loop over the parameters."""
+FOREACH_SAVING: OfTheKernels = 1 / 2
+"""Assumed, for a fused optimizer against foreach."""
+TENSOR_CORE_SAVING: OfTheKernels = 2 / 3
+"""Assumed, for products that move to tensor cores."""
+LARGE_COPY_US: Microseconds = 50
+"""About half a megabyte. Pinning does not speed up a smaller copy."""
+QUEUED_GAP_US: Microseconds = 30
+"""A shorter gap between queued kernels is the device's own."""
+LAUNCH_LATENCY_US: Microseconds = 500
+"""No kernel needs longer to start on an idle device."""
+BETWEEN_OPERATORS_US: Microseconds = 500
+"""Shorter Python counts as launching, and longer as the host's own work."""
+PYTHON_AFTER_A_SYNC: OfAStep = 0.2
+"""So much Python in one gap is a loss of its own."""
+GPU_BUSY_PERCENT: Percent = 30
+"""A GPU that is less busy lowers its clock by choice."""
+SLOW_CLOCK: OfTheClock = 0.85
+"""A busy GPU below this is throttled, even if it gives no reason."""
+
+# Regression
+
+REGRESSION: OfAStep = 0.05
+"""The least that is reported."""
+REGRESSION_ABOVE_NOISE: Deviations = 3
+"""Less growth may be chance, and is only a remark."""
+REGRESSION_IN_FIRST_RUNS: OfAStep = 0.25
+"""For a schedule with one good run. It falls with each further run."""
+
+# Hang
+
+HANG_MIN_SECONDS: Seconds = 10.0
+"""The shortest timeout of a capture. A watch has its own, in its spec."""
+HANG_STEPS: Steps = 3
+"""The timeout is at least so many of the job's steps."""
+HANG_BEYOND_A_PAUSE: Times = 1.5
+"""The timeout outlasts the longest pause that the job has come back from."""
+HANG_MAX_FOR_A_PAUSE_SECONDS: Seconds = 420.0
+"""A pause raises it no further, since NCCL gives up after ten minutes."""
+HANG_FIRST_STEPS_SECONDS: Seconds = 120.0
+"""The timeout until the job has a usual step."""
+PROGRESS_JITTER_SECONDS: Seconds = 2.0
+"""A sign of progress that moves by less is the same sign."""
+PAUSED_SECONDS: Seconds = 60.0
+"""A job with no step and no hang for this long is Paused."""
+PYSPY_STILL_SECONDS: Seconds = 1.0
+"""A shorter recording by py-spy shows no hang."""
+PYSPY_STILL_SAMPLES: Count = 10
+"""Fewer samples show no hang."""
+PYSPY_STILL: OfTheTime = 0.95
+"""A process stands still if this much of its time is at one line."""
+PYSPY_POLLS_A_SECOND: Count = 50
+"""More wake-ups are native polling, and not steps that no sample saw."""
+
+# A watch's Slowdown
+
+SLOWDOWN_PARTS: Count = 5
+"""So many stretches in a row must all be long. A checkpoint lies in one."""
+SLOWDOWN_SECONDS: Seconds = 6.0
+"""A shorter change is a hiccup."""
+SLOWDOWN_QUANTILE: Quantile = 0.97
+"""Each stretch must be longer than this one of the earlier stretches."""
+NORMAL_PARTS: Count = 5
+"""The normal step is known after so many stretches."""
+NORMAL_SECONDS: Seconds = 9.0
+"""Those stretches must also last this long."""
+WARM_UP_STEPS: Steps = 3
+"""A job's first steps are slower, and teach nothing."""
+WARM_UP_SECONDS: Seconds = 2.0
+"""The same for a job with quick steps."""
+RECOVERY_PARTS: Count = 9
+"""It has ended when over two thirds of so many stretches are normal."""
+NEW_NORMAL_SECONDS: Seconds = 1800.0
+"""A slowdown that lasts this long becomes the job's normal."""
+BEFORE_THE_WATCH_SECONDS: Seconds = 60.0
+"""One that began earlier before the watch, and has ended, is no incident."""
+PAUSE: OfAStep = 0.12
+"""A step that exceeds its neighbours by less is no pause."""
+PAUSE_ABOVE_NOISE: Deviations = 5
+"""A pause must also stand out from the steps' spread."""
+LONG_PAUSE_SECONDS: Seconds = 0.4
+"""After such a pause, a checkpoint may be written in the background."""
+AFTER_A_PAUSE_SECONDS: Seconds = 45.0
+"""Slower steps after it are passed over for at most this long."""
+RARE_PAUSE_SECONDS: Seconds = 60.0
+"""Three such pauses within this time may themselves be the slowdown."""
+AFTER_A_CAPTURE_SECONDS: Seconds = 2.0
+"""Steps so soon after a capture may still be slowed by it."""
+
+# A watch's Straggler and loss
+
+ROUND_SECONDS: Seconds = 5.0
+"""The ranks' arrivals are compared in rounds of this length."""
+LATE_ROUNDS: Count = 3
+"""A rank must be late, or on time again, in so many rounds in a row."""
+LATE_ROUNDS_IN_A_SLOWDOWN: Count = 2
+"""Fewer are needed once the steps have shown a loss."""
+LATE_SECONDS: Seconds = 0.005
+"""Less is the host's jitter."""
+LATE_ABOVE_NOISE: Deviations = 3
+"""It grows with the number of ranks, since one of many is late by chance."""
+MAX_LATE_RANKS: OfTheRanks = 0.25
+"""If more are late, they differ by design."""
+ROUND_QUORUM: OfTheRanks = 0.9
+"""A round waits for so many ranks, and uses only the marks that they have."""
+ARRIVALS_SETTLE_SECONDS: Seconds = 20.0
+"""After an incident's end, the rounds may still be its own."""
+ATTACHED_PROFILER: OfAStep = 0.25
+"""A rank may be this late while CUPTI stays attached, which costs 10 to 20%."""
+LATE_RANK_EXPLAINS: OfALoss = 0.5
+"""A rank that is late by less is not a slowdown's cause."""
+LOADER_LOSS: OfAStep = 0.05
+"""The least waiting for batches that counts as the job's loss."""
+SAME_STEP: OfAStep = 0.1
+"""While the step has moved by less, a capture's loss still holds."""
+PROFILED_STEP: Times = 1.5
+"""A step under the profiler may be this much longer."""
+
+# A watch's Crash and Unwatched
+
+CRASH_QUIET_SECONDS: Seconds = 2.0
+"""The first answer waits this long after the last rank's ending."""
+CRASH_LASTS_SECONDS: Seconds = 60.0
+"""Endings that lie further apart are different crashes."""
+SAME_ATTEMPT_SECONDS: Seconds = 5.0
+"""The ranks of one attempt may import torch so far apart."""
+DELETED_AT_ONCE_SECONDS: Seconds = 0.9
+"""Pods that go within this were stopped. A Job reacts to an eviction later."""
+SIGNALLED_AT_ONCE_SECONDS: Seconds = 0.02
+"""A signal that reaches all ranks within this was meant for the job."""
+CRASH_ECHO_SECONDS: Seconds = 2400.0
+"""A later ending may be the same crash: gloo waits half an hour for a peer."""
+CRASH_REPEAT_SECONDS: Seconds = 60.0
+"""Added to the cooldown, so that a crash loop is one incident."""
+JOB_SILENT_SECONDS: Seconds = 60.0
+"""A job whose sidecars have all gone for this long has ended."""
+UNWATCHED_SECONDS: Seconds = 60.0
+"""Most jobs have imported torch by then."""
+UNWATCHED_FORESEEN_SECONDS: Seconds = 15.0
+"""The same for a pod whose spec shows that the probe will be missing."""
