@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import signal
 from contextlib import suppress
 
 from aiohttp import web
@@ -16,9 +15,8 @@ from rankscope_operator.agents.auth import Authenticator
 from rankscope_operator.agents.server import AgentServer
 from rankscope_operator.election.lease import Lease, LeaseLost
 from rankscope_operator.election.replicas import PATIENCE_PATH, Replicas
-from rankscope_operator.generations import is_accepted
+from rankscope_operator.generations import is_accepted, is_at_work
 from rankscope_operator.kube.client import Kube
-from rankscope_operator.kube.following import of_our_kind
 from rankscope_operator.runtime import Runtime, listening
 from rankscope_operator.schedules.controller import Scheduler
 from rankscope_operator.sessions.controller import SessionController
@@ -82,20 +80,16 @@ class Controller:
             tasks.create_task(self._lease.keep(self._replicas.patience_of_others))
             tasks.create_task(self._server.admit(agents, sessions.namespaces.agent_connected))
             tasks.create_task(self._replicas.keep_labels())
-            tasks.create_task(of_our_kind(kube, names.SESSIONS, session_changed).run())
-            # Or one that was refused would find the room of those that come later in the list still free.
-            tasks.create_task(of_our_kind(kube, names.SCHEDULES, scheduler.schedule_changed).run(first=is_accepted))
-            tasks.create_task(of_our_kind(kube, names.WATCHES, watches.observe).run(first=is_accepted))
+            # Those that hold room in a quota go first, or one that was refused would find their room still free.
+            follow = self._runtime.framework.follow
+            tasks.create_task(follow(names.SESSIONS, session_changed, first=is_at_work))
+            tasks.create_task(follow(names.SCHEDULES, scheduler.schedule_changed, first=is_accepted))
+            tasks.create_task(follow(names.WATCHES, watches.observe, first=is_accepted))
 
 
 async def serve(runtime: Runtime) -> None:
-    """Returns on SIGTERM. A controller that has lost the Lease ends too, and its container comes back as a standby."""
-    serving = asyncio.create_task(Controller(runtime).serve())
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
-    await asyncio.wait([serving])
+    """A controller that has lost the Lease ends, and its container comes back as a standby."""
     try:
-        if not serving.cancelled():
-            serving.result()
+        await Controller(runtime).serve()
     except* LeaseLost as lost:
         log.warning("%s This controller ends, and will stand by.", lost.exceptions[0])

@@ -1,4 +1,4 @@
-"""What both roles run in: the certificates, the probes and the metrics."""
+"""What both roles run in: Kopf, the certificates, the probes and the metrics."""
 
 import asyncio
 import socket
@@ -12,6 +12,7 @@ from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from rankscope_operator.kube.client import Kube
+from rankscope_operator.kube.framework import Framework
 from rankscope_operator.settings import Settings
 from rankscope_operator.tls.rotation import Tls
 
@@ -26,6 +27,7 @@ class Runtime:
     settings: Settings
     kube: Kube
     tls: Tls
+    framework: Framework
     serving: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -57,14 +59,17 @@ def _probes(runtime: Runtime) -> web.Application:
 
 
 async def run(settings: Settings, role: Callable[[Runtime], Coroutine[None, None, None]]) -> None:
+    """SIGTERM cancels the role, and this returns once the role has cleaned up."""
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(256))  # each namespace has a share
     kube = Kube(settings.service_account_dir)
-    runtime = Runtime(settings, kube, Tls(kube, settings))
+    runtime = Runtime(settings, kube, Tls(kube, settings), Framework(kube, settings.service_account_dir))
     try:
         async with listening(_probes(runtime), settings.pod_ip, settings.health_port), asyncio.TaskGroup() as tasks:
             keeping = tasks.create_task(runtime.tls.keep())
             await runtime.tls.ready.wait()
-            await role(runtime)
+            serving = tasks.create_task(role(runtime))
+            runtime.framework.on_signal(serving.cancel)
+            await asyncio.wait([serving])
             keeping.cancel()
     finally:
         await kube.close()

@@ -4,6 +4,7 @@ import contextlib
 import json
 import threading
 
+import kubernetes
 import pytest
 
 from rankscope_operator.election.lease import DURATION_SECONDS
@@ -89,6 +90,25 @@ def test_a_controller_is_frozen_in_each_phase_and_changes_nothing_when_it_wakes(
         assert (tenant.status(name), tenant.manifest(status)) == (status, manifests[name])
     tenant.assert_unharmed(*names)
     faults.await_standby(sandbox)
+
+
+def test_a_controller_that_is_deleted_in_a_run_gives_the_lease_up_and_exits_cleanly(tenant):
+    faults.await_standby(tenant.sandbox)
+    tenant.session("waiting", {"workload": {"kind": "Pod", "name": "late"}})
+    tenant.await_phase("waiting", "Pending")
+    active, process = faults.active_pod(tenant.sandbox)["metadata"]["name"], faults.controller(tenant.sandbox)
+    leases = kubernetes.client.CoordinationV1Api(tenant.core.api_client).list_namespaced_lease
+    since = leases(SYSTEM).metadata.resource_version
+    tenant.core.delete_namespaced_pod(active, SYSTEM)
+
+    changes = kubernetes.watch.Watch().stream(leases, SYSTEM, resource_version=since, timeout_seconds=90)
+    holders = (change["object"].spec.holder_identity for change in changes)
+    assert not next(holder for holder in holders if holder != active)
+    eventually(lambda: not process.is_running(), "the controller to end")
+    assert "Traceback" not in tenant.sandbox.logs(SYSTEM, active, "controller")
+    tenant.pod("late")
+    assert tenant.await_end("waiting")["phase"] == "Succeeded"
+    faults.await_standby(tenant.sandbox)
 
 
 def test_a_status_that_another_controller_wrote_is_not_overwritten(tenant):

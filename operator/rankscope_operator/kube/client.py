@@ -9,6 +9,7 @@ import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ from rankscope_operator.fairness import Slots
 
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
+ONLY_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_JSON = "application/json"
 
 _CALLS_AT_ONCE = 8  # for one namespace
 _PAGE_ITEMS = 500
@@ -48,7 +51,11 @@ class Page(msgspec.Struct):
     """Its items keep the whole page in memory until they are decoded."""
 
     metadata: _ListMetadata
-    items: list[msgspec.Raw] = []
+    listed: list[msgspec.Raw] | None = msgspec.field(default=None, name="items")  # null in an empty list of metadata
+
+    @property
+    def items(self) -> list[msgspec.Raw]:
+        return self.listed or []
 
 
 def server_url() -> str:
@@ -69,11 +76,12 @@ class Kube:
 
     @asynccontextmanager
     async def _request(
-        self, method: str, path: str, seconds: float, content_type: str = "application/json", **options: Any
+        self, method: str, path: str, seconds: float, content_type: str = _JSON, accept: str = _JSON, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         headers = {
             "Authorization": f"Bearer {self._token_file.read_text().strip()}",
             "Content-Type": content_type,
+            "Accept": accept,
             "Accept-Encoding": "identity",  # both sides take longer over gzip than a cluster's network over the bytes
         }
         timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=5)
@@ -91,16 +99,17 @@ class Kube:
         path: str,
         body: object = None,
         query: dict[str, str] | None = None,
-        content_type: str = "application/json",
+        content_type: str = _JSON,
+        accept: str = _JSON,
     ) -> bytes:
         data, namespace = None if body is None else msgspec.json.encode(body), _NAMESPACE.search(path)
         async with self._slots.of(namespace[1]) if namespace else nullcontext():
             if self._before_writing and method != "GET":
                 await self._before_writing()
-            async with self._request(method, path, 30, content_type, params=query, data=data) as response:
+            async with self._request(method, path, 30, content_type, accept, params=query, data=data) as response:
                 return await response.read()
 
-    async def call(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> Any:
+    async def call(self, method: str, path: str, body: object = None, content_type: str = _JSON) -> Any:
         return msgspec.json.decode(await self.raw(method, path, body, content_type=content_type))
 
     async def find(self, path: str) -> dict[str, Any] | None:
@@ -113,13 +122,13 @@ class Kube:
         return found
 
     async def pages(
-        self, path: str, query: dict[str, str] | None = None, items: int = _PAGE_ITEMS
+        self, path: str, query: dict[str, str] | None = None, items: int = _PAGE_ITEMS, accept: str = _JSON
     ) -> AsyncIterator[Page]:
-        query = {**(query or {}), "limit": str(items)}
-        page = msgspec.json.decode(await self.raw("GET", path, query=query), type=Page)
+        query, get = {**(query or {}), "limit": str(items)}, partial(self.raw, "GET", path, accept=accept)
+        page = msgspec.json.decode(await get(query=query), type=Page)
         while page.metadata.rest:
             # The server makes the next page while the caller reads this one.
-            following = asyncio.create_task(self.raw("GET", path, query=query | {"continue": page.metadata.rest}))
+            following = asyncio.create_task(get(query=query | {"continue": page.metadata.rest}))
             try:
                 await asyncio.sleep(0.001)
                 yield page

@@ -11,9 +11,8 @@ from rankscope.api.target import Target
 from rankscope.cluster.pods import Pod
 from rankscope.cluster.workloads import PodSet, may_be_first_pod
 from rankscope_operator.kube.client import Kube
-from rankscope_operator.kube.following import Follower, Identity
+from rankscope_operator.kube.following import Follower
 
-_PODS_IN_A_PAGE = 500
 _TURN_SECONDS = 0.05
 _TURN_SECONDS_PER_POD = 0.0005
 _RECHECK_SECONDS = 5.0  # between two lookups of a workload whose pods have not changed
@@ -42,7 +41,7 @@ class NamespacePods:
     def __init__(self, kube: Kube, namespace: str) -> None:
         self.interests: set[Interest] = set()
         self._pods: dict[str, Pod] = {}  # by name
-        self._follower = Follower(kube, f"/api/v1/namespaces/{namespace}/pods", self._changed, _PODS_IN_A_PAGE)
+        self._follower = Follower(kube, namespace, self._changed)
         self._listed = asyncio.Event()
         self._turn = asyncio.Lock()
         self._next_turn = self._rechecked = 0.0
@@ -58,10 +57,10 @@ class NamespacePods:
         finally:
             following.cancel()
 
-    def _changed(self, identity: Identity, body: msgspec.Raw | None) -> None:
-        before, after = self._pods.pop(identity.name, None), None if body is None else _decode_pod(body)
+    def _changed(self, name: str, body: msgspec.Raw | None) -> None:
+        before, after = self._pods.pop(name, None), None if body is None else _decode_pod(body)
         if after:
-            self._pods[identity.name] = after
+            self._pods[name] = after
         if before != after:
             self._wake(before, after)
 

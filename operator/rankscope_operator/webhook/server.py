@@ -18,9 +18,8 @@ from rankscope.cluster import Json
 from rankscope.cluster.trainers import can_train
 from rankscope_operator import metrics
 from rankscope_operator.kube.client import ApiError
-from rankscope_operator.kube.following import of_our_kind
+from rankscope_operator.kube.known_objects import Observer
 from rankscope_operator.runtime import Runtime, listening
-from rankscope_operator.webhook.framework import run_kopf
 from rankscope_operator.webhook.inject.pod import Injection, has_sidecar, inject
 from rankscope_operator.webhook.inject.sidecar_resources import NamespaceRules
 from rankscope_operator.webhook.pending_targets import PendingTargets
@@ -37,12 +36,11 @@ class _ByNamespace:
     def __init__(self) -> None:
         self._objects: dict[str, dict[str, Json]] = {}
 
-    def observe(self, event: kopf.RawEvent) -> None:
-        body: Json = dict(event["object"])
+    def observe(self, body: Json, deleted: bool) -> None:
         namespace, name = body["metadata"]["namespace"], body["metadata"]["name"]
         objects = self._objects.setdefault(namespace, {})
         objects[name] = body | {"metadata": {"name": name}}
-        if event["type"] == "DELETED":
+        if deleted:
             del objects[name]
         if not objects:
             del self._objects[namespace]
@@ -131,14 +129,6 @@ async def serve(runtime: Runtime) -> None:
     metrics.keep_only_the_webhook_s()
     webhook, registry = Webhook(runtime), kopf.OperatorRegistry()
 
-    @kopf.on.event("v1", "limitranges", registry=registry)
-    async def limit_range_changed(event: kopf.RawEvent, **_: Any) -> None:
-        webhook.limit_ranges.observe(event)
-
-    @kopf.on.event("v1", "resourcequotas", registry=registry)
-    async def quota_changed(event: kopf.RawEvent, **_: Any) -> None:
-        webhook.quotas.observe(event)
-
     # The chart's selectors send a pod to the first if it or its namespace has the label, and else to the second.
     @kopf.on.mutate("v1", "pods", id="labelled", operations=["CREATE"], registry=registry)
     async def labelled(body: kopf.Body, patch: kopf.Patch, warnings: list[str], **_: Any) -> None:
@@ -149,12 +139,18 @@ async def serve(runtime: Runtime) -> None:
         await webhook.admit(body, patch, warnings, labelled=False)
 
     await webhook.look_up_hub()
-    listed, sessions = asyncio.Event(), of_our_kind(runtime.kube, names.SESSIONS, webhook.targets.observe)
-    background = [asyncio.create_task(webhook.keep_hub_address()), asyncio.create_task(sessions.run(listed.set))]
-    try:
+    followed: list[tuple[str, str, Observer]] = [
+        (names.API_VERSION, names.SESSIONS, webhook.targets.observe),
+        ("v1", "limitranges", webhook.limit_ranges.observe),
+        ("v1", "resourcequotas", webhook.quotas.observe),
+    ]
+    seeded = {plural: asyncio.Event() for _, plural, _ in followed}
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(webhook.keep_hub_address())
+        for version, plural, observe in followed:
+            tasks.create_task(runtime.framework.follow(plural, observe, seeded=seeded[plural].set, api_version=version))
         with suppress(TimeoutError):  # labelled pods are injected even if the CRD is missing
-            await asyncio.wait_for(listed.wait(), _FIRST_LIST_SECONDS)
-        await run_kopf(registry, webhook, runtime.settings)
-    finally:
-        for task in background:
-            task.cancel()
+            async with asyncio.timeout(_FIRST_LIST_SECONDS):
+                for event in seeded.values():
+                    await event.wait()
+        await runtime.framework.run(registry, webhook)

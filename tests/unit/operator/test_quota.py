@@ -1,11 +1,4 @@
-import asyncio
-
-import msgspec
-
 from rankscope_operator.fairness import SPEC_BYTES, Quota, session_quota
-from rankscope_operator.generations import is_accepted
-from rankscope_operator.kube.client import Page
-from rankscope_operator.kube.following import of_our_kind
 
 
 def resource(name, spec=""):
@@ -42,31 +35,3 @@ def test_no_room_is_kept_for_a_refused_session():
     assert filled(quota, "ab") == ["b"]
     quota.release("ml", "a")
     assert filled(quota, "c") == []
-
-
-def test_a_new_controller_refuses_the_same_ones_whatever_their_names():
-    def stored(name, reason):
-        metadata = {"namespace": "ml", "name": name, "generation": 1}
-        return {"metadata": metadata, "status": {"observedGeneration": 1, "conditions": [{"reason": reason}]}}
-
-    class Kube:
-        async def pages(self, path, items):
-            for item in stored("a", "LimitExceeded"), stored("b", "Watching"):
-                yield msgspec.json.decode(msgspec.json.encode({"metadata": {}, "items": [item]}), type=Page)
-
-        async def watch(self, path, version):
-            yield await asyncio.Event().wait()
-
-    quota, seen = Quota(1, "ProfileWatches", "limits.watches"), []
-
-    def observe(body, deleted):
-        seen.append((body["metadata"]["name"], quota.claim(body, is_accepted(body)) is None))
-
-    async def follow():
-        listed = asyncio.Event()
-        following = asyncio.create_task(of_our_kind(Kube(), "profilewatches", observe).run(listed.set, is_accepted))
-        await asyncio.wait_for(listed.wait(), 10)
-        following.cancel()
-
-    asyncio.run(follow())
-    assert seen == [("b", True), ("a", False)]
