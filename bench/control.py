@@ -1,9 +1,11 @@
-"""The controller under stress: python -m bench.control [failover] [flood]
+"""The controller under stress: python -m bench.control [failover] [flood] [--beside COMMIT]
 
-Everything is real, in the sandbox. The trainers have one rank each.
+Everything is real, in the sandbox. The trainers have one rank each. With --beside, that commit first runs its own
+copy of this benchmark.
 
 failover  The active controller is killed, frozen, or deleted, and a ProfileSession is applied at that moment for each
-          of two pods: one with today's sidecar, and one with the release's. The figure is the time until it captures.
+          of three pods, which have the sidecars of today and of both releases. The figure is the time until it
+          captures.
 flood     One namespace is flooded, and another captures meanwhile. The figure is the time from apply to the verdict.
 """
 
@@ -16,11 +18,13 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from bench.commits import THIS_CHECKOUT, checked_out
 from bench.fleet.cluster import mib, series
 from rankscope_sandbox.cluster import Sandbox
 from tests.e2e import faults
 from tests.e2e.released import with_the_released_sidecar
 from tests.e2e.tenant import SYSTEM, Tenant, sleeper, trainer_container
+from tests.release.source import OLDER_RELEASE, RELEASE
 
 SESSIONS = 600
 LARGE_SESSIONS = 30
@@ -34,8 +38,10 @@ def named(kind: str, name: str) -> dict:
 def failover(sandbox: Sandbox) -> None:
     tenant = Tenant(sandbox)
     tenant.pod("today")
-    with_the_released_sidecar(tenant, "released", trainer_container())
-    tenant.await_training("today", "released")
+    for commit in RELEASE, OLDER_RELEASE:
+        with_the_released_sidecar(tenant, commit, trainer_container(), commit)
+    pods = "today", RELEASE, OLDER_RELEASE
+    tenant.await_training(*pods)
 
     def seconds_until_it_captures(pod: str, since: float) -> float:
         tenant.session(name := f"{pod}-{uuid.uuid4().hex[:6]}", named("Pod", pod))
@@ -55,8 +61,9 @@ def failover(sandbox: Sandbox) -> None:
                 held.enter_context(faults.stopped(controller))
             else:
                 tenant.core.delete_namespaced_pod(pod["metadata"]["name"], SYSTEM)
-            today, released = pool.map(seconds_until_it_captures, ("today", "released"), (began, began))
-        print(f"{fault:8} today's sidecar {today} s, the release's {released} s", flush=True)
+            times = list(pool.map(seconds_until_it_captures, pods, [began] * len(pods)))
+        figures = ", ".join(f"{name}'s sidecar {seconds} s" for name, seconds in zip(pods, times, strict=True))
+        print(f"{fault:8} {figures}", flush=True)
         controller.wait(60)
     tenant.close()
 
@@ -119,7 +126,14 @@ def flood(sandbox: Sandbox) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["flood", "failover"])
-    parts = [{"failover": failover, "flood": flood}[name] for name in parser.parse_args().parts]
+    parser.add_argument("--beside", metavar="COMMIT")
+    arguments = parser.parse_args()
+    parts = [{"failover": failover, "flood": flood}[name] for name in arguments.parts]
+    if arguments.beside:
+        with checked_out(arguments.beside) as other:
+            print(f"== {other.name}", flush=True)
+            other.run("-m", "bench.control", *arguments.parts)
+        print(f"== {THIS_CHECKOUT.name}", flush=True)
     with tempfile.TemporaryDirectory() as folder, Sandbox(Path(folder)) as sandbox:
         for part in parts:
             part(sandbox)

@@ -1,7 +1,9 @@
-"""One window over a large job: bench/scale.py --pods N [--json] [--also SCENARIO ...]
+"""One window over a large job: bench/scale.py --pods N [--json] [--also SCENARIO ...] [--beside COMMIT]
 
 The API server, MinIO and the controller, as the chart deploys it, are real. So is the agents' code for tokens, the
 protocol and uploads, with all agents in this one process. Only the trainers are simulated.
+
+With --beside, that commit and this checkout take turns, each with its own copy of this benchmark.
 """
 
 import argparse
@@ -11,6 +13,8 @@ import logging
 import random
 import resource
 import socket
+import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -22,6 +26,7 @@ from prometheus_client.samples import Sample
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from bench.commits import THIS_CHECKOUT, checked_out
 from bench.fleet import job, trainers
 from bench.fleet.cluster import NAMESPACE, SESSIONS, Cluster, until
 from rankscope import names
@@ -188,6 +193,36 @@ async def measure(sandbox: Sandbox, gcs: Google, arguments: argparse.Namespace) 
     return results
 
 
+def measure_beside(arguments: argparse.Namespace) -> dict[str, list[dict]]:
+    """Each side's runs. The sides go first in turn, so that a host which slows down favours neither."""
+    flags = ["--json", f"--pods={arguments.pods}", f"--creators={arguments.creators}", "--also", *arguments.also]
+    with checked_out(arguments.beside) as other:
+        sides = [other, THIS_CHECKOUT]
+        runs: dict[str, list[dict]] = {side.name: [] for side in sides}
+        for _ in range(arguments.rounds):
+            for side in sides:
+                line = side.run("bench/scale.py", *flags, stdout=subprocess.PIPE).stdout
+                print(f"{side.name}: {line}", end="", file=sys.stderr, flush=True)
+                runs[side.name].append(json.loads(line))
+            sides.reverse()
+    return runs
+
+
+def side_by_side(runs: dict[str, list[dict]]) -> str:
+    """The median of each figure, and its range where the runs differ."""
+
+    def cell(values: list) -> str:
+        if all(value == values[0] for value in values):
+            return str(values[0])
+        if all(type(value) in (int, float) for value in values):
+            return f"{statistics.median(values):g} ({min(values):g} to {max(values):g})"
+        return ", ".join(map(str, values))
+
+    keys = dict.fromkeys(key for side in runs.values() for key in side[0])
+    rows = [["", *runs], *([key, *(cell([run.get(key) for run in side]) for side in runs.values())] for key in keys)]
+    return "\n".join("".join(f"{text:28}" for text in row).rstrip() for row in rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pods", type=int, default=1024)
@@ -196,11 +231,17 @@ def main() -> None:
     parser.add_argument(
         "--also", nargs="*", default=[], choices=list(SCENARIOS), help="further scenarios, run afterwards"
     )
+    parser.add_argument("--beside", metavar="COMMIT", help="also measure that commit, and show both")
+    parser.add_argument("--rounds", type=int, default=1, help="with --beside, how often each side is measured")
     arguments = parser.parse_args()
     if {"laggards", "gcs"} <= set(arguments.also):
         parser.error("laggards and gcs each leave the job unfit for another run, so choose one")
     if not trainers.SOURCE.exists():
         sys.exit(f"The summaries are made from {trainers.SOURCE}, which is not there.")
+    if arguments.beside:
+        runs = measure_beside(arguments)
+        print(json.dumps(runs) if arguments.json else side_by_side(runs))
+        return
     logging.disable(logging.WARNING)
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
