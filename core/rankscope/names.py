@@ -24,7 +24,6 @@ WATCH_LABEL = f"{GROUP}/watch"
 HISTORY_ANNOTATION = f"{GROUP}/history"  # the job's step before and during a slowdown, in microseconds
 
 # On the controller's pods: on all that take part in the election, and on the one that has won it.
-ELECTION_LABEL = f"{GROUP}/election"
 ACTIVE_LABEL = f"{GROUP}/active"
 # On the operator's TLS Secret. Each new value has the CA replaced.
 ROTATE_CA_ANNOTATION = f"{GROUP}/rotate-ca"
@@ -65,9 +64,6 @@ TOKEN_FILE_VARIABLE = "RANKSCOPE_TOKEN_FILE"
 EPHEMERAL_TOKEN_VARIABLE = "RANKSCOPE_PASS"
 TARGET_VARIABLE = "RANKSCOPE_TARGET"
 STATE_DIR_VARIABLE = "RANKSCOPE_STATE_DIR"
-CHECKED_FILE_VARIABLE = (
-    "RANKSCOPE_CHECKED_FILE"  # which --check creates, to tell the webhook that the image has the probe
-)
 MEMORY_LIMIT_VARIABLE = "RANKSCOPE_MEMORY_LIMIT"
 FOLDERS_VARIABLE = "RANKSCOPE_FOLDERS"  # container=/folder, separated by spaces
 NSYS_FOLDERS_VARIABLE = "RANKSCOPE_NSYS_FOLDERS"  # likewise, as are the next two

@@ -48,7 +48,7 @@ class Controller:
             async with listening(app, settings.pod_ip, settings.hub_port, runtime.tls.context):
                 runtime.serving.set()
                 log.info("Standing by.")
-                await self._lease.acquire(self._replicas.all_take_part)
+                await self._lease.acquire()
                 try:
                     await self._lead()
                 finally:

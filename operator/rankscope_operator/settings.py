@@ -21,7 +21,6 @@ class DefaultDestination(Model):
 class SidecarSettings(Model):
     image: str
     pull_policy: str = "IfNotPresent"
-    has_probe: bool = True  # an image of the first release has none
     pull_secrets: list[str] = []
     run_as_user: int | None = 65532
     requests: dict[str, str] = {"cpu": "50m", "memory": "96Mi"}

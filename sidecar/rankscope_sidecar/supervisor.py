@@ -80,10 +80,7 @@ def main() -> None:
         case ["--check"]:
             import rankscope_sidecar.agent
             import rankscope_sidecar.run.executor  # noqa: F401
-            from rankscope.names import CHECKED_FILE_VARIABLE
 
-            if path := os.environ.get(CHECKED_FILE_VARIABLE):
-                open(path, "w").close()
             print(f"rankscope-sidecar {__version__} can run")
         case ["--install-probe", *folders]:
             _install_probe(folders)

@@ -16,6 +16,7 @@ from rankscope_sandbox.cluster import RELEASE, Sandbox
 from tests.e2e import faults
 from tests.e2e.released import with_the_released_sidecar
 from tests.e2e.tenant import SYSTEM, outcomes, pod_template, sleeper, trainer_container
+from tests.release.source import OLDER_RELEASE
 from tests.waiting import eventually
 
 TLS_SECRET = "rankscope-tls"
@@ -116,7 +117,7 @@ def test_a_deleted_secret_comes_back_with_the_same_ca(tenant):
 
 def test_the_ca_is_replaced_under_running_pods(cluster, tenant):
     tenant.pod("train")
-    with_the_released_sidecar(tenant, "released", trainer_container())
+    with_the_released_sidecar(tenant, "released", trainer_container(), OLDER_RELEASE)
     tenant.await_training("train", "released")
     old, admitted = tls_secret(tenant).data, []
     cluster.kubectl("annotate", "secret", TLS_SECRET, "-n", SYSTEM, "rankscope.dev/rotate-ca=1")
@@ -215,23 +216,3 @@ def test_uninstalling_harms_nothing_and_a_new_install_finds_the_old_sidecar(clus
         pytest.skip("the Service has a new address, and only an isolated container can resolve its name")
     assert tenant.succeed("again", named("train"))["ranks"] == 1
     tenant.assert_unharmed("train")
-
-
-def test_no_replica_becomes_active_beside_a_controller_that_holds_no_lease(cluster, tenant):
-    """As the first release's does, while it is being upgraded."""
-    faults.await_standby(cluster)
-    active = faults.active_pod(cluster)["metadata"]
-    labels = {key: value for key, value in active["labels"].items() if key.startswith("app.kubernetes.io/")}
-    spec = faults.active_pod(cluster)["spec"]
-    earlier = {"securityContext": spec["securityContext"], "schedulingGates": [{"name": "example.com/never"}]}
-    earlier["containers"] = [sleeper() | {"securityContext": spec["containers"][0]["securityContext"]}]
-    tenant.core.create_namespaced_pod(SYSTEM, {"metadata": {"name": "earlier", "labels": labels}, "spec": earlier})
-    tenant.core.delete_namespaced_pod(active["name"], SYSTEM)
-
-    eventually(lambda: not faults.lease(cluster)["holderIdentity"], "the Lease to be given up")
-    eventually(
-        lambda: "Waiting for the controller earlier" in faults.operator_logs(cluster), "the standby to hold back"
-    )
-    assert not faults.lease(cluster)["holderIdentity"]
-    tenant.core.delete_namespaced_pod("earlier", SYSTEM)
-    assert faults.active_pod(cluster)["metadata"]["name"] != active["name"]

@@ -3,20 +3,10 @@
 {{- define "rankscope.podMetadata" -}}
 labels:
   {{- include "rankscope.labels" . | nindent 2 }}
-  {{- if eq (last .) "controller" }}
-  rankscope.dev/election: lease
-  {{- end }}
 {{- with (get (first .).Values (last .)).podAnnotations }}
 annotations:
   {{- toYaml . | nindent 2 }}
 {{- end }}
-{{- end -}}
-
-{{/* Not empty if the installed controller holds no Lease. Takes $. Without a cluster, lookup finds nothing. */}}
-{{- define "rankscope.replacesFirstRelease" -}}
-{{- with lookup "apps/v1" "Deployment" .Release.Namespace (printf "%s-controller" (include "rankscope.name" .)) -}}
-{{- if not (hasKey .spec.template.metadata.labels "rankscope.dev/election") }}true{{ end -}}
-{{- end -}}
 {{- end -}}
 
 {{- define "rankscope.podSpec" -}}
@@ -98,9 +88,6 @@ env:
     value: {{ include "rankscope.settings" . | quote }}
   - name: RANKSCOPE_SERVICE_ACCOUNT_DIR
     value: /var/run/secrets/kubernetes.io/serviceaccount
-  {{- if eq $role "webhook" }}
-  - {name: RANKSCOPE_CHECKED_FILE, value: /tmp/sidecar-has-probe}
-  {{- end }}
   - name: POD_NAME
     valueFrom:
       fieldRef: {apiVersion: v1, fieldPath: metadata.name}

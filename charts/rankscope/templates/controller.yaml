@@ -39,9 +39,7 @@ metadata:
   labels:
     {{- include "rankscope.labels" $role | nindent 4 }}
 spec:
-  {{- $replicas := hasKey .Values.controller "replicas" | ternary .Values.controller.replicas 2 }}
-  {{- /* Kubernetes adds replicas to the old ReplicaSet before it rolls, and without a Lease each would be active. */}}
-  replicas: {{ include "rankscope.replacesFirstRelease" . | empty | ternary $replicas (min $replicas 1) }}
+  replicas: {{ hasKey .Values.controller "replicas" | ternary .Values.controller.replicas 2 }}
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}

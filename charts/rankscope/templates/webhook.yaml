@@ -62,8 +62,11 @@ spec:
         - name: check-sidecar
           image: {{ include "rankscope.image" (list . "sidecar") | quote }}
           command: [rankscope-sidecar, --check]
-          env:
-            - {name: RANKSCOPE_CHECKED_FILE, value: /tmp/sidecar-has-probe}
+          {{- include "rankscope.confinement" $role | nindent 10 }}
+        # The same holds for the init container that installs the probe.
+        - name: check-probe
+          image: {{ include "rankscope.image" (list . "sidecar") | quote }}
+          command: [rankscope-sidecar, --install-probe, /tmp]
           {{- include "rankscope.confinement" $role | nindent 10 }}
       containers:
         - {{ include "rankscope.container" $role | indent 10 | trim }}

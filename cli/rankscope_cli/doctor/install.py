@@ -43,7 +43,7 @@ class Operator:
             return f" It has no pod in {self.namespace}."
         if any(map(_is_ready, own)):
             labels = {label for pod in own if _is_ready(pod) for label in pod["metadata"]["labels"]}
-            is_leaderless = names.ELECTION_LABEL in labels and names.ACTIVE_LABEL not in labels
+            is_leaderless = role == "controller" and names.ACTIVE_LABEL not in labels
             return f" {_NONE_ACTIVE}" if is_leaderless else ""
         status = own[0]["status"]
         containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]

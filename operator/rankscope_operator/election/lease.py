@@ -44,7 +44,7 @@ class Lease:
         """How long this replica is sure not to be active."""
         return 0 if self._held else min(max(self._free_at - time.monotonic(), 0), DURATION_SECONDS)
 
-    async def acquire(self, may_lead: Callable[[], Awaitable[bool]]) -> None:
+    async def acquire(self) -> None:
         seen = None
         while True:
             try:
@@ -55,7 +55,7 @@ class Lease:
                         # A Lease that was deleted under its holder is the holder's to create again.
                         is_taken = spec.get("holderIdentity", "") not in ("", self._holder) or (seen and not found)
                         seen, self._free_at = spec, time.monotonic() + (DURATION_SECONDS if is_taken else 0)
-                    if time.monotonic() >= self._free_at and await may_lead():
+                    if time.monotonic() >= self._free_at:
                         taken = {"acquireTime": _now(), "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
                         return await self._write(found, spec | taken)
             except (ApiError, TimeoutError):

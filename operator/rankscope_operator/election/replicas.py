@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import ssl
-from datetime import UTC, datetime
 
 import aiohttp
 from yarl import URL
@@ -30,17 +29,6 @@ class Replicas:
         self._pods = f"/api/v1/namespaces/{settings.namespace}/pods"
         self._others: list[str] = []  # the addresses of those that were ready
 
-    async def _list(self) -> list[Json]:
-        return await self._kube.items(self._pods, {"labelSelector": self._settings.controller_selector})
-
-    async def all_take_part(self) -> bool:
-        """The first release's controller holds no Lease, so an upgrade from it has to wait until it has ended."""
-        for pod in await self._list():
-            if names.ELECTION_LABEL not in pod["metadata"]["labels"] and not _has_ended(pod):
-                log.info("Waiting for the controller %s to end, since it holds no Lease.", pod["metadata"]["name"])
-                return False
-        return True
-
     async def keep_labels(self) -> None:
         while True:
             try:
@@ -52,7 +40,8 @@ class Replicas:
                 await asyncio.sleep(_LABEL_SECONDS)
 
     async def _label(self) -> None:
-        pods, own = await self._list(), self._settings.pod_name
+        own = self._settings.pod_name
+        pods = await self._kube.items(self._pods, {"labelSelector": self._settings.controller_selector})
         self._others = [pod["status"]["podIP"] for pod in pods if pod["metadata"]["name"] != own and _is_ready(pod)]
         for metadata in (pod["metadata"] for pod in pods):
             wanted = "true" if metadata["name"] == own else None
@@ -79,9 +68,3 @@ class Replicas:
 def _is_ready(pod: Json) -> bool:
     conditions = ((one["type"], one["status"]) for one in pod["status"].get("conditions") or ())
     return ("Ready", "True") in conditions and "deletionTimestamp" not in pod["metadata"]
-
-
-def _has_ended(pod: Json) -> bool:
-    deadline = pod["metadata"].get("deletionTimestamp")  # it lies at the end of the grace period
-    is_overdue = deadline and datetime.fromisoformat(deadline) < datetime.now(UTC)
-    return bool(is_overdue) or pod["status"].get("phase") in ("Succeeded", "Failed")

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -55,11 +54,6 @@ class Webhook:
         self._runtime = runtime
         self._hub_address: str | None = None
         self.limit_ranges, self.quotas = _ByNamespace(), _ByNamespace()
-        # The sidecar's image has run as this pod's init container. One that cannot install the probe left no file.
-        checked = os.environ.get(names.CHECKED_FILE_VARIABLE)
-        self._sidecar = runtime.settings.sidecar.model_copy(
-            update={"has_probe": not checked or os.path.exists(checked)}
-        )
 
     def _rules_in(self, namespace: str) -> NamespaceRules:
         items = [item for body in self.limit_ranges.of(namespace) for item in body["spec"].get("limits") or ()]
@@ -86,7 +80,7 @@ class Webhook:
             if is_targeted or has_sidecar(pod) or (labelled and (has_the_label or can_train(pod))):
                 controller = (settings.hub_host, self._hub_address, settings.hub_port, self._runtime.tls.ca)
                 rules = self._rules_in(metadata.get("namespace", ""))
-                injected = inject(pod, Injection(self._sidecar, settings.injection, *controller, rules, is_targeted))
+                injected = inject(pod, Injection(settings.sidecar, settings.injection, *controller, rules, is_targeted))
                 if note := (injected["metadata"].get("annotations") or {}).get(names.SKIPPED_ANNOTATION):
                     warnings.append(f"Rankscope cannot profile this pod with torch. {note}")
                 patch.fns.append(lambda changed: changed.update(injected))  # type: ignore[typeddict-item]

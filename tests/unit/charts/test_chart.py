@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -237,8 +236,12 @@ def test_pods_meet_the_restricted_level(defaults, role):
 
 
 def test_the_webhook_starts_only_once_the_sidecars_image_has_run(defaults):
-    [check] = pod(defaults, "webhook")["spec"]["initContainers"]
-    assert (check["image"], check["command"]) == (settings(defaults).sidecar.image, ["rankscope-sidecar", "--check"])
+    checks = pod(defaults, "webhook")["spec"]["initContainers"]
+    assert {check["image"] for check in checks} == {settings(defaults).sidecar.image}
+    assert [check["command"][:2] for check in checks] == [
+        ["rankscope-sidecar", "--check"],
+        ["rankscope-sidecar", "--install-probe"],
+    ]
 
 
 def test_the_webhook_cannot_hold_a_pod_back(defaults):
@@ -313,17 +316,6 @@ def test_each_role_has_two_replicas_on_different_nodes_and_a_disruption_budget(d
     [spread] = deployment["template"]["spec"]["topologySpreadConstraints"]
     assert (deployment["replicas"], budget["maxUnavailable"]) == (2, 1)
     assert budget["selector"] == spread["labelSelector"] == deployment["selector"]
-
-
-@pytest.mark.parametrize(("labels", "replicas"), [({"a": "b"}, 1), ({"rankscope.dev/election": "lease"}, 2)])
-def test_no_replica_is_added_to_a_controller_that_holds_no_lease(labels, replicas, tmp_path, monkeypatch):
-    """helm template has no cluster, so the lookup is replaced with its answer."""
-    chart = shutil.copytree(assets.chart(), tmp_path / "chart")
-    installed = json.dumps({"spec": {"template": {"metadata": {"labels": labels}}}})
-    helpers = chart / "templates/_pod.tpl"
-    helpers.write_text(re.sub(r"with lookup .* -}}", f"with fromJson `{installed}` -}}}}", helpers.read_text()))
-    monkeypatch.setattr(assets, "chart", lambda: chart)
-    assert named(render(), "Deployment", "rankscope-controller")["spec"]["replicas"] == replicas
 
 
 def test_the_controllers_find_each_other_and_may_hold_only_their_own_lease(defaults):

@@ -186,9 +186,8 @@ def controller(*labels):
     ("pods", "said"),
     [
         ([], "It has no pod in ops"),
-        ([controller(names.ELECTION_LABEL)] * 2, "none is active"),
-        ([controller(names.ELECTION_LABEL), controller(names.ELECTION_LABEL, names.ACTIVE_LABEL)], "it is silent"),
-        ([controller()], "it is silent"),
+        ([controller()] * 2, "none is active"),
+        ([controller(), controller(names.ACTIVE_LABEL)], "it is silent"),
         (None, "you may not see its pods"),
     ],
 )

@@ -305,11 +305,6 @@ def test_nsys_wraps_the_container_with_the_accelerator():
     assert env(sidecar(result))["RANKSCOPE_NSYS_FOLDERS"] == "b=/rankscope/c0"
 
 
-def test_a_sidecar_image_with_no_probe_is_not_asked_to_install_one():
-    result = injected(pod(), sidecar={"has_probe": False})
-    assert len(result["spec"]["initContainers"]) == 1 and "PYTHONPATH" not in env(trainer(result))
-
-
 @pytest.mark.parametrize(
     ("chart", "annotation", "is_held"), [("late", "early", False), ("early", None, False), ("early", "late", True)]
 )

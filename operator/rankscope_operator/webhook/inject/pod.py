@@ -89,7 +89,7 @@ def _prepare(chosen: list[Json], labels: Json, sharing: Sharing, injection: Inje
     elif wants_ascend:
         refusal = ascend.prepare(chosen, sharing)
     else:
-        torch.prepare(chosen, labels, sharing, injection.options, injection.sidecar.has_probe, injection.is_targeted)
+        torch.prepare(chosen, labels, sharing, injection.options, injection.is_targeted)
     if refusal:
         sharing.annotations[names.SKIPPED_ANNOTATION] = refusal
         sharing.sidecar_variables[names.UNPREPARED_VARIABLE] = refusal

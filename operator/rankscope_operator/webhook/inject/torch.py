@@ -18,12 +18,7 @@ _TEARDOWN_VALUES = {names.ENABLED: "1", names.DISABLED: "0"}
 
 
 def prepare(
-    containers: list[Json],
-    labels: Json,
-    sharing: Sharing,
-    options: InjectionSettings,
-    has_probe: bool,
-    is_targeted: bool,
+    containers: list[Json], labels: Json, sharing: Sharing, options: InjectionSettings, is_targeted: bool
 ) -> None:
     """`is_targeted` says that somebody's ProfileSession waits for this pod."""
     annotations = sharing.annotations
@@ -38,7 +33,7 @@ def prepare(
             )
             continue
         folder = sharing.folder(container, names.FOLDERS_VARIABLE)
-        if not (has_probe and _wants_probe(annotations, options)):
+        if not _wants_probe(annotations, options):
             set_defaults(container, _variables(container, folder, labels, sharing, options, for_any_python=True))
             continue
         reach = probe.reach_in(container)
