@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import os
 from time import process_time, time
-from typing import TYPE_CHECKING
 
 from . import headroom, native, orders, stacks, torch_facts
 from .budget import Budget, Reading
 from .journal import Journal
 from .orders import Order
 from .shield import tolerating
+from .state import State
 from .steps import Source
 from .tracers import DONE, PREPARING, READY, RECORDING, Daemon, Profiler
 from .unpatched import get_ident
-
-if TYPE_CHECKING:
-    from .process import Probe
 
 TICK_SECONDS = 0.02
 _POLL_SECONDS = 2.5  # that Kineto gets to ask the sidecar for its request, however soon the window opens
@@ -29,13 +26,13 @@ _SAMPLES_BEFORE_THINNING = 500
 
 
 class Capture:
-    def __init__(self, probe: Probe, order: Order) -> None:
+    def __init__(self, state: State, order: Order) -> None:
         self.order = order
         self.opened: float | None = None
         self.closed: float | None = None
         self.is_finished = False
-        self._probe = probe
-        self._kineto = kineto = probe.kineto
+        self._state = state
+        self._kineto = kineto = state.kineto
         self._ordered = self._written = self._chosen = self._wanted_since = self._due = now = time()
         self._next_sample = 0.0
         self._own_thread = get_ident()
@@ -43,7 +40,7 @@ class Capture:
         self.journal = Journal(f"{kineto.folder}/{order.stem}_{os.getpid()}.probe")
         self._budget = Budget(order, headroom.measure())
         self._measured = now
-        self._source = source = probe.step_source()
+        self._source = source = state.step_source()
         self._first_step = orders.reachable_first_step(order, source.step, source.usual_seconds, now) if source else 0
         self._edges: list[float] = []
         self._owes_a_mark = False
@@ -83,7 +80,7 @@ class Capture:
     def _refusal(self, stalls: bool) -> str | None:
         """Only the main thread can be interrupted. Another stops a trace at the end of its step."""
         step = self._step_seconds or _PARKING_SECONDS
-        unstoppable = 0 if self._probe.trains_on_the_main_thread else step if stalls else min(step, _PARKING_SECONDS)
+        unstoppable = 0 if self._state.trains_on_the_main_thread else step if stalls else min(step, _PARKING_SECONDS)
         on_a_gpu = torch_facts.may_use_an_accelerator(self._kineto.torch)
         return self._budget.refusal(self._step_seconds or 0, unstoppable, stalls, on_a_gpu)
 
@@ -139,18 +136,18 @@ class Capture:
         if self._is_overdue(now):
             if self._owner and stacks.has_ended(self._owner):
                 self.tracer.phase, self._cut = DONE, "thread"  # torch.profiler's events have gone with their thread
-            self._probe.interrupt_the_main_thread()
+            self._state.interrupt_the_main_thread()
         if self.closed is not None and self.tracer.phase == DONE and not self._follows_a_stall(now):
             self.finish()
 
     def _follows_a_stall(self, now: float) -> bool:
-        stalls = self._probe.stalls
+        stalls = self._state.stalls
         return stalls.is_stalled and not self._cut and now < stalls.stepped_at + _STALL_SECONDS
 
     def _watch(self, now: float) -> None:
         assert self.opened
         if now >= self._next_sample:  # first, before anything lets the training thread move on
-            self.journal.add_sample(self._probe.training_thread, self._due)
+            self.journal.add_sample(self._state.training_thread, self._due)
             self._next_sample = now + (now - self.opened) / _SAMPLES_BEFORE_THINNING
         if self._is_over(now):
             self._close(now)
@@ -159,7 +156,7 @@ class Capture:
             self.journal.write(opened=self.opened)
 
     def _is_over(self, now: float) -> bool:
-        return orders.is_over(self.order, self._edges, self._step_seconds, self._probe.last_sign(self.order.start), now)
+        return orders.is_over(self.order, self._edges, self._step_seconds, self._state.last_sign(self.order.start), now)
 
     def _is_overdue(self, now: float) -> bool:
         """Whether torch.profiler has waited too long for the end of a step, where it is best started and stopped."""
@@ -172,7 +169,7 @@ class Capture:
     def choose_the_source(self) -> None:
         """The job may begin to step, or go on to another phase, while the capture waits or runs."""
         self._chosen = time()
-        source = self._probe.step_source()
+        source = self._state.step_source()
         if source is not self._source and self.closed is None and not (self.order.steps and self._edges):
             if not (
                 source
@@ -211,7 +208,7 @@ class Capture:
             self._mark()
         self.advance(is_safe)
         if not is_safe and isinstance(self.tracer, Profiler) and self.tracer.phase < self._wanted:
-            self._probe.interrupt_the_main_thread()  # it is inside the backward pass, and can act just after it
+            self._state.interrupt_the_main_thread()  # it is inside the backward pass, and can act just after it
 
     def _mark(self) -> None:
         """An empty range in the trace, by which any later analysis finds the true steps."""
@@ -273,8 +270,8 @@ class Capture:
         if is_stopping and get_ident() == self._own_thread and time() < self._wanted_since + _PARKING_SECONDS:
             # Kineto frees its events on a thread of its own, and an operator that is being recorded at that moment
             # writes into freed memory. So the job's thread stops the trace, and waits meanwhile.
-            return self._probe.interrupt_the_main_thread()
-        tracer.advance(self._wanted, is_safe and get_ident() == (self._owner or self._probe.training_thread))
+            return self._state.interrupt_the_main_thread()
+        tracer.advance(self._wanted, is_safe and get_ident() == (self._owner or self._state.training_thread))
         if self._owner is None and isinstance(tracer, Daemon):
             is_late = self.order.steps or time() > self._ordered + _POLL_SECONDS
             if tracer.phase == PREPARING and self._wanted == RECORDING and is_late:
@@ -296,7 +293,7 @@ class Capture:
         if not self.is_finished:
             self.is_finished = True
             self.journal.watch(False)
-            stalls = self._probe.stalls
+            stalls = self._state.stalls
             for stall in stalls.stalls(time()):
                 self.journal.add_stall(stall)
             self.journal.finish(

@@ -9,13 +9,26 @@ import sys
 from collections import deque
 from contextlib import suppress
 from time import time
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable, Protocol
 
-if TYPE_CHECKING:
-    from .process import Probe
-    from .steps import Source
+from .steps import Source
 
-probe: Probe | None = None
+
+class Listener(Protocol):
+    """The probe of this process."""
+
+    is_launcher: bool
+
+    def optimizer_stepped(self, key: int) -> None: ...
+    def batch_requested(self) -> None: ...
+    def batch_delivered(self, key: int) -> None: ...
+    def collective_called(self) -> None: ...
+    def loader_started(self) -> None: ...
+    def profiler_starts(self) -> None: ...
+    def profiler_stopped(self) -> None: ...
+
+
+probe: Listener | None = None
 # The known sources, while there is no capture. A step leaves the caches cold, so each call costs microseconds.
 only_counted: dict[int, Source] = {}
 is_being_compiled: Callable[[], bool] = bool  # true only in code that torch.compile is tracing
@@ -87,7 +100,7 @@ class _LoaderCount:
             probe.batch_delivered(key)
 
 
-def install(torch: Any, listener: Probe) -> None:
+def install(torch: Any, listener: Listener) -> None:
     """A torch that lacks one of these places still gets the other hooks, except for the one that keeps it safe."""
     global probe, is_being_compiled
     _watch_the_job_s_profiler(torch.autograd.profiler, listener)
@@ -138,7 +151,7 @@ def time_loaders(torch: Any, wanted: bool, for_whom: str = "capture") -> None:
             del iterators._profile_name
 
 
-def _watch_loaders(dataloader: Any, listener: Probe) -> None:
+def _watch_loaders(dataloader: Any, listener: Listener) -> None:
     create_fetcher = dataloader._DatasetKind.create_fetcher
 
     class CreateFetcher:
@@ -152,7 +165,7 @@ def _watch_loaders(dataloader: Any, listener: Probe) -> None:
     dataloader._DatasetKind.create_fetcher = CreateFetcher()
 
 
-def _watch_the_job_s_profiler(profiler: Any, listener: Probe) -> None:
+def _watch_the_job_s_profiler(profiler: Any, listener: Listener) -> None:
     def starting(function: Any) -> Any:
         def start(*args: Any, **kwargs: Any) -> Any:
             listener.profiler_starts()

@@ -6,19 +6,17 @@ import os
 import sys
 from functools import partial
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import ending, idleness, marks, orders, torch_facts
 from .channel import Channel
 from .identity import Identity
 from .pace import Pace
+from .recorder import Recorder
 from .signs import Signs
 from .stacks import places_in_the_job, stack_of
 from .tracers import DONE, PREPARING, Daemon
 from .unpatched import MAIN_THREAD
-
-if TYPE_CHECKING:
-    from .process import Probe
 
 # The probe is silent while a profiler starts, stops or writes with the GIL held. Longer silence is the job's own.
 _DAEMON_BLOCKS_SECONDS = 30  # CUPTI's start, or its last buffers
@@ -28,7 +26,7 @@ _DESCRIBE_SECONDS = 10.0
 
 
 class Reporter:
-    def __init__(self, probe: Probe) -> None:
+    def __init__(self, probe: Recorder) -> None:
         self.channel = Channel(probe.kineto.folder)
         self.pace = Pace(probe.torch)
         self.last_stem = ""  # of the last order that the probe took

@@ -7,16 +7,15 @@ import signal
 from contextlib import contextmanager, suppress
 from math import inf
 from time import monotonic, time
-from typing import TYPE_CHECKING, Iterator
+from typing import Iterator
 
-from . import hang_state, hooks, lifecycle, native, orders
+from . import exits, hang_state, hooks, native, orders
 from .capture import TICK_SECONDS, Capture
+from .recorder import Recorder
+from .reporter import Reporter
 from .tracers import DONE
 from .turns import Turns, Wait
 from .unpatched import get_ident, sleep
-
-if TYPE_CHECKING:
-    from .process import Probe
 
 _REPORT_SECONDS = 1.0
 _BUSY_REPORT_SECONDS = 0.2  # during a capture
@@ -27,11 +26,12 @@ _TASKS = "/proc/self/task"
 
 
 class ProbeThread:
-    def __init__(self, probe: Probe) -> None:
+    def __init__(self, probe: Recorder, reporter: Reporter) -> None:
         self.is_started = False
         self.ident: int | None = None  # while it runs
         self.turns = Turns()
         self._probe = probe
+        self._reporter = reporter
         self._is_unwanted = self._had_a_capture = False
         self._reported, self._trim_at = 0.0, inf
         self._last_stacks = ""
@@ -42,7 +42,7 @@ class ProbeThread:
             self.is_started = True
             self.turns.start(self._turn)
             if self._probe.is_forked:
-                lifecycle.watch_a_child_s_exit(self._probe)
+                exits.watch_a_child_s_exit(self._probe, self._reporter)
 
     @contextmanager
     def absence(self) -> Iterator[None]:
@@ -59,7 +59,7 @@ class ProbeThread:
                 try:
                     self.turns.start(self._turn)
                 except RuntimeError:  # a process that has left its PID namespace can have no new thread
-                    self._probe.act(self._probe.reporter.say_goodbye)
+                    self._probe.act(self._reporter.say_goodbye)
 
     def _turn(self) -> Wait | None:
         probe = self._probe
@@ -78,7 +78,7 @@ class ProbeThread:
 
     def _work(self) -> tuple[int, float]:
         """Returns the descriptor to wait for, and for how long."""
-        probe, reporter, earlier = self._probe, self._probe.reporter, self._probe.capture
+        probe, reporter, earlier = self._probe, self._reporter, self._probe.capture
         has_news = self.turns.has_news
         if has_news and (datagram := reporter.channel.receive()):
             probe.act(self._take, datagram)
@@ -102,20 +102,20 @@ class ProbeThread:
         if request is None or probe.is_ending:
             return
         if request.watch is not None:
-            probe.act(probe.reporter.pace.watch, request.watch and not probe.error)
+            probe.act(self._reporter.pace.watch, request.watch and not probe.error)
         elif request.stacks and request.stacks != self._last_stacks:
             self._last_stacks = request.stacks
             path = f"{probe.kineto.folder}/{request.stacks}_{os.getpid()}.stacks"
-            hang_state.write(path, probe.torch, probe.training_thread, with_collectives=not probe.reporter.is_worker)
+            hang_state.write(path, probe.torch, probe.training_thread, with_collectives=not self._reporter.is_worker)
 
     def _take(self, datagram: bytes) -> None:
         probe, order = self._probe, orders.decode(datagram, time())
         if not order or probe.error or probe.is_ending:
             return
-        if probe.capture and order.only_samples and order.stem == probe.reporter.last_stem and not order.seconds:
+        if probe.capture and order.only_samples and order.stem == self._reporter.last_stem and not order.seconds:
             probe.capture.end("asked")
-        elif not probe.capture and order.stem != probe.reporter.last_stem:
-            probe.reporter.last_stem = order.stem
+        elif not probe.capture and order.stem != self._reporter.last_stem:
+            self._reporter.last_stem = order.stem
             probe.capture = Capture(probe, order._replace(only_samples=True) if probe.inherited else order)
             probe.counter.count_quickly(False)
             hooks.time_loaders(probe.torch, True)
