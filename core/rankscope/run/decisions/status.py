@@ -84,16 +84,16 @@ def pod_result(pod: str, node: str | None, text: Text, outcome: Outcome | None =
     return PodResult(pod=pod, node=node, outcome=outcome, message=str(text), message_parts=parts_of(text))
 
 
+def _urgency(outcome: Outcome | None) -> int:
+    if outcome and outcome.is_problem:
+        return 0
+    return 2 if outcome in (Outcome.NOT_SAMPLED, Outcome.NO_RANK) else 1
+
+
 def listed(results: list[PodResult]) -> list[PodResult]:
     """As many as the status has room for, those with problems first."""
-
-    def urgency(result: PodResult) -> int:
-        if result.outcome and result.outcome.is_problem:
-            return 0
-        return 2 if result.outcome in (Outcome.NOT_SAMPLED, Outcome.NO_RANK) else 1
-
     kept, room = [], _RESULTS_BYTES
-    for result in sorted(results, key=urgency)[:MAX_RESULTS]:
+    for result in sorted(results, key=lambda result: _urgency(result.outcome))[:MAX_RESULTS]:
         room -= len(msgspec.json.encode(result.as_json()))
         if room < 0:
             break
@@ -103,35 +103,31 @@ def listed(results: list[PodResult]) -> list[PodResult]:
 
 def of_planned_pods(members: list[PlannedPod], selected: int, message: Text) -> StatusFields:
     """The fields about pods, before any has reported. `message` is for those that have no outcome yet."""
+    urgent = sorted(members, key=lambda pod: _urgency(pod.excluded_because.outcome if pod.excluded_because else None))
     results = [
         pod_result(member.name, member.node, explained(problem), problem.outcome)
         if (problem := member.excluded_because)
         else pod_result(member.name, member.node, message)
-        for member in members
+        for member in urgent[:MAX_RESULTS]
     ]
     return {"pods": PodCounts(matched=len(members), selected=selected), "results": listed(results)}
 
 
 def of_result(done: RunResult, selected: int, url: str, pending: Mapping[str, Text] | None = None) -> StatusFields:
     """The fields about pods, once some have reported. `pending` has a message for each other, by UID."""
-    delivering = {artifact.pod for artifact in done.artifacts}
+    delivering, pending = {artifact.pod for artifact in done.artifacts}, pending or {}
+    urgent = sorted(done.pods, key=lambda pod: _urgency(None if pod.uid in pending else pod.outcome))
     results = [
         pod_result(pod.pod, pod.node, pending[pod.uid])
-        if pending and pod.uid in pending
-        else PodResult(
-            pod=pod.pod,
-            node=pod.node,
-            outcome=pod.outcome,
-            message=pod.message,
-            message_parts=parts_of(pod.text),
-            ranks=len(pod.ranks),
-            url=url + pod_path(pod.pod) if pod.pod in delivering else None,
+        if pod.uid in pending
+        else pod_result(pod.pod, pod.node, pod.text, pod.outcome).model_copy(
+            update={"ranks": len(pod.ranks), "url": url + pod_path(pod.pod) if pod.pod in delivering else None}
         )
-        for pod in done.pods
+        for pod in urgent[:MAX_RESULTS]
     ]
-    captured = sum(result.outcome is Outcome.CAPTURED for result in results)
+    captured = sum(pod.outcome is Outcome.CAPTURED and pod.uid not in pending for pod in done.pods)
     return {
-        "pods": PodCounts(matched=len(results), selected=selected, captured=captured),
+        "pods": PodCounts(matched=len(done.pods), selected=selected, captured=captured),
         "ranks": sum(len(pod.ranks) for pod in done.pods),
         "results": listed(results),
     }
