@@ -67,7 +67,7 @@ def test_each_pod_s_trouble_is_put_at_its_own_link(tenant, rankscope):
     tenant.pod("no-torch", sleeper())
     tenant.pod("silent", sleeper())
     tenant.session("watch", {"selector": {"matchLabels": {"role": "trainer"}}, "minPods": 9})
-    tenant.await_status("watch", lambda status: json.dumps(status.get("results")).count("NoProcess") == 2)
+    tenant.await_status("watch", lambda status: json.dumps(status.get("results")).count('"NoProcess"') == 2)
     tenant.kubectl("delete", "prof/watch")
     with stopped(agent(tenant, "silent")):
         found = faults(examine(rankscope, "-l", "role=trainer", "-n", tenant.name))
