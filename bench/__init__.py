@@ -1,1 +1,1 @@
-"""Benchmarks. Each module runs alone, as `python -m bench.NAME`; docs/performance.md has the current figures."""
+"""Benchmarks. Each module runs alone, as `python -m bench.NAME`; docs/evidence/performance.md has the figures."""

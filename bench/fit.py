@@ -1,6 +1,9 @@
 """Does a capture fit the job? `python -m bench.fit` gives a dense trainer little, some and much memory to spare.
 
 It fails if a trainer passes its limit, or if an automatic capture holds a step up by more than a second.
+
+A step has 45,000 to 100,000 tiny operators or Python calls. The cgroup is a set of files that follow the processes'
+resident memory, so the cached trace file does not count, and nothing is really killed. The allocator is glibc's.
 """
 
 import statistics

@@ -1,7 +1,9 @@
 """One window over a large job: bench/scale.py --pods N [--json] [--also SCENARIO ...] [--beside COMMIT]
 
 The API server, MinIO and the controller, as the chart deploys it, are real. So is the agents' code for tokens, the
-protocol and uploads, with all agents in this one process. Only the trainers are simulated.
+protocol and uploads, with all agents in this one process. Only the trainers are simulated: 8 a pod, each with the
+first 64 kB of a real GPU trace and a real summary with noise. This process rarely collects its garbage, since its
+pauses would count as the controller's.
 
 With --beside, that commit and this checkout take turns, each with its own copy of this benchmark.
 """

@@ -1,6 +1,6 @@
 """python -m bench.accuracy [collect SET --keep DIR | score DIR]
 
-With no command, it collects and scores the held-out and the GPU set. docs/accuracy.md has the method.
+With no command, it collects and scores the held-out and the GPU set. __init__.py has the method.
 """
 
 import argparse
@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from bench.accuracy import tables
-from bench.accuracy.diagnosing import judge
+from bench.accuracy.diagnosing import judge, right_at
 from bench.accuracy.plan import SUITES
 from bench.accuracy.score import missed_targets
 
@@ -22,13 +22,21 @@ def collect(name: str, keep: Path, seed: int = 1, window: str = "3s") -> None:
         print(line, file=sys.stderr, flush=True)
 
 
-def score(root: Path, cache: bool = False, only: str = "", list_mistakes: bool = True) -> bool:
+def score(root: Path, cache: bool = False, only: str = "", list_mistakes: bool = True, beside: str = "") -> bool:
     """Returns whether all targets are met."""
     judged = judge(root, cache, only)
     if list_mistakes:
         print(*tables.mistakes(judged), "", sep="\n")
     print(tables.scores(judged), end="\n\n")
     missed = list(missed_targets(judged))
+    if beside:
+        earlier = right_at(beside, root, only)
+        print(
+            f"Of {len(judged)} cases, {beside} gets {len(earlier)} right, and this checkout {sum(case.is_right for case in judged)}."
+        )
+        missed += (
+            f"{case.name} was right at {beside}." for case in judged if case.name in earlier and not case.is_right
+        )
     print("\n".join(f"Missed: {sentence}" for sentence in missed) or "All targets are met.")
     return not missed
 
@@ -60,12 +68,13 @@ def main() -> int:
     scoring.add_argument("--cache", action="store_true", help="use the last run's summaries, and read no trace again")
     scoring.add_argument("--only", default="", help="score the cases whose names hold this text")
     scoring.add_argument("--no-mistakes", action="store_true", help="do not list the cases that are wrong")
+    scoring.add_argument("--beside", default="", metavar="COMMIT", help="fail if a case that it gets right is lost")
     given = parser.parse_args()
     if given.command == "collect":
         collect(given.set, given.keep, given.seed, given.window)
         return 0
     if given.command == "score":
-        return int(not score(given.folder, given.cache, given.only, not given.no_mistakes))
+        return int(not score(given.folder, given.cache, given.only, not given.no_mistakes, given.beside))
     return int(not collect_and_score())
 
 

@@ -16,6 +16,7 @@ from rankscope.records.summary import Summary
 from rankscope.stacks.places import figures_of
 from rankscope.trace.digest import digest
 from rankscope.trace.summarise import summarise
+from tests.release.source import python_of, released
 
 
 def _summary(trace: Path, cache: bool) -> Summary:
@@ -48,3 +49,16 @@ def judge(root: Path, cache: bool = False, only: str = "") -> list[Judged]:
     with ProcessPoolExecutor(2) as pool:
         found = dict(zip(folders, pool.map(partial(findings_of, cache=cache), folders), strict=True))
     return [Judged(str(one), truth, found[one], found.get(controls.get(one), ())) for one, truth in truths.items()]
+
+
+_RIGHT_CASES = """
+import json, pathlib, sys
+sys.path.insert(0, sys.argv[1])
+from bench.accuracy.diagnosing import judge
+print(json.dumps([case.name for case in judge(pathlib.Path(sys.argv[2]), only=sys.argv[3]) if case.is_right]))
+"""
+
+
+def right_at(commit: str, root: Path, only: str = "") -> set[str]:
+    """The cases that an earlier commit gets right, with its own rules and its own scorer."""
+    return set(python_of(released(commit), "-c", _RIGHT_CASES, str(released(commit)), str(root), only))

@@ -1,1 +1,1 @@
-"""ProfileWatch against its targets. docs/performance.md has the method."""
+"""ProfileWatch against its targets."""

@@ -1,6 +1,6 @@
 """python -m bench.watch [PART ...]
 
-docs/performance.md has the method of each part. It exits with 1 if a target is missed.
+Each part's module has its method. It exits with 1 if a target is missed.
 """
 
 import argparse

@@ -1,4 +1,8 @@
-"""What a watched trainer pays, in CPU time: its hooks, timed with cold caches, and the probe's own thread."""
+"""What a watched trainer pays, in CPU time: its hooks, timed with cold caches, and the probe's own thread.
+
+A step has one batch, one backward pass, one optimizer and two collectives. Each further collective costs more, and FSDP
+calls several for each layer.
+"""
 
 from bench.local import Site
 from bench.probe import share_of_other_threads

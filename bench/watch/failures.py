@@ -1,4 +1,9 @@
-"""Real hangs and crashes: who is named, for what, and how soon."""
+"""Real hangs and crashes: who is named, for what, and how soon.
+
+Ten kinds of hang and six of crash each come in a job of 3 ranks, and in one of 4 with a further all-reduce in pairs.
+Right means exactly the planted rank, with its reason, and with its function wherever the rank can tell it. Times run
+from the fault's onset until the status shows it.
+"""
 
 import statistics
 import time

@@ -1,4 +1,8 @@
-"""Real jobs that slow down, and real jobs that stay healthy."""
+"""Real jobs that slow down, and real jobs that stay healthy.
+
+A slowdown of 10% on one rank begins after 30 s of healthy steps of 0.1 s or 0.5 s. Healthy jobs run for an hour, with
+steps of 0.1 to 1.5 s, batches that vary by 10% to 50%, checkpoints of 1 to 12 s, and evaluations.
+"""
 
 import statistics
 import time

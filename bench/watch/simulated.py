@@ -1,4 +1,8 @@
-"""The detector on simulated step times: false slowdowns in many job-hours, and how soon true ones are seen."""
+"""The detector on simulated step times: false slowdowns in many job-hours, and how soon true ones are seen.
+
+Each job runs for four hours, with steps of 0.1 to 10 s, jitter, drift, stalls with a heavy tail, uneven batches, a slow
+start, checkpoints and evaluations. The detector was tuned on seeds 1 and 2, so report another.
+"""
 
 import math
 import random

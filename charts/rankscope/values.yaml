@@ -1,4 +1,4 @@
-# The two images. docs/install.md says how to build and push them.
+# The two images. docs/start/install.md says how to build and push them.
 image:
   # Required. Where you pushed the two images: a host, and a path if there is one.
   registry: ""
@@ -178,7 +178,7 @@ metrics:
     interval: 30s
     # More labels, for your Prometheus's serviceMonitorSelector.
     labels: {}
-  # The alerts of docs/metrics.md.
+  # The alerts of docs/reference/metrics.md.
   prometheusRule:
     # Whether to install them.
     enabled: false

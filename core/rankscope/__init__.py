@@ -1,4 +1,4 @@
-"""Rankscope's Python API. docs/python.md has examples.
+"""Rankscope's Python API. docs/reference/python.md has examples.
 
     rankscope.analyze("traces/").verdict
 

@@ -1,4 +1,4 @@
-# Installs Rankscope from your copy of its repository. The Secret bucket-keys is made apart: see docs/install.md.
+# Installs Rankscope from your copy of its repository. The Secret bucket-keys is made apart: see docs/start/install.md.
 apiVersion: v1
 kind: Namespace
 metadata:

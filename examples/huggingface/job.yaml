@@ -1,5 +1,5 @@
 # Fine-tunes a small pretrained transformer with Hugging Face's Trainer: 2 pods of 1 rank, each with loader workers.
-# Its script knows nothing of the profiler. See docs/huggingface.md.
+# Its script knows nothing of the profiler. See docs/guides/huggingface.md.
 # Rank 1 has a slow tokeniser, for the verdict to find. It runs on CPUs as it is; for NCCL, give the container a GPU
 # and drop --use_cpu.
 apiVersion: v1

@@ -34,7 +34,7 @@ def main() -> None:
     try:
         settings = Settings.from_environment()
     except KeyError as missing:
-        sys.exit(f"The variable {missing} is not set. The Helm chart sets it; see docs/install.md.")
+        sys.exit(f"The variable {missing} is not set. The Helm chart sets it; see docs/start/install.md.")
     except ValidationError as error:
         sys.exit(f"RANKSCOPE_SETTINGS is not valid: {causes(error)}.")
     # A connection for each pod of a job, and container runtimes commonly start at 1,024 files.

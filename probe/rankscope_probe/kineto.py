@@ -1,4 +1,8 @@
-"""What this process's Kineto has been through, which decides how it can be used next."""
+"""What this process's Kineto has been through, which decides how it can be used next.
+
+Kineto cannot cancel a trace. So the sidecar always asks it for one step of warm-up and one of trace, and only the probe
+tells it of steps: three calls warm up, start and stop the trace, at whatever moment the probe chooses.
+"""
 
 from __future__ import annotations
 

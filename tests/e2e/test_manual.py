@@ -21,7 +21,7 @@ from tests.manual import PAGES, ROOT, blocks, commands
 from tests.ports import free_port
 from tests.waiting import eventually
 
-QUICK_START = "docs/quickstart.md"
+QUICK_START = "docs/start/quickstart.md"
 CANNOT_RUN_HERE = re.compile(r"docker|hf|tail|tensorboard|make|pip|python|source|for|done|\w+=.*")
 CHART_VALUES = yaml.safe_load((ROOT / "charts/rankscope/values.yaml").read_text())
 COMMANDS = [words for page in PAGES if page != QUICK_START for words in commands(page)]
@@ -115,9 +115,9 @@ def served(reader):
 
 @pytest.mark.parametrize("kind", WorkloadKind)
 def test_each_kind_has_a_recipe_whose_pods_are_injected_and_counted(reader, served, kind):
-    recipes = dict(re.findall(r"\[`(\w+/\w+)`\]\((\S+)\)", (ROOT / "docs/workloads.md").read_text()))
+    recipes = dict(re.findall(r"\[`(\w+/\w+)`\]\((\S+)\)", (ROOT / "docs/guides/workloads.md").read_text()))
     [(reference, file)] = [item for item in recipes.items() if item[0].startswith(f"{kind.lower()}/")]
-    example = list(yaml.safe_load_all((ROOT / "docs" / file).read_text()))[-1]
+    example = list(yaml.safe_load_all((ROOT / "docs/guides" / file).read_text()))[-1]
     cluster = Connection(KubeOptions(reader.name, kubeconfig=reader.sandbox.env["KUBECONFIG"]))
     target = named_target([reference], None)
     if "." in example["apiVersion"]:

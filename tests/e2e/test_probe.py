@@ -11,7 +11,7 @@ SIGSEGV = 139
 
 
 def test_without_the_probe_torch_crashes_and_the_status_has_warned(tenant):
-    """If this fails, torch has fixed the crash, and docs/safety.md should say from which version."""
+    """If this fails, torch has fixed the crash, and docs/concepts/safety.md should say from which version."""
     codes, status = exit_codes(tenant, "bare", "time", [1], NO_PROBE)
     assert codes == [SIGSEGV] and "SIGSEGV" in condition(status, "Complete")["message"]
     eventually(lambda: {"NoProbe", "TrainerEndedInWindow"} <= {event.reason for event in tenant.events("bare")})

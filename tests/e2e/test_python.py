@@ -1,4 +1,4 @@
-"""docs/python.md, run as a notebook against a real job."""
+"""docs/reference/python.md, run as a notebook against a real job."""
 
 import json
 
@@ -28,7 +28,7 @@ def test_the_examples_run_in_a_notebook_and_a_result_shows_its_report(tenant, cl
         client.open_run("first").download(tmp_path / folder)
     assert set(first.to_pandas()["rank"]) == {0, 1} and capfd.readouterr() == ("", "")
 
-    examples = [code.replace('"ml"', json.dumps(tenant.name)) for code in blocks("docs/python.md", "python")]
+    examples = [code.replace('"ml"', json.dumps(tenant.name)) for code in blocks("docs/reference/python.md", "python")]
     cells = [nbformat.v4.new_code_cell(code) for code in [*examples, "result", "run", "change", "session"]]
     notebook = nbclient.execute(nbformat.v4.new_notebook(cells=cells), cwd=str(tmp_path), timeout=90)
 

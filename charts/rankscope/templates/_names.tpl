@@ -22,6 +22,6 @@ app.kubernetes.io/managed-by: {{ $.Release.Service }}
 {{- define "rankscope.image" -}}
 {{- $ := first . -}}
 {{- $image := get $.Values.image (last .) -}}
-{{- $registry := required "image.registry is required: build and push the two images (docs/install.md), then pass --set image.registry=HOST/PATH" $.Values.image.registry -}}
+{{- $registry := required "image.registry is required: build and push the two images (docs/start/install.md), then pass --set image.registry=HOST/PATH" $.Values.image.registry -}}
 {{ trimSuffix "/" $registry }}/{{ $image.repository }}:{{ $image.tag | default $.Chart.AppVersion }}{{ with $image.digest }}@{{ . }}{{ end }}
 {{- end -}}

@@ -46,7 +46,9 @@ def create(cluster: Connection, manifest: Json, dry_run: bool = False) -> Sessio
         if error.status == 409:
             advice = f"\nChoose another --name, or follow that one with: rankscope capture prof/{name}{flags}"
         elif "ephemeralcontainers" in error.said:
-            advice = "\nAsk an administrator for it: docs/security.md has the two commands, under Users' roles."
+            advice = (
+                "\nAsk an administrator for it: docs/concepts/security.md has the two commands, under Users' roles."
+            )
         elif error.status == 403 and "cannot create" in error.said:
             advice = f"\n{about_lookups.ASK_FOR_EDIT(namespace=cluster.namespace)}"
         raise UserError(f"{error}{advice}") from None

@@ -53,6 +53,7 @@ def analyze(
             "findings": findings,
             "verdict": analysis.verdict,
             "notes": analysis.notes,
+            "lostShare": analysis.known_lost_share,
         }
         document["stepMicros"] = analysis.profile and round(analysis.profile.phases.total)
         print_json(document | ({"comparison": analysis.comparison} if baseline or analysis.comparison else {}))

@@ -67,7 +67,7 @@ class Trial:
                 f"Have that policy allow the containers {names.SIDECAR}*, or change the chart's sidecar values to suit "
                 "it. Until then, do not label these pods: they could not be created."
             )
-        return "Change that in the pod template. See docs/profilesession.md."
+        return "Change that in the pod template. See docs/guides/workloads.md."
 
 
 def _as_pod(template: Json, label: str | None) -> Json:

@@ -37,7 +37,7 @@ def check_image(probe: Trial, operator_pods: list[Json], pods: list[Pod]) -> Che
     provers = (item for pod in operator_pods for item in pod["status"].get("initContainerStatuses", ()))
     for item in provers:
         if item["name"] == _PROVER and (error := _pull_error(item["state"])):
-            fix = "Push it as docs/install.md shows, and check the chart's image.registry and image.pullSecrets."
+            fix = "Push it as docs/start/install.md shows, and check the chart's image.registry and image.pullSecrets."
             return check(Result.FAILED, f"The webhook's pod cannot pull {item['image']}: {error}", fix)
     if running := [pod.sidecar.image for pod, state in sidecars if "running" in state and pod.sidecar]:
         return check(Result.OK, f"{some(sorted(set(running)))} runs in {count(len(running), 'pod')}.")

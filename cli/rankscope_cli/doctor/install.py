@@ -15,7 +15,7 @@ from rankscope_cli.doctor.model import Check, Result
 
 _OLDEST = (1, 29)
 _OURS = {"labelSelector": "app.kubernetes.io/name=rankscope"}
-_INSTALL = "Install the chart, as docs/install.md shows."
+_INSTALL = "Install the chart, as docs/start/install.md shows."
 _NONE_ACTIVE = (
     f"Its pods are ready, but none is active: none has won the Lease rankscope-controller and the label "
     f"{names.ACTIVE_LABEL}."
@@ -124,7 +124,7 @@ def check_webhook(namespace: str, operator: Operator, probe: Trial) -> Check:
     if trouble := operator.trouble("webhook"):
         return check(Result.FAILED, f"New pods get no sidecar.{trouble}", operator.how_to_look("webhook"))
     if not all(hook["clientConfig"].get("caBundle") for hook in hooks):
-        fix = "The operator fills it in. Tell your GitOps tool to leave that field alone: see docs/gitops.md."
+        fix = "The operator fills it in. Tell your GitOps tool to leave that field alone: see docs/guides/gitops.md."
         return check(Result.FAILED, "Its configuration has no caBundle, so the API server does not trust it.", fix)
     if probe.refusal:
         return check(Result.SKIPPED, f"A dry run of a pod was refused, with and without the sidecar: {probe.refusal}")

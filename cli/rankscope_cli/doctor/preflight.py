@@ -29,7 +29,7 @@ _START_UP = timedelta(minutes=2)
 _NOT_CONNECTED = {Outcome.NOT_INJECTED, Outcome.NOT_RUNNING, Outcome.UNREACHABLE, Outcome.NO_RANK}
 _BUCKET_FIXES: dict[Reason, Text | str] = {
     Reason.DESTINATION_REFUSED: about_storage.CORRECT_THE_DESTINATION(),
-    Reason.STORAGE_FAILED: "Check the bucket's name, region and endpoint, and the rights that docs/storage.md lists.",
+    Reason.STORAGE_FAILED: "Check the bucket's name, region and endpoint, and the rights in docs/guides/storage.md.",
 }
 
 

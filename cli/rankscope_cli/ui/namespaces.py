@@ -20,7 +20,7 @@ _OPERATOR_SECONDS = 5.0
 _MAX_ASKED, _MAX_OFFERED = 100, 8
 _NOT_INSTALLED = (
     "Rankscope is not installed in this cluster: it has no ProfileSession resource. "
-    "Ask an administrator to install the chart (docs/install.md)."
+    "Ask an administrator to install the chart (docs/start/install.md)."
 )
 
 

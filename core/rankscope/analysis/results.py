@@ -67,6 +67,11 @@ class Result(ABC):
         return self.analysis.notes
 
     @property
+    def lost_share(self) -> float | None:
+        """What the job gains with every finding fixed, from 0 to 1. None if that was not measured."""
+        return self.analysis.known_lost_share
+
+    @property
     def comparison(self) -> Comparison | None:
         """The change from the baseline, if there is one."""
         return self.analysis.comparison

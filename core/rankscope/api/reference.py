@@ -14,8 +14,13 @@ from rankscope.api.spec import Spec
 from rankscope.messages.problems import advice_on
 from rankscope.records.outcomes import Outcome
 
-_FIELDS = ("Field", "Type", "Default", "Meaning")
+_FIELDS = ("Field", "Type, default", "Meaning")
 _HAS_ITS_OWN_PAGE = re.compile(r"template\.spec|collectors\.(?!torch$)\w+")
+# Objects whose keys speak for themselves, or that only the controller reads.
+_ONLY_ITS_KEYS = re.compile(
+    r"(conditions|usualSteps|captures|.*matchExpressions)\[\]|stepPhases|pods|run|lastRun|baseline|triggers\.crash"
+    r"|.*\.(where|secretRef|metadata|recovery|steps)|.*\]\.workload"
+)
 
 
 def _table(head: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
@@ -29,15 +34,20 @@ def _code(value: Any) -> str:
 
 def _field_rows(schema: Schema, path: str = "") -> Iterator[tuple[str, ...]]:
     for key, field in schema.get("properties", {}).items():
-        name = f"{path}{key}" + ("[]" if field["type"] == "array" else "")
+        if key.endswith("Parts"):  # the pages explain these once
+            continue
+        name, inner = f"{path}{key}" + ("[]" if field["type"] == "array" else ""), field.get("items", field)
         default = field.get("default")
-        shown = "" if default is None or isinstance(default, dict) else _code(default)
-        choices = f" One of {', '.join(map(_code, field['enum']))}." if "enum" in field else ""
-        choices += f" From {field['minimum']:,} to {field['maximum']:,}." if 1 < field.get("maximum", 0) < 10**5 else ""
-        required = "required" if key in schema.get("required", ()) else ""
-        yield _code(name), field["type"], shown or required, field["description"] + choices
-        if not _HAS_ITS_OWN_PAGE.fullmatch(name):
-            yield from _field_rows(field.get("items", field), f"{name}.")
+        kind = field["type"] + ("" if default is None or isinstance(default, dict) else f", {_code(default)}")
+        kind += ", required" if key in schema.get("required", ()) else ""
+        meaning = field["description"]
+        meaning += f" One of {', '.join(map(_code, field['enum']))}." if "enum" in field else ""
+        meaning += f" From {field['minimum']:,} to {field['maximum']:,}." if 1 < field.get("maximum", 0) < 10**5 else ""
+        if is_brief := bool(_ONLY_ITS_KEYS.fullmatch(name) and "properties" in inner):
+            meaning += f" Keys: {', '.join(_code(key) for key in inner['properties'] if not key.endswith('Parts'))}."
+        yield _code(name), kind, meaning
+        if not is_brief and not _HAS_ITS_OWN_PAGE.fullmatch(name):
+            yield from _field_rows(inner, f"{name}.")
 
 
 def _value_rows(text: str) -> Iterator[tuple[str, ...]]:

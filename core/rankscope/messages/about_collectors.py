@@ -55,7 +55,7 @@ NO_SUCH_CONTAINER = Template("NoSuchContainer", "It has no container {container}
 CHOOSE_THE_CONTAINER = Template(
     "ChooseTheContainer",
     "See ${spec.collectors.pyspy.container}.",
-    "docs/collectors/pyspy.md says how the container is chosen.",
+    "docs/guides/collectors.md says how the container is chosen.",
 )
 
 RAISE_THE_DELAY = Template(

@@ -33,7 +33,7 @@ CAPTURING = Template("Capturing", "Capturing {pods:$pod}.")
 PROBE_MISSING = Template(
     "ProbeMissing",
     "The probe is missing from a process of $pod {pods}. Torch can crash such a process if it ends inside the "
-    "window, and a loader's worker that it forks there keeps collecting: see docs/probe.md.",
+    "window, and a loader's worker that it forks there keeps collecting: see docs/concepts/probe.md.",
 )
 WAITING_FOR_UPLOADS = Template("WaitingForUploads", "Waiting for the uploads of {pods:$pod}.")
 UPLOADS_FAILING = Template("UploadsFailing", "The uploads of {pods:$pod} are failing.")
@@ -50,7 +50,7 @@ TRAINER_ENDED = Template("TrainerEnded", "A trainer ended inside the window.")
 ENDED_WITHOUT_PROBE = Template(
     "EndedWithoutProbe",
     "A process ended inside the window. Without the probe or the exit guard, torch crashes on such an exit "
-    "(SIGSEGV), so a job that had finished may count as failed: see docs/safety.md.",
+    "(SIGSEGV), so a job that had finished may count as failed: see docs/concepts/safety.md.",
 )
 
 STARTING_AGAIN = Template("StartingAgain", "The $controller restarted before the window; starting again.")

@@ -50,7 +50,7 @@ SET_GOOGLE_KEYS = Template(
 RESTART_THE_PAGE = Template("RestartThePage", "${page}Then start rankscope ui again.", "")
 ASK_FOR_READER = Template(
     "AskForReader",
-    f"With no key of your own, ask an administrator for the Secret {names.READER_SECRET} (docs/storage.md).",
+    f"With no key of your own, ask an administrator for the Secret {names.READER_SECRET} (docs/guides/storage.md).",
 )
 RENEW_KEYS = Template("RenewKeys", "The keys may have expired, or may not read {what}. Renew them, and try again.")
 

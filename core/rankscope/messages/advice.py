@@ -47,15 +47,15 @@ _WORDINGS = {
         "Rankscope never overrides the pod's own profiling setup. Remove it and create the pod again.",
     ],
     Outcome.NOT_PREPARED: [
-        "${standalone}See that collector's page in docs/collectors.",
-        "Set the pod up as that collector's page in docs/collectors says, and create it again.",
+        "${standalone}See docs/guides/collectors.md.",
+        "Set the pod up as docs/guides/collectors.md says, and create it again.",
     ],
     Outcome.FORBIDDEN: [
         "${standalone}py-spy needs root, or kernel.yama.ptrace_scope set to 0.",
         "py-spy needs an ephemeral container with SYS_PTRACE, which the Pod Security levels baseline and "
         "restricted refuse. Ask your administrator for an exemption, or use another collector.",
     ],
-    Outcome.PROFILER_FAILED: ["See that collector's page in docs/collectors. Once the cause is fixed, $again."],
+    Outcome.PROFILER_FAILED: ["See docs/guides/collectors.md. Once the cause is fixed, $again."],
     Outcome.BUSY: ["Wait until its own torch.profiler or the earlier capture has ended, then $again."],
     Outcome.NO_SPACE: [
         "${standalone}Shorten the window, turn off options such as --stacks, or set TMPDIR to a larger disk.",

@@ -152,6 +152,10 @@ class Analysis(Record, frozen=True):
     lost_share: float | msgspec.UnsetType = msgspec.UNSET  # of the job's time, with every fault fixed
     note_parts: list[list[Message]] = []  # of each note
 
+    @property
+    def known_lost_share(self) -> float | None:
+        return None if self.lost_share is msgspec.UNSET else self.lost_share
+
 
 def read_analysis(data: bytes) -> Analysis:
     try:

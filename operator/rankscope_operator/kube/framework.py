@@ -1,6 +1,9 @@
 """Kopf, which watches the resources of both roles and dispatches the webhook's requests. It writes nothing.
 
 Each kind has a Kopf of its own, since Kopf looks for CRDs only when it starts, and ends when any one watch fails.
+
+Lists come in small pages, and idle workers soon drop their last object, so that one tenant's large objects cannot fill
+the memory.
 """
 
 import asyncio

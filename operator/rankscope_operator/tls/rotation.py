@@ -1,4 +1,8 @@
-"""Keep the certificates in their Secret, in the server's context and in the webhook's caBundle."""
+"""Keep the certificates in their Secret, in the server's context and in the webhook's caBundle.
+
+To replace the CA, the API server first trusts both. Then the old CA cross-signs the new one and its key is deleted, and
+each sidecar is sent the new CA. Last, the API server stops trusting the old one.
+"""
 
 import asyncio
 import logging

@@ -24,10 +24,8 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_every_page_is_listed_and_every_page_that_a_message_names_exists():
-    lists = (ROOT / "README.md").read_text() + (ROOT / "docs/collectors/README.md").read_text()
-    assert [
-        page for page in PAGES[1:] if f"({page})" not in lists and f"({page.rpartition('/')[2]})" not in lists
-    ] == []
+    index = (ROOT / "docs/README.md").read_text()
+    assert [page for page in PAGES if page.count("/") > 1 and f"({page.removeprefix('docs/')})" not in index] == []
     sources = [
         file for folder in ("core", "operator", "sidecar", "cli", "sandbox") for file in (ROOT / folder).rglob("*.py")
     ]
@@ -36,7 +34,7 @@ def test_every_page_is_listed_and_every_page_that_a_message_names_exists():
 
 def test_every_reason_for_trouble_is_explained():
     going_well = {Reason.CAPTURING, Reason.UPLOADING, Reason.SUCCEEDED, Reason.CHECKING, Reason.CHECKED}
-    page = (ROOT / "docs/troubleshooting.md").read_text()
+    page = (ROOT / "docs/guides/troubleshooting.md").read_text()
     assert [reason for reason in set(Reason) - going_well if f"`{reason}`" not in page] == []
 
 

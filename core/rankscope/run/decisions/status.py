@@ -163,7 +163,7 @@ def of_analysis(analysis: Analysis, url: str | None) -> StatusFields:
     return {
         "verdict": clip(analysis.verdict, MAX_VERDICT_CHARACTERS),
         "findings": findings,
-        "lost_share": None if analysis.lost_share is msgspec.UNSET else analysis.lost_share,
+        "lost_share": analysis.known_lost_share,
         "notes": list(map(str, notes)) or None,
         "note_parts": [parts_of(note) or [] for note in notes] or None,
         "step_micros": round(analysis.profile.phases.total) if analysis.profile else None,

@@ -41,3 +41,11 @@ def test_bad_input_is_a_user_error_that_names_the_cause(traces):
     for cause, call in calls.items():
         with pytest.raises(rankscope.UserError, match=re.escape(cause)):
             call()
+
+
+def test_a_result_has_the_job_s_loss(tmp_path):
+    for rank, trace in enumerate(slow_job()):
+        (tmp_path / f"rank-{rank}.json").write_bytes(trace)
+    result = rankscope.analyze(tmp_path)
+    assert result.lost_share == pytest.approx(sum(finding.share for finding in result.findings), abs=0.002)
+    assert result.lost_share > 0
