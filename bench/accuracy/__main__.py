@@ -31,9 +31,8 @@ def score(root: Path, cache: bool = False, only: str = "", list_mistakes: bool =
     missed = list(missed_targets(judged))
     if beside:
         earlier = right_at(beside, root, only)
-        print(
-            f"Of {len(judged)} cases, {beside} gets {len(earlier)} right, and this checkout {sum(case.is_right for case in judged)}."
-        )
+        right = sum(case.is_right for case in judged)
+        print(f"Of {len(judged)} cases, {beside} gets {len(earlier)} right, and this checkout {right}.")
         missed += (
             f"{case.name} was right at {beside}." for case in judged if case.name in earlier and not case.is_right
         )

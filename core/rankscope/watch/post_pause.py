@@ -8,7 +8,7 @@ from rankscope.watch.blocks import Block
 _USUAL_BLOCKS = 3  # in a row, which end it
 
 
-class Aftermath:
+class PostPause:
     def __init__(self) -> None:
         self._pauses = deque[tuple[float, float]](maxlen=64)  # each one's end and seconds
         self._until = self._pause_seconds = 0.0

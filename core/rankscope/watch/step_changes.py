@@ -14,7 +14,7 @@ from statistics import median
 from rankscope import thresholds
 from rankscope.records.pulses import Steps
 from rankscope.watch.blocks import Block, Blocks
-from rankscope.watch.post_pause import Aftermath
+from rankscope.watch.post_pause import PostPause
 
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 _MAX_NORMAL_PARTS = 240
@@ -158,7 +158,7 @@ class StepChanges:
         self._blocks = Blocks()
         self._scales = list(map(_Scale, _SIZES))
         self._skipped_steps, self._skipped_seconds = 0, 0.0
-        self._aftermath = Aftermath()
+        self._post_pause = PostPause()
 
     def forget(self) -> None:
         """Both the normal step and the slowdown."""
@@ -190,7 +190,7 @@ class StepChanges:
             return None
         if self.slowdown:
             return self._follow(self.slowdown, block) if block.start >= self.slowdown.start else None
-        if self._aftermath.holds(block, self._scales[0].normals[False].centre * (1 + self.least / 2)):
+        if self._post_pause.holds(block, self._scales[0].normals[False].centre * (1 + self.least / 2)):
             return None
         found = [scale.add(block, self.least) for scale in self._scales]
         if slowdown := next(filter(None, found), None):

@@ -10,7 +10,7 @@ from rankscope.run.decisions import outcomes, reports, status
 from rankscope.run.states.actions import Action, SetStatus, TryStorage
 from rankscope.run.states.model import Capturing, Uploading
 
-_TRY_STORAGE_SECONDS = 2.0  # an agent whose upload hangs, and one of the first release, tells of no error
+_TRY_STORAGE_SECONDS = 2.0  # an agent whose upload hangs, or whose sidecar is old, tells of no error
 
 
 def show(state: Capturing, now: float) -> tuple[Capturing, list[Action]]:

@@ -13,7 +13,7 @@ HEALTHY, SLOW = job(), job(extra=on({3}, data_loading=55))
 @pytest.mark.parametrize("tells_its_size", [True, False])
 def test_one_rank_that_waits_is_no_regression_in_communication(tells_its_size):
     one = diagnose(SLOW[:1], job_size=4)
-    if not tells_its_size:  # as the first release stored it
+    if not tells_its_size:  # as 0674d3b stored it
         one = replace(one, profile=replace(one.profile, job_size=0))
     found = compared(("whole", diagnose(HEALTHY)), ("one", one))
     assert [(finding.type, finding.cause) for finding in found.findings] == [("Regression", None)]
