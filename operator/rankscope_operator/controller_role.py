@@ -14,7 +14,7 @@ from rankscope_operator import metrics
 from rankscope_operator.agents.auth import Authenticator
 from rankscope_operator.agents.server import AgentServer
 from rankscope_operator.election.lease import Lease, LeaseLost
-from rankscope_operator.election.replicas import PATIENCE_PATH, Replicas
+from rankscope_operator.election.replicas import STANDBY_PATH, Replicas
 from rankscope_operator.generations import is_accepted, is_at_work
 from rankscope_operator.kube.client import Kube
 from rankscope_operator.runtime import Runtime, listening
@@ -40,7 +40,7 @@ class Controller:
     async def serve(self) -> None:
         runtime, settings = self._runtime, self._runtime.settings
         app = self._server.application()
-        app.add_routes([web.get(PATIENCE_PATH, self._tell_patience)])
+        app.add_routes([web.get(STANDBY_PATH, self._tell_standby_seconds)])
         with suppress(Exception):  # only to have the SDK loaded before a run needs it; that run reports any error
             async with asyncio.timeout(5):
                 await self._buckets.open(None, settings.namespace)
@@ -56,8 +56,8 @@ class Controller:
         finally:
             await self._kube.close()
 
-    async def _tell_patience(self, _: web.Request) -> web.Response:
-        return web.Response(text=f"{self._lease.patience_seconds:.2f}")
+    async def _tell_standby_seconds(self, _: web.Request) -> web.Response:
+        return web.Response(text=f"{self._lease.standby_seconds:.2f}")
 
     async def _lead(self) -> None:
         log.info("This controller is now the active one.")
@@ -77,7 +77,7 @@ class Controller:
             series.session_changed(body, deleted)
 
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._lease.keep(self._replicas.patience_of_others))
+            tasks.create_task(self._lease.keep(self._replicas.standby_seconds_of_others))
             tasks.create_task(self._server.admit(agents, sessions.namespaces.agent_connected))
             tasks.create_task(self._replicas.keep_labels())
             # Those that hold room in a quota go first, or one that was refused would find their room still free.

@@ -40,7 +40,7 @@ class Lease:
         self._free_at = float("inf")  # when a standby may take it
 
     @property
-    def patience_seconds(self) -> float:
+    def standby_seconds(self) -> float:
         """How long this replica is sure not to be active."""
         return 0 if self._held else min(max(self._free_at - time.monotonic(), 0), DURATION_SECONDS)
 
@@ -63,7 +63,7 @@ class Lease:
                 seen, self._free_at = None, float("inf")
             await asyncio.sleep(_LOOK_SECONDS)
 
-    async def keep(self, patience_of_others: Callable[[], Awaitable[float]]) -> None:
+    async def keep(self, standby_seconds_of_others: Callable[[], Awaitable[float]]) -> None:
         """Raises LeaseLost. With the API server away, it lasts for as long as every standby says that it will wait."""
         while True:
             await asyncio.sleep(_RENEW_SECONDS)
@@ -73,7 +73,7 @@ class Lease:
             except (ApiError, TimeoutError) as error:
                 log.warning("Could not renew the Lease: %s", str(error) or "The API server did not answer.")
                 asked = time.monotonic()
-                self._extend(asked, min(await patience_of_others(), DURATION_SECONDS))
+                self._extend(asked, min(await standby_seconds_of_others(), DURATION_SECONDS))
                 if time.monotonic() > self._held_until:
                     raise LeaseLost("The Lease has run out, and a standby may have taken it.") from None
 

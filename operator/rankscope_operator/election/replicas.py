@@ -15,7 +15,7 @@ from rankscope_operator.tls.rotation import Tls
 
 log = logging.getLogger(__name__)
 
-PATIENCE_PATH = "/patience"
+STANDBY_PATH = "/patience"  # during an upgrade, replicas of two versions ask each other here
 
 _LABEL_SECONDS = 5.0
 _ASK_SECONDS = 2.0
@@ -49,12 +49,12 @@ class Replicas:
                 patch = {"metadata": {"labels": {names.ACTIVE_LABEL: wanted}}}
                 await self._kube.raw("PATCH", f"{self._pods}/{metadata['name']}", patch, content_type=MERGE_PATCH)
 
-    async def patience_of_others(self) -> float:
+    async def standby_seconds_of_others(self) -> float:
         """How long they say that they will leave the Lease alone. One that does not answer may have taken it."""
         tls, settings = ssl.create_default_context(cadata=self._tls.trusted), self._settings
 
         async def ask(address: str) -> float:
-            url = URL.build(scheme="https", host=address, port=settings.hub_port, path=PATIENCE_PATH)
+            url = URL.build(scheme="https", host=address, port=settings.hub_port, path=STANDBY_PATH)
             try:
                 async with http.get(url, ssl=tls, server_hostname=settings.hub_host) as response:
                     return float(await response.text())

@@ -83,7 +83,7 @@ async def _ask(transfer: Transfer, request: Request) -> Answer:
                 answer = await transfer.ask(request)
             except ControllerAway:
                 if transfer.terminating.is_set() or time.monotonic() - began > CONTROLLER_TIMEOUT_SECONDS:
-                    raise _NoParts("the controller is away.") from None
+                    raise _NoParts("the controller cannot be reached.") from None
                 await asyncio.sleep(0.25)
                 continue
             if answer.error:

@@ -99,7 +99,7 @@ class Transfer:
             try:
                 answer = await self.ask(Sign(0, self.run, name))
             except ControllerAway:
-                raise TryAgain("the controller, which signs uploads, is away.") from None
+                raise TryAgain("the controller, which signs uploads, cannot be reached.") from None
             if answer.grant is None:
                 raise (UploadError if answer.final else TryAgain)(answer.error or "the controller did not sign it.")
             self.grants.setdefault(name, answer.grant)
