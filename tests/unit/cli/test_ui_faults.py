@@ -47,7 +47,7 @@ def ready(reason, message):
     ("failure", "said", "not_said"),
     [
         (AWAY, "The bucket is unavailable; try again", "AWS_PROFILE"),
-        (DENIED, "AWS_PROFILE", "is away"),
+        (DENIED, "AWS_PROFILE", "is unavailable"),
         (None, "has no manifest.json", "AWS_PROFILE"),
     ],
 )
