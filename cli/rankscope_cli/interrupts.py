@@ -7,7 +7,7 @@ _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def endings() -> list[signal.Signals]:
     """The signals that mean stop. Under nohup, a hang-up does not."""
-    return [one for one in _ENDINGS if one != signal.SIGHUP or signal.getsignal(one) != signal.SIG_IGN]
+    return [ending for ending in _ENDINGS if ending != signal.SIGHUP or signal.getsignal(ending) != signal.SIG_IGN]
 
 
 def interrupt_once() -> None:

@@ -38,7 +38,7 @@ def analyze(*paths: StrPath | Iterable[StrPath], baseline: Side | None = None, j
     `baseline` is anything that `compare` takes. `jobs` is how many traces are read at once, each in a process of its
     own; None means one for each core.
     """
-    named = [_as_path(one) for given in paths for one in (given if _is_many(given) else [given])]
+    named = [_as_path(named) for given in paths for named in (given if _is_many(given) else [given])]
     if jobs is not None and jobs < 1:
         raise UsageError(f"jobs is {jobs}. Give 1 or more, or None for one for each core.")
     if not named:

@@ -73,7 +73,9 @@ class Quota:
         held, heir = self._held.get(namespace, {}), None
         if held.pop(name, None) is not None and self._has_a_queue and len(held) < self._most:
             room = SPEC_BYTES - sum(held.values())
-            fitting = (one for (where, one), wanted in self._refused.items() if where == namespace and wanted <= room)
+            fitting = (
+                claimant for (where, claimant), wanted in self._refused.items() if where == namespace and wanted <= room
+            )
             if heir := next(fitting, None):
                 held[heir] = self._refused.pop((namespace, heir))
         if not held:

@@ -45,7 +45,7 @@ class StepCounter:
             old for old, calls in earlier.items() if self.sources[old].calls >= calls + 2 * self.sources[old].every
         ]
         if served:
-            old = min(served, key=lambda one: self.sources[one].last)
+            old = min(served, key=lambda source: self.sources[source].last)
             source = self.sources.pop(old)
             del earlier[old]
             self.only_counted.pop(old, None)
@@ -61,7 +61,7 @@ class StepCounter:
         if not wanted:
             self.only_counted.clear()
         elif len(self.only_counted) != len(self.sources):
-            self.only_counted.update((key, one) for key, one in list(self.sources.items()) if one.every == 1)
+            self.only_counted.update((key, source) for key, source in list(self.sources.items()) if source.every == 1)
 
     def count_collective(self) -> Source | None:
         place = self.collectives % _STRETCH

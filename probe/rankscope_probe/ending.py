@@ -61,7 +61,7 @@ def describe() -> dict[str, Any]:
 
 def describe_an_exception(error: BaseException) -> dict[str, Any]:
     frames = [
-        (one.f_code.co_name, one.f_code.co_filename, line) for one, line in traceback.walk_tb(error.__traceback__)
+        (frame.f_code.co_name, frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
     ]
     stack = [(_safe(name)[:80], _safe(file)[-200:], line or 0) for name, file, line in frames[-_MAX_FRAMES:]]
     text = error_text.of(error)

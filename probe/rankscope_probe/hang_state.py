@@ -52,5 +52,5 @@ def _dumps(c10d: Any) -> Iterator[bytes]:
         # Its entries ask the GPU about their events. That is spared a job that has nothing open there.
         counters = c10d._dump_nccl_trace_json(False, False)
         groups = json.loads(counters).get("pg_status", {}).values()
-        is_open = any(one["last_enqueued_collective"] != one["last_completed_collective"] for one in groups)
+        is_open = any(group["last_enqueued_collective"] != group["last_completed_collective"] for group in groups)
         yield c10d._dump_nccl_trace_json(True, False) if is_open else counters

@@ -192,7 +192,7 @@ def survive_compilation(torch: Any) -> None:
         sys.modules["torch._dynamo"].config.reorderable_logging_functions.add(optimizer_stepped)
     skip = sys.modules["torch._dynamo.eval_frame"].skip_code
     modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{__package__}.")]
-    owners = [*modules, *(one for module in modules for one in vars(module).values() if isinstance(one, type))]
+    owners = [*modules, *(member for module in modules for member in vars(module).values() if isinstance(member, type))]
     for owner in owners:
         for function in list(vars(owner).values()):
             if str(getattr(function, "__module__", "")).startswith(f"{__package__}.") and hasattr(function, "__code__"):

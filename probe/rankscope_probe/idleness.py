@@ -73,7 +73,7 @@ def _calls_input(code: CodeType, line: int) -> bool:
     """A built-in function has no frame. Many scripts also name a batch `input`."""
     if "input" not in code.co_names:
         return False
-    uses = [(at, one.opname) for at, one in _instructions(code) if one.argval == "input"]
+    uses = [(at, op.opname) for at, op in _instructions(code) if op.argval == "input"]
     is_assigned = any(operation in ("STORE_NAME", "STORE_GLOBAL") for _, operation in uses)
     return not is_assigned and ((line, "LOAD_NAME") in uses or (line, "LOAD_GLOBAL") in uses)
 
@@ -86,14 +86,14 @@ def _is_called_in_a_loop(stack: Stack) -> bool:
 def _is_in_a_loop(code: CodeType, line: int) -> bool:
     """A loop ends with a jump back to its first line. From Python 3.12, an `except` jumps back to the code after it."""
     instructions = _instructions(code)
-    lines = {one.offset: at for at, one in instructions}
+    lines = {op.offset: at for at, op in instructions}
     return any(
-        (lines.get(one.argval) or sys.maxsize) <= line <= _last_line(instructions, one.argval, one.offset)
-        for (_, before), (_, one) in zip(instructions, instructions[1:])
-        if "JUMP" in one.opname and "NO_INTERRUPT" not in one.opname and one.argval <= one.offset
+        (lines.get(op.argval) or sys.maxsize) <= line <= _last_line(instructions, op.argval, op.offset)
+        for (_, before), (_, op) in zip(instructions, instructions[1:])
+        if "JUMP" in op.opname and "NO_INTERRUPT" not in op.opname and op.argval <= op.offset
         if before.opname != "POP_EXCEPT"
     )
 
 
 def _last_line(instructions: list[tuple[int | None, dis.Instruction]], start: int, end: int) -> int:
-    return max(at or 0 for at, one in instructions if start <= one.offset <= end)
+    return max(at or 0 for at, op in instructions if start <= op.offset <= end)

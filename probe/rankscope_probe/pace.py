@@ -52,7 +52,9 @@ class Pace:
             return []
         ends = _since(self._told, source.times.copy())
         since, self._told = ends[0], ends[-1]
-        batches = sorted(at for one in sources if one.kind == steps.LOADER for at in _since(since, one.times.copy()))
+        batches = sorted(
+            at for source in sources if source.kind == steps.LOADER for at in _since(since, source.times.copy())
+        )
         backwards, collectives, optimizers, requests = (log.take(since) for log in self._logs)
         reached = (batches if source.kind != steps.LOADER else [], backwards, collectives)
         return [

@@ -67,8 +67,10 @@ def _ask_the_main_thread() -> Stack:
 
 def places_of(stack: Stack) -> Places:
     """A collection lets other threads run in the job's own callbacks, which are not where it began."""
-    callbacks: set[object] = {one.__code__ for one in gc.callbacks[:] if type(one) is FunctionType}
-    callbacks |= {getattr(one.__func__, "__code__", None) for one in gc.callbacks[:] if type(one) is MethodType}
+    callbacks: set[object] = {callback.__code__ for callback in gc.callbacks[:] if type(callback) is FunctionType}
+    callbacks |= {
+        getattr(callback.__func__, "__code__", None) for callback in gc.callbacks[:] if type(callback) is MethodType
+    }
     return tuple(
         (_printable(code.co_name), _printable(code.co_filename), number or 0)
         for code, number in takewhile(lambda frame: frame[0] not in callbacks, reversed(stack))

@@ -83,7 +83,9 @@ def _ending_the_cycle(alike: Sequence[Source]) -> Source:
     fastest = min(periods[source] for source in live)
     regular = [source for source in live if periods[source] <= _RAREST_RATIO * fastest]
     rarest = max(regular, key=periods.__getitem__)
-    equals = [one for one in regular if abs(one.step - rarest.step) <= 1 or periods[one] >= 0.7 * periods[rarest]]
+    equals = [
+        source for source in regular if abs(source.step - rarest.step) <= 1 or periods[source] >= 0.7 * periods[rarest]
+    ]
     return max(equals, key=lambda source: source.order)
 
 

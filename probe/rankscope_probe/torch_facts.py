@@ -51,8 +51,8 @@ def is_loader_worker(torch: Any) -> bool:
 def has_an_optimizer(torch: Any) -> bool:
     """Torch marks a class's `step` when the first optimizer of that class is made."""
     classes = [torch.optim.Optimizer]
-    for one in classes:
-        classes += one.__subclasses__()
+    for optimizer in classes:
+        classes += optimizer.__subclasses__()
     return any(getattr(one.step, "hooked", False) for one in classes)
 
 

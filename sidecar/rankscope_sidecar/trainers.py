@@ -29,11 +29,13 @@ def state(kineto: KinetoDaemon, probes: ProbeServer) -> State:
     now, processes, ages = time.time(), [], []
     problem = kineto.problem()
     for container, endpoint in kineto.endpoints.items():
-        statuses, polling = probes.statuses(container), {one.pid: one for one in endpoint.pollers.all()}
-        bare = [one for one in polling.values() if is_asked_without_probe(one, endpoint.folder, statuses)]
+        statuses, polling = probes.statuses(container), {poller.pid: poller for poller in endpoint.pollers.all()}
+        bare = [poller for poller in polling.values() if is_asked_without_probe(poller, endpoint.folder, statuses)]
         asked = to_ask(statuses.values())
         launchers = [
-            one for one in statuses.values() if one.is_launcher and (asked or bare or now < one.born + _LAUNCH_SECONDS)
+            status
+            for status in statuses.values()
+            if status.is_launcher and (asked or bare or now < status.born + _LAUNCH_SECONDS)
         ]
         for status in (*launchers, *asked):
             poll_seconds = polling[status.pid].interval if status.pid in polling else 1.0

@@ -60,7 +60,9 @@ def warning_lines(results: Sequence[PodResult], voice: Voice) -> list[str]:
     captured = [result for result in results if result.outcome is Outcome.CAPTURED]
     # With no codes, as from an older controller, a warning cannot be told from the ranks that a message lists.
     uncoded = [result for result in captured if result.ranks and not result.message_parts]
-    warnings = (render(one.text.without(about_pods.DELIVERED), voice) for one in captured if one not in uncoded)
+    warnings = (
+        render(result.text.without(about_pods.DELIVERED), voice) for result in captured if result not in uncoded
+    )
     lines = [f"  Warning: {warning}" for warning in dict.fromkeys(warnings) if warning]
     longest = max(uncoded, key=lambda result: len(result.message or ""), default=None)
     return [*lines, f"  {longest.pod}: {longest.text}"] if longest else lines

@@ -67,7 +67,7 @@ def print_analysis(analysis: Analysis, ranks: Sequence[Rank] = ()) -> None:
     if more := analysis.findings[_FINDINGS:]:
         _say(f"\u2026 and {count(len(more), 'more finding')}; see --json or --report.")
     if stepping := [rank for rank in ranks if rank.digest.bands]:
-        _print_ranks(stepping, {one.rank for one in analysis.findings if one.type is FindingType.STRAGGLER})
+        _print_ranks(stepping, {finding.rank for finding in analysis.findings if finding.type is FindingType.STRAGGLER})
     for section in tables.of_one_rank(ranks):
         _table(section.columns, section.rows)
         _say(f"{section.title}. {section.intro}", "dim")

@@ -50,7 +50,7 @@ def _job_as_json(job: FleetJob, now: float) -> Json:
         "stepMicros": status.step_micros,
         "lostGpuHoursPerDay": None if (hours := job.lost_gpu_hours_per_day) is None else round(hours, 2),
         "loss": loss and loss.as_json() | {"ageSeconds": max(round(now - loss.time.timestamp()), 0)},
-        "openIncidents": [one.as_json() for one in job.incidents if one.end is None],
+        "openIncidents": [incident.as_json() for incident in job.incidents if incident.end is None],
         "updatedAt": job.updated_at and job.updated_at.isoformat().replace("+00:00", "Z"),
         "stale": job.is_stale(now),
     }
@@ -126,16 +126,16 @@ def show_jobs(fleet: Fleet, namespace: str | None, as_json: bool, now: float) ->
 def _node_as_json(node: FaultyNode) -> Json:
     faults = [
         {
-            "namespace": one.namespace,
-            "job": one.job,
-            "type": one.type,
-            "rank": one.rank,
-            "time": one.time.isoformat().replace("+00:00", "Z"),
-            "open": one.is_open,
-            "message": one.message,
-            "source": one.source,
+            "namespace": fault.namespace,
+            "job": fault.job,
+            "type": fault.type,
+            "rank": fault.rank,
+            "time": fault.time.isoformat().replace("+00:00", "Z"),
+            "open": fault.is_open,
+            "message": fault.message,
+            "source": fault.source,
         }
-        for one in node.faults
+        for fault in node.faults
     ]
     hours = round(node.lost_gpu_hours_per_day, 2)
     return {"node": node.name, "jobs": node.jobs, "lostGpuHoursPerDay": hours, "faults": faults}
@@ -147,8 +147,10 @@ def show_nodes(nodes: Sequence[FaultyNode], fleet: Fleet, namespace: str | None,
         return print(json.dumps({"nodes": list(map(_node_as_json, nodes)), "notes": notes}, indent=2))
     rows = [["NODE", "JOBS", "FAULTS", "GPU-H/DAY", "LAST", "IN", "LATEST FAULT"]]
     for node in nodes:
-        kinds = ", ".join(f"{number} {kind}" for kind, number in Counter(one.type for one in node.faults).most_common())
-        last = "now" if any(one.is_open for one in node.faults) else _age(node.faults[0].time, now)
+        kinds = ", ".join(
+            f"{number} {kind}" for kind, number in Counter(fault.type for fault in node.faults).most_common()
+        )
+        last = "now" if any(fault.is_open for fault in node.faults) else _age(node.faults[0].time, now)
         about = last, some(node.jobs, 3), clip(node.faults[0].message, 200)
         rows.append([node.name, str(len(node.jobs)), kinds, _hours(node.lost_gpu_hours_per_day or None), *about])
     if nodes:

@@ -35,12 +35,14 @@ _STOP_NOTED_SECONDS = 0.3  # after its signal, which may have reached the ranks 
 
 
 def in_rank_order(launchers: list[Launcher]) -> list[PlannedPod]:
-    ordered = sorted(launchers, key=lambda one: (one.index is None, one.index, one.name))
-    indexes = [one.index for one in ordered]
+    ordered = sorted(launchers, key=lambda launcher: (launcher.index is None, launcher.index, launcher.name))
+    indexes = [launcher.index for launcher in ordered]
     places = indexes if None not in indexes and len(set(indexes)) == len(indexes) else range(len(ordered))
     return [
-        PlannedPod(one.name, one.name, one.node, "", place, one.launched_ranks, one.launcher_levels)
-        for one, place in zip(ordered, places, strict=True)
+        PlannedPod(
+            launcher.name, launcher.name, launcher.node, "", place, launcher.launched_ranks, launcher.launcher_levels
+        )
+        for launcher, place in zip(ordered, places, strict=True)
     ]
 
 

@@ -63,7 +63,7 @@ class _Witness:
     def pending(self) -> set[int]:
         with suppress(OSError):
             found = re.search(r"^ShdPnd:\s*(\w+)", Path(f"/proc/{self._pid}/status").read_text(), re.MULTILINE)
-            return {one for one in PASSED_ON if found and int(found[1], 16) >> (one - 1) & 1}
+            return {signum for signum in PASSED_ON if found and int(found[1], 16) >> (signum - 1) & 1}
         return set()
 
     def close(self) -> None:

@@ -44,7 +44,7 @@ class MailboxServer:
     @property
     def present(self) -> list[Launcher]:
         """Those of the job's launchers that have not left."""
-        return [one for name, one in self.heard_from.items() if (self.folder.launchers / name).is_dir()]
+        return [launcher for name, launcher in self.heard_from.items() if (self.folder.launchers / name).is_dir()]
 
     async def serve(self) -> None:
         listed = -float("inf")

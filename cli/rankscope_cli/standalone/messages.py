@@ -68,10 +68,13 @@ def tell_result(status: Status, folder: Path, log: Path) -> None:
 
 def tell_watched(incidents: Sequence[Incident], folder: Path) -> None:
     """At the end, since the job's output has buried them."""
-    told = [one for one in incidents if one.resolution is not Resolution.WITHDRAWN]
+    told = [incident for incident in incidents if incident.resolution is not Resolution.WITHDRAWN]
     if not told:
         return say("The watch saw no incident.")
-    lines = (f"  {one.start.astimezone():%H:%M:%S} {one.type}: {one.verdict}" for one in reversed(told[:5]))
+    lines = (
+        f"  {incident.start.astimezone():%H:%M:%S} {incident.type}: {incident.verdict}"
+        for incident in reversed(told[:5])
+    )
     return say(f"The watch saw {count(len(told), 'incident')}. The reports are in {folder / 'incidents'}", *lines)
 
 

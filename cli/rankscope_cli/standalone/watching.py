@@ -177,7 +177,7 @@ async def lead(site: Site, server: MailboxServer, resumes: bool, began: float, a
     try:
         await agents_ended.wait()
         ports.withdraw()
-        is_last = all(one.name == site.launcher.name for one in server.present)
+        is_last = all(launcher.name == site.launcher.name for launcher in server.present)
         deadline = time.monotonic() + _FINISH_SECONDS
         await asyncio.sleep(2 * _POLL_SECONDS)  # for the agents' last lines
         driver.list_again()

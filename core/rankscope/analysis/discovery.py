@@ -36,7 +36,9 @@ class StoredRun:
             if artifact.collector in _TRACE_COLLECTORS and artifact.rank is not None
         }
         if folder.name == BUCKET:
-            self.traces |= {folder.parent / trace_name(rank): one for rank, one in first_traces(manifest).items()}
+            self.traces |= {
+                folder.parent / trace_name(rank): artifact for rank, artifact in first_traces(manifest).items()
+            }
         self.listed = {folder / artifact.path for artifact in manifest.files} | {folder / MANIFEST}
 
     def read(self, name: str) -> bytes | None:

@@ -41,7 +41,10 @@ def one_per_rank(candidates: Sequence[Candidate]) -> list[Rank]:
     claims = defaultdict(list)
     for candidate in candidates:
         claims[candidate.rank.number, candidate.rank.pod or ""].append(candidate)
-    return [max(claims[key], key=lambda one: (one.ended, one.rank.digest.steps)).rank for key in sorted(claims)]
+    return [
+        max(claims[key], key=lambda candidate: (candidate.ended, candidate.rank.digest.steps)).rank
+        for key in sorted(claims)
+    ]
 
 
 def ranks_of_run(manifest: Manifest, digests: Mapping[str, Digest]) -> list[Rank]:
@@ -53,8 +56,8 @@ def ranks_of_run(manifest: Manifest, digests: Mapping[str, Digest]) -> list[Rank
         node = nodes.get(artifact.pod or "")
         return Candidate(Rank(number, digests[artifact.path], inferred, artifact.pod, node, artifact.path))
 
-    traces = [one for one in manifest.artifacts if one.path in digests]
-    ranks = one_per_rank([candidate(one, one.rank) for one in traces if one.rank is not None])
+    traces = [artifact for artifact in manifest.artifacts if artifact.path in digests]
+    ranks = one_per_rank([candidate(artifact, artifact.rank) for artifact in traces if artifact.rank is not None])
     return ranks if manifest.namespace else [replace(rank, pod=None) for rank in ranks]
 
 
@@ -128,7 +131,7 @@ def _stacks(manifest: Manifest, collected: Collected) -> list[Process]:
 def _still_ranks(manifest: Manifest, collected: Collected) -> list[StillRank]:
     """None of them, if a pod that delivered ranks was not stuck."""
     sent = collected.sent_by_pods(hang_state.KEY, list[RankState])
-    if any(one.collector in _OF_TORCH and one.pod not in sent for one in manifest.artifacts):
+    if any(artifact.collector in _OF_TORCH and artifact.pod not in sent for artifact in manifest.artifacts):
         return []
     pods = [(entry.pod if manifest.namespace else None, entry.node, sent.get(entry.pod, [])) for entry in manifest.pods]
     return numbered(pods)

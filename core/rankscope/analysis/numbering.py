@@ -66,7 +66,9 @@ def _by_worker(read: Sequence[_Read]) -> list[list[_Read]]:
     workers = []
     for windows in alike.values():
         summaries = [summary for _, summary in windows]
-        is_named = _WINDOW.fullmatch(windows[0][0].path.name) and len({one.path.parent for one, _ in windows}) == 1
+        is_named = (
+            _WINDOW.fullmatch(windows[0][0].path.name) and len({source.path.parent for source, _ in windows}) == 1
+        )
         is_one = are_cycles(summaries) or (is_named and not all(summary.steps for summary in summaries))
         workers += [windows] if is_one else [[window] for window in windows]
     order = {source.path: at for at, (source, _) in enumerate(read)}

@@ -95,8 +95,10 @@ def _tallies(body: tuple[Any, ...]) -> list[Tally]:
 def _compact(digest: Digest) -> Digest:
     fields = _packed(digest, _OF_A_DIGEST)
     if kernels := digest.kernels:  # their names are most of them, and the same on all ranks
-        figures = _encode(([one.count for one in kernels], [one.us for one in kernels]))
-        fields["kernels"] = _PackedRows(len(kernels), (figures, *(sys.intern(one.name) for one in kernels)), _tallies)
+        figures = _encode(([tally.count for tally in kernels], [tally.us for tally in kernels]))
+        fields["kernels"] = _PackedRows(
+            len(kernels), (figures, *(sys.intern(tally.name) for tally in kernels)), _tallies
+        )
     fields["breakdown"] = digest.breakdown and replace(digest.breakdown, **_packed(digest.breakdown, _OF_A_BREAKDOWN))
     return _CompactDigest(**asdict(digest) | fields, known_steps=digest.steps, known_mean=digest.mean)
 

@@ -25,8 +25,8 @@ _MAX_PEERS = 3
 def flames(evidence: Evidence, analysis: Analysis, manifest: Manifest | None, read: Read) -> list[Flame]:
     if not (timings := evidence.timings):
         return []
-    finding = next((one for one in analysis.findings if one.rank in timings.means), None)
-    named = {one.rank for one in analysis.findings}
+    finding = next((finding for finding in analysis.findings if finding.rank in timings.means), None)
+    named = {finding.rank for finding in analysis.findings}
     suspect = finding.rank if finding and finding.rank is not None else timings.ranks[0].number
     like = next(peers for peers in timings.peer_sets if any(rank.number == suspect for rank in peers))
     healthy = [rank.number for rank in (like if len(like) > 1 else timings.ranks) if rank.number not in named]
@@ -35,7 +35,7 @@ def flames(evidence: Evidence, analysis: Analysis, manifest: Manifest | None, re
     probed = _probed(manifest, numbers, read) if manifest else {}
     shares: dict[int, Shares]
     if suspect in probed:
-        shares = {number: places.shares_by_stack(one) for number, one in probed.items()}
+        shares = {number: places.shares_by_stack(process) for number, process in probed.items()}
     else:
         shares = {number: _of_places(timings.sampled[number].places) for number in numbers if number in timings.sampled}
     if not (own := shares.pop(suspect, None)):
@@ -43,17 +43,17 @@ def flames(evidence: Evidence, analysis: Analysis, manifest: Manifest | None, re
     found = [flame(f"Rank {suspect}", own, peers := _mean(shares.values()))]
     if peers:
         found.append(flame(f"Its peers: {', '.join(f'rank {number}' for number in shares)}", peers, own, "less"))
-    if suspect in probed and any(one.cause is Cause.DATA_LOADING for one in analysis.findings):
-        workers = (places.shares_by_stack(one, of_a_worker=True) for one in probed[suspect].workers)
+    if suspect in probed and any(finding.cause is Cause.DATA_LOADING for finding in analysis.findings):
+        workers = (places.shares_by_stack(process, of_a_worker=True) for process in probed[suspect].workers)
         found.append(flame(f"The loader's workers of rank {suspect}", _mean(workers)))
-    return [one for one in found if one.boxes]
+    return [flame for flame in found if flame.boxes]
 
 
 def _probed(manifest: Manifest, numbers: Sequence[int], read: Read) -> dict[int, ProcessEvidence]:
     traces = {
-        (one.pod, one.container, one.pid): one.rank
-        for one in manifest.artifacts
-        if one.pod and one.collector == "torch" and one.rank is not None and one.rank in numbers
+        (artifact.pod, artifact.container, artifact.pid): artifact.rank
+        for artifact in manifest.artifacts
+        if artifact.pod and artifact.collector == "torch" and artifact.rank is not None and artifact.rank in numbers
     }
     stored, found = {file.path: file.bytes for file in manifest.derived}, {}
     for pod in dict.fromkeys(pod for pod, _, _ in traces):
@@ -67,7 +67,7 @@ def _probed(manifest: Manifest, numbers: Sequence[int], read: Read) -> dict[int,
 
 def _of_places(places: Sequence[Place]) -> Shares:
     """Of a trace's Python events and of py-spy, only the innermost frames are kept."""
-    return {(one.activity, str(one.where)): one.share for one in places}
+    return {(place.activity, str(place.where)): place.share for place in places}
 
 
 def _mean(graphs: Iterable[Shares]) -> Shares:

@@ -60,8 +60,10 @@ class FleetJob:
     @property
     def crash(self) -> Incident | None:
         """The one that the job has not recovered from."""
-        crashes = (one for one in self.incidents if one.type is IncidentType.CRASH)
-        latest = max(crashes, key=lambda one: one.end or one.start, default=None)  # an earlier one may have come again
+        crashes = (incident for incident in self.incidents if incident.type is IncidentType.CRASH)
+        latest = max(
+            crashes, key=lambda incident: incident.end or incident.start, default=None
+        )  # an earlier one may have come again
         return latest if self.status.state is JobState.CRASHED else None
 
     def is_stale(self, now: float) -> bool:
@@ -102,9 +104,14 @@ def fleet_of(watches: Sequence[Json]) -> Fleet:
         except ValidationError:
             notes.append(f"ProfileWatch {namespace}/{name} has a status that needs a later release of this command.")
             continue
-        incidents += [(namespace, one) for one in status.incidents or ()]
+        incidents += [(namespace, incident) for incident in status.incidents or ()]
         if stalled := next(
-            (one for one in status.conditions or () if (one.type, one.status) == ("Stalled", "True")), None
+            (
+                condition
+                for condition in status.conditions or ()
+                if (condition.type, condition.status) == ("Stalled", "True")
+            ),
+            None,
         ):
             notes.append(f"ProfileWatch {namespace}/{name} is stalled. {stalled.message}")
             continue
@@ -115,7 +122,7 @@ def fleet_of(watches: Sequence[Json]) -> Fleet:
         if (omitted := (status.job_count or 0) - len(status.jobs or ())) > 0:
             notes.append(f"ProfileWatch {namespace}/{name} has {count(omitted, 'more job')} than its status can list.")
         for job in status.jobs or ():
-            own = [one for one in status.incidents or () if one.workload == job.workload]
+            own = [incident for incident in status.incidents or () if incident.workload == job.workload]
             jobs.append(FleetJob(namespace, name, job, own, status.updated_at))
 
     def order(job: FleetJob) -> tuple[float, bool, int, str, str]:
@@ -159,32 +166,42 @@ def _faults_in(session: Json) -> Iterator[tuple[str, Fault]]:
     job = f"{workload['kind'].lower()}/{workload['name']}" if workload else f"the pods of {metadata['name']}"
     if time := status.window.start if status.window else status.requested_at:
         # A node with several slow ranks is at fault once.
-        for node, one in {one.node: one for one in reversed(status.findings or ()) if one.node}.items():
+        for node, finding in {other.node: other for other in reversed(status.findings or ()) if other.node}.items():
             source = f"ProfileSession {metadata['name']}"
-            yield node, Fault(metadata["namespace"], job, one.type, one.rank, time, False, one.message, source)
+            yield (
+                node,
+                Fault(metadata["namespace"], job, finding.type, finding.rank, time, False, finding.message, source),
+            )
 
 
 def _is_part_of_an_incident(fault: Fault, node: str, fleet: Fleet) -> bool:
     """A capture that somebody made during an incident shows the same fault again."""
     return any(
-        (namespace, reference(one.workload), one.node) == (fault.namespace, fault.job, node)
-        and one.resolution is not Resolution.WITHDRAWN
-        and one.start <= fault.time <= (one.end or fault.time)
-        for namespace, one in fleet.incidents
+        (namespace, reference(incident.workload), incident.node) == (fault.namespace, fault.job, node)
+        and incident.resolution is not Resolution.WITHDRAWN
+        and incident.start <= fault.time <= (incident.end or fault.time)
+        for namespace, incident in fleet.incidents
     )
 
 
 def faulty_nodes(fleet: Fleet, sessions: Sequence[Json]) -> list[FaultyNode]:
     """Those that were at fault in most jobs first: one job's code can blame any node, but several jobs' hardly do."""
     faults = defaultdict(list)
-    for namespace, one in fleet.incidents:
-        if one.node and one.resolution is not Resolution.WITHDRAWN:
-            about = one.type, one.rank, one.start, one.end is None, one.verdict, f"incident {one.id}"
-            faults[one.node].append(Fault(namespace, reference(one.workload), *about))
+    for namespace, incident in fleet.incidents:
+        if incident.node and incident.resolution is not Resolution.WITHDRAWN:
+            about = (
+                incident.type,
+                incident.rank,
+                incident.start,
+                incident.end is None,
+                incident.verdict,
+                f"incident {incident.id}",
+            )
+            faults[incident.node].append(Fault(namespace, reference(incident.workload), *about))
     told = {
-        (namespace, one.session)
-        for namespace, one in fleet.incidents
-        if one.node or one.resolution is Resolution.WITHDRAWN
+        (namespace, other.session)
+        for namespace, other in fleet.incidents
+        if other.node or other.resolution is Resolution.WITHDRAWN
     }
     for session in sessions:
         if (session["metadata"]["namespace"], session["metadata"]["name"]) not in told:
@@ -193,7 +210,8 @@ def faulty_nodes(fleet: Fleet, sessions: Sequence[Json]) -> list[FaultyNode]:
                     if not _is_part_of_an_incident(fault, node, fleet):
                         faults[node].append(fault)
     nodes = {
-        name: FaultyNode(name, sorted(found, key=lambda one: one.time, reverse=True)) for name, found in faults.items()
+        name: FaultyNode(name, sorted(found, key=lambda fault: fault.time, reverse=True))
+        for name, found in faults.items()
     }
     for job in fleet.jobs:
         if job.status.loss and job.status.loss.node in nodes:

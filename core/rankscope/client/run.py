@@ -76,7 +76,7 @@ class Run(Result):
                     of_pod = msgspec.json.decode(self._stored.read(file.path) or b"", type=_PodSummaries).summaries
                 except (msgspec.DecodeError, RecursionError) as error:
                     raise UserError(f"Could not read {self.url}{file.path}: {error}.") from None
-                found |= {artifact_path(file.pod, self.manifest.run, name): one for name, one in of_pod.items()}
+                found |= {artifact_path(file.pod, self.manifest.run, name): summary for name, summary in of_pod.items()}
         return found
 
     def _report(self, beside: Path) -> str:

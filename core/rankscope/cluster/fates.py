@@ -62,7 +62,10 @@ def _main_container(pod: Pod) -> str:
     prepared = [container for container in pod.spec.containers if container.variable(names.OUTPUT_DIR_VARIABLE)]
     return max(
         prepared or pod.spec.containers,
-        key=lambda one: (looks_like_a_trainer(msgspec.to_builtins(one)), one.name == pod.default_container),
+        key=lambda container: (
+            looks_like_a_trainer(msgspec.to_builtins(container)),
+            container.name == pod.default_container,
+        ),
     ).name
 
 

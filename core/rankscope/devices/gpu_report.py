@@ -73,8 +73,14 @@ def overview(readings: list[Reading], interval: float, file: str) -> Section:
     picks: dict[str, Callable[[list[float]], float]] = {"Least": min, "Median": median, "Most": max}
     rows = [[name, "", *_cells(gpus, pick), "", ""] for name, pick in picks.items() if len(gpus) > 1]
     rows += [
-        [one.gpu.pod, f"{one.gpu.index} of {one.node}", *_cells([one.gpu], max), trouble or "none", _age(one.age)]
-        for one, trouble in rated[:_MAX_ROWS]
+        [
+            reading.gpu.pod,
+            f"{reading.gpu.index} of {reading.node}",
+            *_cells([reading.gpu], max),
+            trouble or "none",
+            _age(reading.age),
+        ]
+        for reading, trouble in rated[:_MAX_ROWS]
     ]
     columns = ["Pod", "GPU", *(title for title, _, _ in _FIGURES), "Throttling and errors", "Values"]
     return Section("GPUs", " ".join(intro), columns, rows, urgent=True)

@@ -41,12 +41,12 @@ def of_ranks(evidence: Evidence) -> list[RankBreakdown]:
         if (breakdown := rank.digest.breakdown) and breakdown.step_us
         if (launches := rank.digest.launches) and launches.kernels >= thresholds.MIN_KERNELS
     ]
-    return [one for one in found if one.breakdown.steps] or ([] if evidence.rests_on_probes else found)
+    return [ranked for ranked in found if ranked.breakdown.steps] or ([] if evidence.rests_on_probes else found)
 
 
 def typical(found: Sequence[RankBreakdown], us: Callable[[RankBreakdown], float]) -> RankBreakdown:
     """The median by that time's share. What only a few ranks lose makes them stragglers, which is another rule's."""
-    return sorted(found, key=lambda one: one.share(us(one)))[(len(found) - 1) // 2]
+    return sorted(found, key=lambda ranked: ranked.share(us(ranked)))[(len(found) - 1) // 2]
 
 
 def worth_a_finding(breakdown: StepBreakdown) -> dict[str, Loss]:

@@ -130,7 +130,7 @@ def doubt(comparison: Comparison, before: Profile, after: Profile) -> str | None
 
 def _grown_most(before: Profile, after: Profile) -> tuple[Cause, float, float]:
     """With its time before and after."""
-    then, now = (_by_cause(one, before.has_phases and after.has_phases) for one in (before, after))
+    then, now = (_by_cause(profile, before.has_phases and after.has_phases) for profile in (before, after))
     cause = max(now, key=lambda cause: now[cause] - then[cause])
     if after.on_cpus and cause is Cause.COMPUTE and loader_takes_the_cores(after.phases, before.phases):
         cause = Cause.DATA_LOADING

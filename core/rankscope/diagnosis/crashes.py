@@ -88,27 +88,27 @@ def explain(
     ended: Sequence[EndedRank], lost: Sequence[LostPod], is_job_deleted: bool, had_hung: bool = False
 ) -> Finding | None:
     """None if the ranks have finished, or were told to stop. `is_job_deleted` is for any stop before they ended."""
-    ended = sorted(ended, key=lambda one: one.ending.at)
-    victims = [one for one in ended if one.died_of_a_peer]
-    first_untidy = next((one for one in ended if one.is_untidy and not one.died_of_a_peer), None)
+    ended = sorted(ended, key=lambda rank: rank.ending.at)
+    victims = [rank for rank in ended if rank.died_of_a_peer]
+    first_untidy = next((rank for rank in ended if rank.is_untidy and not rank.died_of_a_peer), None)
     is_stopped = is_job_deleted or (first_untidy is not None and first_untidy.was_interrupted)
-    if failed := [one for one in ended if one.has_failed_itself and not (is_stopped and _may_follow_a_peer(one))]:
+    if failed := [rank for rank in ended if rank.has_failed_itself and not (is_stopped and _may_follow_a_peer(rank))]:
         # NCCL's watchdog aborts the ranks that wait for one that has failed.
-        first = next((one for one in failed if one.ending.exception), None) if _is_aborted(failed[0]) else None
+        first = next((rank for rank in failed if rank.ending.exception), None) if _is_aborted(failed[0]) else None
         if had_hung and _is_aborted(first or failed[0]):
             message = f"the hang ended in SIGABRT for {_named(failed)}, as when a collective's timeout runs out"
             return Finding(FindingType.CRASH, message, _others(None, ended), "See the hang for the rank at fault.")
         return _of_a_rank(first or failed[0], ended)
     if is_stopped:
         return None
-    others = [one for one in ended if not one.died_of_a_peer and not one.was_interrupted]
+    others = [rank for rank in ended if not rank.died_of_a_peer and not rank.was_interrupted]
     if victims and others and not (lost and others[0].ending.at > victims[0].ending.at):
         return _of_a_rank(others[0], ended)
     if not victims:
-        stopped = [one for one in others if one.ending.exit_code and not one.is_deleted]
+        stopped = [rank for rank in others if rank.ending.exit_code and not rank.is_deleted]
         return _of_a_rank(stopped[0], ended) if stopped and stopped[0] is ended[0] and _is_alone(ended) else None
     if lost:
-        who = some(f"pod {one.pod} (node {one.node})" if one.pod else f"node {one.node}" for one in lost)
+        who = some(f"pod {pod.pod} (node {pod.node})" if pod.pod else f"node {pod.node}" for pod in lost)
         advice = "See what became of it: an eviction, a node that failed, or the network."
         message, pod, node = f"{who} vanished, and the other ranks died of it", lost[0].pod, lost[0].node
         return Finding(
@@ -155,7 +155,7 @@ def _is_alone(ended: Sequence[EndedRank]) -> bool:
 
 
 def _named(ranks: Sequence[EndedRank]) -> str:
-    numbers = sorted({one.ending.rank for one in ranks if one.ending.rank is not None})
+    numbers = sorted({rank.ending.rank for rank in ranks if rank.ending.rank is not None})
     return ranks_named(numbers) if numbers else "a trainer"
 
 
@@ -202,11 +202,11 @@ def _how(rank: EndedRank) -> tuple[str, FindingReason, str]:
 
 
 def _others(first: EndedRank | None, ended: Sequence[EndedRank]) -> str:
-    others = [one for one in ended if one is not first]
+    others = [rank for rank in ended if rank is not first]
     error = (first.ending.exception, first.where) if first and first.ending.exception else None
-    alike = [one for one in others if (one.ending.exception, one.where) == error]
-    failed = [one for one in others if one.has_failed_itself and one.ending.exception and one not in alike]
-    rest = [one for one in others if one not in alike and one not in failed]
+    alike = [rank for rank in others if (rank.ending.exception, rank.where) == error]
+    failed = [rank for rank in others if rank.has_failed_itself and rank.ending.exception and rank not in alike]
+    rest = [rank for rank in others if rank not in alike and rank not in failed]
     sentences = [
         f"It had made {first.ending.step:,} steps." if first and first.ending.step else "",
         f"The same error then came on {_named(alike)}." if alike else "",

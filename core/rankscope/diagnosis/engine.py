@@ -51,5 +51,9 @@ def _in_order(findings: list[Finding], ledger: StepLedger) -> list[Finding]:
     rest.sort(key=lambda finding: -(finding.share or 0))
     # Eight ranks of a slow node have an eighth each. The first of them stands for the whole.
     firsts = {finding.type: finding for finding in reversed(rest) if finding.type in _SIDE_BY_SIDE}
-    rest.sort(key=lambda one: -(ledger.owned_by(one.type).share if firsts.get(one.type) is one else one.share or 0))
+    rest.sort(
+        key=lambda finding: (
+            -(ledger.owned_by(finding.type).share if firsts.get(finding.type) is finding else finding.share or 0)
+        )
+    )
     return rest + regressions if has_stragglers else regressions + rest

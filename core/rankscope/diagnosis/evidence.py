@@ -115,12 +115,16 @@ class Evidence:
     def _sampled(self) -> dict[int, Sampled]:
         """From one source for all ranks, since the sources name files differently."""
         by_probes: dict[int | None, Sampled] = {
-            rank: Sampled(one.places, one.worker_places) for rank, one in self.probes.items() if one.places
+            rank: Sampled(figures.places, figures.worker_places)
+            for rank, figures in self.probes.items()
+            if figures.places
         }
         by_traces: dict[int | None, Sampled] = {
             rank.number: Sampled(rank.digest.places) for rank in self.ranks if rank.digest.places
         }
-        by_pyspy = {one.rank: Sampled(one.dominant.places) for one in self.stacks if one.dominant.places}
+        by_pyspy = {
+            process.rank: Sampled(process.dominant.places) for process in self.stacks if process.dominant.places
+        }
         fullest = max((by_probes, by_traces, by_pyspy), key=len)
         return {rank: sampled for rank, sampled in fullest.items() if rank is not None}
 
@@ -142,7 +146,7 @@ class Evidence:
     def sampled_profile(self) -> Profile | None:
         if not self.rests_on_probes:
             return None
-        counted = sorted(self.counted, key=lambda one: one.step_us)
+        counted = sorted(self.counted, key=lambda figures: figures.step_us)
         usual = counted[len(counted) // 2]
         size, step = max(self.job_size, len(counted)), Phases(host=usual.step_us)
         return Profile(

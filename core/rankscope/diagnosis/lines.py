@@ -113,7 +113,7 @@ def _longest(shares: Iterable[tuple[Place, float]], needed: float) -> list[Line]
 
 
 def in_workers(ranks: Sequence[Sampled]) -> Line | None:
-    functions = _by_function([one.worker_places for one in ranks[:MAX_PEERS]])
+    functions = _by_function([sampled.worker_places for sampled in ranks[:MAX_PEERS]])
     lines = _longest(((place, fmean(shares)) for place, shares in functions), thresholds.BUSY_WORKER_LINE)
     return Line(lines[0].place, in_workers=True) if lines else None
 
@@ -143,14 +143,16 @@ def of_a_straggler(own: Sampled, peers: Sequence[Sampled], cause: Cause, share: 
 
 def shared(ranks: Sequence[Sampled], cause: Cause, needed: float) -> list[Line]:
     """The lines in this phase, and those with a named reason, that take `needed` of an average rank's step."""
-    functions = _by_function([one.places for one in ranks[:MAX_PEERS]])
+    functions = _by_function([sampled.places for sampled in ranks[:MAX_PEERS]])
     lines = _longest(((place, fmean(shares)) for place, shares in functions), needed)
     return [line for line in lines if line.has_a_reason or line.place.activity in _ACTIVITIES.get(cause, ())]
 
 
 def python_in_the_model(ranks: Sequence[Sampled], share: float) -> Line | None:
     """`share` is the part of a step that, by the trace, runs no operator. Lines outside the model take theirs first."""
-    functions = [(place, fmean(shares)) for place, shares in _by_function([one.places for one in ranks[:MAX_PEERS]])]
+    functions = [
+        (place, fmean(shares)) for place, shares in _by_function([sampled.places for sampled in ranks[:MAX_PEERS]])
+    ]
     outside = {frames.OTHER, *_REASONS}
     left = share - sum(spent for place, spent in functions if place.activity in outside)
     fitting = [
@@ -164,7 +166,7 @@ def python_in_the_model(ranks: Sequence[Sampled], share: float) -> Line | None:
 
 def shares_at(ranks: Sequence[Sampled], line: Line) -> list[float]:
     """Each rank's."""
-    functions = _by_function([one.places for one in ranks[:MAX_PEERS]])
+    functions = _by_function([sampled.places for sampled in ranks[:MAX_PEERS]])
     return next(shares for place, shares in functions if _key(place) == _key(line.place))
 
 

@@ -92,8 +92,10 @@ def _read(ranks: Sequence[Rank]) -> tuple[Floats, Floats]:
     """Each rank's steps, up to the first that is missing or impossible; and when they start."""
     size = SERIES_STEPS * _WIDTH * np.dtype(SERIES_TYPE).itemsize
     series = [rank.digest.series for rank in ranks]
-    packed = b"".join((one.phases if one else b"")[:size].ljust(size, b"\xff") for one in series)  # nan, as floats
-    units, starts = np.array([(one.unit_us, one.start) if one else (0, 0) for one in series], float).T
+    packed = b"".join(
+        (other.phases if other else b"")[:size].ljust(size, b"\xff") for other in series
+    )  # nan, as floats
+    units, starts = np.array([(other.unit_us, other.start) if other else (0, 0) for other in series], float).T
     with np.errstate(invalid="ignore"):
         own = np.frombuffer(packed, SERIES_TYPE).reshape(len(ranks), SERIES_STEPS, _WIDTH) * units[
             :, None, None

@@ -25,7 +25,14 @@ def find(links: list[Link], means: Mapping[int, Phases]) -> list[SlowLink]:
     for link in links:
         if link.size > 1:
             # A group inside one node is faster than one between nodes, and so are large messages.
-            kind = next((one.kind for one in link.members[0].digest.collectives if one.group_name == link.name), "")
+            kind = next(
+                (
+                    collective.kind
+                    for collective in link.members[0].digest.collectives
+                    if collective.group_name == link.name
+                ),
+                "",
+            )
             alike[link.size, len(link.nodes) > 1, kind, bool(link.bus_bytes)].append(link)
     found = (slow for same in alike.values() for similar in _by_volume(same) for slow in _among(similar, means))
     return sorted(found, key=lambda slow: -slow.lost_us)
@@ -55,7 +62,7 @@ def _among(links: list[Link], means: Mapping[int, Phases]) -> Iterator[SlowLink]
 def lost_us(slow: list[SlowLink]) -> float:
     """Slow groups run side by side, unless a rank is in several."""
     by_rank = defaultdict[int, float](float)
-    for one in slow:
-        for rank in one.link.members:
-            by_rank[rank.number] += one.lost_us
+    for slow_link in slow:
+        for rank in slow_link.link.members:
+            by_rank[rank.number] += slow_link.lost_us
     return max(by_rank.values(), default=0)

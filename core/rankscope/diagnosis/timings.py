@@ -34,8 +34,10 @@ class Timings:
         return list(islice((self.sampled[rank.number] for rank in ranks if rank.number in self.sampled), MAX_PEERS))
 
     def line_of(self, straggler: Straggler) -> Line | None:
-        peers, slow = next(found for found in self._suspects if any(one.rank is straggler.rank for one in found[1]))
-        numbers = {one.rank.number for one in slow}
+        peers, slow = next(
+            found for found in self._suspects if any(suspect.rank is straggler.rank for suspect in found[1])
+        )
+        numbers = {straggler.rank.number for straggler in slow}
         own, healthy = self.samples_of([straggler.rank]), self.samples_of(r for r in peers if r.number not in numbers)
         excess = (straggler.own.work - straggler.usual.work) / straggler.own.total
         return lines.of_a_straggler(own[0], healthy, straggler.cause, excess) if own and healthy else None
@@ -89,7 +91,8 @@ class Timings:
         by_waiting = replay.micro_batches(self.lineup, list(map(self.lineup.rows, self.peer_sets)), transfers)
         # Slow transfers pass for a longer bubble. A stage at either end sends once for each micro-batch.
         by_sends = min(
-            sum(one.count for one in digest.collectives if one.kind == "send") / max(1, digest.steps)
+            sum(collective.count for collective in digest.collectives if collective.kind == "send")
+            / max(1, digest.steps)
             for digest in (peers[0].digest for peers in self.peer_sets)
         )
         return max(by_waiting, by_sends)
@@ -104,7 +107,7 @@ class Timings:
         """The steps with no straggler in them. The other losses are measured on these, so that none counts twice."""
         lineup = self.lineup
         for peers, slow in self._suspects:
-            rows = lineup.rows(one.rank for one in slow)
+            rows = lineup.rows(straggler.rank for straggler in slow)
             lineup = replay.like_its_peers(lineup, rows, np.setdiff1d(lineup.rows(peers), rows))
         return lineup
 

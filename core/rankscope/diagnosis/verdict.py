@@ -16,7 +16,9 @@ def write(evidence: Evidence, decisive: list[Finding], findings: list[Finding], 
     """`decisive` findings are the verdict by themselves. The others are in the order of their cost."""
     caveat = ["not compared with the baseline"] if evidence.baseline_problem else []
     if decisive:
-        others = [one.rank for one in decisive[1:] if one.type is FindingType.HANG and one.rank is not None]
+        others = [
+            finding.rank for finding in decisive[1:] if finding.type is FindingType.HANG and finding.rank is not None
+        ]
         also = [f"also at fault: {ranks_named(others)}"] if others else []
         return clip("; ".join([decisive[0].message, *also, *caveat]), MAX_VERDICT_CHARACTERS)
     first = next((finding for finding in findings if finding.type is not FindingType.REGRESSION), None)

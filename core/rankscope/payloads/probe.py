@@ -13,7 +13,9 @@ def install(folder: Path, for_any_user: bool) -> None:
     root = folder / PROBE
     package = root / "rankscope_probe"
     sources = {
-        one.name: one.read_bytes() for one in resources.files("rankscope_probe").iterdir() if one.name[-3:] == ".py"
+        module.name: module.read_bytes()
+        for module in resources.files("rankscope_probe").iterdir()
+        if module.name[-3:] == ".py"
     }
     # Each Python keeps its own bytecode in __pycache__.
     for place in (root, package, root / "__pycache__", package / "__pycache__"):

@@ -60,17 +60,17 @@ def _of_breakdown(breakdown: StepBreakdown, whose: str) -> Iterator[Section]:
         ("Direction", "Host memory", "Copies", "Size", "Time", "Speed"),
         [
             [
-                _DIRECTIONS.get(one.direction, one.direction),
-                one.memory or "-",
-                f"{one.count:,g}",
-                size(one.bytes) if one.bytes else "-",
-                duration(one.us),
-                _speed(one.bytes, one.us),
+                _DIRECTIONS.get(copies.direction, copies.direction),
+                copies.memory or "-",
+                f"{copies.count:,g}",
+                size(copies.bytes) if copies.bytes else "-",
+                duration(copies.us),
+                _speed(copies.bytes, copies.us),
             ]
-            for one in breakdown.copies
+            for copies in breakdown.copies
         ],
     )
-    known = any(one.peak_tflops for one in breakdown.products)
+    known = any(products.peak_tflops for products in breakdown.products)
     peak = f"The peak is the dense one of an {breakdown.gpu}." if known else "The peak of this GPU is not known."
     yield Section(
         "Matrix products",
@@ -78,29 +78,29 @@ def _of_breakdown(breakdown: StepBreakdown, whose: str) -> Iterator[Section]:
         ("Precision", "Time", "TFLOP/s", "Peak", "Share of the peak"),
         [
             [
-                one.precision,
-                duration(one.us),
-                f"{(tflops := one.flop / one.us / 1e6):,.{1 if tflops >= 1 else 3}f}",
-                f"{one.peak_tflops:,g}" if one.peak_tflops else "-",
-                share(tflops, one.peak_tflops or 0),
+                products.precision,
+                duration(products.us),
+                f"{(tflops := products.flop / products.us / 1e6):,.{1 if tflops >= 1 else 3}f}",
+                f"{products.peak_tflops:,g}" if products.peak_tflops else "-",
+                share(tflops, products.peak_tflops or 0),
             ]
-            for one in breakdown.products
-            if one.us
+            for products in breakdown.products
+            if products.us
         ],
     )
 
 
-def _bandwidth(one: Bandwidth) -> list[str]:
-    whole = one.bytes * one.group_size if one.kind == "all_gather" else one.bytes
-    needs_members = one.kind in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
-    on_the_bus = bus_bytes(Collective(one.kind, "", "", one.group_size, one.bytes, 1, one.us))
+def _bandwidth(bandwidth: Bandwidth) -> list[str]:
+    whole = bandwidth.bytes * bandwidth.group_size if bandwidth.kind == "all_gather" else bandwidth.bytes
+    needs_members = bandwidth.kind in ("all_reduce", "all_gather", "reduce_scatter", "all_to_all")
+    on_the_bus = bus_bytes(Collective(bandwidth.kind, "", "", bandwidth.group_size, bandwidth.bytes, 1, bandwidth.us))
     return [
-        one.kind,
-        f"{one.group_size:,}" if one.group_size else "-",
-        size(one.bytes),
-        duration(one.us),
-        _speed(whole, one.us),
-        _speed(on_the_bus, one.us) if one.group_size or not needs_members else "-",
+        bandwidth.kind,
+        f"{bandwidth.group_size:,}" if bandwidth.group_size else "-",
+        size(bandwidth.bytes),
+        duration(bandwidth.us),
+        _speed(whole, bandwidth.us),
+        _speed(on_the_bus, bandwidth.us) if bandwidth.group_size or not needs_members else "-",
     ]
 
 
@@ -121,7 +121,12 @@ def _annotations(rank: Rank, whose: str) -> Section:
         f"{whose} The longest ranges of record_function, each with all that is inside it.",
         ("Name", "Calls", "On the host", *(["Launched on the GPU"] if on_gpu else [])),
         [
-            [one.name, f"{one.count:,g}", duration(one.host_us), *([duration(one.device_us)] if on_gpu else [])]
-            for one in rank.digest.annotations
+            [
+                annotation.name,
+                f"{annotation.count:,g}",
+                duration(annotation.host_us),
+                *([duration(annotation.device_us)] if on_gpu else []),
+            ]
+            for annotation in rank.digest.annotations
         ],
     )

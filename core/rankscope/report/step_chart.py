@@ -40,32 +40,32 @@ def step_chart(
 ) -> StepChart:
     until = now if end is None else end
     first, last = (
-        min([start, *(one.start for one in steps[:1])]),
-        max([until, start + 1, *(one.end for one in steps[-1:])]),
+        min([start, *(other.start for other in steps[:1])]),
+        max([until, start + 1, *(other.end for other in steps[-1:])]),
     )
     parts: dict[str, list[Steps]] = {"before": [], "during": [], "after": []}
-    for one in steps:
-        middle = one.end - one.seconds / 2
-        parts["before" if middle < start else "during" if middle <= until else "after"].append(one)
+    for span in steps:
+        middle = span.end - span.seconds / 2
+        parts["before" if middle < start else "during" if middle <= until else "after"].append(span)
     # A pause must not flatten the rest, so it is cut off at the top.
-    usual = [median(one.seconds / one.count for one in part) for part in parts.values() if len(part) > 2]
-    top = min(max((one.seconds / one.count for one in steps), default=1), 3 * max(usual, default=1e9)) * 1.05
+    usual = [median(steps.seconds / steps.count for steps in part) for part in parts.values() if len(part) > 2]
+    top = min(max((other.seconds / other.count for other in steps), default=1), 3 * max(usual, default=1e9)) * 1.05
 
     def x_of(moment: float) -> float:
         return round(LEFT + WIDTH * (moment - first) / (last - first), 1)
 
     bars = [
         Bar(
-            x_of(one.start),
-            max(0.5, round(x_of(one.end) - x_of(one.start), 1)),
-            round(HEIGHT * min(1, one.seconds / one.count / top), 1),
-            "phase3" if one.is_captured else "more3" if name == "during" else "step",
-            f"{_clock(one.end)}: {duration(1e6 * one.seconds / one.count)}",
+            x_of(steps.start),
+            max(0.5, round(x_of(steps.end) - x_of(steps.start), 1)),
+            round(HEIGHT * min(1, steps.seconds / steps.count / top), 1),
+            "phase3" if steps.is_captured else "more3" if name == "during" else "step",
+            f"{_clock(steps.end)}: {duration(1e6 * steps.seconds / steps.count)}",
         )
         for name, part in parts.items()
-        for one in part
+        for steps in part
     ]
-    plain = {name: [one for one in part if not one.is_captured] for name, part in parts.items()}
+    plain = {name: [steps for steps in part if not steps.is_captured] for name, part in parts.items()}
     ending = "It goes on." if end is None else f"It ended at {_clock(end)}{f' ({resolution})' if resolution else ''}."
     return StepChart(
         f"{kind} from {datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M:%S} UTC. {ending}",
@@ -74,7 +74,7 @@ def step_chart(
         [(x_of(at), _clock(at)) for tick in range(_TICKS) for at in [first + (last - first) * (tick + 0.5) / _TICKS]],
         [(HEIGHT * share, duration(1e6 * top * share)) for share in (0.25, 0.5, 0.75)] if steps else [],
         [
-            (name, duration(1e6 * sum(one.seconds for one in part) / sum(one.count for one in part)))
+            (name, duration(1e6 * sum(steps.seconds for steps in part) / sum(steps.count for steps in part)))
             for name, part in plain.items()
             if part
         ],

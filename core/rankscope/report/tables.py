@@ -103,7 +103,7 @@ def changes(comparison: Comparison | None) -> list[Section]:
         def shown(us: float | None) -> str:
             return missing if us is None else duration(us)
 
-        return [[one.name, shown(one.before_us), shown(one.after_us), growth(one)] for one in changed]
+        return [[change.name, shown(change.before_us), shown(change.after_us), growth(change)] for change in changed]
 
     columns = ("Before", "After", "Change")
     intro = f"One step of the rank that sets the pace, compared with {comparison.baseline}."

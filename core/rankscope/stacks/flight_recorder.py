@@ -72,9 +72,16 @@ def state_of(dumps: Sequence[Dump], known: Mapping[str, tuple[str, list[int]]] =
     for name, (description, members) in known.items():
         groups.setdefault(name, GroupState(name[:100], description[:100], spans_of(members)))
     recorded = [dump.entries for dump in dumps if dump.entries]
-    calls = [(next((one for one in entries if one.is_open), entries[-1]), entries) for entries in recorded]
+    calls = [(next((entry for entry in entries if entry.is_open), entries[-1]), entries) for entries in recorded]
     entry, entries = max(calls, key=lambda pair: pair[0].is_open) if calls else (None, [])
-    stack = [Frame(one.name[:80], one.filename[-200:], one.line) for one in reversed(entry.frames)] if entry else []
+    stack = (
+        [
+            Frame(torch_frame.name[:80], torch_frame.filename[-200:], torch_frame.line)
+            for torch_frame in reversed(entry.frames)
+        ]
+        if entry
+        else []
+    )
     # Those with open calls first, in case there are too many.
     kept = sorted(groups.values(), key=lambda group: (group.first_open is None, group.entered is None))
     return RankState(
@@ -90,10 +97,10 @@ def _call(entry: _Entry, entries: list[_Entry]) -> Call:
     peer = _PEER.search(entry.profiling_name)
     sizes = f"{' '.join(entry.input_dtypes)} {entry.input_sizes}" if _EQUAL_SIZES.search(kind) else ""
     alike = (
-        (one.process_group, one.profiling_name, one.input_sizes)
+        (other.process_group, other.profiling_name, other.input_sizes)
         == (entry.process_group, entry.profiling_name, entry.input_sizes)
-        for one in entries
-        if one.number < entry.number
+        for other in entries
+        if other.number < entry.number
     )
     return Call(
         entry.process_group[0][:100],

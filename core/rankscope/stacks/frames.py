@@ -121,5 +121,5 @@ def inside_its_package(frame: Frame) -> Frame:
 
 def may_be_python(frame: Frame, stack: Sequence[Frame]) -> bool:
     """For a frame inside the model. Only a trace can tell for sure, since a stack does not show a built-in operator."""
-    calls_torch = any("torch/" in one.file for one in called_by(frame, stack))
-    return frame.function != "forward" and not calls_torch and not any(_OPERATOR.search(one.file) for one in stack)
+    calls_torch = any("torch/" in other.file for other in called_by(frame, stack))
+    return frame.function != "forward" and not calls_torch and not any(_OPERATOR.search(frame.file) for frame in stack)

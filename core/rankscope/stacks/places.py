@@ -38,16 +38,16 @@ def _inside(spans: Sequence[Load | Collection], start: float, end: float) -> flo
 
 def _seconds_by_stack(evidence: ProcessEvidence, start: float, end: float) -> Iterator[tuple[int | None, bool, float]]:
     """Each with whether it is a collection. That keeps the GIL, except in finalizers and callbacks."""
-    collections = sorted(evidence.collections, key=lambda one: one.end)
-    moments, ends = [sample.at for sample in evidence.samples], [one.end for one in collections]
+    collections = sorted(evidence.collections, key=lambda collection: collection.end)
+    moments, ends = [sample.at for sample in evidence.samples], [collection.end for collection in collections]
 
     def stack_of(collection: Collection) -> int | None:
         inside = evidence.samples[bisect_left(moments, collection.start) : bisect_left(moments, collection.end)]
         return inside[-1].stack if inside and collection.stack is None else collection.stack
 
     # Those that held up no sample have no stack, and are taken to be like the others.
-    placed = [(one, stack) for one in collections if (stack := stack_of(one)) is not None]
-    scale = _inside(collections, start, end) / (_inside([one for one, _ in placed], start, end) or 1)
+    placed = [(collection, stack) for collection in collections if (stack := stack_of(collection)) is not None]
+    scale = _inside(collections, start, end) / (_inside([collection for collection, _ in placed], start, end) or 1)
     for collection, stack in placed:
         yield stack, True, scale * _inside([collection], start, end)
     for before, sample in pairwise(evidence.samples):
@@ -94,7 +94,7 @@ def _micros_by_place(evidence: ProcessEvidence, start: float, end: float, below:
 
 def shares_by_stack(evidence: ProcessEvidence, of_a_worker: bool = False) -> dict[tuple[str, ...], float]:
     """For a flame graph: the user's own frames, and under the innermost, the library's function that it calls."""
-    moments = [one.at for one in (evidence.steps if len(evidence.steps) > 1 else evidence.samples)] or [0]
+    moments = [sample.at for sample in (evidence.steps if len(evidence.steps) > 1 else evidence.samples)] or [0]
     folded = Counter[tuple[str, ...]]()
     for stack, is_collection, micros in _micros_by_stack(
         evidence, moments[0], moments[-1], _WORKER_LOOP if of_a_worker else ""
@@ -140,7 +140,7 @@ def _recurring(evidence: ProcessEvidence) -> Iterator[Stalls]:
             by_function[found[0].function, found[0].file].append((stall, *found))
     for alike in by_function.values():
         first, last = alike[0][0].after_step, alike[-1][0].after_step
-        (frame, activity), _ = Counter(one[1:] for one in alike).most_common(1)[0]
+        (frame, activity), _ = Counter(frame[1:] for frame in alike).most_common(1)[0]
         since = evidence.last_step - last
         every = _period([stall.after_step for stall, _, _ in alike]) if len(alike) > 1 else max(first, since)
         if (
@@ -156,7 +156,7 @@ def _recurring(evidence: ProcessEvidence) -> Iterator[Stalls]:
 
 
 def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
-    stalls = sorted(_recurring(evidence), key=lambda one: -one.place.share)[:_MAX_STALLS]
+    stalls = sorted(_recurring(evidence), key=lambda stalls: -stalls.place.share)[:_MAX_STALLS]
     if len(evidence.steps) < 2 or evidence.steps[-1].at <= evidence.steps[0].at:
         moments = [sample.at for sample in evidence.samples] or [0]
         micros = (moments[-1] - moments[0]) * 1e6
@@ -169,8 +169,8 @@ def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
     start, end, steps = evidence.steps[0].at, evidence.steps[-1].at, len(evidence.steps) - 1
     lengths = [later.at - earlier.at for earlier, later in pairwise(evidence.steps)]
     workers = [worker for worker in evidence.workers if worker.samples]
-    in_workers = sum((_micros_by_place(one, start, end, _WORKER_LOOP) for one in workers), Counter[_Spot]())
-    sampled = sum(max(0, min(one.samples[-1].at, end) - max(one.samples[0].at, start)) for one in workers)
+    in_workers = sum((_micros_by_place(process, start, end, _WORKER_LOOP) for process in workers), Counter[_Spot]())
+    sampled = sum(max(0, min(process.samples[-1].at, end) - max(process.samples[0].at, start)) for process in workers)
     loading, collecting = _inside(evidence.loads, start, end), _inside(evidence.collections, start, end)
     return StepFigures(
         evidence.rank,

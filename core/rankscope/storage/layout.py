@@ -17,7 +17,11 @@ def trace_name(rank: int) -> str:
 
 def rank_traces(manifest: Manifest) -> list[tuple[int, Artifact]]:
     """The torch traces by rank. Of two that claim one rank, a whole one comes first."""
-    traces = [(one.rank, one) for one in manifest.artifacts if one.collector == "torch" and one.rank is not None]
+    traces = [
+        (artifact.rank, artifact)
+        for artifact in manifest.artifacts
+        if artifact.collector == "torch" and artifact.rank is not None
+    ]
     return sorted(traces, key=lambda pair: (pair[0], pair[1].damaged))
 
 

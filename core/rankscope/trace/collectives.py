@@ -107,6 +107,9 @@ def describe(
 
 def without_stray_sends(found: list[Collective], steps: int) -> list[Collective]:
     """A pipeline sends in every step. A rarer SendRecv is of an all-to-all whose annotation lies outside the window."""
-    if sum(one.count for one in found if one.kind in POINT_TO_POINT) >= steps:
+    if sum(collective.count for collective in found if collective.kind in POINT_TO_POINT) >= steps:
         return found
-    return [msgspec.structs.replace(one, kind="other") if one.kind == "send_recv" else one for one in found]
+    return [
+        msgspec.structs.replace(collective, kind="other") if collective.kind == "send_recv" else collective
+        for collective in found
+    ]

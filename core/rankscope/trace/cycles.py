@@ -16,36 +16,37 @@ _LONGEST_PAUSE_US = 6 * 3600e6  # in a container, a later run of the job may wel
 
 def are_cycles(summaries: Sequence[Summary]) -> bool:
     """Whether they are windows of one process, one after another."""
-    if len({(one.host, one.process, one.world_size, bool(one.device)) for one in summaries}) > 1:
+    if len({(summary.host, summary.process, summary.world_size, bool(summary.device)) for summary in summaries}) > 1:
         return False
-    if not all(one.steps and one.process is not None for one in summaries):
+    if not all(summary.steps and summary.process is not None for summary in summaries):
         return False
-    ordered = sorted(summaries, key=lambda one: one.steps[0].start)
-    pauses = (after.steps[0].start - one.steps[-1].start for one, after in pairwise(ordered))
+    ordered = sorted(summaries, key=lambda summary: summary.steps[0].start)
+    pauses = (after.steps[0].start - summary.steps[-1].start for summary, after in pairwise(ordered))
     return all(
-        one.steps[-1].phases.total / 2 < us < _LONGEST_PAUSE_US for one, us in zip(ordered, pauses, strict=False)
+        summary.steps[-1].phases.total / 2 < us < _LONGEST_PAUSE_US
+        for summary, us in zip(ordered, pauses, strict=False)
     )
 
 
 def joined(summaries: Sequence[Summary]) -> Summary:
     """For summaries that `are_cycles`. Totals add up, and means count by their steps."""
-    cycles = sorted(summaries, key=lambda one: one.steps[0].start)
-    steps = [step for one in cycles for step in one.steps]
+    cycles = sorted(summaries, key=lambda summary: summary.steps[0].start)
+    steps = [step for summary in cycles for step in summary.steps]
     whole = [1.0] * len(cycles)
-    by_steps = [len(one.steps) / len(steps) for one in cycles]
-    by_time = _parts([sum(step.phases.total for step in one.steps) for one in cycles])
+    by_steps = [len(summary.steps) / len(steps) for summary in cycles]
+    by_time = _parts([sum(step.phases.total for step in summary.steps) for summary in cycles])
 
     def rows(name: str, weights: list[float], key: Callable[[Any], Hashable], *added: str) -> list[Any]:
-        return _added([getattr(one, name) for one in cycles], weights, key, *added)
+        return _added([getattr(summary, name) for summary in cycles], weights, key, *added)
 
-    quickest = sorted((row for one in cycles for row in one.bandwidths), key=lambda row: -row.us)
-    devices = [astuple(one.device) for one in cycles if one.device]
+    quickest = sorted((row for summary in cycles for row in summary.bandwidths), key=lambda row: -row.us)
+    devices = [astuple(summary.device) for summary in cycles if summary.device]
     return replace(
         cycles[-1],
-        events=sum(one.events for one in cycles),
-        seconds=sum(one.seconds for one in cycles),
+        events=sum(summary.events for summary in cycles),
+        seconds=sum(summary.seconds for summary in cycles),
         steps=steps,
-        damage=list(dict.fromkeys(text for one in cycles for text in one.damage)),
+        damage=list(dict.fromkeys(text for summary in cycles for text in summary.damage)),
         device=Device(*map(sum, zip(*devices, strict=True))) if devices else None,
         launches=_launches(cycles, by_steps),
         kernels=rows("kernels", whole, lambda row: row.name, "us", "count"),
@@ -54,7 +55,7 @@ def joined(summaries: Sequence[Summary]) -> Summary:
         memory=_memory(cycles),
         transfers=_transfers(cycles),
         places=rows("places", by_time, lambda row: astuple(row)[:4], "share")[:5],
-        breakdown=_breakdown([one.breakdown for one in cycles if one.breakdown]),
+        breakdown=_breakdown([summary.breakdown for summary in cycles if summary.breakdown]),
         bandwidths=sorted({astuple(row)[:3]: row for row in quickest}.values(), key=lambda row: -row.bytes),
         annotations=rows("annotations", by_steps, lambda row: row.name, "host_us", "device_us", "count"),
     )
@@ -86,26 +87,26 @@ def _added(lists: Sequence[list[T]], weights: Sequence[float], key: Callable[[T]
 
 
 def _launches(cycles: Sequence[Summary], by_steps: list[float]) -> Launches | None:
-    if not (found := [one.launches for one in cycles if one.launches]):
+    if not (found := [summary.launches for summary in cycles if summary.launches]):
         return None
-    kernels = sum(one.kernels for one in found)
+    kernels = sum(launches.kernels for launches in found)
     return Launches(
         kernels,
-        round(sum(one.kernels * one.mean_kernel_us for one in found) / max(1, kernels), 3),
-        sum(one.gaps for one in found),
-        round(sum(one.gap_us for one in found), 3),
-        round(sum(one.starved_us * part for one, part in zip(found, by_steps, strict=True)), 3),
+        round(sum(launches.kernels * launches.mean_kernel_us for launches in found) / max(1, kernels), 3),
+        sum(launches.gaps for launches in found),
+        round(sum(launches.gap_us for launches in found), 3),
+        round(sum(launches.starved_us * part for launches, part in zip(found, by_steps, strict=True)), 3),
     )
 
 
 def _memory(cycles: Sequence[Summary]) -> list[MemoryPeak]:
-    peaks = sorted((peak for one in cycles for peak in one.memory), key=lambda peak: peak.allocated_bytes)
+    peaks = sorted((peak for summary in cycles for peak in summary.memory), key=lambda peak: peak.allocated_bytes)
     return sorted({peak.device: peak for peak in peaks}.values(), key=lambda peak: peak.device)
 
 
 def _transfers(cycles: Sequence[Summary]) -> list[Transfers]:
     """Those of the groups that every cycle has, so that each has a time for every step."""
-    known = [{group.group: group.us for group in one.transfers} for one in cycles]
+    known = [{group.group: group.us for group in summary.transfers} for summary in cycles]
     return [
         replace(group, us=[us for times in known for us in times[group.group]])
         for group in cycles[-1].transfers
@@ -114,21 +115,23 @@ def _transfers(cycles: Sequence[Summary]) -> list[Transfers]:
 
 
 def _breakdown(breakdowns: Sequence[StepBreakdown]) -> StepBreakdown | None:
-    if not (breakdowns := [one for one in breakdowns if one.steps]):
+    if not (breakdowns := [step for step in breakdowns if step.steps]):
         return None
-    weights = _parts([float(one.steps) for one in breakdowns])
+    weights = _parts([float(step.steps) for step in breakdowns])
     kernels, copies, collectives = _mean(
-        [(one.kernels_us, one.copies_us, one.collectives_us) for one in breakdowns], weights
+        [(step.kernels_us, step.copies_us, step.collectives_us) for step in breakdowns], weights
     )
     figures = ("us", "count", "spent_us", "bytes", "phases")
     return StepBreakdown(
-        sum(one.steps for one in breakdowns),
+        sum(step.steps for step in breakdowns),
         kernels,
         copies,
         collectives,
-        Idle(*_mean([one.idle.values for one in breakdowns], weights)),
-        _added([one.losses for one in breakdowns], weights, lambda row: row.reason, *figures),
-        _added([one.copies for one in breakdowns], weights, lambda row: astuple(row)[:2], "us", "count", "bytes")[:16],
-        _added([one.products for one in breakdowns], weights, lambda row: row.precision, "us", "flop"),
+        Idle(*_mean([step.idle.values for step in breakdowns], weights)),
+        _added([step.losses for step in breakdowns], weights, lambda row: row.reason, *figures),
+        _added([step.copies for step in breakdowns], weights, lambda row: astuple(row)[:2], "us", "count", "bytes")[
+            :16
+        ],
+        _added([step.products for step in breakdowns], weights, lambda row: row.precision, "us", "flop"),
         breakdowns[-1].gpu,
     )

@@ -106,7 +106,11 @@ def explain(timeline: Timeline, optimizer_is_unfused: bool) -> Idling:
         may_be_hidden &= phase != _OPTIMIZER
     at, by_cause = may_be_hidden.nonzero()[0], np.zeros((len(Why), 6))
     busy = timeline.busy
-    waits = {cause: busy.before(one.ends) - busy.before(one.starts) for cause, one in blocked.items() if one}
+    waits = {
+        cause: busy.before(intervals.ends) - busy.before(intervals.starts)
+        for cause, intervals in blocked.items()
+        if intervals
+    }
     for cause in sorted(waits, key=lambda cause: -waits[cause].sum()):
         hidden = _hidden(middles[at], lengths[at], blocked[cause].ends, waits[cause], window.step_us)
         by_cause[cause] = np.bincount(phase[at], hidden, 6)
@@ -150,7 +154,7 @@ def _pieces(gaps: Intervals, sets: list[Intervals]) -> tuple[Floats, Floats]:
     """The middles and lengths of the gaps' pieces, when they are cut at the edges of all the sets."""
     first, last = sets[0].starts[0], sets[0].ends[-1]
     cuts = [gaps.starts.clip(first, last), gaps.ends.clip(first, last)]
-    for edges in (edges for one in sets if one for edges in (one.starts, one.ends)):
+    for edges in (edges for intervals in sets if intervals for edges in (intervals.starts, intervals.ends)):
         edges = edges[edges.searchsorted(first) : edges.searchsorted(last, side="right")]
         cuts.append(edges[gaps.holds_sorted(edges)])
     ordered = np.sort(np.concatenate(cuts))

@@ -145,8 +145,9 @@ class LossCosts:
     def _small_messages(self, described: Described) -> Iterator[Loss]:
         timeline, kinds, window = self.timeline, described.kinds, self.timeline.window
         is_small = [
-            0 < one.bytes < thresholds.SMALL_MESSAGE_BYTES and one.kind not in (*POINT_TO_POINT, "barrier")
-            for one in kinds
+            0 < collective.bytes < thresholds.SMALL_MESSAGE_BYTES
+            and collective.kind not in (*POINT_TO_POINT, "barrier")
+            for collective in kinds
         ]
         if not any(is_small):
             return
@@ -158,11 +159,11 @@ class LossCosts:
             timeline.device.starts, described.starts[small]
         )
         lengths = described.ends - described.starts
-        sent = np.array([bus_bytes(one) for one in kinds])[described.which]
+        sent = np.array([bus_bytes(collective) for collective in kinds])[described.which]
         # The calls that wait for a late rank would wait as long if they were merged, so each counts as the median does.
         usual = float(np.median(lengths[small]))
         speed = max(_MODEST_BYTES_PER_US, (sent / lengths.clip(min=1)).max())
-        size = np.array([float(one.bytes) for one in kinds])[described.which][small].sum()
+        size = np.array([float(collective.bytes) for collective in kinds])[described.which][small].sum()
         merged = window.mean(sent[small].sum()) / speed + usual * np.ceil(window.mean(size) / _BUCKET_BYTES)
         spent = window.mean(lengths[small].clip(max=2 * usual).sum())
         phases = self.idling.starved_in("collectives") * small.sum() / inside.sum()

@@ -118,4 +118,4 @@ class OneRank:
                 calls = round(window.mean(window.holds((spans.starts[own] + spans.ends[own]) / 2).sum()), 1)
                 name = clip(self._gathered.names.labels[number], 60)
                 found.append(Annotation(name, calls, round(window.mean_us(during)), round(on_device)))
-        return sorted(found, key=lambda one: -max(one.host_us, one.device_us))
+        return sorted(found, key=lambda annotation: -max(annotation.host_us, annotation.device_us))

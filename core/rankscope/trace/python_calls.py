@@ -44,7 +44,9 @@ class Stacks:
         # A job may be an installed package itself. Then anything outside torch and Python is its own.
         self._is_own = owners >= max(Owner.PACKAGE, owners[calls.names].max())
         own = self._is_own[calls.names]
-        covered = {one: calls.union(own & (calls.threads == one)).length for one in np.unique(calls.threads).tolist()}
+        covered = {
+            thread: calls.union(own & (calls.threads == thread)).length for thread in np.unique(calls.threads).tolist()
+        }
         self._calls = calls.at(calls.threads == max(covered, key=covered.__getitem__))
 
     @cached_property

@@ -21,11 +21,11 @@ _SURVEY_SECONDS = 30.0  # after any capture of the watch
 def obstacle(spec: WatchSpec, incident: Incident, earlier: Sequence[CaptureRecord], now: float) -> Text | None:
     """A sentence on why it is not captured now."""
     for_hang = incident.type is IncidentType.HANG
-    alike = [one for one in earlier if one.workload == incident.workload and bool(one.for_hang) == for_hang]
-    times = [at for one in alike if (at := one.time.timestamp()) > now - DAY_SECONDS]
+    alike = [record for record in earlier if record.workload == incident.workload and bool(record.for_hang) == for_hang]
+    times = [at for record in alike if (at := record.time.timestamp()) > now - DAY_SECONDS]
     if len(times) >= spec.captures_per_day:
         return about_watches.NO_CAPTURES_LEFT(captures=spec.captures_per_day)
-    last = max((one.time.timestamp() for one in alike if not one.is_survey), default=None)
+    last = max((record.time.timestamp() for record in alike if not record.is_survey), default=None)
     if not for_hang and last and now < last + durations.seconds(spec.cooldown):
         return about_watches.IN_COOLDOWN(cooldown=spec.cooldown)
     return None
@@ -45,7 +45,7 @@ def start_due(
             continue
         if case.is_bucket_away or now < case.capture_after:
             continue
-        is_hang, busy = incident.type is IncidentType.HANG, stuck | {one.workload for one in running}
+        is_hang, busy = incident.type is IncidentType.HANG, stuck | {incident.workload for incident in running}
         if cause := obstacle(spec, incident, [*earlier, *begun], now):
             case.change(note=cause)
         elif is_hang or (len(running) < _AT_ONCE and incident.workload not in busy):
@@ -77,7 +77,7 @@ def next_survey(
     for job in jobs:
         if job.is_surveyed or job.name in unwell or not (job.step_changes.knows_the_normal and job.training(now)):
             continue
-        times = [one.time for one in earlier if one.workload == job.name]
+        times = [record.time for record in earlier if record.workload == job.name]
         known = [*times, job.capture.time] if job.capture else times
         if len(times) < spec.captures_per_day and all(time.timestamp() < job.started for time in known):
             return job
@@ -97,7 +97,7 @@ def spec_for(spec: WatchSpec, job: JobName, for_hang: bool = False, pause_every:
     most_pods = fields.pop("maxPods", None)
     if for_hang:
         # The probes answer with stacks, and start no profiler. py-spy can add those of a rank that holds the GIL.
-        pyspy = {name: one for name, one in fields.get("collectors", {}).items() if name == "pyspy"}
+        pyspy = {name: result for name, result in fields.get("collectors", {}).items() if name == "pyspy"}
         window = {"delay": "0s", "warmup": "0s", "duration": f"{SHORT_WINDOW_SECONDS}s"}
         target["timeout"] = "30s" if pyspy else "3s"
         return fields | {"target": target, "window": window, "collectors": {"torch": {}} | pyspy}

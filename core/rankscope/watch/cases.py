@@ -114,7 +114,9 @@ class Case:
         self.findings, self.capture_report = list(map(_finding, status.findings or ())), status.report
         kinds = _CONFIRMING.get(incident.type)
         found = [
-            one for one in self.findings if (one.type in kinds if kinds else one.type is not FindingType.REGRESSION)
+            finding
+            for finding in self.findings
+            if (finding.type in kinds if kinds else finding.type is not FindingType.REGRESSION)
         ]
         has_looked = incident.type is IncidentType.HANG or bool(status.step_micros)
         if kinds and not found and has_looked:

@@ -136,7 +136,7 @@ class WatchDriver:
                 self._start(f"store {name}", self._store, case)
             # Only once the status names it, so that no restart can lose a capture or repeat one.
             if case.incident.capture is CaptureState.RUNNING and any(
-                one.session == case.incident.session for one in self._written.incidents or ()
+                incident.session == case.incident.session for incident in self._written.incidents or ()
             ):
                 self._start(f"capture {name}", self._follow, case)
             if case.stage and case.stage != case.incident.announced:

@@ -50,7 +50,7 @@ def files_of(case: Case, title: str, timeline: Timeline | None, earlier: Stored 
         case.findings or earlier.findings,
         case.ended[:_ENDINGS_STORED] or earlier.ended,
         case.capture_report or earlier.capture_report,
-        [*(one for one in earlier.steps if one.end <= first), *steps],
+        [*(steps for steps in earlier.steps if steps.end <= first), *steps],
     )
     notes = [incident.note, stored.capture_report and f"The capture's own report is {stored.capture_report}"]
     page = report.render(
@@ -77,7 +77,7 @@ def _endings(ended: list[EndedRank]) -> list[Section]:
 
     if not ended:
         return []
-    rows = [(str(one), f"+{one.ending.at - ended[0].ending.at:.2f} s", how(one)) for one in ended[:_ENDINGS_SHOWN]]
-    raised = sorted((one for one in ended if one.ending.exception), key=lambda one: not one.has_failed_itself)
-    blocks = [(text[0].upper() + text[1:], traceback(one)) for one in raised[:2] for text in [str(one)]]
+    rows = [(str(rank), f"+{rank.ending.at - ended[0].ending.at:.2f} s", how(rank)) for rank in ended[:_ENDINGS_SHOWN]]
+    raised = sorted((rank for rank in ended if rank.ending.exception), key=lambda rank: not rank.has_failed_itself)
+    blocks = [(text[0].upper() + text[1:], traceback(rank)) for rank in raised[:2] for text in [str(rank)]]
     return [Section("How the ranks ended", "The earliest first.", ("Rank", "When", "How"), rows, blocks)]

@@ -151,11 +151,13 @@ class WatchedJob:
 
     def _ended(self, pod: PodView, ending: Ending, now: float) -> None:
         if self.endings_until < ending.at <= now + _AHEAD_SECONDS:
-            episode = next((one for one in self.episodes if one.takes(pod, ending)), None)
+            episode = next((episode for episode in self.episodes if episode.takes(pod, ending)), None)
             (episode or self._new_episode(ending.at, now)).add(pod, ending, now)
 
     def _exited(self, pod: PodView, container: str, exit: ContainerExit, now: float) -> None:
-        episode = next((one for one in reversed(self.episodes) if one.takes_exit(pod, container, exit)), None)
+        episode = next(
+            (episode for episode in reversed(self.episodes) if episode.takes_exit(pod, container, exit)), None
+        )
         (episode or self._new_episode(exit.at, now)).add_exit(pod, container, exit, now)
 
     def release_endings(self, now: float) -> None:
@@ -170,7 +172,7 @@ class WatchedJob:
 
     def _new_episode(self, first: float, now: float) -> Episode:
         episode = Episode(first, now)
-        self.episodes = sorted([*self.episodes, episode], key=lambda one: one.first)[-_MAX_EPISODES:]
+        self.episodes = sorted([*self.episodes, episode], key=lambda episode: episode.first)[-_MAX_EPISODES:]
         return episode
 
     def _add(self, steps: Steps) -> None:

@@ -77,7 +77,7 @@ class Lateness:
 
 def _lasting(late: dict[int, float], streaks: dict[int, tuple[int, float]], least_rounds: int) -> list[Late]:
     found = [Late(rank, late[rank], since) for rank, (rounds, since) in streaks.items() if rounds >= least_rounds]
-    return sorted(found, key=lambda one: -one.seconds)
+    return sorted(found, key=lambda late: -late.seconds)
 
 
 def _beyond(delays: dict[int, tuple[float, bool]], least: float, excused: Mapping[int, float]) -> dict[int, float]:

@@ -32,7 +32,7 @@ class Reading:
 def reading_of(session: str, status: Status) -> Reading | None:
     if not (status.has_ended and status.step_micros and status.window and status.pods):
         return None
-    findings = [one for one in status.findings or () if one.share and one.type not in _NO_LOSS]
+    findings = [finding for finding in status.findings or () if finding.share and finding.type not in _NO_LOSS]
     about: dict[str, Any] = {"message": "the capture found no loss"}
     if first := next(iter(findings), None):
         about = {"message": clip(first.message, 300), "rank": first.rank, "node": first.node, "where": first.where}
@@ -47,7 +47,7 @@ def reading_of(session: str, status: Status) -> Reading | None:
         step_micros=status.step_micros,
         **about,
     )
-    pods = [one.pod for one in status.results or () if one.outcome is Outcome.CAPTURED]
+    pods = [result.pod for result in status.results or () if result.outcome is Outcome.CAPTURED]
     return Reading(loss, pods[:4], status.pods.matched)
 
 
@@ -55,11 +55,11 @@ def take_captures(job: WatchedJob, by_pod: Mapping[str, Reading], now: float) ->
     """Note the latest capture of the whole job, with the step that the job had just before it."""
     since = job.capture.time.timestamp() if job.capture else 0
     found = (by_pod.get(pod.member.pod or "") for pod in job.pods.values()) if by_pod else ()
-    newer = [one for one in found if one and one.loss.time.timestamp() > since]
+    newer = [reading for reading in found if reading and reading.loss.time.timestamp() > since]
     if not (newer and (current := job.timeline.step_seconds())):
         return
-    whole = [one.loss for one in newer if one.matched >= len(job.training(now))]
-    if not (loss := max(whole, key=lambda one: one.time, default=None)):
+    whole = [reading.loss for reading in newer if reading.matched >= len(job.training(now))]
+    if not (loss := max(whole, key=lambda loss: loss.time, default=None)):
         return
     profiled = (loss.step_micros or 0) / 1e6
     step = job.timeline.step_seconds(before=loss.time.timestamp())
@@ -73,29 +73,32 @@ def loss_of(job: WatchedJob, incidents: Sequence[Incident], now: float) -> JobLo
     """A capture names the line, and knows what the GPU hides. So it goes first, while the job is as it was then."""
     if not job.training(now):
         return None
-    incidents = [one for one in incidents if one.end is None or one.end.timestamp() >= job.started]
-    if hang := next((one for one in incidents if one.type is IncidentType.HANG and one.end is None), None):
+    incidents = [incident for incident in incidents if incident.end is None or incident.end.timestamp() >= job.started]
+    if hang := next(
+        (incident for incident in incidents if incident.type is IncidentType.HANG and incident.end is None), None
+    ):
         return _of_an_incident(hang, 1, LossBasis.STEPS, moment(int(now)))
     if not (step := job.timeline.step_seconds()) or job.is_idle(now):
         return None
     found = list(_estimates(job, incidents, step, now))
-    found += _loading(job, step, now, explained=max((one.share for one in found), default=0))
+    found += _loading(job, step, now, explained=max((loss.share for loss in found), default=0))
     if (capture := job.capture) and _still_holds(capture, job, incidents, step):
-        is_overtaken = any(one.end is None and one.start > capture.time for one in incidents)
+        is_overtaken = any(incident.end is None and incident.start > capture.time for incident in incidents)
         if not is_overtaken and step * 1e6 <= (capture.step_micros or 0) * (1 + 2 * thresholds.SAME_STEP):
             # A slowdown has shown its own size, also where the capture could not explain all of it.
-            shares = [one.share for one in found if one.basis is LossBasis.STEPS]
+            shares = [loss.share for loss in found if loss.basis is LossBasis.STEPS]
             if capture.share >= max(shares, default=0) / 2:
                 return capture
         found += [capture] if capture.share else []
-    return max(found, key=lambda one: one.share, default=None)
+    return max(found, key=lambda loss: loss.share, default=None)
 
 
 def _still_holds(capture: JobLoss, job: WatchedJob, incidents: Sequence[Incident], step: float) -> bool:
     has_recovered = any(
-        one.resolution in (Resolution.RECOVERED, Resolution.SUPERSEDED) and one.start <= capture.time <= one.end
-        for one in incidents
-        if one.end
+        incident.resolution in (Resolution.RECOVERED, Resolution.SUPERSEDED)
+        and incident.start <= capture.time <= incident.end
+        for incident in incidents
+        if incident.end
     )
     is_quicker = step * 1e6 < (capture.step_micros or 0) * (1 - max(capture.share / 2, thresholds.SAME_STEP))
     is_of_the_past = has_recovered or capture.time.timestamp() < job.started or causes.is_cleared(job, capture.rank)
@@ -116,20 +119,28 @@ def _of_an_incident(incident: Incident, share: float, basis: LossBasis, time: da
 
 
 def _estimates(job: WatchedJob, incidents: Sequence[Incident], step: float, now: float) -> Iterator[JobLoss]:
-    for one in incidents:
-        if one.before_micros and one.during_micros and one.resolution in (None, Resolution.BECAME_NORMAL):
+    for incident in incidents:
+        if (
+            incident.before_micros
+            and incident.during_micros
+            and incident.resolution in (None, Resolution.BECAME_NORMAL)
+        ):
             # The step is a median, which a loss that comes in pauses does not move.
             is_in_pauses = (
-                one.recovery is not None
-                and one.recovery.with_pauses
-                and step * 1e6 < one.before_micros * (1 + thresholds.SAME_STEP)
+                incident.recovery is not None
+                and incident.recovery.with_pauses
+                and step * 1e6 < incident.before_micros * (1 + thresholds.SAME_STEP)
             )
-            share = 1 - one.before_micros / (one.during_micros if is_in_pauses else step * 1e6)
-            if share > (0 if one.end is None else thresholds.SAME_STEP / 2):
-                yield _of_a_slowdown(job, one, min(share, _MAX_SHARE), now)
-        elif one.end is None and one.seemed_late is not None and (late := job.lateness.late.get(one.seemed_late)):
+            share = 1 - incident.before_micros / (incident.during_micros if is_in_pauses else step * 1e6)
+            if share > (0 if incident.end is None else thresholds.SAME_STEP / 2):
+                yield _of_a_slowdown(job, incident, min(share, _MAX_SHARE), now)
+        elif (
+            incident.end is None
+            and incident.seemed_late is not None
+            and (late := job.lateness.late.get(incident.seemed_late))
+        ):
             share = min(late / step, _MAX_SHARE)
-            yield _of_an_incident(one, share, LossBasis.ARRIVALS, one.explained_at or moment(int(now)))
+            yield _of_an_incident(incident, share, LossBasis.ARRIVALS, incident.explained_at or moment(int(now)))
 
 
 def _of_a_slowdown(job: WatchedJob, incident: Incident, share: float, now: float) -> JobLoss:

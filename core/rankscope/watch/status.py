@@ -43,12 +43,12 @@ def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
     """None for pods that have not shown a trainer yet, or that hold none."""
     cases = watcher.cases_of(job.name)
     crashed = max(
-        (end.timestamp() for one in cases if one.incident.type is IncidentType.CRASH and (end := one.incident.end)),
+        (end.timestamp() for case in cases if case.incident.type is IncidentType.CRASH and (end := case.incident.end)),
         default=0,
     )
-    exits = [one for pod in job.pods.values() for one in pod.member.exits.values()]
-    finished = max(one.at for one in exits) if exits and not any(one.code for one in exits) else 0
-    retried = max((one.started for one in exits if one.is_main and not one.code), default=0)  # and then finished
+    exits = [exit for pod in job.pods.values() for exit in pod.member.exits.values()]
+    finished = max(exit.at for exit in exits) if exits and not any(exit.code for exit in exits) else 0
+    retried = max((exit.started for exit in exits if exit.is_main and not exit.code), default=0)  # and then finished
     if crashed and crashed >= max(job.last_sign(now) - 2, job.timeline.end - 2, finished - 60, job.started, retried):
         return JobState.CRASHED
     if not job.training(now):
@@ -95,10 +95,10 @@ def _time(watcher: Watcher, job: WatchedJob, now: float) -> dict[str, object]:
 def stamped(status: WatchStatus, watcher: Watcher, now: float) -> WatchStatus:
     """As it is written. The series take too long to make for each look."""
 
-    def with_steps(one: JobStatus) -> JobStatus:
-        job = watcher.jobs.get(one.workload)
-        steps = job and job.timeline.series(min(now, job.timeline.end + 32) if one.state in _OVER else now)
-        return one.model_copy(update={"steps": steps or one.steps, **(_time(watcher, job, now) if job else {})})
+    def with_steps(listed: JobStatus) -> JobStatus:
+        job = watcher.jobs.get(listed.workload)
+        steps = job and job.timeline.series(min(now, job.timeline.end + 32) if listed.state in _OVER else now)
+        return listed.model_copy(update={"steps": steps or listed.steps, **(_time(watcher, job, now) if job else {})})
 
     return status.model_copy(update={"jobs": list(map(with_steps, status.jobs or ())), "updated_at": moment(int(now))})
 
@@ -115,12 +115,12 @@ def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: floa
     states = ((job, _state(watcher, job, now)) for job in watcher.jobs.values())
     jobs = [_job(watcher, job, state, now) for job, state in states if state]
     jobs.sort(
-        key=lambda one: (
-            min(_ORDER.index(one.state), len(_TROUBLE)),
-            -_lost_ranks(one),
-            _ORDER.index(one.state),
-            one.workload.name,
-            one.workload.kind,
+        key=lambda job: (
+            min(_ORDER.index(job.state), len(_TROUBLE)),
+            -_lost_ranks(job),
+            _ORDER.index(job.state),
+            job.workload.name,
+            job.workload.kind,
         )
     )
     # A capture is created only once the status names it.
@@ -129,10 +129,10 @@ def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: floa
         key=lambda case: (case.incident.capture is not CaptureState.RUNNING, case.is_told, not case.is_open),
     )[:MAX_INCIDENTS]
     told = [
-        f"{one.workload.name} {one.state}" + (f" {duration(one.step_micros)}" if one.step_micros else "")
-        for one in jobs
+        f"{job.workload.name} {job.state}" + (f" {duration(job.step_micros)}" if job.step_micros else "")
+        for job in jobs
     ]
-    unwell = [text for text, one in zip(told, jobs, strict=True) if one.state in _TROUBLE]
+    unwell = [text for text, job in zip(told, jobs, strict=True) if job.state in _TROUBLE]
     status = written.model_copy(
         update={
             "summary": some(told) or None,
@@ -160,12 +160,15 @@ def pause_before_writing(status: WatchStatus, written: WatchStatus) -> float:
         return 0
     before, after = (
         {
-            one.workload: (one.state, one.ranks, not one.step_micros, one.loss and one.loss.session)
-            for one in each.jobs or ()
+            job.workload: (job.state, job.ranks, not job.step_micros, job.loss and job.loss.session)
+            for job in each.jobs or ()
         }
         for each in (written, status)
     )
-    truths = [[(one.type, one.status, one.reason) for one in each.conditions or ()] for each in (written, status)]
+    truths = [
+        [(condition.type, condition.status, condition.reason) for condition in each.conditions or ()]
+        for each in (written, status)
+    ]
     if (before, written.job_count, truths[0]) != (after, status.job_count, truths[1]):
         return 3
-    return 30 if any(one.state not in _OVER for one in status.jobs or ()) else float("inf")
+    return 30 if any(job.state not in _OVER for job in status.jobs or ()) else float("inf")

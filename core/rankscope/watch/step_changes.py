@@ -107,7 +107,7 @@ class _Scale:
             return None
         latest = self.latest
         latest.append(part)
-        seconds = sum(one.steady_seconds for one in latest)
+        seconds = sum(part.steady_seconds for part in latest)
         while (
             len(latest) > thresholds.SLOWDOWN_PARTS
             and seconds - latest[0].steady_seconds >= thresholds.SLOWDOWN_SECONDS
@@ -201,7 +201,7 @@ class StepChanges:
         if part := self._since.add(block):
             latest = self._latest_since
             latest.append(part)
-            is_normal = [one.step_seconds(slowdown.with_pauses) <= slowdown.below for one in latest]
+            is_normal = [part.step_seconds(slowdown.with_pauses) <= slowdown.below for part in latest]
             if sum(is_normal) > thresholds.RECOVERY_PARTS * 2 / 3:
                 at = latest[is_normal.index(True)].start
                 self._open(None)

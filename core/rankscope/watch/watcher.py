@@ -41,7 +41,7 @@ class Watcher:
         self.cases = [Case(incident, is_restored=True) for incident in stored.incidents or ()]  # the latest first
         self.captures = list(stored.captures or ())
         self.readings: Mapping[str, loss.Reading] = {}  # of the namespace's ProfileSessions, by pod
-        self._stored_losses = {one.workload: one.loss for one in stored.jobs or () if one.loss and one.loss.session}
+        self._stored_losses = {job.workload: job.loss for job in stored.jobs or () if job.loss and job.loss.session}
         self.ledgers = {
             job.workload: JobLedger(job.time_since.timestamp(), job.time or {})
             for job in stored.jobs or ()
@@ -62,7 +62,9 @@ class Watcher:
                 case.store_at = [now + 5]  # by then the sidecars have told their history again
 
     def cases_of(self, job: JobName, *kinds: IncidentType) -> list[Case]:
-        return [one for one in self.cases if one.incident.workload == job and (not kinds or one.incident.type in kinds)]
+        return [
+            case for case in self.cases if case.incident.workload == job and (not kinds or case.incident.type in kinds)
+        ]
 
     def view(self, job: WatchedJob) -> JobView:
         return JobView(job, self.spec, self._uid, self._created, self.began, partial(self.cases_of, job.name))
@@ -73,7 +75,9 @@ class Watcher:
         """`now` is when the list was asked for."""
         listed = {member.uid: member for member in members}
         own = {uid: member for uid, member in listed.items() if not member.is_elsewhere}
-        self._elsewhere = {one.job for one in listed.values() if one.running_since} - {one.job for one in own.values()}
+        self._elsewhere = {member.job for member in listed.values() if member.running_since} - {
+            member.job for member in own.values()
+        }
         for uid, (job, pod) in list(self._pods.items()):
             if uid not in listed:
                 pod.listed(None, now)
@@ -109,7 +113,7 @@ class Watcher:
 
     def _past(self, job: JobName, now: float) -> Past:
         slowdowns = [case.incident for case in self.cases_of(job, IncidentType.SLOWDOWN)]
-        slow = [(one.start.timestamp() - 5, one.end.timestamp()) for one in slowdowns if one.end]
+        slow = [(incident.start.timestamp() - 5, incident.end.timestamp()) for incident in slowdowns if incident.end]
         crashes = [
             end.timestamp() + 0.01 for case in self.cases_of(job, IncidentType.CRASH) if (end := case.incident.end)
         ]
@@ -182,7 +186,7 @@ class Watcher:
                 self._end_with_its_job(case, now)
         self.captures = captures.without_unused(self.cases, self.captures)
         self.captures += captures.start_due(
-            self.spec, [one for one in self.cases if one.incident.workload in self.jobs], self.captures, now
+            self.spec, [case for case in self.cases if case.incident.workload in self.jobs], self.captures, now
         )
         self._prune(now)
 
@@ -238,7 +242,7 @@ class Watcher:
         return cases.name_for(self._uid, "survey", job.name, job.started), job.name
 
     def _prune(self, now: float) -> None:
-        self.captures = [one for one in self.captures if one.time.timestamp() > now - captures.DAY_SECONDS][
+        self.captures = [record for record in self.captures if record.time.timestamp() > now - captures.DAY_SECONDS][
             -MAX_CAPTURES:
         ]
         # One that is not yet in the bucket, or still open, stays in memory beyond what the status can list.

@@ -23,7 +23,9 @@ _MAX_CONTAINERS = 5  # one ends only with its target container, and none can be 
 def container_for(pod: Pod, target: str, settings: Settings, variables: dict[str, str]) -> dict[str, Any]:
     taken = len(pod.ephemeral_agents)
     # containerd's AppArmor profile allows tracing only within that profile, and a privileged container has none.
-    is_privileged = any(one.name == target and one.security_context.privileged for one in pod.spec.containers)
+    is_privileged = any(
+        container.name == target and container.security_context.privileged for container in pod.spec.containers
+    )
     variables = variables | {
         names.HUB_HOST_VARIABLE: settings.hub_host,
         names.HUB_PORT_VARIABLE: str(settings.hub_port),

@@ -67,7 +67,7 @@ class AgentServer:
                 await asyncio.sleep(1)
                 if self._tls.ca != told:
                     told = self._tls.ca
-                    await asyncio.gather(*(one.send(Trust(told)) for one in agents.connections.values()))
+                    await asyncio.gather(*(agent.send(Trust(told)) for agent in agents.connections.values()))
         finally:
             self._agents = None
 

@@ -66,5 +66,5 @@ class Replicas:
 
 
 def _is_ready(pod: Json) -> bool:
-    conditions = ((one["type"], one["status"]) for one in pod["status"].get("conditions") or ())
+    conditions = ((condition["type"], condition["status"]) for condition in pod["status"].get("conditions") or ())
     return ("Ready", "True") in conditions and "deletionTimestamp" not in pod["metadata"]

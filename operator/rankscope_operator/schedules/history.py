@@ -75,7 +75,7 @@ def last_good(runs: list[PastRun], template: Template) -> str | None:
 def usual_steps(known: list[UsualStep], runs: list[PastRun], template: Template) -> list[UsualStep]:
     """`known` are from the status, which outlasts the runs."""
     current = fingerprint(template)
-    steps = {one.run: one for one in known if one.template == current}
+    steps = {step.run: step for step in known if step.template == current}
     for run in measured(runs, template):
         if run.is_good and run.status.step_micros:
             steps[run.name] = UsualStep(run=run.name, step_micros=run.status.step_micros, template=current)
@@ -104,7 +104,7 @@ def session_for(
 ) -> Json:
     name, marks = schedule["metadata"]["name"], template.metadata or TemplateMetadata()
     parent = {"kind": names.SCHEDULE_KIND, "name": name, "uid": schedule["metadata"]["uid"], "controller": True}
-    steps = {names.USUAL_STEPS_ANNOTATION: ",".join(str(one.step_micros) for one in usual)} if usual else {}
+    steps = {names.USUAL_STEPS_ANNOTATION: ",".join(str(step.step_micros) for step in usual)} if usual else {}
     return {
         "apiVersion": names.API_VERSION,
         "kind": names.SESSION_KIND,

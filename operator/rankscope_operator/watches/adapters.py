@@ -75,8 +75,12 @@ class ClusterPorts:
         namespace, since = self._key.namespace, time.monotonic() - self._listed_at
         if since < _MIN_LIST_SECONDS and not fresh:
             return None
-        connections = (one for one in self._agents.connections.values() if isinstance(one, WebSocketConnection))
-        agents = {one.agent for one in connections if one.identity.namespace == namespace}
+        connections = (
+            connection
+            for connection in self._agents.connections.values()
+            if isinstance(connection, WebSocketConnection)
+        )
+        agents = {socket.agent for socket in connections if socket.identity.namespace == namespace}
         wanted = agents, self.spec.selector, self._taken_by()
         if wanted == self._listed_for and since < self._list_every and not fresh:
             return None
@@ -89,7 +93,7 @@ class ClusterPorts:
             return None
         self._listed_for = wanted
         members = membership.members(pods, *wanted[1:])
-        starting = (AgentId(one.uid) for one in members if not (one.running_since or one.is_elsewhere))
+        starting = (AgentId(member.uid) for member in members if not (member.running_since or member.is_elsewhere))
         self._list_every = _LIST_SECONDS if agents.isdisjoint(starting) else _STARTING_LIST_SECONDS
         return members
 
@@ -182,7 +186,11 @@ class ClusterPorts:
         await post_event(self._kube, about, kind, reason, message, once)
 
     async def publish(self, status: WatchStatus) -> None:
-        self._running = {one.session or one.id for one in status.incidents or () if one.capture is CaptureState.RUNNING}
+        self._running = {
+            incident.session or incident.id
+            for incident in status.incidents or ()
+            if incident.capture is CaptureState.RUNNING
+        }
         try:
             with suppress(Gone):
                 await self._status.write(status.as_json())
@@ -199,7 +207,9 @@ def surplus(sessions: list[Json], watch_uid: str, spec: WatchSpec, unread: set[s
         is_own = any(owner["uid"] == watch_uid for owner in metadata.get("ownerReferences") or ())
         return is_own and metadata["name"] not in unread and has_ended(session)
 
-    ended = sorted(filter(is_spent, sessions), key=lambda one: one["metadata"]["creationTimestamp"], reverse=True)
-    with_findings = [one for one in ended if one["status"].get("findings")]
-    others = [one for one in ended if not one["status"].get("findings")]
+    ended = sorted(
+        filter(is_spent, sessions), key=lambda session: session["metadata"]["creationTimestamp"], reverse=True
+    )
+    with_findings = [session for session in ended if session["status"].get("findings")]
+    others = [session for session in ended if not session["status"].get("findings")]
     return with_findings[spec.findings_history_limit :] + others[spec.history_limit :]

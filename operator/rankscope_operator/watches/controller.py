@@ -66,7 +66,7 @@ class WatchController:
 
     def statuses(self) -> list[tuple[str, WatchStatus]]:
         """Each with its namespace."""
-        return [(one.key.namespace, one.driver.status) for one in self._running.values() if one.driver]
+        return [(running.key.namespace, running.driver.status) for running in self._running.values() if running.driver]
 
     def _read_again(self, namespace: str, name: str) -> None:
         """And start from what is stored."""
@@ -122,9 +122,15 @@ class WatchController:
         """A pod has one watch, or it would be captured twice. One with a selector goes first, and then the older."""
         namespace = self._running[uid].key.namespace
         rivals = [
-            (one.ports.spec.selector is None, one.created, one.key.name, one.key.uid, one.ports.spec.selector)
-            for one in self._running.values()
-            if one.key.namespace == namespace and one.ports
+            (
+                running.ports.spec.selector is None,
+                running.created,
+                running.key.name,
+                running.key.uid,
+                running.ports.spec.selector,
+            )
+            for running in self._running.values()
+            if running.key.namespace == namespace and running.ports
         ]
         rivals.sort(key=lambda rival: rival[:4])
         return [rival[4] for rival in rivals[: [rival[3] for rival in rivals].index(uid)]]

@@ -101,8 +101,8 @@ def _member(pod: Pod) -> Member:
 def members(pods: Sequence[Pod], selector: Selector | None, taken_by: Sequence[Selector | None]) -> list[Member]:
     """Every prepared pod of the namespace. `taken_by` has the selectors of the watches that go before this one."""
 
-    def matches(one: Selector | None, pod: Pod) -> bool:
-        return one is None or one.matches(pod.metadata.labels)
+    def matches(selector: Selector | None, pod: Pod) -> bool:
+        return selector is None or selector.matches(pod.metadata.labels)
 
     def is_own(pod: Pod) -> bool:
         return matches(selector, pod) and not any(matches(other, pod) for other in taken_by)

@@ -23,4 +23,6 @@ class Readings:
         if reading := status and reading_of(name, status):
             self._by_session[namespace, name] = reading
             for pod in reading.pods:
-                by_pod[pod] = max(by_pod.get(pod, reading), reading, key=lambda one: (one.matched, one.loss.time))
+                by_pod[pod] = max(
+                    by_pod.get(pod, reading), reading, key=lambda reading: (reading.matched, reading.loss.time)
+                )

@@ -46,15 +46,23 @@ def _words(*words: Cause | FindingReason | None) -> list[str]:
     return ["" if word is None else word if word.is_known else "Other" for word in words]
 
 
-def _of_an_incident(namespace: str, one: Incident, now: float) -> Trouble | None:
+def _of_an_incident(namespace: str, incident: Incident, now: float) -> Trouble | None:
     """Only once it has been announced, which is when its capture has confirmed it and named the rank."""
-    is_on = one.end is None or (one.type is IncidentType.CRASH and now - one.end.timestamp() < CRASH_SECONDS)
-    if not (is_on and one.announced):
+    is_on = incident.end is None or (
+        incident.type is IncidentType.CRASH and now - incident.end.timestamp() < CRASH_SECONDS
+    )
+    if not (is_on and incident.announced):
         return None
-    blamed = "" if one.rank is None else str(one.rank), one.pod or "", one.node or ""
-    links = one.session or "", one.url + REPORT if one.url else ""
+    blamed = "" if incident.rank is None else str(incident.rank), incident.pod or "", incident.node or ""
+    links = incident.session or "", incident.url + REPORT if incident.url else ""
     return Trouble(
-        namespace, one.workload.kind, one.workload.name, one.type, *blamed, *links, *_words(one.cause, one.reason)
+        namespace,
+        incident.workload.kind,
+        incident.workload.name,
+        incident.type,
+        *blamed,
+        *links,
+        *_words(incident.cause, incident.reason),
     )
 
 
@@ -80,7 +88,7 @@ class JobSeries(Collector):
         self._found.pop((namespace, name), None)
         if deleted or names.WATCH_LABEL in (metadata.get("labels") or {}) or not (status := readable_status(session)):
             return
-        late = next((one for one in status.findings or () if one.type is FindingType.STRAGGLER), None)
+        late = next((finding for finding in status.findings or () if finding.type is FindingType.STRAGGLER), None)
         if late and status.window and (until := status.window.start.timestamp() + FINDING_SECONDS) > time.time():
             job = session["spec"]["target"].get("workload") or {"kind": names.SESSION_KIND, "name": name}
             blamed = "" if late.rank is None else str(late.rank), late.pod or "", late.node or ""
@@ -95,12 +103,17 @@ class JobSeries(Collector):
         yield from self._of_jobs(statuses)
         self._found = {key: found for key, found in self._found.items() if found[0] > now}
         incidents = (
-            _of_an_incident(namespace, one, now) for namespace, status in statuses for one in status.incidents or ()
+            _of_an_incident(namespace, incident, now)
+            for namespace, status in statuses
+            for incident in status.incidents or ()
         )
         latest: dict[tuple[str, ...], Trouble] = {}  # of each type, for each job
-        for trouble in [*filter(None, incidents), *(one for _, one in sorted(self._found.values(), reverse=True))]:
+        for trouble in [
+            *filter(None, incidents),
+            *(trouble for _, trouble in sorted(self._found.values(), reverse=True)),
+        ]:
             latest.setdefault(trouble[:4], trouble)
-        kept, omitted = _capped((one.namespace, one) for one in latest.values())
+        kept, omitted = _capped((trouble.namespace, trouble) for trouble in latest.values())
         family = GaugeMetricFamily("rankscope_incident_info", "1 for an incident that goes on.", labels=Trouble._fields)
         for trouble in kept:
             family.add_metric(trouble, 1)

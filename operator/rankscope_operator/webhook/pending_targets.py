@@ -65,7 +65,12 @@ class PendingTargets:
         # The lookups share a second, so those of the pod's own workload go first.
         unknown = [pending for pending in targets if not pending.known]
         unknown.sort(key=lambda pending: not _may_be_named_after(pending.target, metadata))
-        return any(map(holds_it, await asyncio.gather(*(self._pods_of(namespace, one, now) for one in unknown))))
+        return any(
+            map(
+                holds_it,
+                await asyncio.gather(*(self._pods_of(namespace, pending_target, now) for pending_target in unknown)),
+            )
+        )
 
     async def _pods_of(self, namespace: str, pending: _PendingTarget, now: float) -> workloads.PodSet | None:
         if pending.pods is None or now - pending.looked_up > _LOOKUP_KEPT_SECONDS:

@@ -18,7 +18,7 @@ class LoaderWait:
 
     def heard(self, container: str, status: ProbeStatus) -> None:
         if (status.step or 0) - len(status.new_steps) >= _START_STEPS and status.step_source == "optimizer":
-            timed = [(one.seconds, one.loading) for one in status.new_steps if one.loading is not None]
+            timed = [(marks.seconds, marks.loading) for marks in status.new_steps if marks.loading is not None]
             self._steps[container, status.pid].extend(timed)
 
     def forget(self, container: str, pid: int) -> None:

@@ -45,22 +45,22 @@ class ProbeServer:
 
     def statuses(self, container: str) -> dict[int, ProbeStatus]:
         """By PID, of the processes that are alive."""
-        found = (one.status for one in list(self._connections) if one.container == container)
+        found = (connection.status for connection in list(self._connections) if connection.container == container)
         return {status.pid: status for status in found if status}
 
     def all_statuses(self) -> list[ProbeStatus]:
-        return [one.status for one in list(self._connections) if one.status]
+        return [connection.status for connection in list(self._connections) if connection.status]
 
     def trainers(self) -> list[tuple[str, ProbeStatus]]:
         """Each with its container."""
-        return [(name, one) for name in self._folders for one in sure_trainers(self.statuses(name).values())]
+        return [(name, status) for name in self._folders for status in sure_trainers(self.statuses(name).values())]
 
     def send(self, container: str, pid: int, order: dict[str, Any]) -> None:
         """The probe's next status tells whether it came."""
-        for one in self._connections:
-            if one.container == container and one.status and one.status.pid == pid:
+        for connection in self._connections:
+            if connection.container == container and connection.status and connection.status.pid == pid:
                 with suppress(OSError):
-                    one.socket.send(msgspec.json.encode(order | {"version": VERSION}), socket.MSG_NOSIGNAL)
+                    connection.socket.send(msgspec.json.encode(order | {"version": VERSION}), socket.MSG_NOSIGNAL)
 
     async def serve(self) -> None:
         try:
@@ -70,7 +70,7 @@ class ProbeServer:
                         self._listen(container, f"{folder}/probe.sock")
                 await asyncio.sleep(_TEND_SECONDS)
         finally:
-            for opened in [*self._listeners.values(), *(one.socket for one in self._connections)]:
+            for opened in [*self._listeners.values(), *(connection.socket for connection in self._connections)]:
                 self._close(opened)
 
     def _listen(self, container: str, path: str) -> None:
@@ -94,7 +94,14 @@ class ProbeServer:
             connection = _Connection(container, self._listeners[container].accept()[0])
             connection.socket.setblocking(False)
             if len(self._connections) >= _MAX_CONNECTIONS:  # a loader's worker matters least
-                spare = next((one for one in self._connections if not one.status or one.status.is_worker), None)
+                spare = next(
+                    (
+                        connection
+                        for connection in self._connections
+                        if not connection.status or connection.status.is_worker
+                    ),
+                    None,
+                )
                 if spare is None:
                     return connection.socket.close()
                 self._forget(spare)

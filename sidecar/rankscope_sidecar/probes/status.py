@@ -91,16 +91,18 @@ def sure_trainers(statuses: Collection[ProbeStatus]) -> list[ProbeStatus]:
     ]
     # A process that writes a trainer's checkpoints in the background has a group of its own.
     stepping = {status.pid for status in trainers if status.step_source == "optimizer"}
-    trainers = [one for one in trainers if one.has_optimizer or stepping.isdisjoint(one.ancestors)]
+    trainers = [status for status in trainers if status.has_optimizer or stepping.isdisjoint(status.ancestors)]
     pids = {status.pid for status in trainers}
     above = {pid for status in trainers for pid in status.ancestors}
     # One that has made no step yet may be in its first. Above or below a trainer, it has only loaded a checkpoint.
     starting = [
-        one for one in others if one.has_optimizer and one.pid not in pids | above and pids.isdisjoint(one.ancestors)
+        status
+        for status in others
+        if status.has_optimizer and status.pid not in pids | above and pids.isdisjoint(status.ancestors)
     ]
     return [*trainers, *starting] or [status for status in others if status.step_source]
 
 
 def to_ask(statuses: Collection[ProbeStatus]) -> list[ProbeStatus]:
     """Where none shows that it trains, any may be running a model, and only its trace can tell."""
-    return sure_trainers(statuses) or [one for one in statuses if not one.is_launcher and not one.is_worker]
+    return sure_trainers(statuses) or [status for status in statuses if not status.is_launcher and not status.is_worker]

@@ -29,10 +29,10 @@ class Arrivals:
                 rank,
                 len(steps),
                 [
-                    _lead([one.batch for one in steps]),
-                    _lead([one.backward for one in steps]),
-                    _lead([one.collective for one in steps]),
-                    _lead([one.optimizer for one in steps]),
+                    _lead([marks.batch for marks in steps]),
+                    _lead([marks.backward for marks in steps]),
+                    _lead([marks.collective for marks in steps]),
+                    _lead([marks.optimizer for marks in steps]),
                 ],
             )
             for rank, steps in self._steps.items()
@@ -43,10 +43,10 @@ class Arrivals:
 
 def _lead(seconds: Sequence[float | None]) -> Lead | None:
     """None for a mark that most steps do not have."""
-    found = sorted(one for one in seconds if one is not None)
+    found = sorted(second for second in seconds if second is not None)
     if len(found) < _KEPT * len(seconds):
         return None
     kept = found[: max(1, round(_KEPT * len(found)))]
     mean = sum(kept) / len(kept)
-    variance = sum((min(one, kept[-1]) - mean) ** 2 for one in found) / len(found)
+    variance = sum((min(arrival, kept[-1]) - mean) ** 2 for arrival in found) / len(found)
     return Lead(round(mean, 5), min(round(variance, 9), 1e10))

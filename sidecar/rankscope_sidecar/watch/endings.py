@@ -101,7 +101,7 @@ def _with_traceback(ending: Ending, text: str) -> Ending:
     text = text.rpartition("Traceback (most recent call last):")[2]
     if not (frames := list(_FRAME.finditer(text))):
         return ending
-    stack = [*ending.stack, *(Frame(one[3][:80], one[1][-200:], int(one[2])) for one in frames)][-_MAX_FRAMES:]
+    stack = [*ending.stack, *(Frame(frame[3][:80], frame[1][-200:], int(frame[2])) for frame in frames)][-_MAX_FRAMES:]
     if said := _EXCEPTION.search(text, frames[-1].end()):
         ending = replace(ending, exception=said[1].rpartition(".")[2][:100], message=_safe(said[2]))
     return replace(ending, stack=stack)

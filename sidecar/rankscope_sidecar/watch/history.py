@@ -70,4 +70,4 @@ class StepHistory:
 
 
 def shifted(steps: list[Steps], offset: float) -> list[Steps]:
-    return [replace(one, end=round(max(0, one.end + offset), 4)) for one in steps]
+    return [replace(other, end=round(max(0, other.end + offset), 4)) for other in steps]

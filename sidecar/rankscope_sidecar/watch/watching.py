@@ -122,8 +122,8 @@ class Watching:
 
     def _new_endings(self) -> list[Ending]:
         offset = self._controller.clock.seconds
-        endings = (shifted_ending(one, offset) for one in self.endings.all)
-        return [one for one in endings if one.at > self._order.stored_until]
+        endings = (shifted_ending(ending, offset) for ending in self.endings.all)
+        return [ending for ending in endings if ending.at > self._order.stored_until]
 
     async def _send(self, trainers: list[tuple[str, ProbeStatus]]) -> None:
         offset, order, endings = self._controller.clock.seconds, self._order, self._new_endings()
@@ -136,7 +136,7 @@ class Watching:
             ranks=len(alive),
             trains=any(status.has_optimizer and not status.waits_for for status in alive),
             sign_at=max(0, round(sign_at, 2)),
-            step_seconds=max((round(one.step_seconds, 5) for one in alive if one.step_seconds), default=None),
+            step_seconds=max((round(status.step_seconds, 5) for status in alive if status.step_seconds), default=None),
             longest_pause=round(min((status.longest_pause for status in alive), default=0), 1),
             steps=shifted(steps, offset),
             arrivals=self._arrivals.take(),

@@ -54,6 +54,6 @@ async def nodes(request: web.Request) -> web.Response:
         nodes=Listing("nodes", faulty_nodes(fleet, sessions.items), fleet_view.node_text, request.query, 20),
         fleet=fleet,
         is_everywhere=is_everywhere,
-        problems=[one.problem for one in (watches, sessions) if one.problem],
+        problems=[listed.problem for listed in (watches, sessions) if listed.problem],
         why_stale=await why_stale(request, fleet.jobs),
     )

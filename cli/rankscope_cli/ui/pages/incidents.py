@@ -30,7 +30,7 @@ async def incident(request: web.Request) -> web.Response:
         except UserError as error:
             failure = error
     else:
-        watches = [one["metadata"]["name"] for one in records.watches.items]
+        watches = [item["metadata"]["name"] for item in records.watches.items]
         watch, told, stored = await _forgotten(request, watches, records.watches.problem)
     run = next((run for run in records.runs if run.name == told.session), None)
     is_reading = bool(told.url) and stored is None and failure is None

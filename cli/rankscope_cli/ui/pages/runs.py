@@ -37,7 +37,7 @@ async def all_runs(request: web.Request) -> web.Response:
         problem = text_of(error)
     names, omitted = listed or ([], 0)
     in_cluster = {RunName(run.name, run.id) for run in past}
-    stored = Listing("stored", [one for one in names if one not in in_cluster], str, request.query, _STORED_ROWS)
+    stored = Listing("stored", [name for name in names if name not in in_cluster], str, request.query, _STORED_ROWS)
     views = await site.archives.views(cluster, stored.rows, pages.BUCKET_SECONDS)
     is_reading = views is None or (listed is None and not problem)
     return show(
@@ -48,7 +48,7 @@ async def all_runs(request: web.Request) -> web.Response:
         no_history=records.sessions.problem,
         places=list(dict.fromkeys(place.location.url for place in places)),
         stored=stored,
-        stored_rows=views or [runs.unread_view(one, "") for one in stored.rows],
+        stored_rows=views or [runs.unread_view(name, "") for name in stored.rows],
         omitted=omitted,
         no_stored=problem,
         is_reading=is_reading,

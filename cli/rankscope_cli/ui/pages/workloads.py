@@ -106,7 +106,7 @@ async def workload(request: web.Request) -> web.Response:
         fleet=fleet,
         job=job,
         why_stale=await why_stale(request, [job] if job else []),
-        chart=step_chart(job, [one for _, one in incidents], datetime.now(UTC)) if job else None,
+        chart=step_chart(job, [incident for _, incident in incidents], datetime.now(UTC)) if job else None,
         incidents=incidents,
         pods=pods,
         pod_rows=workloads.pod_rows(pods.rows, row, rights),

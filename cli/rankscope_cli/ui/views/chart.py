@@ -54,11 +54,11 @@ def step_chart(job: FleetJob, incidents: Sequence[Incident], now: datetime) -> C
     stretches = groupby(series.points, key=lambda point: bool(point[1]))
     lines = [" ".join(ends(at, step or 0) for at, step in points) for is_known, points in stretches if is_known]
     bands: list[Band] = []
-    for number, one in enumerate(reversed(incidents), 1):
-        if (end := one.end.timestamp() if one.end else last) >= first:
-            x = min(x_of(one.start.timestamp()), 100 - _NARROWEST_BAND)
+    for number, incident in enumerate(reversed(incidents), 1):
+        if (end := incident.end.timestamp() if incident.end else last) >= first:
+            x = min(x_of(incident.start.timestamp()), 100 - _NARROWEST_BAND)
             row = (bands[-1].row + 1) % _ROWS if bands and x - bands[-1].x < _CROWDED else 0
-            bands.append(Band(one, number, x, round(max(x_of(end) - x, _NARROWEST_BAND), 2), row))
+            bands.append(Band(incident, number, x, round(max(x_of(end) - x, _NARROWEST_BAND), 2), row))
     clock = "%H:%M" if last - first > 600 else "%H:%M:%S"
     times = [(x, datetime.fromtimestamp(first + (last - first) * x / 100).strftime(clock)) for x in (0, 50, 100)]
     summary = (

@@ -25,7 +25,7 @@ class Files:
 
 
 def listed_files(manifest: Manifest) -> dict[str, Artifact]:
-    return {one.path: one for one in manifest.files if is_safe_name(one.path)}
+    return {artifact.path: artifact for artifact in manifest.files if is_safe_name(artifact.path)}
 
 
 def shown_as(path: str) -> str | None:
@@ -47,7 +47,7 @@ def is_timeline(artifact: Artifact) -> bool:
 
 def files_view(manifest: Manifest, findings: Iterable[FindingEntry]) -> Files:
     found = listed_files(manifest)
-    ordered = sorted(found.values(), key=lambda one: (one.rank is None, one.rank or 0, one.path))
+    ordered = sorted(found.values(), key=lambda artifact: (artifact.rank is None, artifact.rank or 0, artifact.path))
     return Files(ordered, REPORT in found, FLAME_GRAPH in found, _ranks_to_open(manifest, findings))
 
 
@@ -57,7 +57,7 @@ def _ranks_to_open(manifest: Manifest, findings: Iterable[FindingEntry]) -> str:
     named = [finding.rank for finding in findings if finding.rank is not None and finding.rank in traces]
     chosen: list[int] = []
     for rank in list(dict.fromkeys([*named[: _RANKS_OFFERED // 2], *traces]))[:_RANKS_OFFERED]:
-        if not chosen or sum(traces[one].bytes for one in (*chosen, rank)) <= MERGE_BYTES:
+        if not chosen or sum(traces[traced].bytes for traced in (*chosen, rank)) <= MERGE_BYTES:
             chosen.append(rank)
     return ",".join(spell_ranks(chosen))
 

@@ -37,7 +37,7 @@ def unwatched(entries: Iterable[Entry], fleet: Fleet, now: datetime) -> list[Ent
 
 
 def stale_incidents(fleet: Fleet, now: datetime) -> set[str]:
-    return {one.id for job in fleet.jobs if job.is_stale(now.timestamp()) for one in job.incidents}
+    return {incident.id for job in fleet.jobs if job.is_stale(now.timestamp()) for incident in job.incidents}
 
 
 def latest_incidents(fleet: Fleet) -> list[tuple[str, Incident]]:

@@ -27,7 +27,7 @@ def find_incident(watches: Iterable[Json], name: str) -> tuple[str, Incident] | 
     for watch in watches:
         with suppress(ValidationError):
             status = WatchStatus.model_validate(watch.get("status") or {}, extra="ignore")
-            if found := next((one for one in status.incidents or () if one.id == name), None):
+            if found := next((incident for incident in status.incidents or () if incident.id == name), None):
                 return watch["metadata"]["name"], found
     return None
 

@@ -27,8 +27,12 @@ class Collectors(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
             *(
-                rule(f"!(has(self.{one}) && has(self.{other}))", f"{one} and {other} cannot run together: {why}", other)
-                for one, other, why in _CONFLICTS
+                rule(
+                    f"!(has(self.{field}) && has(self.{other}))",
+                    f"{field} and {other} cannot run together: {why}",
+                    other,
+                )
+                for field, other, why in _CONFLICTS
             )
         )
     )

@@ -82,7 +82,7 @@ def merge(tracks: Sequence[Track], target: Path) -> list[str]:
         for track in tracks:
             bases.append(_base_nanoseconds(track.file))
         origin = min(bases)
-        header = {MERGED_KEY: [one.rank for one in tracks], _BASE: origin, "displayTimeUnit": "ms"}
+        header = {MERGED_KEY: [track.rank for track in tracks], _BASE: origin, "displayTimeUnit": "ms"}
         pids: dict[tuple[int, str], int] = {}
         with replacing(target) as partial, create_gzip(partial) as out:
             out.write(msgspec.json.encode(header)[:-1] + b',"traceEvents":[')

@@ -77,8 +77,8 @@ def places_of(namespace: str, sessions: Iterable[Json], watches: Iterable[Json])
     for watch in watches:
         asked = ((watch["spec"].get("template") or {}).get("spec") or {}).get("destination") or {}
         told = watch.get("status") or {}
-        for one in *(told.get("incidents") or ()), *(job.get("loss") or {} for job in told.get("jobs") or ()):
-            location = _above(one.get("url"), namespace, f"(?:{_WATCHES}/{_NAME}/{_NAME}|{_NAME}/{_RUN})")
+        for resource in *(told.get("incidents") or ()), *(job.get("loss") or {} for job in told.get("jobs") or ()):
+            location = _above(resource.get("url"), namespace, f"(?:{_WATCHES}/{_NAME}/{_NAME}|{_NAME}/{_RUN})")
             if location and all(place.location != location for place in places.values()):
                 keys = {key: asked[key] for key in ("secretRef", "region") if key in asked}
                 places[location.url] = Place(location, Destination.model_validate(keys))

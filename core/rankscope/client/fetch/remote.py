@@ -34,7 +34,7 @@ class RemoteRun:
 
     def read(self, path: str) -> bytes | None:
         """One of the small files that Rankscope made, checked against the manifest; or None if that lists none."""
-        if (listed := next((one for one in self.manifest.derived if one.path == path), None)) is None:
+        if (listed := next((artifact for artifact in self.manifest.derived if artifact.path == path), None)) is None:
             return None
         try:
             if not is_safe_name(path):

@@ -120,9 +120,9 @@ class Entry:
         if self.is_suspended:  # a queue holds it, and the label may be its namespace's
             return True
         templates = workloads.pod_templates((self.body or {}).get("spec"))
-        return any(has_inject_label(one) or _trains(msgspec.convert(one["spec"], PodSpec)) for one in templates) or any(
-            pod.is_injected or _trains(pod.spec) for pod in self.all_pods
-        )
+        return any(
+            has_inject_label(template) or _trains(msgspec.convert(template["spec"], PodSpec)) for template in templates
+        ) or any(pod.is_injected or _trains(pod.spec) for pod in self.all_pods)
 
     @property
     def readiness(self) -> tuple[Readiness, str]:

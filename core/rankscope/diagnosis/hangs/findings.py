@@ -58,13 +58,13 @@ def numbered(pods: Iterable[tuple[str | None, str | None, Sequence[RankState]]])
     ranks = [
         StillRank(next(free) if state.rank is None else state.rank, state, pod, node) for pod, node, state in claims
     ]
-    by_number = {one.number: one for one in sorted(ranks, key=lambda one: not one.state.ended)}
+    by_number = {peer.number: peer for peer in sorted(ranks, key=lambda rank: not rank.state.ended)}
     return [by_number[number] for number in sorted(by_number)]
 
 
 def stands_still(ranks: Sequence[StillRank]) -> bool:
     """Whether, by the probes, no rank has made progress for longer than the job's steps explain."""
-    alive = [one.state for one in ranks if not one.state.ended]
+    alive = [rank.state for rank in ranks if not rank.state.ended]
     pause = min((state.longest_pause for state in alive), default=0)
     return bool(alive) and all(
         state.still_seconds >= hang_timeout_seconds(state.step_seconds, pause) for state in alive if not state.is_silent
@@ -85,11 +85,11 @@ def _named(ranks: Sequence[StillRank]) -> str:
 
 class _Hang:
     def __init__(self, ranks: Sequence[StillRank]) -> None:
-        self._ranks = {one.number: one for one in ranks}
-        self._chain: Chain = follow({one.number: one.state for one in ranks})
-        self._descriptions = {group.name: group.description for one in ranks for group in one.state.groups}
-        self._is_live = any(one.state.stack or one.state.is_silent for one in ranks)
-        self._waiting = [one for one in ranks if one.number in self._chain.waiting or self._waits_unrecorded(one)]
+        self._ranks = {rank.number: rank for rank in ranks}
+        self._chain: Chain = follow({rank.number: rank.state for rank in ranks})
+        self._descriptions = {group.name: group.description for rank in ranks for group in rank.state.groups}
+        self._is_live = any(rank.state.stack or rank.state.is_silent for rank in ranks)
+        self._waiting = [rank for rank in ranks if rank.number in self._chain.waiting or self._waits_unrecorded(rank)]
 
     @staticmethod
     def _waits_unrecorded(rank: StillRank) -> bool:
@@ -100,10 +100,12 @@ class _Hang:
         )
 
     def findings(self) -> list[Finding]:
-        states = [one.state for one in self._ranks.values()]
-        if any(one.ended for one in states) and not self._waiting and not any(one.is_silent for one in states):
+        states = [rank.state for rank in self._ranks.values()]
+        if any(state.ended for state in states) and not self._waiting and not any(state.is_silent for state in states):
             return []  # the job is ending, and a rank still saves or uploads
-        found = sorted([*self._not_waiting(), *self._left_behind(), *self._mismatched()], key=lambda one: one.rank or 0)
+        found = sorted(
+            [*self._not_waiting(), *self._left_behind(), *self._mismatched()], key=lambda finding: finding.rank or 0
+        )
         found += self._missing(bool(found))
         return found or [*self._waiting_elsewhere(), *self._in_another_call()] or list(self._nobody_at_fault())
 
@@ -114,12 +116,14 @@ class _Hang:
         return f"a {call.kind} in {group}" if call.is_direct else f"{call.kind} #{call.number} of {group}"
 
     def _victims(self, culprit: int | None = None) -> str:
-        others = [one for one in self._waiting if one.number != culprit and one.number not in self._chain.left_behind]
-        still = min((one.state.still_seconds for one in self._ranks.values() if not one.state.ended), default=0)
+        others = [
+            rank for rank in self._waiting if rank.number != culprit and rank.number not in self._chain.left_behind
+        ]
+        still = min((rank.state.still_seconds for rank in self._ranks.values() if not rank.state.ended), default=0)
         since = f"No rank has made progress for {still:.0f} s. " if self._is_live else ""
         if not others:
             return f"{since}No other rank is seen to wait."
-        where = next((one.where for one in others if one.where), None)
+        where = next((rank.where for rank in others if rank.where), None)
         return f"{since}Waiting: {_named(others)}{f', as in {where}' if where else ''}."
 
     def _finding(self, rank: StillRank, what: str, reason: Reason, advice: str, where: Where | None) -> Finding:
@@ -137,22 +141,22 @@ class _Hang:
         )
 
     def _suspects(self) -> list[StillRank]:
-        waiting = {one.number for one in self._waiting}
-        free = [one for one in self._ranks.values() if one.number not in waiting]
+        waiting = {rank.number for rank in self._waiting}
+        free = [rank for rank in self._ranks.values() if rank.number not in waiting]
         if not self._is_live:
-            return [one for one in free if one.number in self._chain.awaited]
-        if gone := [one for one in free if one.state.is_silent or one.state.ended]:
+            return [rank for rank in free if rank.number in self._chain.awaited]
+        if gone := [rank for rank in free if rank.state.is_silent or rank.state.ended]:
             return free if self._chain.waiting else gone
-        if waiting and all(one.state.has_recorder for one in free):
+        if waiting and all(rank.state.has_recorder for rank in free):
             return free
         # With no record of collectives, ranks on GPUs block wherever they first need a result. The odd ones count.
         by_place = defaultdict(list)
-        for one in free:
-            by_place[one.where and one.where.function].append(one)
+        for peer in free:
+            by_place[peer.where and peer.where.function].append(peer)
         *odd, usual = sorted(by_place.values(), key=len) or [[]]
         if len(waiting) >= len(usual) or len(self._ranks) == 1 or (usual[0].waits_for_its_loader and waiting):
             return free
-        return [one for group in odd if len(group) < len(usual) for one in group]
+        return [rank for group in odd if len(group) < len(usual) for rank in group]
 
     def _not_waiting(self) -> Iterator[Finding]:
         for rank in self._suspects():
@@ -214,7 +218,7 @@ class _Hang:
         missing = {
             number: call for number, call in self._chain.missing.items() if not (are_others_named and call.is_direct)
         }
-        size = max((one.state.world_size or 0 for one in self._ranks.values()), default=0)
+        size = max((rank.state.world_size or 0 for rank in self._ranks.values()), default=0)
         if not self._chain.waiting and len(self._waiting) == len(self._ranks) and not are_others_named:
             unseen = [number for number in range(size) if number not in self._ranks]
         else:
@@ -251,7 +255,7 @@ class _Hang:
         # A pipeline's stages wait in different calls by design.
         if len(fewest) < len(most) and by_call.keys().isdisjoint(_POINT_TO_POINT):
             for rank in fewest:
-                own, usual = (frames.inside_its_package(one.state.stack[-1]) for one in (rank, most[0]))
+                own, usual = (frames.inside_its_package(peer.state.stack[-1]) for peer in (rank, most[0]))
                 what = f"waits in {own}, while the others wait in {usual}"
                 yield self._finding(rank, what, Reason.MISMATCHED_COLLECTIVE, _CALL_THE_SAME, rank.where)
 
@@ -263,7 +267,7 @@ class _Hang:
             yield Finding(FindingType.HANG, message, self._victims(), advice, cause=Cause.COMMUNICATION)
         elif self._is_live:
             ranks = list(self._ranks.values())
-            places = list(dict.fromkeys(one.where for one in ranks if one.where))
+            places = list(dict.fromkeys(rank.where for rank in ranks if rank.where))
             where = places[0] if len(places) == 1 else None
             if len(self._waiting) == len(ranks) > 1:
                 message = f"every captured rank waits for its peers, in {some(places, 3) or 'code that is not its own'}"
@@ -271,6 +275,6 @@ class _Hang:
                 yield Finding(FindingType.HANG, message, self._victims(), advice, where=where)
                 return
             message = f"every rank sits in {some(places, 3) or 'code that is not its own'}"
-            cause = Cause.DATA_LOADING if all(one.waits_for_its_loader for one in ranks) else None
+            cause = Cause.DATA_LOADING if all(rank.waits_for_its_loader for rank in ranks) else None
             advice = "See what that line waits for, such as storage or a service that all ranks use."
             yield Finding(FindingType.HANG, message, self._victims(), advice, cause=cause, where=where)

@@ -42,7 +42,7 @@ class _Job:
             is_default = any(group.description == "default_pg" for group in seen.values())
             everyone = range(min(max(self._states) + 1, _MAX_MEMBERS))
             # One rank does not wait for itself. Its peers are among those with no dump, or have not used the group yet.
-            unseen = ([one for one in everyone if one not in self._states] or everyone) if len(seen) == 1 else ()
+            unseen = ([peer for peer in everyone if peer not in self._states] or everyone) if len(seen) == 1 else ()
             self._members[name] = listed or sorted(everyone if is_default else {*seen, *unseen})
         return self._members[name]
 
@@ -65,9 +65,9 @@ class _Job:
 
         def waits(rank: int, call: Call) -> bool:
             if not call.is_open and (key := (call.group, call.number)) not in timed_out:
-                known = [one for one in self.members(call.group) if one in self._states]
-                others = (self._states[one].call for one in known if self._states[one].has_recorder)
-                timed_out[key] = any(self._lacks(one, rank, call) for one in known) or any(
+                known = [peer for peer in self.members(call.group) if peer in self._states]
+                others = (self._states[peer].call for peer in known if self._states[peer].has_recorder)
+                timed_out[key] = any(self._lacks(peer, rank, call) for peer in known) or any(
                     other and (other.group, other.number) == key and _signature(other) != _signature(call)
                     for other in others
                 )
@@ -86,7 +86,7 @@ class _Job:
         if call.is_direct:
             return [] if meeting[2] is None else [meeting[2]], False
         absent, is_finished = [], False
-        for member in (one for one in self.members(call.group) if one not in here):
+        for member in (peer for peer in self.members(call.group) if peer not in here):
             group = self._groups.get(member, {}).get(call.group)
             is_queued = group is not None and group.first_open is not None and group.first_open <= call.number
             if group is None or is_queued or self._entered(member, present[0], call) < call.number:
@@ -105,18 +105,20 @@ class _Job:
         for meeting, present in meetings.items():
             call, (absent, is_finished) = waiting[present[0]], self._absent(meeting, present)
             known, unknown = (
-                [one for one in absent if (one in self._states) == is_known] for is_known in (True, False)
+                [peer for peer in absent if (peer in self._states) == is_known] for is_known in (True, False)
             )
-            if idle := [one for one in known if one not in waiting]:
-                found.awaited.update({one: call for one in idle if one not in found.awaited or not call.is_direct})
+            if idle := [peer for peer in known if peer not in waiting]:
+                found.awaited.update({peer: call for peer in idle if peer not in found.awaited or not call.is_direct})
             elif known and len(self._sides(present)) == 1:
-                needs[meeting] = {self._meeting(waiting[one]) for one in known}
+                needs[meeting] = {self._meeting(waiting[peer]) for peer in known}
             elif is_finished and not absent:
                 found.left_behind.update(dict.fromkeys(present, call))
             elif len(sides := self._sides(present)) > 1 or not unknown:
                 found.deadlocks.append(sides)
             else:
-                found.missing.update({one: call for one in unknown if one not in found.missing or not call.is_direct})
+                found.missing.update(
+                    {peer: call for peer in unknown if peer not in found.missing or not call.is_direct}
+                )
             held_up.update(unknown if known else ())
         if circle := _circle(needs):
             found.deadlocks.append(self._sides(rank for meeting in circle for rank in meetings[meeting]))

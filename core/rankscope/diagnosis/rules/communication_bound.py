@@ -73,9 +73,12 @@ def _of_all_collectives(timings: Timings, ledger: StepLedger) -> Iterator[Findin
         )
         return
     if calls := pacer.digest.collectives:
-        kind = max((one.kind for one in calls), key=lambda kind: sum(one.us for one in calls if one.kind == kind))
-        most = max(one.bytes for one in calls if one.kind == kind)
-        up_to = "up to " if sum(one.kind == kind for one in calls) > 1 else ""
+        kind = max(
+            (collective.kind for collective in calls),
+            key=lambda kind: sum(collective.us for collective in calls if collective.kind == kind),
+        )
+        most = max(collective.bytes for collective in calls if collective.kind == kind)
+        up_to = "up to " if sum(collective.kind == kind for collective in calls) > 1 else ""
         evidence += f" The longest is {kind}" + (f" of {up_to}{size(most)}." if most else ".")
     if links and links[0].size and links[0].is_whole and links[0].bus_bytes and links[0].transfer_us:
         speed = bandwidth(links[0].bus_bytes, links[0].transfer_us)

@@ -34,7 +34,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
                 "The node has a GPU, and the trace holds no kernels. If the job uses the GPU, then the trace was cut "
                 "short, or it was made without ProfilerActivity.CUDA, or CUPTI did not start: see the job's log."
             )
-    if not evidence.timings and any(one.breakdown.steps == 1 for one in breakdowns.of_ranks(evidence)):
+    if not evidence.timings and any(ranked.breakdown.steps == 1 for ranked in breakdowns.of_ranks(evidence)):
         yield Note("The figures are of a single step. If it is the job's first, it holds costs that never come again.")
     if evidence.incomplete_pods:
         yield Note(about_diagnoses.PODS_INCOMPLETE(incomplete=evidence.incomplete_pods, pods=evidence.pods))

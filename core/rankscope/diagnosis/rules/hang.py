@@ -16,9 +16,9 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
         yield Remark(f"no hang in the dumps of {count(len(ranks), 'rank')}: none waits in a collective", leads=True)
     elif not evidence.hangs:
         yield Remark("the job made no step in the window, but is busy or has only just paused", leads=True)
-    if evidence.hangs and not evidence.from_dumps and not any(one.state.step for one in ranks):
+    if evidence.hangs and not evidence.from_dumps and not any(rank.state.step for rank in ranks):
         yield Note(about_diagnoses.BEFORE_THE_FIRST_STEP())
-    if len(ranks) > 1 and not any(one.state.has_recorder for one in ranks):
+    if len(ranks) > 1 and not any(rank.state.has_recorder for rank in ranks):
         yield Note(
             "The flight recorder holds no collectives, so only stacks show who waits. Before torch 2.11 it is off "
             "unless TORCH_NCCL_TRACE_BUFFER_SIZE is set, to 2000 for example."

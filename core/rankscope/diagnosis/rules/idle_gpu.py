@@ -32,7 +32,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
         )
     if not (by_rank := breakdowns.of_ranks(evidence)):
         return
-    usual = breakdowns.typical(by_rank, lambda one: one.breakdown.idle.total)
+    usual = breakdowns.typical(by_rank, lambda ranked: ranked.breakdown.idle.total)
     idle = usual.breakdown.idle
     if usual.share(idle.total) >= _REMARKABLE_SHARE:
         explained = [usual.share(loss.phases.total) for loss in breakdowns.worth_a_finding(usual.breakdown).values()]

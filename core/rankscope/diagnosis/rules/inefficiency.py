@@ -168,7 +168,7 @@ def _parts(loss: Loss) -> dict[Part, float]:
 
 def _finding(by_rank: list[RankBreakdown], reason: FindingReason, ledger: StepLedger) -> Finding | None:
     usual = breakdowns.typical(
-        by_rank, lambda one: sum(loss.us for loss in one.breakdown.losses if loss.reason == reason)
+        by_rank, lambda ranked: sum(loss.us for loss in ranked.breakdown.losses if loss.reason == reason)
     )
     if not (loss := breakdowns.worth_a_finding(usual.breakdown).get(reason)):
         return None

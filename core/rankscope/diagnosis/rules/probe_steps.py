@@ -12,7 +12,7 @@ _NOTABLE_SHARE = 0.05
 
 
 def _busiest(evidence: Evidence) -> str:
-    places = next((one.in_the_window for one in evidence.by_probes if one.in_the_window), [])
+    places = next((figures.in_the_window for figures in evidence.by_probes if figures.in_the_window), [])
     return ", ".join(f"{place.where} {percent(place.share)}" for place in places if place.share >= _NOTABLE_SHARE)
 
 
@@ -22,7 +22,9 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not evidence.rests_on_probes:
         return
     counted = evidence.counted
-    yield Remark(f"a step takes {duration(median(one.step_us for one in counted))}, by the probe's count", leads=True)
-    spared = next((SPARED[one.cut] for one in counted if one.cut in SPARED), None)
+    yield Remark(
+        f"a step takes {duration(median(figures.step_us for figures in counted))}, by the probe's count", leads=True
+    )
+    spared = next((SPARED[figures.cut] for figures in counted if figures.cut in SPARED), None)
     yield Remark("the answer is from stack samples" + (f", since {spared}" if spared else ""))
     yield Note("No trace holds two whole steps, so operators and collectives are not measured.")

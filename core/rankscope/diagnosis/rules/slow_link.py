@@ -62,7 +62,7 @@ def _finding(slow: list[SlowLink], cost: Claim, node: str | None) -> Finding:
         evidence += f" Its bus bandwidth is {', against '.join(speeds)}."
     nodes = [node] if node else sorted(link.nodes)
     # One rank that all of the slow groups have, as when its own card or adapter is at fault.
-    common = set.intersection(*({rank.number for rank in one.link.members} for one in slow))
+    common = set.intersection(*({rank.number for rank in slow_link.link.members} for slow_link in slow))
     return Finding(
         FindingType.SLOW_LINK,
         f"the transfers of {whose} are {link.transfer_us / worst.usual_us:.1f} times as slow as their like, which "

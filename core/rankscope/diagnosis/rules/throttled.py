@@ -23,15 +23,15 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
         for rank in evidence.ranks
         if rank.pod not in slow and (lost := evidence.throttled.get(rank.pod or only))
     ]
-    if not (losses := [one for one in losses if one[0] >= thresholds.INEFFICIENCY]):
+    if not (losses := [loss for loss in losses if loss[0] >= thresholds.INEFFICIENCY]):
         return
     # The ranks wait for one another, so the slowest sets the cost.
-    share, lost, pod, rank = max(losses, key=lambda one: one[0])
+    share, lost, pod, rank = max(losses, key=lambda loss: loss[0])
     # Kernels that another finding would remove are not sped up as well.
     us = share * ledger.window_step_us - lost * ledger.taken_us(Part.COMPUTE)
     if not (cost := ledger.claim(Owner(FindingType.INEFFICIENCY, Cause.COMPUTE), {Part.COMPUTE: us}, _ELSEWHERE)):
         return
-    others = len({one[2] for one in losses}) - 1
+    others = len({loss[2] for loss in losses}) - 1
     yield Finding(
         FindingType.INEFFICIENCY,
         f"a throttled GPU{f' in pod {pod}' if rank.pod else ''} costs {cost} of each step"

@@ -86,17 +86,19 @@ def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> 
             and found.share * found.own.total * found.rank.digest.steps >= thresholds.SINGLE_STALL_US
         )
     }
-    found = sorted((repeated | over_all_steps).values(), key=lambda one: -one.share)
+    found = sorted((repeated | over_all_steps).values(), key=lambda straggler: -straggler.share)
     if not found or _share_a_slow_loader(found, peers):
         return []
     work = lineup.phases @ _CAUSES[:, _WORK.index(found[0].cause) if found[0].cause in _WORK else -1]
-    return [] if are_late_by_chance(lineup, peers, [one.rank for one in found], work) else found
+    return [] if are_late_by_chance(lineup, peers, [straggler.rank for straggler in found], work) else found
 
 
 def _share_a_slow_loader(slow: list[Straggler], peers: list[Rank]) -> bool:
     """Workers fetch ahead while their rank waits for another. So equal loaders do not delay all ranks alike."""
     numbers = {
-        one.rank.number for one in slow if one.cause is Cause.DATA_LOADING and one.slow_steps < thresholds.INTERMITTENT
+        straggler.rank.number
+        for straggler in slow
+        if straggler.cause is Cause.DATA_LOADING and straggler.slow_steps < thresholds.INTERMITTENT
     }
     if len(numbers) < max(2, len(slow), len(peers) / 2):
         return False

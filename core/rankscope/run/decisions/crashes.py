@@ -27,7 +27,7 @@ def _ended_ranks(
 ) -> Iterator[EndedRank]:
     for pod in plan.chosen:
         if isinstance(report := endings.get(pod.uid), PodReport):
-            fate, in_container = fates.get(pod.uid, Fate(0)), Counter(one.container for one in report.ended)
+            fate, in_container = fates.get(pod.uid, Fate(0)), Counter(ending.container for ending in report.ended)
             for ending in report.ended:
                 ending = with_its_exit(ending, fate.exits.get(ending.container), in_container[ending.container] == 1)
                 is_deleted = fate.deleted_at is not None and fate.deleted_at <= ending.at

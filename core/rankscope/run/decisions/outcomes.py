@@ -56,7 +56,7 @@ def holds_no_rank(outcome: Outcome, is_head: bool) -> bool:
 
 def _only_stood_by(problem: Problem, trainers: list[Trainer]) -> bool:
     """As a driver does that has imported torch, in a window by steps that was asked for before the job's first."""
-    return problem.outcome is Outcome.TIMED_OUT and bool(trainers) and all(one.rank is None for one in trainers)
+    return problem.outcome is Outcome.TIMED_OUT and bool(trainers) and all(trainer.rank is None for trainer in trainers)
 
 
 def _trainers(report: PodReport | None, collector: str) -> list[Trainer]:

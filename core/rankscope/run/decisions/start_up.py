@@ -28,7 +28,11 @@ def _probed(states: Sequence[State]) -> list[Process]:
 
 def _progress(states: Sequence[State]) -> tuple[int, float] | None:
     """The steps of the job, and about how long ago the first one ended. A side task's few steps do not count."""
-    made = [(one.step, (one.step - 1) * (one.step_seconds or 0) + one.step_age) for one in _probed(states) if one.step]
+    made = [
+        (process.step, (process.step - 1) * (process.step_seconds or 0) + process.step_age)
+        for process in _probed(states)
+        if process.step
+    ]
     return max(made, default=None)
 
 
@@ -44,7 +48,7 @@ def reason_to_wait(states: Sequence[State], delay: float, needs_steps: bool) -> 
         is_starting = seconds < scale * (_FIRST_STEPS_SECONDS if steps < _FIRST_STEPS else _MIN_TRAINING_SECONDS)
         return join(about_runs.WAITING_FOR_START_UP(), about_runs.SKIP_THE_WAIT()) if is_starting else None
     probed = _probed(states)
-    timeout = _FIRST_STEP_SECONDS if any(one.expects_steps for one in probed) else _SET_UP_SECONDS
+    timeout = _FIRST_STEP_SECONDS if any(process.expects_steps for process in probed) else _SET_UP_SECONDS
     if needs_steps and probed and _age(states) < scale * timeout:
         return join(about_runs.WAITING_FOR_FIRST_STEP(), about_runs.SKIP_THE_WAIT())
     return None
@@ -58,7 +62,7 @@ def caveat(states: Sequence[State]) -> str | None:
             return None
         return f"The job had made only {count(steps, 'step')} when it was asked, so this may be its start-up. {_AGAIN}"
     if probed := _probed(states):
-        if any(one.expects_steps for one in probed) or _age(states) < _FIRST_STEP_SECONDS:
+        if any(process.expects_steps for process in probed) or _age(states) < _FIRST_STEP_SECONDS:
             return f"The job had made no step when it was asked, so this may be its start-up. {_AGAIN}"
     elif (age := _age(states)) < _FIRST_STEPS_SECONDS:
         return f"The trainers were {age:.0f} s old, and have no probe to tell whether start-up was over. {_AGAIN}"

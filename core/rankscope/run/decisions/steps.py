@@ -20,7 +20,11 @@ def _probed(states: Sequence[State]) -> list[Process]:
 def first_step(window: Window, states: Sequence[State], seconds_to_start: float) -> int | None:
     """The first step that no rank will have ended by the start. None unless the ranks count the same steps."""
     stepping = [process for process in _probed(states) if process.step is not None]
-    counts = [(one.step, one.step_age, one.step_seconds) for one in stepping if one.step and one.step_seconds]
+    counts = [
+        (process.step, process.step_age, process.step_seconds)
+        for process in stepping
+        if process.step and process.step_seconds
+    ]
     if not window.steps or not counts or len(counts) < len(stepping):
         return None
     steps, quickest = [step for step, _, _ in counts], min(seconds for _, _, seconds in counts)
@@ -49,11 +53,11 @@ def stretch_seconds(window: Window, states: Sequence[State]) -> float:
 def is_in_a_long_step(window: Window, states: Sequence[State]) -> bool:
     """Whether a healthy rank might stand still for the whole window."""
     return any(
-        (state.trainer_age if one.step is None else one.step_age) + (window.seconds or DEFAULT_SECONDS)
-        < hang_timeout_seconds(one.step_seconds, 0, least=0)
+        (state.trainer_age if process.step is None else process.step_age) + (window.seconds or DEFAULT_SECONDS)
+        < hang_timeout_seconds(process.step_seconds, 0, least=0)
         for state in states
-        for one in _probed([state])
-        if one.expects_steps
+        for process in _probed([state])
+        if process.expects_steps
     )
 
 

@@ -154,7 +154,12 @@ def _closed(state: Capturing, endings: Mapping[AgentId, Ending]) -> Capturing:
 def _reported(state: Capturing, found: Mapping[AgentId, PodReport]) -> Capturing:
     run = state.run.plan.run
     return _closed(
-        state, {agent: packed(one) for agent, one in found.items() if agent in state.open and one.run == run}
+        state,
+        {
+            agent: packed(pod_report)
+            for agent, pod_report in found.items()
+            if agent in state.open and pod_report.run == run
+        },
     )
 
 

@@ -129,7 +129,9 @@ def _list_uploads(state: Finalizing) -> Step:
 def _has_all(state: Finalizing, sizes: Mapping[str, int]) -> bool:
     """If not, the analysis that began on the agents' word is made again."""
     assert state.result
-    return all(sizes.get(one.path) == one.bytes for one in (*state.result.artifacts, *state.result.derived))
+    return all(
+        sizes.get(artifact.path) == artifact.bytes for artifact in (*state.result.artifacts, *state.result.derived)
+    )
 
 
 def _conclude(state: Finalizing, sizes: Mapping[str, int] | None) -> Step:
@@ -165,7 +167,7 @@ def _span(state: Finalizing) -> Span:
         end = min(max(filter(None, closed), default=0), state.ended_at)
     # The step at which a window by steps opens may come a little before the time that was planned for it.
     found = (report for report in state.endings.values() if isinstance(report, PodReport) and state.run.plan.first_step)
-    opened = [one.opened + report.clock_offset for report in found for one in report.results if one.opened]
+    opened = [result.opened + report.clock_offset for report in found for result in report.results if result.opened]
     start = max(min([window.start, *opened]), window.start - _EARLIEST_SECONDS)
     return Span(start=status.moment(start), end=status.moment(max(start, end)))
 

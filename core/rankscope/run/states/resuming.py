@@ -37,7 +37,9 @@ def advance(state: Resuming, event: Event, now: float) -> Step:
         case ReadFile(), FileRead():
             return _plan_read(state, event.body, now)
         case ReadReports(), ReportsRead() if state.run:
-            known = {agent: one for agent, one in event.reports.items() if one.run == state.run.plan.run}
+            known = {
+                agent: pod_report for agent, pod_report in event.reports.items() if pod_report.run == state.run.plan.run
+            }
             return capturing.enter(state.setting, state.run, {}, known, now)
         case _, StorageHangs() if state.phase is Phase.UPLOADING:  # in a window, nothing would take it back
             return state, [calling.hanging_status(event, state.phase)]

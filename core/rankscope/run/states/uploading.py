@@ -19,7 +19,9 @@ def show(state: Capturing, now: float) -> tuple[Capturing, list[Action]]:
     if run.spec.check_only or not state.open or now - state.shown_at <= min(len(run.pods) / 300, 1):
         return state, []
     errors = {
-        agent.pod_uid: clip(redact(one.upload_error), 300) for agent, one in state.open.items() if one.upload_error
+        agent.pod_uid: clip(redact(agent_progress.upload_error), 300)
+        for agent, agent_progress in state.open.items()
+        if agent_progress.upload_error
     }
     is_over = isinstance(state, Uploading) or (run.window.end is not None and now > run.window.end)
     if not (is_over or errors or all(progress.uploading for progress in state.open.values())):

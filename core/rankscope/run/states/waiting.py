@@ -57,7 +57,7 @@ def _select(state: Waiting, found: PodsFound, now: float) -> Step:
         since = max(since, state.began + min(AWAY_SECONDS - durations.seconds(state.spec.target.timeout), 0))
     had_enough_for = now - (state.enough_since or now)
     decided = selection.decide(state.spec, found.size, found.candidates, now - since, had_enough_for)
-    trainers = [one for item in decided.pods if item.pod.uid in decided.chosen and (one := item.candidate.state)]
+    trainers = [other for item in decided.pods if item.pod.uid in decided.chosen and (other := item.candidate.state)]
     delay = durations.seconds(state.spec.window.delay)
     starting = start_up.reason_to_wait(trainers, delay, needs_steps=state.spec.collectors.torch is not None)
     if starting and now - since < durations.seconds(state.spec.target.timeout):

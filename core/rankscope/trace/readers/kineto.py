@@ -78,7 +78,7 @@ def _number(value: Any, limit: int = 2**24) -> int | None:
 def _gpu(metadata: dict[str, Any]) -> str:
     """Empty unless all of the node's GPUs have one name."""
     listed = metadata.get("deviceProperties")
-    names = [one.get("name") for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
+    names = [device.get("name") for device in listed if isinstance(device, dict)] if isinstance(listed, list) else []
     is_one = names and isinstance(names[0], str) and names.count(names[0]) == len(names)
     return ascii(names[0])[1:-1][:60] if is_one else ""
 

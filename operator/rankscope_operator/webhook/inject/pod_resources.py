@@ -21,8 +21,10 @@ def stated(holder: Json, side: Side, name: str) -> Decimal | None:
 
 def running(spec: Json, side: Side, name: str) -> Decimal:
     """Of the containers that run together, as the sidecar will with them."""
-    native_sidecars = (one for one in spec.get("initContainers") or () if one.get("restartPolicy") == "Always")
-    return sum((stated(one, side, name) or ZERO for one in (*spec["containers"], *native_sidecars)), ZERO)
+    native_sidecars = (
+        container for container in spec.get("initContainers") or () if container.get("restartPolicy") == "Always"
+    )
+    return sum((stated(container, side, name) or ZERO for container in (*spec["containers"], *native_sidecars)), ZERO)
 
 
 def total(spec: Json, side: Side, name: str) -> Decimal:
@@ -48,8 +50,8 @@ def _deciding_the_class(spec: Json) -> list[Json]:
 
 def is_guaranteed(spec: Json) -> bool:
     pairs = [
-        (stated(one, "requests", name), stated(one, "limits", name))
-        for one in _deciding_the_class(spec)
+        (stated(container, "requests", name), stated(container, "limits", name))
+        for container in _deciding_the_class(spec)
         for name in COMPUTE
     ]
     return all(limit and request == limit for request, limit in pairs)
@@ -57,4 +59,6 @@ def is_guaranteed(spec: Json) -> bool:
 
 def is_best_effort(spec: Json) -> bool:
     holders = _deciding_the_class(spec)
-    return not any(stated(one, "requests", name) or stated(one, "limits", name) for one in holders for name in COMPUTE)
+    return not any(
+        stated(holder, "requests", name) or stated(holder, "limits", name) for holder in holders for name in COMPUTE
+    )

@@ -36,7 +36,9 @@ def _counts(quota: Json, spec: Json, best_effort: bool) -> bool:
 
 def must_stay_best_effort(spec: Json, quotas: Sequence[Json]) -> bool:
     """Whether a sidecar with resources would bring the pod under a quota that does not count it now."""
-    return is_best_effort(spec) and any(_counts(one, spec, False) and not _counts(one, spec, True) for one in quotas)
+    return is_best_effort(spec) and any(
+        _counts(quota, spec, False) and not _counts(quota, spec, True) for quota in quotas
+    )
 
 
 def pods_to_come(pod: Json) -> int:

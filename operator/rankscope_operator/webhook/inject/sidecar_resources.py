@@ -118,7 +118,7 @@ def _fit(
     # One step more than a ratio needs, since the API server divides in floating point.
     needed = [
         limit / ratio + step if ratio else ZERO,
-        *(one + step for one in _for_pod_ratios(spec, rules, name, limit)),
+        *(size + step for size in _for_pod_ratios(spec, rules, name, limit)),
     ]
     request = min(limit, max(request, *needed).quantize(step, ROUND_CEILING))
     if request > most_request:
@@ -133,7 +133,9 @@ def _for_pod_ratios(spec: Json, rules: NamespaceRules, name: str, limit: Decimal
     whole = running(spec, "limits", name) + limit
     ratios = rules.bounds("Pod", "maxLimitRequestRatio", name)
     return [
-        whole / one - running(spec, "requests", name) for one in ratios if whole / one >= total(spec, "requests", name)
+        whole / ratio - running(spec, "requests", name)
+        for ratio in ratios
+        if whole / ratio >= total(spec, "requests", name)
     ]
 
 

@@ -141,7 +141,7 @@ def _for_controller(recordings: list[tuple[PythonProcess, _Recording]], seconds:
             if len(stack) > 1:
                 merged[stack[:-1]] += samples
     if len(msgspec.json.encode(PodStacks(seconds, dominant, folded))) > MAX_DATA_CHARACTERS:
-        dominant = [msgspec.structs.replace(one, places=[]) for one in dominant]  # a hang matters more
+        dominant = [msgspec.structs.replace(stack, places=[]) for stack in dominant]  # a hang matters more
     return msgspec.json.encode(PodStacks(seconds, dominant, folded)).decode()
 
 

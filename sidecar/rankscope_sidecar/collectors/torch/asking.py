@@ -49,7 +49,9 @@ class Asking:
 
     @property
     def everyone(self) -> list[TracedProcess]:
-        return sorted([*self.orders.everyone, *self.request.everyone], key=lambda one: (one.container, one.pid))
+        return sorted(
+            [*self.orders.everyone, *self.request.everyone], key=lambda process: (process.container, process.pid)
+        )
 
     def checkpoint(self) -> list[Any]:
         """An agent that resumes the run works out each result again."""
@@ -68,7 +70,10 @@ class Asking:
     def has_closed(self, now: float) -> bool:
         plan, probed = self._capture.plan, self.orders.everyone
         if probed and not self.request.everyone:
-            return all(one.result or (one.probe and one.probe.closed) for one in probed) and now > self._capture.start
+            return (
+                all(process.result or (process.probe and process.probe.closed) for process in probed)
+                and now > self._capture.start
+            )
         return not plan.steps and not plan.stretch_seconds and now > self._capture.start + plan.seconds
 
     def ended_in_window(self, process: TracedProcess) -> bool:

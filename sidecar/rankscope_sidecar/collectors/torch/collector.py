@@ -229,10 +229,14 @@ async def collect(capture: Capture) -> CollectorResult:
     if request.spared and not ranks:
         detail = f"{count(len(request.spared), 'child process')} went unasked, for fear of crashing a loader's worker."
         problems.insert(0, Problem(Outcome.INCOMPLETE, f"{detail} If they are the ranks, the next capture asks them."))
-    ended = [one for one in everyone if asking.ended_in_window(one) and (one in holders or not one.probe)]
+    ended = [
+        process for process in everyone if asking.ended_in_window(process) and (process in holders or not process.probe)
+    ]
     if without_probe := [process for process in ended if not process.probe]:
         warnings.insert(0, f"Process {some(without_probe)} ended inside the window, without the probe.")
-    if closes := [one.probe.closed for one in holders if one.probe and one.probe.opened and one.probe.closed]:
+    if closes := [
+        process.probe.closed for process in holders if process.probe and process.probe.opened and process.probe.closed
+    ]:
         capture.window_closed(max(closes))
     elif capture.plan.steps and (ends := [rank.scan.ended for rank in ranks if rank.scan and rank.scan.ended]):
         capture.window_closed(max(ends))
@@ -247,5 +251,7 @@ async def collect(capture: Capture) -> CollectorResult:
         trainers=[_trainer(process, role[str(process)] is Role.IDLE) for process in holders][:MAX_PROCESSES],
         ended_in_window=bool(ended),
         data=evidence.figures,
-        opened=min((one.probe.opened for one in holders if one.probe and one.probe.opened), default=None),
+        opened=min(
+            (process.probe.opened for process in holders if process.probe and process.probe.opened), default=None
+        ),
     )

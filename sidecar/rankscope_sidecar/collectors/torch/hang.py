@@ -44,7 +44,7 @@ class _Answer(Record, frozen=True):
 def _trainers(capture: Capture) -> list[Process]:
     """Not a server that waits for requests."""
     found = capture.probes.trainers()
-    return [(name, one) for name, one in found if one.sign_at and one.ending is None][:MAX_PROCESSES]
+    return [(name, status) for name, status in found if status.sign_at and status.ending is None][:MAX_PROCESSES]
 
 
 def _seconds_to_go(capture: Capture) -> float:
@@ -57,8 +57,8 @@ def _seconds_to_go(capture: Capture) -> float:
     ]
     if not any(status.has_optimizer or status.step is None for status in suspects):
         return float("inf")
-    pause = 0 if is_short_window else min(one.longest_pause for one in trainers)
-    due = max(one.sign_at + hang_timeout_seconds(one.step_seconds, pause) for one in trainers)
+    pause = 0 if is_short_window else min(status.longest_pause for status in trainers)
+    due = max(status.sign_at + hang_timeout_seconds(status.step_seconds, pause) for status in trainers)
     return due - time.time()
 
 
@@ -89,7 +89,7 @@ async def has_got_stuck(capture: Capture, ran_nothing: bool) -> bool:
 
 async def collect(capture: Capture) -> CollectorResult:
     trainers = _trainers(capture)
-    workers = {(name, one.pid): _workers_of(capture, name, one) for name, one in trainers}
+    workers = {(name, status.pid): _workers_of(capture, name, status) for name, status in trainers}
     await _ask(capture, [*workers, *((name, pid) for (name, _), pids in workers.items() for pid in pids)])
     states, holders, problems = [], [], []
     for container, status in trainers:
@@ -103,13 +103,13 @@ async def collect(capture: Capture) -> CollectorResult:
         except UploadError as error:
             problems = [Problem(Outcome.UPLOAD_FAILED, f"The stacks were not uploaded: {error}")]
     born = min((status.born for _, status in trainers), default=0)
-    states += (_ended(one) for one in capture.endings.all if one.at > born and one.rank is not None)
+    states += (_ended(ending) for ending in capture.endings.all if ending.at > born and ending.rank is not None)
     return CollectorResult(hang_state.KEY, problems, trainers=holders, data=_as_data(states))
 
 
 def _workers_of(capture: Capture, container: str, trainer: ProbeStatus) -> list[int]:
     statuses = capture.probes.statuses(container).values()
-    return [one.pid for one in statuses if one.is_worker and trainer.pid in one.ancestors][:_MAX_WORKERS]
+    return [status.pid for status in statuses if status.is_worker and trainer.pid in status.ancestors][:_MAX_WORKERS]
 
 
 def _files(capture: Capture, container: str, pid: int) -> tuple[SharedFile, SharedFile]:
@@ -122,7 +122,7 @@ async def _ask(capture: Capture, processes: list[tuple[str, int]]) -> None:
     for container, pid in processes:
         capture.probes.send(container, pid, {"stacks": cleanup.stem(capture.plan.run)})
         capture.spent += _files(capture, container, pid)
-    awaited, deadline = [_files(capture, *one)[1] for one in processes], time.monotonic() + _ANSWER_SECONDS
+    awaited, deadline = [_files(capture, *process)[1] for process in processes], time.monotonic() + _ANSWER_SECONDS
     while awaited and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)
         awaited = [file for file in awaited if file.name not in untrusted.regular_files(*file)]
@@ -145,7 +145,7 @@ def _dumps(lines: list[bytes]) -> Iterator[Dump]:
 def _worker_place(capture: Capture, container: str, workers: list[int]) -> Place | None:
     """A forked worker also has its trainer's frames, above its own loop."""
     answers = [read[0] for pid in workers if (read := _read(capture, container, pid))]
-    for answer in sorted(answers, key=lambda one: one.is_moving):
+    for answer in sorted(answers, key=lambda answer: answer.is_moving):
         loop = next((at for at, frame in enumerate(answer.stack) if frame.function == "_worker_loop"), 0)
         if place := frames.resting_place(answer.stack[loop:]):
             return place
@@ -184,7 +184,7 @@ def _ended(ending: Ending) -> RankState:
 def _as_data(states: list[RankState]) -> str | None:
     """For the controller. A pod with many trainers sends less of each."""
     for depth, groups in ((64, 64), (12, 16), (1, 4), (1, 0)):
-        short = [replace(one, stack=one.stack[-depth:], groups=one.groups[:groups]) for one in states]
+        short = [replace(state, stack=state.stack[-depth:], groups=state.groups[:groups]) for state in states]
         if len(text := msgspec.json.encode(short).decode()) <= MAX_DATA_CHARACTERS:
             return text
     return None

@@ -47,7 +47,10 @@ def within(worker: ProcessEvidence, trainer: ProcessEvidence) -> ProcessEvidence
     start, end = trainer.opened or 0, trainer.closed or float("inf")
     samples = [sample for sample in worker.samples if start <= sample.at <= end]
     return replace(
-        worker, samples=samples, collections=[one for one in worker.collections if start <= one.end <= end], cut=None
+        worker,
+        samples=samples,
+        collections=[collection for collection in worker.collections if start <= collection.end <= end],
+        cut=None,
     )
 
 
@@ -69,7 +72,8 @@ class EvidenceFile:
         """For the controller. A pod with very many trainers sends fewer places of each."""
         for most in (None, 2, 0):
             short = [
-                replace(one, places=one.places[:most], worker_places=one.worker_places[:most]) for one in self._figures
+                replace(figures, places=figures.places[:most], worker_places=figures.worker_places[:most])
+                for figures in self._figures
             ]
             if len(text := msgspec.json.encode(short).decode()) <= MAX_DATA_CHARACTERS:
                 return text if short else None

@@ -31,7 +31,7 @@ class ProbeOrders:
         self._plan = capture.plan
         self._stem = cleanup.stem(capture.plan.run)
         self._began = time.time()
-        self.processes = {(one.container, one.pid): one for one in earlier}
+        self.processes = {(process.container, process.pid): process for process in earlier}
         self._sent: dict[Key, float] = {}
         self._heard: dict[Key, float] = {}
 
@@ -100,7 +100,7 @@ class ProbeOrders:
         is_alive = now - self._heard.get(key, self._began) < _RECONNECT_SECONDS
         if is_finished or not is_alive:
             ended = probe_evidence.read(self.journal_of(*key, whole=is_finished))
-            notes.opened, notes.closed, notes.steps = ended.opened, ended.closed, [one.number for one in ended.steps]
+            notes.opened, notes.closed, notes.steps = ended.opened, ended.closed, [end.number for end in ended.steps]
             notes.method, notes.because, notes.cut = ended.method, ended.because, ended.cut
             notes.left_cupti = ended.left_cupti
         has_trace = self.trace_of(process, whole=True).name in files
@@ -160,12 +160,17 @@ class ProbeOrders:
             # The partial file first: it may be renamed at any moment.
             found = (probe_evidence.read(self.journal_of(process.container, pid, whole)) for whole in (False, True))
             return replace(
-                next((one for one in found if one.opened), ProcessEvidence()), pid=pid, container=process.container
+                next((process for process in found if process.opened), ProcessEvidence()),
+                pid=pid,
+                container=process.container,
             )
 
         notes, own = process.probe, read(process.pid)
         assert notes
         workers = [probe_evidence.within(read(pid), own) for pid in notes.workers]
         return replace(
-            own, rank=notes.rank, world_size=notes.world_size, workers=[one for one in workers if one.samples]
+            own,
+            rank=notes.rank,
+            world_size=notes.world_size,
+            workers=[process for process in workers if process.samples],
         )

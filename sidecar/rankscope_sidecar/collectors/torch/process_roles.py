@@ -106,12 +106,21 @@ def losses(everyone: Sequence[TracedProcess]) -> list[Problem]:
         if (lost := [process for process in trainers if process.result is result])
     ]
     if failed := next(
-        (one for one in trainers if one.result is RequestResult.FAILED and one.probe and one.probe.error), None
+        (
+            process
+            for process in trainers
+            if process.result is RequestResult.FAILED and process.probe and process.probe.error
+        ),
+        None,
     ):
         assert failed.probe
         detail = f"The probe in {failed} has switched itself off, after {failed.probe.error}."
         problems.insert(0, Problem(Outcome.ERROR, detail))
-    if unseen := [one for one in trainers if one.result is RequestResult.SAMPLED and role(one, everyone) is Role.LOST]:
+    if unseen := [
+        process
+        for process in trainers
+        if process.result is RequestResult.SAMPLED and role(process, everyone) is Role.LOST
+    ]:
         problems.append(Problem(Outcome.TIMED_OUT, f"Process {some(unseen)} made no step before the window ended."))
     if not everyone:
         return [Problem(Outcome.NO_PROCESS, "No process could be asked while the request was on offer.")]

@@ -26,7 +26,7 @@ class ProfileRequest:
         self._start = capture.start
         self._stem = cleanup.stem(capture.plan.run)
         self._began = time.time()
-        self.processes = {(one.container, one.pid): one for one in earlier}
+        self.processes = {(process.container, process.pid): process for process in earlier}
         self.spared: set[Key] = set()  # not asked, for fear that they are loader workers
         self.unprobed: set[Key] = set()  # not asked, since the capture is automatic
 
