@@ -63,7 +63,7 @@ class Framework:
 
         # It needs no finalizer or annotation. It returns nothing, since Kopf would patch a result into the status.
         async def changed(event: kopf.RawEvent, **_: Any) -> None:
-            body: Json = dict(event["object"])
+            body = _taken_from(event)
             if event["type"] == "DELETED":
                 known.deleted(body["metadata"])
             else:
@@ -140,6 +140,15 @@ class Framework:
                     async for page in self._kube.pages(path, items=_SWEEP_PAGE_ITEMS, accept=ONLY_METADATA):
                         missing -= {msgspec.json.decode(item)["metadata"]["uid"] for item in page.items}
                 known.sweep(missing)
+
+
+def _taken_from(event: kopf.RawEvent) -> Json:
+    """Leaves Kopf only the object's names. What it holds can outlast the handler until a garbage collection."""
+    held: Any = event["object"]
+    body: Json = dict(held)
+    held.clear()
+    held["metadata"] = {field: body["metadata"][field] for field in ("uid", "namespace", "name")}
+    return body
 
 
 class _Backoffs:
