@@ -7,6 +7,8 @@ from pydantic import ConfigDict, Field
 
 from rankscope.api.model import Model, ObjectName, duration_within, rule, rules
 from rankscope.messages import about_settings
+from rankscope.messages.text import MAX_FIELD_CHARACTERS
+from rankscope.messages.wording import clip
 
 _LABEL = r"[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?"
 LabelKey = Annotated[str, Field(max_length=317, pattern=rf"^([a-z0-9][-a-z0-9.]*/)?{_LABEL}$")]
@@ -128,4 +130,7 @@ class Target(Model):
     """How long to wait for pods. After it the run goes on with those that are ready, or fails if none is."""
 
     def __str__(self) -> str:
-        return f"{self.workload.kind} {self.workload.name}" if self.workload else f"the selector {self.selector}"
+        """For messages. A selector can have 1.5 MiB, and scrubbing that would hold up the controller."""
+        if self.workload:
+            return f"{self.workload.kind} {self.workload.name}"
+        return clip(f"the selector {self.selector}", MAX_FIELD_CHARACTERS)

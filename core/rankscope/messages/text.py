@@ -14,8 +14,6 @@ Value = str | int | float
 
 MAX_PARTS = 16
 MAX_FIELD_CHARACTERS = 400
-# Of a field that is then cut to the above. It holds any credential that begins there, and a selector can have 1.5 MiB.
-_MAX_SCRUBBED_CHARACTERS = 16 << 10
 
 
 class _Wording(string.Template):
@@ -84,12 +82,9 @@ class _Part(NamedTuple):
         return cls(template, tuple(fields.items()), worded)
 
     def redacted(self) -> "_Part":
-        def kept(value: str) -> str:
-            if self.template is VERBATIM:
-                return redact(value)
-            return clip(redact(value[:_MAX_SCRUBBED_CHARACTERS]), MAX_FIELD_CHARACTERS)
-
-        fields = {name: kept(value) if isinstance(value, str) else value for name, value in self.fields}
+        fields = {name: redact(value) if isinstance(value, str) else value for name, value in self.fields}
+        if self.template is not VERBATIM:
+            fields = {name: clip(v, MAX_FIELD_CHARACTERS) if isinstance(v, str) else v for name, v in fields.items()}
         return self if fields == dict(self.fields) else self.of(self.template, fields, RESOURCE)
 
 
