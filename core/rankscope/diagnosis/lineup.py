@@ -90,25 +90,25 @@ def float_type(ranks: Sequence[Rank]) -> Any:
 
 def _read(ranks: Sequence[Rank]) -> tuple[Floats, Floats]:
     """Each rank's steps, up to the first that is missing or impossible; and when they start."""
-    size = SERIES_STEPS * _WIDTH * np.dtype(SERIES_TYPE).itemsize
-    series = [rank.digest.series for rank in ranks]
-    packed = b"".join(
-        (other.phases if other else b"")[:size].ljust(size, b"\xff") for other in series
-    )  # nan, as floats
+    series, step_bytes = [rank.digest.series for rank in ranks], _WIDTH * np.dtype(SERIES_TYPE).itemsize
+    longest = max((len(other.phases) for other in series if other), default=0) // step_bytes
+    steps = min(SERIES_STEPS, 2 * longest + thresholds.MAX_CLOCK_SHIFT)  # room for any shift
+    size, nan = steps * step_bytes, b"\xff"
+    packed = b"".join((other.phases if other else b"")[:size].ljust(size, nan) for other in series)
     units, starts = np.array([(other.unit_us, other.start) if other else (0, 0) for other in series], float).T
     with np.errstate(invalid="ignore"):
-        own = np.frombuffer(packed, SERIES_TYPE).reshape(len(ranks), SERIES_STEPS, _WIDTH) * units[
-            :, None, None
-        ].astype(float_type(ranks))
+        own = np.frombuffer(packed, SERIES_TYPE).reshape(len(ranks), steps, _WIDTH).astype(float_type(ranks))
+        own *= units[:, None, None].astype(own.dtype)
         is_sound = (np.isfinite(own) & (own >= 0)).all(axis=2) & (own.sum(axis=2) > 0)
     own[~np.logical_and.accumulate(is_sound, axis=1)] = np.nan
     return own, starts
 
 
 def _shifted(values: Floats, firsts: Rows) -> Floats:
-    at = firsts[:, None] + np.arange(SERIES_STEPS)
-    found = values[np.arange(len(values))[:, None], at.clip(0, SERIES_STEPS - 1)]
-    found[(at < 0) | (at >= SERIES_STEPS)] = np.nan
+    steps = values.shape[1]
+    at = firsts[:, None] + np.arange(steps)
+    found = values[np.arange(len(values))[:, None], at.clip(0, steps - 1)]
+    found[(at < 0) | (at >= steps)] = np.nan
     return np.asarray(found)
 
 

@@ -127,9 +127,11 @@ def _slow(peers: list[Rank], curves: Floats, sampled: Mapping[int, Sampled]) -> 
     on_cpus = peers[0].digest.device is None
     # One column for each cause, and a last one for all of the work. Each has its own noise: on a crowded node
     # computing is erratic, and a slow loader still stands out.
-    parts = curves @ _CAUSES.astype(curves.dtype)
-    jitter = np.subtract(*np.percentile(parts[lighter], [84, 16], axis=1, overwrite_input=True)).mean(axis=0) / 2
-    means = parts.mean(axis=1, dtype=float)
+    jitter, means = np.empty(_CAUSES.shape[1]), np.empty((len(peers), _CAUSES.shape[1]))
+    for column, phases in enumerate(_CAUSES.T.astype(curves.dtype)):  # all at once would double a large job's memory
+        part = curves @ phases
+        jitter[column] = np.subtract(*np.percentile(part[lighter], [84, 16], axis=1, overwrite_input=True)).mean() / 2
+        means[:, column] = part.mean(axis=1, dtype=float)
     among_ranks = np.subtract(*np.percentile(means, [50, 10], axis=0)) * (len(peers) > 4)
     growth = means - (usual @ _CAUSES).mean(axis=0)
 

@@ -125,7 +125,8 @@ def _entry(
     ranks = f"{'rank' if len(numbers) == 1 else 'ranks'} {some(numbers, 8)}{inferred}"
     delivered = about_pods.DELIVERED(ranks=ranks) if numbers else None
     outcome = problems[0].outcome if problems else Outcome.CAPTURED
-    text = join(join(*map(detail_of, problems[:3]), delivered, *warnings).bounded(600), advice_on(outcome))
+    said = join(*map(detail_of, problems[:3]), delivered, *warnings)
+    text = join(said.bounded(600) if problems or warnings else said, advice_on(outcome))
     return PodEntry(
         pod=member.name,
         uid=member.uid,

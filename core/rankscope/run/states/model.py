@@ -118,9 +118,9 @@ class Resuming(_State):
 @dataclass(frozen=True, kw_only=True)
 class Capturing(_State):
     run: ArmedRun
-    open: Mapping[AgentId, AgentProgress]  # the agents that are waited for
+    open: dict[AgentId, AgentProgress]  # the agents that are waited for
     endings: Mapping[AgentId, Ending]  # the others
-    grants: Mapping[AgentId, dict[str, Grant]]
+    grants: dict[AgentId, dict[str, Grant]]
     observations: Mapping[str, Observation] | None = None  # None until they are in
     departed: frozenset[str] = frozenset()  # pod UIDs
     searched_at: float = 0

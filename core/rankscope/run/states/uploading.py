@@ -26,7 +26,7 @@ def show(state: Capturing, now: float) -> tuple[Capturing, list[Action]]:
     is_over = isinstance(state, Uploading) or (run.window.end is not None and now > run.window.end)
     if not (is_over or errors or all(progress.uploading for progress in state.open.values())):
         return state, []
-    pending = {agent.pod_uid: about_pods.POD_UPLOADING() for agent in state.open}
+    pending = dict.fromkeys((agent.pod_uid for agent in state.open), about_pods.POD_UPLOADING())
     pending |= {uid: about_pods.POD_UPLOADS_FAILING(error=error) for uid, error in errors.items()}
     fields: status.StatusFields = {}
     if (
