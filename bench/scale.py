@@ -245,8 +245,8 @@ def main() -> None:
         print(json.dumps(runs) if arguments.json else side_by_side(runs))
         return
     logging.disable(logging.WARNING)
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     job.simulate_trainers()
     with tempfile.TemporaryDirectory() as folder, google() as gcs:
         values = {"allowedEndpoints": [gcs.url, gcs.key["token_uri"]]}

@@ -80,8 +80,8 @@ async def watch(sandbox: Sandbox, size: int, jobs: int) -> dict:
 
 def measure(pods: int, jobs: int) -> bool:
     logging.disable(logging.WARNING)
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     with tempfile.TemporaryDirectory() as folder, Sandbox(Path(folder)) as sandbox:
         found = asyncio.run(watch(sandbox, pods, jobs))
     print(json.dumps(found))

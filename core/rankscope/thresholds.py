@@ -36,6 +36,8 @@ MIN_GRANTED: OfALoss = 0.5
 """With less, the loss is mostly another finding's, and is not reported."""
 LINE_EXPLAINS: OfALoss = 0.4
 """With less, the loss is spread over many lines, and naming one would mislead."""
+SECOND_LINE_EXPLAINS: OfALoss = 0.25
+"""With less, fixing a straggler's first line gains most of its cost."""
 BUSY_WORKER_LINE: OfTheTime = 0.2
 """A loader's line is named if it takes this much of the workers' time."""
 PYTHON_EXPLAINS: OfALoss = 0.7

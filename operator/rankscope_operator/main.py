@@ -38,8 +38,8 @@ def main() -> None:
     except ValidationError as error:
         sys.exit(f"RANKSCOPE_SETTINGS is not valid: {causes(error)}.")
     # A connection for each pod of a job, and container runtimes commonly start at 1,024 files.
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     # The event loop waits this long for the interpreter after each system call, while a thread analyses a run.
     sys.setswitchinterval(0.0005)
     # A large job has millions of objects and hardly a cycle, and each full collection stops all work.

@@ -17,7 +17,7 @@ _USUAL_FOLDERS = ("/", "/usr/local/bin", "/usr/bin", "/app", "/opt", "/scripts")
 
 
 class LocalFiles(Files):
-    most_characters = 1_000_000
+    max_characters = 1_000_000
 
     def script(self, path: str) -> "str | None":
         if UNKNOWN in path or not os.path.isfile(path):
@@ -140,9 +140,9 @@ def _words_of(pid: str) -> "list[str]":
     return _read(f"/proc/{pid}/cmdline", _MAX_BYTES).split("\0")[:-1]
 
 
-def _read(path: str, most_bytes: int) -> str:
+def _read(path: str, max_bytes: int) -> str:
     try:
         with open(path, "rb") as file:
-            return os.fsdecode(file.read(most_bytes))
+            return os.fsdecode(file.read(max_bytes))
     except OSError:
         return ""

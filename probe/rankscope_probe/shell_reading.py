@@ -18,7 +18,7 @@ _SUCCEEDS = "probably"  # a program's result: `a && b` goes on to b, but `if a` 
 class Files:
     """What is known of the file system: here nothing, as in the webhook."""
 
-    most_characters = 150_000  # that one reading may go through
+    max_characters = 150_000  # that one reading may go through
 
     def script(self, path: str) -> "str | None":
         return None
@@ -61,7 +61,7 @@ class _Reading:
     def __init__(self, given: "dict[str, str]", files: Files) -> None:
         self.given, self.files = given, files
         self.found: dict[object, Launch] = {}
-        self.budget = Budget(files.most_characters)
+        self.budget = Budget(files.max_characters)
 
     def parse(self, text: str) -> syntax.Node:
         self.budget.spend(len(text))

@@ -50,7 +50,7 @@ class Scope:
         while at < len(word):
             end = end_of(word, at, in_quotes)
             if word[at:end] == "$" and end < len(word):
-                end += len(_name_at(word[end:], most_digits=1))
+                end += len(_name_at(word[end:], max_digits=1))
             pieces.append(self._piece(word[at:end], in_quotes))
             self._budget.spend(end - at + len(pieces[-1]) // 8)
             at = end
@@ -81,7 +81,7 @@ class Scope:
         return self._variables.get(name) if name.isidentifier() else UNKNOWN
 
     def _parameter(self, inside: str, in_quotes: bool) -> str:
-        name = _name_at(inside, most_digits=9)
+        name = _name_at(inside, max_digits=9)
         value, rest = self._value(name), inside[len(name) :]
         rest = rest[3:] if rest.startswith("[0]") else rest
         is_missing = value is None or (rest.startswith(":") and not value)
@@ -101,12 +101,12 @@ class Scope:
         return _split(value or "", in_quotes)
 
 
-def _name_at(text: str, most_digits: int) -> str:
+def _name_at(text: str, max_digits: int) -> str:
     if text.startswith(tuple("@*#?$!-")):
         return text[0]
     digits = "0123456789"
     if text.startswith(tuple(digits)):
-        return text[: min(most_digits, len(text) - len(text.lstrip(digits)))]
+        return text[: min(max_digits, len(text) - len(text.lstrip(digits)))]
     return text[: next((at for at, letter in enumerate(text) if not (letter.isalnum() or letter == "_")), len(text))]
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from rankscope.api.spec import Destination, Spec
 from rankscope.api.status import Phase, Reason, Status
 from rankscope.cluster.fates import ContainerExit, Fate
-from rankscope.messages import about_diagnoses
+from rankscope.messages import about_diagnoses, about_pods
 from rankscope.messages.catalog import read_each
 from rankscope.messages.text import Text, render
 from rankscope.messages.voices import STANDALONE
@@ -116,8 +116,8 @@ class FolderStorage:
     async def trouble(self) -> None:
         """Agents tell of their own."""
 
-    async def get(self, path: str, most_bytes: int) -> bytes:
-        return await asyncio.to_thread(read_at_most, self._store, path, most_bytes)
+    async def get(self, path: str, max_bytes: int) -> bytes:
+        return await asyncio.to_thread(read_at_most, self._store, path, max_bytes)
 
     async def sizes(self) -> dict[str, int]:
         return await asyncio.to_thread(self._store.sizes, "")
@@ -136,11 +136,19 @@ def _nobody_trained(fields: StatusFields) -> bool:
     return {result.outcome for result in fields.get("results") or ()} == {Outcome.EMPTY}
 
 
+def _progress(status: Status) -> int:
+    """How far the ranks have come. Once they have ended, the job looks as it did before they began."""
+    results = status.results or ()
+    if not results or any(result.outcome in (Outcome.UNREACHABLE, Outcome.NO_PROCESS) for result in results):
+        return 0
+    return 1 if any(result.text.has(about_pods.RANKS_STARTING) for result in results) else 2
+
+
 class TermStatus:
     """The status is kept in the leader's term, where the other launchers read it, and a successor resumes from it."""
 
     def __init__(self, election: Election, server: MailboxServer, status: Status) -> None:
-        self.status = status
+        self.status = self.furthest = status
         self._election = election
         self._server = server
         self._beat = 0
@@ -157,6 +165,8 @@ class TermStatus:
             self.status, self.not_before = Status(), time.monotonic() + pause  # the followers must not see an end
             return
         self.status = with_phase(self.status, phase, reason, message, time.time(), fields)
+        if _progress(self.status) >= _progress(self.furthest):
+            self.furthest = self.status
 
     def reset(self) -> None:
         self.status = Status()

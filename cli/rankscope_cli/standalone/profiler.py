@@ -148,7 +148,7 @@ class _Profiler:
         if sink.status.has_ended:
             messages.tell_result(sink.status, self._site.folder.root, self._site.folder.log(self._site.launcher.name))
         else:
-            messages.tell_unfinished(sink.status)
+            messages.tell_unfinished(sink.furthest)
         return sink.status
 
     async def _drive(self, server: MailboxServer, sink: TermStatus) -> None:

@@ -59,7 +59,7 @@ def worth_a_finding(breakdown: StepBreakdown) -> dict[str, Loss]:
     }
 
 
-def least_idle_share(breakdown: StepBreakdown) -> float:
+def min_idle_share(breakdown: StepBreakdown) -> float:
     return thresholds.GPU_IDLE / (2 if breakdown.idle.total >= thresholds.GPU_MOSTLY_IDLE * breakdown.step_us else 1)
 
 

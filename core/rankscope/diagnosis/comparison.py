@@ -47,7 +47,7 @@ def compare(name: str, before: Profile, after: Profile) -> Comparison:
         name,
         step,
         [*map(Change, PHASE_NAMES, _measured(before), _measured(after)), *turns],
-        sorted(kernels, key=lambda change: -abs(_least_growth(change, before, after)))[:12],
+        sorted(kernels, key=lambda change: -abs(_min_growth(change, before, after)))[:12],
     )
 
 
@@ -68,7 +68,7 @@ def _by_cause(profile: Profile, by_phase: bool) -> dict[Cause, float]:
     return spent
 
 
-def _least_growth(change: Change, before: Profile, after: Profile) -> float:
+def _min_growth(change: Change, before: Profile, after: Profile) -> float:
     if change.before_us is None:
         return max(0, (change.after_us or 0) - min(before.kernels.values()))
     if change.after_us is None:
@@ -181,7 +181,7 @@ def regression(comparison: Comparison, before: Profile, after: Profile) -> Findi
         f"A step took {duration(before.phases.total)} and now takes {duration(after.phases.total)}. "
         f"The time {phase} went from {duration(then)} to {duration(now)}."
     )
-    grown = [change for change in comparison.kernels if _least_growth(change, before, after) > growth / 10]
+    grown = [change for change in comparison.kernels if _min_growth(change, before, after) > growth / 10]
     if cause is not Cause.COMMUNICATION and after.turns_us - before.turns_us > growth / 2:
         evidence += " That is on the rank which is last in a step: ranks now take turns being late."
     elif grown and cause in (Cause.COMPUTE, Cause.OPTIMIZER, Cause.UNKNOWN):

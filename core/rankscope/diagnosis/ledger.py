@@ -69,12 +69,18 @@ class Claim:
 
 
 class StepLedger:
-    def __init__(self, parts: Mapping[Part, float], spare: Sequence[Part] = ()) -> None:
-        """Any claim may take from the `spare` parts what its own lack."""
-        self.step_us = sum(parts.values())
-        self.window_step_us = self.step_us - parts.get(Part.STALLS, 0)  # which the rules measure against
+    def __init__(
+        self, parts: Mapping[Part, float], spare: Sequence[Part] = (), stalled: Mapping[Part, float] = {}
+    ) -> None:
+        """Any claim may take from the `spare` parts what its own lack.
+
+        `stalled` is what the window holds of the rare stalls, in each part. STALLS has them at their true rate.
+        """
         self._parts = parts
-        self._free = dict.fromkeys(Part, 0.0) | dict(parts)
+        self._free = {part: parts.get(part, 0) - stalled.get(part, 0) for part in Part}
+        self.step_us = sum(self._free.values())
+        self.window_step_us = sum(parts.values()) - parts.get(Part.STALLS, 0)  # which the rules measure against
+        self.usual_step_us = self.step_us - parts.get(Part.STALLS, 0)
         self._spare = [*spare, Part.UNDIVIDED]
         self._owners: list[Owner] = []
         self._by_type = defaultdict[FindingType, float](float)
@@ -85,9 +91,12 @@ class StepLedger:
     def taken_us(self, part: Part) -> float:
         return self._parts.get(part, 0) - self._free[part]
 
+    def has_claimed(self, owner: Owner) -> bool:
+        return owner.line is not None and any(map(owner.repeats, self._owners))
+
     def claim(self, owner: Owner, wanted: Mapping[Part, float], otherwise: Sequence[Part] = ()) -> Claim | None:
         """None, and nothing is taken, if that fault has claimed before, or if most of the time is another's."""
-        if owner.line and any(map(owner.repeats, self._owners)):
+        if self.has_claimed(owner):
             return None
         free, missing = dict(self._free), 0.0
         for part, us in wanted.items():

@@ -141,6 +141,25 @@ def of_a_straggler(own: Sampled, peers: Sequence[Sampled], cause: Cause, share: 
     return line
 
 
+def beside(first: Line, own: Sampled, peers: Sequence[Sampled], share: float) -> Line | None:
+    """A straggler's second fault: a function that its peers never run, and that explains what the first leaves."""
+    others = (
+        line
+        for line, usual in only_here(own, peers)
+        if not usual and _key(line.place)[:2] != _key(first.place)[:2] and line.place.activity != frames.COLLECTIVE
+    )
+    needed = max(thresholds.OWN_LINE, thresholds.SECOND_LINE_EXPLAINS * share)
+    fitting = (line for line in others if needed <= line.place.share <= 1.5 * (share - first.place.share))
+    return None if first.in_workers else next(fitting, None)
+
+
+def also_explained(finding: Finding, line: Line) -> Finding:
+    place = line.place
+    measured = f"The code around {place.file}:{place.line} takes another {percent(place.share)}."
+    message = f"{finding.message}, and also at {line.where}"
+    return replace(finding, message=message, evidence=f"{finding.evidence} {measured}")
+
+
 def shared(ranks: Sequence[Sampled], cause: Cause, needed: float) -> list[Line]:
     """The lines in this phase, and those with a named reason, that take `needed` of an average rank's step."""
     functions = _by_function([sampled.places for sampled in ranks[:MAX_PEERS]])

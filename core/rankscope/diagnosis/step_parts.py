@@ -6,9 +6,10 @@ import numpy as np
 
 from rankscope.diagnosis import breakdowns
 from rankscope.diagnosis.evidence import Evidence
-from rankscope.diagnosis.ledger import PART_OF, Part, StepLedger
+from rankscope.diagnosis.ledger import PART_OF, WORK, Part, StepLedger
 from rankscope.diagnosis.lines import MAX_PEERS
 from rankscope.diagnosis.peers import sample_across_nodes
+from rankscope.diagnosis.stalls import Recurring
 from rankscope.diagnosis.timings import Timings
 from rankscope.messages.phrases import by_cause
 from rankscope.records.summary import Phases
@@ -26,10 +27,35 @@ def ledger_of(evidence: Evidence) -> StepLedger:
     step_us = sum(parts.values())
     if usual:
         _split_off_launch_gaps(parts, usual.share(usual.breakdown.idle.launches) * step_us)
-    parts[Part.STALLS] = step_us * sum(recurring.steps_lost for recurring in evidence.stalls)
+    stalled = _stalled(evidence, parts)
+    parts[Part.STALLS] = (step_us - sum(stalled.values())) * sum(recurring.steps_lost for recurring in evidence.stalls)
     # What one stage of a pipeline loses, the others spend waiting.
     has_stages = timings and len(timings.peer_sets) > 1
-    return StepLedger(parts, spare=(Part.UNEVEN, Part.COMMUNICATION) if has_stages else ())
+    return StepLedger(parts, (Part.UNEVEN, Part.COMMUNICATION) if has_stages else (), stalled)
+
+
+def _stalled(evidence: Evidence, parts: dict[Part, float]) -> dict[Part, float]:
+    """How much of each part is a rare stall that happened to fall in the window."""
+    timings, found = evidence.timings, dict.fromkeys(Part, 0.0)
+    slow = {straggler.rank.number for straggler in timings.stragglers} if timings else set()
+    longest = {}  # of those on each beat, which run side by side
+    for recurring in sorted(evidence.stalls, key=lambda recurring: recurring.stalls.mean_us):
+        longest[recurring.stalls.every] = recurring
+    for recurring in longest.values():
+        us, own = _in_the_window_us(recurring, evidence), PART_OF[recurring.cause]
+        waiting = [Part.STRAGGLERS, Part.UNEVEN] if recurring.ranks[0] in slow else [Part.UNEVEN]
+        for part in (*((own, *WORK, *waiting) if recurring.is_shared else (*waiting, own)), Part.UNDIVIDED):
+            moved = min(us, parts.get(part, 0) - found[part])
+            found[part], us = found[part] + moved, us - moved
+    return found if sum(found.values()) < sum(parts.values()) else {}
+
+
+def _in_the_window_us(recurring: Recurring, evidence: Evidence) -> float:
+    if evidence.timings:
+        digest = evidence.timings.pacer.digest
+        return recurring.in_a_trace_us(digest.step_times, digest.steps) if digest.step_times else 0
+    figures = evidence.probes[recurring.ranks[0]]
+    return recurring.in_samples_us(figures) if evidence.sampled_profile and figures.steps else 0
 
 
 def _of_timings(timings: Timings) -> dict[Part, float]:

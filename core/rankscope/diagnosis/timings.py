@@ -34,13 +34,19 @@ class Timings:
         return list(islice((self.sampled[rank.number] for rank in ranks if rank.number in self.sampled), MAX_PEERS))
 
     def line_of(self, straggler: Straggler) -> Line | None:
+        own, healthy = self.samples_of([straggler.rank]), self._healthy_samples(straggler)
+        return lines.of_a_straggler(own[0], healthy, straggler.cause, straggler.excess) if own and healthy else None
+
+    def second_line_of(self, straggler: Straggler, first: Line) -> Line | None:
+        [own] = self.samples_of([straggler.rank])
+        return lines.beside(first, own, self._healthy_samples(straggler), straggler.excess)
+
+    def _healthy_samples(self, straggler: Straggler) -> list[Sampled]:
         peers, slow = next(
             found for found in self._suspects if any(suspect.rank is straggler.rank for suspect in found[1])
         )
         numbers = {straggler.rank.number for straggler in slow}
-        own, healthy = self.samples_of([straggler.rank]), self.samples_of(r for r in peers if r.number not in numbers)
-        excess = (straggler.own.work - straggler.usual.work) / straggler.own.total
-        return lines.of_a_straggler(own[0], healthy, straggler.cause, excess) if own and healthy else None
+        return self.samples_of(rank for rank in peers if rank.number not in numbers)
 
     @cached_property
     def profile(self) -> Profile:

@@ -94,7 +94,7 @@ def spec_for(spec: WatchSpec, job: JobName, for_hang: bool = False, pause_every:
     # A job's pods are all there by now, so one that does not answer is not waited for.
     target: Json = {"workload": job.as_json(), "minPods": 1, "timeout": "15s"}
     window = fields.pop("window", {}) | {"delay": "0s"}
-    most_pods = fields.pop("maxPods", None)
+    max_pods = fields.pop("maxPods", None)
     if for_hang:
         # The probes answer with stacks, and start no profiler. py-spy can add those of a rank that holds the GIL.
         pyspy = {name: result for name, result in fields.get("collectors", {}).items() if name == "pyspy"}
@@ -106,4 +106,4 @@ def spec_for(spec: WatchSpec, job: JobName, for_hang: bool = False, pause_every:
         seconds = min(round(2.5 * pause_every + 1), _MAX_SECONDS)
         if seconds > _DEFAULT_SECONDS:
             window |= {"duration": f"{seconds}s"} | ({"allowLong": True} if seconds > _LONG_SECONDS else {})
-    return fields | {"target": target | ({"maxPods": most_pods} if most_pods else {}), "window": window}
+    return fields | {"target": target | ({"maxPods": max_pods} if max_pods else {}), "window": window}

@@ -35,12 +35,12 @@ class Past:
 
 
 class WatchedJob:
-    def __init__(self, name: JobName, least_growth: float, past: Past, now: float) -> None:
+    def __init__(self, name: JobName, min_growth: float, past: Past, now: float) -> None:
         self.name = name
         self.pods: dict[str, PodView] = {}  # by UID
         self.lead: PodView | None = None  # the one that tells of each step
         self.timeline = Timeline()
-        self.step_changes = StepChanges(least_growth, past.going_on)
+        self.step_changes = StepChanges(min_growth, past.going_on)
         self.lateness = Lateness()
         self.changes: list[Slowdown | Over] = []  # until they are taken
         self.episodes: list[Episode] = []  # the earliest first
@@ -202,7 +202,7 @@ class WatchedJob:
         pods = self.training(now)
         return bool(pods) and self.is_paused(now) and all(pod.pulse and pod.pulse.is_idle for pod in pods)
 
-    def is_stuck(self, least_seconds: float, now: float) -> bool:
+    def is_stuck(self, min_seconds: float, now: float) -> bool:
         pods = self.training(now)
         pulses = [pod.pulse for pod in pods if pod.pulse]
         is_stopping = any(pod.is_deleted for pod in pods) or any(pulse.is_terminating for pulse in pulses)
@@ -211,7 +211,7 @@ class WatchedJob:
         step_seconds = max((pulse.step_seconds for pulse in pulses if pulse.step_seconds), default=None)
         # A rank that waited while another evaluated has paused for longer than the job has.
         pause = min(pulse.longest_pause for pulse in pulses if pulse.trains)
-        timeout = hang_timeout_seconds(step_seconds, pause, least_seconds)
+        timeout = hang_timeout_seconds(step_seconds, pause, min_seconds)
         due = self.last_sign(now) + timeout
         # A pulse that is late must not pass for a job that is.
         return now >= due and all(pod.heard_at >= due - min(pod.seconds + 1, timeout / 2) for pod in pods)

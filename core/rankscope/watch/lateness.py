@@ -46,7 +46,7 @@ class Lateness:
         return since if rounds >= thresholds.LATE_ROUNDS else None
 
     def judge(
-        self, ranks: int, least_seconds: float, followed: int | None, now: float, excused: Mapping[int, float] = {}
+        self, ranks: int, min_seconds: float, followed: int | None, now: float, excused: Mapping[int, float] = {}
     ) -> list[Late]:
         """The latest first. It is empty until a round is over. `excused` has seconds by which a rank may be later."""
         began, seen = self._began, len(self._round)
@@ -59,7 +59,7 @@ class Lateness:
         delays = _delays(self._round, _MARKS)
         in_optimizers = _delays(self._round, [_OPTIMIZER])
         self.interrupt()
-        least = max(least_seconds, thresholds.LATE_SECONDS)
+        least = max(min_seconds, thresholds.LATE_SECONDS)
         # A slow optimizer ends its rank's step late, and so its peers seem to take longer to the other marks.
         late = _beyond(in_optimizers, least, excused) or _beyond(delays, least, excused)
         self.ever_late.update(late)
@@ -75,8 +75,8 @@ class Lateness:
         return _lasting(late, self._streaks, thresholds.LATE_ROUNDS)
 
 
-def _lasting(late: dict[int, float], streaks: dict[int, tuple[int, float]], least_rounds: int) -> list[Late]:
-    found = [Late(rank, late[rank], since) for rank, (rounds, since) in streaks.items() if rounds >= least_rounds]
+def _lasting(late: dict[int, float], streaks: dict[int, tuple[int, float]], min_rounds: int) -> list[Late]:
+    found = [Late(rank, late[rank], since) for rank, (rounds, since) in streaks.items() if rounds >= min_rounds]
     return sorted(found, key=lambda late: -late.seconds)
 
 

@@ -66,8 +66,8 @@ class BucketFolder:
             return f"The bucket of {self.url} has not answered in {_TRY_SECONDS:.0f} s."
         return None
 
-    async def get(self, path: str, most_bytes: int) -> bytes:
-        return await self._on_a_thread(read_at_most, self._signer.store, self._location.key(path), most_bytes)
+    async def get(self, path: str, max_bytes: int) -> bytes:
+        return await self._on_a_thread(read_at_most, self._signer.store, self._location.key(path), max_bytes)
 
     async def sizes(self) -> dict[str, int]:
         root = self._location.key() + "/"

@@ -5,12 +5,12 @@ import pytest
 from rankscope.diagnosis.engine import conclude
 from rankscope.diagnosis.evidence import Evidence
 from rankscope.records.frame import Frame
-from rankscope.records.probe_evidence import ProcessEvidence, Stall, StepEnd
+from rankscope.records.probe_evidence import Load, ProcessEvidence, Stall, StepEnd
 from rankscope.stacks.places import figures_of
 from rankscope_probe.stalls import StallLog
 from rankscope_probe.steps import Source
-from tests.unit.core.diagnosis.test_diagnosis import job
-from tests.unit.core.diagnosis.test_lines import LOADING, MAIN, TRAINING
+from tests.unit.core.diagnosis.test_diagnosis import job, on
+from tests.unit.core.diagnosis.test_lines import LOADING, MAIN, TORCH, TRAINING, evidence
 
 SAVING = [MAIN, Frame("save_checkpoint", "/app/train.py", 30)]
 UPLOADING = [MAIN, Frame("upload", "/app/train.py", 40)]
@@ -82,6 +82,39 @@ def test_a_checkpoint_outside_the_window_has_a_cost_and_those_who_wait_are_not_n
 def test_a_stall_of_all_ranks(stack, kind):
     [finding] = findings(*(rank(number, stack, (50, 100, 150)) for number in range(3)))
     assert (finding.type, finding.rank) == (kind, None)
+
+
+@pytest.mark.parametrize("steps", [20, 70])
+@pytest.mark.parametrize("savers", [{0, 1, 2}, {2}])
+@pytest.mark.parametrize("stalled_step", [None, 7])
+def test_the_costs_are_the_same_whether_or_not_the_window_holds_a_stall(steps, savers, stalled_step):
+    def extra(rank, step):
+        late = {"data_loading": 55} if rank == 1 else {}
+        return late | ({"host": 3000} if rank in savers and step == stalled_step else {})
+
+    ranks = job(3, extra, steps, noise=0)
+    usual_ms = job(3, on({1}, data_loading=55), noise=0)[0].digest.mean.total / 1000
+    probes = []
+    for number in range(3):
+        saves = [*SAVING, Frame("save", f"{TORCH}/serialization.py", 1)]
+        parts = [(TRAINING, 50), (saves, 50 * (number in savers and bool(stalled_step))), (LOADING, 30 * (number == 1))]
+        sampled = evidence(*parts, rank=number, last_step=310, usual_seconds=usual_ms / 1000)
+        sampled.stalls.extend(Stall(step, 3, 1) for step in (100, 200, 300) if number in savers)
+        probes.append(figures_of(sampled))
+    analysis, mean_ms = conclude(Evidence(ranks, by_probes=probes)), usual_ms + 3000 / 100
+    shares = {finding.cause: finding.share for finding in analysis.findings}
+    assert shares == pytest.approx({"DataLoading": 55 / mean_ms, "Host": 30 / mean_ms}, abs=0.02)
+    assert analysis.lost_share == pytest.approx(85 / mean_ms, abs=0.02)
+
+
+def test_samples_alone_count_a_stall_in_their_window_once():
+    ends = [StepEnd(at, 100 + at / 10 + 3 * (at > 5)) for at in range(21)]
+    known = {"frames": SAVING, "stacks": [[0, 1]], "last_step": 160, "usual_seconds": 0.1}
+    loads = [Load(end.at - 0.04, end.at) for end in ends[1:]]
+    stalls = [Stall(step, 3, 0) for step in (50, 100, 150)]
+    probe = figures_of(ProcessEvidence(rank=0, steps=ends, stalls=stalls, loads=loads, **known))
+    shares = {finding.type: finding.share for finding in findings(probe, ranks=[])}
+    assert shares == pytest.approx({"HostBound": 60 / 160, "InputBound": 40 / 160}, abs=0.01)
 
 
 def test_a_window_that_falls_into_the_checkpoint_still_names_it():

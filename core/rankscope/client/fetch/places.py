@@ -119,14 +119,14 @@ class Archive:
 
         return self._in_any(attempt, f"run {name}", bool(re.fullmatch(_NAME, name)))
 
-    def runs(self, most_names: int) -> tuple[list[RunName], int]:
+    def runs(self, max_names: int) -> tuple[list[RunName], int]:
         """The newest first, and how many ProfileSessions' names were left out. It takes the right to list."""
 
         def listed(store: Store, place: Place) -> tuple[list[RunName], int]:
             names = [name for name in store.folders(f"{place.location.key()}/") if re.fullmatch(_NAME, name)]
             with ThreadPoolExecutor(_LISTINGS_AT_ONCE) as pool:
-                found = pool.map(lambda name: _runs_named(store, place, name), sorted(names)[-most_names:])
-                return [run for runs in found for run in runs], max(0, len(names) - most_names)
+                found = pool.map(lambda name: _runs_named(store, place, name), sorted(names)[-max_names:])
+                return [run for runs in found for run in runs], max(0, len(names) - max_names)
 
         lists, failures = {}, []
         for place in self.places:

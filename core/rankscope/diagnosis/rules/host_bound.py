@@ -76,7 +76,7 @@ def _losses(timings: Timings, lost_us: float) -> Iterator[_Loss]:
         thresholds.HOST_ON_GPUS if on_gpus else max(thresholds.HOST_ON_CPUS, thresholds.UNEXPLAINED_ON_CPUS_US / step)
     )
     if breakdown := timings.ranks[0].digest.breakdown:
-        least = breakdowns.least_idle_share(breakdown)
+        least = breakdowns.min_idle_share(breakdown)
     if left >= least:
         yield _Loss(left, None, measured, further="" if samples else "The stacks option, or py-spy, shows what it is.")
 

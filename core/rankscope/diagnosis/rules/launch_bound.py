@@ -19,7 +19,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
         usual, step = breakdowns.typical(by_rank, breakdowns.starved_us), ledger.window_step_us
         between = usual.share(usual.breakdown.idle.between_operators) * step
         wanted = {Part.LAUNCH_GAPS: ledger.free_us(Part.LAUNCH_GAPS), Part.HOST: between}
-        is_worth_it = sum(wanted.values()) >= breakdowns.least_idle_share(usual.breakdown) * step
+        is_worth_it = sum(wanted.values()) >= breakdowns.min_idle_share(usual.breakdown) * step
         if is_worth_it and (launches := usual.rank.digest.launches) and (cost := ledger.claim(_OWNER, wanted, WORK)):
             yield _finding(cost, launches.mean_kernel_us, usual.of_what, usual.how_often)
     elif evidence.timings:

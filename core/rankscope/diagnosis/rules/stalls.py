@@ -9,10 +9,8 @@ from rankscope.diagnosis.stalls import Recurring
 from rankscope.messages.phrases import duration, ranks_named, whereabouts
 from rankscope.messages.wording import count
 from rankscope.records.analysis import Cause, Finding, FindingType
-from rankscope.stacks import frames
 
 _ALWAYS_SEEN_US = 1.5e6
-_CAUSES = {frames.INPUT: Cause.DATA_LOADING, frames.OPTIMIZER: Cause.OPTIMIZER}
 _ADVICE = {
     Cause.DATA_LOADING: "If an epoch begins there, set persistent_workers. Otherwise fetch further ahead.",
     Cause.OPTIMIZER: "Do that work less often, or spread it over the steps.",
@@ -26,13 +24,13 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
 
 def _finding(recurring: Recurring, evidence: Evidence, ledger: StepLedger) -> Finding | None:
     stalls, number, line = recurring.stalls, recurring.ranks[0], lines.Line(recurring.stalls.place)
-    cause = _CAUSES.get(stalls.place.activity, Cause.HOST)
+    cause = recurring.cause
     rank = next((rank for rank in evidence.ranks if rank.number == number), None)
-    is_shared = number is None or 2 * len(recurring.ranks) > len(evidence.probes)
+    is_shared = recurring.is_shared
     shared_kind = FindingType.INPUT_BOUND if cause is Cause.DATA_LOADING else FindingType.HOST_BOUND
     kind, blamed = (shared_kind, None) if is_shared else (FindingType.STRAGGLER, number)
     owner = Owner(kind, cause, blamed, line, is_a_stall=True)
-    if not (cost := ledger.claim(owner, {Part.STALLS: recurring.steps_lost * ledger.window_step_us})):
+    if not (cost := ledger.claim(owner, {Part.STALLS: recurring.steps_lost * ledger.usual_step_us})):
         return None
     effect = f"{cost} of the time"
     beat = f"{duration(stalls.mean_us)} every {count(stalls.every, 'step')}"

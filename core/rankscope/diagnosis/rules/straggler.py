@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rankscope import thresholds
 from rankscope.diagnosis.evidence import Evidence, Headline, Note, Statement
 from rankscope.diagnosis.ledger import Claim, Owner, Part, StepLedger
-from rankscope.diagnosis.lines import Line
+from rankscope.diagnosis.lines import Line, also_explained
 from rankscope.diagnosis.stragglers import blame
 from rankscope.diagnosis.stragglers.lateness import Straggler
 from rankscope.diagnosis.timings import Timings
@@ -49,13 +49,16 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
 
 
 def _claims(timings: Timings, ledger: StepLedger) -> Iterator[_Granted]:
-    """A slow link may have taken a part of the waiting. The stragglers share the rest in proportion."""
-    us_per_share = ledger.free_us(Part.STRAGGLERS) / (sum(straggler.share for straggler in timings.stragglers) or 1)
+    """A slow link or a rare stall may have taken a part of the waiting. The stragglers share the rest in proportion."""
+    found = []
     for at, straggler in enumerate(timings.stragglers):
         line = timings.line_of(straggler) if at < MAX_STRAGGLERS else None
-        owner = Owner(FindingType.STRAGGLER, straggler.cause, straggler.rank.number, line)
+        if not ledger.has_claimed(owner := Owner(FindingType.STRAGGLER, straggler.cause, straggler.rank.number, line)):
+            found.append((straggler, owner))
+    us_per_share = ledger.free_us(Part.STRAGGLERS) / (sum(straggler.share for straggler, _ in found) or 1)
+    for straggler, owner in found:
         if cost := ledger.claim(owner, {Part.STRAGGLERS: straggler.share * us_per_share}):
-            yield _Granted(straggler, cost, line)
+            yield _Granted(straggler, cost, owner.line)
 
 
 def _opening(granted: _Granted, stragglers: int, total: Claim, ledger: StepLedger) -> str:
@@ -74,6 +77,8 @@ def _opening(granted: _Granted, stragglers: int, total: Claim, ledger: StepLedge
 def _finding(granted: _Granted, opening: str, evidence: Evidence, timings: Timings) -> Finding:
     straggler = granted.straggler
     finding = blame.finding(straggler, opening, granted.cost, straggler.rank.node in timings.slow_nodes, granted.line)
+    if granted.line and (second := timings.second_line_of(straggler, granted.line)):
+        finding = also_explained(finding, second)
     finding = replace(finding, evidence=finding.evidence + _chain(straggler, timings) + _hidden(straggler))
     if straggler.rank.pod in evidence.throttled and straggler.cause is Cause.COMPUTE and not finding.reason:
         finding = replace(finding, reason=FindingReason.THROTTLED)

@@ -44,6 +44,11 @@ class Straggler:
     slow_steps: float  # the share of its steps
     share_alone: float = 0  # what it would cost if no other rank were slow
 
+    @property
+    def excess(self) -> float:
+        """How much longer than its peers it works, as a share of its step."""
+        return (self.own.work - self.usual.work) / self.own.total
+
 
 def _curves(peers: list[Rank]) -> Iterator[Floats]:
     """Each rank's Phases at evenly spaced points, from its heaviest step to its lightest.

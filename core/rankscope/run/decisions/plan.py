@@ -68,7 +68,7 @@ def run_name(now: float, nonce: str) -> str:
     return f"{datetime.fromtimestamp(now, UTC):%Y%m%dT%H%M%SZ}-{nonce}"
 
 
-def least_lead(window: Window, states: Sequence[State]) -> float:
+def min_lead(window: Window, states: Sequence[State]) -> float:
     """How long before the start the plans must leave: each process has to poll once, and Kineto to tick."""
     arming = _ARMING_SECONDS + _ARMING_SECONDS_PER_POD * len(states)
     poll = min(max((process.poll_seconds for state in states for process in state.processes), default=1.0), 5.0)
@@ -85,7 +85,7 @@ def lead(window: Window, states: Sequence[State], preparation_seconds: float) ->
     """A late plan eats into the warm-up first, so the preparation adds only what the warm-up cannot absorb."""
     warmup = max(math.ceil(durations.seconds(window.warmup)), _SPARE_POLL_SECONDS)
     slack = 0 if window.steps and not _has_probes(states) else warmup
-    return least_lead(window, states) + max(slack, preparation_seconds)
+    return min_lead(window, states) + max(slack, preparation_seconds)
 
 
 def first_uploads(agent: AgentId, state: State | None) -> list[str]:

@@ -99,7 +99,7 @@ def advance(state: Planning, event: Event, now: float) -> Step:
         case FlushStatus(), StatusFlushed():
             if not event.is_stored:
                 return Ended(), []
-            if state.plan.start - now >= plan.least_lead(state.waiting.spec.window, _agent_states(state)):
+            if state.plan.start - now >= plan.min_lead(state.waiting.spec.window, _agent_states(state)):
                 return _arm(state, now)
             # That took too long to be in time, so choose a later start.
             return _store_plan(state, min(2 * (now - state.timed_at), _LONGEST_GUESS_SECONDS), now)

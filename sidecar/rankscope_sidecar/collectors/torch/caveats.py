@@ -77,9 +77,9 @@ def _without_probe(seen: TraceScan, plan: Plan, start: float) -> Iterator[Text |
     if not plan.steps and seen.ended is not None and seen.ended < start + 0.9 * plan.seconds - 0.1:
         yield about_collectors.GPU_BUFFER_FULL()
     # Two whole steps lie between three ends of steps, unless the window itself is cut at steps.
-    least_steps = 2 if plan.steps else 3
-    if seen.whole and seen.steps < least_steps:
-        if (plan.steps or 0) >= least_steps:
+    min_steps = 2 if plan.steps else 3
+    if seen.whole and seen.steps < min_steps:
+        if (plan.steps or 0) >= min_steps:
             yield join(
                 about_collectors.CAPTURED_BY_TIME(seconds=FALLBACK_SECONDS), about_collectors.MAY_HAVE_JUST_STARTED()
             )

@@ -53,6 +53,13 @@ def test_a_straggler_s_line_is_where_its_peers_are_not(inner, reason):
     assert (finding.rank, finding.where, finding.reason) == (1, Where("log", "train.py", 17), reason)
 
 
+def test_both_lines_of_a_straggler_with_two_faults_are_named():
+    slow = evidence((TRAINING, 50), (LOADING, 30), (LOGGING, 20), rank=1)
+    finding = first_finding(job(2, on({1}, data_loading=60, host=40)), evidence((TRAINING, 100)), slow)
+    assert finding.message.endswith("in data loading, at main (train.py:9), and also at log (train.py:17)")
+    assert "train.py:17 takes another 20%" in finding.evidence
+
+
 def test_no_line_is_named_for_a_rank_that_is_slow_throughout():
     even = [evidence((TRAINING, 90), (LOGGING, 10), rank=rank) for rank in range(2)]
     assert first_finding(job(2, on({1}, forward=60)), *even).where is None
