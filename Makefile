@@ -4,7 +4,15 @@ PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14; 
 BIN = .venv/bin
 NEED_NETWORK = tests/e2e/test_packaging.py
 
-.PHONY: install demo generate lock lint check browser monitoring model pythons mpi tools debian packaging test test-all bench
+# For `make images`. BUILD_FLAGS go to the builder as they are.
+REGISTRY ?= localhost
+TAG ?= $(shell sed -n 's/^appVersion: "\(.*\)"/\1/p' charts/rankscope/Chart.yaml)
+BASE_IMAGE ?= python:3.11-slim
+BUILDER ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo buildah)
+export BUILDAH_ISOLATION ?= chroot
+
+.PHONY: install demo generate lock lint check browser monitoring model pythons mpi tools debian packaging test test-all bench \
+	images sbom e2e
 
 install: .venv/installed-demo
 
@@ -79,6 +87,26 @@ test test-all:
 
 bench: tools
 	tests/loopback.sh $(BIN)/python -m bench
+
+images: image-operator image-sidecar
+
+image-%:
+	$(BUILDER) build --file images/$*/Dockerfile --tag '$(REGISTRY)/rankscope-$*:$(TAG)' \
+		--build-arg 'BASE_IMAGE=$(BASE_IMAGE)' $(BUILD_FLAGS) .
+
+sbom: sbom-operator sbom-sidecar
+
+# SOURCE is where syft finds the image: by default, in Docker or the registry.
+sbom-%: SOURCE = $(REGISTRY)/rankscope-$*:$(TAG)
+sbom-%: .venv/installed-tools
+	mkdir -p dist
+	SYFT_CHECK_FOR_APP_UPDATE=false \
+		"$$($(BIN)/python -c 'from rankscope_sandbox.tools import ensure_packages; print(ensure_packages(["syft"]))')/syft" \
+		scan '$(SOURCE)' --quiet --output 'spdx-json=dist/rankscope-$*-$(TAG).spdx.json'
+
+# The chart on a real kubelet. tests/node/__init__.py says what it needs.
+e2e: .venv/installed-dev
+	$(BIN)/pytest tests/node $(ONLY)
 
 # Marks an extra as installed.
 .venv/installed-%: pyproject.toml | $(BIN)/pip

@@ -1,5 +1,4 @@
-# The controller and the webhook. Build from the repository's root:
-#   docker build -f images/operator/Dockerfile -t REGISTRY/rankscope-operator:VERSION .
+# The controller and the webhook. `make images` builds it.
 ARG BASE_IMAGE=python:3.11-slim
 
 FROM ${BASE_IMAGE} AS wheel

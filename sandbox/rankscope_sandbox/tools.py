@@ -18,8 +18,8 @@ PACKAGES = (
     "minio-server >=2025.1",
     "bubblewrap >=0.11",
 )
-# kubernetes-server brings these along. They reconfigure the machine, so they stay off everybody's PATH.
-_UNWANTED = ("kubelet", "kube-proxy", "kubeadm", "mounter")
+# kubernetes-server brings these along. They reconfigure the machine, so they go to the folder `node`, off the PATH.
+_OF_A_NODE = ("kubelet", "kube-proxy", "kubeadm", "mounter")
 
 
 def ensure_tools(extra: Sequence[str] = ()) -> Path:
@@ -69,5 +69,7 @@ def _install(specs: list[str], prefix: Path, cache: Path) -> None:
         raise UserError(
             f"Cannot download the sandbox's programs from conda-forge ({reason}); check the network and try again."
         ) from error
-    for name in _UNWANTED:
-        (prefix / "bin" / name).unlink(missing_ok=True)
+    (prefix / "node").mkdir()
+    for program in (prefix / "bin").iterdir():
+        if program.name in _OF_A_NODE:
+            program.rename(prefix / "node" / program.name)

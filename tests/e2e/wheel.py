@@ -113,4 +113,4 @@ def wheel_stage(tmp_path_factory, image) -> Path:
 
 def install_as_image(tmp_path_factory, image) -> Path:
     """The bin folder of a new environment, filled by the pip commands of the image's Dockerfile."""
-    return _run_stage(stages(image)[-1], tmp_path_factory.mktemp(image), wheel_stage(tmp_path_factory, image))
+    return _run_stage(stages(image)[1], tmp_path_factory.mktemp(image), wheel_stage(tmp_path_factory, image))
