@@ -105,16 +105,20 @@ jobs:
           for image in operator sidecar; do
             name=$REGISTRY/rankscope-$image:${GITHUB_REF_NAME#v}
             # A provenance attestation holds the time of the build, so it would change the digest at each build.
-            docker buildx build --file "images/$image/Dockerfile" --platform linux/amd64,linux/arm64 \
-              --build-arg "BASE_IMAGE=$base@$digest" --build-arg SOURCE_DATE_EPOCH --provenance=false \
-              --label "org.opencontainers.image.base.name=$base" \
-              --label "org.opencontainers.image.base.digest=$digest" \
-              --label "org.opencontainers.image.revision=$GITHUB_SHA" \
-              --output "type=image,name=$name,push=true,rewrite-timestamp=true" \
-              --metadata-file "$RUNNER_TEMP/$image.json" .
+            flags=(
+              --platform "linux/amd64,linux/arm64" --build-arg SOURCE_DATE_EPOCH --provenance=false
+              --label "org.opencontainers.image.base.name=$base"
+              --label "org.opencontainers.image.base.digest=$digest"
+              --label "org.opencontainers.image.revision=$GITHUB_SHA"
+              --output "type=image,push=true,rewrite-timestamp=true"
+              --metadata-file "$RUNNER_TEMP/$image.json"
+            )
+            make "image-$image" BUILDER="docker buildx" BASE_IMAGE="$base@$digest" BUILD_FLAGS="${flags[*]}"
             jq -er '."containerimage.digest"' "$RUNNER_TEMP/$image.json" > "$RUNNER_TEMP/$image.digest"
             echo "${image^^}_IMAGE=$name@$(cat "$RUNNER_TEMP/$image.digest")" >> dist/images.txt
           done
+      - name: List what each image holds
+        run: make sbom
       - name: Package the chart with the images' digests
         run: |
           python3 .github/release.py pin "$(cat "$RUNNER_TEMP/operator.digest")" "$(cat "$RUNNER_TEMP/sidecar.digest")"
@@ -141,7 +145,7 @@ jobs:
           pattern: release-*
           merge-multiple: true
           path: dist
-      - name: Publish the wheel, the sdist and the record of the images
+      - name: Publish the wheel, the sdist, and the record and the SBOMs of the images
         working-directory: dist
         env:
           GH_TOKEN: ${{ github.token }}

@@ -15,6 +15,7 @@ RUN --mount=type=bind,target=/src --mount=type=bind,from=wheel,source=/wheels,ta
     pip uninstall --yes setuptools wheel \
     && pip install --no-cache-dir --compile --require-hashes --only-binary :all: -r /src/images/operator/requirements.txt \
     && pip install --no-cache-dir --compile --no-index --no-deps /wheels/*.whl \
+    && find "$(python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')" -name tests -prune -exec rm -r {} + \
     && python -m compileall -q -x '/site-packages/|/tests?/' "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')"
 
 ENV PYTHONUNBUFFERED=1

@@ -18,7 +18,9 @@ _PROGRAMS = ("python", "rankscope-sidecar", "py-spy")
 _SETTINGS = ("/etc/ld.so.cache", "/etc/nsswitch.conf", "/etc/os-release", "/etc/ssl/openssl.cnf", "/etc/pki")
 _UNUSED = re.compile(
     r"/(tests?|include|f2py|_examples|config-3[^/]*|ensurepip|idlelib|lib2to3|pydoc_data|tkinter|turtledemo)(/|$)"
-    r"|-packages/(pip|rankscope_(cli|operator|sandbox))(/|$|-[0-9])"
+    r"|-packages/(pip|numpy/distutils|rankscope_(cli|operator|sandbox))(/|$|-[0-9])"
+    # The wheel requires these for the command line. A contract in pyproject.toml keeps the sidecar from importing them.
+    r"|-packages/(pydantic(_core)?|_?(py)?yaml|typer|shellingham|rich|pygments|markdown_it(_py)?|mdurl)(/|$|-[0-9])"
     r"|/lib-dynload/(_test|_xx|xx|_ctypes_test|_curses|_dbm|_gdbm|_tkinter|nis\.|readline\.)"
     r"|\.(a|c|h|pxd|pyi|pyx|opt-[12]\.pyc)$"
 )

@@ -102,10 +102,10 @@ class Buildah(Docker):
 
 
 def _python():
-    """Like python:3.11-slim, it has python, pip and setuptools in /usr/local, and no bytecode or manuals."""
+    """Like python:3.11-slim, it has python, pip and setuptools in /usr/local, and no bytecode or tests."""
     root = debian("base", ["python3", "python3-venv", "ca-certificates", "netbase"])
     succeed("chroot", root, "python3", "-m", "venv", "/usr/local")
-    unwanted = ["**/__pycache__", "var/cache/apt", "var/lib/apt/lists", "usr/share/man", "usr/share/locale"]
+    unwanted = ["**/__pycache__", "usr/local/**/tests", "var/cache/apt", "var/lib/apt/lists", "usr/share/locale"]
     for folder in [folder for pattern in unwanted for folder in root.glob(pattern)]:
         shutil.rmtree(folder)
     (root / "etc/pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheelhouse\n")

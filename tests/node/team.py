@@ -122,6 +122,12 @@ class Team:
         found = self.watch().get("incidents", ())
         return [item for item in found if item["workload"]["name"] == job and item["type"] in types]
 
+    def explained(self, job):
+        def found():
+            return [item for item in self.incidents(job, "Slowdown", "Straggler") if item.get("explainedAt")]
+
+        return self.until(found, "an explained incident")[0]
+
     def order(self, job, word, rank=0):
         uid = self.pods(job)[rank]["metadata"]["uid"]
         self.node.shell(f"echo {word} > /var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~empty-dir/tmp/order")

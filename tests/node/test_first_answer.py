@@ -20,10 +20,7 @@ def test_a_watch_names_the_planted_rank_and_line_and_the_job_completes(team, nod
     team.job("train", pods=2)
     team.await_state("train", "Healthy")
     team.order("train", "tokenise", rank=1)
-    [incident] = team.until(
-        lambda: [item for item in team.incidents("train", "Slowdown", "Straggler") if item.get("explainedAt")][:1],
-        "an explained incident",
-    )
+    incident = team.explained("train")
     assert (incident["rank"], incident["node"]) == (1, node.name)
     assert (incident["where"]["function"], incident["where"]["line"]) == ("tokenise", line_of("sleep(0.7)"))
     node.run("rankscope", "get", "-n", team.namespace, incident["session"], "--out", out := STATE / team.namespace)

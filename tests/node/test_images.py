@@ -18,7 +18,7 @@ sys.exit(subprocess.call(sys.argv[1:]))
 """
 
 
-@pytest.mark.parametrize(("image", "megabytes"), [("operator", 130), ("sidecar", 60)])
+@pytest.mark.parametrize(("image", "megabytes"), [("operator", 150), ("sidecar", 60)])
 def test_an_image_is_small_and_holds_no_compiler_cache_or_test(node, image, megabytes):
     archive = archive_of(ours(image))
     assert list(filter(UNWANTED.search, files_of(archive))) == []

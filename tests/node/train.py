@@ -34,7 +34,9 @@ def many_operators():
 
 
 def order():
-    return Path("/tmp/order").read_text().strip() if Path("/tmp/order").exists() else os.environ.get("ORDER", "")
+    if Path("/tmp/order").exists():
+        return Path("/tmp/order").read_text().strip()
+    return os.environ.get("ORDER") if os.environ["RANK"] == os.environ.get("ORDERED_RANK", "0") else None
 
 
 class Samples(torch.utils.data.IterableDataset):

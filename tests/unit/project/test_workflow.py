@@ -18,8 +18,14 @@ RELEASE = yaml.safe_load((ROOT / ".github/workflows/release.yaml").read_text())
 STEPS = [step for job in RELEASE["jobs"].values() for step in job.get("steps", [])]
 CHECK = "Check the tag and the repository's settings"
 PACKAGE = "Package the chart with the images' digests"
+BUILD = "Build and push the images"
 REGISTRY = "registry.example.com/ml"
 DIGESTS = {"operator": f"sha256:{'a' * 64}", "sidecar": f"sha256:{'b' * 64}"}
+FAKE_DOCKER = """#!/bin/bash
+[ "$2" = imagetools ] && echo '{"digest": "sha256:base"}' && exit
+echo "$@" >> builds
+echo '{"containerimage.digest": "sha256:built"}' > "${@: -2:1}"
+"""
 
 each_workflow = pytest.mark.parametrize("workflow", WORKFLOWS, ids=lambda path: path.name)
 
@@ -32,12 +38,29 @@ def test_actionlint_accepts_the_workflow(workflow):
 
 
 @each_workflow
-def test_every_file_that_the_workflow_names_exists(workflow):
-    text = workflow.read_text()
-    for image in ("operator", "sidecar"):
-        named = set(re.findall(r"(?:\.github|charts|examples|images)/[\w./-]+", text.replace("$image", image)))
-        assert f"images/{image}/Dockerfile" in named
-        assert [path for path in named if not (ROOT / path).exists()] == []
+def test_every_file_and_target_that_the_workflow_names_exists(workflow):
+    text = workflow.read_text().replace("$image", "sidecar")
+    named = set(re.findall(r"(?:\.github|charts|examples|images)/[\w./-]+", text))
+    assert [path for path in named if not (ROOT / path).exists()] == []
+    targets = re.findall(r"\bmake \"?([\w-]+)", text)
+    assert targets
+    subprocess.run(["make", "--dry-run", "-C", ROOT, "BUILDER=docker", "MAKE=true", *targets], check=True)
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="The step needs jq, which GitHub's runners have.")
+def test_a_release_builds_each_image_once_from_the_pinned_base_and_records_its_digest(tmp_path):
+    shutil.copy(ROOT / "Makefile", checkout(tmp_path))
+    shutil.copytree(ROOT / "images", tmp_path / "images")
+    (docker := tmp_path / "docker").write_text(FAKE_DOCKER)
+    docker.chmod(0o755)
+    done = run_step(
+        BUILD, tmp_path, PATH=f"{tmp_path}{os.pathsep}{os.environ['PATH']}", GITHUB_SHA="abc", BASE_IMAGE=""
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    for image, build in zip(DIGESTS, (tmp_path / "builds").read_text().splitlines(), strict=True):
+        name = f"{REGISTRY}/rankscope-{image}:{__version__}"
+        assert f"--tag {name} --build-arg BASE_IMAGE=python:3.11-slim@sha256:base " in build and "push=true" in build
+        assert f"{image.upper()}_IMAGE={name}@sha256:built\n" in (tmp_path / "dist/images.txt").read_text()
 
 
 def test_a_release_expands_nothing_in_a_script_and_pins_its_actions():
