@@ -61,7 +61,7 @@ class Team:
         self.apply(
             thing("PersistentVolumeClaim", "torch", spec=claim),
             thing("ConfigMap", "script", data={"train.py": SCRIPT}),
-            thing("ProfileWatch", "all", "rankscope.dev/v1alpha1", spec={}),
+            thing("ProfileWatch", "all", "rankscope.dev/v1alpha1", spec={"cooldown": "30s"}),
         )
         self.node.until("kubectl", "get", "serviceaccount/default", "-n", self.namespace)
 
@@ -123,8 +123,11 @@ class Team:
         return [item for item in found if item["workload"]["name"] == job and item["type"] in types]
 
     def explained(self, job):
+        """The first that a capture lays on a rank. A busy host slows the whole guest, which is a true incident too."""
+
         def found():
-            return [item for item in self.incidents(job, "Slowdown", "Straggler") if item.get("explainedAt")]
+            incidents = self.incidents(job, "Slowdown", "Straggler")
+            return [item for item in incidents if item.get("explainedAt") and "rank" in item]
 
         return self.until(found, "an explained incident")[0]
 

@@ -59,9 +59,9 @@ for step, batch in enumerate(loader):
     optimizer.zero_grad()
     model(batch).square().mean().backward()
     optimizer.step()
-    dist.all_reduce(stop := torch.tensor(int(ordered == "stop")))
+    dist.all_reduce(stopping := torch.tensor(int(ordered == "stop")))
     print("step", step, flush=True)
-    if stop:
+    if stopping:
         break
 time.sleep(0.5)  # gloo's thread still holds the last tensor, and aborts if Python ends first
 dist.destroy_process_group()
