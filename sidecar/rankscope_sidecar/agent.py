@@ -41,6 +41,12 @@ log = logging.getLogger("rankscope_sidecar")
 _SWEEP_SECONDS = 60
 
 
+def _load_for_a_run() -> None:
+    """These stay out of a sidecar that only watches. On a busy node they load too slowly for a plan's lead time."""
+    import rankscope_sidecar.collectors.torch.collector
+    import rankscope_sidecar.run.executor  # noqa: F401
+
+
 class Agent:
     def __init__(
         self,
@@ -75,6 +81,7 @@ class Agent:
             self._watching.take(message)
             return None
         if isinstance(message, Probe):
+            _load_for_a_run()
             return replace(
                 self.state(),
                 running=checkpoint.plan.run if checkpoint and self._is_working else None,
@@ -91,9 +98,7 @@ class Agent:
         return None
 
     async def _carry_out(self, checkpoint: RunCheckpoint) -> None:
-        from rankscope_sidecar.run.executor import (
-            RunExecutor,  # with the collectors, it stays out of a sidecar that is never used
-        )
+        from rankscope_sidecar.run.executor import RunExecutor
 
         log.info("Run %s begins.", checkpoint.plan.run)
         try:

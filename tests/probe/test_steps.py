@@ -55,6 +55,13 @@ def test_a_job_with_no_steps_is_captured_by_time(site):
         assert len(iterations(captured.traces[0])) > 3
 
 
+def test_a_plan_that_comes_late_blames_the_node_and_not_the_job(site, monkeypatch):
+    site.start(LOOPS, "no_steps")
+    site.await_trainers(steps=0)
+    monkeypatch.setattr("rankscope.run.decisions.plan.lead", lambda *_: -1)
+    assert site.capture(duration="5s").outcomes == ["MissedWindow"]
+
+
 def test_the_default_window_lasts_until_two_whole_steps_fit(site):
     site.start(LOOPS, "accumulation", STEP_SECONDS="4")
     site.await_trainers(steps=1)

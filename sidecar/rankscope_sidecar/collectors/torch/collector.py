@@ -30,7 +30,7 @@ from rankscope_sidecar.collectors.torch.asking import Asking
 from rankscope_sidecar.collectors.torch.probe_evidence import EvidenceFile
 from rankscope_sidecar.collectors.torch.process_roles import Role, TracedProcess
 from rankscope_sidecar.collectors.torch.request import ProfileRequest
-from rankscope_sidecar.collectors.torch.request_state import RequestResult
+from rankscope_sidecar.collectors.torch.request_state import RequestResult, last_offer
 from rankscope_sidecar.files import cleanup, untrusted
 from rankscope_sidecar.files.disk_space import Disk
 from rankscope_sidecar.files.untrusted import SharedFile
@@ -175,6 +175,10 @@ async def collect(capture: Capture) -> CollectorResult:
         return await hang.collect(capture)
     if not earlier and (cause := _shortage(capture)):
         return capture.failed(Outcome.NO_SPACE, cause)
+
+    late_seconds = time.time() - last_offer(capture.plan, capture.start, 1)
+    if not earlier and late_seconds > 0 and trainers.state(capture.kineto, capture.probes).processes:
+        return capture.failed(Outcome.MISSED_WINDOW, f"The plan came {late_seconds:.1f} s too late for the trainers.")
 
     with Asking(capture, earlier) as asking:
         delivery = _Delivery(capture, asking.request)
