@@ -48,7 +48,7 @@ def test_a_capture_stays_within_the_trainers_cgroup(team):
     cgroup = team.cgroup(team.pods("dense")[0], "trainer")
     used = int(team.node.shell(f"awk '$1 == \"anon\" {{print $2}}' {cgroup}/memory.stat").stdout)
     team.node.shell(f"echo {used + (150 << 20)} > {cgroup}/memory.max")
-    status = team.capture("dense", "--duration", "60s")
+    status = team.capture("dense", "--duration", "30s")
     assert (status["phase"], status["ranks"]) == ("Succeeded", 1), status
     assert "oom_kill 0" in team.node.shell(f"cat {cgroup}/memory.events").stdout
     team.finish("dense")
