@@ -54,14 +54,15 @@ def test_a_capture_stays_within_the_trainers_cgroup(team):
     team.finish("dense")
 
 
-def test_an_eviction_for_disk_blames_no_line(team):
+def test_an_eviction_for_disk_is_told_in_the_kubelets_words(team):
     team.job("logging", limits={"ephemeral-storage": "150Mi"})
     team.await_state("logging", "Healthy")
     assert team.capture("logging", "--steps", "3")["phase"] == "Succeeded"
     team.order("logging", "fill_the_disk")
     team.until(lambda: team.pods("logging")[0]["status"].get("reason") == "Evicted", "the eviction")
-    team.await_state("logging", "Ended", "Crashed")
-    assert [item for item in team.incidents("logging", "Crash", "Hang") if item.get("where")] == []
+    team.await_state("logging", "Crashed")
+    crash = crash_of(team, "logging")
+    assert "ephemeral local storage" in crash["verdict"] and "where" not in crash
 
 
 def test_a_drain_is_not_held_up_and_is_no_crash(team, node):

@@ -1,5 +1,6 @@
 """What a pod's record says of its end: who asked for it, and how its containers exited. No I/O."""
 
+import dataclasses
 import signal
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ class ContainerExit:
     is_out_of_memory: bool = False
     started: float = 0
     is_main: bool = True  # its failure is the job's, unlike that of a proxy or a log shipper
+    eviction: str = ""  # the kubelet's words, if it has ended the pod, as for disk, memory or a deadline
 
     @classmethod
     def of(
@@ -70,12 +72,17 @@ def _main_container(pod: Pod) -> str:
 
 
 def _exits(pod: Pod) -> Iterator[tuple[str, ContainerExit]]:
+    """The kubelet removes an evicted pod's containers, and then knows neither when nor how they ended."""
+    has_failed = pod.status.phase == "Failed"
+    eviction = f"{pod.status.reason}: {pod.status.message}" if has_failed and pod.status.reason else ""
+    changes = (_seconds(condition.last_transition_time) for condition in pod.status.conditions)
+    pod_ended_at = max(changes, default=0) if pod.has_ended else 0
     for status in pod.status.container_statuses:
         ended = status.state.get("terminated") or status.last_state.get("terminated")
-        if ended and (at := _seconds(ended.get("finishedAt"))):
+        if ended and (at := _seconds(ended.get("finishedAt")) or pod_ended_at):
             how = ended.get("exitCode", 0), ended.get("reason") == "OOMKilled", _seconds(ended.get("startedAt"))
-            is_main = status.name == _main_container(pod) or pod.status.phase == "Failed"
-            yield status.name, ContainerExit.of(at, *how, is_main)
+            exit = ContainerExit.of(at, *how, is_main=status.name == _main_container(pod) or has_failed)
+            yield status.name, dataclasses.replace(exit, eviction=eviction)
 
 
 def with_its_exit(ending: Ending, exit: ContainerExit | None, is_alone: bool) -> Ending:

@@ -90,8 +90,15 @@ class ContainerStatus(_Part, frozen=True):
     last_state: dict[str, Any] = {}
 
 
+class PodCondition(_Part, frozen=True):
+    last_transition_time: str | None = None
+
+
 class PodStatus(_Part, frozen=True):
     phase: str = "Pending"
+    reason: str = ""  # with the message, why the kubelet has ended the pod
+    message: str = ""
+    conditions: list[PodCondition] = []
     start_time: datetime | None = None
     init_container_statuses: list[ContainerStatus] = []
     ephemeral_container_statuses: list[ContainerStatus] = []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from rankscope import thresholds
 from rankscope.messages.phrases import ranks_named, whereabouts
-from rankscope.messages.wording import clip, some
+from rankscope.messages.wording import clip, redact, some
 from rankscope.records.analysis import Finding, FindingReason, FindingType
 from rankscope.records.frame import Where
 from rankscope.records.pulses import Ending
@@ -137,6 +137,18 @@ def of_a_container(container: EndedRank) -> Finding:
         pod=container.pod,
         node=container.node,
         reason=reason,
+    )
+
+
+def of_an_eviction(pod: LostPod, words: str, ended: Sequence[EndedRank]) -> Finding:
+    return Finding(
+        FindingType.CRASH,
+        f"the kubelet ended pod {pod.pod} (node {pod.node}). {clip(redact(' '.join(words.split())), 220).rstrip('.')}",
+        _others(None, ended),
+        "Raise that limit or request, or use less of what ran out.",
+        pod=pod.pod,
+        node=pod.node,
+        reason=FindingReason.VANISHED,
     )
 
 

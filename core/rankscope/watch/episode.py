@@ -97,7 +97,7 @@ class Episode:
     @property
     def is_clean(self) -> bool:
         """Whether each rank has left of its own accord, and with no error."""
-        return not any(exit.code for _, exit in self._exits.values()) and not any(
+        return not any(exit.code or exit.eviction for _, exit in self._exits.values()) and not any(
             pod.is_deleted or ending.was_killed or ending.exception or ending.exit_code
             for pod, ending in self._endings.values()
             if not ending.may_be_a_helper
@@ -108,12 +108,26 @@ class Episode:
         ended = sorted(self._ranks(), key=lambda rank: rank.ending.at)
         lost = [LostPod(pod.member.pod, pod.member.node) for pod in pods if pod.ranks and not pod.is_fresh(now)]
         is_stopped = self._was_stopped(pods, ended, now)
+        if not is_stopped and (eviction := self._eviction(ended)):
+            return eviction
         if finding := crashes.explain(ended, lost, is_stopped, self.had_hung):
             return Crash(finding, ended)
         if is_stopped or any(rank.was_interrupted for rank in ended):
             return None
         failed = sorted(self._failed_containers(), key=lambda container: container.ending.at)
         return Crash(crashes.of_a_container(failed[0]), failed) if failed else None
+
+    def _eviction(self, ended: list[EndedRank]) -> Crash | None:
+        """Whatever an evicted pod's ranks did as they were stopped, they are not at fault."""
+        evicted = [(exit, pod.member, key[1]) for key, (pod, exit) in self._exits.items() if exit.eviction]
+        if not evicted:
+            return None
+        exit, member, container = min(evicted, key=lambda found: found[0].at)
+        began = min((rank.ending.at for rank in ended if rank.pod == member.pod), default=exit.at)
+        if any(rank.ending.exception and rank.has_failed_itself and rank.ending.at < began for rank in ended):
+            return None
+        finding = crashes.of_an_eviction(LostPod(member.pod, member.node), exit.eviction, ended)
+        return Crash(finding, ended or [EndedRank(Ending(exit.at, container, 0), member.pod, member.node)])
 
     def _was_stopped(self, pods: Collection[PodView], ended: list[EndedRank], now: float) -> bool:
         """A job that failed just before it was stopped has crashed all the same."""

@@ -146,7 +146,7 @@ class WatchedJob:
             if not any(episode.has(pod, ending) for episode in self.episodes):
                 self._ended(pod, ending, now)
         for container, exit in pod.member.exits.items():
-            if exit.code and exit.is_main and self.endings_until < exit.at and self.may_train:
+            if (exit.code or exit.eviction) and exit.is_main and self.endings_until < exit.at and self.may_train:
                 self._exited(pod, container, exit, now)
 
     def _ended(self, pod: PodView, ending: Ending, now: float) -> None:

@@ -98,6 +98,20 @@ def test_the_ranks_that_die_of_an_eviction_have(are_deleted_too):
     assert (crash.pod, crash.reason) == ("train-3", "Vanished")
 
 
+@pytest.mark.parametrize("how", [*UNTIDY[:4], {"exit_code": 0}, None])
+def test_a_pod_that_the_kubelet_evicts_is_blamed_in_its_words_and_no_line_is(how):
+    world = World().run(60)
+    if how:
+        ending = all_end(world, r3=how, rest=VICTIM)
+        world.run(3, None, pulse=ending)
+    else:  # a second of grace is too little for a sidecar's last words
+        ending = lambda member: {"ranks": 0}  # noqa: E731
+    exit = ContainerExit(int(world.now) + 2, -9, eviction="Evicted: The node was low on resource: memory. ")
+    [crash] = world.change(3, exits={"trainer": exit}).run(30, None, pulse=ending).status.incidents
+    assert (crash.pod, crash.reason, crash.where, world.states) == ("train-3", "Vanished", None, {"train": "Crashed"})
+    assert "the kubelet ended pod train-3 (node node-3). Evicted: The node was low on resource: memory" in crash.verdict
+
+
 @pytest.mark.parametrize("how", [{"exception": "KeyboardInterrupt"}, {"exception": "OSError", "was_stopped": True}])
 @pytest.mark.parametrize("others", UNTIDY[2:])
 def test_ctrl_c_on_one_rank_is_no_crash(how, others):

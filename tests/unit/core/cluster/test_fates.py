@@ -1,0 +1,21 @@
+import json
+from datetime import datetime
+
+from rankscope.cluster.fates import fate_of
+from rankscope.cluster.pods import parse_pods
+
+
+def test_an_evicted_pods_container_has_an_exit_though_the_kubelet_gives_it_no_time():
+    unknown = {"exitCode": 137, "finishedAt": None, "reason": "ContainerStatusUnknown", "startedAt": None}
+    status = {
+        "phase": "Failed",
+        "reason": "Evicted",
+        "message": "Pod ephemeral local storage usage exceeds the total limit of containers 150Mi. ",
+        "conditions": [{"lastTransitionTime": f"2026-12-31T20:{minute}:00Z"} for minute in (14, 12)],
+        "containerStatuses": [{"name": "trainer", "state": {"terminated": unknown}}],
+    }
+    body = {"metadata": {"name": "p", "uid": "u"}, "spec": {"containers": [{"name": "trainer"}]}, "status": status}
+    [pod] = parse_pods(json.dumps({"items": [body]}).encode())
+    exit = fate_of(pod).exits["trainer"]
+    assert exit.at == datetime.fromisoformat("2026-12-31T20:14:00Z").timestamp()
+    assert exit.eviction == f"Evicted: {status['message']}"
