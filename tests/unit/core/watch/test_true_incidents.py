@@ -109,7 +109,7 @@ def test_a_pod_that_the_kubelet_evicts_is_blamed_in_its_words_and_no_line_is(how
     exit = ContainerExit(int(world.now) + 2, -9, eviction="Evicted: The node was low on resource: memory. ")
     [crash] = world.change(3, exits={"trainer": exit}).run(30, None, pulse=ending).status.incidents
     assert (crash.pod, crash.reason, crash.where, world.states) == ("train-3", "Vanished", None, {"train": "Crashed"})
-    assert "the kubelet ended pod train-3 (node node-3). Evicted: The node was low on resource: memory" in crash.verdict
+    assert "the kubelet ended pod train-3 (node node). Evicted: The node was low on resource: memory" in crash.verdict
 
 
 @pytest.mark.parametrize("how", [{"exception": "KeyboardInterrupt"}, {"exception": "OSError", "was_stopped": True}])
