@@ -56,8 +56,8 @@ certificateLifetimeSeconds: 7776000
 sidecar:
   # They are fitted to the namespace's LimitRanges and quotas. In a Guaranteed pod they are made equal.
   resources:
-    # What the scheduler sets aside.
-    requests: {cpu: 50m, memory: 96Mi}
+    # What the scheduler sets aside. The memory is what a sidecar takes while it only watches.
+    requests: {cpu: 50m, memory: 40Mi}
     # Bounds compression and analysis. There is no ephemeral-storage limit: passing one evicts the pod.
     limits: {cpu: "1", memory: 512Mi}
   # Set null where the platform assigns UIDs, as OpenShift does.

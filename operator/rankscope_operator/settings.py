@@ -23,7 +23,7 @@ class SidecarSettings(Model):
     pull_policy: str = "IfNotPresent"
     pull_secrets: list[str] = []
     run_as_user: int | None = 65532
-    requests: dict[str, str] = {"cpu": "50m", "memory": "96Mi"}
+    requests: dict[str, str] = {"cpu": "50m", "memory": "40Mi"}
     limits: dict[str, str] = {"cpu": "1", "memory": "512Mi"}
 
 

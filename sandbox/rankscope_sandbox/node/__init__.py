@@ -15,4 +15,8 @@ Services    TCP to ready pods in turn, named ports, headless ones   UDP, node po
 kubectl     All that the API server answers itself                  logs, exec, port-forward
 
 With bubblewrap, a container has its own PID, UTS and mount namespaces, and as root also its user and capabilities.
+
+tests/node runs on a real kubelet. The order in which containers start and end, and their users and volumes, are as here.
+That kubelet also does what this node never does: it kills all of a container's processes at its memory limit, gives an
+evicted pod's containers no end time, and takes seconds between one container and the next.
 """
