@@ -46,9 +46,11 @@ def test_a_distroless_trainer_on_a_noexec_node_keeps_its_path_and_is_captured(te
     team.finish("bare")
 
 
-def test_py_spy_names_the_line_of_a_pod_that_has_no_sidecar(team):
+def test_py_spy_names_the_line_of_a_pod_with_no_sidecar_where_pod_security_allows_it(team):
     team.job("plain", labels={}, env={"ORDER": "tokenise"})
     team.await_steps("plain")
+    assert [result["outcome"] for result in team.capture("plain", "--pyspy")["results"]] == ["Forbidden"]
+    team.kubectl("label", "namespace", team.namespace, "pod-security.kubernetes.io/enforce-")
     status = team.capture("plain", "--pyspy", "--duration", "10s", "--out", out := STATE / team.namespace)
     assert status["phase"] == "Succeeded", status
     assert "tokenise" in (out / "report.html").read_text()

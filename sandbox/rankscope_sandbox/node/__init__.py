@@ -16,7 +16,7 @@ kubectl     All that the API server answers itself                  logs, exec, 
 
 With bubblewrap, a container has its own PID, UTS and mount namespaces, and as root also its user and capabilities.
 
-tests/node runs on a real kubelet. The order in which containers start and end, and their users and volumes, are as here.
+tests/node runs on a real kubelet. Its containers start and end in the same order as here, with the same users.
 That kubelet also does what this node never does: it kills all of a container's processes at its memory limit, gives an
 evicted pod's containers no end time, and takes seconds between one container and the next.
 """
