@@ -76,13 +76,17 @@ spec:
                         - RayCluster
                         - RayJob
                         - VolcanoJob
+                        - HyperPodPyTorchJob
+                        - SkyCluster
+                        - SlurmJob
+                        - Rendezvous
                         - StatefulSet
                         - Deployment
                         - Pod
                         type: string
                         description: The workload's kind. Volcano's Job is VolcanoJob, or Job with Volcano's apiVersion.
                       name:
-                        description: The workload's name. It need not exist yet.
+                        description: The workload's name, or a Slurm job's number. It need not exist yet.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string

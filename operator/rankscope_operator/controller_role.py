@@ -63,7 +63,7 @@ class Controller:
         log.info("This controller is now the active one.")
         kube, settings, agents = self._kube, self._runtime.settings, AgentRegistry()
         sessions = SessionController(settings, kube, self._runtime.tls, agents, self._buckets)
-        scheduler = Scheduler(kube, settings.limits.schedules)
+        scheduler = Scheduler(kube, settings.limits.schedules, agents.job_identities)
         watches = WatchController(kube, agents, self._buckets, settings.limits.watches)
         REGISTRY.register(series := JobSeries(watches.statuses))
         metrics.start_at_zero()

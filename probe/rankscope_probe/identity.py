@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 from contextlib import suppress
 from time import time
 from typing import Any
@@ -10,6 +12,13 @@ from typing import Any
 from . import torch_facts
 
 _MAX_ANCESTORS = 32
+# Only what names the job leaves the process.
+_JOB_FLAG = re.compile(r"--(?:standalone|(?:nnodes|rdzv.(?:endpoint|id)|master.(?:addr|port))[= ]\S{1,300})")
+_JOB_VARIABLES = (
+    *("SLURM_JOB_ID", "SLURMD_NODENAME", "SLURM_STEP_NUM_NODES"),
+    *("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE"),
+    *("PET_NNODES", "PET_RDZV_ENDPOINT", "PET_RDZV_ID", "PET_MASTER_ADDR", "PET_MASTER_PORT"),
+)
 
 
 class Identity:
@@ -21,7 +30,7 @@ class Identity:
         self._inherited_group = id(torch_facts.process_group(torch)) if is_forked else None
         self._in_group: tuple[int, int] | None = None  # it is kept when the group is destroyed
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, is_launcher: bool) -> dict[str, Any]:
         if self._ancestors is None:
             self._ancestors = _ancestors()
         group = torch_facts.process_group(self._torch)
@@ -33,6 +42,8 @@ class Identity:
             "born": self._born,
             "groupRank": self._in_group,
             "environmentRank": torch_facts.rank_in_the_environment(),
+            "jobFlags": " ".join(_JOB_FLAG.findall(" ".join(map(str, sys.argv)))[:8]) if is_launcher else "",
+            "jobVariables": {name: text[:300] for name in _JOB_VARIABLES if (text := os.environ.get(name))},
         }
 
 

@@ -53,7 +53,11 @@ class Reporter:
         if not is_settled or now > self._described_at + _DESCRIBE_SECONDS:
             probe = self._probe
             is_launcher = probe.is_launcher and not probe.has_an_optimizer  # a script may launch first, and then train
-            self._described = {**self._identity.describe(), "isLauncher": is_launcher, "isWorker": self.is_worker}
+            self._described = {
+                **self._identity.describe(is_launcher),
+                "isLauncher": is_launcher,
+                "isWorker": self.is_worker,
+            }
             self._described_at = now
         return self._described
 

@@ -122,8 +122,9 @@ class Agent:
                     cleanup.sweep(endpoint.folder, time.time(), self._probes.statuses(container))
 
     async def _hand_over(self) -> None:
-        if (endings := await self._watching.hand_over()) and self._termination_log:
-            last_words.leave(self._termination_log, endings)
+        endings = await self._watching.hand_over()
+        if self._termination_log and (endings or self._controller.job):
+            last_words.leave(self._termination_log, endings, self._controller.job)
 
     async def serve(self) -> None:
         """Returns once `terminating` is set and what exists has been delivered."""

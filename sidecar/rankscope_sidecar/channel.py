@@ -10,8 +10,10 @@ from collections.abc import Callable
 
 import msgspec
 
+from rankscope import __version__
 from rankscope.records import protocol
-from rankscope.records.protocol import Answer, Envelope, Ping, Plan, Pong, Probe, Request, Trust, Watch
+from rankscope.records.job_identity import JobIdentity
+from rankscope.records.protocol import Answer, Envelope, Hello, Ping, Plan, Pong, Probe, Request, Trust, Watch
 from rankscope_sidecar.clock_offset import ClockOffset
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,7 @@ class ControllerAway(Exception):
 class Channel(ABC):
     def __init__(self) -> None:
         self.clock = ClockOffset()
+        self.job: JobIdentity | None = None
         self._ids = itertools.count()
         self._waiting: dict[int, asyncio.Future[Answer]] = {}
         self._pings_left = 0
@@ -40,6 +43,11 @@ class Channel(ABC):
     @abstractmethod
     async def send(self, message: Envelope) -> bool:
         """False if there is no connection. What matters is asked for again when there is one."""
+
+    async def greet(self, job: JobIdentity | None = None) -> None:
+        """At the start of each connection, and with each new job."""
+        self.job = job or self.job
+        await self.send(Hello(__version__, self.job))
 
     def trust(self, ca: str) -> None:  # noqa: B027
         """For a channel that has certificates."""

@@ -12,9 +12,8 @@ from pathlib import Path
 
 import aiohttp
 
-from rankscope import __version__
 from rankscope.records import protocol
-from rankscope.records.protocol import Envelope, Hello
+from rankscope.records.protocol import Envelope
 from rankscope.retry import RECONNECTING
 from rankscope.storage.atomic import replacing
 from rankscope_sidecar.channel import Channel, Handler
@@ -85,7 +84,7 @@ class ControllerClient(Channel):
             self._socket = socket
             pinging = asyncio.create_task(self._measure_the_clock_now_and_then())
             try:
-                await self.send(Hello(__version__))
+                await self.greet()
                 async for frame in socket:
                     if frame.type is aiohttp.WSMsgType.BINARY:
                         await self._receive(frame.data, handle)

@@ -5,9 +5,8 @@ import logging
 import time
 from pathlib import Path
 
-from rankscope import __version__
 from rankscope.records import protocol
-from rankscope.records.protocol import Envelope, Hello
+from rankscope.records.protocol import Envelope
 from rankscope.storage.mailbox import HEARTBEAT_SECONDS, Mailbox
 from rankscope_sidecar.channel import Channel, Handler
 
@@ -36,7 +35,7 @@ class MailboxClient(Channel):
 
     async def _converse(self, handle: Handler) -> None:
         self._mailbox = Mailbox.of_agent(self._folder)
-        await self.send(Hello(__version__))
+        await self.greet()
         beaten = measured = -float("inf")
         while True:
             if (now := time.monotonic()) - beaten > HEARTBEAT_SECONDS:

@@ -113,7 +113,7 @@ def served(reader):
         reader.kubectl("delete", "crd", name)
 
 
-@pytest.mark.parametrize("kind", WorkloadKind)
+@pytest.mark.parametrize("kind", [*(kind for kind in WorkloadKind if list_paths(kind, "")), WorkloadKind.POD])
 def test_each_kind_has_a_recipe_whose_pods_are_injected_and_counted(reader, served, kind):
     recipes = dict(re.findall(r"\[`(\w+/\w+)`\]\((\S+)\)", (ROOT / "docs/guides/workloads.md").read_text()))
     [(reference, file)] = [item for item in recipes.items() if item[0].startswith(f"{kind.lower()}/")]

@@ -53,6 +53,8 @@ def shared(cluster):
         ({"kind": "TrainJob"}, "jobset.sigs.k8s.io/jobset-name"),
         ({"kind": "LeaderWorkerSet"}, "leaderworkerset.sigs.k8s.io/name"),
         ({"kind": "RayCluster"}, "ray.io/cluster"),
+        ({"kind": "HyperPodPyTorchJob"}, "HPJob"),
+        ({"kind": "SkyCluster"}, "skypilot-cluster-name"),
         ({"kind": "VolcanoJob"}, "volcano.sh/job-name"),
         ({"kind": "Job", "apiVersion": "batch.volcano.sh/v1alpha1"}, "volcano.sh/job-name"),
     ],

@@ -780,6 +780,11 @@ spec:
                     pods:
                       type: integer
                       description: How many of its pods have ranks.
+                    podNames:
+                      items:
+                        type: string
+                      type: array
+                      description: The pods of a SlurmJob or a Rendezvous, which no label selects.
                     ranks:
                       type: integer
                       description: How many of its ranks are alive.

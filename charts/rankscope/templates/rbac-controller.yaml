@@ -56,6 +56,9 @@ rules:
   - apiGroups: [ray.io]
     resources: [rayclusters]
     verbs: [get]
+  - apiGroups: [sagemaker.amazonaws.com]
+    resources: [hyperpodpytorchjobs]
+    verbs: [get]
   {{- if not .Values.secretNamespaces }}
   # Read the keys that a ProfileSession names in its own namespace. secretNamespaces narrows this.
   - apiGroups: [""]

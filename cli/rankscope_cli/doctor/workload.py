@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rankscope import names
+from rankscope.api.target import WorkloadKind
 from rankscope.client.targets.inventory import GUARD_ADVICE, Entry, Readiness, why_unprepared
 from rankscope.messages import about_lookups
 from rankscope.messages.text import join
@@ -19,6 +20,8 @@ def check_pods(entry: Entry, flags: str) -> Iterator[Check]:
         yield Check("pods", Result.FAILED, why, entry.how_to_see_why(flags))
     elif readiness is Readiness.SUSPENDED:
         yield Check("pods", Result.WARNING, why, f"See what holds it with kubectl describe {entry.reference}{flags}.")
+    elif entry.may_be_unseen:
+        yield Check("pods", Result.SKIPPED, why)
     elif bare := [pod for pod in entry.workers if not pod.tracer]:
         message = f"{len(bare):,} of {count(len(entry.workers), 'pod')} cannot be traced: "
         advice = join(why_unprepared(bare[0]), about_lookups.PYSPY_MEANWHILE())
@@ -28,6 +31,16 @@ def check_pods(entry: Entry, flags: str) -> Iterator[Check]:
         yield Check("pods", Result.WARNING, why, fix)
     else:
         yield Check("pods", Result.OK, f"{count(len(entry.workers), 'pod')} running, prepared for {entry.tracer}.")
+
+    if (
+        any(pod.is_a_slurm_node for pod in entry.workers)
+        and entry.target.workload
+        and entry.target.workload.kind is WorkloadKind.POD
+    ):
+        message = "It is a Slurm node. A job there has the variables of whoever submitted it, and so no probe."
+        yield Check(
+            "slurm", Result.WARNING, message, "Export PYTHONPATH in the batch script: see docs/guides/workloads.md."
+        )
 
     causes = [pod.metadata.annotations.get(names.UNWATCHED_ANNOTATION) for pod in entry.workers]
     if missed := list(filter(None, causes)):

@@ -25,6 +25,10 @@ class WorkloadKind(StrEnum):
     RAY_CLUSTER = "RayCluster"
     RAY_JOB = "RayJob"
     VOLCANO_JOB = "VolcanoJob"
+    HYPERPOD_JOB = "HyperPodPyTorchJob"
+    SKY_CLUSTER = "SkyCluster"
+    SLURM_JOB = "SlurmJob"
+    RENDEZVOUS = "Rendezvous"
     STATEFUL_SET = "StatefulSet"
     DEPLOYMENT = "Deployment"
     POD = "Pod"
@@ -34,7 +38,7 @@ class Workload(Model):
     kind: WorkloadKind
     """The workload's kind. Volcano's Job is VolcanoJob, or Job with Volcano's apiVersion."""
     name: ObjectName
-    """The workload's name. It need not exist yet."""
+    """The workload's name, or a Slurm job's number. It need not exist yet."""
     api_version: Annotated[str, Field(max_length=253)] | None = None
     """Only tells Volcano's Job (batch.volcano.sh/v1alpha1) from the built-in one."""
 

@@ -19,6 +19,7 @@ from rankscope.records.analysis import Cause, FindingReason
 from rankscope.records.open_enum import OpenEnum
 
 MAX_JOBS = 100
+MAX_POD_NAMES = 4096  # of all its jobs
 MAX_INCIDENTS = 40
 MAX_CAPTURES = 200
 
@@ -185,6 +186,8 @@ class JobStatus(Model):
     """The note as codes and fields."""
     pods: int | None = None
     """How many of its pods have ranks."""
+    pod_names: list[str] | None = None
+    """The pods of a SlurmJob or a Rendezvous, which no label selects."""
     ranks: int | None = None
     """How many of its ranks are alive."""
     step_micros: int | None = None

@@ -26,6 +26,6 @@ def launched_ranks(command: str, variable: str | None) -> int | None:
 
 def launcher_levels(command: str) -> int:
     """How many levels of processes that import torch stand above the ranks."""
-    if re.search(r"torchrun|torch\.distributed\.(run|launch)|accelerate launch", command):
+    if re.search(r"torchrun|hyperpodrun|torch\.distributed\.(run|launch)|accelerate launch", command):
         return 1
     return 2 if re.search(r"(^|[\s/;&])deepspeed\s", command) else 0

@@ -11,6 +11,7 @@ from rankscope import names
 from rankscope.cluster import launchers
 from rankscope.cluster.quantities import quantity
 
+DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 REPLICA_TYPE = "training.kubeflow.org/replica-type"
 REPLICA_INDEX = "training.kubeflow.org/replica-index"
 _TRACERS = {
@@ -35,6 +36,7 @@ class _Part(msgspec.Struct, rename="camel", frozen=True, gc=False):
 class Variable(_Part, frozen=True):
     name: str
     value: str = ""
+    value_from: _Part | None = None
 
 
 class SecurityContext(_Part, frozen=True):
@@ -54,6 +56,11 @@ class Container(_Part, frozen=True):
 
     def variable(self, name: str) -> str | None:
         return next((variable.value for variable in self.env if variable.name == name), None)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """One that only the kubelet can read has a reference to itself."""
+        return {item.name: f"$({item.name})" if item.value_from else item.value for item in self.env}
 
     @property
     def storage_limit(self) -> int:
@@ -133,9 +140,24 @@ class Pod(_Part, frozen=True):
         return self.tracer == "torch" and not has_probe and not has_exit_guard
 
     @property
+    def default(self) -> Container:
+        """The container that kubectl would choose."""
+        named = self.metadata.annotations.get(DEFAULT_CONTAINER)
+        return next((item for item in self.spec.containers if item.name == named), self.spec.containers[0])
+
+    @property
     def default_container(self) -> str:
-        named = self.metadata.annotations.get("kubectl.kubernetes.io/default-container")
-        return next((item.name for item in self.spec.containers if item.name == named), self.spec.containers[0].name)
+        return self.default.name
+
+    @property
+    def workflows(self) -> list[str]:
+        """The names of Argo's or Flyte's, of which it is a step."""
+        return [owner.name for owner in self.metadata.owner_references if owner.kind.lower().endswith("workflow")]
+
+    @property
+    def is_a_slurm_node(self) -> bool:
+        """Slinky's, whose slurmd runs one job after another."""
+        return any(owner.kind == "NodeSet" for owner in self.metadata.owner_references)
 
     @property
     def ephemeral_agents(self) -> list[Container]:

@@ -13,7 +13,9 @@ _ACCELERATOR = re.compile(
     re.IGNORECASE,
 )
 _GPU_SHARES = ("gpu-fraction", "gpu-memory")  # annotations, with which Run:ai and KAI give a part of a GPU
-_BATCH_OWNER = re.compile(r".*(job|jobset|workflow)|raycluster|sparkapplication|appwrapper|nodeset", re.IGNORECASE)
+_BATCH_OWNER = re.compile(
+    r".*(job|jobset|workflow)|raycluster|sparkapplication|appwrapper|nodeset|taskaction", re.IGNORECASE
+)
 # For pods whose direct owner says nothing, as a LeaderWorkerSet's StatefulSet does, or that have none.
 _BATCH_LABELS = (
     "batch.kubernetes.io/job-name",
@@ -23,6 +25,7 @@ _BATCH_LABELS = (
     "ray.io/cluster",
     "volcano.sh/job-name",
     "kueue.x-k8s.io/pod-group-name",
+    "HPJob",
     "skypilot-cluster",
     "skypilot-cluster-name",
 )
@@ -35,10 +38,15 @@ def can_train(pod: Json) -> bool:
         any(_BATCH_OWNER.fullmatch(owner["kind"]) for owner in metadata.get("ownerReferences") or ())
         or any(label in (metadata.get("labels") or {}) for label in _BATCH_LABELS)
         or any(key in annotations for key in _GPU_SHARES)
+        or any(map(_names_a_rendezvous, spec["containers"]))
         or names.ENABLED in (annotations.get(names.NSYS_ANNOTATION), annotations.get(names.ASCEND_ANNOTATION))
         or bool(spec.get("resourceClaims"))
         or any(map(looks_like_a_trainer, spec["containers"]))
     )
+
+
+def _names_a_rendezvous(container: Json) -> bool:
+    return {variable["name"] for variable in container.get("env") or ()} >= {"MASTER_ADDR", "WORLD_SIZE"}
 
 
 def words_of(container: Json) -> list[str]:

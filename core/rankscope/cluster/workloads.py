@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from rankscope.api.target import Selector, Target
 from rankscope.api.target import WorkloadKind as Kind
+from rankscope.api.watch import JobName
 from rankscope.cluster import Json
 
 # The names that launchers and other pods without a rank go by in JobSets and Volcano Jobs.
 RANKLESS_PARTS = {"launcher", "mpimaster", "dataset-initializer", "model-initializer"}
+UNLABELLED = (Kind.SLURM_JOB, Kind.RENDEZVOUS)  # no selector finds their pods; jobs.py does
 
 
 @dataclass(frozen=True)
@@ -18,8 +20,10 @@ class PodSet:
     selector: Selector | None = None
     pod_name: str | None = None
     size: int | None = None
+    job: JobName | None = None  # of an unlabelled kind; then the selector takes every pod
 
     def contains(self, name: str | None, labels: dict[str, str]) -> bool:
+        """Or may contain, if it has a `job`."""
         return self.selector.matches(labels) if self.selector else name == self.pod_name
 
     @property
@@ -54,16 +58,21 @@ def _jobset_size(spec: Json) -> int:
     return sum(_replicas(job) * _job_size(job["template"]["spec"]) for job in jobs)
 
 
+def _hyperpod_size(spec: Json) -> int:
+    total = sum(int(group["replicas"]) for group in spec["replicaSpecs"])
+    return int((spec.get("elasticPolicy") or {}).get("minReplicas") or total)
+
+
 def _ray_size(spec: Json) -> int:
     return sum(group.get("replicas", 0) * group.get("numOfHosts", 1) for group in spec["workerGroupSpecs"])
 
 
 @dataclass(frozen=True)
 class _Rule:
-    api: str
-    plural: str
-    label: str | None  # that holds the workload's name; None if the object must be read to find the pods
-    size: Callable[[Json], int]
+    api: str = ""  # empty for a kind that has no object above its pods
+    plural: str = ""
+    label: str | None = None  # that holds the workload's name; None if the object must be read to find the pods
+    size: Callable[[Json], int] = _replicas
 
 
 _KUBEFLOW = "training.kubeflow.org/job-name"
@@ -91,6 +100,11 @@ _RULES = {
         "volcano.sh/job-name",
         lambda spec: sum(_replicas(task) for task in spec["tasks"] if task.get("name") not in RANKLESS_PARTS),
     ),
+    Kind.HYPERPOD_JOB: _Rule("sagemaker.amazonaws.com/v1", "hyperpodpytorchjobs", "HPJob", _hyperpod_size),
+    Kind.SKY_CLUSTER: _Rule(label="skypilot-cluster-name"),
+    Kind.SLURM_JOB: _Rule(),
+    Kind.RENDEZVOUS: _Rule(),
+    Kind.POD: _Rule(),
     Kind.STATEFUL_SET: _Rule("apps/v1", "statefulsets", None, _replicas),
     Kind.DEPLOYMENT: _Rule("apps/v1", "deployments", None, _replicas),
 }
@@ -110,7 +124,7 @@ def name_label(kind: Kind) -> str | None:
 def object_paths(target: Target, namespace: str) -> list[str]:
     """Where the API may keep the target's workload."""
     workload = target.workload
-    if workload is None or workload.kind is Kind.POD:
+    if workload is None:
         return []
     return [f"{path}/{workload.name}" for path in list_paths(workload.exact_kind, namespace)]
 
@@ -161,6 +175,8 @@ def pod_set(target: Target, found: Json | None) -> PodSet | None:
         return PodSet(target.selector)
     if workload.kind is Kind.POD:
         return PodSet(pod_name=workload.name, size=1)
+    if workload.kind in UNLABELLED:
+        return PodSet(Selector(), job=JobName(kind=workload.kind, name=workload.name))
     rule = _RULES[workload.exact_kind]
     size = size_of(workload.exact_kind, found.get("spec") or {}) or None if found else None
     if rule.label:

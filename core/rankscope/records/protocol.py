@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from rankscope.records.job_identity import JobIdentity
 from rankscope.records.message import Message
 from rankscope.records.outcomes import Outcome
 from rankscope.records.pulses import LOADER_WAIT, Arrival, Ending, Sample, Steps
@@ -190,7 +191,10 @@ class Answer(Envelope, frozen=True):
 
 
 class Hello(Envelope, frozen=True):
+    """Opens a connection, and is sent again when the pod's ranks have named another job."""
+
     version: Name
+    job: JobIdentity | None = None
 
 
 class Ping(Envelope, frozen=True):

@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from rankscope.records.base import Count, Label, Record, Row
 from rankscope.records.frame import Frame
+from rankscope.records.job_identity import JobIdentity
 from rankscope.records.probe_evidence import Moment
 
 RankNumber = Annotated[int, Meta(ge=0, le=2**24)]
@@ -70,7 +71,8 @@ class Ending(Record, frozen=True, omit_defaults=True):
     may_be_a_helper: bool = False  # nothing showed that it trains, so it counts only if its container fails with it
 
 
-class LastWords(Record, frozen=True):
-    """A sidecar's termination message: the failures that no controller has dealt with."""
+class LastWords(Record, frozen=True, omit_defaults=True):
+    """A sidecar's termination message: the failures that no controller has dealt with, and the job that it was in."""
 
     endings: Annotated[list[Ending], Meta(max_length=32)]
+    job: JobIdentity | None = None

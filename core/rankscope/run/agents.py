@@ -6,10 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Protocol
 
+from rankscope.records.job_identity import JobIdentity
 from rankscope.records.protocol import (
     NO_SUCH_RUN,
     Answer,
     Envelope,
+    Hello,
     Ping,
     PodReport,
     Pong,
@@ -20,7 +22,7 @@ from rankscope.records.protocol import (
     State,
     Watch,
 )
-from rankscope.run.decisions.ids import AgentId
+from rankscope.run.decisions.ids import AgentId, AgentKind
 
 _REQUESTS_AT_ONCE = 4
 
@@ -65,6 +67,7 @@ class AgentRegistry:
         self.connections: dict[AgentId, AgentConnection] = {}
         self.handlers: dict[AgentId, RunHandler] = {}
         self.watches: dict[AgentId, WatchHandler] = {}
+        self.job_identities: dict[str, JobIdentity] = {}  # of the connected sidecars, by the pod's UID
         self.listening_since = time.time()
 
     def add(self, connection: AgentConnection) -> None:
@@ -76,6 +79,8 @@ class AgentRegistry:
     def remove(self, connection: AgentConnection) -> None:
         if self.connections.get(connection.agent) is connection:
             del self.connections[connection.agent]
+            if connection.agent.kind is AgentKind.SIDECAR:
+                self.job_identities.pop(connection.agent.pod_uid, None)
             for holder in self._holders(connection.agent):
                 holder.disconnected(connection.agent)
 
@@ -100,6 +105,8 @@ class AgentRegistry:
 
     async def handle(self, connection: AgentConnection, message: Envelope | None) -> None:
         match message:
+            case Hello() if message.job and connection.agent.kind is AgentKind.SIDECAR:
+                self.job_identities[connection.agent.pod_uid] = message.job
             case Ping():
                 await connection.send(Pong(message.sent, time.time()))
             case State():

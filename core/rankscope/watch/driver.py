@@ -103,7 +103,8 @@ class WatchDriver:
         self.watcher.set_connected(agent.pod_uid, False)
 
     def pulsed(self, agent: AgentId, pulse: Pulse) -> None:
-        self.watcher.heard(agent.pod_uid, pulse, time.time())
+        identity = self._agents.job_identities.get(agent.pod_uid)
+        self.watcher.heard(agent.pod_uid, pulse, time.time(), identity.slurm_job if identity else "")
 
     async def run(self) -> None:
         """Until it is cancelled."""

@@ -112,7 +112,8 @@ class WatchedJob:
             self.captured(start, min(end, now))
         if pod is self.lead:
             for steps in pulse.steps:
-                if self.timeline.end <= steps.start + steps.seconds / 2 and steps.end <= now + _AHEAD_SECONDS:
+                middle = steps.start + steps.seconds / 2
+                if max(self.timeline.end, pod.member.since) <= middle and steps.end <= now + _AHEAD_SECONDS:
                     self._add(steps)
         if arrivals := pulse.arrivals[: pulse.ranks] if self.is_a_peer_of_the_lead(pod) else []:
             pod.rank_numbers = {arrival.rank for arrival in arrivals}
@@ -146,11 +147,11 @@ class WatchedJob:
             if not any(episode.has(pod, ending) for episode in self.episodes):
                 self._ended(pod, ending, now)
         for container, exit in pod.member.exits.items():
-            if exit.code and exit.is_main and self.endings_until < exit.at and self.may_train:
+            if exit.code and exit.is_main and max(self.endings_until, pod.member.since) < exit.at and self.may_train:
                 self._exited(pod, container, exit, now)
 
     def _ended(self, pod: PodView, ending: Ending, now: float) -> None:
-        if self.endings_until < ending.at <= now + _AHEAD_SECONDS:
+        if max(self.endings_until, pod.member.since) < ending.at <= now + _AHEAD_SECONDS:
             episode = next((episode for episode in self.episodes if episode.takes(pod, ending)), None)
             (episode or self._new_episode(ending.at, now)).add(pod, ending, now)
 

@@ -26,6 +26,9 @@ class Member:
     unwatched_because: str | None = None  # a clause on why its probe cannot report, if its spec shows that
     may_train: bool = True  # by its spec. A namespace's label also prepares backups and migrations.
     role: str = ""  # its ranks are compared only with those of the same
+    since: float = (
+        0  # when the job began in a pod that outlives its jobs. What the pod tells of earlier times is not its.
+    )
     is_elsewhere: bool = False  # it belongs to another watch, or to none
 
 

@@ -1,10 +1,13 @@
 """A watch's status, and when it is worth a write. No I/O."""
 
+from itertools import accumulate
+
 from rankscope.api.conditions import set_condition
 from rankscope.api.message_parts import parts_of
 from rankscope.api.watch import (
     MAX_INCIDENTS,
     MAX_JOBS,
+    MAX_POD_NAMES,
     CaptureState,
     IncidentType,
     JobState,
@@ -12,6 +15,7 @@ from rankscope.api.watch import (
     WatchCondition,
     WatchStatus,
 )
+from rankscope.cluster.workloads import UNLABELLED
 from rankscope.messages.phrases import duration
 from rankscope.messages.text import join
 from rankscope.messages.wording import count, some
@@ -76,10 +80,25 @@ def _job(watcher: Watcher, job: WatchedJob, state: JobState, now: float) -> JobS
         note=str(note) or None,
         note_parts=parts_of(note),
         pods=len(pods),
+        pod_names=_pod_names(job),
         ranks=sum(pod.ranks for pod in pods),
         step_micros=step,
         loss=loss_of(job, [case.incident for case in watcher.cases_of(job.name)], now),
     )
+
+
+def _pod_names(job: WatchedJob) -> list[str] | None:
+    names = (pod.member.pod for pod in job.pods.values() if pod.is_listed)
+    return sorted(filter(None, names)) or None if job.name.kind in UNLABELLED else None
+
+
+def _with_bounded_names(jobs: list[JobStatus]) -> list[JobStatus]:
+    """A job lists all of its pods or none."""
+    totals = accumulate(len(job.pod_names or ()) for job in jobs)
+    return [
+        job if total <= MAX_POD_NAMES else job.model_copy(update={"pod_names": None})
+        for job, total in zip(jobs, totals, strict=True)
+    ]
 
 
 def _lost_ranks(job: JobStatus) -> float:
@@ -138,7 +157,7 @@ def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: floa
             "summary": some(told) or None,
             "job_count": len(jobs),
             "open_incidents": sum(case.is_open for case in watcher.cases),
-            "jobs": jobs[:MAX_JOBS],
+            "jobs": _with_bounded_names(jobs[:MAX_JOBS]),
             "incidents": [case.incident for case in sorted(listed, key=lambda case: -case.start)],
             "captures": watcher.captures[:] or None,
         }
@@ -160,7 +179,7 @@ def pause_before_writing(status: WatchStatus, written: WatchStatus) -> float:
         return 0
     before, after = (
         {
-            job.workload: (job.state, job.ranks, not job.step_micros, job.loss and job.loss.session)
+            job.workload: (job.state, job.ranks, job.pod_names, not job.step_micros, job.loss and job.loss.session)
             for job in each.jobs or ()
         }
         for each in (written, status)

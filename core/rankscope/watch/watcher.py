@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 from rankscope import thresholds
+from rankscope.api.target import WorkloadKind
 from rankscope.api.watch import (
     MAX_CAPTURES,
     MAX_INCIDENTS,
@@ -14,6 +15,7 @@ from rankscope.api.watch import (
     WatchSpec,
     WatchStatus,
 )
+from rankscope.cluster.workloads import UNLABELLED
 from rankscope.records.protocol import Pulse, Watch
 from rankscope.run.decisions.status import moment
 from rankscope.watch import captures, cases, goodput, loss
@@ -78,12 +80,14 @@ class Watcher:
         self._elsewhere = {member.job for member in listed.values() if member.running_since} - {
             member.job for member in own.values()
         }
+        connected = {uid for uid, (_, pod) in self._pods.items() if pod.is_connected}  # a pod may change its job
         for uid, (job, pod) in list(self._pods.items()):
             if uid not in listed:
                 pod.listed(None, now)
             elif uid not in own or own[uid].job != job.name:
                 self._forget(uid)
-                if not job.pods:
+                is_succeeded = uid in own and own[uid].since > pod.member.since and job.name.kind in UNLABELLED
+                if not job.pods and not is_succeeded:  # such a job has ended, and its crash may yet have to be judged
                     self._elsewhere.add(job.name)
                     self._drop(job.name)
         latest_first = sorted(own.values(), key=lambda member: -(member.started or now))
@@ -92,7 +96,7 @@ class Watcher:
             if member.job not in self.jobs:
                 self._take_up(member.job, first_starts[member.job], now)
             job = self.jobs[member.job]
-            pod = job.pods.setdefault(uid, PodView(member))
+            pod = job.pods.setdefault(uid, PodView(member, is_connected=uid in connected))
             self._pods[uid] = job, pod
             pod.listed(member, now)
             job.read_the_status_of(pod, now)
@@ -136,10 +140,12 @@ class Watcher:
         if found := self._pods.get(uid):
             found[1].is_connected = is_connected
 
-    def heard(self, uid: str, pulse: Pulse, now: float) -> None:
+    def heard(self, uid: str, pulse: Pulse, now: float, slurm_job: str = "") -> None:
+        """A node may tell of its next Slurm job before it is listed as a pod of that. It then tells it all again."""
         if found := self._pods.get(uid):
             job, pod = found
-            job.heard(pod, pulse, now)
+            if job.name.kind != WorkloadKind.SLURM_JOB or slurm_job in ("", job.name.name):
+                job.heard(pod, pulse, now)
 
     def being_captured(self, uids: Iterable[str], now: float) -> None:
         for job in {self._pods[uid][0] for uid in uids if uid in self._pods}:

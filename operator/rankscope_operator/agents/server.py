@@ -10,7 +10,7 @@ from contextlib import suppress
 from aiohttp import WSCloseCode, WSMsgType, web
 
 from rankscope.records import protocol
-from rankscope.records.protocol import Envelope, Probe, Trust
+from rankscope.records.protocol import Envelope, Hello, Probe, Trust
 from rankscope.run.agents import AgentConnection, AgentRegistry
 from rankscope_operator.agents.auth import Authenticator, Identity, TryLater, Unauthenticated
 from rankscope_operator.tls.rotation import Tls
@@ -114,8 +114,10 @@ class AgentServer:
                     raise protocol.ProtocolError(f"a frame of type {frame.type.name}")
                 if not connection.within_rate(len(frame.data)):
                     raise protocol.ProtocolError(f"over {MESSAGES_PER_SECOND} messages a second")
-                await agents.handle(connection, protocol.decode_from_sidecar(frame.data))
-                del frame  # or a report would stay in memory until the agent next speaks
+                await agents.handle(connection, message := protocol.decode_from_sidecar(frame.data))
+                if isinstance(message, Hello) and message.job:  # a run may be waiting for that job
+                    self._connected(connection.identity.namespace, connection.identity.pod)
+                del frame, message  # or a report would stay in memory until the agent next speaks
             except protocol.ProtocolError as error:
                 who = connection.identity
                 log.warning("Closing the connection of pod %s/%s: %r", who.namespace, who.pod, str(error))

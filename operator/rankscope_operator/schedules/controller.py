@@ -9,6 +9,7 @@ from rankscope import names
 from rankscope.api.schedule import ScheduleConditionType, TurnResult
 from rankscope.api.target import Target
 from rankscope.cluster import Json
+from rankscope.cluster.jobs import Identities, choose
 from rankscope.retry import CONTROLLER
 from rankscope_operator import metrics
 from rankscope_operator.fairness import Quota, Slots
@@ -35,8 +36,9 @@ def _reading(decision: Decision) -> metrics.Reading:
 
 
 class Scheduler:
-    def __init__(self, kube: Kube, most: int) -> None:
+    def __init__(self, kube: Kube, most: int, told: Identities) -> None:
         self._kube = kube
+        self._told = told
         self._alarms: dict[tuple[str, str], asyncio.Event] = {}  # by namespace and name
         self._tasks: set[asyncio.Task[None]] = set()
         self._room = Slots(_AT_ONCE)
@@ -124,7 +126,7 @@ class Scheduler:
         target = Target.model_validate(session["spec"]["target"])
         try:
             pod_set = await find_pod_set(self._kube, namespace, target)
-            pods = await list_pods(self._kube, namespace, pod_set) if pod_set else []
+            pods = choose(pod_set, await list_pods(self._kube, namespace, pod_set), self._told)[0] if pod_set else []
             if not any(pod.status.phase == "Running" and not pod.is_leaving for pod in pods):
                 return Obstacle(TurnResult.JOB_NOT_RUNNING, f"{target} has no running pod.")
             await self._kube.raw("POST", names.api_path(namespace, names.SESSIONS), session)

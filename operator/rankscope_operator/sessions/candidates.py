@@ -26,7 +26,7 @@ def _candidate(pod: Pod, place: int | None, now: float) -> Candidate:
         name=pod.metadata.name,
         uid=pod.metadata.uid,
         node=pod.spec.node_name,
-        image=pod.spec.containers[0].image,
+        image=pod.default.image,
         place=place,
         launched_ranks=pod.launched_ranks,
         launcher_levels=pod.launcher_levels,

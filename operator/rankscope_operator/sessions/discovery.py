@@ -8,6 +8,7 @@ from dataclasses import replace
 from rankscope.api.spec import Spec
 from rankscope.api.status import Reason
 from rankscope.cluster.fates import Fate, fate_of
+from rankscope.cluster.jobs import choose
 from rankscope.cluster.pods import Pod
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import Problem
@@ -84,6 +85,7 @@ class PodDiscovery:
         return None if pods is None else {pod.metadata.uid: fate_of(pod) for pod in pods}
 
     async def _list_afresh(self, spec: Spec) -> list[Pod] | None:
+        """The target's pods, and for an unlabelled kind the others too."""
         try:
             async with asyncio.timeout(10):
                 kube, namespace = self._context.kube, self._context.key.namespace
@@ -107,7 +109,8 @@ class PodDiscovery:
         if (pods := shared.matching(interest.pods) if shared else None) is None:
             pods = await list_pods(kube, namespace, interest.pods)
         interest.size = len(pods)
-        return interest.pods.size, pods
+        pods, size = choose(interest.pods, pods, self._context.agents.job_identities)
+        return size, pods
 
     def _holder(self, uid: str) -> str | None:
         handlers = self._context.agents.handlers

@@ -64,14 +64,15 @@ class ClusterPorts:
         self._buckets = buckets
         self._key = key
         self._taken_by = taken_by
+        self._membership = membership.Membership()
         self._listed_at = -float("inf")
         self._list_every = _LIST_SECONDS
-        self._listed_for: object = None  # the agents and the selectors at that time
+        self._listed_for: object = None  # the agents, their jobs and the selectors at that time
         self._running: set[str] = set()  # the captures whose answer the status does not have yet
         self._sessions = names.api_path(key.namespace, names.SESSIONS)
 
     async def members(self, fresh: bool) -> list[Member] | None:
-        """Pods are listed when a sidecar of the namespace comes or goes, and are not watched."""
+        """Pods are listed when a sidecar of the namespace comes, goes or names a job, and are not watched."""
         namespace, since = self._key.namespace, time.monotonic() - self._listed_at
         if since < _MIN_LIST_SECONDS and not fresh:
             return None
@@ -81,7 +82,9 @@ class ClusterPorts:
             if isinstance(connection, WebSocketConnection)
         )
         agents = {socket.agent for socket in connections if socket.identity.namespace == namespace}
-        wanted = agents, self.spec.selector, self._taken_by()
+        identities = self._agents.job_identities
+        told = {agent.pod_uid: identities[agent.pod_uid] for agent in agents if agent.pod_uid in identities}
+        wanted = agents, told, self.spec.selector, self._taken_by()
         if wanted == self._listed_for and since < self._list_every and not fresh:
             return None
         self._listed_at = time.monotonic()
@@ -92,17 +95,16 @@ class ClusterPorts:
             log.warning("Could not list the pods of %s: %r", namespace, error)
             return None
         self._listed_for = wanted
-        members = membership.members(pods, *wanted[1:])
+        members = self._membership.members(pods, *wanted[1:])
         starting = (AgentId(member.uid) for member in members if not (member.running_since or member.is_elsewhere))
         self._list_every = _LIST_SECONDS if agents.isdisjoint(starting) else _STARTING_LIST_SECONDS
         return members
 
     async def is_stopped(self, job: JobName, staying: int) -> bool | None:
-        if (kind := WorkloadKind(job.kind)) is WorkloadKind.POD:
+        if not (paths := workloads.list_paths(kind := WorkloadKind(job.kind), self._key.namespace)):
             return None
         try:
             async with asyncio.timeout(_LIST_TIMEOUT_SECONDS):
-                paths = workloads.list_paths(kind, self._key.namespace)
                 found = [await self._kube.find(f"{path}/{job.name}") for path in paths]
         except (ApiError, TimeoutError):
             return None

@@ -13,15 +13,15 @@ from rankscope.api.target import WorkloadKind as Kind
 from rankscope.api.watch import JobName
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.fates import fate_of, running_since
+from rankscope.cluster.jobs import Identities, jobs_of
 from rankscope.cluster.pods import Pod
 from rankscope.cluster.roles import role_of
 from rankscope.cluster.trainers import looks_like_a_trainer, words_of
 from rankscope.messages.wording import clip
-from rankscope.records.pulses import Ending, LastWords
+from rankscope.records.job_identity import JobIdentity
+from rankscope.records.pulses import LastWords
 from rankscope.watch.members import Member
 
-# A JobSet's pods have a Job's label too, so Job comes last.
-_BY_LABEL = (Kind.PYTORCH_JOB, Kind.JOB_SET, Kind.LEADER_WORKER_SET, Kind.RAY_CLUSTER, Kind.VOLCANO_JOB, Kind.JOB)
 _RUNS_PYTHON = re.compile(r"python|\.py\b")
 
 
@@ -35,27 +35,12 @@ def is_stopped(kind: Kind, workload: Json, staying: int) -> bool:
     return is_deleted or workloads.is_suspended(workload) or is_scaled_down or is_rolled_out
 
 
-def job_of(pod: Pod) -> JobName:
-    labels, owners = pod.metadata.labels, {owner.kind: owner.name for owner in pod.metadata.owner_references}
-    for kind in _BY_LABEL:
-        if name := labels.get(workloads.name_label(kind) or ""):
-            is_mpi = kind is Kind.PYTORCH_JOB and (
-                Kind.MPI_JOB in owners or labels.get("training.kubeflow.org/operator-name", "").startswith("mpi")
-            )
-            return JobName(kind=Kind.MPI_JOB if is_mpi else kind, name=name)
-    if name := owners.get(Kind.STATEFUL_SET):
-        return JobName(kind=Kind.STATEFUL_SET, name=name)
-    if (name := owners.get("ReplicaSet", "")).endswith(suffix := f"-{labels.get('pod-template-hash')}"):
-        return JobName(kind=Kind.DEPLOYMENT, name=name.removesuffix(suffix))
-    return JobName(kind=Kind.POD, name=pod.metadata.name)
-
-
-def _last_words(pod: Pod) -> list[Ending]:
+def _last_words(pod: Pod) -> LastWords:
     for status in pod.status.init_container_statuses:
         if status.name == names.SIDECAR and (message := status.state.get("terminated", {}).get("message")):
             with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-                return msgspec.json.decode(message, type=LastWords).endings
-    return []
+                return msgspec.json.decode(message, type=LastWords)
+    return LastWords([])
 
 
 def _unwatched_because(pod: Pod) -> str | None:
@@ -66,45 +51,74 @@ def _unwatched_because(pod: Pod) -> str | None:
     return clip(pod.metadata.annotations.get(names.UNWATCHED_ANNOTATION, ""), 300) or None
 
 
-def _may_train(pod: Pod) -> bool:
-    """Only a plain Job in a labelled namespace is prepared with no sign of that."""
+def _may_train(pod: Pod, job: JobName) -> bool:
+    """A labelled namespace prepares plain Jobs and workflows' steps with no sign of that. A Slurm node may be idle."""
+    if pod.is_a_slurm_node:
+        return job.kind == Kind.SLURM_JOB
+    if job.kind == Kind.POD and pod.workflows:  # most steps run Python, and few of them train
+        is_labelled = pod.metadata.labels.get(names.INJECT_LABEL) == names.ENABLED
+        return is_labelled or any(looks_like_a_trainer(msgspec.to_builtins(item)) for item in pod.spec.containers)
     containers = list(map(msgspec.to_builtins, pod.spec.containers))
     words = (word for container in containers for word in words_of(container))
     return (
         pod.metadata.labels.get(names.INJECT_LABEL) == names.ENABLED
-        or job_of(pod).kind != Kind.JOB
+        or job.kind != Kind.JOB
         or any(map(looks_like_a_trainer, containers))
         or any(map(_RUNS_PYTHON.search, words))
     )
 
 
-def _member(pod: Pod) -> Member:
-    fate, last_words, role = fate_of(pod), _last_words(pod), role_of(pod)
+def _member(pod: Pod, job: JobName, identity: JobIdentity | None) -> Member:
+    fate, last_words, role, running = fate_of(pod), _last_words(pod).endings, role_of(pod), running_since(pod)
+    since = identity.since if identity and job.kind in workloads.UNLABELLED else 0
     return Member(
         pod.metadata.uid,
-        job_of(pod),
+        job,
         pod.metadata.name,
         pod.spec.node_name,
-        started=pod.status.start_time.timestamp() if pod.status.start_time else 0,
+        started=since or (pod.status.start_time.timestamp() if pod.status.start_time else 0),
         is_deleted=fate.deleted_at is not None,
         exits=fate.exits,
         deleted_at=fate.deleted_at or 0,
         last_words=last_words,
-        running_since=running_since(pod),
+        running_since=running and max(running, since),
         role=role.name,
         may_hold_no_rank=role.may_hold_no_rank,
         unwatched_because=_unwatched_because(pod),
-        may_train=_may_train(pod) or bool(last_words),
+        may_train=_may_train(pod, job) or bool(last_words),
+        since=since,
     )
 
 
-def members(pods: Sequence[Pod], selector: Selector | None, taken_by: Sequence[Selector | None]) -> list[Member]:
-    """Every prepared pod of the namespace. `taken_by` has the selectors of the watches that go before this one."""
+class Membership:
+    """It remembers what a pod's sidecar has told, since that ends before the pod's crash is judged."""
 
-    def matches(selector: Selector | None, pod: Pod) -> bool:
-        return selector is None or selector.matches(pod.metadata.labels)
+    def __init__(self) -> None:
+        self._told: dict[str, JobIdentity] = {}
+        self._shared: dict[str, JobName] = {}  # the pods that were last in a rendezvous
 
-    def is_own(pod: Pod) -> bool:
-        return matches(selector, pod) and not any(matches(other, pod) for other in taken_by)
+    def members(
+        self, pods: Sequence[Pod], told: Identities, selector: Selector | None, taken_by: Sequence[Selector | None]
+    ) -> list[Member]:
+        """Every prepared pod of the namespace. `taken_by` has the selectors of the watches that go before this one."""
 
-    return [replace(_member(pod), is_elsewhere=not is_own(pod)) for pod in pods if pod.is_injected]
+        def matches(selector: Selector | None, pod: Pod) -> bool:
+            return selector is None or selector.matches(pod.metadata.labels)
+
+        def is_own(pod: Pod) -> bool:
+            return matches(selector, pod) and not any(matches(other, pod) for other in taken_by)
+
+        prepared = {pod.metadata.uid: pod for pod in pods if pod.is_injected}
+        self._told = {
+            uid: identity
+            for uid, pod in prepared.items()
+            if (identity := told.get(uid) or self._told.get(uid) or _last_words(pod).job)
+        }
+        jobs = jobs_of(pods, self._told)
+        # The last pod of a rendezvous shares it with none.
+        jobs |= {uid: job for uid, job in self._shared.items() if uid in jobs and jobs[uid].kind == Kind.POD}
+        self._shared = {uid: job for uid, job in jobs.items() if job.kind == Kind.RENDEZVOUS}
+        return [
+            replace(_member(pod, jobs[uid], self._told.get(uid)), is_elsewhere=not is_own(pod))
+            for uid, pod in prepared.items()
+        ]

@@ -5,11 +5,14 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
+import msgspec
 from pydantic import ValidationError
 
 from rankscope import names
 from rankscope.api.target import Target
 from rankscope.cluster import Json, workloads
+from rankscope.cluster.jobs import would_join
+from rankscope.cluster.pods import Pod
 from rankscope_operator.fairness import session_quota
 from rankscope_operator.generations import is_at_work, needs_a_run
 from rankscope_operator.kube.client import ApiError, Kube
@@ -55,8 +58,13 @@ class PendingTargets:
         if not targets:
             del self._by_namespace[metadata["namespace"]]
 
-    async def want(self, namespace: str, metadata: Json) -> bool:
+    async def want(self, namespace: str, pod: Json) -> bool:
+        metadata = pod["metadata"]
+
         def holds_it(pods: workloads.PodSet | None) -> bool:
+            if pods and pods.job:
+                new = msgspec.convert({"metadata": metadata | {"name": "", "uid": ""}, "spec": pod["spec"]}, Pod)
+                return would_join(new, pods.job)
             return pods is not None and pods.contains(metadata.get("name"), metadata.get("labels") or {})
 
         targets, now = self._by_namespace.get(namespace, {}).values(), time.monotonic()

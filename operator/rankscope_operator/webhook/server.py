@@ -76,7 +76,7 @@ class Webhook:
             pod, settings = dict(body), self._runtime.settings
             metadata = pod["metadata"]
             has_the_label = (metadata.get("labels") or {}).get(names.INJECT_LABEL) == names.ENABLED
-            is_targeted = not has_sidecar(pod) and await self.targets.want(metadata.get("namespace", ""), metadata)
+            is_targeted = not has_sidecar(pod) and await self.targets.want(metadata.get("namespace", ""), pod)
             if is_targeted or has_sidecar(pod) or (labelled and (has_the_label or can_train(pod))):
                 controller = (settings.hub_host, self._hub_address, settings.hub_port, self._runtime.tls.ca)
                 rules = self._rules_in(metadata.get("namespace", ""))

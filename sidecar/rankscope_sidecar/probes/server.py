@@ -115,9 +115,16 @@ class ProbeServer:
             return
         except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
             return self._forget(connection)
-        connection.status = status if status.version == VERSION else None
+        is_followed = status.version == VERSION and (connection.status or not self._is_of_a_later_job(status))
+        connection.status = status if is_followed else None
         if self.listener and connection.status:
             self.listener.heard(connection.container, status)
+
+    def _is_of_a_later_job(self, status: ProbeStatus) -> bool:
+        """Two Slurm jobs may share a node. Their ranks must not be compared, so the first is followed until it ends."""
+        return bool(status.slurm_job) and any(
+            other.slurm_job not in (None, status.slurm_job) for other in self.all_statuses()
+        )
 
     def _forget(self, connection: _Connection) -> None:
         self._connections.discard(connection)

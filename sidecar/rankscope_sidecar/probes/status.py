@@ -44,6 +44,8 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     is_worker: bool = False  # of a DataLoader
     group_rank: tuple[Rank, Rank] | None = None  # with the world size
     environment_rank: tuple[int, int | None] | None = None
+    job_flags: Text = ""  # of a launcher: those that name its rendezvous
+    job_variables: Annotated[dict[Name, Name], Meta(max_length=32)] = {}
     has_optimizer: bool = False
     step_source: Name | None = None
     step: Count | None = None
@@ -62,6 +64,10 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     wants_request: bool = False  # its Kineto has had a step, and so will not go by its own clock
     closed: Seconds | None = None  # when that order's window closed
     is_profiler_attached: bool = False  # a capture has left CUPTI attached, so the job may stay slower
+
+    @property
+    def slurm_job(self) -> str | None:
+        return self.job_variables.get("SLURM_JOB_ID")
 
     @property
     def rank(self) -> tuple[int | None, int | None, RankSource | None]:

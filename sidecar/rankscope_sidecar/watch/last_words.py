@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rankscope.messages.wording import clip
+from rankscope.records.job_identity import JobIdentity
 from rankscope.records.pulses import Ending, LastWords
 from rankscope.stacks import frames
 from rankscope_sidecar.watch.endings import has_failed
@@ -17,7 +18,7 @@ _MAX_BYTES = 1500  # the kubelet shares 12 KiB among a pod's containers
 _MAX_MESSAGE_CHARACTERS = 240
 
 
-def encoded(endings: Sequence[Ending]) -> bytes:
+def encoded(endings: Sequence[Ending], job: JobIdentity | None = None) -> bytes:
     """As many as fit, the first failures first. Each keeps the line of the job's own code."""
     short = [
         replace(
@@ -27,13 +28,13 @@ def encoded(endings: Sequence[Ending]) -> bytes:
         )
         for ending in sorted(endings, key=lambda ending: (not has_failed(ending), ending.at))
     ]
-    while len(body := msgspec.json.encode(LastWords(short))) > _MAX_BYTES:
+    while len(body := msgspec.json.encode(LastWords(short, job))) > _MAX_BYTES and short:
         short.pop()
     return body
 
 
-def leave(path: Path, endings: Sequence[Ending]) -> None:
+def leave(path: Path, endings: Sequence[Ending], job: JobIdentity | None) -> None:
     """The kubelet has made the file."""
     with suppress(OSError), path.open("r+b") as file:
-        file.write(encoded(endings))
+        file.write(encoded(endings, job))
         file.truncate()

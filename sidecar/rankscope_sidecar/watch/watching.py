@@ -5,6 +5,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from msgspec.structs import replace
+
+from rankscope.records.job_identity import JobIdentity
 from rankscope.records.protocol import MAX_PROCESSES, Pulse, Watch
 from rankscope.records.pulses import Ending
 from rankscope_sidecar.channel import Channel
@@ -14,6 +17,7 @@ from rankscope_sidecar.probes.status import ProbeStatus
 from rankscope_sidecar.watch.arrivals import Arrivals
 from rankscope_sidecar.watch.endings import EndingLog, has_failed, shifted_ending
 from rankscope_sidecar.watch.history import StepHistory, shifted
+from rankscope_sidecar.watch.job_identity import JobTracker
 from rankscope_sidecar.watch.overhead import Overhead
 
 _MIN_SECONDS = 0.5  # between pulses
@@ -28,6 +32,8 @@ class Watching:
         self._controller = controller
         self._probes = probes
         self._is_capturing = is_capturing
+        self._job = JobTracker()
+        self._named: JobIdentity | None = None  # to the controller
         self._history = StepHistory()
         self._arrivals = Arrivals()
         self._gauges = [gauge() for gauge in GAUGES]
@@ -50,12 +56,17 @@ class Watching:
 
     def heard(self, container: str, status: ProbeStatus) -> None:
         now, overhead = time.time(), self._overhead
-        attached_at = overhead.attached_at
+        attached_at, job = overhead.attached_at, self._job.current
+        self._job.heard(container, status, now)
         if self._is_capturing():
             overhead.capturing(now)
         overhead.heard(container, status, now)
         self.endings.heard(container, status, self._others(container, status) if status.ending else (), now)
-        if status.ending is not None or status.failures or overhead.attached_at != attached_at:
+        if (
+            status.ending is not None
+            or status.failures
+            or (overhead.attached_at, self._job.current) != (attached_at, job)
+        ):
             self._news.set()
         if not status.is_worker and not status.is_launcher:
             self._has_trained |= status.has_optimizer or status.group_rank is not None or status.step is not None
@@ -70,6 +81,7 @@ class Watching:
 
     def lost(self, container: str, status: ProbeStatus) -> None:
         self.endings.lost(container, status, self._others(container, status), time.time())
+        self._job.lost(container, status, time.time())
         self._overhead.forget(container, status.pid)
         self._history.forget(container, status.pid)
         for gauge in self._gauges:
@@ -88,6 +100,7 @@ class Watching:
     async def serve(self) -> None:
         while True:
             self._news.clear()
+            await self._name_the_job()
             trainers = self._probes.trainers()
             self._tell_the_probes(trainers)
             if self._order.seconds:
@@ -101,6 +114,7 @@ class Watching:
         """As the pod goes. Only after a crash does that wait for anything. Returns what no controller has stored."""
         self._is_terminating = True
         await asyncio.sleep(0.1)  # the last words of a process may not have been read yet
+        await self._name_the_job()
         if self._order.seconds:
             await self._send(self._probes.trainers())
         deadline = time.monotonic() + _HAND_OVER_SECONDS
@@ -108,6 +122,12 @@ class Watching:
             await asyncio.sleep(0.1)
         endings = self._new_endings()
         return endings if any(ending.was_killed or ending.exception or ending.exit_code for ending in endings) else []
+
+    async def _name_the_job(self) -> None:
+        """Before any pulse about it."""
+        if (job := self._job.current) and job is not self._named:
+            self._named = job
+            await self._controller.greet(replace(job, since=job.since and job.since + self._controller.clock.seconds))
 
     def _tell_the_probes(self, trainers: list[tuple[str, ProbeStatus]]) -> None:
         now = time.monotonic()

@@ -1,11 +1,13 @@
 import pytest
 
 from rankscope.api.target import WorkloadKind as Kind
+from rankscope.api.watch import JobName
 from rankscope.client.targets.inventory import Readiness, take_stock
+from rankscope.cluster.workloads import list_paths
 from tests.unit.operator.builders import pod
 
 JOB, JOBSET = "batch.kubernetes.io/job-name", "jobset.sigs.k8s.io/jobset-name"
-NOTHING = {kind: [] for kind in Kind if kind is not Kind.POD}
+NOTHING = {kind: [] for kind in Kind if list_paths(kind, "")}
 
 
 def workload(name, owner=None, status=None, **spec):
@@ -13,8 +15,8 @@ def workload(name, owner=None, status=None, **spec):
     return {"metadata": metadata, "spec": spec, "status": status}
 
 
-def listed(objects, pods):
-    entries = take_stock(NOTHING | objects, pods)
+def listed(objects, pods, watched=None):
+    entries = take_stock(NOTHING | objects, pods, watched or {})
     return {entry.reference: len(entry.pods) for entry in entries if entry.looks_like_training and not entry.is_part}
 
 
@@ -61,7 +63,7 @@ def test_a_deployment_is_listed_only_if_it_may_train(container, trains):
 )
 def test_readiness(pods, status, readiness):
     made = [pod(str(at), labels={JOB: "j"}, **fields) for at, fields in enumerate(pods)]
-    [job, *_] = take_stock(NOTHING | {Kind.JOB: [workload("j", status=status, parallelism=2)]}, made)
+    [job, *_] = take_stock(NOTHING | {Kind.JOB: [workload("j", status=status, parallelism=2)]}, made, {})
     assert job.readiness[0] is readiness
 
 
@@ -73,5 +75,17 @@ def test_a_train_job_s_launcher_needs_the_sidecar_only_as_one_of_its_nodes(nodes
     part = "jobset.sigs.k8s.io/replicatedjob-name"
     made = [pod(f"node-{at}", labels={JOBSET: "t", part: "node"}) for at in range(nodes)]
     made.append(pod("launcher", labels={JOBSET: "t", part: "launcher"}, injected=is_injected))
-    [job, *_] = take_stock(NOTHING | {Kind.TRAIN_JOB: [workload("t", trainer={"numNodes": 2})]}, made)
+    [job, *_] = take_stock(NOTHING | {Kind.TRAIN_JOB: [workload("t", trainer={"numNodes": 2})]}, made, {})
     assert job.readiness[0] is readiness
+
+
+def test_jobs_that_have_no_object_are_listed_in_place_of_their_pods():
+    launch = ["torchrun", "--nnodes=3", "--master-addr=lead.ml", "train.py"]
+    pods = [pod(f"sky-{at}", labels={"skypilot-cluster-name": "sky"}) for at in range(2)]
+    pods += [pod(f"bare-{at}", command=launch) for at in range(2)] + [pod(f"node-{at}") for at in range(3)]
+    watched = dict.fromkeys(["node-0", "node-1", "gone"], JobName(kind="SlurmJob", name="7"))
+    found = listed({}, pods, watched)
+    [shared] = [reference for reference in found if reference.startswith("rendezvous/lead-")]
+    assert found == {"skycluster/sky": 2, shared: 2, "slurmjob/7": 2, "pod/node-2": 1}
+    [entry] = [entry for entry in take_stock(NOTHING, pods, {}) if entry.reference == shared]
+    assert entry.readiness == (Readiness.PARTLY, "2 of its 3 pods run and have the sidecar.")

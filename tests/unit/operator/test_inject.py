@@ -415,3 +415,30 @@ def test_the_first_pods_sidecars_leave_a_quota_to_the_last_pods(container, spare
         )
         used += (4 << 30) + (quantity(sidecar(result)["resources"]["limits"]["memory"]) if has_one else 0)
     assert used <= hard and found == sidecars
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [
+        {"name": "wait", "command": ["argoexec", "wait"]},
+        {"name": "flyte-copilot-uploader", "command": ["/bin/copilot"]},
+    ],
+)
+def test_a_workflow_s_helper_is_left_alone(helper):
+    step = {"name": "main", "command": ["/var/run/argo/argoexec", "emissary", "--", "python", "train.py"]}
+    result = injected(pod(helper, step))
+    first, main = result["spec"]["containers"]
+    assert first == helper and env(main)["PYTHONPATH"].startswith("/rankscope/c0/probe")
+    assert "rankscope.dev/unwatched" not in result["metadata"]["annotations"]
+
+
+def test_nsys_wraps_the_default_container_where_none_shows_that_it_trains():
+    containers = {"name": "logs", "command": ["tail"]}, {"name": "main", "command": ["python", "train.py"]}
+    result = injected(pod(*containers, annotations=NSYS | {"kubectl.kubernetes.io/default-container": "main"}))
+    assert [container["command"][0] for container in result["spec"]["containers"]] == ["tail", "/bin/sh"]
+
+
+@pytest.mark.parametrize(("labels", "is_noted"), [({}, True), ({"skypilot-cluster-name": "a"}, False)])
+def test_skypilot_s_own_python_says_nothing_of_the_job_s(labels, is_noted):
+    runtime = {"name": "ray-node", "command": ["bash", "-c", "env -u PYTHONPATH python -m ray start; sleep infinity"]}
+    assert ("rankscope.dev/unwatched" in injected(pod(runtime, labels=labels))["metadata"]["annotations"]) == is_noted

@@ -5,28 +5,12 @@ import pytest
 from rankscope.api.target import WorkloadKind
 from rankscope.api.watch import WatchSpec
 from rankscope.cluster.pods import parse_pods
+from rankscope.records.job_identity import JobIdentity
 from rankscope_operator.watches.adapters import surplus
-from rankscope_operator.watches.membership import is_stopped, job_of, members
+from rankscope_operator.watches.membership import Membership, is_stopped
+from rankscope_sidecar.watch import last_words
+from tests.unit.core.cluster.test_jobs import NODE_SET, WORKFLOW, made
 from tests.unit.operator.test_inject import injected, pod
-
-
-@pytest.mark.parametrize(
-    ("labels", "owner", "job"),
-    [
-        ({"batch.kubernetes.io/job-name": "a"}, None, "Job/a"),
-        ({"batch.kubernetes.io/job-name": "a-0", "jobset.sigs.k8s.io/jobset-name": "a"}, None, "JobSet/a"),
-        ({"training.kubeflow.org/job-name": "a"}, ("PyTorchJob", "a"), "PyTorchJob/a"),
-        ({"training.kubeflow.org/job-name": "a"}, ("MPIJob", "a"), "MPIJob/a"),
-        ({}, ("StatefulSet", "a"), "StatefulSet/a"),
-        ({"pod-template-hash": "5d"}, ("ReplicaSet", "a-b-5d"), "Deployment/a-b"),
-        ({}, None, "Pod/p"),
-    ],
-)
-def test_each_pod_has_its_job(labels, owner, job):
-    owners = [{"apiVersion": "v1", "kind": owner[0], "name": owner[1], "uid": "o"}] if owner else []
-    metadata = {"name": "p", "uid": "u", "labels": labels, "ownerReferences": owners}
-    [found] = parse_pods(json.dumps({"items": [{"metadata": metadata, "spec": {"containers": []}}]}).encode())
-    assert f"{job_of(found).kind}/{job_of(found).name}" == job
 
 
 def test_quiet_runs_push_out_none_with_findings():
@@ -78,5 +62,32 @@ def test_a_suspension_a_scale_down_and_a_rollout_are_stops_and_an_eviction_is_no
 def test_a_job_of_a_labelled_namespace_may_be_a_backup(container, labels, expected):
     template = pod({"name": "main"} | container, labels={"batch.kubernetes.io/job-name": "a"} | labels)
     template["metadata"] |= {"name": "p", "uid": "u"}
-    [member] = members(parse_pods(json.dumps({"items": [injected(template)]}).encode()), None, [])
+    [member] = Membership().members(parse_pods(json.dumps({"items": [injected(template)]}).encode()), {}, None, [])
     assert member.may_train is expected
+
+
+def jobs(membership, pods, told):
+    return [member.job.kind for member in membership.members(pods, told, None, [])]
+
+
+def test_a_pod_stays_in_its_rendezvous_when_its_sidecar_and_its_peers_have_gone():
+    membership, pods = Membership(), [made("a"), made("b")]
+    assert jobs(membership, pods, {}) == ["Pod", "Pod"]
+    assert jobs(membership, pods, dict.fromkeys("ab", JobIdentity(host="lead", port="1"))) == ["Rendezvous"] * 2
+    assert jobs(membership, pods[:1], {}) == ["Rendezvous"]
+
+
+def test_a_new_controller_learns_an_ended_pod_s_job_from_its_last_words():
+    words = last_words.encoded([], JobIdentity("12", since=5)).decode()
+    ended = made(
+        "a", status={"initContainerStatuses": [{"name": "rankscope", "state": {"terminated": {"message": words}}}]}
+    )
+    [member] = Membership().members([ended], {}, None, [])
+    assert (member.job.kind, member.job.name, member.started, member.since) == ("SlurmJob", "12", 5, 5)
+
+
+def test_an_idle_slurm_node_and_a_workflow_s_other_steps_are_not_expected_to_train():
+    pods = [made("idle", owner=NODE_SET), made("busy", owner=NODE_SET)]
+    pods += [made("report", "python report.py", owner=WORKFLOW), made("train", "torchrun train.py", owner=WORKFLOW)]
+    members = Membership().members(pods, {"busy": JobIdentity("12")}, None, [])
+    assert [member.pod for member in members if member.may_train] == ["busy", "train"]

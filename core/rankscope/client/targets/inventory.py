@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -11,17 +11,17 @@ import msgspec
 from rankscope import names
 from rankscope.api.target import Target, Workload
 from rankscope.api.target import WorkloadKind as Kind
+from rankscope.api.watch import JobName
 from rankscope.client.targets.naming import reference
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.crashes import Crash, crash_loop, crashes
+from rankscope.cluster.jobs import jobs_of, size_of
 from rankscope.cluster.pods import Pod, PodSpec
 from rankscope.cluster.roles import role_of
 from rankscope.cluster.trainers import looks_like_a_trainer
 from rankscope.messages.wording import count
 
-_ANY_PURPOSE = {Kind.JOB, Kind.STATEFUL_SET, Kind.DEPLOYMENT, Kind.POD}
-# For pods whose workload cannot be listed. A JobSet's pods have a Job's label too, so Job comes last.
-_BY_LABEL = (Kind.PYTORCH_JOB, Kind.JOB_SET, Kind.LEADER_WORKER_SET, Kind.RAY_CLUSTER, Kind.VOLCANO_JOB, Kind.JOB)
+_ANY_PURPOSE = {Kind.SKY_CLUSTER, Kind.JOB, Kind.STATEFUL_SET, Kind.DEPLOYMENT, Kind.POD}
 
 HOW_TO_INJECT = (
     f"Put the label {names.INJECT_LABEL}: {names.ENABLED} on the pod template; it takes effect when the pods are next "
@@ -53,6 +53,7 @@ class Entry:
     body: Json | None = None  # the workload's object, if it could be read
     size: int | None = None
     is_part: bool = False  # of another workload, as a JobSet's Job is, or a Job's pod
+    may_be_unseen: bool = False  # no watch lists it, but the controller may know it from the ranks of a running pod
     seen_at: float = field(default_factory=time.time, compare=False)
 
     @property
@@ -61,7 +62,7 @@ class Entry:
 
     @property
     def exists(self) -> bool:
-        return bool(self.body or self.all_pods)
+        return bool(self.body or self.all_pods or self.may_be_unseen)
 
     @property
     def pods(self) -> list[Pod]:
@@ -109,7 +110,8 @@ class Entry:
     def how_to_see_why(self, flags: str) -> str:
         """It failed or crashes. `flags` lead kubectl to its namespace."""
         if (crash := self.crash) is None:
-            return f"See why with kubectl describe {self.reference}{flags}."
+            what = self.reference if self.body or not self.all_pods else f"pod/{self.all_pods[0].metadata.name}"
+            return f"See why with kubectl describe {what}{flags}."
         previous = " --previous" if crash.is_previous else ""
         return f"See why with kubectl logs {crash.pod} -c {crash.container}{previous}{flags}."
 
@@ -138,6 +140,8 @@ class Entry:
             return Readiness.SUSPENDED, "It is suspended, so it has no pods until it is resumed or its queue admits it."
         if crash := self.crash:
             return Readiness.CRASHING, f"It crashes, and is started again. {crash}"
+        if self.may_be_unseen:
+            return Readiness.NOT_RUNNING, "No ProfileWatch lists it, so only a capture can tell whether it runs."
         if not running:
             return Readiness.NOT_RUNNING, "None of its pods runs yet." if workers else "It has no pods."
         if not ready:
@@ -174,7 +178,15 @@ def _target(kind: Kind, name: str) -> Target:
     return Target.model_construct(workload=Workload.model_construct(kind=kind, name=name))
 
 
-def take_stock(objects: Mapping[Kind, list[Json] | None], pods: list[Pod]) -> list[Entry]:
+def jobs_as_known(pods: list[Pod], watched: Mapping[str, JobName]) -> dict[str, JobName]:
+    """By UID. `watched` has the jobs that the watches name, by the pod's name: only the controller hears the ranks."""
+    told = {pod.metadata.uid: watched[pod.metadata.name] for pod in pods if pod.metadata.name in watched}
+    return jobs_of(pods, {}) | told
+
+
+def take_stock(
+    objects: Mapping[Kind, list[Json] | None], pods: list[Pod], watched: Mapping[str, JobName]
+) -> list[Entry]:
     """Every workload and every pod. In `objects`, None stands for a kind that could not be listed."""
     by_label: dict[tuple[str, str], list[Pod]] = defaultdict(list)
     for pod in pods:
@@ -182,11 +194,16 @@ def take_stock(objects: Mapping[Kind, list[Json] | None], pods: list[Pod]) -> li
             by_label[pair].append(pod)
     entries = [_of_object(kind, body, pods, by_label) for kind, found in objects.items() for body in found or ()]
     claimed = {pod.metadata.uid for entry in entries if not entry.is_part for pod in entry.all_pods}
-    for kind in _BY_LABEL:
-        if objects.get(kind) is None:
-            for entry in _of_labels(kind, [pod for pod in pods if pod.metadata.uid not in claimed]):
-                entries.append(entry)
-                claimed |= {pod.metadata.uid for pod in entry.all_pods}
+    jobs, without_object = jobs_as_known(pods, watched), defaultdict[JobName, list[Pod]](list)
+    for pod in pods:
+        job = jobs[pod.metadata.uid]
+        is_unclaimed = pod.metadata.uid not in claimed and objects.get(Kind(job.kind)) is None
+        if job.kind in workloads.UNLABELLED or (is_unclaimed and workloads.name_label(Kind(job.kind))):
+            without_object[job].append(pod)
+    for job, own in without_object.items():
+        size = size_of(own, {}) if job.kind in workloads.UNLABELLED else None
+        entries.append(Entry(_target(Kind(job.kind), job.name), own, None, size))
+        claimed |= {pod.metadata.uid for pod in own}
     alone = [Entry(_target(Kind.POD, pod.metadata.name), [pod], None, 1, pod.metadata.uid in claimed) for pod in pods]
     return entries + alone
 
@@ -200,14 +217,3 @@ def _of_object(kind: Kind, body: Json, pods: list[Pod], by_label: Mapping[tuple[
     first = next(iter((found.selector.match_labels or {}).items()), None)
     own = [pod for pod in (by_label.get(first, []) if first else pods) if found.selector.matches(pod.metadata.labels)]
     return Entry(target, own, body, found.size, is_part)
-
-
-def _of_labels(kind: Kind, pods: list[Pod]) -> Iterator[Entry]:
-    groups: dict[str, list[Pod]] = defaultdict(list)
-    for pod in pods:
-        if name := pod.metadata.labels.get(workloads.name_label(kind) or ""):
-            groups[name].append(pod)
-    for name, group in groups.items():
-        # An MPIJob's pods have a PyTorchJob's label.
-        is_mpi = any(owner.kind == Kind.MPI_JOB for pod in group for owner in pod.metadata.owner_references)
-        yield Entry(_target(Kind.MPI_JOB if is_mpi else kind, name), group)

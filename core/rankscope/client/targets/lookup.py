@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from rankscope import names
 from rankscope.api.target import Target
 from rankscope.api.target import WorkloadKind as Kind
+from rankscope.api.watch import JobName
 from rankscope.client.kube.connection import ApiRefused, Connection
 from rankscope.client.targets import naming
-from rankscope.client.targets.inventory import Entry, take_stock
+from rankscope.client.targets.inventory import Entry, jobs_as_known, take_stock
 from rankscope.cluster import Json, workloads
+from rankscope.cluster.jobs import may_run_slurmd, size_of
 from rankscope.cluster.pods import Pod, parse_pods
 from rankscope.errors import UsageError, UserError
 from rankscope.messages import about_lookups
@@ -39,22 +42,44 @@ def _first_readable(cluster: Connection, action: str, paths: Sequence[str]) -> J
     return None
 
 
+def _watched(cluster: Connection) -> dict[str, JobName]:
+    """The job of each pod that only its ranks could name, as far as the namespace's watches list them."""
+    found = _first_readable(cluster, "list the ProfileWatches", [names.api_path(cluster.namespace, names.WATCHES)])
+    jobs = (job for watch in (found or {}).get("items", ()) for job in (watch.get("status") or {}).get("jobs") or ())
+    return {
+        pod: JobName.model_validate(job["workload"])
+        for job in jobs
+        if job["workload"]["kind"] in workloads.UNLABELLED
+        for pod in job.get("podNames") or ()
+    }
+
+
 def survey(cluster: Connection) -> list[Entry]:
     def objects(kind: Kind) -> list[Json] | None:
         found = _first_readable(cluster, f"list the {kind}s", workloads.list_paths(kind, cluster.namespace))
         return None if found is None else list(found["items"])
 
     pods = _pods(cluster)
-    kinds = [kind for kind in Kind if kind is not Kind.POD]
+    kinds = [kind for kind in Kind if workloads.list_paths(kind, cluster.namespace)]
     with ThreadPoolExecutor(len(kinds)) as pool:
-        return take_stock(dict(zip(kinds, pool.map(objects, kinds), strict=True)), pods)
+        return take_stock(dict(zip(kinds, pool.map(objects, kinds), strict=True)), pods, _watched(cluster))
 
 
 def look_up(cluster: Connection, target: Target) -> Entry:
     """There is an entry whether or not the target exists."""
     body = _first_readable(cluster, f"read {target}", workloads.object_paths(target, cluster.namespace))
     found = workloads.pod_set(target, body)
-    return Entry(target, _pods(cluster, found.query), body, found.size) if found else Entry(target, [], body)
+    if found is None:
+        return Entry(target, [], body)
+    pods = _pods(cluster, found.query)
+    if found.job is None:
+        return Entry(target, pods, body, found.size)
+    jobs = jobs_as_known(pods, _watched(cluster))
+    own = [pod for pod in pods if jobs[pod.metadata.uid] == found.job]
+    # Users have a Slurm job's number from Slurm. A rendezvous has its name only from us.
+    is_a_number = found.job.kind == Kind.SLURM_JOB and found.job.name.isdecimal()
+    is_possible = is_a_number and any(pod.is_injected and not pod.is_leaving and may_run_slurmd(pod) for pod in pods)
+    return Entry(target, own, None, size_of(own, {}), may_be_unseen=is_possible and not own)
 
 
 def named_target(words: Sequence[str], selector: str | None) -> Target | str:

@@ -17,6 +17,7 @@ _SHORT_NAMES = {
     "deploy": Kind.DEPLOYMENT,
     "sts": Kind.STATEFUL_SET,
     "lws": Kind.LEADER_WORKER_SET,
+    "hyperpod": Kind.HYPERPOD_JOB,
     "vcjob": Kind.VOLCANO_JOB,
     "vj": Kind.VOLCANO_JOB,
 }

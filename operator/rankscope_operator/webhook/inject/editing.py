@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any
 
 from rankscope.cluster import Json
+from rankscope.cluster.pods import DEFAULT_CONTAINER
 from rankscope.cluster.trainers import looks_like_a_trainer
 
 ROOT = "/rankscope"  # short: Kineto copies a socket's folder into a fixed field, unchecked
@@ -17,9 +18,10 @@ def variables_of(container: Json) -> set[str]:
     return {variable["name"] for variable in container.get("env") or ()}
 
 
-def main_container(containers: list[Json]) -> Json:
+def main_container(containers: list[Json], annotations: Json) -> Json:
     """The first may be a proxy or a log shipper."""
-    return next(filter(looks_like_a_trainer, containers), containers[0])
+    default = annotations.get(DEFAULT_CONTAINER)
+    return max(containers, key=lambda container: (looks_like_a_trainer(container), container["name"] == default))
 
 
 def extend(parent: Json, key: str, items: list[Any]) -> None:

@@ -85,7 +85,7 @@ def _prepare(chosen: list[Json], labels: Json, sharing: Sharing, injection: Inje
     if wants_nsys and wants_ascend:
         refusal = f"It has both {names.NSYS_ANNOTATION} and {names.ASCEND_ANNOTATION}. Remove one."
     elif wants_nsys:
-        refusal = nsys.prepare(main_container(chosen), sharing)
+        refusal = nsys.prepare(main_container(chosen, sharing.annotations), sharing)
     elif wants_ascend:
         refusal = ascend.prepare(chosen, sharing)
     else:
@@ -107,7 +107,14 @@ def _named_containers(annotations: Json) -> list[str]:
 def _chosen(spec: Json, annotations: Json) -> list[Json]:
     if named := _named_containers(annotations):
         return [container for container in spec["containers"] if container["name"] in named]
-    return [container for container in spec["containers"] if container["name"] not in _NEVER_TRAINERS]
+    return [container for container in spec["containers"] if not _is_a_helper(container)]
+
+
+def _is_a_helper(container: Json) -> bool:
+    """Argo's executor is a pod's first container, and also starts the step's own command in another."""
+    name, program = container["name"], (container.get("command") or [""])[0]
+    is_argo_s = name == "wait" and program.endswith("argoexec")
+    return name in _NEVER_TRAINERS or name.startswith("flyte-copilot-") or is_argo_s
 
 
 def _obstacle(spec: Json, annotations: Json) -> str | None:
@@ -177,7 +184,9 @@ def _sidecar(spec: Json, chosen: list[Json], sharing: Sharing, injection: Inject
         **sharing.sidecar_variables,
     }
     # The trainer's UID, where it is known, can read traces whatever the trainer's umask.
-    security = (spec.get("securityContext") or {}) | (main_container(chosen).get("securityContext") or {})
+    security = (spec.get("securityContext") or {}) | (
+        main_container(chosen, sharing.annotations).get("securityContext") or {}
+    )
     user = security.get("runAsUser") or injection.sidecar.run_as_user
     if not user and (spec.get("securityContext") or {}).get("runAsUser") == 0:
         user = _IMAGE_USER  # the kubelet would refuse the inherited root, and the pod would never start

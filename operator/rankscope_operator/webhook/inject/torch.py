@@ -1,7 +1,9 @@
 """Prepare containers for torch: Kineto's variables, and the probe."""
 
 from rankscope import names
+from rankscope.api.target import WorkloadKind
 from rankscope.cluster import Json
+from rankscope.cluster.workloads import name_label
 from rankscope.payloads import (
     DAEMON_FOR_THE_PROBE,
     DAEMON_VARIABLE,
@@ -37,7 +39,9 @@ def prepare(
             set_defaults(container, _variables(container, folder, labels, sharing, options, for_any_python=True))
             continue
         reach = probe.reach_in(container)
-        if reach.cause and container is main_container(containers):
+        # SkyPilot's command starts its own runtime without PYTHONPATH. The job comes later, from a login shell.
+        is_the_job = name_label(WorkloadKind.SKY_CLUSTER) not in labels or reach.needs_its_own_path
+        if reach.cause and is_the_job and container is main_container(containers, annotations):
             annotations[names.UNWATCHED_ANNOTATION] = reach.cause
         wanted = _variables(container, folder, labels, sharing, options, asks_for_kineto and not reach.misses_a_python)
         probe.note_what_env_from_gives(container, [name for name in wanted if name != DAEMON_FOR_THE_PROBE])

@@ -29,6 +29,8 @@ JOB = {"spec": {"parallelism": 4}}
         ("LeaderWorkerSet", {"replicas": 2, "leaderWorkerTemplate": {"size": 3}}, 6),
         ("RayCluster", {"workerGroupSpecs": [{"replicas": 2, "numOfHosts": 2}, {"replicas": 1}]}, 5),
         ("VolcanoJob", {"tasks": [{"name": "mpimaster", "replicas": 1}, {"name": "worker", "replicas": 2}]}, 2),
+        ("HyperPodPyTorchJob", {"replicaSpecs": [{"replicas": 4, "spares": 2}]}, 4),
+        ("HyperPodPyTorchJob", {"replicaSpecs": [{"replicas": 4}], "elasticPolicy": {"minReplicas": 2}}, 2),
         ("Deployment", {"replicas": 3, "selector": {"matchLabels": {"a": "b"}}}, 3),
     ],
 )
