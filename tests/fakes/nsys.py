@@ -22,7 +22,7 @@ API = "cuda|nvtx|osrt|cudnn|cublas|cusolver|cusparse|mpi|ucx|nccl|python-gil|non
 GPU, NIC = ("gpu-metrics-device", BOOLEAN) if "old" in MODE else ("gpu-metrics-devices", "lf|hf|none")
 OPTIONS = {
     "launch": {"session-new": r"[A-Za-z][\w-]*", "trace": f"({API})(,({API}))*", "cuda-memory-usage": BOOLEAN}
-    | {"wait": "primary|all"},
+    | {"wait": "primary|all", "trace-fork-before-exec": BOOLEAN},
     "start": {"session": ".+", "output": "[^%]+", "force-overwrite": BOOLEAN, GPU: "all|none", "nic-metrics": NIC}
     | ({} if "old" in MODE else {"sample": SCOPE, "cpuctxsw": SCOPE, "discard-environment": BOOLEAN}),
     "stop": {"session": ".+"},

@@ -6,7 +6,7 @@
 # ended. Every variable starts with rs_, since one that the job exports under the same name would be overwritten.
 #
 # Files in FOLDER, shared with the sidecar:
-#   launch    STATE TRACE CUDA_MEMORY_USAGE RANK WORLD_SIZE; the state is ready, missing, refused or died
+#   launch    STATE TRACE CUDA_MEMORY_USAGE RANK WORLD_SIZE; the state is ready, missing, refused, notmp or died
 #   request   from the sidecar: ID SECONDS GPU_METRICS NIC_METRICS CPU_SAMPLING
 #   ID.stop   from the sidecar: end the window now
 #   ID.started, ID.closed, ID.done, ID.log, ID.no-metrics and ID.nsys-rep are the answers
@@ -82,7 +82,8 @@ capture() {
     exec >"$rs_out.log" 2>&1
     rs_help=$(nsys start --help 2>&1)
     rs_flags="--session=$rs_session --output=$rs_out --force-overwrite=true" rs_metrics=
-    # A report holds the environment of every process, unless nsys is told to discard it.
+    # A report holds the environment of every process, unless nsys is told to discard it. It reads them from /proc, so
+    # starting nsys with fewer variables would not help.
     [ "$RANKSCOPE_NSYS_KEEP_ENVIRONMENT" = 1 ] || case $rs_help in
         *--discard-environment*) rs_flags="$rs_flags --discard-environment=true" ;;
         *) secret_variables && note "$1.done" secrets && return ;;
@@ -146,9 +147,11 @@ export NSYS_TMPDIR="${NSYS_TMPDIR:-$rs_own/tmp}"
 rs_reset='env --default-signal=INT,QUIT'
 $rs_reset true 2>/dev/null || rs_reset=
 command exec 7<&0 8>&1 9>&2
+# NVIDIA warns that tracing a child that has not called exec can crash or deadlock it.
+[ "$RANKSCOPE_NSYS_TRACE_FORKS" = 1 ] && rs_forks=--trace-fork-before-exec=true || rs_forks=
 # Some releases know only TMPDIR. `keep` gives the command its own back.
 $rs_reset env ${TMPDIR+"rs_tmpdir=$TMPDIR"} "TMPDIR=$NSYS_TMPDIR" nsys launch "--session-new=$rs_session" "--trace=$rs_trace" \
-    "--cuda-memory-usage=$rs_memory" --wait=primary /bin/sh "$0" keep "$rs_folder" $$ "$@" <&7 &
+    "--cuda-memory-usage=$rs_memory" $rs_forks --wait=primary /bin/sh "$0" keep "$rs_folder" $$ "$@" <&7 &
 rs_nsys=$!
 
 until noted exit; do
@@ -174,7 +177,7 @@ until noted exit; do
                 kill $rs_nsys 2>/dev/null
                 case $rs_pending in *TERM*) exit 143 ;; esac
                 say "nsys did not launch the command, so it runs without nsys."
-                state refused
+                if [ -w /tmp ]; then state refused; else state notmp; fi
                 exec "$@" 7<&- 8>&- 9>&-
             fi
             [ $rs_turns -gt $((70 * rs_rate)) ] && ! lives "$rs_keeper" && break

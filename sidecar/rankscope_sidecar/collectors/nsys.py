@@ -35,6 +35,12 @@ _NOT_READY = {
         f"nsys launch failed, so the command runs without it. Its error is at the top of the trainer's log; check "
         f"{names.NSYS_TRACE_ANNOTATION} and create the pod again.",
     ),
+    "notmp": problem_of(
+        Outcome.NOT_PREPARED,
+        "nsys launch failed, so the command runs without it. nsys must write its settings to /tmp, which is read-only. "
+        "Mount an emptyDir there.",
+        about_collectors.CREATE_THE_POD_AGAIN(),
+    ),
     "died": problem_of(
         Outcome.PROFILER_FAILED,
         "nsys has ended, and cannot attach to the trainer again.",

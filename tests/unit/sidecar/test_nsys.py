@@ -165,6 +165,13 @@ def test_an_nsys_that_would_store_secrets_is_not_started(wrap):
     assert_trains_to_its_end(process)
 
 
+@pytest.mark.parametrize(("variables", "traced"), [({}, None), ({"RANKSCOPE_NSYS_TRACE_FORKS": "1"}, "true")])
+def test_forked_children_are_traced_only_on_request(wrap, variables, traced):
+    wrap(**variables)
+    report = json.loads(Collecting("nsys").run().stored["pod-0.nsys-rep"])
+    assert report["launch"].get("trace-fork-before-exec") == traced
+
+
 @pytest.mark.parametrize("own", [{}, {"TMPDIR": "/a b"}])
 def test_the_command_keeps_its_own_temporary_folder(wrap, own):
     process = wrap(sys.executable, "-Sc", "import os; print(os.environ.get('TMPDIR'))", **own)
