@@ -23,6 +23,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(length)
         if isinstance(action, int):
             return self.reply(action, [], b"")
+        if isinstance(action, tuple):
+            return self.reply(action[0], [], f"<Error><Code>{action[1]}</Code></Error>".encode())
         headers = {key: value for key, value in self.headers.items() if key != "Expect"}
         if callable(action):
             body = action(headers, body)
@@ -45,7 +47,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Relay(ThreadingHTTPServer):
-    """`fault(request)` gives None to pass it on, a status to answer with, "cut", or a function that edits it."""
+    """`fault(request)` gives None to pass it on, a status or a status and S3's code to answer with, "cut", or a
+    function that edits it.
+    """
 
     daemon_threads = True
 

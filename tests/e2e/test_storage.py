@@ -192,11 +192,17 @@ def test_grants_are_fetched_early_and_renewed_so_that_no_controller_is_needed_la
     assert signer.store.sizes(folder.key()) == {folder.key(f"pods/pod/{name}"): 5 for name in ("old", "late")}
 
 
-@pytest.mark.parametrize("has_conditions", [True, False])
-def test_s3_writes_only_over_the_version_that_was_read(minio, has_conditions):
+DIALECTS = {
+    "MinIO": lambda request: None,
+    "no conditions": lambda request: 501 if {"If-Match", "If-None-Match"} & set(request.headers) else None,
+    "Ceph and Spaces": lambda request: 412 if '"' in request.headers.get("If-Match", "") else None,
+}
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_s3_writes_only_over_the_version_that_was_read(minio, dialect):
     with Relay(minio.endpoint) as relay:
-        if not has_conditions:
-            relay.fault = lambda request: 501 if {"If-Match", "If-None-Match"} & set(request.headers) else None
+        relay.fault = DIALECTS[dialect]
         store, key = open_store(Location("s3", "profiles"), replace(minio, endpoint=relay.url)), uuid.uuid4().hex
         assert store.version(key) is None
         store.put_over(None, key, b"first", "text/plain")
@@ -205,6 +211,10 @@ def test_s3_writes_only_over_the_version_that_was_read(minio, has_conditions):
             with pytest.raises(VersionChanged):
                 store.put_over(stale, key, b"late", "text/plain")
         assert store.get(key) == b"second"
+        assert relay.faults().count(412) <= 1
+        relay.fault = lambda request: (404, "NoSuchKey")  # Amazon's answer once the object is deleted
+        with pytest.raises(VersionChanged):
+            store.put_over(first, key, b"late", "text/plain")
 
 
 def test_gcs_writes_only_over_the_generation_that_was_read(gcs):

@@ -38,6 +38,7 @@ spec:
       relabelings:
         - sourceLabels: [__meta_kubernetes_pod_label_app_kubernetes_io_component]
           targetLabel: role
+          action: replace # the CRD's default, which Argo CD would show as drift
 {{- end }}
 {{- end }}
 {{- with .Values.metrics.dashboard }}

@@ -34,7 +34,6 @@ from rankscope.storage.store import (
 )
 
 _RETRYABLE_CODES = {"RequestTimeout", "SlowDown", "Throttling", "OperationAborted"}
-_CONFLICT_CODES = {"PreconditionFailed", "ConditionalRequestConflict"}
 _NO_CONDITIONS_CODES = {"NotImplemented", "UnsupportedHeader"}
 _SCOPE = re.compile(r"/\d{8}/([^/]+)/s3/aws4_request")
 _CONTENTS = re.compile(rb"<Contents>.*?</Contents>", re.DOTALL)
@@ -74,7 +73,7 @@ def _refusal(failed: str, status: int, code: str, is_read: bool = False) -> Exce
         return NoSuchObject(message)
     if is_read and (status, code) == (403, "AccessDenied"):
         return ReadDenied(message)
-    if code in _CONFLICT_CODES:
+    if status == 412 or code == "ConditionalRequestConflict":
         return VersionChanged(message)
     if status == 501 or code in _NO_CONDITIONS_CODES:
         return _NoConditions(message)
@@ -86,7 +85,7 @@ class S3Store:
         self._bucket = bucket
         self._endpoint = access.endpoint
         self._learning = threading.Lock()
-        self._knows_region = False
+        self._knows_region = self._wants_bare_etags = False
         self._pattern: tuple[float, Callable[[str], str] | None] = (0, None)  # until when it is used, and how
         encryption = {"ServerSideEncryption": access.server_side_encryption, "SSEKMSKeyId": access.kms_key_id}
         self._encryption = {name: value for name, value in encryption.items() if value}
@@ -193,12 +192,29 @@ class S3Store:
             raise _refusal(failed, response.status_code, code)
 
     def put_over(self, version: str | None, key: str, body: bytes, content_type: str) -> None:
+        changed = VersionChanged(f"Someone else has written s3://{self._bucket}/{key}.")
         try:
-            self.put(key, body, content_type, **({"IfMatch": version} if version else {"IfNoneMatch": "*"}))
+            if version is None:
+                self.put(key, body, content_type, IfNoneMatch="*")
+            else:
+                self._put_if_match(version, key, body, content_type)
+        except NoSuchObject:  # Amazon's answer to If-Match for an object that has been deleted
+            raise changed from None
         except _NoConditions:
             if self.version(key) != version:
-                raise VersionChanged(f"Someone else has written s3://{self._bucket}/{key}.") from None
+                raise changed from None
             self.put(key, body, content_type)
+
+    def _put_if_match(self, etag: str, key: str, body: bytes, content_type: str) -> None:
+        """HTTP wants the ETag in quotes, but Ceph and Spaces then find that it never matches."""
+        bare = etag.strip('"')
+        try:
+            self.put(key, body, content_type, IfMatch=bare if self._wants_bare_etags else etag)
+        except VersionChanged:
+            if self._wants_bare_etags or self.version(key) != etag:
+                raise
+            self.put(key, body, content_type, IfMatch=bare)
+            self._wants_bare_etags = True
 
     def version(self, key: str) -> str | None:
         with self._errors("read", key):

@@ -355,6 +355,7 @@ def test_the_service_monitor_is_optional_and_reaches_both_roles(defaults):
     [service] = [each["spec"] for each in of_kind(objects, "Service") if wanted <= each["metadata"]["labels"].items()]
     [port], [endpoint] = service["ports"], monitor["spec"]["endpoints"]
     assert (port["name"], port["targetPort"]) == (endpoint["port"], "health")
+    assert [rule["action"] for rule in endpoint["relabelings"]] == ["replace"], "the CRD would add it, as drift"
     for role in ROLES:
         assert {"name": "health", "containerPort": 8081} in pod(objects, role)["spec"]["containers"][0]["ports"]
     assert all(service["selector"].items() <= pod(objects, role)["metadata"]["labels"].items() for role in ROLES)
