@@ -97,9 +97,15 @@ class ContainerStatus(_Part, frozen=True):
     last_state: dict[str, Any] = {}
 
 
+class PodCondition(_Part, frozen=True):
+    type: str
+    status: str = ""
+
+
 class PodStatus(_Part, frozen=True):
     phase: str = "Pending"
     start_time: datetime | None = None
+    conditions: list[PodCondition] = []
     init_container_statuses: list[ContainerStatus] = []
     ephemeral_container_statuses: list[ContainerStatus] = []
     container_statuses: list[ContainerStatus] = []
@@ -117,6 +123,11 @@ class Pod(_Part, frozen=True):
     @property
     def is_leaving(self) -> bool:
         return self.has_ended or self.metadata.deletion_timestamp is not None
+
+    @property
+    def is_stopped_by_its_queue(self) -> bool:
+        """Kueue preempts a workload that it cannot suspend by deleting its pods, one after another."""
+        return PodCondition("TerminationTarget", "True") in self.status.conditions
 
     @property
     def sidecar(self) -> Container | None:
@@ -210,9 +221,14 @@ def index_in(marks: Mapping[str, str]) -> int | None:
     return next((int(marks[key]) for key in _INDEX_KEYS if re.fullmatch(r"[0-9]{1,6}", marks.get(key, ""))), None)
 
 
-class _PodList(_Part, frozen=True):
+class _ListMetadata(_Part, frozen=True):
+    rest: str = msgspec.field(default="", name="continue")
+
+
+class PodPage(_Part, frozen=True):
     items: list[Pod]
+    metadata: _ListMetadata = _ListMetadata()
 
 
-def parse_pods(body: bytes) -> list[Pod]:
-    return msgspec.json.decode(body, type=_PodList).items
+def parse_page(body: bytes) -> PodPage:
+    return msgspec.json.decode(body, type=PodPage)

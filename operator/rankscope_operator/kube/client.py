@@ -137,10 +137,16 @@ class Kube:
                 following.cancel()
         yield page
 
-    async def items(self, path: str, query: dict[str, str] | None = None, kind: Any = dict) -> list[Any]:
-        """A whole list, with each item decoded as `kind`."""
-        decode = msgspec.json.Decoder(kind).decode
-        return [decode(item) async for page in self.pages(path, query) for item in page.items]
+    async def items(
+        self, path: str, query: dict[str, str] | None = None, kind: Any = dict, page_seconds: float | None = None
+    ) -> list[Any]:
+        """A whole list, with each item decoded as `kind`. It may take any time while no page raises TimeoutError."""
+        decode, found = msgspec.json.Decoder(kind).decode, []
+        async with asyncio.timeout(page_seconds) as timeout:
+            async for page in self.pages(path, query):
+                found += [decode(item) for item in page.items]
+                timeout.reschedule(page_seconds and asyncio.get_running_loop().time() + page_seconds)
+        return found
 
     async def watch(self, path: str, resource_version: str) -> AsyncIterator[bytes]:
         """Each event's JSON, until the server ends the watch."""

@@ -20,8 +20,9 @@ async def find_pod_set(kube: Kube, namespace: str, target: Target) -> PodSet | N
     return workloads.pod_set(target, found)
 
 
-async def list_pods(kube: Kube, namespace: str, pods: PodSet) -> list[Pod]:
+async def list_pods(kube: Kube, namespace: str, pods: PodSet, page_seconds: float | None = None) -> list[Pod]:
     path, query = f"/api/v1/namespaces/{namespace}/pods", pods.query
     if sum(map(len, query.values())) <= _LONGEST_QUERY:
-        return await kube.items(path, query, Pod)
-    return [pod for pod in await kube.items(path, None, Pod) if pods.contains(pod.metadata.name, pod.metadata.labels)]
+        return await kube.items(path, query, Pod, page_seconds)
+    listed = await kube.items(path, None, Pod, page_seconds)
+    return [pod for pod in listed if pods.contains(pod.metadata.name, pod.metadata.labels)]

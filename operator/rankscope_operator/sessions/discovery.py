@@ -25,6 +25,7 @@ from rankscope_operator.sessions.namespaces import Interest
 log = logging.getLogger(__name__)
 
 _PATCHES_AT_ONCE = 16
+_ANSWER_SECONDS = 10.0
 
 
 class PodDiscovery:
@@ -86,11 +87,11 @@ class PodDiscovery:
 
     async def _list_afresh(self, spec: Spec) -> list[Pod] | None:
         """The target's pods, and for an unlabelled kind the others too."""
+        kube, namespace = self._context.kube, self._context.key.namespace
         try:
-            async with asyncio.timeout(10):
-                kube, namespace = self._context.kube, self._context.key.namespace
+            async with asyncio.timeout(_ANSWER_SECONDS):
                 pod_set = await find_pod_set(kube, namespace, spec.target)
-                return await list_pods(kube, namespace, pod_set) if pod_set else []
+            return await list_pods(kube, namespace, pod_set, _ANSWER_SECONDS) if pod_set else []
         except (ApiError, TimeoutError):
             return None
 

@@ -40,7 +40,8 @@ FOLDER = "_watches"  # no ProfileSession can have this name
 _LIST_SECONDS = 120.0  # to see labels that have changed
 _STARTING_LIST_SECONDS = 10.0  # while a sidecar runs and its job's container does not, to see that start or fail
 _MIN_LIST_SECONDS = 2.0
-_LIST_TIMEOUT_SECONDS = 5.0
+_PAUSE_PER_LIST = 3  # times its length, since a watch decides nothing while it lists a large namespace
+_LIST_TIMEOUT_SECONDS = 5.0  # for each page
 _MAX_FILE_BYTES = 8 << 20
 
 
@@ -67,6 +68,7 @@ class ClusterPorts:
         self._membership = membership.Membership()
         self._listed_at = -float("inf")
         self._list_every = _LIST_SECONDS
+        self._pause = _MIN_LIST_SECONDS  # between the starts of two lists, at least
         self._listed_for: object = None  # the agents, their jobs and the selectors at that time
         self._running: set[str] = set()  # the captures whose answer the status does not have yet
         self._sessions = names.api_path(key.namespace, names.SESSIONS)
@@ -74,7 +76,7 @@ class ClusterPorts:
     async def members(self, fresh: bool) -> list[Member] | None:
         """Pods are listed when a sidecar of the namespace comes, goes or names a job, and are not watched."""
         namespace, since = self._key.namespace, time.monotonic() - self._listed_at
-        if since < _MIN_LIST_SECONDS and not fresh:
+        if since < self._pause and not fresh:
             return None
         connections = (
             connection
@@ -89,11 +91,13 @@ class ClusterPorts:
             return None
         self._listed_at = time.monotonic()
         try:
-            async with asyncio.timeout(_LIST_TIMEOUT_SECONDS + len(agents) / 200):
-                pods = await list_pods(self._kube, namespace, PodSet(Selector()))  # to see where a pod has gone
+            # All of them, to see where a pod has gone.
+            pods = await list_pods(self._kube, namespace, PodSet(Selector()), _LIST_TIMEOUT_SECONDS + len(agents) / 200)
         except (ApiError, TimeoutError) as error:
             log.warning("Could not list the pods of %s: %r", namespace, error)
             return None
+        finally:
+            self._pause = max(_MIN_LIST_SECONDS, _PAUSE_PER_LIST * (time.monotonic() - self._listed_at))
         self._listed_for = wanted
         members = self._membership.members(pods, *wanted[1:])
         starting = (AgentId(member.uid) for member in members if not (member.running_since or member.is_elsewhere))

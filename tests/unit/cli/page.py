@@ -76,7 +76,7 @@ class Cluster(Connection):
             case ["api", "v1", "namespaces"]:
                 return {"items": [{"metadata": {"name": "ml"}}]}
             case ["api", "v1", "namespaces", namespace, "pods"]:
-                wanted = "=".join(query.values()).rpartition("=")[2]
+                wanted = query.get("labelSelector", query.get("fieldSelector", "")).rpartition("=")[2]
                 found = [
                     one
                     for one in held.pods

@@ -7,9 +7,14 @@ import msgspec
 import pytest
 
 from rankscope.api.status import Status
+from rankscope.api.target import WorkloadKind
+from rankscope.client.targets.inventory import Entry
+from rankscope.client.targets.naming import workload_target
 from rankscope.cluster.pods import PodStatus
 from rankscope_cli.doctor import Result, images, install, preflight
 from rankscope_cli.doctor.admission import Trial
+from rankscope_cli.doctor.workload import check_pods
+from tests.unit.core.cluster.test_jobs import NODE_SET, made
 from tests.unit.operator.builders import pod
 
 DENIED = {"waiting": {"reason": "ImagePullBackOff", "message": "401 Unauthorized"}}
@@ -55,3 +60,10 @@ def test_a_status_that_lists_only_some_pods_is_not_taken_for_all():
         Status.model_validate({"results": results, "pods": {"matched": 500}}), polls=True
     )
     assert connection.result is Result.FAILED and "at least 64" in str(connection.message)
+
+
+def test_a_slurm_node_is_told_how_its_jobs_get_the_probe_and_an_unseen_job_is_not_called_absent():
+    node = Entry(workload_target(WorkloadKind.POD, "gpu-0"), [made("gpu-0", owner=NODE_SET)])
+    assert [check.result for check in check_pods(node, "") if "PYTHONPATH" in str(check.fix)] == [Result.WARNING]
+    [check] = check_pods(Entry(workload_target(WorkloadKind.SLURM_JOB, "12"), [], may_be_unseen=True), "")
+    assert check.result is Result.SKIPPED and "only a capture can tell" in check.message

@@ -212,3 +212,15 @@ def test_what_a_watch_and_its_files_say_stays_text(ui):
 def test_an_unwatched_job_shows_the_likely_cause(ui):
     ui.cluster.watches = [watch(watched("llama", 0, state="Unwatched", note="No probe has reported, because of -I."))]
     assert re.search(r"llama .* Unwatched .* No probe has reported, because of -I\.", ui.text(""))
+
+
+def test_a_job_that_only_its_ranks_name_has_a_page_with_its_pods_and_a_button(ui):
+    job = {"kind": "SlurmJob", "name": "12"}
+    ui.cluster.pods = [pod(name, job="") for name in ("gpu-0", "gpu-1", "gpu-2")]
+    ui.cluster.watches = [watch(watched("12", workload=job, podNames=["gpu-0", "gpu-1"]))]
+    overview = ui.ask(ui.home).text
+    assert "/workloads/slurmjob/12" in overview and "pod/gpu-2" in overview and "pod/gpu-0" not in overview
+    page = ui.text("/workloads/slurmjob/12")
+    assert "gpu-0" in page and "gpu-1" in page and "gpu-2" not in page
+    assert ui.ask(f"{ui.home}/workloads/slurmjob/12/profile", "side=gpu&window=5+steps").status == 200
+    assert ui.cluster.sessions["new-1"]["spec"]["target"]["workload"] == job

@@ -4,7 +4,7 @@ import pytest
 
 from rankscope.api.target import WorkloadKind
 from rankscope.api.watch import WatchSpec
-from rankscope.cluster.pods import parse_pods
+from rankscope.cluster.pods import parse_page
 from rankscope.records.job_identity import JobIdentity
 from rankscope_operator.watches.adapters import surplus
 from rankscope_operator.watches.membership import Membership, is_stopped
@@ -62,7 +62,9 @@ def test_a_suspension_a_scale_down_and_a_rollout_are_stops_and_an_eviction_is_no
 def test_a_job_of_a_labelled_namespace_may_be_a_backup(container, labels, expected):
     template = pod({"name": "main"} | container, labels={"batch.kubernetes.io/job-name": "a"} | labels)
     template["metadata"] |= {"name": "p", "uid": "u"}
-    [member] = Membership().members(parse_pods(json.dumps({"items": [injected(template)]}).encode()), {}, None, [])
+    [member] = Membership().members(
+        parse_page(json.dumps({"items": [injected(template)]}).encode()).items, {}, None, []
+    )
     assert member.may_train is expected
 
 

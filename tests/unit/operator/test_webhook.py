@@ -48,7 +48,21 @@ def test_the_namespace_s_label_prepares_a_pod_with_an_accelerator(resource):
     assert admitted(owned_by("ReplicaSet"), having(resource))
 
 
-@pytest.mark.parametrize("kind", ["Job", "PyTorchJob", "MPIJob", "TFJob", "RayCluster", "Workflow"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "Job",
+        "PyTorchJob",
+        "MPIJob",
+        "TFJob",
+        "RayCluster",
+        "Workflow",
+        "HyperPodPyTorchJob",
+        "NodeSet",
+        "flyteworkflow",
+        "TaskAction",
+    ],
+)
 def test_the_namespace_s_label_prepares_a_batch_pod_with_none(kind):
     assert admitted(owned_by(kind), {})
 
@@ -57,6 +71,8 @@ def test_the_other_signs_of_a_trainer_and_the_pod_s_own_label():
     assert admitted({}, {}, resourceClaims=[{"name": "gpu"}])
     assert admitted(owned_by("StatefulSet") | {"labels": {"leaderworkerset.sigs.k8s.io/name": "llama"}}, {})
     assert admitted(owned_by("StatefulSet"), {"command": ["torchrun", "train.py"]})
+    assert admitted({"labels": {"skypilot-cluster-name": "llama"}}, {})
+    assert admitted({}, {"env": [{"name": "MASTER_ADDR", "value": "lead"}, {"name": "WORLD_SIZE", "value": "2"}]})
     assert admitted(owned_by("ReplicaSet") | LABEL, {})
 
 

@@ -12,7 +12,7 @@ from rankscope.client.targets import naming
 from rankscope.client.targets.inventory import Entry, jobs_as_known, take_stock
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.jobs import may_run_slurmd, size_of
-from rankscope.cluster.pods import Pod, parse_pods
+from rankscope.cluster.pods import Pod, parse_page
 from rankscope.errors import UsageError, UserError
 from rankscope.messages import about_lookups
 from rankscope.messages.text import Text, join
@@ -28,7 +28,14 @@ class TargetEnded(UserError):
 
 
 def _pods(cluster: Connection, query: dict[str, str] | None = None) -> list[Pod]:
-    return parse_pods(cluster.raw(f"list the pods of {cluster.namespace}", cluster.path("pods"), query))
+    """Page by page, since a very large namespace's list takes longer than one request may."""
+    pods, query, action = [], {**(query or {}), "limit": "500"}, f"list the pods of {cluster.namespace}"
+    while True:
+        page = parse_page(cluster.raw(action, cluster.path("pods"), query))
+        pods += page.items
+        if not page.metadata.rest:
+            return pods
+        query["continue"] = page.metadata.rest
 
 
 def _first_readable(cluster: Connection, action: str, paths: Sequence[str]) -> Json | None:

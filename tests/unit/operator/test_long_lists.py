@@ -1,0 +1,44 @@
+"""A namespace with more pods than one request can list in time."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from rankscope.api.target import Selector, Target
+from rankscope.client.targets.lookup import look_up
+from rankscope.cluster.workloads import PodSet
+from rankscope_operator.kube.client import Kube
+from rankscope_operator.kube.targets import list_pods
+
+PAGES = 12
+
+
+def page(query):
+    assert query["limit"]
+    number = int(query.get("continue", 0))
+    pod = {"metadata": {"name": str(number), "uid": str(number)}, "spec": {"containers": []}}
+    return json.dumps(
+        {"metadata": {"continue": str(number + 1)} if number + 1 < PAGES else {}, "items": [pod]}
+    ).encode()
+
+
+class SlowKube(Kube):
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    async def raw(self, method, path, query, accept):
+        await asyncio.sleep(self.seconds)
+        return page(query)
+
+
+def test_the_controller_waits_for_as_long_as_pages_come():
+    assert len(asyncio.run(list_pods(SlowKube(0.1), "ml", PodSet(Selector()), page_seconds=1))) == PAGES
+    with pytest.raises(TimeoutError):
+        asyncio.run(list_pods(SlowKube(60), "ml", PodSet(Selector()), page_seconds=0.01))
+
+
+def test_the_command_line_reads_every_page():
+    cluster = SimpleNamespace(namespace="ml", path=str, raw=lambda action, path, query: page(query))
+    assert len(look_up(cluster, Target(selector=Selector(match_labels={"a": "b"}))).all_pods) == PAGES
