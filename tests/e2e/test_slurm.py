@@ -12,6 +12,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 import rankscope
+from rankscope.cluster.identities import identity_of
+from rankscope.records.job_identity import JobIdentity
 from rankscope_sandbox.node.bubblewrap import SYSTEM_PATH
 from tests.e2e.launcher import BIN, QUICK, TRAINER
 from tests.ports import free_port, require_only_loopback
@@ -122,6 +124,13 @@ def test_the_tasks_of_one_srun_give_one_verdict(slurm, tmp_path, command):
     [verdict] = re.findall("rankscope: Verdict: (.*)", (tmp_path / "log").read_text())
     assert re.match(r"rank 1 \(node .*\) costs .* in data loading, at __getitem__ \(trainer.py:\d+\)", verdict)
     assert rankscope.open_run(tmp_path / f"out-{job}").verdict == verdict
+
+
+def test_a_task_s_variables_name_its_job_as_the_sidecar_reads_them(slurm, tmp_path):
+    job = slurm.submit(tmp_path, "srun --ntasks=1 env >variables")
+    assert slurm.await_end(job) == ("COMPLETED", "0:0")
+    variables = dict(line.split("=", 1) for line in (tmp_path / "variables").read_text().splitlines())
+    assert identity_of("", variables) == JobIdentity(job, pods=1)
 
 
 def test_a_task_s_exit_code_is_the_job_s(slurm, tmp_path):
