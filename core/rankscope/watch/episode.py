@@ -122,6 +122,7 @@ class Episode:
         have_all_gone = all(rank.is_deleted for rank in ended) and all(pod.is_deleted for pod in pods if pod.ranks)
         went_at_once = bool(ended) and have_all_gone and max(stops) - min(stops) < thresholds.DELETED_AT_ONCE_SECONDS
         is_asked = all(pod.is_deleted for pod in pods) if self.is_job_stopped is None else self.is_job_stopped
+        is_asked |= any(pod.member.is_stopped_by_its_queue for pod, _ in self._endings.values())
         troubled = min((rank.ending.at for rank in ended if not rank.is_deleted and rank.is_untidy), default=now)
         return (is_asked or went_at_once) and any(pod.was_stopped_before(troubled) for pod in pods)
 

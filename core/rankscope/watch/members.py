@@ -20,6 +20,7 @@ class Member:
     exits: Mapping[str, ContainerExit] = field(default_factory=dict)  # the latest of each container
     deleted_at: float = 0  # when that was asked for, if it is known
     is_deletion_exact: bool = False  # the API gives that time only to the second, and not always
+    is_stopped_by_its_queue: bool = False  # with its whole job
     last_words: Sequence[Ending] = ()  # of a sidecar that has ended
     running_since: float | None = None  # of its main container
     may_hold_no_rank: bool = False  # by design, as a launcher

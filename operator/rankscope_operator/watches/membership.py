@@ -80,6 +80,7 @@ def _member(pod: Pod, job: JobName, identity: JobIdentity | None) -> Member:
         is_deleted=fate.deleted_at is not None,
         exits=fate.exits,
         deleted_at=fate.deleted_at or 0,
+        is_stopped_by_its_queue=pod.is_stopped_by_its_queue,
         last_words=last_words,
         running_since=running and max(running, since),
         role=role.name,

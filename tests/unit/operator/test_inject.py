@@ -5,6 +5,7 @@ import pytest
 from rankscope.cluster.quantities import quantity
 from rankscope_operator.settings import InjectionSettings, SidecarSettings
 from rankscope_operator.webhook.inject.pod import Injection, inject
+from rankscope_operator.webhook.inject.pod_resources import is_guaranteed, total
 from rankscope_operator.webhook.inject.sidecar_resources import NamespaceRules
 
 OUTPUT = {"RANKSCOPE_OUTPUT_DIR": "/rankscope/output"}
@@ -442,3 +443,34 @@ def test_nsys_wraps_the_default_container_where_none_shows_that_it_trains():
 def test_skypilot_s_own_python_says_nothing_of_the_job_s(labels, is_noted):
     runtime = {"name": "ray-node", "command": ["bash", "-c", "env -u PYTHONPATH python -m ray start; sleep infinity"]}
     assert ("rankscope.dev/unwatched" in injected(pod(runtime, labels=labels))["metadata"]["annotations"]) == is_noted
+
+
+TOPOLOGY, ADMISSION = {"name": "kueue.x-k8s.io/topology"}, {"name": "kueue.x-k8s.io/admission"}
+BURSTABLE = {"name": "trainer", "resources": {"requests": {"cpu": "8", "memory": "8Gi"}}}
+GUARANTEED = {"name": "trainer", "resources": {"limits": {"cpu": "8", "memory": "8Gi"}}}
+LARGER = {"name": "fetch", "resources": {"limits": {"cpu": "9", "memory": "9Gi"}}}
+
+
+@pytest.mark.parametrize(
+    "plain",
+    [pod(), pod(BURSTABLE), pod(GUARANTEED, initContainers=[LARGER]), pod(GUARANTEED, resources=LARGER["resources"])],
+)
+def test_a_pod_that_kueue_has_placed_does_not_grow(plain):
+    result = injected(plain | {"spec": plain["spec"] | {"schedulingGates": [TOPOLOGY]}})
+    assert sidecar(result)["name"] == "rankscope" and is_guaranteed(result["spec"]) == is_guaranteed(plain["spec"])
+    for name in "cpu", "memory":
+        assert total(result["spec"], "requests", name) == total(plain["spec"], "requests", name)
+
+
+def test_a_guaranteed_pod_that_kueue_has_placed_is_left_out_unless_kueue_counts_its_sidecar():
+    result = injected(pod(GUARANTEED, schedulingGates=[TOPOLOGY]))
+    assert "initContainers" not in result["spec"]
+    assert "above its request" in result["metadata"]["annotations"]["rankscope.dev/not-injected"]
+    assert sidecar(injected(pod(GUARANTEED, schedulingGates=[ADMISSION, TOPOLOGY])))["name"] == "rankscope"
+
+
+def test_the_sidecar_starts_after_istio_s_native_proxy_and_so_ends_before_it():
+    proxy = {"name": "istio-proxy", "restartPolicy": "Always"}
+    result = injected(pod(initContainers=[{"name": "istio-init"}, proxy]))
+    assert result["spec"]["initContainers"][:2] == [{"name": "istio-init"}, proxy]
+    assert sidecar(result)["name"] == "rankscope"

@@ -51,14 +51,17 @@ def inject(original: Json, injection: Injection) -> Json:
     if (metadata.get("labels") or {}).get(names.INJECT_LABEL) == names.DISABLED:
         return pod
     annotations = metadata["annotations"] = metadata.get("annotations") or {}
-    injection = replace(injection, rules=replace(injection.rules, pods_to_come=quotas.pods_to_come(pod)))
+    rules = replace(injection.rules, pods_to_come=quotas.pods_to_come(pod), is_placed=_is_placed_by_kueue(pod))
+    injection = replace(injection, rules=rules)
     if obstacle := _obstacle(spec, annotations):
         annotations[names.SKIPPED_ANNOTATION] = obstacle
         return pod
     try:
         sidecar_resources(spec, injection.sidecar, injection.rules)
     except NoRoom as error:
-        annotations |= {names.SKIPPED_ANNOTATION: str(error), names.SKIPPED_REASON_ANNOTATION: names.NO_ROOM}
+        annotations[names.SKIPPED_ANNOTATION] = str(error)
+        if not rules.is_placed:  # or more room in the namespace would be no fix
+            annotations[names.SKIPPED_REASON_ANNOTATION] = names.NO_ROOM
         return pod
 
     chosen = _chosen(spec, annotations)
@@ -74,6 +77,13 @@ def inject(original: Json, injection: Injection) -> Json:
     known = {secret.get("name") for secret in spec.get("imagePullSecrets") or ()}
     extend(spec, "imagePullSecrets", [{"name": name} for name in injection.sidecar.pull_secrets if name not in known])
     return pod
+
+
+def _is_placed_by_kueue(pod: Json) -> bool:
+    """A bare pod is itself what Kueue admits, and is counted with the sidecar."""
+    gates = {gate["name"] for gate in pod["spec"].get("schedulingGates") or ()}
+    is_bare = "kueue.x-k8s.io/admission" in gates and not pod["metadata"].get("ownerReferences")
+    return "kueue.x-k8s.io/topology" in gates and not is_bare
 
 
 def _prepare(chosen: list[Json], labels: Json, sharing: Sharing, injection: Injection) -> None:

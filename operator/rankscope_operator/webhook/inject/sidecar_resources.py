@@ -28,6 +28,11 @@ _DISK = "ephemeral-storage"
 _MIN_LIMITS = {"cpu": Decimal("0.05"), "memory": Decimal(128 << 20), _DISK: Decimal(128 << 20)}
 _UNBOUNDED = Decimal("Infinity")
 _BY_A_LIMIT_RANGE = "A LimitRange of its namespace leaves the sidecar too little {name}."
+_BY_KUEUE = (
+    "Kueue's topology-aware scheduling chose its node by its template, and kept no {name} there for the sidecar. The "
+    "sidecar needs none if the pod is not Guaranteed and no LimitRange sets a minimum: give a container a limit of "
+    "{name} above its request, or state the pod's own resources."
+)
 
 
 class NoRoom(Exception):
@@ -39,6 +44,7 @@ class NamespaceRules:
     limit_ranges: Sequence[Json] = ()  # the items of all of them
     quotas: Sequence[Json] = ()
     pods_to_come: int = 0  # of the same job, for which the quotas must keep room
+    is_placed: bool = False  # on its node already, by the requests of its template
 
     def bounds(self, kind: str, bound: str, name: str) -> list[Decimal]:
         items = (item.get(bound) or {} for item in self.limit_ranges if item.get("type") == kind)
@@ -145,6 +151,8 @@ def _room(spec: Json, rules: NamespaceRules, side: Side, name: str) -> tuple[Dec
     rooms = [(most, by_a_range) for most in rules.bounds("Container", "max", name)]
     if (own := stated(spec, side, name)) is None:
         rooms += [(most - theirs, by_a_range) for most in rules.bounds("Pod", "max", name)]
+        if rules.is_placed and side == "requests":  # a pod that grew might not fit, and could go nowhere else
+            rooms.append((total(spec, side, name) - theirs, _BY_KUEUE.format(name=name)))
     else:  # the containers' requests must fit in it together, and their limits one by one
         cause = f"Its own resources and a LimitRange of its namespace leave the sidecar too little {name}."
         rooms.append((own - theirs if side == "requests" else own, cause))

@@ -88,6 +88,13 @@ def test_the_ranks_that_die_of_a_scale_down_have_not_crashed(survivors):
     assert world.run(90, None, pulse=all_end(world, r3=UNTIDY[0], rest=survivors)).seen == []
 
 
+@pytest.mark.parametrize("survivors", UNTIDY[2:])
+def test_nor_have_those_that_die_while_a_queue_deletes_the_pods_one_by_one(survivors):
+    world = World().run(60)
+    world.change(3, is_deleted=True, deleted_at=int(world.now), is_stopped_by_its_queue=True).run(1)
+    assert world.run(90, None, pulse=all_end(world, r3=UNTIDY[0], rest=survivors)).seen == []
+
+
 @pytest.mark.parametrize("are_deleted_too", [False, True])
 def test_the_ranks_that_die_of_an_eviction_have(are_deleted_too):
     world = World().run(60)
