@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from bench.watch.running import is_explained, plant
 from tests.e2e.tenant import QUICK, outcomes, sleeper, trainer_container
 from tests.e2e.test_targets import is_injected
@@ -22,6 +24,7 @@ def write(tenant, pod, name, text):
     (folder / "partial").rename(folder / name)
 
 
+@pytest.mark.long
 def test_ranks_that_share_a_rendezvous_are_watched_and_captured_as_one_job(tenant, rankscope):
     tenant.watch("all", triggers=TRIGGERS)
     hidden = ["sh", "-c", "until [ -e /control/start ]; do sleep 0.1; done; . /control/start"]
