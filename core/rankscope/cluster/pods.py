@@ -11,6 +11,7 @@ from rankscope import names
 from rankscope.cluster import launchers
 from rankscope.cluster.quantities import quantity
 
+DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 REPLICA_TYPE = "training.kubeflow.org/replica-type"
 REPLICA_INDEX = "training.kubeflow.org/replica-index"
 _TRACERS = {
@@ -35,6 +36,7 @@ class _Part(msgspec.Struct, rename="camel", frozen=True, gc=False):
 class Variable(_Part, frozen=True):
     name: str
     value: str = ""
+    value_from: _Part | None = None
 
 
 class SecurityContext(_Part, frozen=True):
@@ -54,6 +56,11 @@ class Container(_Part, frozen=True):
 
     def variable(self, name: str) -> str | None:
         return next((variable.value for variable in self.env if variable.name == name), None)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """One that only the kubelet can read has a reference to itself."""
+        return {item.name: f"$({item.name})" if item.value_from else item.value for item in self.env}
 
     @property
     def storage_limit(self) -> int:
@@ -91,6 +98,8 @@ class ContainerStatus(_Part, frozen=True):
 
 
 class PodCondition(_Part, frozen=True):
+    type: str = ""
+    status: str = ""
     last_transition_time: str | None = None
 
 
@@ -98,8 +107,8 @@ class PodStatus(_Part, frozen=True):
     phase: str = "Pending"
     reason: str = ""  # with the message, why the kubelet has ended the pod
     message: str = ""
-    conditions: list[PodCondition] = []
     start_time: datetime | None = None
+    conditions: list[PodCondition] = []
     init_container_statuses: list[ContainerStatus] = []
     ephemeral_container_statuses: list[ContainerStatus] = []
     container_statuses: list[ContainerStatus] = []
@@ -117,6 +126,11 @@ class Pod(_Part, frozen=True):
     @property
     def is_leaving(self) -> bool:
         return self.has_ended or self.metadata.deletion_timestamp is not None
+
+    @property
+    def is_stopped_by_its_queue(self) -> bool:
+        """Kueue preempts a workload that it cannot suspend by deleting its pods, one after another."""
+        return PodCondition("TerminationTarget", "True") in self.status.conditions
 
     @property
     def sidecar(self) -> Container | None:
@@ -140,9 +154,24 @@ class Pod(_Part, frozen=True):
         return self.tracer == "torch" and not has_probe and not has_exit_guard
 
     @property
+    def default(self) -> Container:
+        """The container that kubectl would choose."""
+        named = self.metadata.annotations.get(DEFAULT_CONTAINER)
+        return next((item for item in self.spec.containers if item.name == named), self.spec.containers[0])
+
+    @property
     def default_container(self) -> str:
-        named = self.metadata.annotations.get("kubectl.kubernetes.io/default-container")
-        return next((item.name for item in self.spec.containers if item.name == named), self.spec.containers[0].name)
+        return self.default.name
+
+    @property
+    def workflows(self) -> list[str]:
+        """The names of Argo's or Flyte's, of which it is a step."""
+        return [owner.name for owner in self.metadata.owner_references if owner.kind.lower().endswith("workflow")]
+
+    @property
+    def is_a_slurm_node(self) -> bool:
+        """Slinky's, whose slurmd runs one job after another."""
+        return any(owner.kind == "NodeSet" for owner in self.metadata.owner_references)
 
     @property
     def ephemeral_agents(self) -> list[Container]:
@@ -195,9 +224,14 @@ def index_in(marks: Mapping[str, str]) -> int | None:
     return next((int(marks[key]) for key in _INDEX_KEYS if re.fullmatch(r"[0-9]{1,6}", marks.get(key, ""))), None)
 
 
-class _PodList(_Part, frozen=True):
+class _ListMetadata(_Part, frozen=True):
+    rest: str = msgspec.field(default="", name="continue")
+
+
+class PodPage(_Part, frozen=True):
     items: list[Pod]
+    metadata: _ListMetadata = _ListMetadata()
 
 
-def parse_pods(body: bytes) -> list[Pod]:
-    return msgspec.json.decode(body, type=_PodList).items
+def parse_page(body: bytes) -> PodPage:
+    return msgspec.json.decode(body, type=PodPage)

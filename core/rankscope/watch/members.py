@@ -20,12 +20,16 @@ class Member:
     exits: Mapping[str, ContainerExit] = field(default_factory=dict)  # the latest of each container
     deleted_at: float = 0  # when that was asked for, if it is known
     is_deletion_exact: bool = False  # the API gives that time only to the second, and not always
+    is_stopped_by_its_queue: bool = False  # with its whole job
     last_words: Sequence[Ending] = ()  # of a sidecar that has ended
     running_since: float | None = None  # of its main container
     may_hold_no_rank: bool = False  # by design, as a launcher
     unwatched_because: str | None = None  # a clause on why its probe cannot report, if its spec shows that
     may_train: bool = True  # by its spec. A namespace's label also prepares backups and migrations.
     role: str = ""  # its ranks are compared only with those of the same
+    since: float = (
+        0  # when the job began in a pod that outlives its jobs. What the pod tells of earlier times is not its.
+    )
     is_elsewhere: bool = False  # it belongs to another watch, or to none
 
 

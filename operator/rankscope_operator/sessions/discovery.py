@@ -8,6 +8,7 @@ from dataclasses import replace
 from rankscope.api.spec import Spec
 from rankscope.api.status import Reason
 from rankscope.cluster.fates import Fate, fate_of
+from rankscope.cluster.jobs import choose
 from rankscope.cluster.pods import Pod
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import Problem
@@ -24,6 +25,7 @@ from rankscope_operator.sessions.namespaces import Interest
 log = logging.getLogger(__name__)
 
 _PATCHES_AT_ONCE = 16
+_ANSWER_SECONDS = 10.0
 
 
 class PodDiscovery:
@@ -84,11 +86,12 @@ class PodDiscovery:
         return None if pods is None else {pod.metadata.uid: fate_of(pod) for pod in pods}
 
     async def _list_afresh(self, spec: Spec) -> list[Pod] | None:
+        """The target's pods, and for an unlabelled kind the others too."""
+        kube, namespace = self._context.kube, self._context.key.namespace
         try:
-            async with asyncio.timeout(10):
-                kube, namespace = self._context.kube, self._context.key.namespace
+            async with asyncio.timeout(_ANSWER_SECONDS):
                 pod_set = await find_pod_set(kube, namespace, spec.target)
-                return await list_pods(kube, namespace, pod_set) if pod_set else []
+            return await list_pods(kube, namespace, pod_set, _ANSWER_SECONDS) if pod_set else []
         except (ApiError, TimeoutError):
             return None
 
@@ -107,7 +110,8 @@ class PodDiscovery:
         if (pods := shared.matching(interest.pods) if shared else None) is None:
             pods = await list_pods(kube, namespace, interest.pods)
         interest.size = len(pods)
-        return interest.pods.size, pods
+        pods, size = choose(interest.pods, pods, self._context.agents.job_identities)
+        return size, pods
 
     def _holder(self, uid: str) -> str | None:
         handlers = self._context.agents.handlers

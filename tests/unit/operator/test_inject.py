@@ -5,6 +5,7 @@ import pytest
 from rankscope.cluster.quantities import quantity
 from rankscope_operator.settings import InjectionSettings, SidecarSettings
 from rankscope_operator.webhook.inject.pod import Injection, inject
+from rankscope_operator.webhook.inject.pod_resources import is_guaranteed, total
 from rankscope_operator.webhook.inject.sidecar_resources import NamespaceRules
 
 OUTPUT = {"RANKSCOPE_OUTPUT_DIR": "/rankscope/output"}
@@ -415,3 +416,61 @@ def test_the_first_pods_sidecars_leave_a_quota_to_the_last_pods(container, spare
         )
         used += (4 << 30) + (quantity(sidecar(result)["resources"]["limits"]["memory"]) if has_one else 0)
     assert used <= hard and found == sidecars
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [
+        {"name": "wait", "command": ["argoexec", "wait"]},
+        {"name": "flyte-copilot-uploader", "command": ["/bin/copilot"]},
+    ],
+)
+def test_a_workflow_s_helper_is_left_alone(helper):
+    step = {"name": "main", "command": ["/var/run/argo/argoexec", "emissary", "--", "python", "train.py"]}
+    result = injected(pod(helper, step))
+    first, main = result["spec"]["containers"]
+    assert first == helper and env(main)["PYTHONPATH"].startswith("/rankscope/c0/probe")
+    assert "rankscope.dev/unwatched" not in result["metadata"]["annotations"]
+
+
+def test_nsys_wraps_the_default_container_where_none_shows_that_it_trains():
+    containers = {"name": "logs", "command": ["tail"]}, {"name": "main", "command": ["python", "train.py"]}
+    result = injected(pod(*containers, annotations=NSYS | {"kubectl.kubernetes.io/default-container": "main"}))
+    assert [container["command"][0] for container in result["spec"]["containers"]] == ["tail", "/bin/sh"]
+
+
+@pytest.mark.parametrize(("labels", "is_noted"), [({}, True), ({"skypilot-cluster-name": "a"}, False)])
+def test_skypilot_s_own_python_says_nothing_of_the_job_s(labels, is_noted):
+    runtime = {"name": "ray-node", "command": ["bash", "-c", "env -u PYTHONPATH python -m ray start; sleep infinity"]}
+    assert ("rankscope.dev/unwatched" in injected(pod(runtime, labels=labels))["metadata"]["annotations"]) == is_noted
+
+
+TOPOLOGY, ADMISSION = {"name": "kueue.x-k8s.io/topology"}, {"name": "kueue.x-k8s.io/admission"}
+BURSTABLE = {"name": "trainer", "resources": {"requests": {"cpu": "8", "memory": "8Gi"}}}
+GUARANTEED = {"name": "trainer", "resources": {"limits": {"cpu": "8", "memory": "8Gi"}}}
+LARGER = {"name": "fetch", "resources": {"limits": {"cpu": "9", "memory": "9Gi"}}}
+
+
+@pytest.mark.parametrize(
+    "plain",
+    [pod(), pod(BURSTABLE), pod(GUARANTEED, initContainers=[LARGER]), pod(GUARANTEED, resources=LARGER["resources"])],
+)
+def test_a_pod_that_kueue_has_placed_does_not_grow(plain):
+    result = injected(plain | {"spec": plain["spec"] | {"schedulingGates": [TOPOLOGY]}})
+    assert sidecar(result)["name"] == "rankscope" and is_guaranteed(result["spec"]) == is_guaranteed(plain["spec"])
+    for name in "cpu", "memory":
+        assert total(result["spec"], "requests", name) == total(plain["spec"], "requests", name)
+
+
+def test_a_guaranteed_pod_that_kueue_has_placed_is_left_out_unless_kueue_counts_its_sidecar():
+    result = injected(pod(GUARANTEED, schedulingGates=[TOPOLOGY]))
+    assert "initContainers" not in result["spec"]
+    assert "above its request" in result["metadata"]["annotations"]["rankscope.dev/not-injected"]
+    assert sidecar(injected(pod(GUARANTEED, schedulingGates=[ADMISSION, TOPOLOGY])))["name"] == "rankscope"
+
+
+def test_the_sidecar_starts_after_istio_s_native_proxy_and_so_ends_before_it():
+    proxy = {"name": "istio-proxy", "restartPolicy": "Always"}
+    result = injected(pod(initContainers=[{"name": "istio-init"}, proxy]))
+    assert result["spec"]["initContainers"][:2] == [{"name": "istio-init"}, proxy]
+    assert sidecar(result)["name"] == "rankscope"
