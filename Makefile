@@ -12,7 +12,7 @@ BUILDER ?= $(shell docker info >/dev/null 2>&1 && echo docker || echo buildah)
 export BUILDAH_ISOLATION ?= chroot
 
 .PHONY: install demo generate lock lint check browser monitoring model pythons mpi tools debian packaging test test-all bench \
-	images sbom e2e
+	images sbom e2e slurm
 
 install: .venv/installed-demo
 
@@ -59,6 +59,12 @@ monitoring:
 		&& [ ! -d /run/systemd/system ]; then apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
 		apt-get install -y -qq --no-install-recommends prometheus prometheus-alertmanager; fi
 
+# For tests/e2e/test_slurm.py. Not under systemd either.
+slurm:
+	@if ! command -v slurmctld >/dev/null && [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release \
+		&& [ ! -d /run/systemd/system ]; then apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+		apt-get install -y -qq --no-install-recommends slurmctld slurmd slurm-client; fi
+
 # For tests/e2e/test_huggingface.py, which runs without a network.
 model: .venv/installed-dev
 	$(BIN)/hf download --quiet sentence-transformers/all-MiniLM-L6-v2 \
@@ -74,13 +80,13 @@ mpi: .venv/installed-dev
 
 # apt runs once at a time.
 debian:
-	$(MAKE) --jobs=1 browser monitoring
+	$(MAKE) --jobs=1 browser monitoring $(ALSO_FROM_DEBIAN)
 
 packaging: .venv/installed-dev
 	$(BIN)/pytest $(NEED_NETWORK)
 
 test: CHOICE = -m 'not long'
-test-all: ALSO = model
+test-all: ALSO = model ALSO_FROM_DEBIAN=slurm
 test test-all:
 	$(MAKE) --jobs=3 --output-sync debian packaging pythons lint tools mpi $(ALSO)
 	tests/loopback.sh $(BIN)/pytest --numprocesses=3 --dist=loadfile $(CHOICE) $(addprefix --ignore=,$(NEED_NETWORK))
