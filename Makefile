@@ -107,7 +107,7 @@ sbom-%: SOURCE = $(REGISTRY)/rankscope-$*:$(TAG)
 sbom-%: .venv/installed-tools
 	mkdir -p dist
 	SYFT_CHECK_FOR_APP_UPDATE=false \
-		"$$($(BIN)/python -c 'from rankscope_sandbox.tools import ensure_packages; print(ensure_packages(["syft"]))')/syft" \
+		"$$($(BIN)/python -c 'from rankscope_sandbox.tools import ensure_packages; print(ensure_packages(["syft 1.44.*"]))')/syft" \
 		scan '$(SOURCE)' --quiet --output 'spdx-json=dist/rankscope-$*-$(TAG).spdx.json'
 
 # The chart on a real kubelet. tests/node/__init__.py says what it needs.

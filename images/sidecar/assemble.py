@@ -14,7 +14,7 @@ import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
-_PROGRAMS = ("python", "rankscope-sidecar", "py-spy")
+_PROGRAMS = ("python", "python3", f"python{sysconfig.get_python_version()}", "rankscope-sidecar", "py-spy")
 _SETTINGS = ("/etc/ld.so.cache", "/etc/nsswitch.conf", "/etc/os-release", "/etc/ssl/openssl.cnf", "/etc/pki")
 _UNUSED = re.compile(
     r"/(tests?|include|f2py|_examples|config-3[^/]*|ensurepip|idlelib|lib2to3|pydoc_data|tkinter|turtledemo)(/|$)"
@@ -77,6 +77,8 @@ def main(image: Path) -> None:
         copy = image / path.relative_to("/")
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(path, copy, follow_symlinks=False)
+    (image / "tmp").mkdir()
+    (image / "tmp").chmod(0o1777)
 
 
 if __name__ == "__main__":

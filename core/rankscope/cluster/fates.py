@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rankscope import names
 from rankscope.cluster.pods import Pod
 from rankscope.cluster.trainers import looks_like_a_trainer
-from rankscope.records.pulses import Ending
+from rankscope.records.pulses import Ending, Eviction
 
 ROUNDING_SECONDS = 1.0  # the API cuts a container's times to the second
 OUTLIVES_SECONDS = 60.0  # a launcher stops the other ranks before it exits
@@ -26,7 +26,7 @@ class ContainerExit:
     is_out_of_memory: bool = False
     started: float = 0
     is_main: bool = True  # its failure is the job's, unlike that of a proxy or a log shipper
-    eviction: str = ""  # the kubelet's words, if it has ended the pod, as for disk, memory or a deadline
+    eviction: Eviction | None = None
 
     @classmethod
     def of(
@@ -74,7 +74,7 @@ def _main_container(pod: Pod) -> str:
 def _exits(pod: Pod) -> Iterator[tuple[str, ContainerExit]]:
     """The kubelet removes an evicted pod's containers, and then knows neither when nor how they ended."""
     has_failed = pod.status.phase == "Failed"
-    eviction = f"{pod.status.reason}: {pod.status.message}" if has_failed and pod.status.reason else ""
+    eviction = Eviction(pod.status.reason, pod.status.message) if has_failed and pod.status.reason else None
     changes = (_seconds(condition.last_transition_time) for condition in pod.status.conditions)
     pod_ended_at = max(changes, default=0) if pod.has_ended else 0
     for status in pod.status.container_statuses:
@@ -82,7 +82,10 @@ def _exits(pod: Pod) -> Iterator[tuple[str, ContainerExit]]:
         if ended and (at := _seconds(ended.get("finishedAt")) or pod_ended_at):
             how = ended.get("exitCode", 0), ended.get("reason") == "OOMKilled", _seconds(ended.get("startedAt"))
             exit = ContainerExit.of(at, *how, is_main=status.name == _main_container(pod) or has_failed)
-            yield status.name, dataclasses.replace(exit, eviction=eviction)
+            yield (
+                status.name,
+                dataclasses.replace(exit, eviction=eviction) if pod_ended_at - at < OUTLIVES_SECONDS else exit,
+            )
 
 
 def with_its_exit(ending: Ending, exit: ContainerExit | None, is_alone: bool) -> Ending:

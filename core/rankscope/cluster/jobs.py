@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -31,6 +31,7 @@ _BY_LABEL = (
 _MAY_RUN_SLURMD = (Kind.POD, Kind.STATEFUL_SET, Kind.DEPLOYMENT)
 _SLURM_BRIDGE_LABEL = "scheduler.slinky.slurm.net/slurm-jobid"
 _OWN_HOST = re.compile(r"localhost(\..*)?|127\.[\d.]+|0\.0\.0\.0|\[::1?\]")
+_OF_A_SERVICE = re.compile(r"\.[^.]+\.svc(\..*)?$")  # a name in the namespace may be written with or without it
 _PROGRAM = re.compile(r"[\w-]{1,100}\.py\b|(?<=\s-m )[\w.]{1,100}")
 
 
@@ -43,7 +44,7 @@ class _Rendezvous:
 
     @classmethod
     def of(cls, pod: Pod, identity: JobIdentity) -> Self:
-        return cls(identity.host, identity.port, identity.run_id, _step_of(pod))
+        return cls(_OF_A_SERVICE.sub("", identity.host), identity.port, identity.run_id, _step_of(pod))
 
     @property
     def job(self) -> JobName:
@@ -82,20 +83,26 @@ def jobs_of(pods: Sequence[Pod], told: Identities) -> dict[str, JobName]:
             jobs[uid] = JobName(kind=Kind.SLURM_JOB, name=told[uid].slurm_job)
         elif jobs[uid].kind == Kind.POD and (identity := _identity(pod, told)):
             sharing[_Rendezvous.of(pod, identity)][uid] = identity
-    for rendezvous, uids in _groups(sharing):
+    for rendezvous, uids in _groups(sharing, ended={pod.metadata.uid for pod in pods if pod.is_leaving}).items():
         jobs |= dict.fromkeys(uids, rendezvous.job)
     return jobs
 
 
 def _identity(pod: Pod, told: Identities) -> JobIdentity | None:
-    """The spec comes first, so that a job has one name before its ranks start, and for those who cannot ask them."""
+    """The spec comes first, so that a job has one name before its ranks start, and for those who cannot ask them.
+
+    But a script may replace a placeholder for the address, or add a run's id.
+    """
     in_the_spec = (
         identity_of(" ".join([*container.command, *container.args]), container.variables)
         for container in pod.spec.containers
     )
-    return next(
-        (identity for identity in (*in_the_spec, told.get(pod.metadata.uid)) if identity and identity.host), None
-    )
+    stated = next((identity for identity in in_the_spec if identity and identity.host), None)
+    if (said := told.get(pod.metadata.uid)) is None or not said.host:
+        return stated
+    if stated is None or (said.run_id and not stated.run_id):
+        return said
+    return said if _OWN_HOST.fullmatch(stated.host) and not _OWN_HOST.fullmatch(said.host) else stated
 
 
 def _step_of(pod: Pod) -> tuple[str, ...]:
@@ -106,10 +113,10 @@ def _step_of(pod: Pod) -> tuple[str, ...]:
     return (*pod.workflows, *_PROGRAM.findall(launched)[:1])
 
 
-def _groups(sharing: Mapping[_Rendezvous, Mapping[str, JobIdentity]]) -> Iterator[tuple[_Rendezvous, list[str]]]:
+def _groups(sharing: Mapping[_Rendezvous, Mapping[str, JobIdentity]], ended: set[str]) -> dict[_Rendezvous, list[str]]:
     """A loopback address joins no pods. But a master may call itself by one, while its workers have its name."""
     masters: dict[tuple[_Rendezvous, int], list[str]] = defaultdict(list)
-    incomplete: dict[tuple[_Rendezvous, int], list[_Rendezvous]] = defaultdict(list)
+    named: dict[tuple[_Rendezvous, int], list[_Rendezvous]] = defaultdict(list)
     groups: dict[_Rendezvous, list[str]] = {}
     for rendezvous, members in sharing.items():
         but_for_the_host, size = replace(rendezvous, host=""), max(member.pods for member in members.values())
@@ -118,12 +125,24 @@ def _groups(sharing: Mapping[_Rendezvous, Mapping[str, JobIdentity]]) -> Iterato
                 masters[but_for_the_host, member.pods].append(uid)
         elif max(size, len(members)) > 1:
             groups[rendezvous] = list(members)
-            if len(members) == size - 1:
-                incomplete[but_for_the_host, size].append(rendezvous)
-    for key, candidates in incomplete.items():
-        if len(candidates) == len(masters[key]) == 1:
-            groups[candidates[0]] += masters[key]
-    yield from groups.items()
+            named[but_for_the_host, size].append(rendezvous)
+    for key, candidates in named.items():
+        lacking = {job: own for job in candidates if (own := _its_masters(groups[job], masters[key], key[1], ended))}
+        live = {job: own for job, own in lacking.items() if not ended.issuperset(groups[job])}
+        if len(sure := live or lacking) == 1:
+            [(job, own)] = sure.items()
+            groups[job] += own
+    return groups
+
+
+def _its_masters(workers: list[str], masters: list[str], size: int, ended: set[str]) -> list[str]:
+    """The pods of earlier attempts may still be there, each attempt with its master."""
+    live_workers, live_masters = ([uid for uid in uids if uid not in ended] for uids in (workers, masters))
+    if len(live_workers) >= size or len(live_masters) > 1:
+        return []
+    if len(workers) == len(masters) * (size - 1):
+        return masters
+    return live_masters if len(live_workers) == size - 1 else []
 
 
 def may_run_slurmd(pod: Pod) -> bool:

@@ -11,7 +11,7 @@ from rankscope.messages.phrases import ranks_named, whereabouts
 from rankscope.messages.wording import clip, redact, some
 from rankscope.records.analysis import Finding, FindingReason, FindingType
 from rankscope.records.frame import Where
-from rankscope.records.pulses import Ending
+from rankscope.records.pulses import Ending, Eviction
 from rankscope.stacks import frames
 
 # What gloo, NCCL and the store raise when another rank has gone, or never comes.
@@ -25,6 +25,10 @@ _OF_TORCH = re.compile(r"gloo|nccl|c10d|TCPStore|monitoredBarrier", re.IGNORECAS
 _STOPS = ("KeyboardInterrupt", "SignalException")
 _ASKED_TO_STOP = [code for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP) for code in (-number, 128 + number)]
 _FAULTS = (-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGILL, -signal.SIGFPE, -signal.SIGABRT)
+_AFTER_AN_EVICTION = {
+    "Evicted": "Raise that limit or request, or use less of what ran out.",
+    "DeadlineExceeded": "Raise the pod's activeDeadlineSeconds.",
+}
 
 
 @dataclass(frozen=True)
@@ -140,12 +144,13 @@ def of_a_container(container: EndedRank) -> Finding:
     )
 
 
-def of_an_eviction(pod: LostPod, words: str, ended: Sequence[EndedRank]) -> Finding:
+def of_an_eviction(pod: LostPod, eviction: Eviction, ended: Sequence[EndedRank]) -> Finding:
+    words = clip(redact(" ".join(f"{eviction.reason}: {eviction.message}".split())), 220).rstrip(".")
     return Finding(
         FindingType.CRASH,
-        f"the kubelet ended pod {pod.pod} (node {pod.node}). {clip(redact(' '.join(words.split())), 220).rstrip('.')}",
+        f"the kubelet ended pod {pod.pod} (node {pod.node}). {words}",
         _others(None, ended),
-        "Raise that limit or request, or use less of what ran out.",
+        _AFTER_AN_EVICTION.get(eviction.reason, "See the node's Events. The job's code is not at fault."),
         pod=pod.pod,
         node=pod.node,
         reason=FindingReason.VANISHED,

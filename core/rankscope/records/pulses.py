@@ -71,6 +71,13 @@ class Ending(Record, frozen=True, omit_defaults=True):
     may_be_a_helper: bool = False  # nothing showed that it trains, so it counts only if its container fails with it
 
 
+class Eviction(Record, frozen=True):
+    """The kubelet's words for why it has ended a pod, as for disk, memory, a deadline or the node's shutdown."""
+
+    reason: str
+    message: str
+
+
 class LastWords(Record, frozen=True, omit_defaults=True):
     """A sidecar's termination message: the failures that no controller has dealt with, and the job that it was in."""
 

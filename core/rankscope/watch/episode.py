@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from rankscope import thresholds
-from rankscope.cluster.fates import ROUNDING_SECONDS, ContainerExit, has_ended_inside, with_its_exit
+from rankscope.cluster.fates import OUTLIVES_SECONDS, ROUNDING_SECONDS, ContainerExit, has_ended_inside, with_its_exit
 from rankscope.diagnosis import crashes
 from rankscope.diagnosis.crashes import EndedRank, LostPod
 from rankscope.records.analysis import Finding
@@ -20,6 +20,11 @@ _MAX_ENDINGS = 512
 class Crash:
     finding: Finding
     ended: list[EndedRank]  # the earliest first
+
+
+def _adds_an_eviction(exit: ContainerExit, known: ContainerExit) -> bool:
+    """The kubelet may give the pod's reason only after its containers' exits."""
+    return bool(exit.eviction) and not known.eviction and 0 <= exit.at - known.at < OUTLIVES_SECONDS
 
 
 class Episode:
@@ -65,7 +70,7 @@ class Episode:
 
     def takes_exit(self, pod: PodView, container: str, exit: ContainerExit) -> bool:
         if known := self._exits.get((pod.member.uid, container)):
-            return known[1].at == exit.at
+            return known[1].at == exit.at or _adds_an_eviction(exit, known[1])
         if endings := self._endings_in(pod, container):
             return any(has_ended_inside(ending, exit) for ending in endings)
         return self._is_of_its_time(exit.started, exit.at)
@@ -91,7 +96,8 @@ class Episode:
 
     def add_exit(self, pod: PodView, container: str, exit: ContainerExit, now: float) -> None:
         self.latest = max(self.latest, exit.at)
-        if (pod.member.uid, container) not in self._exits and len(self._exits) < _MAX_ENDINGS:
+        known = self._exits.get((pod.member.uid, container))
+        if _adds_an_eviction(exit, known[1]) if known else len(self._exits) < _MAX_ENDINGS:
             self._exits[pod.member.uid, container], self._heard_at = (pod, exit), now
 
     @property
@@ -123,6 +129,7 @@ class Episode:
         if not evicted:
             return None
         exit, member, container = min(evicted, key=lambda found: found[0].at)
+        assert exit.eviction
         began = min((rank.ending.at for rank in ended if rank.pod == member.pod), default=exit.at)
         if any(rank.ending.exception and rank.has_failed_itself and rank.ending.at < began for rank in ended):
             return None

@@ -9,7 +9,8 @@ from rankscope.records.protocol import DEFAULT_SECONDS, Process, State
 
 LONGEST_STRETCH_SECONDS = 600.0
 _MEMORY_BYTES = 48 << 20  # of events, which is enough for an answer once they hold two whole steps
-_STEPS_THAT_MUST_FIT = 3.3  # two whole ones, wherever the window opens, and a margin
+# Two whole ones wherever the window opens, even if the profiler or the fault makes them three times as long.
+_STEPS_THAT_MUST_FIT = 9.9
 _REPORT_SECONDS = 2.0  # a count may be this old, and a rank's steps uneven over that time
 
 

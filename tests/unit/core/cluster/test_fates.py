@@ -12,10 +12,14 @@ def test_an_evicted_pods_container_has_an_exit_though_the_kubelet_gives_it_no_ti
         "reason": "Evicted",
         "message": "Pod ephemeral local storage usage exceeds the total limit of containers 150Mi. ",
         "conditions": [{"lastTransitionTime": f"2026-12-31T20:{minute}:00Z"} for minute in (14, 12)],
-        "containerStatuses": [{"name": "trainer", "state": {"terminated": unknown}}],
+        "containerStatuses": [
+            {"name": "trainer", "state": {"terminated": unknown}},
+            {"name": "prepare", "state": {"terminated": {"exitCode": 0, "finishedAt": "2026-12-31T20:12:30Z"}}},
+        ],
     }
     body = {"metadata": {"name": "p", "uid": "u"}, "spec": {"containers": [{"name": "trainer"}]}, "status": status}
     [pod] = parse_pods(json.dumps({"items": [body]}).encode())
     exit = fate_of(pod).exits["trainer"]
     assert exit.at == datetime.fromisoformat("2026-12-31T20:14:00Z").timestamp()
-    assert exit.eviction == f"Evicted: {status['message']}"
+    assert (exit.eviction.reason, exit.eviction.message) == ("Evicted", status["message"])
+    assert fate_of(pod).exits["prepare"].eviction is None

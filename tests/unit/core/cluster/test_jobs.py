@@ -150,3 +150,33 @@ def test_a_rendezvous_can_be_a_target_before_its_pods_exist(host, start):
     [job] = jobs_of([pod], {}).values()
     assert job.name.startswith(start) and Target.model_validate({"workload": job.as_json()})
     assert would_join(pod, job) and not would_join(made("b", "torchrun train.py"), job)
+
+
+@pytest.mark.parametrize("ended", ["ab", "abc", "abd", "abcd"])
+def test_the_pods_of_an_earlier_attempt_do_not_split_the_next(ended):
+    hosts = {"a": "localhost", "b": "lead", "c": "localhost", "d": "lead"}
+    pods = [
+        made(name, f"torchrun --nnodes=2 --master-addr={host}", status={"phase": "Failed"} if name in ended else None)
+        for name, host in hosts.items()
+    ]
+    assert groups(*pods) == ["abcd"]
+
+
+def test_an_unrelated_master_that_has_ended_is_left_alone():
+    old = made("a", "torchrun --nnodes=2 --master-addr=localhost", status={"phase": "Succeeded"})
+    master = made("b", "torchrun --nnodes=2 --master-addr=localhost")
+    assert groups(old, master, made("c", TWO_NODES)) == ["a", "bc"]
+
+
+def test_a_service_is_the_same_with_and_without_its_namespace():
+    hosts = {"a": "lead", "b": "lead.ml.svc", "c": "lead.ml.svc.cluster.local"}
+    assert groups(*(made(name, f"torchrun --nnodes=3 --master-addr={host}") for name, host in hosts.items())) == ["abc"]
+
+
+def test_the_ranks_know_better_than_a_placeholder_or_a_shared_endpoint():
+    placeholder = [made(name, env={"MASTER_ADDR": "localhost", "WORLD_SIZE": "2"}) for name in "ab"]
+    assert groups(*placeholder, **dict.fromkeys("ab", JobIdentity(host="lead", port="29500"))) == ["ab"]
+
+    shared = [made(name, env={"PET_NNODES": "2", "PET_RDZV_ENDPOINT": "etcd:2379"}) for name in "abcd"]
+    told = {name: JobIdentity(host="etcd", port="2379", run_id=str(name in "ab"), pods=2) for name in "abcd"}
+    assert groups(*shared, **told) == ["ab", "cd"]

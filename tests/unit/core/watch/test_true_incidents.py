@@ -3,11 +3,12 @@
 import pytest
 
 from rankscope.cluster.fates import ContainerExit
-from rankscope.records.pulses import Ending
+from rankscope.records.pulses import Ending, Eviction
 from rankscope.run.decisions.status import moment
 from tests.unit.core.watch.test_watcher import SIZE, START, World, crash_of
 
 VICTIM = {"exception": "RuntimeError", "message": "[gloo/transport/tcp/pair.cc:547] Connection closed by peer"}
+LOW_ON_MEMORY = Eviction("Evicted", "The node was low on resource: memory. ")
 UNTIDY = [
     {"exception": "RuntimeError", "message": "DataLoader worker (pid 9) is killed by signal: Terminated."},
     {"was_killed": True, "exit_code": -11},
@@ -113,10 +114,21 @@ def test_a_pod_that_the_kubelet_evicts_is_blamed_in_its_words_and_no_line_is(how
         world.run(3, None, pulse=ending)
     else:  # a second of grace is too little for a sidecar's last words
         ending = lambda member: {"ranks": 0}  # noqa: E731
-    exit = ContainerExit(int(world.now) + 2, -9, eviction="Evicted: The node was low on resource: memory. ")
+    exit = ContainerExit(int(world.now) + 2, -9, eviction=LOW_ON_MEMORY)
     [crash] = world.change(3, exits={"trainer": exit}).run(30, None, pulse=ending).status.incidents
     assert (crash.pod, crash.reason, crash.where, world.states) == ("train-3", "Vanished", None, {"train": "Crashed"})
     assert "the kubelet ended pod train-3 (node node). Evicted: The node was low on resource: memory" in crash.verdict
+
+
+@pytest.mark.parametrize("later", [0, 3])
+def test_an_eviction_that_is_told_after_the_exit_takes_the_blame_from_the_rank(later):
+    world = World().run(60)
+    ending = all_end(world, r3=UNTIDY[0], rest=VICTIM)
+    at = int(world.run(2, None, pulse=ending).now)
+    world.change(3, exits={"trainer": ContainerExit(at, 1)}).run(4, None, pulse=ending)
+    world.change(3, exits={"trainer": ContainerExit(at + later, 1, eviction=LOW_ON_MEMORY)})
+    [crash] = world.run(30, None, pulse=ending).status.incidents
+    assert (crash.pod, crash.reason, crash.count) == ("train-3", "Vanished", None)
 
 
 @pytest.mark.parametrize("how", [{"exception": "KeyboardInterrupt"}, {"exception": "OSError", "was_stopped": True}])
