@@ -89,6 +89,7 @@ def test_only_a_window_of_our_choosing_stretches():
     slow = ranks(3, seconds=20)
     assert planning.stretch_seconds(Window(), slow) and not planning.stretch_seconds(Window(), ranks(100))
     assert not planning.stretch_seconds(Window(duration="5s"), slow)
+    assert planning.stretch_seconds(Window(), ranks(100, seconds=1.36))  # it may grow under the profiler
     assert not planning.memory_bytes(Window(steps=2), True) and not planning.memory_bytes(Window(duration="9s"), False)
     assert planning.memory_bytes(Window(duration="9s"), True)
 

@@ -1,8 +1,9 @@
-import json
 from datetime import datetime
 
+import msgspec
+
 from rankscope.cluster.fates import fate_of
-from rankscope.cluster.pods import parse_pods
+from rankscope.cluster.pods import Pod
 
 
 def test_an_evicted_pods_container_has_an_exit_though_the_kubelet_gives_it_no_time():
@@ -18,7 +19,7 @@ def test_an_evicted_pods_container_has_an_exit_though_the_kubelet_gives_it_no_ti
         ],
     }
     body = {"metadata": {"name": "p", "uid": "u"}, "spec": {"containers": [{"name": "trainer"}]}, "status": status}
-    [pod] = parse_pods(json.dumps({"items": [body]}).encode())
+    pod = msgspec.convert(body, Pod)
     exit = fate_of(pod).exits["trainer"]
     assert exit.at == datetime.fromisoformat("2026-12-31T20:14:00Z").timestamp()
     assert (exit.eviction.reason, exit.eviction.message) == ("Evicted", status["message"])
