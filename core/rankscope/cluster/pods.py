@@ -130,7 +130,7 @@ class Pod(_Part, frozen=True):
     @property
     def is_stopped_by_its_queue(self) -> bool:
         """Kueue preempts a workload that it cannot suspend by deleting its pods, one after another."""
-        return PodCondition("TerminationTarget", "True") in self.status.conditions
+        return any((item.type, item.status) == ("TerminationTarget", "True") for item in self.status.conditions)
 
     @property
     def sidecar(self) -> Container | None:

@@ -24,3 +24,12 @@ def test_an_evicted_pods_container_has_an_exit_though_the_kubelet_gives_it_no_ti
     assert exit.at == datetime.fromisoformat("2026-12-31T20:14:00Z").timestamp()
     assert (exit.eviction.reason, exit.eviction.message) == ("Evicted", status["message"])
     assert fate_of(pod).exits["prepare"].eviction is None
+
+
+def test_kueues_condition_counts_with_the_time_that_the_api_gives_it():
+    def is_stopped(status):
+        condition = {"type": "TerminationTarget", "status": status, "lastTransitionTime": "2026-12-31T20:14:00Z"}
+        body = {"metadata": {"name": "p", "uid": "u"}, "spec": {"containers": []}}
+        return msgspec.convert(body | {"status": {"conditions": [condition]}}, Pod).is_stopped_by_its_queue
+
+    assert is_stopped("True") and not is_stopped("False")
