@@ -715,8 +715,8 @@ spec:
                     type:
                       type: string
                       description: What was found. This release writes Straggler, InputBound, CommunicationBound, LaunchBound,
-                        Hang, Regression, Imbalance, StageImbalance, HostBound, SlowLink, Inefficiency, Crash, DeviceFault;
-                        a later one may add to them.
+                        Hang, Regression, Imbalance, StageImbalance, HostBound, SlowLink, Inefficiency, Crash, DeviceFault,
+                        MemoryGrowth; a later one may add to them.
                     cause:
                       type: string
                       description: The phase that it lies in. Host is time outside any operator. This release writes DataLoading,

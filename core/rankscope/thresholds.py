@@ -15,6 +15,7 @@ OfTheLaunches = Annotated[float, "of a step's launches"]
 OfTheKernels = Annotated[float, "of the kernels' time"]
 OfTheClock = Annotated[float, "of the usual clock"]
 OfTheMemory = Annotated[float, "of the GPU's memory"]
+OfTheLimit = Annotated[float, "of the limit"]
 Seconds = Annotated[float, "s"]
 Microseconds = Annotated[float, "µs"]
 Times = Annotated[float, "times"]
@@ -359,6 +360,43 @@ MUCH_MEMORY: OfTheMemory = 0.1
 """Fragmentation, growth or other processes are blamed for running out from this much."""
 GROWTH_RISES: Count = 3
 """Memory that has risen less often may only have met a larger batch."""
+
+# A watch's MemoryGrowth
+
+GROWTH_BYTES: Bytes = 200 << 20
+"""Less is within what an allocator and a few libraries take as a job warms up."""
+GROWTH_FILES: Count = 100
+"""The same for open files. A loader's queue holds a few dozen."""
+GROWTH_OF_THE_LIMIT: OfTheLimit = 0.1
+"""This much counts even if it is less, as in a /dev/shm of 64 MiB."""
+STEADY_GROWTH: Times = 0.35
+"""Each fifth of the time must add this much of the usual rise. A single jump is no leak."""
+LEVELLING: Times = 0.6
+"""Growth that has slowed to less than this is a cache that fills."""
+FASTER_GROWTH: Times = 3.0
+"""A recent growth that is so much faster than a long one is told in its place."""
+ALIKE_GROWTH: Times = 0.25
+"""A peer that grows at less than this of a rank's rate does not grow with it."""
+GROWTH_SECONDS: Seconds = 60.0
+"""For which ranks must grow if all do. Most caches are full by then."""
+GROWTH_FORESIGHT: Times = 100.0
+"""The limit must be nearer than this times the length of the growth so far."""
+LONE_GROWTH_SECONDS: Seconds = 20.0
+"""For which a rank must grow if its peers do not, which a cache seldom explains."""
+LONE_GROWTH_FORESIGHT: Times = 5000.0
+"""In place of `GROWTH_FORESIGHT`, for such a rank."""
+URGENT_GROWTH: Times = 3.0
+"""With the limit nearer than this times the length of the growth, nothing more is waited for."""
+GROWTH_HORIZON_SECONDS: Seconds = 30 * 86400.0
+"""Few processes live to reach a limit that is further off."""
+GROWTH_WITHOUT_STEPS_SECONDS: Seconds = 600.0
+"""A rank that has stepped no optimizer by then, such as a rollout worker, is judged without steps."""
+LEVEL_SECONDS: Seconds = 15.0
+"""A MemoryGrowth is withdrawn after this long without growth."""
+LEVEL_SHARE: OfTheTime = 0.33
+"""Or after this much of the time for which it grew, since a slow leak may come in stairs."""
+SUSPECT_MEMORY_SECONDS: Seconds = 3 * 86400.0
+"""A kill of unknown cause is not put down to growth whose limit was further off."""
 
 # A watch's Crash and Unwatched
 

@@ -37,3 +37,9 @@ def of_the_allocator(accelerator: Accelerator) -> dict[str, Any]:
         stats = accelerator.module.memory_stats(accelerator.index)
         return {f"{kind}Mib": int(stats[f"{kind}_bytes.all.current"]) >> 20 for kind in ("allocated", "reserved")}
     return {}
+
+
+def total_mib(accelerator: Accelerator) -> int:
+    with tolerating(Exception):
+        return int(accelerator.module.get_device_properties(accelerator.index).total_memory) >> 20
+    return 0

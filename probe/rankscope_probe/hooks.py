@@ -40,6 +40,7 @@ is_being_compiled: Callable[[], bool] = bool  # true only in code that torch.com
 check_tensor: Any = None  # torch's own
 device: DeviceLine | None = None  # while it takes the marks, in place of the lists of the host's times
 wants_an_optimizer = True  # the next one that steps
+before_the_next_update: Callable[[], None] | None = None  # called once, on the training thread
 _counts_collectives = False
 _mark_collective: Any = None  # set while the job is watched
 optimizers: deque[float] = deque(maxlen=512)  # when each of their steps began, in that time
@@ -63,10 +64,14 @@ def optimizer_stepped(key: int) -> None:
 
 def _before_optimizer_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     """It is there from the start, since a hook that came later would make torch.compile compile the step again."""
+    global before_the_next_update
     if is_being_compiled():
         return
     if wants_an_optimizer and probe and not graphs.capturing:
         probe.optimizer_met(optimizer)
+    if (call := before_the_next_update) and not graphs.capturing:
+        before_the_next_update = None
+        call()
     if line := device:
         if OPTIMIZER in line.kinds:
             line.mark(OPTIMIZER)

@@ -28,6 +28,7 @@ class Probe(Recorder):
     def begin(self, is_forked: bool) -> None:
         super().begin(is_forked)
         hooks.only_counted, hooks.wants_an_optimizer, hooks.device = self.counter.only_counted, True, None
+        hooks.before_the_next_update = None
         self.reporter = Reporter(self)
         self.thread = ProbeThread(self, self.reporter)
         self._requested_at = 0.0

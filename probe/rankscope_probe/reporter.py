@@ -12,6 +12,7 @@ from . import ending, graphs, hooks, marks, orders, own_output, sight, torch_fac
 from .channel import Channel
 from .fatal import FatalSignals
 from .gpu_health import GpuHealth
+from .holdings import Holdings
 from .identity import Identity
 from .memory_kills import MemoryKills
 from .pace import Pace
@@ -39,6 +40,7 @@ class Reporter:
         self.pid = os.getpid()
         self.pace = Pace(probe)
         self.health = GpuHealth()
+        self.holdings = Holdings(probe)
         self.last_stem = ""  # of the last order that the probe took
         self._probe = probe
         self._identity = Identity(probe.torch, probe.is_forked)
@@ -177,6 +179,8 @@ class Reporter:
                 status.update(step=source.step, stepAt=source.last)
                 if new_steps := self.pace.new_steps(source, sources):
                     status.update(newSteps=new_steps, hasSends=marks.has_sends)
+            if self.holdings.reading:
+                status.update(holdings=self.holdings.reading)
             if probe.accelerator:
                 status.update(gpu=probe.accelerator.identity, health=self.health.reading)
             status.update(self._how_it_ends(not status["isLauncher"], source is not None))

@@ -93,6 +93,7 @@ class ProbeThread:
             native.trim_the_heap()
         capture = probe.capture
         reporter.health.look(probe.accelerator, is_wanted=reporter.pace.is_watched or capture is not None)
+        reporter.holdings.look(reporter.pace.is_watched and capture is None, reporter.health.reading)
         if capture is None or not self._had_a_capture or monotonic() - self._reported > _BUSY_REPORT_SECONDS:
             self._reported, self._had_a_capture = monotonic(), capture is not None
             reporter.look_at_the_device()

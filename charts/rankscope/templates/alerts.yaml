@@ -31,6 +31,7 @@ spec:
           "Slowdown" (list "warning" "has become slower")
           "Straggler" (list "warning" "waits for a straggler")
           "DeviceFault" (list "warning" "has a faulty GPU")
+          "MemoryGrowth" (list "warning" "grows towards a limit of memory or files")
           "Hang" (list "critical" "hangs")
           "Crash" (list "critical" "has crashed")
         }}

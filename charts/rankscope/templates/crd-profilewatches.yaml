@@ -186,6 +186,16 @@ spec:
                     description: A rank's GPU reports errors, or stays throttled.
                     default:
                       enabled: true
+                  memoryGrowth:
+                    properties:
+                      enabled:
+                        description: Whether this makes an incident.
+                        type: boolean
+                        default: true
+                    type: object
+                    description: Memory or open files grow steadily towards their limit.
+                    default:
+                      enabled: true
                 type: object
                 description: What makes an incident.
                 default:
@@ -201,6 +211,8 @@ spec:
                   crash:
                     enabled: true
                   deviceFault:
+                    enabled: true
+                  memoryGrowth:
                     enabled: true
               cooldown:
                 description: The least time between two traces of one job. A hang is not traced, and does not wait.
@@ -668,6 +680,8 @@ spec:
                 hang:
                   after: 20s
                   enabled: true
+                memoryGrowth:
+                  enabled: true
                 slowdown:
                   enabled: true
                   percent: 7
@@ -902,8 +916,8 @@ spec:
                       type: string
                     type:
                       type: string
-                      description: What happened. This release writes Slowdown, Straggler, Hang, Crash, DeviceFault; a later
-                        one may add to them.
+                      description: What happened. This release writes Slowdown, Straggler, Hang, Crash, DeviceFault, MemoryGrowth;
+                        a later one may add to them.
                     workload:
                       properties:
                         kind:
@@ -989,6 +1003,38 @@ spec:
                     duringMicros:
                       type: integer
                       description: The same when it was noticed.
+                    growth:
+                      properties:
+                        resource:
+                          type: string
+                          description: What grows. This release writes HostMemory, DeviceMemory, SharedMemory, OpenFiles;
+                            a later one may add to them.
+                        isInWorkers:
+                          type: boolean
+                          description: True if it is in the rank's child processes, such as its loader's workers.
+                        perSecond:
+                          description: How fast, in bytes or in files.
+                          type: number
+                        grown:
+                          description: By how much it had grown when this was last written.
+                          type: integer
+                        seconds:
+                          description: In how long.
+                          type: integer
+                        secondsLeft:
+                          type: integer
+                          description: From then until the limit, with all that grow towards the same one.
+                        limitAt:
+                          format: date-time
+                          type: string
+                          description: When that is.
+                      required:
+                      - resource
+                      - perSecond
+                      - grown
+                      - seconds
+                      type: object
+                      description: For a MemoryGrowth, its figures.
                     count:
                       type: integer
                       description: How often the same crash came, if more than once.

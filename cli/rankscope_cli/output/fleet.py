@@ -34,8 +34,8 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 def _largest_loss(job: FleetJob) -> str:
     if loss := job.status.loss:
-        return loss.message + (f"; {job.device_fault.verdict}" if job.device_fault else "")
-    incident = job.crash or job.device_fault
+        return loss.message + (f"; {job.degraded_by.verdict}" if job.degraded_by else "")
+    incident = job.crash or job.degraded_by
     if incident is None:
         return job.status.note or "-"
     return incident.verdict + f" (fault: {incident.fault})" * (incident.retry_may_help is not None)

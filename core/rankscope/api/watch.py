@@ -16,6 +16,7 @@ from rankscope.api.target import Selector
 from rankscope.messages.catalog import read
 from rankscope.messages.text import Text
 from rankscope.records.analysis import Cause, Fault, FindingReason
+from rankscope.records.growth import Resource
 from rankscope.records.open_enum import OpenEnum
 
 MAX_JOBS = 100
@@ -50,6 +51,8 @@ class Triggers(Model):
     """A rank has failed."""
     device_fault: Trigger = Trigger()
     """A rank's GPU reports errors, or stays throttled."""
+    memory_growth: Trigger = Trigger()
+    """Memory or open files grow steadily towards their limit."""
 
 
 class CaptureSpec(Model):
@@ -110,6 +113,7 @@ class IncidentType(OpenEnum):
     HANG = "Hang"
     CRASH = "Crash"
     DEVICE_FAULT = "DeviceFault"
+    MEMORY_GROWTH = "MemoryGrowth"
 
 
 class Resolution(OpenEnum):
@@ -220,6 +224,23 @@ class Recovery(Model):
     """Whether single long steps count in it."""
 
 
+class IncidentGrowth(Model):
+    resource: Resource
+    """What grows."""
+    is_in_workers: bool | None = None
+    """True if it is in the rank's child processes, such as its loader's workers."""
+    per_second: float
+    """How fast, in bytes or in files."""
+    grown: int
+    """By how much it had grown when this was last written."""
+    seconds: int
+    """In how long."""
+    seconds_left: int | None = None
+    """From then until the limit, with all that grow towards the same one."""
+    limit_at: datetime | None = None
+    """When that is."""
+
+
 class Incident(Model):
     id: str
     """Its name, which is also that of its folder and its ProfileSession."""
@@ -257,6 +278,8 @@ class Incident(Model):
     """For a slowdown, the mean step before it."""
     during_micros: int | None = None
     """The same when it was noticed."""
+    growth: IncidentGrowth | None = None
+    """For a MemoryGrowth, its figures."""
     count: int | None = None
     """How often the same crash came, if more than once."""
     signature: str | None = None

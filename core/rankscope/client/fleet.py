@@ -31,6 +31,7 @@ from rankscope.messages.wording import count
 STALE_SECONDS = 180.0  # a controller writes at least once a minute
 _A_WATCH = {"apiVersion": names.API_VERSION, "kind": "ProfileWatch", "metadata": {"name": "all"}, "spec": {}}
 CREATE_A_WATCH = f"echo '{json.dumps(_A_WATCH)}' | kubectl apply -f -"
+_DEGRADING = (IncidentType.DEVICE_FAULT, IncidentType.MEMORY_GROWTH)
 _PAGE_ITEMS = "100"
 _BASES = {
     LossBasis.STEPS: "step times",
@@ -67,9 +68,9 @@ class FleetJob:
         return latest if self.status.state is JobState.CRASHED else None
 
     @property
-    def device_fault(self) -> Incident | None:
-        """The latest that is open."""
-        faults = (incident for incident in self.incidents if incident.type is IncidentType.DEVICE_FAULT)
+    def degraded_by(self) -> Incident | None:
+        """The latest open incident that does not show in the step time."""
+        faults = (incident for incident in self.incidents if incident.type in _DEGRADING)
         return next((incident for incident in faults if incident.end is None), None)
 
     def is_stale(self, now: float) -> bool:

@@ -27,6 +27,7 @@ class FindingType(OpenEnum):
     INEFFICIENCY = "Inefficiency"
     CRASH = "Crash"
     DEVICE_FAULT = "DeviceFault"
+    MEMORY_GROWTH = "MemoryGrowth"
 
 
 class FindingReason(OpenEnum):

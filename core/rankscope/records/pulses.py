@@ -9,6 +9,7 @@ from rankscope.records.frame import Frame
 from rankscope.records.gpu import GpuId
 from rankscope.records.gpu_health import GpuHealth
 from rankscope.records.gpu_memory import GpuMemory
+from rankscope.records.growth import Growth, Peers
 from rankscope.records.job_identity import JobIdentity
 from rankscope.records.probe_evidence import Moment
 
@@ -64,6 +65,8 @@ class Sample(Row, frozen=True):
 
     value: Annotated[float, Meta(ge=-1e30, le=1e30)]
     of: Label = ""  # such as a device, where the gauge reads several things
+    growth: Growth | None = None
+    peers: Peers | None = None
 
 
 class Caught(Record, frozen=True, omit_defaults=True):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from rankscope.records.pulses import Sample
-from rankscope_sidecar.gauges import loader_wait
+from rankscope_sidecar.gauges import loader_wait, memory
 from rankscope_sidecar.probes.status import ProbeStatus
 
 
@@ -23,4 +23,5 @@ class Gauge(Protocol):
 
 GAUGES: list[Callable[[], Gauge]] = [
     loader_wait.LoaderWait,
+    memory.Memory,
 ]

@@ -14,6 +14,8 @@ from rankscope.storage.manifest import RankSource
 
 VERSION = 1  # of the channel
 
+_Large = Annotated[int, Meta(ge=0, le=2**53)]
+
 
 class Raised(Struct, rename="camel", frozen=True):
     exception: Name = ""
@@ -33,6 +35,24 @@ class Goodbye(Raised, frozen=True):
     sent: tuple[Name, Count] | None = None
     output: str = ""
     was_stopped: bool = False  # the exception is that of Ctrl-C or of a signal, or came while it was handled
+
+
+class Holdings(Struct, rename="camel", frozen=True):
+    """One reading, in bytes or in files. Workers are all the processes below a rank, other than ranks."""
+
+    number: _Large = 0
+    host: _Large = 0
+    workers: _Large = 0  # without what they share with the rank
+    host_room: _Large | None = None
+    has_limit: bool = False  # the room is its cgroup's, and not the machine's
+    device: _Large = 0
+    device_room: _Large = 0
+    shm: _Large = 0  # of the whole /dev/shm
+    own_shm: _Large = 0
+    shm_room: _Large = 0
+    files: _Large = 0
+    worker_files: _Large = 0  # of the one that has most
+    files_limit: _Large = 0
 
 
 class ProbeStatus(Struct, rename="camel", frozen=True):
@@ -73,6 +93,7 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     is_profiler_attached: bool = False  # a capture has left CUPTI attached, so the job may stay slower
     gpu: GpuId | None = None
     health: GpuHealth | None = None
+    holdings: Holdings | None = None
 
     @property
     def slurm_job(self) -> str | None:

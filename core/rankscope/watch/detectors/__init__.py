@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rankscope.watch.detectors import crash, device_fault, hang, slowdown, straggler
+from rankscope.watch.detectors import crash, device_fault, hang, memory_growth, slowdown, straggler
 from rankscope.watch.detectors.changes import Detector
 
 # They look in this order. A slowdown follows the arrivals that the straggler's detector has just judged, and a job
@@ -13,4 +13,5 @@ DETECTORS: list[Callable[[], Detector]] = [
     crash.Crashes,
     hang.Hangs,
     device_fault.DeviceFaults,
+    memory_growth.MemoryGrowths,
 ]

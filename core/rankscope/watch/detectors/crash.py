@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rankscope import durations, thresholds
 from rankscope.api.watch import IncidentType
-from rankscope.watch import cases, crash_cases
+from rankscope.watch import cases, crash_cases, growers
 from rankscope.watch.detectors.changes import Opened
 from rankscope.watch.episode import Crash, Episode
 from rankscope.watch.job_view import JobView
@@ -17,7 +17,8 @@ class Crashes:
             episode.had_hung |= view.open_case(IncidentType.HANG) is not None
             crash = episode.judge(job.pods.values(), now) if view.is_due(episode, now) else None
             if crash and view.spec.triggers.crash.enabled:
-                yield from _record(view, episode, crash)
+                warnings = [case.incident for case in view.cases(IncidentType.MEMORY_GROWTH)]
+                yield from _record(view, episode, growers.behind(crash, job.pods.values(), warnings))
             case = next((case for case in view.cases() if case.incident.id == episode.incident), None)
             is_stored &= episode.is_judged and (case is None or case.is_stored)
         if job.episodes and is_stored:
