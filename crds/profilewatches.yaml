@@ -826,9 +826,9 @@ spec:
                           type: string
                         basis:
                           type: string
-                          description: 'What it rests on: a capture, the job''s step times, its ranks'' arrivals, or their
-                            waits for batches. This release writes Capture, Steps, Arrivals, Loader; a later one may add to
-                            them.'
+                          description: 'What it rests on: a capture, step times, the ranks'' arrivals, their waits for batches,
+                            or stack samples. This release writes Capture, Steps, Arrivals, Loader, Samples; a later one may
+                            add to them.'
                         time:
                           description: When its cause was last seen.
                           format: date-time
@@ -867,7 +867,8 @@ spec:
                       - basis
                       - time
                       type: object
-                      description: 'What it loses now. With none, nothing is known: only a capture shows every kind of loss.'
+                      description: What its steps lose now, or lost by their samples when it ended. Only a capture shows every
+                        kind of loss.
                     steps:
                       properties:
                         end:
@@ -887,16 +888,21 @@ spec:
                       - micros
                       type: object
                       description: Its step times of up to the last 48 minutes.
+                    goodput:
+                      type: number
+                      description: 'The share of its time in steps that were kept: Training over the sum of time.'
                     time:
                       additionalProperties:
                         type: integer
                       type: object
-                      description: 'Its wall seconds: Starting, Training (every step, kept or not), Hung, Restarting, and
-                        Other for the rest.'
+                      description: Its wall seconds by part, from Queued to Training and Other. A part with none is left out.
                     timeSince:
                       format: date-time
                       type: string
-                      description: When its first pod started. The parts of time add up to the time since then.
+                      description: When its workload was created. The parts of time add up to the time since then.
+                    url:
+                      type: string
+                      description: Its folder in the bucket, which holds job.json and report.html.
                   required:
                   - workload
                   - state

@@ -241,6 +241,10 @@ HANG_BEYOND_A_PAUSE: Times = 1.5
 """The timeout outlasts the longest pause that the job has come back from."""
 HANG_MAX_FOR_A_PAUSE_SECONDS: Seconds = 420.0
 """A pause raises it no further, since NCCL gives up after ten minutes."""
+HANG_BEYOND_A_WAIT: Times = 8
+"""Where a job waits again and again, as for rollouts, the longest answer sets the time, and that has a long tail."""
+HANG_MAX_FOR_A_WAIT_SECONDS: Seconds = 3600.0
+"""A server that has not answered by then will not."""
 HANG_FIRST_STEPS_SECONDS: Seconds = 120.0
 """The timeout until the job has a usual step."""
 HANG_AT_EXIT_SECONDS: Seconds = 75.0
@@ -420,3 +424,30 @@ UNWATCHED_SECONDS: Seconds = 60.0
 """Most jobs have imported torch by then."""
 UNWATCHED_FORESEEN_SECONDS: Seconds = 15.0
 """The same for a pod whose spec shows that the probe will be missing."""
+
+# The job's ledger
+
+PAUSE_SECONDS: Seconds = 0.1
+"""Steps that take less than this beyond their usual time have only jitter in them."""
+PAUSE_OF_A_STEP: OfAStep = 0.1
+"""The same for long steps."""
+UNEXPLAINED_PAUSE_SECONDS: Seconds = 1.0
+"""A shorter pause that shows no phase, or one that is shorter than a step, is a slow step."""
+PAUSES_ALIKE: OfALoss = 0.3
+"""A short pause with no sample is of the kind of those whose length differs by less, if they are all of one."""
+CHECKPOINT_BYTES: Bytes = 256 << 10
+"""The training thread writes less than this of logs in a second."""
+IDLE_CORES: OfTheTime = 0.3
+"""A thread that polls runs for less."""
+FIRST_WAIT_SECONDS: Seconds = 3.0
+"""A shorter wait before the first step is only for the other ranks to start."""
+GENERATION_STEPS: Steps = 32
+"""A run with autograd off that came before the first step, and recurs this often, makes the job's own data."""
+SURVIVES_SECONDS: Seconds = 5.0
+"""A job that trains for this long after a rank has failed has not lost its steps."""
+LINE_SAMPLES: Count = 30
+"""With fewer samples, a line's share is too unsure to be told."""
+LINE_LOSS: OfAStep = 0.05
+"""A line that takes less is not listed, once its share's error is taken off."""
+SUMMARY_LOSS: OfAStep = 0.1
+"""A watch's summary says so beside Healthy if a job loses this much."""

@@ -6,10 +6,12 @@ import dis
 import re
 import sys
 from functools import lru_cache
+from itertools import groupby
 from types import CodeType
 from typing import Iterator
 
 _REMEMBERED_LINES = 128  # the same stack is looked at each second
+_NO_AUTOGRAD = frozenset({"no_grad", "inference_mode"})
 _ONLY_READS = re.compile(r"LOAD_|JUMP|COMPARE_OP|IS_OP|UNARY_NOT|TO_BOOL|NOP|NOT_TAKEN|EXTENDED_ARG|CACHE")
 
 
@@ -54,3 +56,19 @@ def is_in_a_loop(code: CodeType, line: int) -> bool:
 def spins(code: CodeType, line: int) -> bool:
     """Whether the line is in a loop that calls nothing and changes nothing, so that only another thread can end it."""
     return any(all(_ONLY_READS.search(op.opname) for op in body) for body in _loops_around(code, line))
+
+
+@lru_cache(maxsize=_REMEMBERED_LINES)
+def _lines_without_autograd(code: CodeType) -> frozenset[int | None]:
+    """From Python 3.10, the instructions that leave a `with` have its first line."""
+    lines = [at for at, _ in groupby(at for at, _ in _instructions(code))]
+    withs = {at for at, op in _instructions(code) if op.opcode in dis.hasname and op.argval in _NO_AUTOGRAD}
+    blocks = ((at, lines[lines.index(at) + 1 :]) for at in withs)
+    return frozenset(line for at, later in blocks if at in later for line in later[: later.index(at)])
+
+
+def is_without_autograd(code: CodeType, line: int) -> bool:
+    """For a thread that cannot be asked. It misses a mode that is chosen as the job runs."""
+    if code.co_filename.endswith(("/torch/utils/_contextlib.py", "/loops/utilities.py")):
+        return code.co_name in ("decorate_context", "_decorator")  # torch's decorators, and Lightning's
+    return not _NO_AUTOGRAD.isdisjoint(code.co_names) and line in _lines_without_autograd(code)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from time import time
 from typing import Any
 
-from . import torch_facts
+from . import torch_facts, usage
 
 _MAX_ANCESTORS = 32
 # Only what names the job leaves the process.
@@ -24,7 +24,7 @@ _JOB_VARIABLES = (
 class Identity:
     def __init__(self, torch: Any, is_forked: bool) -> None:
         self._torch = torch
-        self._born = time()
+        self._born, self._started = time(), usage.started_at()
         self._ancestors: list[int] | None = None
         # A forked child has its parent's process group, and is not that rank.
         self._inherited_group = id(torch_facts.process_group(torch)) if is_forked else None
@@ -40,6 +40,7 @@ class Identity:
             "pid": os.getpid(),
             "ancestors": self._ancestors,
             "born": self._born,
+            "started": self._started,
             "groupRank": self._in_group,
             "environmentRank": torch_facts.rank_in_the_environment(),
             "jobFlags": " ".join(_JOB_FLAG.findall(" ".join(map(str, sys.argv)))[:8]) if is_launcher else "",

@@ -7,6 +7,7 @@ import functools
 import gc
 import os
 from contextlib import contextmanager, suppress
+from itertools import repeat, starmap
 from operator import methodcaller
 from typing import Any, Callable, Iterator, TypeVar
 
@@ -129,3 +130,27 @@ class MainThreadCall:
         self._is_pending = False
         self._function()
         return False
+
+
+class MainThreadQuestion:
+    """Has the main thread call a built-in function between two bytecodes. No Python runs, so no debugger sees it."""
+
+    def __init__(self, function: Callable[[], Any]) -> None:
+        self._answers: list[Any] = []
+        self._is_open = False
+        answering = map(bool, map(self._answers.append, starmap(function, repeat(()))))
+        self._question = kept_for_ever(type("Question", (), {"__bool__": staticmethod(answering.__next__)})())
+
+    def ask(self) -> bool:
+        """False while an earlier question is open."""
+        if self._is_open:
+            return False
+        api = ctypes.pythonapi
+        self._is_open = not api.Py_AddPendingCall(api.PyObject_IsTrue, ctypes.py_object(self._question))
+        return self._is_open
+
+    def take_the_answer(self) -> Any:
+        if not self._answers:
+            return None
+        self._is_open = False
+        return self._answers.pop()

@@ -12,6 +12,7 @@ from .kineto import Kineto
 from .recorder import Recorder
 from .reporter import Reporter
 from .shield import tolerating
+from .stacks import stack_of
 from .steps import Source
 from .thread import ProbeThread
 from .unpatched import get_ident, get_native_id
@@ -78,6 +79,7 @@ class Probe(Recorder):
                 self._has_stepped_an_optimizer = True
                 hooks.watch_collectives(False)
                 self._note_the_thread()
+                self.loop = stack_of(self.training_thread)
             if source:
                 self._step_ended(source)
         except Exception as error:

@@ -17,6 +17,7 @@ from .identity import Identity
 from .memory_kills import MemoryKills
 from .pace import Pace
 from .recorder import Recorder
+from .sampler import Sampler
 from .signs import Signs
 from .stacks import places_in_the_job
 from .steps import Source
@@ -50,8 +51,10 @@ class Reporter:
             lambda: usage.of_the_thread(probe.training_thread_id),
             lambda: usage.of_the_family(probe.training_thread_id),
         )
+        self._sampler = Sampler(probe)
         self._settles_at = time() + _SETTLED_SECONDS
         self._has_work: bool | None = None  # the device, in a step that is overdue
+        self._has_work_now: bool | None = None  # and in any step that is watched
         self._ending: dict[str, Any] | None = None
         self._stuck: dict[str, Any] | None = None
         self._memory_kills = MemoryKills()
@@ -148,12 +151,24 @@ class Reporter:
         return int(now) + (_DAEMON_BLOCKS_SECONDS if is_brief else _WRITING_BLOCKS_SECONDS)
 
     def look_at_the_device(self) -> None:
-        """While a step is overdue. Without the probe's lock, which the job's exit and its forks need."""
-        device, self._has_work = hooks.device, None
-        if device and (source := device.source) and self._probe.stalls.is_overdue(time() - source.last):
-            self._has_work = device.has_work()
+        """Without the probe's lock, which the job's exit and its forks need."""
+        device, self._has_work, self._has_work_now = hooks.device, None, None
+        if device and (source := device.source):
+            is_overdue = self._probe.stalls.is_overdue(time() - source.last)
+            if is_overdue or self._probe.capture is None:
+                self._has_work_now = device.has_work()
+                self._has_work = self._has_work_now if is_overdue else None
 
-    def report(self) -> None:
+    def _sample(self, source: Source | None, now: float) -> dict[str, Any]:
+        """A watch may come at any time, and then needs the job's start and its pauses."""
+        probe = self._probe
+        if probe.error or self._ending is not None:
+            return self._sampler.save()
+        if source is None or self.pace.is_watched or probe.stalls.is_overdue(now - source.last):
+            return self._sampler.take(now, self._has_work_now)
+        return self._sampler.save()
+
+    def report(self, with_a_sample: bool = False) -> None:
         probe, capture = self._probe, self._probe.capture
         if probe.is_ending:
             return
@@ -168,6 +183,7 @@ class Reporter:
             probe.stalls.look(source, now, sample, self._has_work)
             if not status["isLauncher"] and not status["isWorker"]:
                 status.update(self._progress(sources, source is not None, now))
+                status.update(self._sample(source, now) if with_a_sample else self._sampler.save())
             if source:
                 step_seconds = probe.stalls.steady_seconds or source.usual_seconds
                 if device and device.latest and device.step_seconds and not device.events.has_failed:
@@ -176,7 +192,8 @@ class Reporter:
                 elif device and graphs.holds_steps():
                     step_seconds = None  # the host's are only the time to queue a replay
                 status.update(stepSource=source.kind, stepOrder=source.order, stepSeconds=step_seconds)
-                status.update(step=source.step, stepAt=source.last)
+                status.update(step=source.step, stepAt=source.last, firstStepAt=source.since)
+                status.update(plainSeconds=probe.stalls.plain_seconds)
                 if new_steps := self.pace.new_steps(source, sources):
                     status.update(newSteps=new_steps, hasSends=marks.has_sends)
             if self.holdings.reading:

@@ -39,6 +39,7 @@ class StallLog:
         self._by_work: Counter[bool | None] = Counter()  # the same samples
         self._first_sample = 0.0
         self.step, self.stepped_at, self.usual_seconds = 0, 0.0, 0.0
+        self.plain_seconds = 0.0  # of a step with no pause in it, even if every other one has one
         self.steady_seconds = 0.0  # of a step, for the first while after the job has become much slower
 
     def look(
@@ -46,7 +47,7 @@ class StallLog:
     ) -> None:
         """`sample` is called only while a step is overdue. `has_work` is of the device, if that is known."""
         if source is not self._source:
-            self._source, self.usual_seconds, self.steady_seconds = source, 0.0, 0.0
+            self._source, self.usual_seconds, self.steady_seconds, self.plain_seconds = source, 0.0, 0.0, 0.0
             self._ended.clear()
             self._samples.clear()
         if source is None:
@@ -72,9 +73,10 @@ class StallLog:
     def _learn(self, gaps: list[float]) -> None:
         """The median of the latest steps follows a slowdown only after half of them."""
         self.usual_seconds, self.steady_seconds = _median(gaps) if len(gaps) >= _MIN_STEPS else 0.0, 0.0
+        self.plain_seconds = sorted(gaps)[(len(gaps) - 1) // 2] if self.usual_seconds else 0.0
         slow = list(takewhile(self._is_long, reversed(gaps))) if self.usual_seconds else []
         if len(slow) >= _STEADY_STEPS:
-            self.usual_seconds = self.steady_seconds = _median(slow)
+            self.usual_seconds = self.steady_seconds = self.plain_seconds = _median(slow)
             while self._ended and self._ended[-1].step >= self.step - len(slow):
                 self._ended.pop()
 

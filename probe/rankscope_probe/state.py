@@ -10,6 +10,7 @@ from .accelerator import Accelerator
 from .counter import StepCounter
 from .device_line import DeviceLine
 from .kineto import Kineto
+from .stacks import Stack
 from .stalls import StallLog
 from .steps import Source
 from .unpatched import MAIN_THREAD, RLock, get_ident
@@ -38,6 +39,7 @@ class State:
         self._has_stepped_an_optimizer = self._has_an_optimizer = self.is_ending = False
         self._main_thread = self.training_thread = get_ident() if is_forked else MAIN_THREAD
         self.training_thread_id = os.getpid()  # the kernel's
+        self.loop: Stack = []  # where its first optimizer stepped
 
     @property
     def has_an_optimizer(self) -> bool:

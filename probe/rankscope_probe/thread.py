@@ -9,7 +9,7 @@ from math import inf
 from time import monotonic, time
 from typing import Iterator
 
-from . import exits, hang_state, hooks, native, orders
+from . import exits, hang_state, hooks, native, orders, sampler
 from .capture import TICK_SECONDS, Capture
 from .recorder import Recorder
 from .reporter import Reporter
@@ -17,7 +17,7 @@ from .tracers import DONE
 from .turns import Turns, Wait
 from .unpatched import get_ident, sleep
 
-_REPORT_SECONDS = 1.0
+_LEAST_SAMPLE_SECONDS = 0.5  # between two samples, however often it reports
 _BUSY_REPORT_SECONDS = 0.2  # during a capture
 _QUIET_REPORT_SECONDS = 5.0  # for a loader's worker, which has no news
 _RUBBISH_PAUSE_SECONDS = 0.02  # after a useless message, so that a flood of them cannot take the GIL from the job
@@ -33,7 +33,7 @@ class ProbeThread:
         self._probe = probe
         self._reporter = reporter
         self._is_unwanted = self._had_a_capture = False
-        self._reported, self._trim_at = 0.0, inf
+        self._reported, self._sampled, self._trim_at = 0.0, 0.0, inf
         self._last_stacks = ""
 
     def start(self) -> None:
@@ -97,8 +97,11 @@ class ProbeThread:
         if capture is None or not self._had_a_capture or monotonic() - self._reported > _BUSY_REPORT_SECONDS:
             self._reported, self._had_a_capture = monotonic(), capture is not None
             reporter.look_at_the_device()
-            probe.act(reporter.report)
-        idle = _QUIET_REPORT_SECONDS if reporter.channel.is_connected and reporter.is_worker else _REPORT_SECONDS
+            is_due = self._reported - self._sampled >= _LEAST_SAMPLE_SECONDS
+            self._sampled = self._reported if is_due else self._sampled
+            probe.act(reporter.report, is_due)
+        is_quiet = reporter.channel.is_connected and reporter.is_worker
+        idle = _QUIET_REPORT_SECONDS if is_quiet else sampler.seconds_until_the_next(probe.stalls.usual_seconds)
         return reporter.channel.descriptor, capture.seconds_to_next_tick() if capture else idle
 
     def _answer(self, request: orders.Request | None) -> None:

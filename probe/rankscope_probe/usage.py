@@ -1,11 +1,11 @@
-"""How much the training thread works, and its process with all that it has started. It is read only in a pause."""
+"""How much the training thread works, and its process with all that it has started."""
 
 from __future__ import annotations
 
 import ctypes
 import os
 from contextlib import suppress
-from time import clock_gettime
+from time import CLOCK_BOOTTIME, clock_gettime, time
 from typing import NamedTuple
 
 from . import headroom
@@ -30,6 +30,16 @@ def cpu_seconds_of(thread_id: int) -> float:
     with suppress(OSError):
         return clock_gettime(~thread_id << 3 | 6)  # as pthread_getcpuclockid makes it
     return 0.0
+
+
+def bytes_written_by(thread_id: int) -> int:
+    return sum(map(int, read(f"self/task/{thread_id}/io").split()[3:4]))
+
+
+def started_at() -> float:
+    """When this process did, which is before its imports."""
+    ticks = sum(map(int, read("self/stat").rpartition(")")[2].split()[19:20]))
+    return time() - max(0, clock_gettime(CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK")) if ticks else time()
 
 
 def of_the_thread(thread_id: int) -> Usage:
@@ -66,6 +76,6 @@ def _tcp_bytes() -> int:
 
 def read(path: str) -> str:
     """Below /proc. Empty if the process has gone, or the kernel has no such file."""
-    with suppress(OSError), open(f"/proc/{path}", "rb") as file:
+    with suppress(OSError), open(f"/proc/{path}", "rb", buffering=0) as file:
         return os.fsdecode(file.read())
     return ""

@@ -3,10 +3,12 @@
 import itertools
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
+from rankscope.api.job_report import JOB
 from rankscope.errors import UserError
 from rankscope.run.decisions.ids import AgentKind
 from rankscope.storage.layout import BUCKET, EARLIER, MERGED, OWN
@@ -19,6 +21,11 @@ class _OfARun(msgspec.Struct, rename="camel"):
     """What a plan and a manifest have in common."""
 
     run: str
+    format_version: int
+
+
+class _OfAJob(msgspec.Struct, rename="camel"):
+    time_since: datetime
     format_version: int
 
 
@@ -66,12 +73,34 @@ class OutFolder:
         """For the job's own profiler."""
         return self.root / "output" / launcher
 
-    def refuse_others_files(self) -> None:
+    def refuse_others_files(self, is_watched: bool) -> None:
         """Raises UserError if a run would write over something that is not an earlier run's."""
-        in_the_way = [*self.root.glob(REPORT), *self.root.glob(_RANK_TRACES)]
-        in_the_way += (path for path in self.bucket.glob("*") if path.suffix != ".part")
-        if in_the_way and self._earlier_run() is None and in_the_way[0].exists():
+        of_a_run = [*self._report_of_a_run(), *self.root.glob(_RANK_TRACES)]
+        of_a_run += (path for path in self.bucket.glob("*") if path.suffix != ".part")
+        in_the_way = of_a_run if self._earlier_run() is None else []
+        in_the_way += self.root.glob(JOB) if is_watched and self._earlier_job() is None else ()
+        if in_the_way and in_the_way[0].exists():
             raise UserError(f"{in_the_way[0]} is not from Rankscope, and would be written over. Name another --out.")
+
+    def _report_of_a_run(self) -> list[Path]:
+        """Beside a job.json, it is the job's."""
+        return [] if self._earlier_job() else list(self.root.glob(REPORT))
+
+    def _earlier_job(self) -> str | None:
+        with suppress(OSError, msgspec.DecodeError):
+            return (
+                f"job-{msgspec.json.decode((self.root / JOB).read_bytes(), type=_OfAJob).time_since:%Y%m%d-%H%M%S-%f}"
+            )
+        return None
+
+    def set_aside_earlier_job(self) -> Path | None:
+        """Returns where it is now."""
+        if (job := self._earlier_job()) is None:
+            return None
+        (target := self.root / EARLIER / job).mkdir(parents=True, exist_ok=True)
+        for path in (*self.root.glob(REPORT), self.root / JOB):
+            path.rename(target / path.name)
+        return target
 
     def set_aside_earlier_run(self, target: Path | None = None) -> Path | None:
         """Returns where it is now. `bucket` goes last, since it is what shows that the other files are a run's."""
@@ -80,10 +109,10 @@ class OutFolder:
         names = (f"{run}-{number}" if number > 1 else run for number in itertools.count(1))
         target = target or next(path for name in names if not ((path := self.root / EARLIER / name) / BUCKET).exists())
         target.mkdir(parents=True, exist_ok=True)
-        for pattern in REPORT, _RANK_TRACES, f"{MERGED}/ranks-*.json.gz", BUCKET:
-            for path in list(self.root.glob(pattern)):
-                (moved := target / path.relative_to(self.root)).parent.mkdir(exist_ok=True)
-                path.rename(moved)
+        patterns = _RANK_TRACES, f"{MERGED}/ranks-*.json.gz", BUCKET
+        for path in [*self._report_of_a_run(), *(path for pattern in patterns for path in self.root.glob(pattern))]:
+            (moved := target / path.relative_to(self.root)).parent.mkdir(exist_ok=True)
+            path.rename(moved)
         return target
 
     def _earlier_run(self) -> str | None:

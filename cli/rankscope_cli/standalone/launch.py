@@ -96,7 +96,7 @@ def _prepare(command: list[str], out: Path, fields: Json, nodes: int | None, wat
 
     folder = OutFolder(out.absolute())
     folder.root.mkdir(parents=True, exist_ok=True)
-    folder.refuse_others_files()
+    folder.refuse_others_files(watch)
     me = launcher.describe(command, os.environ, socket.gethostname(), secrets.token_hex(2))
     scratch = environment.make_scratch()
     try:

@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TextIO
 
 from rankscope import durations
@@ -135,6 +136,9 @@ class _Profiler:
             if self._agents_ended.is_set():
                 return None
             if self._election.try_to_lead():
+                if not resumes:
+                    self._tell_where(site.folder.set_aside_earlier_run())
+                    self._tell_where(site.folder.set_aside_earlier_job())
                 server = MailboxServer(site.folder, site.launcher)
                 sink = TermStatus(self._election, server, Status())
                 await _first_of(
@@ -143,8 +147,14 @@ class _Profiler:
                 sink.publish(is_over=True)
             await asyncio.sleep(0 if self._agents_ended.is_set() else _WATCH_SECONDS)
 
+    @staticmethod
+    def _tell_where(earlier: Path | None) -> None:
+        if earlier:
+            messages.say(f"The earlier run in this folder is now in {earlier}.")
+
     async def _lead(self, stored: Status) -> Status | None:
         """Returns the last status, or None if another launcher has taken over."""
+        self._tell_where(self._site.folder.set_aside_earlier_job())
         server = MailboxServer(self._site.folder, self._site.launcher)
         sink = TermStatus(self._election, server, stored)
         await _first_of(self._drive(server, sink), server.serve(), self._beat(sink))

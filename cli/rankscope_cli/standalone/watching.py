@@ -6,10 +6,12 @@ import secrets
 import stat
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
 from rankscope.analysis.collected import File
+from rankscope.api.job_report import Price
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason, Status
 from rankscope.api.watch import CaptureSpec, CaptureTemplate, Incident, JobName, JobState, WatchSpec, WatchStatus
@@ -63,11 +65,14 @@ class _CaptureStatus:
 
 
 class FolderPorts:
-    def __init__(self, site: Site, server: MailboxServer, began: float) -> None:
+    def __init__(self, site: Site, server: MailboxServer, began: float, resumes: bool) -> None:
         assert site.spec.target.workload
+        self.namespace = None
+        self.price: Price | None = None
         self._site = site
         self._server = server
         self._began = began
+        self._resumes = resumes
         self._job = JobName(kind=site.spec.target.workload.kind, name=site.spec.target.workload.name)
         self._members: list[Member] = []
         self._captures: dict[str | None, asyncio.Task[Status]] = {}
@@ -143,15 +148,20 @@ class FolderPorts:
         return sink.status.model_copy(update={"report": str(target / REPORT)})
 
     async def store(self, incident: Incident, files: dict[str, File]) -> str:
-        store = FolderStore(self._site.folder.incident(incident.id))
-        for name, (body, content_type) in files.items():
-            await asyncio.to_thread(store.put, name, body, content_type)
-        return f"{store.folder}/"
+        return await asyncio.to_thread(_write, self._site.folder.incident(incident.id), files)
 
     async def read(self, incident: Incident, name: str) -> bytes | None:
-        with suppress(FileNotFoundError):
-            return (self._site.folder.incident(incident.id) / name).read_bytes()
+        return _read(self._site.folder.incident(incident.id) / name)
+
+    async def created(self, job: JobName) -> None:
         return None
+
+    async def store_job(self, folder: str, files: dict[str, File]) -> str:
+        return await asyncio.to_thread(_write, self._site.folder.root, files)
+
+    async def read_job(self, folder: str, name: str) -> bytes | None:
+        """What an earlier command has left there is another job's."""
+        return _read(self._site.folder.root / name) if self._resumes else None
 
     async def log(self, incident: Incident, container: str | None, start: float, end: float | None) -> str:
         """The command has the streams of this process's parent. Only a plain file can be read without harm."""
@@ -169,6 +179,18 @@ class FolderPorts:
     async def publish(self, status: WatchStatus) -> None:
         with replacing(self._site.folder.watch_status) as partial:
             partial.write_bytes(msgspec.json.format(msgspec.json.encode(status.as_json())))
+
+
+def _write(folder: Path, files: dict[str, File]) -> str:
+    for name, (body, content_type) in files.items():
+        FolderStore(folder).put(name, body, content_type)
+    return f"{folder}/"
+
+
+def _read(path: Path) -> bytes | None:
+    with suppress(FileNotFoundError):
+        return path.read_bytes()
+    return None
 
 
 def _tails(paths: list[str]) -> str:
@@ -194,7 +216,7 @@ async def lead(site: Site, server: MailboxServer, resumes: bool, began: float, a
     template = CaptureTemplate(spec=CaptureSpec(window=site.spec.window, collectors=site.spec.collectors))
     with suppress(OSError):  # a wrong command fails sooner than this process starts
         began = min(began, site.folder.description(site.launcher.name).stat().st_mtime)
-    stored, ports = _stored(site) if resumes else WatchStatus(), FolderPorts(site, server, began)
+    stored, ports = _stored(site) if resumes else WatchStatus(), FolderPorts(site, server, began, resumes)
     watcher = Watcher(site.launcher.name, WatchSpec(template=template), stored, began, time.time())
     driver = WatchDriver("watch", watcher, stored, server.agents, ports)
     driver.generation = 1
@@ -211,6 +233,7 @@ async def lead(site: Site, server: MailboxServer, resumes: bool, began: float, a
                 watcher.end_all(time.time())
             while driver.is_busy and time.monotonic() < deadline:
                 await asyncio.sleep(_POLL_SECONDS)
+        await driver.store_the_jobs()
         await driver.publish(at_once=True)
     finally:
         running.cancel()

@@ -143,6 +143,7 @@ class LossBasis(OpenEnum):
     STEPS = "Steps"
     ARRIVALS = "Arrivals"
     LOADER = "Loader"
+    SAMPLES = "Samples"
 
 
 class JobLoss(Model):
@@ -151,7 +152,7 @@ class JobLoss(Model):
     message: str
     """The largest loss, in a sentence."""
     basis: LossBasis
-    """What it rests on: a capture, the job's step times, its ranks' arrivals, or their waits for batches."""
+    """What it rests on: a capture, step times, the ranks' arrivals, their waits for batches, or stack samples."""
     time: datetime
     """When its cause was last seen."""
     session: str | None = None
@@ -202,13 +203,17 @@ class JobStatus(Model):
     step_micros: int | None = None
     """Its recent step time, in microseconds."""
     loss: JobLoss | None = None
-    """What it loses now. With none, nothing is known: only a capture shows every kind of loss."""
+    """What its steps lose now, or lost by their samples when it ended. Only a capture shows every kind of loss."""
     steps: StepSeries | None = None
     """Its step times of up to the last 48 minutes."""
+    goodput: float | None = None
+    """The share of its time in steps that were kept: Training over the sum of time."""
     time: dict[str, int] | None = None
-    """Its wall seconds: Starting, Training (every step, kept or not), Hung, Restarting, and Other for the rest."""
+    """Its wall seconds by part, from Queued to Training and Other. A part with none is left out."""
     time_since: datetime | None = None
-    """When its first pod started. The parts of time add up to the time since then."""
+    """When its workload was created. The parts of time add up to the time since then."""
+    url: str | None = None
+    """Its folder in the bucket, which holds job.json and report.html."""
 
     @property
     def note_text(self) -> Text:

@@ -50,13 +50,13 @@ def why_held(pods: Sequence[Pod], now: float) -> str | None:
     name = min(holds, key=lambda name: (not holds[name].is_a_fault, name))
     others = f"{count(len(holds) - 1, 'more pod')} cannot start either." if len(holds) > 1 else ""
     waiting = [pod for pod in pods if pod.status.phase == "Running" and pod.metadata.name not in holds]
-    gpus = sum(_gpus(pod) for pod in waiting if not pod.is_leaving)
+    gpus = sum(gpus_of(pod) for pod in waiting if not pod.is_leaving)
     them = "them" if others else "it"
     cost = f"{count(gpus, 'GPU')} in {count(len(waiting), 'pod')} wait{'s' * (gpus == 1)} for {them}." if gpus else ""
     return " ".join(filter(None, (sentence(f"Pod {name} {holds[name].what}"), others, cost, holds[name].advice)))
 
 
-def _gpus(pod: Pod) -> int:
+def gpus_of(pod: Pod) -> int:
     limits = (item for container in pod.spec.containers for item in (container.resources.get("limits") or {}).items())
     return sum(int(quantity(amount)) for name, amount in limits if _WHOLE_DEVICE.fullmatch(name))
 

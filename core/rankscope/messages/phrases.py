@@ -84,8 +84,16 @@ def whereabouts(rank: int | None, pod: str | None, node: str | None) -> str:
     return ("a trainer" if rank is None else f"rank {rank}") + (f" ({about})" if about else "")
 
 
-def percent(share: float) -> str:
-    return f"{share:.0%}"
+def lasting(seconds: float) -> str:
+    """For a part of a job's life."""
+    for limit, size, unit in ((120, 1, "s"), (7200, 60, "min"), (48 * 3600, 3600, "h")):
+        if seconds < limit:
+            return f"{seconds / size:.{int(seconds / size < 9.95)}f} {unit}"
+    return f"{seconds / 86400:.1f} days"
+
+
+def percent(share: float, decimals: int = 0) -> str:
+    return f"{share:.{decimals}%}"
 
 
 def as_stored(share: float) -> float:

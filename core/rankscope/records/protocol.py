@@ -14,6 +14,7 @@ from rankscope.records.gpu_health import RankGpu
 from rankscope.records.job_identity import JobIdentity
 from rankscope.records.message import Message
 from rankscope.records.outcomes import Outcome
+from rankscope.records.phases import MAX_SPANS, Sampled, Span
 from rankscope.records.pulses import LOADER_WAIT, Arrival, Ending, Sample, Steps
 
 VERSION = 1
@@ -240,6 +241,11 @@ class Pulse(Envelope, frozen=True):
     waiting_since: Seconds = 0  # of the first that waits for its peers
     longest_wait: Seconds = 0  # the longest pause that such a rank has come back from
     world_size: Rank = 0
+    spans: Annotated[list[Span], Meta(max_length=MAX_SPANS)] = []  # that have ended; all again after each order
+    going_on: Annotated[list[Span], Meta(max_length=MAX_SPANS)] = []
+    usual_wait: Seconds = 0  # each trainer waits at a place where it has come back from a wait this long
+    sampled: Annotated[list[Sampled], Meta(max_length=MAX_PROCESSES)] = []
+    devices: Annotated[int, Meta(ge=0, le=MAX_PROCESSES)] = 0  # the GPUs that its ranks train on
 
     @property
     def loader_wait(self) -> float:

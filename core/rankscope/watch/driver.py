@@ -18,6 +18,7 @@ from rankscope.run.decisions.ids import AgentId, AgentKind
 from rankscope.watch import captures, files, last_output
 from rankscope.watch.cases import Case, noted
 from rankscope.watch.episode import Stop
+from rankscope.watch.job_keeper import JobKeeper, JobPorts
 from rankscope.watch.members import Member
 from rankscope.watch.status import pause_before_writing, stamped, status_of
 from rankscope.watch.watcher import Watcher
@@ -38,7 +39,7 @@ class CaptureRefused(Exception):
     pass
 
 
-class WatchPorts(Protocol):
+class WatchPorts(JobPorts, Protocol):
     async def members(self, fresh: bool) -> list[Member] | None:
         """None if they are as they were. With `fresh`, as they are at this moment."""
 
@@ -85,6 +86,7 @@ class WatchDriver:
         self._written = written
         self._agents = agents
         self._ports = ports
+        self._keeper = JobKeeper(watcher, ports, is_resumed=bool(written.jobs))
         self._held: set[str] = set()
         self._unwatched = {job.workload for job in written.jobs or () if job.state is JobState.UNWATCHED}  # and told
         self._lists_asked = self._lists_made = 0
@@ -151,12 +153,26 @@ class WatchDriver:
                 self._start(f"capture {name}", self._follow, case)
             if case.stage and case.stage != case.incident.announced:
                 self._start(f"announce {name}", self._announce, case)
+        for job in watcher.jobs.values():
+            if (what := f"store {job.name.kind} {job.name.name}") not in self._working and self._keeper.is_due(
+                job, now
+            ):
+                self._start(what, self._keeper.keep, job)
         if survey := watcher.take_survey(now):
             name, surveyed = survey
             self._start(f"survey {name}", self._ports.start_survey, name, captures.spec_for(watcher.spec, surveyed))
         self._announce_the_unwatched()
         self._start("see what is queued", self._see_the_queued)
         self._start("publish", self.publish)
+
+    async def store_the_jobs(self) -> None:
+        """As they are now, since nothing will look at them again."""
+        for job in list(self.watcher.jobs.values()):
+            what = f"store {job.name.kind} {job.name.name}"
+            while writing := self._working.get(what):
+                await writing
+            self._start(what, self._keeper.keep, job)
+            await self._working[what]
 
     async def _see_the_queued(self) -> None:
         if (held := await self._ports.without_pods()) is not None:

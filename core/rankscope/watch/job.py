@@ -10,18 +10,24 @@ from msgspec.structs import replace
 from rankscope import thresholds
 from rankscope.api.watch import JobLoss, JobName
 from rankscope.cluster.fates import ContainerExit
+from rankscope.records.phases import Span
 from rankscope.records.protocol import Pulse
 from rankscope.records.pulses import Ending, Steps
 from rankscope.watch import progress
+from rankscope.watch.books import Books
 from rankscope.watch.episode import Episode
 from rankscope.watch.lateness import Lateness
+from rankscope.watch.ledger import JobLedger
 from rankscope.watch.members import PodView
+from rankscope.watch.sampled import SampledLines
 from rankscope.watch.step_changes import Over, Slowdown, StepChanges
 from rankscope.watch.timeline import Timeline
 
 _AHEAD_SECONDS = 60.0  # a pod's times may lie so far in the future
+_TAKEN = ("steps", "arrivals", "endings", "captures", "spans", "sampled")  # from a pulse, and not kept with it
 _MAX_CAPTURES = 64
 _MAX_EPISODES = 32
+_QUEUED_SECONDS = 5.0  # longer than from one look to the next
 _GATHER_SECONDS = 10.0  # that the steps wait for every pod to tell when it was captured
 
 
@@ -36,11 +42,13 @@ class Past:
 
 
 class WatchedJob:
-    def __init__(self, name: JobName, min_growth: float, past: Past, now: float) -> None:
+    def __init__(self, name: JobName, min_growth: float, past: Past, ledger: JobLedger, now: float) -> None:
         self.name = name
         self.pods: dict[str, PodView] = {}  # by UID
         self.lead: PodView | None = None  # the one that tells of each step
         self.timeline = Timeline()
+        self.books = Books(ledger)
+        self.sampled = SampledLines()
         self.step_changes = StepChanges(min_growth, past.going_on)
         self.lateness = Lateness()
         self.changes: list[Slowdown | Over] = []  # until they are taken
@@ -51,6 +59,7 @@ class WatchedJob:
         self.last_alive = 0.0  # when a rank was last heard of
         self.has_trained = False
         self.capture: JobLoss | None = None  # what the latest capture of it found
+        self.loss: JobLoss | None = None  # the latest that was known
         self.is_surveyed = False
         self._past = past
         self._seen_at = now
@@ -66,6 +75,33 @@ class WatchedJob:
         """Of the pods that it has now."""
         members = (pod.member for pod in self.pods.values() if not pod.is_deleted)
         return min((member.running_since for member in members if member.running_since), default=None)
+
+    def is_running(self, now: float) -> bool:
+        return any(pod.is_running or (pod.ranks and pod.is_fresh(now)) for pod in self.pods.values())
+
+    def is_waiting(self, now: float) -> bool:
+        """For its pods, or for them to start."""
+        members = (pod.member for pod in self.pods.values() if not pod.is_deleted)
+        return now - self.books.queued_at < _QUEUED_SECONDS or any(not member.exits for member in members)
+
+    @property
+    def ended_at(self) -> float:
+        exits = (exit.at for pod in self.pods.values() for exit in pod.member.exits.values() if exit.is_main)
+        return max(self.last_alive, self.books.queued_at, *exits, *(span.end for span in self.spans(self.last_alive)))
+
+    def spans(self, since: float) -> list[Span]:
+        """Those that its pods have told of, and those that they are in."""
+        pods = (pod for pod in self.pods.values() if pod.pulse and self.is_a_peer_of_the_lead(pod))
+        return self.books.spans(since, (span for pod in pods if pod.pulse for span in pod.pulse.going_on))
+
+    def count_its_gpus(self, now: float) -> None:
+        """Without a cluster, only its ranks tell."""
+        pods = (pod for pod in self.pods.values() if pod.is_listed)
+        self.books.holds(sum(pod.member.gpus or pod.devices * pod.is_running for pod in pods), self.started, now)
+
+    @property
+    def has_other_roles(self) -> bool:
+        return any(pod.ranks and not self.is_a_peer_of_the_lead(pod) for pod in self.pods.values())
 
     @property
     def may_train(self) -> bool:
@@ -107,6 +143,11 @@ class WatchedJob:
     def is_a_peer_of_the_lead(self, pod: PodView) -> bool:
         return self.lead is None or pod.member.role == self.lead.member.role
 
+    @property
+    def peers_of_the_lead(self) -> int:
+        """In ranks, with its own."""
+        return sum(pod.ranks for pod in self.pods.values() if self.is_a_peer_of_the_lead(pod))
+
     def place_of(self, rank: int) -> tuple[str | None, str | None]:
         """Its pod and its node."""
         holders = [pod for pod in self.pods.values() if rank in pod.rank_numbers]
@@ -116,7 +157,9 @@ class WatchedJob:
     def heard(self, pod: PodView, pulse: Pulse, now: float) -> None:
         if pulse.attached_at > (pod.pulse.attached_at if pod.pulse else 0) + 1:  # the clock's offset varies a little
             self._attached = [*self._attached, pulse.attached_at][-_MAX_CAPTURES:]
-        pod.pulse = replace(pulse, steps=[], arrivals=[], endings=[], captures=[], sign_at=min(pulse.sign_at, now))
+        lists: dict[str, list[object]] = {name: [] for name in _TAKEN}
+        pod.pulse = replace(pulse, **lists, sign_at=min(pulse.sign_at, now))
+        pod.devices = max(pod.devices, pulse.devices)
         pod.heard_at = now
         if pulse.gpus is not None:
             pod.told_of(pulse.gpus)
@@ -134,6 +177,9 @@ class WatchedJob:
             self.lateness.interrupt()
         else:
             self.lateness.add(arrivals, now)
+        if self.is_a_peer_of_the_lead(pod):
+            self.books.add([span for span in pulse.spans if pod.member.since <= span.end <= now + _AHEAD_SECONDS])
+            self.sampled.add(pulse.sampled, now)
         for ending in pulse.endings:
             self._ended(pod, ending, now)
 

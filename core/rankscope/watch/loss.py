@@ -5,16 +5,21 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import astuple
+
 from rankscope import thresholds
-from rankscope.api.status import Status
+from rankscope.api.status import CodePlace, Status
 from rankscope.api.watch import Incident, IncidentType, JobLoss, LossBasis, Resolution
 from rankscope.messages.phrases import duration, percent
 from rankscope.messages.wording import clip
 from rankscope.records.analysis import FindingType
+from rankscope.records.frame import Frame
 from rankscope.records.outcomes import Outcome
 from rankscope.run.decisions.status import moment
 from rankscope.watch import causes
 from rankscope.watch.job import WatchedJob
+from rankscope.watch.ledger import StepLoss
+from rankscope.watch.sampled import Line, losses_among
 
 _MAX_SHARE = 0.99  # of a job that makes steps
 _NO_LOSS = {FindingType.REGRESSION, FindingType.HANG, FindingType.CRASH}  # the first is the sum of the others
@@ -69,10 +74,57 @@ def take_captures(job: WatchedJob, by_pod: Mapping[str, Reading], now: float) ->
         job.capture = loss.model_copy(update={"step_micros": max(1, round(step * 1e6))})
 
 
-def loss_of(job: WatchedJob, incidents: Sequence[Incident], now: float) -> JobLoss | None:
-    """A capture names the line, and knows what the GPU hides. So it goes first, while the job is as it was then."""
+def judge(job: WatchedJob, incidents: Sequence[Incident], now: float) -> None:
+    """Note what it loses, for its status and for its ledger."""
     if not job.training(now):
-        return None
+        job.loss = job.loss if job.loss and job.loss.basis is LossBasis.SAMPLES else None
+        return
+    lines = _sampled_losses(job, incidents, now)
+    job.loss = loss = _loss_of(job, incidents, lines or [], now)
+    if loss and loss.basis is LossBasis.SAMPLES:
+        job.books.step_losses = [
+            StepLoss(line.describe(), line.frame, line.rank, line.place.share) for line in lines or ()
+        ]
+    elif loss and loss.share < 1:
+        where = Frame(*astuple(loss.where.where)) if loss.where else None
+        job.books.step_losses = [StepLoss(loss.message, where, loss.rank, loss.share)] if loss.share else []
+    elif not loss and lines is not None:
+        job.books.step_losses = []
+
+
+def _sampled_losses(job: WatchedJob, incidents: Sequence[Incident], now: float) -> list[Line] | None:
+    """Since its step last changed. None while there are too few samples."""
+    slowdowns = (incident for incident in incidents if incident.type is IncidentType.SLOWDOWN)
+    changes = (
+        incident.end if incident.resolution is Resolution.RECOVERED else incident.start for incident in slowdowns
+    )
+    since = max([job.restarted_at, *(change.timestamp() for change in changes if change)])
+    lines = job.sampled.since(since, job.peers_of_the_lead)
+    return None if lines is None else losses_among(lines)
+
+
+def _loss_of(job: WatchedJob, incidents: Sequence[Incident], lines: Sequence[Line], now: float) -> JobLoss | None:
+    """Other figures are more exact than the samples' own, which then only add the line."""
+    loss = _measured(job, incidents, now)
+    if not lines or (loss and loss.basis is LossBasis.CAPTURE) or job.is_idle(now):
+        return loss
+    first, share = lines[0], min(sum(line.place.share for line in lines), _MAX_SHARE)
+    where = CodePlace.of(first.frame.where)
+    if loss and loss.share >= share - 2 * first.error - thresholds.LINE_LOSS:
+        is_the_same = loss.share < 1 and first.rank in (None, loss.rank) and first.place.share >= loss.share / 2
+        is_the_same &= loss.basis is not LossBasis.STEPS and (loss.basis is LossBasis.LOADER) == (first.rank is None)
+        return loss.model_copy(update={"where": where}) if is_the_same and not loss.where else loss
+    about: dict[str, Any] = {
+        "rank": first.rank,
+        "node": None if first.rank is None else job.place_of(first.rank)[1],
+        "where": where,
+    }
+    told_at = moment(int(job.sampled.told_at))
+    return JobLoss(share=round(share, 3), message=first.describe(), basis=LossBasis.SAMPLES, time=told_at, **about)
+
+
+def _measured(job: WatchedJob, incidents: Sequence[Incident], now: float) -> JobLoss | None:
+    """A capture names the line, and knows what the GPU hides. So it goes first, while the job is as it was then."""
     incidents = [incident for incident in incidents if incident.end is None or incident.end.timestamp() >= job.started]
     if hang := next(
         (incident for incident in incidents if incident.type is IncidentType.HANG and incident.end is None), None

@@ -35,6 +35,8 @@ class Member:
         0  # when the job began in a pod that outlives its jobs. What the pod tells of earlier times is not its.
     )
     is_elsewhere: bool = False  # it belongs to another watch, or to none
+    created: float = 0
+    gpus: int = 0  # that it holds now, by its spec
 
 
 @dataclass
@@ -48,6 +50,7 @@ class PodView:
     stored_until: float = 0
     stopped_at: float | None = None  # when somebody asked for its end
     rank_numbers: set[int] = field(default_factory=set)  # whose arrivals it has told
+    devices: int = 0  # the most that its ranks have trained on
     gpus: Sequence[RankGpu] = ()
     faulty_gpus: Sequence[RankGpu] = ()
     _wanted_at: float = 0  # when it was last seen with no such request
@@ -69,6 +72,11 @@ class PodView:
 
     def was_stopped_before(self, moment: float) -> bool:
         return self.stopped_at is not None and self.stopped_at <= moment
+
+    @property
+    def is_running(self) -> bool:
+        since, exits = self.member.running_since, self.member.exits.values()
+        return self.is_listed and since is not None and not any(exit.is_main and exit.at > since for exit in exits)
 
     @property
     def ranks(self) -> int:

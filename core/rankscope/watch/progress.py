@@ -31,6 +31,9 @@ def timeout_seconds(pulses: Sequence[Pulse], least: float, knows_its_step: bool)
     lacks_a_rank = sum(pulse.ranks for pulse in pulses) < max(pulse.world_size for pulse in pulses)
     if lacks_a_rank and not any(pulse.step_seconds for pulse in pulses):
         least = max(least, thresholds.HANG_WITHOUT_A_RANK_SECONDS)
+    if usual_wait := min((pulse.usual_wait for pulse in training), default=0):
+        patience = max(thresholds.HANG_BEYOND_A_WAIT * usual_wait, thresholds.HANG_FIRST_STEPS_SECONDS)
+        least = max(least, min(patience, thresholds.HANG_MAX_FOR_A_WAIT_SECONDS))
     # A rank that waited while another evaluated has paused for longer than the job has.
     return _timeout(pulses, min(pulse.longest_pause for pulse in training or pulses), least)
 

@@ -2,6 +2,7 @@
 
 from itertools import accumulate
 
+from rankscope import thresholds
 from rankscope.api.conditions import set_condition
 from rankscope.api.message_parts import parts_of
 from rankscope.api.watch import (
@@ -16,13 +17,13 @@ from rankscope.api.watch import (
     WatchStatus,
 )
 from rankscope.cluster.workloads import UNLABELLED
-from rankscope.messages.phrases import duration
+from rankscope.messages.phrases import duration, percent
 from rankscope.messages.text import join
 from rankscope.messages.wording import count, some
 from rankscope.run.decisions.status import moment
 from rankscope.watch import goodput, unwatched
 from rankscope.watch.job import WatchedJob
-from rankscope.watch.loss import loss_of
+from rankscope.watch.job_files import time_of
 from rankscope.watch.watcher import Watcher
 
 _BY_INCIDENT = {
@@ -50,7 +51,7 @@ def _held_because(watcher: Watcher, job: WatchedJob, now: float) -> str | None:
     return job.held_because(now) or (None if job.is_stepping(now) else watcher.without_pods.get(job.name))
 
 
-def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
+def state_of(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
     """None for pods that have not shown a trainer yet, or that hold none."""
     cases = watcher.cases_of(job.name)
     crashed = max(
@@ -79,7 +80,9 @@ def _state(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
     return trouble or (JobState.HEALTHY if job.step_changes.knows_the_normal else JobState.STARTING)
 
 
-def _job(watcher: Watcher, job: WatchedJob, state: JobState, now: float) -> JobStatus:
+def job_status(watcher: Watcher, job: WatchedJob, now: float) -> JobStatus | None:
+    if (state := state_of(watcher, job, now)) is None:
+        return None
     pods, seconds = job.training(now), job.timeline.step_seconds()
     step = round(seconds * 1e6) if seconds and pods and state not in (JobState.HUNG, JobState.PAUSED) else None
     is_unwatched = state is JobState.UNWATCHED
@@ -93,7 +96,8 @@ def _job(watcher: Watcher, job: WatchedJob, state: JobState, now: float) -> JobS
         pod_names=_pod_names(job),
         ranks=sum(pod.ranks for pod in pods),
         step_micros=step,
-        loss=loss_of(job, [case.incident for case in watcher.cases_of(job.name)], now),
+        loss=job.loss,
+        url=job.books.url,
     )
 
 
@@ -115,10 +119,12 @@ def _lost_ranks(job: JobStatus) -> float:
     return (job.ranks or 0) * job.loss.share if job.loss else 0
 
 
-def _time(watcher: Watcher, job: WatchedJob, now: float) -> dict[str, object]:
-    ledger = goodput.at_present(watcher.ledgers[job.name], watcher.view(job), now)
-    seconds = {part: whole for part, spent in ledger.seconds.items() if (whole := round(spent))}
-    return {"time": seconds or None, "time_since": moment(ledger.since)}
+def _summary(job: JobStatus) -> str:
+    step = f" {duration(job.step_micros)}" if job.step_micros else ""
+    loses = job.state is JobState.HEALTHY and job.loss and job.loss.share >= thresholds.SUMMARY_LOSS
+    return f"{job.workload.name} {job.state}{step}" + (
+        f" (loses {percent(job.loss.share)})" if loses and job.loss else ""
+    )
 
 
 def stamped(status: WatchStatus, watcher: Watcher, now: float) -> WatchStatus:
@@ -127,7 +133,8 @@ def stamped(status: WatchStatus, watcher: Watcher, now: float) -> WatchStatus:
     def with_steps(listed: JobStatus) -> JobStatus:
         job = watcher.jobs.get(listed.workload)
         steps = job and job.timeline.series(min(now, job.timeline.end + 32) if listed.state in _OVER else now)
-        return listed.model_copy(update={"steps": steps or listed.steps, **(_time(watcher, job, now) if job else {})})
+        time = time_of(goodput.at_present(watcher.view(job), now)) if job else {}
+        return listed.model_copy(update={"steps": steps or listed.steps, **time})
 
     return status.model_copy(update={"jobs": list(map(with_steps, status.jobs or ())), "updated_at": moment(int(now))})
 
@@ -141,13 +148,7 @@ def with_conditions(status: WatchStatus, generation: int, now: float, **told: tu
 
 
 def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: float) -> WatchStatus:
-    states = ((job, _state(watcher, job, now)) for job in watcher.jobs.values())
-    jobs = [_job(watcher, job, state, now) for job, state in states if state]
-    jobs += (
-        JobStatus(workload=name, state=JobState.QUEUED, note=why, pods=0, ranks=0)
-        for name, why in watcher.without_pods.items()
-        if name not in watcher.jobs
-    )
+    jobs = list(filter(None, (job_status(watcher, job, now) for job in watcher.jobs.values())))
     jobs.sort(
         key=lambda job: (
             min(_ORDER.index(job.state), len(_TROUBLE)),
@@ -162,10 +163,7 @@ def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: floa
         watcher.cases,
         key=lambda case: (case.incident.capture is not CaptureState.RUNNING, case.is_told, not case.is_open),
     )[:MAX_INCIDENTS]
-    told = [
-        f"{job.workload.name} {job.state}" + (f" {duration(job.step_micros)}" if job.step_micros else "")
-        for job in jobs
-    ]
+    told = list(map(_summary, jobs))
     unwell = [text for text, job in zip(told, jobs, strict=True) if job.state in _TROUBLE]
     status = written.model_copy(
         update={
@@ -194,7 +192,14 @@ def pause_before_writing(status: WatchStatus, written: WatchStatus) -> float:
         return 0
     before, after = (
         {
-            job.workload: (job.state, job.ranks, job.pod_names, not job.step_micros, job.loss and job.loss.session)
+            job.workload: (
+                job.state,
+                job.ranks,
+                job.pod_names,
+                not job.step_micros,
+                job.loss and job.loss.session,
+                job.url,
+            )
             for job in each.jobs or ()
         }
         for each in (written, status)

@@ -23,9 +23,9 @@ from rankscope.watch.cases import Case
 from rankscope.watch.detectors import DETECTORS, hang
 from rankscope.watch.detectors.changes import Closed, Detector, Opened
 from rankscope.watch.episode import Episode
-from rankscope.watch.goodput.ledger import JobLedger
 from rankscope.watch.job import Past, WatchedJob
 from rankscope.watch.job_view import JobView
+from rankscope.watch.ledger import JobLedger
 from rankscope.watch.members import Member, PodView
 
 _PULSES_A_SECOND = 100  # from the leads, and as many from the other pods
@@ -45,11 +45,7 @@ class Watcher:
         self.without_pods: Mapping[JobName, str] = {}  # the jobs that a queue or a quota holds, and why
         self.readings: Mapping[str, loss.Reading] = {}  # of the namespace's ProfileSessions, by pod
         self._stored_losses = {job.workload: job.loss for job in stored.jobs or () if job.loss and job.loss.session}
-        self.ledgers = {
-            job.workload: JobLedger(job.time_since.timestamp(), job.time or {})
-            for job in stored.jobs or ()
-            if job.time_since
-        }
+        self._stored_times = {job.workload: job for job in stored.jobs or ()}
         self._uid = uid
         self._created = created
         self.began = now
@@ -91,8 +87,8 @@ class Watcher:
                 if not job.pods and not is_succeeded:  # such a job has ended, and its crash may yet have to be judged
                     self._elsewhere.add(job.name)
                     self._drop(job.name)
-        latest_first = sorted(own.values(), key=lambda member: -(member.started or now))
-        first_starts = {member.job: member.started or now for member in latest_first}
+        latest_first = sorted(own.values(), key=lambda member: -(member.created or member.started or now))
+        first_starts = {member.job: member.created or member.started or now for member in latest_first}
         for uid, member in own.items():
             if member.job not in self.jobs:
                 self._take_up(member.job, first_starts[member.job], now)
@@ -101,15 +97,20 @@ class Watcher:
             self._pods[uid] = job, pod
             pod.listed(member, now)
             job.read_the_status_of(pod, now)
+        for job in self.jobs.values():
+            job.books.note_the_starts(pod.member for pod in job.pods.values() if pod.is_listed)
 
     def _take_up(self, name: JobName, started: float, now: float) -> None:
-        self.jobs[name] = WatchedJob(name, self.spec.triggers.slowdown.percent / 100, self._past(name, now), now)
+        listed, ledger = self._stored_times.pop(name, None), JobLedger(started)
+        if listed and listed.time_since:
+            ledger = JobLedger.of(listed.time_since.timestamp(), listed.time or {})
+        min_growth = self.spec.triggers.slowdown.percent / 100
+        self.jobs[name] = WatchedJob(name, min_growth, self._past(name, now), ledger, now)
         self.jobs[name].capture = self._stored_losses.pop(name, None)
         self._detectors[name] = [detector() for detector in DETECTORS]
-        self.ledgers.setdefault(name, JobLedger(int(started)))
 
     def _drop(self, name: JobName) -> None:
-        del self.jobs[name], self._detectors[name], self.ledgers[name]
+        del self.jobs[name], self._detectors[name]
 
     def _forget(self, uid: str) -> None:
         job, _ = self._pods.pop(uid)
@@ -184,6 +185,10 @@ class Watcher:
             uid for uid, (_, pod) in self._pods.items() if not pod.is_listed and now - pod.heard_at > _GONE_SECONDS
         ]:
             self._forget(uid)
+        for name in self.without_pods:
+            if name not in self.jobs:
+                self._take_up(name, now, now)
+            self.jobs[name].books.queued_at = now
         for job in list(self.jobs.values()):
             self._look_at(job, now)
         for case in self.cases:
@@ -205,8 +210,10 @@ class Watcher:
             for change in detector.observe(view, now):
                 self._apply(change, now)
         loss.take_captures(job, self.readings, now)
-        self.ledgers[job.name] = goodput.settled(self.ledgers[job.name], view, now)
-        if not job.pods and not job.episodes and now - job.last_alive > _KEPT_SECONDS:
+        loss.judge(job, [case.incident for case in view.cases()], now)
+        job.count_its_gpus(now)
+        job.books.ledger = goodput.settled(view, now)
+        if not job.pods and not job.episodes and now - max(job.last_alive, job.books.queued_at) > _KEPT_SECONDS:
             self._drop(job.name)
 
     def end_all(self, now: float) -> None:

@@ -6,10 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 
 from rankscope import names
 from rankscope.analysis.collected import File
+from rankscope.api.job_report import JOBS_FOLDER, Price
 from rankscope.api.schedule import TemplateMetadata
 from rankscope.api.status import Status
 from rankscope.api.target import Selector, WorkloadKind
@@ -21,7 +23,7 @@ from rankscope.messages.text import Text
 from rankscope.run.agents import AgentRegistry
 from rankscope.run.decisions.ids import AgentId
 from rankscope.storage import Location
-from rankscope.storage.store import NoSuchObject, Store, read_at_most
+from rankscope.storage.store import NoSuchObject, ReadDenied, Store, read_at_most
 from rankscope.watch import last_output
 from rankscope.watch.cases import name_for
 from rankscope.watch.driver import QUEUED_SECONDS, CaptureRefused
@@ -66,6 +68,8 @@ class ClusterPorts:
         self._status = status
         self._start_again = start_again
         self.spec = spec
+        self.namespace = key.namespace
+        self.price: Price | None = None
         self._kube = kube
         self._agents = agents
         self._buckets = buckets
@@ -130,6 +134,21 @@ class ClusterPorts:
         is_asked_for = all(membership.is_stopped(kind, workload, staying) for workload in found)
         return Stop(is_asked_for, next(filter(None, map(workloads.passed_deadline, found)), None))
 
+    async def created(self, job: JobName) -> float | None:
+        kind, namespace = WorkloadKind(job.kind), self.namespace
+        for path in (
+            [f"/api/v1/namespaces/{namespace}/pods"]
+            if kind is WorkloadKind.POD
+            else workloads.list_paths(kind, namespace)
+        ):
+            try:
+                if found := await self._kube.find(f"{path}/{job.name}"):
+                    return datetime.fromisoformat(found["metadata"]["creationTimestamp"]).timestamp()
+            except ApiError as error:
+                if error.status != 403:  # the controller may read only the kinds that train
+                    raise
+        return None
+
     async def start_capture(self, incident: Incident, spec: Json) -> None:
         history = {names.HISTORY_ANNOTATION: f"{incident.before_micros},{incident.during_micros}"}
         await self._create(incident.session or incident.id, spec, history if incident.before_micros else {})
@@ -172,23 +191,36 @@ class ClusterPorts:
             except ApiError as error:
                 log.warning("Could not prune %s: %s", metadata["name"], error)
 
-    async def _folder(self, incident: Incident) -> tuple[Store, Location]:
-        namespace = self._key.namespace
-        bucket = await self._buckets.open(self.spec.template.spec.destination, namespace)
-        return bucket.store, bucket.location.join(namespace, FOLDER, self._key.name, incident.id)
+    async def _folder(self, *parts: str) -> tuple[Store, Location]:
+        bucket = await self._buckets.open(self.spec.template.spec.destination, self.namespace)
+        return bucket.store, bucket.location.join(self.namespace, *parts)
 
-    async def store(self, incident: Incident, files: dict[str, File]) -> str:
-        store, folder = await self._folder(incident)
+    async def _write(self, files: dict[str, File], *parts: str) -> str:
+        store, folder = await self._folder(*parts)
         for name, (body, content_type) in files.items():
-            await self._buckets.write(self._key.namespace, store, folder.key(name), body, content_type)
+            await self._buckets.write(self.namespace, store, folder.key(name), body, content_type)
         return folder.url
 
-    async def read(self, incident: Incident, name: str) -> bytes | None:
-        store, folder = await self._folder(incident)
+    async def _read(self, name: str, *parts: str) -> bytes | None:
+        store, folder = await self._folder(*parts)
         try:
-            return await self._buckets.call(self._key.namespace, read_at_most, store, folder.key(name), _MAX_FILE_BYTES)
+            return await self._buckets.call(self.namespace, read_at_most, store, folder.key(name), _MAX_FILE_BYTES)
         except NoSuchObject:
             return None
+
+    async def store(self, incident: Incident, files: dict[str, File]) -> str:
+        return await self._write(files, FOLDER, self._key.name, incident.id)
+
+    async def read(self, incident: Incident, name: str) -> bytes | None:
+        return await self._read(name, FOLDER, self._key.name, incident.id)
+
+    async def store_job(self, folder: str, files: dict[str, File]) -> str:
+        return await self._write(files, JOBS_FOLDER, folder)
+
+    async def read_job(self, folder: str, name: str) -> bytes | None:
+        with suppress(ReadDenied):  # keys that may only write still get their reports
+            return await self._read(name, JOBS_FOLDER, folder)
+        return None
 
     async def log(self, incident: Incident, container: str | None, start: float, end: float | None) -> str:
         path = f"/api/v1/namespaces/{self._key.namespace}/pods/{incident.pod}/log"

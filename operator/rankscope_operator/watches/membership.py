@@ -96,6 +96,8 @@ def _member(pod: Pod, job: JobName, identity: JobIdentity | None) -> Member:
         unwatched_because=_unwatched_because(pod),
         may_train=_may_train(pod, job) or bool(last_words),
         since=since,
+        created=since or (created.timestamp() if (created := pod.metadata.creation_timestamp) else 0),
+        gpus=holds.gpus_of(pod) if pod.spec.node_name and pod.status.phase not in ("Succeeded", "Failed") else 0,
     )
 
 

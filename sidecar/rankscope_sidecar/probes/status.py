@@ -55,12 +55,25 @@ class Holdings(Struct, rename="camel", frozen=True):
     files_limit: _Large = 0
 
 
+class Sight(Struct, rename="camel", frozen=True):
+    """Of the training thread. A save that another thread makes has no stack."""
+
+    at: Seconds
+    stack: Annotated[tuple[Frame, ...], Meta(max_length=128)] = ()  # the outermost frame first
+    loop_depth: Annotated[int, Meta(ge=0, le=256)] = 0  # how many frames it shares with its first optimizer's step
+    is_no_grad: bool = False  # by its code, where the thread cannot be asked
+    has_work: bool | None = None  # its device
+    cpu_seconds: Seconds = 0
+    written_bytes: Count = 0
+
+
 class ProbeStatus(Struct, rename="camel", frozen=True):
     version: int
     pid: Annotated[int, Meta(ge=1, le=2**31)]
     error: Name | None = None  # that has switched the probe off
     ancestors: Annotated[tuple[int, ...], Meta(max_length=64)] = ()  # the nearest first
     born: Seconds = 0  # when it imported torch, or was forked
+    started: Seconds = 0  # when its process did
     is_launcher: bool = False
     is_worker: bool = False  # of a DataLoader
     group_rank: tuple[Rank, Rank] | None = None  # with the world size
@@ -72,10 +85,15 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     step: Count | None = None
     step_at: Seconds = 0
     step_seconds: Seconds | None = None
+    first_step_at: Seconds = 0
+    plain_seconds: Seconds = 0  # of a step with no pause in it
     step_order: Count = 0  # tells one source of steps from another of its kind
     new_steps: Annotated[tuple[StepMarks, ...], Meta(max_length=64)] = ()  # since its last status, if it is watched
     device_step: tuple[Count, Seconds] | None = None  # the latest that its device was seen to end, and when
     has_sends: bool = False
+    sample: Sight | None = None
+    save: Sight | None = None  # since its last status, as `torch.save` began to write a model
+    no_grad_at: Seconds = 0  # its samples from this time on had autograd off
     sign_at: Seconds = 0  # when it last showed progress
     longest_pause: Seconds = 0  # between two such signs
     waits_for: Name | None = None  # debugger, user or requests, if that is why it makes no progress

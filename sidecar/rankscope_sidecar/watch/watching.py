@@ -22,6 +22,7 @@ from rankscope_sidecar.watch.gpus import GpuNews
 from rankscope_sidecar.watch.history import StepHistory, shifted
 from rankscope_sidecar.watch.job_identity import JobTracker
 from rankscope_sidecar.watch.overhead import Overhead
+from rankscope_sidecar.watch.phases import pod as phases
 
 _MIN_SECONDS = 0.5  # between pulses
 _RENEW_SECONDS = 30.0  # a probe's order to watch runs out
@@ -40,6 +41,7 @@ class Watching:
         self._history = StepHistory()
         self._arrivals = Arrivals()
         self._gpus = GpuNews()
+        self._phases = phases.PodPhases()
         self._gauges = [gauge() for gauge in GAUGES]
         self._order = Watch(0)
         self._steps_after: float | None = None  # by this node's clock
@@ -56,6 +58,7 @@ class Watching:
     def take(self, order: Watch) -> None:
         self._order, self._sent_endings, self._sent_captures = order, [], []
         self._gpus.tell_again()
+        self._phases.tell_again()
         self._steps_after = None if order.steps_after is None else order.steps_after - self._controller.clock.seconds
         self._news.set()
 
@@ -76,6 +79,7 @@ class Watching:
         if not status.is_worker and not status.is_launcher:
             self._has_trained |= status.has_optimizer or status.group_rank is not None or status.step is not None
             self._history.add(container, status, is_captured=overhead.is_captured(now))
+            self._phases.heard(container, status, now, overhead.is_captured(now))
             if not overhead.is_captured(now):
                 self._arrivals.add(status)
                 for gauge in self._gauges:
@@ -89,6 +93,7 @@ class Watching:
         self._job.lost(container, status, time.time())
         self._overhead.forget(container, status.pid)
         self._history.forget(container, status.pid)
+        self._phases.lost(container, status.pid, time.time())
         for gauge in self._gauges:
             gauge.forget(container, status.pid)
         self._ordered.pop((container, status.pid), None)
@@ -167,8 +172,14 @@ class Watching:
             captures=[(span[0] + offset, span[1] + offset) for span in captures if span not in self._sent_captures],
             attached_at=overhead.attached_at and overhead.attached_at + offset,
             gpus=self._gpus.of(alive),
+            spans=phases.shifted(self._phases.unsent(), offset),
+            going_on=phases.shifted(self._phases.going_on(now), offset),
+            usual_wait=self._phases.usual_wait,
+            sampled=self._phases.take_lines(now)[:MAX_PROCESSES],
+            devices=len({status.gpu for status in alive if status.gpu}),
         )
         if await self._controller.send(pulse) and order is self._order:
             self._sent_endings, self._sent_captures = endings, captures
             self._gpus.sent()
+            self._phases.sent()
             self._steps_after = steps[-1].end if steps else self._steps_after

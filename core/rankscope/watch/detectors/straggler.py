@@ -18,7 +18,7 @@ class Stragglers:
         case = view.open_case(IncidentType.STRAGGLER)
         blamed = case or view.open_case(IncidentType.SLOWDOWN)
         followed = blamed.incident.seemed_late if blamed else None
-        ranks = sum(pod.ranks for pod in job.pods.values() if job.is_a_peer_of_the_lead(pod))
+        ranks = job.peers_of_the_lead
         excused = job.excused_seconds(step_seconds)
         found = job.lateness.judge(ranks, step_seconds, trigger.percent / 100, followed, now, excused)
         if case and followed is not None and (since := job.lateness.back_on_time(followed)):

@@ -1,33 +1,54 @@
-"""Where a watched job's time went. Each file beside ledger.py tells when the job did one thing. No I/O."""
+"""Where a watched job's time went. Each source tells when the job did one thing. No I/O."""
 
 from collections.abc import Callable, Iterable
 
-from rankscope.watch.goodput import hung, restarting, starting, training
-from rankscope.watch.goodput.ledger import JobEvent, JobLedger, account
+from rankscope.records.phases import REDONE, STARTING, STEPPED, TRAINING
+from rankscope.watch.goodput import hung, marks, phases, queued, starting, training
 from rankscope.watch.job_view import JobView
+from rankscope.watch.ledger import JobEvent, JobLedger, account
 
 # Each is given the time between two moments. Where two of them saw the same second, the earlier has it.
 SOURCES: list[Callable[[JobView, float, float], Iterable[JobEvent]]] = [
-    training.events,
     hung.events,
+    phases.pauses,
+    phases.starts_of_the_job,
+    training.events,
+    phases.starts_of_any_rank,
     starting.events,
-    restarting.events,
+    queued.events,
+    marks.events,
 ]
 
-_SETTLE_SECONDS = 30.0
+_SETTLE_SECONDS = 30.0  # by then each pod has told what it did
+_LONGEST_START_SECONDS = 1800.0  # the steps are not remembered for much longer
 
 
-def settled(ledger: JobLedger, view: JobView, now: float) -> JobLedger:
-    """Only up to the last step, since what has happened after it may yet turn out to be a hang or a long step."""
-    until = min(view.job.timeline.end, now)
-    return _up_to(ledger, view, until) if until - ledger.until >= _SETTLE_SECONDS else ledger
-
-
-def at_present(ledger: JobLedger, view: JobView, now: float) -> JobLedger:
-    """For the status. The clock stops while the job has no rank and no container that runs."""
+def settled(view: JobView, now: float) -> JobLedger:
+    """Only up to the last step or start, since what came after it may yet turn out to be a hang or a long step."""
     job = view.job
-    return _up_to(ledger, view, now if job.running_since or job.training(now) else job.last_alive)
+    if now - job.books.ledger.until < 2 * _SETTLE_SECONDS or now - job.books.settled_at < _SETTLE_SECONDS:
+        return job.books.ledger
+    job.books.settled_at, spans = now, job.spans(job.books.ledger.until)
+    began = max((span.start for span in spans if span.part == STARTING), default=0)
+    has_stepped = any(span.part == STEPPED and span.end >= began for span in spans)
+    until = max(job.timeline.end, began) if has_stepped or now - began > _LONGEST_START_SECONDS else began
+    return _up_to(view, min(until if job.is_running(now) else max(until, job.ended_at), now - _SETTLE_SECONDS))
 
 
-def _up_to(ledger: JobLedger, view: JobView, until: float) -> JobLedger:
-    return account(ledger, [event for source in SOURCES for event in source(view, ledger.until, until)], until)
+def at_present(view: JobView, now: float) -> JobLedger:
+    """The clock stops while the job has no rank, no container that runs, and nothing that waits to run."""
+    job = view.job
+    return _up_to(view, now if job.is_running(now) or job.is_waiting(now) else job.ended_at)
+
+
+def _up_to(view: JobView, until: float) -> JobLedger:
+    job = view.job
+    events = [event for source in SOURCES for event in source(view, job.books.ledger.until, until)]
+    ledger = account(job.books.ledger, events, until, job.books.gpus_at)
+    if job.books.step_losses is not None:
+        ledger.judge_steps(_stepped(ledger) - _stepped(job.books.ledger), job.books.step_losses)
+    return ledger
+
+
+def _stepped(ledger: JobLedger) -> float:
+    return sum(ledger.seconds.get(part, 0) for part in (TRAINING, REDONE))

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from rankscope.api.watch import IncidentType, Resolution
-from rankscope.watch.goodput.ledger import JobEvent
+from rankscope.records.phases import HUNG
 from rankscope.watch.job_view import JobView
+from rankscope.watch.ledger import JobEvent
 
 
 def events(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
     for case in view.cases(IncidentType.HANG):
         if case.incident.resolution is not Resolution.WITHDRAWN:
-            yield JobEvent("Hung", case.start, end.timestamp() if (end := case.incident.end) else until)
+            yield JobEvent(HUNG, case.start, end.timestamp() if (end := case.incident.end) else until)

@@ -6,7 +6,7 @@ import pytest
 
 from rankscope.records.pulses import Steps
 from rankscope.watch import goodput
-from rankscope.watch.goodput.ledger import JobEvent, JobLedger, account
+from rankscope.watch.ledger import JobEvent, JobLedger, account
 from tests.unit.core.watch.test_watcher import START, World, crash_of
 
 NO_STEP = {"step_seconds": None}

@@ -1,0 +1,71 @@
+"""What one stack shows of the phase that a job is in. Only libraries are known by name, never the job's functions."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import takewhile
+from typing import NamedTuple
+
+from rankscope.records.frame import Frame
+from rankscope.stacks.frames import Owner, owner_of
+
+# Each pattern is for "file:function".
+_COMPILES = re.compile(
+    r"/torch/(_dynamo/(convert_frame|symbolic_convert|output_graph)|_inductor/(graph|scheduler|async_compile)"
+    r"|utils/cpp_extension)\.py:|/torch/_inductor/compile_fx\.py:(?!run$)|/triton/compiler/compiler\.py:compile$"
+    r"|/triton/runtime/autotuner\.py:_bench$|/triton_heuristics\.py:(precompile|autotune_to_one_config)$"
+)
+_SAVES = re.compile(
+    r"/torch/serialization\.py:save$|/safetensors/\w+\.py:save|/torch/distributed/checkpoint/state_dict_saver\.py:"
+    r"|/torch/(nn/modules/module|optim/optimizer)\.py:state_dict$|/torch/distributed/checkpoint/state_dict\.py:get_"
+    r"|(site|dist)-packages/.*:_?save_(checkpoint|pretrained|state)$"
+)
+_LEARNS = re.compile(r"/torch/autograd/__init__\.py:(backward|grad)$")
+_OPTIMIZES = re.compile(r"/torch/optim/|/torch/nn/utils/clip_grad\.py:|/torch/amp/grad_scaler\.py:")
+_RUNS_A_MODEL = re.compile(r"/torch/(nn/modules/module|_ops)\.py:")
+_LOADS = re.compile(r"/torch/utils/data/")
+_CALLS_PEERS = re.compile(r"/torch/distributed/distributed_c10d\.py:")
+_ASKS_A_SERVICE = re.compile(
+    r"/ray/_private/worker\.py:(get|wait)$|/(http/client|xmlrpc/client|multiprocessing/connection)\.py:"
+    r"|/(urllib3|httpcore|grpc|zmq)/|/asyncio/base_events\.py:run_until_complete$|/torch/distributed/rpc/"
+)
+
+
+class Shown(NamedTuple):
+    compiles: bool
+    saves: bool
+    learns: bool  # in a backward pass
+    optimizes: bool
+    runs_a_model: bool
+    loads: bool
+    calls_peers: bool
+    asks_a_service: bool
+
+
+_PATTERNS = _COMPILES, _SAVES, _LEARNS, _OPTIMIZES, _RUNS_A_MODEL, _LOADS, _CALLS_PEERS, _ASKS_A_SERVICE
+
+
+@lru_cache(maxsize=2048)
+def _shown_by(file: str, function: str) -> Shown:
+    """To import a library is not to use it."""
+    return Shown(*(function != "<module>" and bool(pattern.search(f"{file}:{function}")) for pattern in _PATTERNS))
+
+
+def shown_by(stack: Sequence[Frame]) -> Shown:
+    return Shown(
+        *map(any, zip(_shown_by("", ""), *(_shown_by(frame.file, frame.function) for frame in stack), strict=True))
+    )
+
+
+def line_of(stack: Sequence[Frame], loop_depth: int) -> Frame | None:
+    """The code that a phase runs, outside the model and the compiler. It is a library's if the job has none there."""
+
+    def is_outside(frame: Frame) -> bool:
+        shown = _shown_by(frame.file, frame.function)
+        return not (shown.compiles or shown.runs_a_model)
+
+    for frames in (list(takewhile(is_outside, stack[loop_depth:])), stack):
+        owners = [owner_of(frame.file) for frame in frames]
+        if (best := max(owners, default=Owner.BASE)) > Owner.BASE:
+            return frames[len(owners) - 1 - owners[::-1].index(best)].clipped()
+    return None

@@ -1,0 +1,40 @@
+"""What the ranks' own samples show: their starts, and the pauses between their steps."""
+
+from collections.abc import Iterator
+
+from rankscope.records.phases import CHECKPOINTING, COMPILING, EVALUATING, HELD_UP, OTHER, STARTING, WAITING, Span
+from rankscope.watch.job_view import JobView
+from rankscope.watch.ledger import JobEvent
+
+# The other ranks wait for the one that works, so its phase is the job's.
+_ORDER = (COMPILING, CHECKPOINTING, EVALUATING, WAITING, HELD_UP, OTHER)
+_TOLD_SECONDS = 10.0  # after a first step, by which the history of steps has begun
+
+
+def pauses(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
+    spans = [span for span in view.job.spans(since) if span.part in _ORDER and not span.is_before_steps]
+    for span in sorted(spans, key=lambda span: _ORDER.index(span.part)):
+        if span.part != HELD_UP:
+            yield JobEvent(span.part, span.start, span.end, span.line)
+        elif view.job.has_other_roles:
+            yield JobEvent(WAITING, span.start, span.end, span.line)
+
+
+def starts_of_the_job(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
+    """What recurs in these is no step."""
+    firsts = view.job.first_steps
+    spans = _starts(view, since)
+    own = [span for span in spans if any(-1 < first - span.end < _TOLD_SECONDS for first in firsts)]
+    return (JobEvent(span.part, span.start, span.end, span.line) for span in own)
+
+
+def starts_of_any_rank(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
+    """One that never makes a step has started once the others make theirs."""
+    for span in _starts(view, since):
+        end = min([span.end, *(first for first in view.job.first_steps if first > span.start)])
+        yield JobEvent(span.part, span.start, end, span.line)
+
+
+def _starts(view: JobView, since: float) -> list[Span]:
+    spans = (span for span in view.job.spans(since) if span.is_before_steps)
+    return sorted(spans, key=lambda span: span.part == STARTING)

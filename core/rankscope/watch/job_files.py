@@ -1,0 +1,83 @@
+"""What is stored of a job: job.json, and the report that is drawn from it. No I/O."""
+
+from contextlib import suppress
+
+import msgspec
+
+from rankscope.analysis.collected import File
+from rankscope.api.job_report import JOB, JobReport, Price, Week
+from rankscope.api.watch import JobName, JobStatus
+from rankscope.records.phases import PARTS, TRAINING
+from rankscope.run.decisions.status import moment
+from rankscope.watch import advice, goodput
+from rankscope.watch.job_view import JobView
+from rankscope.watch.ledger import JobLedger
+
+_MAX_INCIDENTS = 100
+
+
+def folder_of(job: JobName, created: float) -> str:
+    """A workload that is made again under its name is another job."""
+    return f"{job.name}.{job.kind.lower()}.{moment(created):%Y%m%d-%H%M%S}"
+
+
+def time_of(ledger: JobLedger) -> dict[str, object]:
+    """The fields of a job's status. The sums are rounded, so that the parts still add up."""
+    seconds, whole, so_far = ledger.seconds, {}, 0.0
+    for part in sorted(seconds, key=(*PARTS, *seconds).index):
+        whole[part] = round(so_far + seconds[part]) - round(so_far)
+        so_far += seconds[part]
+    time = {part: spent for part, spent in whole.items() if spent}
+    share = round(time.get(TRAINING, 0) / sum(time.values()), 3) if time else None
+    return {"time": time or None, "goodput": share, "time_since": moment(ledger.since)}
+
+
+def report_of(view: JobView, listed: JobStatus, namespace: str | None, price: Price | None, now: float) -> JobReport:
+    job, ledger = view.job, goodput.at_present(view, now)
+    earlier = job.books.stored.incidents if job.books.stored else []
+    incidents = {incident.id: incident for incident in (*earlier, *(case.incident for case in view.cases()))}
+    own = (incident for incident in incidents.values() if incident.start.timestamp() >= ledger.since)
+    latest = sorted(own, key=lambda incident: incident.start, reverse=True)[:_MAX_INCIDENTS]
+    saving, restarts = advice.checkpoints_of(ledger), advice.restarts_of(ledger, price, latest)
+    return JobReport.model_validate(
+        {
+            **dict(listed),
+            **time_of(ledger),
+            "steps": job.timeline.series(ledger.until),
+            "namespace": namespace,
+            "time_until": moment(ledger.until),
+            "gpus": max(job.books.most_gpus, (job.books.stored and job.books.stored.gpus) or 0) or None,
+            "gpu_hours": {part: hours for part, spent in ledger.spent.items() if (hours := _hours(spent[1]))} or None,
+            "price": price,
+            "lines": advice.lines_of(ledger),
+            "losses": advice.losses_of(ledger, price, saving),
+            "restart_count": ledger.failures + bool(ledger.open_setback),
+            "restarts": restarts,
+            "checkpoints": saving,
+            "incidents": latest,
+            "weeks": {
+                name: Week(
+                    time={part: round(spent[0], 1) for part, spent in week.items()},
+                    gpu_hours={part: _hours(spent[1]) for part, spent in week.items()},
+                )
+                for name, week in ledger.weeks.items()
+            },
+            # Once it has ended, no sidecar is left to tell of its last minutes again.
+            "ledger": msgspec.to_builtins(job.books.ledger if job.is_running(now) else ledger),
+        }
+    )
+
+
+def _hours(seconds: float) -> float:
+    return round(seconds / 3600, 4)
+
+
+def files_of(report: JobReport) -> dict[str, File]:
+    return {JOB: (msgspec.json.format(msgspec.json.encode(report.as_json())), "application/json")}
+
+
+def read(body: bytes) -> tuple[JobReport, JobLedger] | None:
+    with suppress(ValueError, msgspec.ValidationError):
+        report = JobReport.model_validate_json(body, extra="ignore")
+        return report, msgspec.convert(report.ledger, JobLedger)
+    return None

@@ -1,0 +1,117 @@
+"""Keeps each job's ledger in the bucket, and takes it up from there."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import Protocol
+from weakref import WeakKeyDictionary
+
+from rankscope.analysis.collected import File
+from rankscope.api.job_report import JOB, Price
+from rankscope.api.watch import JobName, JobState
+from rankscope.watch import job_files
+from rankscope.watch.books import Books
+from rankscope.watch.job import WatchedJob
+from rankscope.watch.ledger import JobLedger, resumed
+from rankscope.watch.status import job_status, state_of
+from rankscope.watch.watcher import Watcher
+
+_LEAST_SECONDS, _MOST_SECONDS = 15.0, 300.0  # between two writes. Sidecars can tell of the last 15 minutes again.
+_OF_ITS_AGE = 0.1
+_CHANGE_SECONDS = 2.0
+_REPLAY_SECONDS = 12.0  # after a failover, for the sidecars to do so
+_TIMEOUT_SECONDS = 30.0
+_RETRY_SECONDS = 15.0
+_AT_ONCE = 4
+
+
+class JobPorts(Protocol):
+    @property
+    def namespace(self) -> str | None: ...
+
+    @property
+    def price(self) -> Price | None: ...
+
+    async def created(self, job: JobName) -> float | None:
+        """When its workload was. None if it has none, or that has gone."""
+
+    async def store_job(self, folder: str, files: dict[str, File]) -> str:
+        """Returns the folder's URL."""
+
+    async def read_job(self, folder: str, name: str) -> bytes | None:
+        """None if there is no such file."""
+
+
+@dataclass
+class _Kept:
+    pod: float | None = None  # the newest that it had when its workload was last looked up
+    news: object = None  # what was last written
+    at: float = 0
+    not_before: float = 0
+
+
+class JobKeeper:
+    def __init__(self, watcher: Watcher, ports: JobPorts, is_resumed: bool) -> None:
+        self._watcher = watcher
+        self._ports = ports
+        self._from = watcher.began + _REPLAY_SECONDS * is_resumed
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._kept = WeakKeyDictionary[WatchedJob, _Kept]()
+
+    def is_due(self, job: WatchedJob, now: float) -> bool:
+        kept = self._kept.setdefault(job, _Kept(not_before=self._from))
+        if now < kept.not_before or not job.may_train:
+            return False
+        kept.not_before = now + _CHANGE_SECONDS
+        wait = min(max(_LEAST_SECONDS, _OF_ITS_AGE * (now - job.books.ledger.since)), _MOST_SECONDS)
+        return kept.news != self._news(job, now) or (now - kept.at >= wait and _goes_on(job, now))
+
+    def _news(self, job: WatchedJob, now: float) -> object:
+        cases = [(case.incident.verdict, case.incident.url, case.is_open) for case in self._watcher.cases_of(job.name)]
+        return state_of(self._watcher, job, now), cases, _goes_on(job, now), _newest_pod(job)
+
+    async def keep(self, job: WatchedJob) -> None:
+        """Nothing is written before what is there has been read."""
+        kept = self._kept.setdefault(job, _Kept())
+        async with self._turns, asyncio.timeout(_TIMEOUT_SECONDS):
+            kept.not_before = time.time() + _RETRY_SECONDS
+            if kept.pod != (newest := _newest_pod(job)):  # its workload may have been made anew
+                await self._take_up(job, is_known=kept.pod is not None)
+                kept.pod = newest
+            news = self._news(job, now := time.time())
+            # After a failover, the bucket knows more than this controller of a job that had ended.
+            if not job.books.stored or job.has_trained or _goes_on(job, now):
+                await self._store(job, now)
+            kept.news, kept.at, kept.not_before = news, now, now + _CHANGE_SECONDS
+
+    async def _take_up(self, job: WatchedJob, is_known: bool) -> None:
+        books, created = job.books, await self._ports.created(job.name)
+        if is_known and not (created and abs(created - books.ledger.since) >= 1):
+            return
+        since = created or books.ledger.since
+        body = await self._ports.read_job(job_files.folder_of(job.name, since), JOB)
+        books.stored, stored = job_files.read(body or b"") or (None, None)
+        if stored:
+            is_told_again = job.timeline.start <= stored.until
+            books.ledger = stored if is_told_again else resumed(stored, books.ledger)
+        elif is_known:
+            job.books = Books(JobLedger(since))
+            job.books.note_the_starts(pod.member for pod in job.pods.values() if pod.member.created >= since)
+        elif abs(since - books.ledger.since) >= 1:
+            books.ledger = JobLedger(since)
+
+    async def _store(self, job: WatchedJob, now: float) -> None:
+        watcher, ports, books = self._watcher, self._ports, job.books
+        if (listed := job_status(watcher, job, now)) and listed.state is not JobState.UNWATCHED:
+            report = job_files.report_of(watcher.view(job), listed, ports.namespace, ports.price, now)
+            files = await asyncio.to_thread(job_files.files_of, report)
+            books.url = await ports.store_job(job_files.folder_of(job.name, books.ledger.since), files)
+            books.stored = report.model_copy(update={"ledger": {}, "restarts": [], "steps": None, "weeks": {}})
+
+
+def _goes_on(job: WatchedJob, now: float) -> bool:
+    return job.is_running(now) or job.is_waiting(now)
+
+
+def _newest_pod(job: WatchedJob) -> float:
+    return max((pod.member.created for pod in job.pods.values()), default=0)

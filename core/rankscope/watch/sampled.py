@@ -1,0 +1,102 @@
+"""The lines at which a job's steps are spent, by its ranks' stack samples of the last minutes. No I/O."""
+
+from collections import Counter, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from rankscope import thresholds
+from rankscope.messages.phrases import percent
+from rankscope.records.frame import Frame, Place
+from rankscope.records.phases import Sampled
+from rankscope.stacks import frames
+
+_BUCKET_SECONDS = 5.0
+_MAX_BUCKETS = 96
+_MAX_LINES = 24  # in a bucket
+_MAX_RANKS = 8  # a line that more of them run is the whole job's
+_OWN_SAMPLES = 8  # of one rank, to say that the line is that rank's
+
+
+@dataclass(frozen=True)
+class Line:
+    place: Place  # with its share of a step
+    error: float  # of that share
+    rank: int | None = None  # if only few run it, and the others wait
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.place.function, self.place.file, self.place.line)
+
+    @property
+    def is_a_loss(self) -> bool:
+        """Samples cannot tell how fast a model could be."""
+        is_the_work = self.place.activity in (frames.MODEL, frames.OPTIMIZER, frames.EVALUATION, frames.COLLECTIVE)
+        return not is_the_work and self.place.share - 2 * self.error >= thresholds.LINE_LOSS
+
+    def describe(self) -> str:
+        who = "its ranks spend" if self.rank is None else f"rank {self.rank} spends"
+        what = "on batches" if self.place.activity == frames.INPUT else "outside the model and the optimizer"
+        return f"{who} {percent(self.place.share)} of each step in {self.frame.where}, {what}"
+
+
+def losses_among(lines: Iterable[Line]) -> list[Line]:
+    """Ranks that lose time at different lines may do so at once, so only the worst rank's count."""
+    losses = [line for line in lines if line.is_a_loss]
+    worst = next((line.rank for line in losses if line.rank is not None), None)
+    return [line for line in losses if line.rank in (None, worst)]
+
+
+@dataclass
+class _Bucket:
+    at: float
+    samples: int = 0
+    lines: dict[Place, Counter[int | None]] = field(default_factory=dict)  # by rank; None for those beyond the first
+
+
+class SampledLines:
+    def __init__(self) -> None:
+        self.told_at = 0.0
+        self._buckets = deque[_Bucket](maxlen=_MAX_BUCKETS)
+        self._latest: tuple[object, list[Line] | None] = None, None
+
+    def add(self, told: Iterable[Sampled], now: float) -> None:
+        for sampled in told:
+            if not self._buckets or now - self._buckets[-1].at >= _BUCKET_SECONDS:
+                self._buckets.append(_Bucket(now))
+            bucket, self.told_at = self._buckets[-1], now
+            bucket.samples += sampled.samples
+            for place in sampled.lines:
+                key = place.as_place(place.activity)
+                if key in bucket.lines or len(bucket.lines) < _MAX_LINES:
+                    ranks = bucket.lines.setdefault(key, Counter())
+                    rank = sampled.rank if sampled.rank in ranks or len(ranks) < _MAX_RANKS else None
+                    ranks[rank] += round(place.share * sampled.samples)
+
+    def since(self, start: float, ranks: int) -> list[Line] | None:
+        """It is asked at each look, and changes seldom."""
+        if self._latest[0] != (key := (start, ranks, self.told_at)):
+            self._latest = key, self.between(start, float("inf"), ranks)
+        return self._latest[1]
+
+    def between(self, start: float, end: float, ranks: int, least: int = thresholds.LINE_SAMPLES) -> list[Line] | None:
+        """The largest first, of samples that were told in that time. None if there are too few."""
+        buckets = [bucket for bucket in self._buckets if start <= bucket.at and bucket.at + _BUCKET_SECONDS <= end]
+        if (samples := sum(bucket.samples for bucket in buckets)) < least:
+            return None
+        by_line: dict[Place, Counter[int | None]] = {}
+        for bucket in buckets:
+            for place, counts in bucket.lines.items():
+                by_line.setdefault(place, Counter()).update(counts)
+        lines = (_line(place, counts, samples, max(1, ranks)) for place, counts in by_line.items())
+        return sorted(lines, key=lambda line: -line.place.share)
+
+
+def _line(place: Place, counts: Counter[int | None], samples: int, ranks: int) -> Line:
+    """A line costs the job what it costs the ranks that run it, since the others wait for them."""
+    rank, most = counts.most_common(1)[0]
+    others = (counts.total() - most) / max(1, ranks - 1)
+    is_one_rank_s = ranks > 1 and rank is not None and most >= _OWN_SAMPLES and others < most / 4
+    count, among = (most, samples / ranks) if is_one_rank_s else (counts.total(), samples)
+    share = min(1.0, count / among)
+    error = (share * (1 - share) / among) ** 0.5
+    return Line(place.as_place(place.activity, round(share, 3)), error, rank if is_one_rank_s else None)

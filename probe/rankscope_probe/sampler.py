@@ -1,0 +1,85 @@
+"""One look a second at the training thread, for as long as the process lives. The sidecar makes sense of them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import lru_cache
+from operator import eq
+from typing import Any
+
+from . import bytecode, native, saves, usage
+from .stacks import Stack, is_in_a_tracer, stack_of
+from .state import State
+
+_SECONDS = 1.0
+_GOLDEN = 0.618  # of a step: samples that move on by this much cover it more evenly than random ones
+_OUTER_FRAMES, _INNER_FRAMES = 64, 32
+_HERE = os.path.dirname(__file__)
+_OURS = (_HERE, f"{os.path.dirname(_HERE)}/sitecustomize.py")
+_CAN_ASK = sys.version_info >= (3, 9)  # before that, a question that waits for the main thread slows all others
+
+
+def seconds_until_the_next(step_seconds: float) -> float:
+    if not step_seconds:
+        return _SECONDS
+    if step_seconds <= _SECONDS:
+        return step_seconds * (max(1, round(_SECONDS / step_seconds - _GOLDEN)) + _GOLDEN)
+    return step_seconds / (max(1, round(step_seconds / _SECONDS - _GOLDEN)) + _GOLDEN)
+
+
+class Sampler:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._autograd = native.MainThreadQuestion(state.torch.is_grad_enabled)
+        self._asked_at = 0.0
+        self._told_save = saves.latest  # a forked child has its parent's
+
+    def take(self, now: float, has_work: bool | None) -> dict[str, Any]:
+        """Only a thread itself can tell whether its autograd is on, so the answer is about an earlier sample."""
+        state, found = self._state, self.save()
+        if self._autograd.take_the_answer() is False:
+            found.update(noGradAt=self._asked_at)
+        stack = stack_of(state.training_thread)
+        if not stack or is_in_a_tracer(stack):
+            return found
+        can_ask = _CAN_ASK and state.trains_on_the_main_thread
+        if can_ask and self._autograd.ask():
+            self._asked_at = now
+        thread = state.training_thread_id
+        found.update(
+            sample={
+                **self._describe(now, stack),
+                "isNoGrad": not can_ask and any(bytecode.is_without_autograd(*frame) for frame in stack),
+                "hasWork": has_work,
+                "cpuSeconds": usage.cpu_seconds_of(thread),
+                "writtenBytes": usage.bytes_written_by(thread),
+            }
+        )
+        return found
+
+    def save(self) -> dict[str, Any]:
+        """The latest, once."""
+        if (save := saves.latest) is None or save is self._told_save:
+            return {}
+        self._told_save = save
+        return {"save": self._describe(save.at, save.stack if save.thread == self._state.training_thread else [])}
+
+    def _describe(self, at: float, stack: Stack) -> dict[str, Any]:
+        frames = stack[::-1]
+        shared = [*map(eq, frames, reversed(self._state.loop)), False].index(False)
+        del frames[_OUTER_FRAMES:-_INNER_FRAMES]
+        rows = [(_name(code.co_name), file, line) for code, line in frames if (file := _file(code.co_filename))]
+        ours = sum(not _file(code.co_filename) for code, _ in frames[:shared])
+        return {"at": at, "stack": rows, "loopDepth": shared - ours}
+
+
+@lru_cache(maxsize=1024)
+def _name(name: str) -> str:
+    return name.encode(errors="replace")[-80:].decode(errors="ignore")
+
+
+@lru_cache(maxsize=1024)
+def _file(path: str) -> str:
+    """Empty for the probe's own. However they are named, a stack's files must fit a datagram."""
+    return "" if path.startswith(_OURS) else path.encode(errors="replace")[-160:].decode(errors="ignore") or "?"

@@ -1,0 +1,67 @@
+"""When the process last began to write a model. Many checkpoints are over before a sample would find them."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+from itertools import islice
+from time import time
+from typing import Any, NamedTuple
+
+from .shield import tolerating
+from .stacks import Stack, stack_of
+from .unpatched import get_ident
+
+_MAX_KEYS = 64
+_MAX_DEPTH = 3
+_SAME_SAVE_SECONDS = 2.0  # between two tensors of a distributed checkpoint
+
+
+class Save(NamedTuple):
+    at: float
+    thread: int
+    stack: Stack
+
+
+latest: Save | None = None
+_shard_at = 0.0
+_originals: dict[str, Any] = {}
+
+
+def watch(torch: Any) -> None:
+    """`torch.save` checks its file through this function, before it writes."""
+    with suppress(AttributeError):
+        _originals.update(check=torch.serialization._check_save_filelike, module=torch.nn.Module)
+        torch.serialization._check_save_filelike = _before_a_save
+
+
+def _before_a_save(file: Any) -> Any:
+    global latest, _shard_at
+    with tolerating(Exception):
+        call, now = sys._getframe(1), time()
+        caller = call.f_back.f_globals.get("__name__", "") if call.f_back else ""
+        if caller.startswith("torch.distributed.checkpoint."):
+            is_a_save, _shard_at = now - _shard_at > _SAME_SAVE_SECONDS, now
+        else:  # a storage pickles itself through torch.save, as each batch of a loader may
+            is_a_save = caller != "torch.storage" and holds_a_model(call.f_locals["obj"], _originals["module"])
+        if is_a_save:
+            latest = Save(now, get_ident(), stack_of(get_ident()))
+    return _originals["check"](file)
+
+
+def holds_a_model(saved: Any, module: type, depth: int = _MAX_DEPTH) -> bool:
+    """By its types and keys, without running any of the job's code. Predictions and caches are saved too."""
+    kind = type(saved)
+    if issubclass(kind, dict):
+        if any(type(key) is str and key.endswith(("weight", "param_groups")) for key in _first(dict.keys(saved))):
+            return True
+        if kind.__name__ == "OrderedDict" and "_metadata" in vars(saved):
+            return True
+        inside = _first(dict.values(saved))
+    else:
+        inside = _first(saved) if kind in (list, tuple) else []
+    return issubclass(kind, module) or (depth > 1 and any(holds_a_model(part, module, depth - 1) for part in inside))
+
+
+def _first(items: Any) -> list[Any]:
+    return list(islice(items, _MAX_KEYS))

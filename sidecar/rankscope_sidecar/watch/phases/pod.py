@@ -1,0 +1,78 @@
+"""The phases of all the pod's ranks, kept so that another controller can be told them again."""
+
+from collections import deque
+from collections.abc import Iterable
+from itertools import islice
+
+from msgspec.structs import replace
+
+from rankscope.records.phases import MAX_SPANS, Sampled, Span, joined
+from rankscope_sidecar.probes.status import ProbeStatus
+from rankscope_sidecar.watch.phases.rank import RankPhases
+
+_LINES_SECONDS = 4.0  # between two pulses that have them
+
+
+class PodPhases:
+    def __init__(self) -> None:
+        self.ranks: dict[tuple[str, int], RankPhases] = {}
+        self._kept = deque[Span](maxlen=MAX_SPANS)
+        self._new = deque[Span](maxlen=8 * MAX_SPANS)
+        self._unsent = 0  # of those that are kept
+        self._lines_at = 0.0
+
+    def heard(self, container: str, status: ProbeStatus, now: float, is_captured: bool) -> None:
+        if (rank := self.ranks.get((container, status.pid))) is None:
+            rank = self.ranks[container, status.pid] = RankPhases(status)
+        rank.heard(status, now, is_captured)
+        self._collect(rank)
+
+    def lost(self, container: str, pid: int, now: float) -> None:
+        if (rank := self.ranks.pop((container, pid), None)) and _is_a_rank(rank.status):
+            rank.lost(now)
+            self._collect(rank)
+
+    def _collect(self, rank: RankPhases) -> None:
+        self._new += rank.spans
+        rank.spans.clear()
+
+    def unsent(self) -> list[Span]:
+        """Ranks pause together, so most of their spans are one."""
+        new = joined(self._new)
+        self._new.clear()
+        self._kept += new
+        self._unsent = min(self._unsent + len(new), len(self._kept))
+        return list(islice(self._kept, len(self._kept) - self._unsent, None))
+
+    def sent(self) -> None:
+        self._unsent = 0
+
+    def tell_again(self) -> None:
+        self._unsent = len(self._kept)
+
+    def going_on(self, now: float) -> list[Span]:
+        ranks = (rank for rank in self.ranks.values() if _is_a_rank(rank.status) and not rank.status.waits_for)
+        return joined(span for rank in ranks for span in rank.going_on(now))[:MAX_SPANS]
+
+    @property
+    def usual_wait(self) -> float:
+        """0 unless each rank that trains waits where it has waited before."""
+        trainers = (rank for rank in self.ranks.values() if rank.status.has_optimizer and rank.status.step_source)
+        return round(min((rank.usual_wait for rank in trainers), default=0), 1)
+
+    def take_lines(self, now: float) -> list[Sampled]:
+        if now - self._lines_at < _LINES_SECONDS:
+            return []
+        self._lines_at = now
+        return list(filter(None, (rank.lines.take(rank.status.rank[0] or 0) for rank in self.ranks.values())))
+
+
+def _is_a_rank(status: ProbeStatus) -> bool:
+    return status.has_optimizer or status.rank[0] is not None or status.step is not None
+
+
+def shifted(spans: Iterable[Span], offset: float) -> list[Span]:
+    def moved(at: float) -> float:
+        return round(min(max(0, at + offset), 1e10), 3)
+
+    return [replace(span, start=moved(span.start), end=moved(span.end)) for span in spans]
