@@ -52,16 +52,16 @@ def test_a_job_s_start_and_steps(fails_over):
         world.restart()
     time = time_of(world.run(3000))
     trained = world.status.updated_at.timestamp() - START - 25
-    assert time == about(Other=5, Starting=20, Training=trained)
+    assert time == about(Queued=5, Starting=20, Training=trained)
 
 
 def test_a_hang_counts_from_its_beginning_and_one_that_was_a_long_step_does_not():
     world = started().run(100).run(120, step=None)
     assert time_of(world) == about(
-        Other=5, Starting=20, Training=100, Hung=world.status.updated_at.timestamp() - START - 125
+        Queued=5, Starting=20, Training=100, Hung=world.status.updated_at.timestamp() - START - 125
     )
     world.history.append(Steps(world.now, world.now - world.history[-1].end))
-    assert time_of(world.run(60)).keys() == {"Other", "Starting", "Training"}
+    assert time_of(world.run(60)).keys() == {"Queued", "Starting", "Training"}
 
 
 def test_a_crash_and_the_next_attempt_s_start():
@@ -72,7 +72,7 @@ def test_a_crash_and_the_next_attempt_s_start():
     world.now += 0.5
     world.history.append(Steps(world.now, 0.5, is_first=True))
     time = time_of(world.run(100))
-    assert (time["Restarting"], time["Starting"], time["Other"]) == pytest.approx((40, 35, 5), abs=2)
+    assert (time["Restarting"], time["Starting"], time["Queued"]) == pytest.approx((40, 35, 5), abs=2)
 
 
 def test_a_watch_that_comes_late_does_not_guess_at_the_past():
