@@ -192,6 +192,16 @@ spec:
                     description: Memory or open files grow steadily towards their limit.
                     default:
                       enabled: true
+                  wastedSteps:
+                    properties:
+                      enabled:
+                        description: Whether this makes an incident.
+                        type: boolean
+                        default: true
+                    type: object
+                    description: The loss stays NaN or infinite, or a GradScaler skips every update.
+                    default:
+                      enabled: true
                 type: object
                 description: What makes an incident.
                 default:
@@ -209,6 +219,8 @@ spec:
                   deviceFault:
                     enabled: true
                   memoryGrowth:
+                    enabled: true
+                  wastedSteps:
                     enabled: true
               cooldown:
                 description: The least time between two traces of one job. A hang is not traced, and does not wait.
@@ -684,6 +696,8 @@ spec:
                 straggler:
                   enabled: true
                   percent: 7
+                wastedSteps:
+                  enabled: true
               cooldown: 10m
               capturesPerDay: 6
               findingsHistoryLimit: 20
@@ -918,8 +932,8 @@ spec:
                       type: string
                     type:
                       type: string
-                      description: What happened. This release writes Slowdown, Straggler, Hang, Crash, DeviceFault, MemoryGrowth;
-                        a later one may add to them.
+                      description: What happened. This release writes Slowdown, Straggler, Hang, Crash, DeviceFault, MemoryGrowth,
+                        WastedSteps; a later one may add to them.
                     workload:
                       properties:
                         kind:
@@ -966,7 +980,7 @@ spec:
                         Synchronization, PageableCopy, AllocatorChurn, UnfusedOptimizer, UnfusedAttention, NoTensorCores,
                         SmallMessages, GilContention, Throttled, NeverArrives, MismatchedCollective, StuckWorker, NeverExits,
                         Silent, Vanished, DeviceStopped, Exception, Signal, ExitCode, OutOfMemory, EccError, LinkError, DeviceLost,
-                        DeviceError, SharedDevice; a later one may add to them.
+                        DeviceError, SharedDevice, NonFiniteLoss, SkippedUpdates; a later one may add to them.
                     where:
                       properties:
                         function:

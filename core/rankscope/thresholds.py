@@ -402,6 +402,21 @@ LEVEL_SHARE: OfTheTime = 0.33
 SUSPECT_MEMORY_SECONDS: Seconds = 3 * 86400.0
 """A kill of unknown cause is not put down to growth whose limit was further off."""
 
+# A watch's WastedSteps
+
+FIRST_SKIPS: Steps = 40
+"""Skipped updates in a row, at a job's start. A scale of 2^32 is halved to 1 in fewer."""
+SKIPS: Steps = 20
+"""The same later on, when a healthy scaler skips one or two."""
+NON_FINITE_STEPS: Steps = 20
+"""In a row. A job may guard its gradients against a few bad batches."""
+NON_FINITE_SECONDS: Seconds = 300.0
+"""Three long steps or more that take this long count too."""
+WASTED_SECONDS: Seconds = 5.0
+"""A shorter run is not worth an incident."""
+WASTED_TOGETHER_SECONDS: Seconds = 2.0
+"""Ranks whose runs begin within this and two steps went wrong together."""
+
 # A watch's Crash and Unwatched
 
 CRASH_QUIET_SECONDS: Seconds = 2.0

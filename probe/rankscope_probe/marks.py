@@ -13,7 +13,7 @@ from time import time
 from types import FrameType
 from typing import Any
 
-from . import hooks
+from . import hooks, learning
 from .device_steps import BACKWARD, COLLECTIVE, GRADIENTS
 from .gradients import LastGradient
 from .shield import tolerating
@@ -37,6 +37,8 @@ def _before_backward(*args: Any, **kwargs: Any) -> Any:
     if not hooks.is_being_compiled():
         if _last_gradient.passes_left:
             _last_gradient.look(sys._getframe(1))
+        if learning.current:
+            learning.current.before_backward(sys._getframe(1))
         if device := hooks.device:
             if BACKWARD in device.kinds:
                 device.mark(BACKWARD)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import time
 from typing import Any
 
-from . import accelerator, dead_threads, ending, graphs, hooks, lost_batches, steps, torch_facts
+from . import accelerator, dead_threads, ending, graphs, hooks, learning, lost_batches, steps, torch_facts
 from .device_line import DeviceLine
 from .device_steps import COLLECTIVE
 from .kineto import Kineto
@@ -25,12 +25,14 @@ class Probe(Recorder):
         super().__init__(torch, Kineto(torch, folder, started_early))
         self.begin(is_forked=False)
         dead_threads.watch()
+        learning.watch_scalers()
 
     def begin(self, is_forked: bool) -> None:
         super().begin(is_forked)
         hooks.only_counted, hooks.wants_an_optimizer, hooks.device = self.counter.only_counted, True, None
         hooks.before_the_next_update = None
         self.reporter = Reporter(self)
+        learning.current = self.reporter.learning
         self.thread = ProbeThread(self, self.reporter)
         self._requested_at = 0.0
 

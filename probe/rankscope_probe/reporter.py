@@ -14,6 +14,7 @@ from .fatal import FatalSignals
 from .gpu_health import GpuHealth
 from .holdings import Holdings
 from .identity import Identity
+from .learning import Learning
 from .memory_kills import MemoryKills
 from .pace import Pace
 from .recorder import Recorder
@@ -42,6 +43,9 @@ class Reporter:
         self.pace = Pace(probe)
         self.health = GpuHealth()
         self.holdings = Holdings(probe)
+        self.learning = Learning(
+            probe.torch, probe.counter.sources, lambda: bool(probe.capture or probe.kineto.job_is_profiling)
+        )
         self.last_stem = ""  # of the last order that the probe took
         self._probe = probe
         self._identity = Identity(probe.torch, probe.is_forked)
@@ -130,6 +134,7 @@ class Reporter:
             signs.note_other_work(now)
         elif device:
             signs.note_progress(device.moved_at)
+        signs.note_progress(self.learning.skipped_at)
         signs.step_seconds = probe.stalls.usual_seconds
         signs.look(sources, has_stepped, now, partial(sight.of, probe.training_thread), self._may_wait_for_a_device)
         self._reported_at, self._may_block_until = now, self._until_when_a_profiler_may_block(now)
@@ -196,6 +201,9 @@ class Reporter:
                 status.update(plainSeconds=probe.stalls.plain_seconds)
                 if new_steps := self.pace.new_steps(source, sources):
                     status.update(newSteps=new_steps, hasSends=marks.has_sends)
+            self.learning.follow(source, self.pace.is_watched and not probe.error, now)
+            if runs := self.learning.report():
+                status.update(learning=runs)
             if self.holdings.reading:
                 status.update(holdings=self.holdings.reading)
             if probe.accelerator:

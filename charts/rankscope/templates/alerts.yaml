@@ -32,6 +32,7 @@ spec:
           "Straggler" (list "warning" "waits for a straggler")
           "DeviceFault" (list "warning" "has a faulty GPU")
           "MemoryGrowth" (list "warning" "grows towards a limit of memory or files")
+          "WastedSteps" (list "critical" "steps, but learns nothing")
           "Hang" (list "critical" "hangs")
           "Crash" (list "critical" "has crashed")
         }}

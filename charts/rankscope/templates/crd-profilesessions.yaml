@@ -720,7 +720,7 @@ spec:
                       type: string
                       description: What was found. This release writes Straggler, InputBound, CommunicationBound, LaunchBound,
                         Hang, Regression, Imbalance, StageImbalance, HostBound, SlowLink, Inefficiency, Crash, DeviceFault,
-                        MemoryGrowth; a later one may add to them.
+                        MemoryGrowth, WastedSteps; a later one may add to them.
                     cause:
                       type: string
                       description: The phase that it lies in. Host is time outside any operator. This release writes DataLoading,
@@ -756,7 +756,7 @@ spec:
                         Recompile, SequenceLength, Synchronization, PageableCopy, AllocatorChurn, UnfusedOptimizer, UnfusedAttention,
                         NoTensorCores, SmallMessages, GilContention, Throttled, NeverArrives, MismatchedCollective, StuckWorker,
                         NeverExits, Silent, Vanished, DeviceStopped, Exception, Signal, ExitCode, OutOfMemory, EccError, LinkError,
-                        DeviceLost, DeviceError, SharedDevice; a later one may add to them.
+                        DeviceLost, DeviceError, SharedDevice, NonFiniteLoss, SkippedUpdates; a later one may add to them.
                     where:
                       properties:
                         function:

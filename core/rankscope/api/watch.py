@@ -53,6 +53,8 @@ class Triggers(Model):
     """A rank's GPU reports errors, or stays throttled."""
     memory_growth: Trigger = Trigger()
     """Memory or open files grow steadily towards their limit."""
+    wasted_steps: Trigger = Trigger()
+    """The loss stays NaN or infinite, or a GradScaler skips every update."""
 
 
 class CaptureSpec(Model):
@@ -114,6 +116,7 @@ class IncidentType(OpenEnum):
     CRASH = "Crash"
     DEVICE_FAULT = "DeviceFault"
     MEMORY_GROWTH = "MemoryGrowth"
+    WASTED_STEPS = "WastedSteps"
 
 
 class Resolution(OpenEnum):

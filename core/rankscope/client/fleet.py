@@ -31,7 +31,7 @@ from rankscope.messages.wording import count
 STALE_SECONDS = 180.0  # a controller writes at least once a minute
 _A_WATCH = {"apiVersion": names.API_VERSION, "kind": "ProfileWatch", "metadata": {"name": "all"}, "spec": {}}
 CREATE_A_WATCH = f"echo '{json.dumps(_A_WATCH)}' | kubectl apply -f -"
-_DEGRADING = (IncidentType.DEVICE_FAULT, IncidentType.MEMORY_GROWTH)
+_DEGRADING = (IncidentType.DEVICE_FAULT, IncidentType.MEMORY_GROWTH, IncidentType.WASTED_STEPS)
 _PAGE_ITEMS = "100"
 _BASES = {
     LossBasis.STEPS: "step times",

@@ -28,6 +28,7 @@ class FindingType(OpenEnum):
     CRASH = "Crash"
     DEVICE_FAULT = "DeviceFault"
     MEMORY_GROWTH = "MemoryGrowth"
+    WASTED_STEPS = "WastedSteps"
 
 
 class FindingReason(OpenEnum):
@@ -60,6 +61,8 @@ class FindingReason(OpenEnum):
     DEVICE_LOST = "DeviceLost"
     DEVICE_ERROR = "DeviceError"
     SHARED_DEVICE = "SharedDevice"
+    NON_FINITE_LOSS = "NonFiniteLoss"
+    SKIPPED_UPDATES = "SkippedUpdates"
 
 
 class Cause(OpenEnum):

@@ -12,6 +12,7 @@ from rankscope.records.gpu_memory import GpuMemory
 from rankscope.records.growth import Growth, Peers
 from rankscope.records.job_identity import JobIdentity
 from rankscope.records.probe_evidence import Moment
+from rankscope.records.wasted_steps import BadRun
 
 RankNumber = Annotated[int, Meta(ge=0, le=2**24)]
 
@@ -67,6 +68,7 @@ class Sample(Row, frozen=True):
     of: Label = ""  # such as a device, where the gauge reads several things
     growth: Growth | None = None
     peers: Peers | None = None
+    run: BadRun | None = None
 
 
 class Caught(Record, frozen=True, omit_defaults=True):

@@ -31,6 +31,7 @@ _BY_INCIDENT = {
     IncidentType.SLOWDOWN: JobState.SLOW,
     IncidentType.STRAGGLER: JobState.STRAGGLING,
     IncidentType.DEVICE_FAULT: JobState.DEGRADED,
+    IncidentType.WASTED_STEPS: JobState.DEGRADED,
     IncidentType.MEMORY_GROWTH: JobState.DEGRADED,
 }
 _TROUBLE = (JobState.CRASHED, *_BY_INCIDENT.values())

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from rankscope.records.pulses import Sample
-from rankscope_sidecar.gauges import loader_wait, memory
+from rankscope_sidecar.gauges import loader_wait, memory, wasted_steps
 from rankscope_sidecar.probes.status import ProbeStatus
 
 
@@ -24,4 +24,5 @@ class Gauge(Protocol):
 GAUGES: list[Callable[[], Gauge]] = [
     loader_wait.LoaderWait,
     memory.Memory,
+    wasted_steps.WastedSteps,
 ]

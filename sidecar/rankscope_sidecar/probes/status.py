@@ -67,6 +67,22 @@ class Sight(Struct, rename="camel", frozen=True):
     written_bytes: Count = 0
 
 
+class BadSteps(Struct, rename="camel", frozen=True):
+    start: Seconds
+    first_step: _Large
+    last_step: _Large
+    good_step: Annotated[int, Meta(ge=-1, le=2**53)]
+    looks: _Large
+    end: Seconds | None = None
+
+
+class Learning(Struct, frozen=True):
+    """The latest runs of steps that teach nothing."""
+
+    losses: Annotated[tuple[BadSteps, ...], Meta(max_length=8)] = ()
+    updates: Annotated[tuple[BadSteps, ...], Meta(max_length=8)] = ()
+
+
 class ProbeStatus(Struct, rename="camel", frozen=True):
     version: int
     pid: Annotated[int, Meta(ge=1, le=2**31)]
@@ -112,6 +128,7 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     gpu: GpuId | None = None
     health: GpuHealth | None = None
     holdings: Holdings | None = None
+    learning: Learning | None = None  # if it sees the loss, or a GradScaler
 
     @property
     def slurm_job(self) -> str | None:

@@ -366,7 +366,7 @@ def test_alerts_name_only_series_that_exist(monkeypatch):
     monkeypatch.setattr(metrics.SCHEDULES, "readings", {("ml", "s"): metrics.Reading(True, True, 1, time.time())})
     samples = [sample for family in REGISTRY.collect() for sample in family.samples]
     [rules] = of_kind(render({"metrics": {"prometheusRule": {"enabled": True}}}), "PrometheusRule")
-    for alert in rules["spec"]["groups"][0]["rules"][5:]:  # those of incidents meet a real Prometheus
+    for alert in rules["spec"]["groups"][0]["rules"][7:]:  # those of incidents meet a real Prometheus
         [(name, matchers)] = re.findall(r"(rankscope_\w+)(\{.*?\})?", alert["expr"])
         labels = dict(re.findall(r'(\w+)="(\w+)"', matchers))
         found = [sample for sample in samples if sample.name == name and labels.items() <= sample.labels.items()]

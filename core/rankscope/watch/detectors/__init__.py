@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from rankscope.watch.detectors import crash, device_fault, hang, memory_growth, slowdown, straggler
+from rankscope.watch.detectors import crash, device_fault, hang, memory_growth, slowdown, straggler, wasted_steps
 from rankscope.watch.detectors.changes import Detector
 
 # They look in this order. A slowdown follows the arrivals that the straggler's detector has just judged, and a job
@@ -14,4 +14,5 @@ DETECTORS: list[Callable[[], Detector]] = [
     hang.Hangs,
     device_fault.DeviceFaults,
     memory_growth.MemoryGrowths,
+    wasted_steps.WastedSteps,
 ]
