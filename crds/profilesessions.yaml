@@ -820,6 +820,18 @@ spec:
               stepMicros:
                 type: integer
                 description: The mean step time, in microseconds.
+              throughput:
+                properties:
+                  samplesPerSecond:
+                    description: Of all ranks, by the shapes of their DataLoaders' batches.
+                    type: number
+                  tokensPerSecond:
+                    type: number
+                    description: The same with padding, if the batches hold tokens.
+                required:
+                - samplesPerSecond
+                type: object
+                description: What the job trains on in a second, at that step time.
               stepPhases:
                 properties:
                   dataLoading:

@@ -830,6 +830,18 @@ spec:
                     stepMicros:
                       type: integer
                       description: Its recent step time, in microseconds.
+                    throughput:
+                      properties:
+                        samplesPerSecond:
+                          description: Of all ranks, by the shapes of their DataLoaders' batches.
+                          type: number
+                        tokensPerSecond:
+                          type: number
+                          description: The same with padding, if the batches hold tokens.
+                      required:
+                      - samplesPerSecond
+                      type: object
+                      description: What it has trained on in a second, over about the last half minute.
                     loss:
                       properties:
                         share:

@@ -15,6 +15,7 @@ OfTheLaunches = Annotated[float, "of a step's launches"]
 OfTheKernels = Annotated[float, "of the kernels' time"]
 OfTheClock = Annotated[float, "of the usual clock"]
 OfTheMemory = Annotated[float, "of the GPU's memory"]
+OfABatch = Annotated[float, "of a batch"]
 OfTheLimit = Annotated[float, "of the limit"]
 Seconds = Annotated[float, "s"]
 Microseconds = Annotated[float, "µs"]
@@ -224,6 +225,10 @@ SLOW_CLOCK: OfTheClock = 0.85
 
 # Regression
 
+OTHER_BATCH: OfABatch = 0.05
+"""Steps whose samples differ by this much are compared by their throughput."""
+OTHER_TOKENS: OfABatch = 0.15
+"""The same for tokens, whose number varies with the sequences that a short capture happens to see."""
 REGRESSION: OfAStep = 0.05
 """The least that is reported."""
 REGRESSION_ABOVE_NOISE: Deviations = 3

@@ -343,6 +343,7 @@ class Capture:
                 cut=self._cut,
                 usesAccelerator=bool(torch_facts.accelerator_in_use(self._kineto.torch)),
                 hasSends=marks.has_sends,
+                work=self._state.work.since(self.opened or time()),
                 leftCupti=self.has_traced and self._kineto.cupti.is_attached,
                 noKernels=self._kineto.cupti_errors.cause(was_idle) if self.has_traced else None,
             )

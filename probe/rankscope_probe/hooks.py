@@ -41,6 +41,8 @@ check_tensor: Any = None  # torch's own
 device: DeviceLine | None = None  # while it takes the marks, in place of the lists of the host's times
 wants_an_optimizer = True  # the next one that steps
 before_the_next_update: Callable[[], None] | None = None  # called once, on the training thread
+batches_wanted: set[int] = set()  # the keys of the loaders whose next batch is looked at
+look_at_a_batch: Any = None
 _counts_collectives = False
 _mark_collective: Any = None  # set while the job is watched
 optimizers: deque[float] = deque(maxlen=512)  # when each of their steps began, in that time
@@ -121,7 +123,10 @@ class _LoaderCount:
             return
         if (line := device) and BATCH in line.kinds:
             line.mark(BATCH)
-        if source := only_counted.get(key := -id(own.get("_dataset"))):
+        if (key := -id(own.get("_dataset"))) in batches_wanted and not is_being_compiled():
+            batches_wanted.discard(key)
+            look_at_a_batch(key, own, sys._getframe(1))
+        if source := only_counted.get(key):
             source.calls += 1
             source.times.append(time())
             if line and source is line.source:

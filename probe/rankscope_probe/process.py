@@ -30,7 +30,7 @@ class Probe(Recorder):
     def begin(self, is_forked: bool) -> None:
         super().begin(is_forked)
         hooks.only_counted, hooks.wants_an_optimizer, hooks.device = self.counter.only_counted, True, None
-        hooks.before_the_next_update = None
+        hooks.before_the_next_update, hooks.batches_wanted = None, set()
         self.reporter = Reporter(self)
         learning.current = self.reporter.learning
         self.thread = ProbeThread(self, self.reporter)

@@ -201,6 +201,9 @@ class Reporter:
                 status.update(plainSeconds=probe.stalls.plain_seconds)
                 if new_steps := self.pace.new_steps(source, sources):
                     status.update(newSteps=new_steps, hasSends=marks.has_sends)
+            probe.work.follow(source, self.pace.is_watched or capture is not None, probe.has_an_optimizer)
+            if probe.work.latest:
+                status.update(work=probe.work.latest)
             self.learning.follow(source, self.pace.is_watched and not probe.error, now)
             if runs := self.learning.report():
                 status.update(learning=runs)

@@ -14,6 +14,7 @@ from .stacks import Stack
 from .stalls import StallLog
 from .steps import Source
 from .unpatched import MAIN_THREAD, RLock, get_ident
+from .work import Work
 
 
 class State:
@@ -33,6 +34,7 @@ class State:
         self.lock = native.unlisted(RLock())
         self.counter = StepCounter()
         self.stalls = StallLog()
+        self.work = Work(self.torch, self.counter.sources)
         self.accelerator: Accelerator | None = None
         self.device: DeviceLine | None = None
         self.is_marked = False  # the hooks of marks.py are set

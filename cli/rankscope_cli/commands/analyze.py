@@ -22,6 +22,7 @@ def analyze(
     """Say what slows a job, where, and what fixing it gains, from traces; or why it died, from logs."""
     from rankscope.analysis.job import load_job, profile_of
     from rankscope.analysis.results import Diagnosis
+    from rankscope.api.status import Throughput
     from rankscope_cli.output.analysis import brief, phases_of, print_analysis, print_json
 
     if report and report.name.lower().endswith((".json", ".gz")):
@@ -56,6 +57,8 @@ def analyze(
             "lostShare": analysis.known_lost_share,
         }
         document["stepMicros"] = analysis.profile and round(analysis.profile.phases.total)
+        if throughput := Throughput.of_a_run(analysis):
+            document["throughput"] = throughput.as_json()
         print_json(document | ({"comparison": analysis.comparison} if baseline or analysis.comparison else {}))
     else:
         print_analysis(analysis, job.evidence.ranks)

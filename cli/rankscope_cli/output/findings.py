@@ -32,3 +32,5 @@ def breakdown_lines(status: "Status") -> Iterator[Line]:
     """The verdict of a healthy job has the breakdown already."""
     if status.step_phases and status.findings:
         yield from (Line(), Line(f"Step breakdown: {breakdown(Phases(**dict(status.step_phases)))}"))
+    if status.throughput:
+        yield Line(f"Throughput: {status.throughput}")

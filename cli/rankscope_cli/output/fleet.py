@@ -51,6 +51,7 @@ def _job_as_json(job: FleetJob, now: float) -> Json:
         "note": status.note,
         "gpus": job.gpus,
         "stepMicros": status.step_micros,
+        **({"throughput": status.throughput.as_json()} if status.throughput else {}),
         "lostGpuHoursPerDay": None if (hours := job.lost_gpu_hours_per_day) is None else round(hours, 2),
         "loss": loss and loss.as_json() | {"ageSeconds": max(round(now - loss.time.timestamp()), 0)},
         "openIncidents": [incident.as_json() for incident in job.incidents if incident.end is None],

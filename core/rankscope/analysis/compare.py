@@ -1,7 +1,7 @@
 """Two analysed runs, side by side."""
 
 from rankscope.analysis.job import profile_of
-from rankscope.diagnosis import comparison
+from rankscope.diagnosis import comparison, throughput
 from rankscope.records.analysis import Analysis
 from rankscope.report.units import duration, growth
 
@@ -22,4 +22,8 @@ def compared(before: tuple[str, Analysis], after: tuple[str, Analysis]) -> Analy
     steady = (
         f"no regression: a step takes {duration(changes.step.after_us or 0)}, {growth(changes.step)} from {baseline}"
     )
+    if throughput.with_another_batch(old, new):
+        steady = f"no regression: {comparison.without_regression(changes, old, new)}"
+    elif gain := comparison.gain(old, new):
+        steady += f"; {gain}"
     return Analysis((comparison.doubt(changes, old, new) or steady) + caveats, [], new, changes, notes)

@@ -13,7 +13,8 @@ from rankscope.api.model import Model
 from rankscope.api.spec import Destination
 from rankscope.messages.catalog import read, read_each
 from rankscope.messages.text import Text
-from rankscope.records.analysis import Cause, Fault, FindingReason, FindingType
+from rankscope.messages.wording import figure
+from rankscope.records.analysis import Analysis, Cause, Fault, FindingReason, FindingType, Profile
 from rankscope.records.frame import Where
 from rankscope.records.gpu import GpuId
 from rankscope.records.open_enum import OpenEnum
@@ -166,6 +167,30 @@ class FindingEntry(Model):
     """For a Crash or a Hang, whose fault it is."""
 
 
+class Throughput(Model):
+    samples_per_second: float
+    """Of all ranks, by the shapes of their DataLoaders' batches."""
+    tokens_per_second: float | None = None
+    """The same with padding, if the batches hold tokens."""
+
+    @classmethod
+    def of(cls, samples: float, tokens: float) -> "Throughput | None":
+        if samples <= 0:
+            return None
+        return cls(samples_per_second=float(f"{samples:.4g}"), tokens_per_second=float(f"{tokens:.4g}") or None)
+
+    @classmethod
+    def of_a_run(cls, analysis: Analysis) -> "Throughput | None":
+        profile = analysis.profile or analysis.sampled_profile
+        if not isinstance(profile, Profile) or not (seconds := profile.phases.total / 1e6):
+            return None
+        return cls.of(profile.samples / seconds, profile.tokens / seconds)
+
+    def __str__(self) -> str:
+        rates = (self.samples_per_second, "samples"), (self.tokens_per_second, "tokens")
+        return " and ".join(f"{figure(rate)} {unit}" for rate, unit in rates if rate) + " a second"
+
+
 class StepPhases(Model):
     data_loading: int = 0
     """Waiting for a batch."""
@@ -225,6 +250,8 @@ class Status(Model):
     """Each note as codes and fields."""
     step_micros: int | None = None
     """The mean step time, in microseconds."""
+    throughput: Throughput | None = None
+    """What the job trains on in a second, at that step time."""
     step_phases: StepPhases | None = None
     """Where that step goes, in microseconds, on the rank that sets the pace."""
     report: str | None = None

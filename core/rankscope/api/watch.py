@@ -11,7 +11,7 @@ from rankscope.api.message_parts import MessageParts
 from rankscope.api.model import Model, duration_within
 from rankscope.api.schedule import TemplateMetadata
 from rankscope.api.spec import Destination, Window
-from rankscope.api.status import CodePlace, GpuName
+from rankscope.api.status import CodePlace, GpuName, Throughput
 from rankscope.api.target import Selector
 from rankscope.messages.catalog import read
 from rankscope.messages.text import Text
@@ -205,6 +205,8 @@ class JobStatus(Model):
     """How many of its ranks are alive."""
     step_micros: int | None = None
     """Its recent step time, in microseconds."""
+    throughput: Throughput | None = None
+    """What it has trained on in a second, over about the last half minute."""
     loss: JobLoss | None = None
     """What its steps lose now, or lost by their samples when it ended. Only a capture shows every kind of loss."""
     steps: StepSeries | None = None

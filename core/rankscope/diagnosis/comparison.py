@@ -7,6 +7,7 @@ from statistics import median, stdev
 from msgspec.structs import replace
 
 from rankscope import thresholds
+from rankscope.diagnosis import throughput
 from rankscope.diagnosis.stragglers.lateness import loader_takes_the_cores
 from rankscope.messages.phrases import IN_CAUSE, as_stored, by_cause, duration, percent
 from rankscope.records.analysis import Cause, Change, Comparison, Finding, FindingType, History, Profile, Rank
@@ -31,7 +32,7 @@ def profile(ranks: list[Rank], means: dict[int, Phases]) -> Profile:
 def compare(name: str, before: Profile, after: Profile) -> Comparison:
     step = Change("step", before.phases.total, after.phases.total)
     if before.is_sampled or after.is_sampled:
-        return Comparison(name, step, [], [])
+        return Comparison(name, step, [], [], throughput.change(before, after))
 
     # Only the top kernels are known. One that is missing from a full list took no longer than the last on it.
     def known(profile: Profile, kernel: str) -> float | None:
@@ -48,6 +49,7 @@ def compare(name: str, before: Profile, after: Profile) -> Comparison:
         step,
         [*map(Change, PHASE_NAMES, _measured(before), _measured(after)), *turns],
         sorted(kernels, key=lambda change: -abs(_min_growth(change, before, after)))[:12],
+        throughput.change(before, after),
     )
 
 
@@ -90,6 +92,7 @@ def is_beyond_noise(before: Profile, after: Profile) -> bool:
 
 def _growth(before: Profile, after: Profile) -> tuple[float, bool]:
     """Of a step, or 0 if it is too small to matter; and whether it stands out from the noise."""
+    before = throughput.for_the_same_work(before, after)
     growth = after.phases.total - before.phases.total
     return growth if 0 < thresholds.REGRESSION * before.phases.total <= growth else 0, is_beyond_noise(before, after)
 
@@ -114,6 +117,8 @@ def _where(before: Profile, after: Profile) -> tuple[str, Cause | None]:
 
 
 def slower(comparison: Comparison, before: Profile, after: Profile) -> str:
+    if speeds := throughput.with_another_batch(before, after):
+        return throughput.both(speeds, comparison.baseline)
     return f"a step is {percent(after.phases.total / before.phases.total - 1)} slower than in {comparison.baseline}"
 
 
@@ -124,8 +129,31 @@ def doubt(comparison: Comparison, before: Profile, after: Profile) -> str | None
         return None
     return (
         f"{slower(comparison, before, after)}, but the steps vary too much to be sure: capture more of them; "
-        f"the growth is mostly {_where(before, after)[0]}"
+        f"the growth is mostly {_where(throughput.for_the_same_work(before, after), after)[0]}"
     )
+
+
+def gain(before: Profile, after: Profile) -> str | None:
+    """A clause for a job that has become faster, by the same measure as a regression."""
+    saving, is_clear = _growth(after, before)
+    if not (saving and is_clear):
+        return None
+    if throughput.with_another_batch(before, after):
+        return "that is a gain"
+    ratio, speeds = before.phases.total / after.phases.total, throughput.speeds(before, after)
+    more = speeds.clause if speeds else f"it makes {throughput.amount_of(ratio, 'steps')} a second"
+    clause = f"that is a gain: {more}"
+    where, cause = _where(after, before)
+    return f"{clause}, and saves the time mostly {where}" if cause else clause
+
+
+def without_regression(comparison: Comparison, before: Profile, after: Profile) -> str | None:
+    """What is worth saying of a job that is no slower."""
+    gained = gain(before, after)
+    if speeds := throughput.with_another_batch(before, after):
+        return "; ".join(filter(None, (throughput.both(speeds, comparison.baseline), gained)))
+    shorter = percent(1 - after.phases.total / before.phases.total)
+    return gained and f"a step is {shorter} shorter than in {comparison.baseline}; {gained}"
 
 
 def _grown_most(before: Profile, after: Profile) -> tuple[Cause, float, float]:
@@ -166,6 +194,17 @@ def regression(comparison: Comparison, before: Profile, after: Profile) -> Findi
     growth, is_clear = _growth(before, after)
     if not (growth and is_clear):
         return None
+    if speeds := throughput.with_another_batch(before, after):
+        same = throughput.for_the_same_work(before, after)
+        where, sure_cause = _where(same, after)
+        return Finding(
+            FindingType.REGRESSION,
+            slower(comparison, before, after),
+            f"{speeds.figures} For the same work, the time has grown mostly {where}.",
+            "Look at what changed: the batch, the number of ranks, or the code.",
+            as_stored(growth / same.phases.total),
+            sure_cause,
+        )
     if before.is_sampled or after.is_sampled:
         share = growth / before.phases.total
         return Finding(

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec import structs
+
 from rankscope import thresholds
 from rankscope.diagnosis import comparison, stalls
 from rankscope.diagnosis.hangs import findings
@@ -14,6 +16,7 @@ from rankscope.diagnosis.peers import peer_sets
 from rankscope.diagnosis.stalls import Recurring
 from rankscope.diagnosis.timings import Timings
 from rankscope.messages.text import Text
+from rankscope.records import work
 from rankscope.records.analysis import Comparison, Finding, History, Profile, Rank
 from rankscope.records.probe_evidence import StepFigures
 from rankscope.records.summary import Phases
@@ -110,7 +113,10 @@ class Evidence:
         ranks = [rank for rank in self.ranks if rank.number in means]
         size = max(self.job_size, len(self.ranks), *self.world_sizes)
         # A rank that spends time in collectives is not alone, whatever its trace says of the job's size.
-        return Timings(ranks, means, peer_sets(ranks), size, len(ranks) < max(size, 2), self._sampled)
+        return Timings(ranks, means, peer_sets(ranks), size, len(ranks) < max(size, 2), self._sampled, self._work(size))
+
+    def _work(self, job_size: int) -> tuple[float, float]:
+        return work.of_the_job([figures.work for figures in self.by_probes], job_size)
 
     @cached_property
     def probes(self) -> dict[int | None, StepFigures]:
@@ -156,9 +162,9 @@ class Evidence:
         counted = sorted(self.counted, key=lambda figures: figures.step_us)
         usual = counted[len(counted) // 2]
         size, step = max(self.job_size, len(counted)), Phases(host=usual.step_us)
-        return Profile(
-            len(counted), usual.steps, step, usual.spread_us, {}, False, False, job_size=size, is_sampled=True
-        )
+        samples, tokens = self._work(size)
+        found = Profile(len(counted), usual.steps, step, usual.spread_us, {}, False, False, job_size=size)
+        return structs.replace(found, is_sampled=True, samples=samples, tokens=tokens)
 
     @cached_property
     def comparison(self) -> Comparison | None:

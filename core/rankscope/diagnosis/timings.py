@@ -30,6 +30,7 @@ class Timings:
     job_size: int  # the number of ranks, captured or not
     some_unseen: bool  # True if the job has, or may have, ranks that are not among these
     sampled: Mapping[int, Sampled] = field(default_factory=dict)  # where in its code each rank spends its steps
+    work: tuple[float, float] = (0, 0)  # the samples and the tokens in a step of the job
 
     def samples_of(self, ranks: Iterable[Rank]) -> list[Sampled]:
         return list(islice((self.sampled[rank.number] for rank in ranks if rank.number in self.sampled), MAX_PEERS))
@@ -54,7 +55,8 @@ class Timings:
 
     @cached_property
     def profile(self) -> Profile:
-        found = structs.replace(comparison.profile(self.ranks, self.means), job_size=self.job_size)
+        found = comparison.profile(self.ranks, self.means)
+        found = structs.replace(found, job_size=self.job_size, samples=self.work[0], tokens=self.work[1])
         if not (turns := self.turns) or self.stragglers:  # a straggler sets the pace, and waits for nobody
             return found
         waited = min(max(0.0, found.phases.collectives - turns.least_wait_us), max(0.0, turns.lost_us))

@@ -138,6 +138,8 @@ class Profile(Record, frozen=True, omit_defaults=True):
     turns_cause: Cause | None = None  # the phase in which that rank is late
     job_size: int = 0  # the number of ranks, captured or not; 0 in a run that did not store it
     is_sampled: bool = False  # the probes counted the steps, and only their total is known
+    samples: float = 0  # that the whole job trains on in a step; 0 if that is unknown
+    tokens: float = 0
 
 
 class Baseline(Record, frozen=True):
@@ -166,11 +168,18 @@ class Change(Record, frozen=True):
         return None if self.before_us is None or self.after_us is None else self.after_us - self.before_us
 
 
+class ThroughputChange(Record, frozen=True):
+    unit: str  # samples or tokens
+    before: float  # a second
+    after: float
+
+
 class Comparison(Record, frozen=True):
     baseline: str
     step: Change
     phases: list[Change]
     kernels: list[Change]  # the largest changes first
+    throughput: ThroughputChange | None = None
 
 
 class Analysis(Record, frozen=True):

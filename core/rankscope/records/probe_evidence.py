@@ -12,6 +12,7 @@ from rankscope.records.frame import Frame, Place
 from rankscope.records.gpu import GpuId
 from rankscope.records.gpu_health import GpuHealth
 from rankscope.records.step_marks import StepMarks
+from rankscope.records.work import Work
 
 FORMAT_VERSION = 1
 
@@ -110,6 +111,7 @@ class ProcessEvidence(Record, frozen=True):
     device_steps: list[StepMarks] = []
     has_sends: bool = False  # as the stages of a pipeline have
     no_kernels: Label | None = None  # why, if its trace turns out to have none
+    work: Work | None = None
 
 
 class PodEvidence(Record, frozen=True):
@@ -158,3 +160,4 @@ class StepFigures(Record, frozen=True):
     # With it, a line of the host's counts in the places and the shares only while the device has no work.
     device: DeviceFigures | None = None
     no_kernels: Label | None = None  # as in its evidence
+    work: Work | None = None

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from rankscope.records.base import Count, Label, Record, Row
+from rankscope.records.base import Amount, Count, Label, Record, Row
 from rankscope.records.frame import Frame
 from rankscope.records.gpu import GpuId
 from rankscope.records.gpu_health import GpuHealth
@@ -25,6 +25,7 @@ class Steps(Row, frozen=True):
     count: Annotated[int, Meta(ge=1, le=2**31)] = 1
     is_captured: bool = False  # a capture was going on, which costs time
     is_first: bool = False  # of a new process, or of another kind of step
+    work: Amount = 0  # the tokens, or else the samples, of one rank in each; 0 if that is unknown
 
     @property
     def start(self) -> float:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rankscope.messages.wording import size, some
+from rankscope.messages.wording import figure, size, some
 from rankscope.records.analysis import Change, Comparison, Rank
 from rankscope.report.device_tables import device_sections
 from rankscope.report.section import Section
@@ -108,6 +108,12 @@ def changes(comparison: Comparison | None) -> list[Section]:
     columns = ("Before", "After", "Change")
     intro = f"One step of the rank that sets the pace, compared with {comparison.baseline}."
     sections = [Section("Change by phase", intro, ("Phase", *columns), rows([comparison.step, *comparison.phases]))]
+    if rates := comparison.throughput:
+        grown = f"{rates.after / rates.before - 1:+.1%}" if rates.before else ""
+        row = [f"{rates.unit} a second", figure(rates.before), figure(rates.after), grown]
+        sections.append(
+            Section("Throughput", "Of all ranks, by their batches' shapes.", ("Throughput", *columns), [row])
+        )
     if comparison.kernels:
         largest = rows(comparison.kernels[:_ROWS], "not among the longest")
         sections.append(Section("Change by kernel", "Time in one step.", ("Kernel or operator", *columns), largest))

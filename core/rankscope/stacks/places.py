@@ -252,5 +252,6 @@ def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
         health=evidence.health,
         rival=_rival(evidence),
         device=device,
+        work=evidence.work,
         no_kernels=evidence.no_kernels,
     )

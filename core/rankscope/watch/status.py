@@ -24,6 +24,7 @@ from rankscope.run.decisions.status import moment
 from rankscope.watch import goodput, unwatched
 from rankscope.watch.job import WatchedJob
 from rankscope.watch.job_files import time_of
+from rankscope.watch.throughput import throughput_of
 from rankscope.watch.watcher import Watcher
 
 _BY_INCIDENT = {
@@ -97,6 +98,7 @@ def job_status(watcher: Watcher, job: WatchedJob, now: float) -> JobStatus | Non
         pod_names=_pod_names(job),
         ranks=sum(pod.ranks for pod in pods),
         step_micros=step,
+        throughput=throughput_of(job, now) if step else None,
         loss=job.loss,
         url=job.books.url,
     )

@@ -16,6 +16,7 @@ from rankscope.records.pulses import Steps
 from rankscope.watch.blocks import Block, Blocks
 from rankscope.watch.creep import Best
 from rankscope.watch.post_pause import PostPause
+from rankscope.watch.ramps import Ramps
 
 _SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 _MAX_NORMAL_PARTS = 240
@@ -170,6 +171,7 @@ class StepChanges:
         self._scales = list(map(_Scale, _SIZES))
         self._skipped_steps, self._skipped_seconds = 0, 0.0
         self._post_pause = PostPause()
+        self._ramps, self._has_ramped = Ramps(), False
 
     def forget(self) -> None:
         """Both the normal step and the slowdown."""
@@ -185,7 +187,7 @@ class StepChanges:
 
     @property
     def knows_the_normal(self) -> bool:
-        return self._scales[0].knows_the_normal
+        return self._has_ramped or self._scales[0].knows_the_normal
 
     def add(self, steps: Steps) -> Slowdown | Over | None:
         if steps.is_first:  # a restarted job may be another one
@@ -197,6 +199,7 @@ class StepChanges:
         if steps.is_captured:
             self._blocks.interrupt()
             return None
+        self._ramps.add(steps)
         if (block := self._blocks.add(steps)) is None:
             return None
         if self.slowdown:
@@ -205,6 +208,9 @@ class StepChanges:
             return None
         found = [scale.add(block, self.least) for scale in self._scales]
         if slowdown := next(filter(None, found), None):
+            if self._ramps.explains(slowdown.start, slowdown.before, slowdown.during, self.least):
+                self._scales, self._has_ramped = list(map(_Scale, _SIZES)), True
+                return None
             self._open(slowdown)
         return slowdown
 

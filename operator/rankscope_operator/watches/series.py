@@ -126,6 +126,7 @@ class JobSeries(Collector):
         step = GaugeMetricFamily("rankscope_job_step_seconds", "The job's recent step time.", labels=_JOB)
         lost = GaugeMetricFamily("rankscope_job_lost_ratio", "The share of its time that it loses.", labels=_JOB)
         state = GaugeMetricFamily("rankscope_job_state", "1 for the state that it is in.", labels=[*_JOB, "state"])
+        speed = GaugeMetricFamily("rankscope_job_throughput", "What it trains on in a second.", labels=[*_JOB, "unit"])
         jobs: dict[tuple[str, str, str], JobStatus] = {}
         for namespace, status in statuses:
             for job in status.jobs or ():
@@ -136,8 +137,12 @@ class JobSeries(Collector):
             state.add_metric([*key, job.state], 1)
             if job.step_micros:
                 step.add_metric(key, job.step_micros / 1e6)
+            if job.throughput:
+                speed.add_metric([*key, "samples"], job.throughput.samples_per_second)
+                if job.throughput.tokens_per_second:
+                    speed.add_metric([*key, "tokens"], job.throughput.tokens_per_second)
             if job.loss:
                 lost.add_metric(key, job.loss.share)
         omitted += sum((status.job_count or 0) - len(status.jobs or ()) for _, status in statuses)
-        yield from (gpus, step, lost, state)
+        yield from (gpus, step, speed, lost, state)
         yield GaugeMetricFamily("rankscope_jobs_omitted", "Watched jobs that have no series, past the cap.", omitted)

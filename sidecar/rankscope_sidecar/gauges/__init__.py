@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from rankscope.records.pulses import Sample
-from rankscope_sidecar.gauges import loader_wait, memory, wasted_steps
+from rankscope_sidecar.gauges import loader_wait, memory, throughput, wasted_steps
 from rankscope_sidecar.probes.status import ProbeStatus
 
 
@@ -24,5 +24,6 @@ class Gauge(Protocol):
 GAUGES: list[Callable[[], Gauge]] = [
     loader_wait.LoaderWait,
     memory.Memory,
+    throughput.Throughput,
     wasted_steps.WastedSteps,
 ]

@@ -10,6 +10,7 @@ from rankscope.records.gpu import GpuId
 from rankscope.records.gpu_health import GpuHealth
 from rankscope.records.protocol import Count, Name, Rank, Seconds, Text
 from rankscope.records.step_marks import StepMarks
+from rankscope.records.work import Work
 from rankscope.storage.manifest import RankSource
 
 VERSION = 1  # of the channel
@@ -128,6 +129,7 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     gpu: GpuId | None = None
     health: GpuHealth | None = None
     holdings: Holdings | None = None
+    work: Work | None = None  # in the steps since its last status that had new ones
     learning: Learning | None = None  # if it sees the loss, or a GradScaler
 
     @property

@@ -23,6 +23,7 @@ from rankscope.api.status import (
     Span,
     Status,
     StepPhases,
+    Throughput,
 )
 from rankscope.messages.catalog import read_each
 from rankscope.messages.problems import explained
@@ -53,6 +54,7 @@ class StatusFields(TypedDict, total=False):
     lost_share: float | None
     note_parts: list[MessageParts] | None
     step_micros: int | None
+    throughput: Throughput | None
     step_phases: StepPhases | None
     report: str | None
 
@@ -170,6 +172,7 @@ def of_analysis(analysis: Analysis, url: str | None) -> StatusFields:
         "notes": list(map(str, notes)) or None,
         "note_parts": [parts_of(note) or [] for note in notes] or None,
         "step_micros": round(analysis.profile.phases.total) if analysis.profile else None,
+        "throughput": Throughput.of_a_run(analysis),
         "step_phases": _step_phases(profile.phases) if (profile := analysis.profile) and profile.has_phases else None,
         "report": url and url + REPORT,
     }
