@@ -35,6 +35,16 @@ def pretend_a_device() -> None:
     )
 
 
+def backward(tensors: tuple[torch.Tensor], first_call: Any) -> None:
+    """The probe finds the loss in the frame of torch's function of this name."""
+    first_call(None, 1)
+
+
+def deliver(batches: Any, data: Any) -> None:
+    """And the batch in that of the loader."""
+    batches._num_yielded += 1
+
+
 def main(kind: str, step_seconds: float) -> None:
     model = torch.nn.TransformerEncoderLayer(128, 4, 512, dropout=0.0, batch_first=True)
     optimizer, inputs = torch.optim.SGD(model.parameters(), lr=1e-6), torch.randn(4, 64, 128)
@@ -45,7 +55,7 @@ def main(kind: str, step_seconds: float) -> None:
         pretend_a_device()
     hooked: list[int] = []
     plain: list[int] = []
-    first_call = 0
+    first_call, losses, batch = 0, (torch.ones(()),), [inputs, inputs]
     for step in itertools.count():
         end = time.time() + step_seconds / 2
         while time.time() < end - 0.002:
@@ -53,8 +63,8 @@ def main(kind: str, step_seconds: float) -> None:
         began = clock()
         if step % 2:
             batches._profile_name  # noqa: B018
-            batches._num_yielded += 1
-            torch.autograd._tensor_or_tensors_to_tuple(None, 1)
+            deliver(batches, batch)
+            backward(losses, torch.autograd._tensor_or_tensors_to_tuple)
             marks.before_the_last_gradient(None)
             for _ in range(COLLECTIVES):
                 c10d._check_single_tensor(inputs, "tensor")
@@ -62,7 +72,7 @@ def main(kind: str, step_seconds: float) -> None:
             after(optimizer, (), {})
             hooked.append(clock() - began)
         elif marks._originals:
-            marks._originals["backward"](None, 1)
+            backward(losses, marks._originals["backward"])
             for _ in range(COLLECTIVES):
                 ours.check_tensor(inputs, "tensor")
             plain.append(clock() - began)

@@ -25,7 +25,7 @@ class Steps(Row, frozen=True):
     count: Annotated[int, Meta(ge=1, le=2**31)] = 1
     is_captured: bool = False  # a capture was going on, which costs time
     is_first: bool = False  # of a new process, or of another kind of step
-    work: Amount = 0  # the tokens, or else the samples, of one rank in each; 0 if that is unknown
+    work: Amount | None = None  # the tokens, or else the samples, of one rank in each
 
     @property
     def start(self) -> float:

@@ -35,5 +35,5 @@ class Ramps:
             return False
         then = sum(mean * count for mean, count in known) / sum(count for _, count in known)
         latest = latest[len(latest) // 2 :]  # a batch is looked at only now and then, so the first may be stale
-        growth = sum(steps.work for steps in latest) / len(latest) / then
+        growth = sum(steps.work or 0 for steps in latest) / len(latest) / then
         return growth >= 1 + thresholds.OTHER_BATCH and during / before < growth * (1 + least)

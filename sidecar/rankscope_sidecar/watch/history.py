@@ -71,7 +71,7 @@ class StepHistory:
             is_last = number == count
             if (end - start >= _MIN_SECONDS and status.step_at - end >= _MIN_SECONDS / 2) or is_last:
                 if 0 < end - start < 1e7 and number - taken < 2**31:  # unless the clock was set
-                    work = status.work.amount if status.work else 0
+                    work = status.work.amount if status.work else None
                     self._steps.append(Steps(end, end - start, number - taken, is_captured, self._is_first, work))
                     self._is_first = False
                 start, taken = end, number
