@@ -1,0 +1,1 @@
+"""The job's ledger, against the job's own clocks."""
