@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from . import ending, hooks, launchers, lifecycle, saves
+from . import ending, hooks, launchers, lifecycle, turning_points
 from .process import Probe
 from .torch_facts import DAEMON_SINCE, release
 
@@ -17,7 +17,7 @@ def imported(name: str, folder: str, had_the_variable: bool, held_back: bool) ->
         probe.is_launcher = launchers.is_known_by_its_name()
         lifecycle.watch(probe)
         hooks.install(torch, probe)
-        saves.watch(torch)
+        turning_points.watch(torch)
         probe.thread.start()
     elif name == "torch._dynamo":
         hooks.survive_compilation(torch)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from time import time
 from typing import Any, Callable, Protocol
 
-from . import graphs
+from . import graphs, turning_points
 from .device_line import DeviceLine
 from .device_steps import BATCH, OPTIMIZER, REQUEST
 from .steps import Source
@@ -121,6 +121,8 @@ class _LoaderCount:
         own["_num_yielded"] = count
         if not is_the_next:
             return
+        if count == 1:
+            turning_points.first_batch_came()
         if (line := device) and BATCH in line.kinds:
             line.mark(BATCH)
         if (key := -id(own.get("_dataset"))) in batches_wanted and not is_being_compiled():

@@ -168,10 +168,10 @@ class Reporter:
         """A watch may come at any time, and then needs the job's start and its pauses."""
         probe = self._probe
         if probe.error or self._ending is not None:
-            return self._sampler.save()
+            return self._sampler.turning_points()
         if source is None or self.pace.is_watched or probe.stalls.is_overdue(now - source.last):
             return self._sampler.take(now, self._has_work_now)
-        return self._sampler.save()
+        return self._sampler.turning_points()
 
     def report(self, with_a_sample: bool = False) -> None:
         probe, capture = self._probe, self._probe.capture
@@ -188,7 +188,7 @@ class Reporter:
             probe.stalls.look(source, now, sample, self._has_work)
             if not status["isLauncher"] and not status["isWorker"]:
                 status.update(self._progress(sources, source is not None, now))
-                status.update(self._sample(source, now) if with_a_sample else self._sampler.save())
+                status.update(self._sample(source, now) if with_a_sample else self._sampler.turning_points())
             if source:
                 step_seconds = probe.stalls.steady_seconds or source.usual_seconds
                 if device and device.latest and device.step_seconds and not device.events.has_failed:

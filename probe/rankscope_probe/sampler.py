@@ -8,13 +8,14 @@ from functools import lru_cache
 from operator import eq
 from typing import Any
 
-from . import bytecode, native, saves, usage
+from . import bytecode, native, turning_points, usage
 from .stacks import Stack, is_in_a_tracer, stack_of
 from .state import State
 
 _SECONDS = 1.0
 _GOLDEN = 0.618  # of a step: samples that move on by this much cover it more evenly than random ones
-_OUTER_FRAMES, _INNER_FRAMES = 64, 32
+_OUTER_FRAMES, _INNER_FRAMES = 48, 24
+_MAX_POINTS = 3
 _HERE = os.path.dirname(__file__)
 _OURS = (_HERE, f"{os.path.dirname(_HERE)}/sitecustomize.py")
 _CAN_ASK = sys.version_info >= (3, 9)  # before that, a question that waits for the main thread slows all others
@@ -33,11 +34,11 @@ class Sampler:
         self._state = state
         self._autograd = native.MainThreadQuestion(state.torch.is_grad_enabled)
         self._asked_at = 0.0
-        self._told_save = saves.latest  # a forked child has its parent's
+        turning_points.noted.clear()  # a forked child has its parent's
 
     def take(self, now: float, has_work: bool | None) -> dict[str, Any]:
         """Only a thread itself can tell whether its autograd is on, so the answer is about an earlier sample."""
-        state, found = self._state, self.save()
+        state, found = self._state, self.turning_points()
         if self._autograd.take_the_answer() is False:
             found.update(noGradAt=self._asked_at)
         stack = stack_of(state.training_thread)
@@ -58,12 +59,18 @@ class Sampler:
         )
         return found
 
-    def save(self) -> dict[str, Any]:
-        """The latest, once."""
-        if (save := saves.latest) is None or save is self._told_save:
-            return {}
-        self._told_save = save
-        return {"save": self._describe(save.at, save.stack if save.thread == self._state.training_thread else [])}
+    def turning_points(self) -> dict[str, Any]:
+        """Another thread's stack has no place in the training loop."""
+        noted, thread = turning_points.noted, self._state.training_thread
+        points = [
+            {
+                **self._describe(point.at, point.stack if point.thread == thread else []),
+                "isSave": point.is_save,
+                "isNoGrad": point.is_no_grad,
+            }
+            for point in [noted.popleft() for _ in range(len(noted))][-_MAX_POINTS:]
+        ]
+        return {"turningPoints": points} if points else {}
 
     def _describe(self, at: float, stack: Stack) -> dict[str, Any]:
         frames = stack[::-1]
@@ -76,10 +83,10 @@ class Sampler:
 
 @lru_cache(maxsize=1024)
 def _name(name: str) -> str:
-    return name.encode(errors="replace")[-80:].decode(errors="ignore")
+    return name.encode(errors="replace")[-60:].decode(errors="ignore")
 
 
 @lru_cache(maxsize=1024)
 def _file(path: str) -> str:
     """Empty for the probe's own. However they are named, a stack's files must fit a datagram."""
-    return "" if path.startswith(_OURS) else path.encode(errors="replace")[-160:].decode(errors="ignore") or "?"
+    return "" if path.startswith(_OURS) else path.encode(errors="replace")[-140:].decode(errors="ignore") or "?"

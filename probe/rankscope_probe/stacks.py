@@ -44,6 +44,10 @@ def stack_of(thread: int) -> Stack:
     return _with_lines(stack)
 
 
+def own_stack() -> Stack:
+    return _with_lines(list(_walk([sys._getframe()])))
+
+
 def _with_lines(stack: Stack) -> Stack:
     """From Python 3.10, some instructions have no line, such as a loop's jump back."""
     return [(code, line or 0) for code, line in stack]

@@ -15,7 +15,7 @@ from rankscope_sidecar.probes.status import VERSION, ProbeStatus, sure_trainers
 log = logging.getLogger(__name__)
 
 _MAX_CONNECTIONS = 900  # a container may be allowed only 1,024 descriptors
-_MAX_BYTES = 64 << 10
+_MAX_BYTES = 256 << 10
 _TEND_SECONDS = 2.0
 _decode = msgspec.json.Decoder(ProbeStatus).decode
 

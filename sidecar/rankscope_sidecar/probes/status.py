@@ -57,12 +57,13 @@ class Holdings(Struct, rename="camel", frozen=True):
 
 
 class Sight(Struct, rename="camel", frozen=True):
-    """Of the training thread. A save that another thread makes has no stack."""
+    """Of the training thread. Another thread's turning point has no stack."""
 
     at: Seconds
     stack: Annotated[tuple[Frame, ...], Meta(max_length=128)] = ()  # the outermost frame first
     loop_depth: Annotated[int, Meta(ge=0, le=256)] = 0  # how many frames it shares with its first optimizer's step
-    is_no_grad: bool = False  # by its code, where the thread cannot be asked
+    is_save: bool = False  # `torch.save` begins to write a model
+    is_no_grad: bool = False  # where that is known at once
     has_work: bool | None = None  # its device
     cpu_seconds: Seconds = 0
     written_bytes: Count = 0
@@ -109,7 +110,7 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     device_step: tuple[Count, Seconds] | None = None  # the latest that its device was seen to end, and when
     has_sends: bool = False
     sample: Sight | None = None
-    save: Sight | None = None  # since its last status, as `torch.save` began to write a model
+    turning_points: Annotated[tuple[Sight, ...], Meta(max_length=4)] = ()  # since then: saves, and loaders that began
     no_grad_at: Seconds = 0  # its samples from this time on had autograd off
     sign_at: Seconds = 0  # when it last showed progress
     longest_pause: Seconds = 0  # between two such signs

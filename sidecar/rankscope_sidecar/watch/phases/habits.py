@@ -19,6 +19,7 @@ class Habits:
         self._in_plain_steps, self._in_long_steps = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
         self._paused_at: dict[int, int] = {}  # by branch: after which step it last did
         self._waits: dict[int, float] = {}  # by branch: the longest that it has come back from
+        self._parts: dict[int, str] = {}  # by path: what it did there in earlier pauses
         self._first_waits: list[tuple[list[int], float]] = []
 
     def started_with(self, samples: Sequence[Seen], seconds: Sequence[float]) -> None:
@@ -69,10 +70,16 @@ class Habits:
         shown = [self._shown_by(seen, step) for seen in samples]
         known = [(seen, part) for seen, part in zip(samples, shown, strict=True) if part]
         by_path = {path: part for seen, part in known for path in seen.paths[seen.loop_depth :]}
-        return [
-            part or next(filter(None, map(by_path.get, reversed(seen.paths))), None) or self._unexplained(seen)
-            for seen, part in zip(samples, shown, strict=True)
-        ]
+        self._parts = self._parts if len(self._parts) < _MAX_PATHS else {}
+        self._parts.update(by_path)
+        return [part or self._by_its_callers(seen) for seen, part in zip(samples, shown, strict=True)]
+
+    def _by_its_callers(self, seen: Seen) -> str:
+        if part := next(filter(None, map(self._parts.get, reversed(seen.paths[seen.loop_depth :]))), None):
+            return part
+        if seen.shown.calls_peers or seen.has_work:
+            return HELD_UP
+        return TRAINING if seen.shown.loads or self._is_usual(_ANYTHING, seen.branch) else OTHER
 
     def _shown_by(self, seen: Seen, step: int) -> str | None:
         shown = seen.shown
@@ -82,7 +89,7 @@ class Habits:
             return CHECKPOINTING
         if shown.learns or (shown.optimizes and (seen.is_no_grad or shown.runs_a_model)):
             return TRAINING
-        if self.writes_a_checkpoint(seen):
+        if self.writes_a_checkpoint(seen) and not self._is_usual(_ANYTHING, seen.branch):
             return CHECKPOINTING
         # What the first step needed too is the job's input, as rollouts are. An evaluation or an upload comes after.
         is_input = seen.branch in self._before_steps
@@ -95,11 +102,6 @@ class Habits:
         if shown.runs_a_model:
             return TRAINING
         return WAITING if is_input and _only_waits(seen) and not self._is_usual(_ANYTHING, seen.branch) else None
-
-    def _unexplained(self, seen: Seen) -> str:
-        if seen.shown.calls_peers or seen.has_work:
-            return HELD_UP
-        return TRAINING if seen.shown.loads or self._is_usual(_ANYTHING, seen.branch) else OTHER
 
     def _is_usual(self, what: int, branch: int) -> bool:
         plain = self._in_plain_steps[what, branch]

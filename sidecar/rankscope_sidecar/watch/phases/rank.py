@@ -1,22 +1,17 @@
-"""The phases of one process. Its steps' times say how long each pause was, and its samples what it was for."""
+"""The phases of one process, from its start to its end."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
-
-from msgspec.structs import replace
+from collections.abc import Iterable, Iterator, Sequence
 
 from rankscope import thresholds
 from rankscope.records import phases
-from rankscope.records.frame import Frame
-from rankscope.records.phases import COMPILING, HELD_UP, OTHER, STARTING, TRAINING, WAITING, Span
+from rankscope.records.phases import COMPILING, HELD_UP, STARTING, TRAINING, WAITING, Span
 from rankscope_sidecar.probes.status import Goodbye, ProbeStatus
+from rankscope_sidecar.watch.phases import pauses
 from rankscope_sidecar.watch.phases.habits import Habits
 from rankscope_sidecar.watch.phases.lines import Lines
-from rankscope_sidecar.watch.phases.seen import Seen, Stretch
+from rankscope_sidecar.watch.phases.seen import Seen, seconds_of, thin_out
 
-_SAMPLE_SECONDS = 1.0
 _HEARD_IN_TIME_SECONDS = 5.0  # after its first step. Later than that, its first pauses may have gone unseen.
-_REMEMBERED_PAUSES = 8
 
 
 class RankPhases:
@@ -24,150 +19,128 @@ class RankPhases:
         self.status = first
         self.spans: list[Span] = []  # until they are taken
         self.lines = Lines()
-        self._habits = Habits()
-        self._stretch = Stretch(first.started or first.born)
-        self._step: tuple[object, int] | None = None  # what counts its optimizer's steps, and the latest
-        self._plain_seconds = 0.0
-        self._counters = (0.0, 0.0, 0)  # when it was last sampled, its CPU time and the bytes that it had written
-        self._short_pauses = deque[tuple[float, list[Span]]](maxlen=_REMEMBERED_PAUSES)
+        self._habits, self._short_pauses = Habits(), pauses.ShortPauses()
+        self._samples: list[Seen] = []
+        self._since = self._started = first.started or first.born  # and then its last step
+        self._counter: object = None  # of its optimizer's steps, once there are any
+        self._step, self._plain_seconds = 0, 0.0
+        self._usage = (0.0, 0.0, 0)  # when it was last sampled, its CPU time and the bytes that it had written
         self._has_saved = self._has_other_steps = False
         self._left_at: float | None = None
 
     def heard(self, status: ProbeStatus, now: float, is_captured: bool) -> None:
         self.status, self._left_at = status, (self._left_at or now) if status.ending else None
         self._complete_the_samples(status)
-        told = status.save
-        save = Seen(told.at, told.stack, told.loop_depth, is_save=True) if told else None
-        if save and (self._step is None or not save.stack):  # another thread or process writes it
-            self._mark(phases.SAVED, save.at)
-            save = None
-        self._has_saved |= status.save is not None
-        if save and save.at < status.step_at and status.step_source == "optimizer":
-            self._stretch.add(save)
-            save = None
-        self._follow_the_steps(status, now, is_captured)
-        for seen in filter(None, (save, self._sample(status))):
-            self._stretch.add(seen)
+        self._samples += self._new_samples(status)
+        if status.step_source == "optimizer":
+            self._follow_the_steps(status, now, is_captured)
+        elif status.step and not (self._counter or self._has_other_steps):  # it may never have an optimizer
+            self._has_other_steps = True
+            self.spans += self._start(status.first_step_at or status.step_at)
+        thin_out(self._samples)
 
     def _complete_the_samples(self, status: ProbeStatus) -> None:
-        for seen in self._stretch.samples if status.no_grad_at else ():
-            seen.is_no_grad |= seen.at >= status.no_grad_at and not seen.is_save
-        if status.sample and self._stretch.samples:
-            written = status.sample.written_bytes - self._counters[2]
-            self._stretch.samples[-1].writes |= written >= thresholds.CHECKPOINT_BYTES
+        taken = [seen for seen in self._samples if not seen.is_a_turning_point]
+        for seen in taken if status.no_grad_at else ():
+            seen.is_no_grad |= seen.at >= status.no_grad_at
+        if status.sample and taken:
+            taken[-1].writes |= status.sample.written_bytes - self._usage[2] >= thresholds.CHECKPOINT_BYTES
 
-    def _sample(self, status: ProbeStatus) -> Seen | None:
-        if not (sample := status.sample) or not sample.stack:
-            return None
-        (at, cpu_seconds, _), self._counters = self._counters, (sample.at, sample.cpu_seconds, sample.written_bytes)
-        is_idle = sample.cpu_seconds - cpu_seconds < thresholds.IDLE_CORES * (sample.at - at)
-        facts = {"is_no_grad": sample.is_no_grad, "is_idle": is_idle}
-        return Seen(sample.at, sample.stack, sample.loop_depth, has_work=sample.has_work, **facts)
+    def _new_samples(self, status: ProbeStatus) -> Iterator[Seen]:
+        for point in status.turning_points:
+            self._has_saved |= point.is_save
+            if point.stack and (status.step_source == "optimizer" or self._counter):
+                yield Seen(point.at, point.stack, point.loop_depth, True, point.is_save, point.is_no_grad)
+            elif point.is_save:  # a thread or a process of its own writes it
+                self._mark(phases.SAVED, point.at)
+        if (sample := status.sample) and sample.stack:
+            (at, cpu_seconds, _), self._usage = self._usage, (sample.at, sample.cpu_seconds, sample.written_bytes)
+            seen = Seen(sample.at, sample.stack, sample.loop_depth, is_no_grad=sample.is_no_grad)
+            seen.is_idle = sample.cpu_seconds - cpu_seconds < thresholds.IDLE_CORES * (sample.at - at)
+            seen.has_work = sample.has_work
+            yield seen
+
+    def _take_until(self, end: float) -> list[Seen]:
+        taken = [seen for seen in self._samples if seen.at < end]
+        self._samples = [seen for seen in self._samples if seen.at >= end]
+        return taken
 
     def _follow_the_steps(self, status: ProbeStatus, now: float, is_captured: bool) -> None:
-        if status.step is None or (status.step_source != "optimizer" and (self._step or self._has_other_steps)):
+        step, ended_at = status.device_step or (status.step or 0, status.step_at)
+        counter = status.step_order, bool(status.device_step)
+        if counter == self._counter and step <= self._step:
             return
-        if status.step_source != "optimizer":  # it may never have one
-            self._has_other_steps = True
-            return self.spans.extend(self._start(status.first_step_at))
-        step, ended_at = status.device_step or (status.step, status.step_at)
-        counter, earlier = (status.step_order, bool(status.device_step)), self._step
-        if earlier and earlier[0] == counter and step <= earlier[1]:
-            return
-        plain_seconds = status.step_seconds if status.device_step else status.plain_seconds
-        self._plain_seconds = plain_seconds or self._plain_seconds
-        if earlier is None:
+        self._plain_seconds = (
+            status.step_seconds if status.device_step else status.plain_seconds
+        ) or self._plain_seconds
+        if self._counter is None:
             self._has_started(status, now)
+        elif counter != self._counter:
+            self._close(ended_at, None, is_captured)
+        elif status.gpu or len(status.new_steps) != step - self._step:  # it has not told of each
+            self._close(ended_at, step - self._step, is_captured)
         else:
-            count = step - earlier[1] if earlier[0] == counter else None
-            self._close(ended_at, count, is_captured)
-        self._step, self._stretch = (counter, step), Stretch(ended_at)
+            for marks in status.new_steps[:-1]:
+                self._close(min(self._since + marks.seconds, ended_at), 1, is_captured)
+            self._close(ended_at, 1, is_captured)
+        self._counter, self._step, self._since = counter, step, ended_at
 
     def _has_started(self, status: ProbeStatus, now: float) -> None:
         first = status.first_step_at or status.step_at
-        began = max(self._stretch.start, first - self._plain_seconds)
-        self._habits.started_with(self._stretch.samples, self._stretch.seconds_until(first))
+        began = max(self._since, first - self._plain_seconds)
         self.spans += self._start(began)
+        samples = self._take_until(first)
+        self._habits.started_with(samples, seconds_of(samples, samples[0].at if samples else first, first))
         self._mark(phases.STEPPED, began)
+        self._mark_the_saves(self._take_until(status.step_at))
         if now - first < _HEARD_IN_TIME_SECONDS:  # the history of steps begins only where this ends
             self.spans.append(Span(TRAINING, began, status.step_at))
 
     def _start(self, end: float) -> list[Span]:
-        stretch = self._stretch
-        samples, seconds = stretch.samples, stretch.seconds_until(end)
+        start, end = self._since, max(self._since, end)
+        samples = [seen for seen in self._samples if seen.at < end]
         parts = [COMPILING if seen.shown.compiles else STARTING for seen in samples]
-        found = _by_part(samples, parts, seconds)
-        spans = [Span(STARTING, stretch.start, max(stretch.start, end), found.get(STARTING, (0, None))[1], True)]
-        if COMPILING in found:
-            spent, line = found[COMPILING]
-            spans.append(Span(COMPILING, max(stretch.start, end - spent), max(stretch.start, end), line, True))
+        sampled_since = max(start, samples[0].at - pauses.SAMPLE_SECONDS) if samples else start
+        shares = pauses.by_part(samples, parts, seconds_of(samples, sampled_since, end))
+        spans = [Span(STARTING, start, end, shares.get(STARTING, (0, None))[1], is_before_steps=True)]
+        if COMPILING in shares:
+            spent, line = shares[COMPILING]
+            spans.append(Span(COMPILING, end - spent, end, line, is_before_steps=True))
         return spans
 
     def _close(self, end: float, count: int | None, is_captured: bool) -> None:
-        """`count` steps have ended since the stretch began, unless that is unknown."""
-        samples, habits, plain, step = self._stretch.samples, self._habits, self._plain_seconds, self._latest_step
-        excess = end - self._stretch.start - (count or 1) * plain
-        is_known = bool(plain and count)
-        is_long = excess > max(thresholds.PAUSE_SECONDS, thresholds.PAUSE_OF_A_STEP * plain)
-        parts, seconds = (
-            habits.parts_of(samples, step),
-            self._stretch.seconds_until(self._stretch.start + excess + plain),
-        )
+        """`count` steps have ended by then, unless that is unknown."""
+        start, self._since, samples, habits = self._since, end, self._take_until(end), self._habits
+        plain = self._plain_seconds if self._plain_seconds and count and not is_captured else None
+        excess = end - start - (count or 1) * self._plain_seconds
+        is_long = excess > max(thresholds.PAUSE_SECONDS, thresholds.PAUSE_OF_A_STEP * self._plain_seconds)
+        if not samples:
+            return self.spans.extend(self._short_pauses.unsampled(start, excess) if is_long and plain else ())
         self._mark_the_saves(samples)
-        spans = self._pause(parts, seconds, excess, is_known and not is_captured) if is_long else []
-        if is_long and is_known and excess < 2 * _SAMPLE_SECONDS and not is_captured:
-            spans = self._like_an_earlier_pause(spans, excess)
-        if not is_long and sum(map(habits.waits_for_a_service, samples)) > 1:  # each step waits, so none is long
+        # Of several steps, the pause is in the one that the first sample saw.
+        seconds = seconds_of(samples, start, min(end, start + max(0, excess) + self._plain_seconds))
+        if is_long:
+            parts = habits.parts_of(samples, self._step)
+        else:  # if each step waits, none is long
             parts = [WAITING if habits.waits_for_a_service(seen) else TRAINING for seen in samples]
-            spans = self._pause(
-                parts, seconds, sum(s for s, part in zip(seconds, parts, strict=True) if part == WAITING), True
-            )
+            waited = sum(spent for spent, part in zip(seconds, parts, strict=True) if part == WAITING)
+            excess = waited if parts.count(WAITING) > 1 else 0
+        spans = pauses.spans_of(pauses.by_part(samples, parts, seconds), start, excess, plain)
         self.spans += spans
-        if is_known and not is_captured:
-            habits.waited(samples, parts, seconds if spans else [0] * len(samples))
-            habits.learn(samples, is_long, step)
+        if plain:
+            if is_long:
+                self._short_pauses.sampled(excess, spans)
+                habits.waited(samples, parts, seconds)
+            habits.learn(samples, is_long, self._step)
             outside = {span.part for span in spans} - {HELD_UP}
-            inside = (
-                seen for seen, part in zip(samples, parts, strict=True) if part not in outside and not seen.is_save
-            )
-            self.lines.add(inside, has_a_device=self.status.gpu is not None)
-
-    @property
-    def _latest_step(self) -> int:
-        return self._step[1] if self._step else 0
-
-    def _pause(self, parts: Sequence[str], seconds: Sequence[float], excess: float, is_sure: bool) -> list[Span]:
-        """Unless it `is_sure` that the excess is no part of a step, only what the samples show counts."""
-        found = _by_part(self._stretch.samples, parts, seconds)
-        found.pop(TRAINING, None)
-        sampled = sum(spent for spent, _ in found.values())
-        scale = min(excess, sampled + _SAMPLE_SECONDS * is_sure) / sampled if sampled else 0
-        spans, at = [], self._stretch.start
-        for part, (spent, line) in found.items():
-            least = {OTHER: max(thresholds.UNEXPLAINED_PAUSE_SECONDS, self._plain_seconds)}.get(part, 0)
-            if spent * scale > least and (is_sure or part not in (OTHER, HELD_UP)):
-                spans.append(Span(part, at, at + spent * scale, line))
-            at += spent * scale
-        return spans
-
-    def _like_an_earlier_pause(self, spans: list[Span], excess: float) -> list[Span]:
-        """One that is shorter than the time between two samples may have none. Its length is still exact."""
-        if spans:
-            self._short_pauses.append((excess, spans))
-            return spans
-        alike = [
-            found for seconds, found in self._short_pauses if abs(seconds - excess) <= thresholds.PAUSES_ALIKE * seconds
-        ]
-        if len({max(found, key=lambda span: span.end - span.start).part for found in alike}) != 1:
-            return []
-        start = self._stretch.start
-        return [replace(max(alike[-1], key=lambda span: span.end - span.start), start=start, end=start + excess)]
+            inside = (seen for seen, part in zip(samples, parts, strict=True) if part not in outside)
+            self.lines.add((seen for seen in inside if not seen.is_a_turning_point), self.status.gpu is not None)
 
     def _mark_the_saves(self, samples: Iterable[Seen]) -> None:
         """Where torch writes the checkpoints, other large files are not ones."""
-        saves = (seen for seen in samples if seen.is_save or (not self._has_saved and self._writes_a_model(seen)))
-        if last := max(saves, key=lambda seen: seen.at, default=None):
-            self._mark(phases.SAVED, last.at)
+        saves = (seen.at for seen in samples if seen.is_save or (not self._has_saved and self._writes_a_model(seen)))
+        if last := max(saves, default=None):
+            self._mark(phases.SAVED, last)
 
     def _writes_a_model(self, seen: Seen) -> bool:
         return self._habits.writes_a_checkpoint(seen) or (seen.shown.saves and seen.writes)
@@ -177,49 +150,33 @@ class RankPhases:
 
     def going_on(self, now: float) -> list[Span]:
         """As far as it has come. The same time is told again when it is over."""
-        stretch = self._stretch
-        if self._step is None:
+        if self._counter is None:
             return [] if self._has_other_steps else self._start(now)
-        excess = now - stretch.start - self._plain_seconds
-        if excess < thresholds.UNEXPLAINED_PAUSE_SECONDS and not any(seen.is_save for seen in stretch.samples):
+        samples, excess = self._samples, now - self._since
+        if excess - self._plain_seconds < thresholds.UNEXPLAINED_PAUSE_SECONDS and not self._left_at:
             return []
-        parts = self._habits.parts_of(stretch.samples, self._latest_step)
-        return self._pause(parts, stretch.seconds_until(now), now - stretch.start, is_sure=True)
+        parts, seconds = self._habits.parts_of(samples, self._step), seconds_of(samples, self._since, now)
+        return pauses.spans_of(pauses.by_part(samples, parts, seconds), self._since, excess, self._plain_seconds)
 
     @property
     def usual_wait(self) -> float:
-        return self._habits.usual_wait(self._stretch.samples[-1]) if self._step and self._stretch.samples else 0
+        return self._habits.usual_wait(self._samples[-1]) if self._counter and self._samples else 0
 
     def lost(self, now: float) -> None:
-        ending, end, samples = self.status.ending, self._left_at or now, self._stretch.samples
+        ending, end, samples = self.status.ending, self._left_at or now, self._samples
         self.spans += self.going_on(end)
-        if self._step:
+        if self._counter:
             self._mark_the_saves(seen for at, seen in enumerate(samples) if _is_over(seen, samples[at + 1 :], ending))
-        has_finished = ending and not (
-            ending.exception or ending.exit_code or ending.is_on_a_signal or ending.was_stopped
-        )
-        if not has_finished:
-            self.spans.append(Span(phases.FAILED, self.status.started or self.status.born, end))
-        elif self._step and ending and not ending.caught:
+        if not ending or ending.exception or ending.exit_code or ending.is_on_a_signal or ending.was_stopped:
+            self.spans.append(Span(phases.FAILED, self._started, end))
+        elif self._counter and not ending.caught:
             self._mark(phases.FINISHED, end)
 
 
 def _is_over(save: Seen, later: Sequence[Seen], ending: Goodbye | None) -> bool:
     """A process may die of its checkpoint, or in the middle of it."""
     call = save.stack[min(save.loop_depth, len(save.stack) - 1)]
-    has_raised_there = (
-        ending
-        and ending.exception
-        and any((frame.function, frame.line) == (call.function, call.line) for frame in ending.stack)
+    raised_at = {(frame.function, frame.line) for frame in ending.stack} if ending and ending.exception else ()
+    return any(seen.branch != save.branch for seen in later) or bool(
+        ending and (call.function, call.line) not in raised_at
     )
-    return any(seen.branch != save.branch for seen in later) or (ending is not None and not has_raised_there)
-
-
-def _by_part(
-    samples: Sequence[Seen], parts: Sequence[str], seconds: Sequence[float]
-) -> dict[str, tuple[float, Frame | None]]:
-    """In the order in which they came, each with its seconds and the line that has most of them."""
-    lines = defaultdict[str, defaultdict[Frame | None, float]](lambda: defaultdict(float))
-    for seen, part, spent in zip(samples, parts, seconds, strict=True):
-        lines[part][seen.line] += spent
-    return {part: (sum(own.values()), max(own, key=own.__getitem__)) for part, own in lines.items()}

@@ -1,8 +1,9 @@
-"""The samples since a rank's last step, each with the time that it stands for."""
+"""A rank's samples, and the time that each stands for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from rankscope.records.frame import Frame
 from rankscope.stacks.phases import Shown, line_of, shown_by
@@ -15,12 +16,12 @@ class Seen:
     at: float
     stack: tuple[Frame, ...]  # the outermost frame first
     loop_depth: int  # how many of its frames the optimizer's step has too
-    is_save: bool = False  # `torch.save` began just then
+    is_a_turning_point: bool = False  # a save or a loader began just then
+    is_save: bool = False
     is_no_grad: bool = False
     is_idle: bool = False  # since the sample before it
     writes: bool = False  # until the sample after it
     has_work: bool | None = None  # its device
-    seconds: float = 0
 
     @cached_property
     def paths(self) -> list[int]:
@@ -41,29 +42,20 @@ class Seen:
         return line_of(self.stack, self.loop_depth)
 
 
-class Stretch:
-    def __init__(self, start: float) -> None:
-        self.start = self._until = start
-        self.samples: list[Seen] = []
+def seconds_of(samples: Sequence[Seen], start: float, end: float) -> list[float]:
+    """Two samples share the time between them, but a turning point has none of the time before it."""
+    between = (later.at if later.is_a_turning_point else (seen.at + later.at) / 2 for seen, later in pairwise(samples))
+    edges = [start, *(min(max(at, start), end) for at in between), end] if samples else []
+    return [max(0, later - earlier) for earlier, later in pairwise(edges)]
 
-    def add(self, seen: Seen) -> None:
-        """Two samples share the time between them, but a save has none of the time before it."""
-        gap = max(0, seen.at - self._until)
-        earlier_share = 0 if not self.samples else 1 if seen.is_save else 0.5
-        if self.samples:
-            self.samples[-1].seconds += gap * earlier_share
-        seen.seconds, self._until = gap * (1 - earlier_share), max(self._until, seen.at)
-        self.samples.append(seen)
-        if len(self.samples) > _MAX_SAMPLES:
-            at = min(range(_MAX_SAMPLES - 2), key=self._cost_of_joining)  # the latest may yet be told more about
-            self.samples[at].seconds += self.samples.pop(at + 1).seconds
 
-    def _cost_of_joining(self, at: int) -> tuple[bool, float]:
-        first, second = self.samples[at : at + 2]
-        kinds = [(seen.branch, seen.is_no_grad, seen.is_save, seen.shown.compiles) for seen in (first, second)]
-        return kinds[0] != kinds[1], first.seconds + second.seconds
+def thin_out(samples: list[Seen]) -> None:
+    """One between two of its kind says least. The latest may yet be told more about."""
 
-    def seconds_until(self, end: float) -> list[float]:
-        """Of each sample."""
-        seconds = [seen.seconds for seen in self.samples]
-        return [*seconds[:-1], seconds[-1] + max(0, end - self._until)] if seconds else []
+    def worth(at: int) -> tuple[int, float]:
+        three = samples[at - 1 : at + 2]
+        kinds = {(seen.branch, seen.is_no_grad, seen.is_save, seen.writes, seen.shown.compiles) for seen in three}
+        return len(kinds), three[-1].at - three[0].at
+
+    while len(samples) > _MAX_SAMPLES:
+        del samples[min(range(1, len(samples) - 2), key=worth)]

@@ -1,15 +1,16 @@
-"""When the process last began to write a model. Many checkpoints are over before a sample would find them."""
+"""Where the job begins to write a model, or to read a loader. Many pauses are over before a sample would find them."""
 
 from __future__ import annotations
 
 import sys
+from collections import deque
 from contextlib import suppress
 from itertools import islice
 from time import time
 from typing import Any, NamedTuple
 
 from .shield import tolerating
-from .stacks import Stack, stack_of
+from .stacks import Stack, own_stack
 from .unpatched import get_ident
 
 _MAX_KEYS = 64
@@ -17,26 +18,35 @@ _MAX_DEPTH = 3
 _SAME_SAVE_SECONDS = 2.0  # between two tensors of a distributed checkpoint
 
 
-class Save(NamedTuple):
+class Point(NamedTuple):
     at: float
     thread: int
     stack: Stack
+    is_save: bool
+    is_no_grad: bool
 
 
-latest: Save | None = None
+noted: deque[Point] = deque(maxlen=4)  # until they are told
 _shard_at = 0.0
 _originals: dict[str, Any] = {}
 
 
 def watch(torch: Any) -> None:
     """`torch.save` checks its file through this function, before it writes."""
+    _originals.update(has_autograd=torch.is_grad_enabled)
     with suppress(AttributeError):
         _originals.update(check=torch.serialization._check_save_filelike, module=torch.nn.Module)
         torch.serialization._check_save_filelike = _before_a_save
 
 
+def first_batch_came() -> None:
+    """Some jobs begin a loader anew in each step, so one is enough until it is told."""
+    if _originals and all(point.is_save for point in noted.copy()) and len(noted) < 2:
+        noted.append(Point(time(), get_ident(), own_stack(), False, not _originals["has_autograd"]()))
+
+
 def _before_a_save(file: Any) -> Any:
-    global latest, _shard_at
+    global _shard_at
     with tolerating(Exception):
         call, now = sys._getframe(1), time()
         caller = call.f_back.f_globals.get("__name__", "") if call.f_back else ""
@@ -45,7 +55,7 @@ def _before_a_save(file: Any) -> Any:
         else:  # a storage pickles itself through torch.save, as each batch of a loader may
             is_a_save = caller != "torch.storage" and holds_a_model(call.f_locals["obj"], _originals["module"])
         if is_a_save:
-            latest = Save(now, get_ident(), stack_of(get_ident()))
+            noted.append(Point(now, get_ident(), own_stack(), True, False))
     return _originals["check"](file)
 
 
