@@ -12,7 +12,7 @@ from rankscope.records import phases
 from rankscope.records.frame import Frame
 from rankscope.records.phases import CHECKPOINTING, REDONE, TRAINING
 from rankscope.run.decisions.status import moment
-from rankscope.watch.ledger import JobLedger, Spent
+from rankscope.watch.ledger import WASTED, JobLedger, Spent
 
 _LEAST_SHARE = 0.001  # of the job's time
 _LEAST_SAVE_SECONDS = 0.1  # a quicker one is not timed
@@ -39,6 +39,7 @@ _PARTS = {
         "Write them in the background, as torch.distributed.checkpoint.async_save does, or to faster storage.",
     ),
     REDONE: ("steps that a restart threw away", "Save checkpoints more often, and one more on SIGTERM."),
+    WASTED: ("steps that taught it nothing", "Stop it, and resume from a checkpoint before its WastedSteps began."),
     phases.HUNG: ("hung", "Fix the line that its Hang names, and give its collectives a shorter timeout."),
     phases.RESTARTING: (
         "down, between a failure and the next start",
@@ -93,7 +94,9 @@ def _outside_the_step(ledger: JobLedger, price: Price | None, saving: Checkpoint
             if saving and saving.advice and part in (REDONE, CHECKPOINTING):
                 advice = saving.advice + f" {advice}" * (part == CHECKPOINTING)
             about: dict[str, Any] = {"message": message, "advice": advice, "where": lines.get(part)}
-            yield Loss(part=part, share=_share(spent[0], ledger), **about, **_cost(spent, price))
+            yield Loss(
+                part=REDONE if part == WASTED else part, share=_share(spent[0], ledger), **about, **_cost(spent, price)
+            )
 
 
 def _inside_the_step(ledger: JobLedger, price: Price | None) -> Iterator[Loss]:

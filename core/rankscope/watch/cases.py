@@ -15,6 +15,7 @@ from rankscope.messages.phrases import duration, percent
 from rankscope.messages.text import Text, join
 from rankscope.messages.wording import clip, count, sentence
 from rankscope.records.analysis import Fault, Finding, FindingReason, FindingType
+from rankscope.records.frame import Frame
 from rankscope.records.outcomes import Outcome
 from rankscope.run.decisions.status import moment
 from rankscope.watch import repeats
@@ -74,7 +75,8 @@ class Case:
             return "Ended"
         if incident.capture is CaptureState.DONE:
             return "Explained"
-        return "Narrowed" if incident.type is IncidentType.SLOWDOWN and incident.seemed_late is not None else "Opened"
+        is_narrowed = incident.type is IncidentType.SLOWDOWN and (incident.seemed_late is not None or incident.where)
+        return "Narrowed" if is_narrowed else "Opened"
 
     @property
     def is_told(self) -> bool:
@@ -158,6 +160,10 @@ class Case:
         self.change(
             rank=late.rank, pod=pod, node=node, gpu=GpuName.of(late.gpu), seemed_late=late.rank, verdict=verdict
         )
+
+    def has_grown_at(self, line: Frame, clause: str) -> None:
+        """For a slowdown, until a capture tells more."""
+        self.change(where=CodePlace.of(line.where), verdict=clip(f"{self.incident.verdict}; {clause}", _MAX_VERDICT))
 
     def crashed(self, crash: Crash) -> None:
         self.ended = crash.ended

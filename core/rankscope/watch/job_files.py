@@ -7,11 +7,11 @@ import msgspec
 from rankscope.analysis.collected import File
 from rankscope.api.job_report import JOB, JobReport, Price, Week
 from rankscope.api.watch import JobName, JobStatus
-from rankscope.records.phases import PARTS, TRAINING
+from rankscope.records.phases import TRAINING
 from rankscope.run.decisions.status import moment
 from rankscope.watch import advice, goodput
 from rankscope.watch.job_view import JobView
-from rankscope.watch.ledger import JobLedger
+from rankscope.watch.ledger import JobLedger, as_shown
 
 _MAX_INCIDENTS = 100
 
@@ -23,10 +23,10 @@ def folder_of(job: JobName, created: float) -> str:
 
 def time_of(ledger: JobLedger) -> dict[str, object]:
     """The fields of a job's status. The sums are rounded, so that the parts still add up."""
-    seconds, whole, so_far = ledger.seconds, {}, 0.0
-    for part in sorted(seconds, key=(*PARTS, *seconds).index):
-        whole[part] = round(so_far + seconds[part]) - round(so_far)
-        so_far += seconds[part]
+    whole, so_far = {}, 0.0
+    for part, (seconds, _) in as_shown(ledger.spent).items():
+        whole[part] = round(so_far + seconds) - round(so_far)
+        so_far += seconds
     time = {part: spent for part, spent in whole.items() if spent}
     share = round(time.get(TRAINING, 0) / sum(time.values()), 3) if time else None
     return {"time": time or None, "goodput": share, "time_since": moment(ledger.since)}
@@ -47,7 +47,8 @@ def report_of(view: JobView, listed: JobStatus, namespace: str | None, price: Pr
             "namespace": namespace,
             "time_until": moment(ledger.until),
             "gpus": max(job.books.most_gpus, (job.books.stored and job.books.stored.gpus) or 0) or None,
-            "gpu_hours": {part: hours for part, spent in ledger.spent.items() if (hours := _hours(spent[1]))} or None,
+            "gpu_hours": {part: hours for part, spent in as_shown(ledger.spent).items() if (hours := _hours(spent[1]))}
+            or None,
             "price": price,
             "lines": advice.lines_of(ledger),
             "losses": advice.losses_of(ledger, price, saving),
@@ -57,8 +58,8 @@ def report_of(view: JobView, listed: JobStatus, namespace: str | None, price: Pr
             "incidents": latest,
             "weeks": {
                 name: Week(
-                    time={part: round(spent[0], 1) for part, spent in week.items()},
-                    gpu_hours={part: _hours(spent[1]) for part, spent in week.items()},
+                    time={part: round(spent[0], 1) for part, spent in as_shown(week).items()},
+                    gpu_hours={part: _hours(spent[1]) for part, spent in as_shown(week).items()},
                 )
                 for name, week in ledger.weeks.items()
             },

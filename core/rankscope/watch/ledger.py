@@ -19,6 +19,7 @@ from rankscope.records.phases import (
     HUNG,
     MARKS,
     OTHER,
+    PARTS,
     REDONE,
     RESTARTING,
     SAVED,
@@ -29,6 +30,7 @@ from rankscope.records.phases import (
 from rankscope.run.decisions.status import moment
 
 BEGAN = "Began"  # a mark: a container or a rank starts
+WASTED = "Wasted"  # steps that taught nothing. They are shown as Redone.
 MAX_RESTARTS = 256
 
 _OF_A_SETBACK = (HUNG, RESTARTING, STARTING, COMPILING, REDONE)
@@ -67,6 +69,13 @@ class StepLoss(Struct, rename="camel", frozen=True):
 
 def _plus(first: Spent, second: Spent, times: float = 1) -> Spent:
     return first[0] + times * second[0], first[1] + times * second[1]
+
+
+def as_shown(by_part: Mapping[str, Spent]) -> dict[str, Spent]:
+    shown = {**by_part, REDONE: _plus(by_part.get(REDONE, _NOTHING), by_part.get(WASTED, _NOTHING))}
+    return {
+        part: shown[part] for part in dict.fromkeys((*PARTS, *shown)) if part != WASTED and shown.get(part, _NOTHING)[0]
+    }
 
 
 class JobLedger(Struct, rename="camel"):
@@ -221,7 +230,7 @@ def account(
 
 def resumed(stored: JobLedger, known: JobLedger) -> JobLedger:
     """For time that the sidecars cannot tell of again. A watch's status has its seconds, and nothing else."""
-    ledger, before = stored.copy(), stored.seconds
+    ledger, before = stored.copy(), {part: spent[0] for part, spent in as_shown(stored.spent).items()}
     if abs(known.since - stored.since) < 1 and known.until > stored.until:
         gpus = sum(spent[1] for spent in stored.spent.values()) / max(1, stored.until - stored.since)
         for part in before | (after := known.seconds):

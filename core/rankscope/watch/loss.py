@@ -22,6 +22,7 @@ from rankscope.watch.ledger import StepLoss
 from rankscope.watch.sampled import Line, losses_among
 
 _MAX_SHARE = 0.99  # of a job that makes steps
+_TOTAL = (IncidentType.HANG, IncidentType.WASTED_STEPS)
 _NO_LOSS = {FindingType.REGRESSION, FindingType.HANG, FindingType.CRASH}  # the first is the sum of the others
 
 
@@ -126,10 +127,8 @@ def _loss_of(job: WatchedJob, incidents: Sequence[Incident], lines: Sequence[Lin
 def _measured(job: WatchedJob, incidents: Sequence[Incident], now: float) -> JobLoss | None:
     """A capture names the line, and knows what the GPU hides. So it goes first, while the job is as it was then."""
     incidents = [incident for incident in incidents if incident.end is None or incident.end.timestamp() >= job.started]
-    if hang := next(
-        (incident for incident in incidents if incident.type is IncidentType.HANG and incident.end is None), None
-    ):
-        return _of_an_incident(hang, 1, LossBasis.STEPS, moment(int(now)))
+    if total := next((incident for incident in incidents if incident.type in _TOTAL and incident.end is None), None):
+        return _of_an_incident(total, 1, LossBasis.STEPS, moment(int(now)))
     if not (step := job.timeline.step_seconds()) or job.is_idle(now):
         return None
     found = list(_estimates(job, incidents, step, now))
@@ -204,6 +203,8 @@ def _of_a_slowdown(job: WatchedJob, incident: Incident, share: float, now: float
     before = incident.before_micros or 0
     message = f"a step takes {duration(before / (1 - share))}, against {duration(before)} before the slowdown"
     loss = JobLoss(share=round(share, 3), message=message, basis=LossBasis.STEPS, time=moment(int(now)))
+    if incident.where and not is_explained:  # by the samples
+        loss = loss.model_copy(update={"where": incident.where})
     if not behind:
         return loss
     about = {"rank": behind[0].rank, "node": job.place_of(behind[0].rank)[1]}

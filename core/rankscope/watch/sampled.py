@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from rankscope import thresholds
-from rankscope.messages.phrases import percent
+from rankscope.messages.phrases import duration, percent
 from rankscope.records.frame import Frame, Place
 from rankscope.records.phases import Sampled
 from rankscope.stacks import frames
@@ -39,6 +39,20 @@ class Line:
         return f"{who} {percent(self.place.share)} of each step in {self.frame.where}, {what}"
 
 
+@dataclass(frozen=True)
+class Grown:
+    line: Line
+    before: float  # seconds of a step
+    after: float
+
+    def describe(self) -> str:
+        who = "its ranks spend" if self.line.rank is None else f"rank {self.line.rank} spends"
+        before = duration(self.before * 1e6) if self.before else "none"
+        return (
+            f"by stack samples, {who} {duration(self.after * 1e6)} of it in {self.line.frame.where}, against {before}"
+        )
+
+
 def losses_among(lines: Iterable[Line]) -> list[Line]:
     """Ranks that lose time at different lines may do so at once, so only the worst rank's count."""
     losses = [line for line in lines if line.is_a_loss]
@@ -58,6 +72,7 @@ class SampledLines:
         self.told_at = 0.0
         self._buckets = deque[_Bucket](maxlen=_MAX_BUCKETS)
         self._latest: tuple[object, list[Line] | None] = None, None
+        self._compared: object = None
 
     def add(self, told: Iterable[Sampled], now: float) -> None:
         for sampled in told:
@@ -77,6 +92,19 @@ class SampledLines:
         if self._latest[0] != (key := (start, ranks, self.told_at)):
             self._latest = key, self.between(start, float("inf"), ranks)
         return self._latest[1]
+
+    def grown(self, at: float, step_before: float, step_after: float, ranks: int) -> Grown | None:
+        """The line that explains why the step has become longer at that time."""
+        if self._compared == (key := (at, self.told_at)):
+            return None
+        self._compared, after = key, self.between(at + _BUCKET_SECONDS, float("inf"), ranks)
+        if not after or (before := self.between(0, at, ranks, thresholds.LINE_SAMPLES // 2)) is None:
+            return None
+        earlier = {line.frame: line.place.share * step_before for line in before}
+        lines = [Grown(line, earlier.get(line.frame, 0), line.place.share * step_after) for line in after]
+        most = max(lines, key=lambda grown: grown.after - grown.before)
+        surely = most.after - most.before - 2 * most.line.error * (step_after + step_before * bool(most.before))
+        return most if surely >= thresholds.LINE_EXPLAINS * (step_after - step_before) else None
 
     def between(self, start: float, end: float, ranks: int, least: int = thresholds.LINE_SAMPLES) -> list[Line] | None:
         """The largest first, of samples that were told in that time. None if there are too few."""

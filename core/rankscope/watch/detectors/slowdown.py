@@ -16,6 +16,7 @@ class Slowdowns:
     def observe(self, view: JobView, now: float) -> Iterator[Opened | Closed]:
         yield from _by_the_steps(view, now)
         yield from _by_its_cause(view, now)
+        _by_the_samples(view)
 
 
 def _by_the_steps(view: JobView, now: float) -> Iterator[Opened | Closed]:
@@ -49,3 +50,18 @@ def _by_its_cause(view: JobView, now: float) -> Iterator[Opened | Closed]:
         case.seems_late(behind[0], *job.place_of(behind[0].rank), causes.clause(job, behind, now))
     elif incident.seemed_late is None and any(late.rank == incident.rank for late in behind):
         case.change(seemed_late=incident.rank)
+
+
+def _by_the_samples(view: JobView) -> None:
+    """A slowdown gets its line with no capture too, as in a cooldown."""
+    job, case = view.job, view.open_case(IncidentType.SLOWDOWN)
+    if (
+        case is None
+        or case.incident.capture is CaptureState.RUNNING
+        or case.incident.explained_at
+        or case.incident.where
+    ):
+        return
+    steps = (case.incident.before_micros or 0) / 1e6, (case.incident.during_micros or 0) / 1e6
+    if grown := job.sampled.grown(case.start, *steps, job.peers_of_the_lead):
+        case.has_grown_at(grown.line.frame, grown.describe())

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from rankscope.records.phases import REDONE, STARTING, STEPPED, TRAINING
-from rankscope.watch.goodput import hung, marks, phases, queued, starting, training
+from rankscope.watch.goodput import hung, marks, phases, queued, starting, training, wasted
 from rankscope.watch.job_view import JobView
 from rankscope.watch.ledger import JobEvent, JobLedger, account
 
@@ -12,6 +12,7 @@ SOURCES: list[Callable[[JobView, float, float], Iterable[JobEvent]]] = [
     hung.events,
     phases.pauses,
     phases.starts_of_the_job,
+    wasted.events,
     training.events,
     phases.starts_of_any_rank,
     starting.events,
