@@ -6,6 +6,9 @@ import io
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from rankscope.analysis.discovery import files_among
@@ -36,15 +39,25 @@ def first_failure(paths: Sequence[Path]) -> tuple[Finding | None, list[str]]:
     return verdict.explain(logs), unread
 
 
-def _lines(path: Path, unread: list[str]) -> Iterator[str]:
+def _lines(path: Path, unread: list[str]) -> Iterator[tuple[int, str]]:
+    """Each with its number. A progress bar draws over its own line, so a CR begins a new one only where no LF does."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             encoding = "utf-16" if file.peek(2).startswith(codecs.BOM_UTF16_LE) else "utf-8-sig"  # as PowerShell saves
-            text = io.TextIOWrapper(file, encoding, "replace", newline="\n")
-            left = MAX_BYTES
+            text = io.TextIOWrapper(file, encoding, "replace", newline="")
+            end, number, left = "\n" if _has_a_line_feed(text) else "\r", 1, MAX_BYTES
+            text.seek(0)
             while line := text.readline(_MAX_LINE):
                 if (left := left - len(line)) < 0:
                     raise UserError(f"{path} unpacks to more than {size(MAX_BYTES)}. Keep its end.")
-                yield line
+                yield number, line
+                number += line.endswith(end)
     except (OSError, EOFError, zlib.error) as error:
         unread.append(f"{path} could not be read to its end: {error}.")
+
+
+def _has_a_line_feed(text: io.TextIOWrapper) -> bool:
+    blocks = iter(partial(text.read, io.DEFAULT_BUFFER_SIZE), "")
+    with suppress(OSError, EOFError, zlib.error):  # the lines before the damage are still read
+        return any("\n" in block for block in islice(blocks, MAX_BYTES // io.DEFAULT_BUFFER_SIZE + 1))
+    return True

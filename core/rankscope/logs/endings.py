@@ -51,12 +51,12 @@ class Logged:
     is_of_a_launcher: bool = False
 
 
-def read_log(name: str, lines: Iterable[str]) -> Log:
+def read_log(name: str, lines: Iterable[tuple[int, str]]) -> Log:
     tracebacks, words = Tracebacks(), LauncherWords()
-    for number, line in enumerate(lines, 1):
-        for text in _NOISE.sub("", line.rstrip("\r\n")).split("\r"):  # a progress bar draws over its own line
-            tracebacks.read(text, number)
-            words.read(text, number)
+    for number, line in lines:
+        text = _NOISE.sub("", line.rstrip("\r\n"))
+        tracebacks.read(text, number)
+        words.read(text, number)
     return Log(name, tracebacks.fatal, words)
 
 

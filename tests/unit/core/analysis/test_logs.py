@@ -91,8 +91,12 @@ def test_lines_of_several_ranks_may_alternate_under_any_launcher_s_mark(analysed
     [
         ("job.log", lambda text: text.encode("utf-16")),
         ("job.txt", lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("mac.log", lambda text: text.replace("\n", "\r")),
+        ("mac.log.gz", lambda text: gzip.compress(text.replace("\n", "\r").encode("utf-16"))),
+        ("long.log", lambda text: "x" * 200_000 + text),
+        ("bars.log", lambda text: " 50%|##   | 5/10\r" * 20_000 + text),
         ("job.log.gz", lambda text: gzip.compress(text.encode())),
-        ("job.o123", lambda text: b"\xff\x00binary\n" + text.encode()),
+        ("job.o123", lambda text: b"\xff\x00binary" + text.encode()),
         ("stderr", lambda text: " 50%|##   | 5/10\r 60%|###  | 6/10" + text),
         (
             "0.log.1",
@@ -103,7 +107,8 @@ def test_lines_of_several_ranks_may_alternate_under_any_launcher_s_mark(analysed
     ],
 )
 def test_a_log_as_people_save_it_reads_like_a_clean_one(analysed, name, save):
-    assert blamed(analysed({name: save(of_rank(0) + culprit(1))})) == ("Crash", 1, "parse")
+    finding = analysed({name: save(of_rank(0) + culprit(1))})
+    assert blamed(finding) == ("Crash", 1, "parse") and "See line 8 of" in finding.evidence
 
 
 @pytest.mark.parametrize(
