@@ -89,8 +89,17 @@ def endings_in(logs: Sequence[Log]) -> list[Logged]:
 
 
 def _exits(log: Log) -> list[Exit]:
+    if log.words.unnamed_exit:
+        return _of_the_silent_rank(log, *log.words.unnamed_exit)
     has_launchers = log.words.exits or any(map(_is_of_a_launcher, log.tracebacks))
     return log.words.exits if has_launchers else log.words.tasks
+
+
+def _of_the_silent_rank(log: Log, code: int, line: int) -> list[Exit]:
+    """If all other ranks have raised, a code that an exception does not lead to is that of the one which has not."""
+    silent = set(range(log.words.world_size)) - {each.rank for each in log.tracebacks if each.exception}
+    is_telling = len(silent) == 1 and code not in (1, -signal.SIGABRT, -signal.SIGTERM)
+    return [Exit(silent.pop(), code, line, is_first=True)] if is_telling else []
 
 
 def _is_of_a_launcher(traceback: Traceback) -> bool:

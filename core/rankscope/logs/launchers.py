@@ -7,7 +7,7 @@ from datetime import datetime
 
 # These words rule out nearly every line at once.
 _OF_INTEREST = re.compile(
-    r"  : |error: |Root Cause|terminated|atchdog|mpirun|prterun|CANCELLED|oom.kill|Process name|Exit code"
+    r"  : |error: |Root Cause|terminated|atchdog|mpirun|prterun|CANCELLED|oom.kill|Process name|Exit code|launch\.py:"
 )
 _OF_TORCHRUN = re.compile(r"\b(time|host|rank|exitcode) +: (\S+)(?: \(local_rank: (\d{1,6})\))?")
 _OF_SRUN = re.compile(r"srun: error: (\S+): tasks? ([\d,-]{1,200}): (.+)")
@@ -21,6 +21,7 @@ _OF_LIGHTNING = re.compile(
 _OF_SPAWN = re.compile(
     r"process (?P<rank>\d{1,6}) terminated with (?:signal (?P<name>SIG\w+)|exit code (?P<code>\d{1,3}))"
 )
+_OF_DEEPSPEED = re.compile(r"\] dist_world_size=(?P<size>\d{1,5})$|\] exits with return code = (?P<code>-?\d{1,3})$")
 _OF_THE_WATCHDOG = re.compile(
     r"(?:\[rank(\d{1,6})\]:|\[Rank (\d{1,6})\]).*?"
     r"(Watchdog caught collective operation timeout.*|(?<=watchdog thread terminated with exception: ).*)"
@@ -56,6 +57,9 @@ class LauncherWords:
 
     exits: list[Exit] = field(default_factory=list)
     tasks: list[Exit] = field(default_factory=list)  # srun's, which are ranks unless they are launchers
+    world_size: int = 0
+    # DeepSpeed's code, with its line. The command beside it is always the last rank's, whichever has failed.
+    unnamed_exit: tuple[int, int] | None = None
     aborts: dict[int, Abort] = field(default_factory=dict)
     cancelled: tuple[str, str] | None = None  # on which node, and why
     is_out_of_memory: bool = False
@@ -81,6 +85,11 @@ class LauncherWords:
                 self.exits.append(Exit(int(process), int(found["code"]), number, is_first=True))
             elif found["rank"]:
                 self._entry["process"] = found["rank"]
+        elif found := _OF_DEEPSPEED.search(text):
+            if found["size"]:
+                self.world_size = int(found["size"])
+            else:
+                self.unnamed_exit = self.unnamed_exit or (int(found["code"]), number)
         elif found := _OF_THE_WATCHDOG.search(text):
             rank = int(found[1] or found[2])  # the second is its number in that group
             if found[1] or not self.aborts or ("[rank" not in text and "what():" not in text):

@@ -37,7 +37,7 @@ def explain(logs: Sequence[Log]) -> Finding | None:
     if any(each.rank.has_failed_itself for each in ranks):
         return _first_failure(ranks)
     if victims := [each for each in ranks if each.rank.died_of_a_peer]:
-        return _without_a_culprit(victims, ranks)
+        return _without_a_culprit(victims, ranks, max(log.words.world_size for log in logs))
     return _first_failure([each for each in logged if each.is_of_a_launcher])
 
 
@@ -79,12 +79,12 @@ def _cancelled(logs: Sequence[Log], ranks: Sequence[Logged]) -> Finding | None:
     return Finding(FindingType.CRASH, message, evidence, advice, reason=FindingReason.VANISHED, fault=fault)
 
 
-def _without_a_culprit(victims: Sequence[Logged], ranks: Sequence[Logged]) -> Finding:
+def _without_a_culprit(victims: Sequence[Logged], ranks: Sequence[Logged], world_size: int) -> Finding:
     """A rank that is stuck, or whose node has gone, writes nothing. So it is the one that does not complain."""
     timed_out = [each for each in victims if _TIMED_OUT.search(each.rank.ending.message)]
     first = (timed_out or victims)[0]
     complained = {number for each in victims if (number := each.rank.ending.rank) is not None}
-    size = max((each.rank.ending.rank or 0 for each in ranks), default=0) + 1
+    size = max(world_size, *((each.rank.ending.rank or 0) + 1 for each in ranks))
     quiet = sorted(set(range(size)) - complained) if complained else []
     is_telling = 0 < len(quiet) <= len(complained)  # a launcher stops many ranks before they can complain
     who = ranks_named(sorted(complained)) if complained else "a trainer"

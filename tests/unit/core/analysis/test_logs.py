@@ -166,6 +166,27 @@ def test_a_rank_that_dies_without_a_word_is_named_by_its_launcher(analysed, word
     assert (finding.rank, finding.reason) == (2, "Signal") and "SIGSEGV" in finding.message
 
 
+@pytest.mark.parametrize(
+    ("victims", "code", "expected"),
+    [
+        ((0, 2), -11, (1, "Signal")),
+        ((0, 1), 7, (2, "ExitCode")),
+        ((0, 1), 1, (2, "Vanished")),
+        ((0,), -11, (None, "Vanished")),
+    ],
+)
+def test_deepspeed_gives_a_code_beside_the_command_of_its_last_rank_whichever_has_failed(
+    analysed, victims, code, expected
+):
+    start = "[2027-01-01 02:01:05,899] [INFO] [launch.py:170:main] dist_world_size=3\n"
+    end = (
+        "[2027-01-01 02:01:13,907] [ERROR] [launch.py:259:sigkill_handler] "
+        f"['python3', '-u', 'job.py', '--local_rank=2'] exits with return code = {code}\n"
+    )
+    finding = analysed(start + "".join(map(of_rank, victims)) + end)
+    assert (finding.rank, finding.reason) == expected
+
+
 def test_so_is_one_that_exits_with_a_code_under_mpirun(analysed):
     finding = analysed(of_rank(0) + "  Process name: [[10789,1],1]\n  Exit code:    7\n")
     assert (finding.rank, finding.reason) == (1, "ExitCode") and "code 7" in finding.message
