@@ -11,7 +11,7 @@ from contextlib import suppress
 from time import time
 from typing import Any, Callable
 
-from . import credentials, error_text, leaving, own_output
+from . import credentials, error_text, launchers, leaving, own_output
 from .leaving import Raised
 from .shield import tolerating
 
@@ -48,6 +48,13 @@ class _ErrorFile:
                 failed_outputs.append((own["pid"], text))
 
 
+class _Reaped:
+    def __set__(self, process: Any, code: Any) -> None:
+        vars(process)["returncode"] = code
+        if isinstance(code, int) and code < 0:
+            failures.append((process.pid, int(code)))
+
+
 def watch_subprocesses(killed: Callable[[], None]) -> None:
     """DeepSpeed, Accelerate and Lightning start their ranks so. A rank that a signal ends cannot tell its own code."""
 
@@ -60,6 +67,9 @@ def watch_subprocesses(killed: Callable[[], None]) -> None:
                 if isinstance(command, list) and command[:1] == [sys.executable]:
                     failures.append((own["pid"], code))
                     killed()
+            if code and launchers.is_deepspeed():  # it now stops the other ranks, and has psutil wait for them
+                with suppress(LookupError):
+                    sys.modules["psutil"].Process.returncode = _Reaped()
 
     with suppress(LookupError):
         sys.modules["subprocess"].Popen.returncode = ReturnCode()
@@ -97,12 +107,15 @@ def describe() -> dict[str, Any]:
     if not isinstance(error, BaseException) or hasattr(sys, "ps1") or not _reached_the_top(error):
         return {}  # a prompt and pytest keep an exception that they have outlived
     child = getattr(error, "error_pid", None)  # of torch.multiprocessing.spawn
-    if isinstance(child, int) and isinstance(code := getattr(error, "exit_code", None), int):
-        failures.append((child, code))
+    if not isinstance(child, int):
+        return describe_an_exception(error)
+    with tolerating(Exception):
+        *_, (joining, _) = traceback.walk_tb(error.__traceback__)
+        ended = [(rank.pid, rank.exitcode) for rank in joining.f_locals["self"].processes]
+        failures.extend(each for each in ended if each[1] and each not in failures)
+    if hasattr(error, "exit_code"):
         return {}
-    if isinstance(child, int):
-        return {"childPid": child, "traceback": error_text.of(error)[-_MAX_TRACEBACK_CHARACTERS:]}
-    return describe_an_exception(error)
+    return {"childPid": child, "traceback": error_text.of(error)[-_MAX_TRACEBACK_CHARACTERS:]}
 
 
 def describe_an_exception(error: BaseException) -> dict[str, Any]:

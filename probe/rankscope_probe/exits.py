@@ -46,7 +46,7 @@ def at_exit(probe: Recorder, reporter: Reporter) -> None:
             if not is_clean:
                 native.skip_native_exit_handlers()  # those of a profiler that is still recording would crash
             fatal_signals.stop_for_good()
-            if reporter.channel.is_connected and not probe.is_forked and not reporter.is_worker:
+            if reporter.is_followed and not probe.is_forked:
                 fatal_signals.leave_the_exit_code()
         nvml.let_the_calls_end()
 

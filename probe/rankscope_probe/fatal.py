@@ -53,6 +53,12 @@ class FatalSignals:
     def _path(self) -> str:
         return f"{self.folder}/probe_{os.getpid()}.fatal"
 
+    def _create(self) -> int:
+        descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
+        with suppress(OSError):
+            os.fchmod(descriptor, 0o644)
+        return descriptor
+
     def _status(self) -> os.stat_result | None:
         """A job may close every descriptor that it does not know, and get the same number for a file of its own."""
         with suppress(OSError):
@@ -77,9 +83,8 @@ class FatalSignals:
         if _is_enabled() or not self._is_wanted or len(taken) == len(_SIGNALS):
             return
         with suppress(OSError, RuntimeError):
-            low = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644)
+            low = self._create()
             try:
-                os.fchmod(low, 0o644)
                 self._descriptor = fcntl.fcntl(low, fcntl.F_DUPFD_CLOEXEC, _LOWEST_DESCRIPTOR)
             finally:
                 os.close(low)
@@ -118,6 +123,13 @@ class FatalSignals:
 
         faulthandler.enable, faulthandler.disable = after_ours(_enable), after_ours(_disable)
         faulthandler.is_enabled = wraps(_is_enabled)(lambda: not self._handler and _is_enabled())
+
+    def leave(self, code: int) -> None:
+        """Just before os._exit."""
+        with suppress(OSError):
+            descriptor = self._create()
+            os.write(descriptor, bytes([code]))
+            os.close(descriptor)
 
     def leave_the_exit_code(self) -> None:
         """As the last of Python's exit. C's exit then calls fputc with the code, and flushes the stream."""

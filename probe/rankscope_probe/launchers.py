@@ -22,6 +22,10 @@ def is_torchrun() -> bool:
     return _program() in _TORCHRUN
 
 
+def is_deepspeed() -> bool:
+    return _program() == "deepspeed.launcher.launch"
+
+
 def is_known_by_its_name() -> bool:
     program = _program()
     return program in _TORCHRUN or program in _OTHERS or " ".join([program, *sys.argv[1:2]]) in _OTHERS

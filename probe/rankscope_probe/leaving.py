@@ -100,13 +100,13 @@ def _note_a_call(status: object, caller: FrameType | None) -> None:
         _keep(calls, Call(code_of(status), text, _places(frames), time(), handled, is_on_a_signal))
 
 
-def _noting(function: Any, then: Callable[[], None]) -> Any:
+def _noting(function: Any, then: Callable[[Any], None]) -> Any:
     """Calling a class runs `__new__` to its end and then `__init__`, so no frame of ours is in the traceback."""
 
     def note(cls: Any, *args: Any, **kwargs: Any) -> Any:
         if not hooks.is_being_compiled():
-            _note_a_call(args[0] if args else kwargs.get("status"), sys._getframe().f_back)
-            then()
+            _note_a_call(status := args[0] if args else kwargs.get("status"), sys._getframe().f_back)
+            then(status)
         return object.__new__(cls)
 
     names = {"__module__": function.__module__, "__doc__": function.__doc__, "__wrapped__": function}
@@ -132,8 +132,8 @@ class _Stack:
                 _keep(printed, Raised.of(error))
 
 
-def watch(before_a_sudden_exit: Callable[[], None]) -> None:
-    sys.exit, os._exit = _noting(sys.exit, lambda: None), _noting(os._exit, before_a_sudden_exit)
+def watch(before_a_sudden_exit: Callable[[Any], None]) -> None:
+    sys.exit, os._exit = _noting(sys.exit, lambda status: None), _noting(os._exit, before_a_sudden_exit)
     traceback.TracebackException.stack = _Stack()  # type: ignore[assignment]
     with suppress(LookupError):
         vars(sys.modules["_sitebuiltins"])["SystemExit"] = _system_exit

@@ -61,9 +61,12 @@ def _unless_busy(probe: Probe, action: Callable[[], None]) -> None:
             probe.lock.release()
 
 
-def _before_a_sudden_exit(probe: Probe) -> None:
-    if not probe.is_ending and probe.reporter.pid == os.getpid():  # native code may fork unknown to Python
-        _unless_busy(probe, probe.reporter.say_goodbye)
+def _before_a_sudden_exit(probe: Probe, status: object) -> None:
+    if probe.reporter.pid == os.getpid():  # native code may fork unknown to Python
+        if not probe.is_ending:
+            _unless_busy(probe, probe.reporter.say_goodbye)
+        if isinstance(status, int) and probe.reporter.is_followed:
+            fatal_signals.leave(leaving.code_of(status))
 
 
 def _before_fork(probe: Probe) -> None:

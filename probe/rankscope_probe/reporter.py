@@ -109,6 +109,11 @@ class Reporter:
         return torch_facts.is_loader_worker(self._probe.torch)
 
     @property
+    def is_followed(self) -> bool:
+        """Whether the sidecar will look for what this process leaves at its end."""
+        return self.channel.is_connected and not self.is_worker
+
+    @property
     def still_seconds(self) -> float:
         return time() - self._signs.at
 

@@ -35,6 +35,10 @@ class Listener:
     def finding(self):
         return explain([EndedRank(ending) for ending in self.log.all if not ending.may_be_a_helper], [], False)
 
+    @property
+    def exit_codes(self):
+        return {ending.rank: ending.exit_code for ending in self.log.all if not ending.may_be_a_helper}
+
     def final_finding(self, *jobs):
         for job in jobs:
             job.wait()
@@ -56,7 +60,8 @@ def told(finding):
     ("fault", "expected", "words", "code"),
     [
         ("swallow_and_exit", ("Exception", "Code", "parse_labels"), "KeyError", 1),
-        ("log_and_leave", ("Exception", "Code", "parse_labels"), "KeyError", None),
+        ("log_and_leave", ("Exception", "Code", "parse_labels"), "KeyError", 0),
+        ("leave_quietly", ("Vanished", "Code", "leave_quietly"), "while the others still trained", 0),
         ("leave_at_once", ("ExitCode", "Code", "leave_at_once"), "code 7", 7),
         ("decode", ("Signal", "Code", "decode"), "SIGSEGV", -11),
         ("load_a_bad_sample", ("Signal", "Data", "decode"), "DataLoader worker was killed by SIGSEGV", 1),
@@ -66,7 +71,13 @@ def test_the_culprit_and_each_exit_code_are_known_with_no_launcher(site, fault, 
     listener = Listener(site)
     finding = listener.final_finding(*start_by_hand(site, fault))
     assert told(finding) == (1, *expected) and words in finding.message, finding
-    assert {ending.rank: ending.exit_code for ending in listener.log.all}[1] == code
+    assert listener.exit_codes == {0: 1, 1: code}
+
+
+def test_a_rank_that_native_code_ends_after_its_goodbye_has_no_exit_code_of_0(site):
+    listener = Listener(site)
+    listener.final_finding(*start_by_hand(site, "abort_at_the_exit"))
+    assert listener.exit_codes[1] is None
 
 
 def test_a_rank_that_waits_in_a_finally_has_crashed(site):
@@ -82,6 +93,7 @@ def test_a_rank_of_spawn(site, fault, function):
     listener = Listener(site)
     finding = listener.final_finding(site.start(DYING, fault, STORE=str(site.root / "store")))
     assert (finding.rank, finding.where.function) == (1, function), finding
+    assert listener.exit_codes.keys() == {0, 1} and all(listener.exit_codes.values()), listener.exit_codes
 
 
 @pytest.mark.long

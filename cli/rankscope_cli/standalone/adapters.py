@@ -1,6 +1,7 @@
 """The run's ports, with launchers for pods and a folder for a bucket."""
 
 import asyncio
+import dataclasses
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -50,7 +51,8 @@ def fate_of(folder: OutFolder, launcher: str) -> Fate:
     exits, stopped_at = {}, None
     with suppress(OSError, ValueError):
         file = folder.exit_code(launcher)
-        exits[CONTAINER] = ContainerExit.of(file.stat().st_mtime, int(file.read_text()))
+        code, pid = map(int, file.read_text().split())
+        exits[CONTAINER] = dataclasses.replace(ContainerExit.of(file.stat().st_mtime, code), pid=pid)
     with suppress(OSError):
         stopped_at = folder.stopped(launcher).stat().st_mtime - _STOP_NOTED_SECONDS
     return Fate(stopped_at, exits)

@@ -52,7 +52,7 @@ def launch(command: list[str], out: Path, fields: Json, nodes: int | None, watch
         become(command)
 
     ended, still_running = os.pipe()  # the profiler reads the command's PID from it, and later its end
-    profiler = 0
+    profiler = pid = 0
     try:
         if (profiler := os.fork()) == 0:
             _be_the_profiler(site, ended)
@@ -69,7 +69,7 @@ def launch(command: list[str], out: Path, fields: Json, nodes: int | None, watch
         os.write(still_running, b"%d\n" % pid)
         code = children.wait_for_command(pid, site.folder.stopped(site.launcher.name).touch)
     with suppress(OSError):
-        site.folder.exit_code(site.launcher.name).write_text(str(code))
+        site.folder.exit_code(site.launcher.name).write_text(f"{code} {pid}")
     os.close(still_running)
     with suppress(OSError):
         _finish(children, profiler, site)

@@ -27,6 +27,7 @@ class ContainerExit:
     started: float = 0
     is_main: bool = True  # its failure is the job's, unlike that of a proxy or a log shipper
     eviction: Eviction | None = None
+    pid: int = 1  # of the process whose code that is
 
     @classmethod
     def of(
@@ -96,10 +97,10 @@ def _exits(pod: Pod) -> Iterator[tuple[str, ContainerExit]]:
 
 
 def with_its_exit(ending: Ending, exit: ContainerExit | None, is_alone: bool) -> Ending:
-    """A container's exit code is that of its rank, if it has only one."""
+    """A container's exit code is that of its first process, or of its rank if it has only one."""
     if exit is None or not has_ended_inside(ending, exit):
         return ending
-    code = exit.code if is_alone and ending.exit_code is None else ending.exit_code
+    code = exit.code if (is_alone or ending.pid == exit.pid) and ending.exit_code is None else ending.exit_code
     is_out_of_memory = exit.is_out_of_memory and ending.was_killed and code in (None, -signal.SIGKILL)
     is_a_helper = ending.may_be_a_helper and not exit.code
     return replace(ending, exit_code=code, is_out_of_memory=is_out_of_memory, may_be_a_helper=is_a_helper)

@@ -24,7 +24,7 @@ def signature(crash: Crash) -> str:
     elif ending and ending.exception:
         traits = ending.exception, _VARYING.sub("", ending.message)[:_COMPARED_CHARACTERS]
     elif ending:
-        traits = finding.rank, ending.exit_code
+        traits = finding.rank, ending.exit_code or None  # a 0 may be told only after the verdict
     return hashlib.sha256(repr([str(finding.reason), str(finding.where), *traits]).encode()).hexdigest()[:8]
 
 

@@ -74,7 +74,7 @@ class EndingLog:
                 ending = replace(_ending(container, status, now), was_killed=True, may_be_a_helper=not is_a_trainer)
                 self._add(_with_its_gpu(_with_dump(ending, dump), status))
         elif len(left) == 1 and (known := self._endings.get(key)) and key not in self._failed:
-            self._endings[key] = replace(known, exit_code=left[0] or None)
+            self._endings[key] = replace(known, exit_code=left[0])
 
     def _with_its_worker(self, ending: Ending, status: ProbeStatus) -> Ending:
         if not (worker := _WORKER.match(ending.message or (ending.caught.message if ending.caught else ""))):

@@ -34,6 +34,16 @@ def leave_at_once():
     os._exit(7)
 
 
+def leave_quietly():
+    os._exit(0)
+
+
+def abort_at_the_exit():
+    libc = ctypes.CDLL(None)
+    libc.on_exit(libc.abort, None)
+    sys.exit(0)
+
+
 def wait_in_a_finally():
     try:
         parse_labels()

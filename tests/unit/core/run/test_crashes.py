@@ -2,7 +2,7 @@
 
 import pytest
 
-from rankscope.cluster.fates import ContainerExit, Fate
+from rankscope.cluster.fates import ContainerExit, Fate, with_its_exit
 from rankscope.records.protocol import PodReport
 from rankscope.records.pulses import Ending
 from rankscope.run.decisions import crashes
@@ -51,3 +51,10 @@ def test_a_crash_is_no_success(how, fate, words):
 def test_what_is_no_crash(how, fates):
     report = reported(*working(7), ended=[Ending(100, "t", 7, 0, **how)])
     assert crashes.find(PLAN, {"a": report}, fates, in_pods=True) is None
+
+
+def test_of_several_ranks_only_the_container_s_first_process_has_its_exit_code():
+    """As under Lightning, whose rank 0 starts the others."""
+    exit = ContainerExit(100, -9)
+    assert [with_its_exit(Ending(100, "t", pid), exit, is_alone=False).exit_code for pid in (1, 7)] == [-9, None]
+    assert with_its_exit(Ending(100, "t", 7, exit_code=0), exit, is_alone=True).exit_code == 0
