@@ -86,8 +86,11 @@ class Case:
         if "note" in fields:
             fields |= noted(fields["note"])
         if (changed := self.incident.model_copy(update=fields)) != self.incident:
-            self.incident, self.is_stored = changed, False
-            self.store_at = [0.0, *filter(None, self.store_at)]
+            self.incident = changed
+            self._store_again()
+
+    def _store_again(self) -> None:
+        self.is_stored, self.store_at = False, [0.0, *filter(None, self.store_at)]
 
     def blame(self, finding: Finding | None) -> None:
         if finding is None:
@@ -166,7 +169,9 @@ class Case:
         self.change(where=CodePlace.of(line.where), verdict=clip(f"{self.incident.verdict}; {clause}", _MAX_VERDICT))
 
     def crashed(self, crash: Crash) -> None:
-        self.ended = crash.ended
+        if crash.ended != self.ended:  # an exit code may come after the verdict
+            self.ended = crash.ended
+            self._store_again()
         self._explained_by(crash.finding)
         self.change(signature=repeats.signature(crash))
         self.went_on_until(crash.ended[-1].ending.at)

@@ -52,6 +52,17 @@ def test_ranks_that_time_out_long_after_a_crash_are_a_part_of_it():
     assert [(one.rank, one.count) for one in world.run(20, None, pulse=late).status.incidents] == [(2, None)]
 
 
+def test_an_exit_code_that_comes_after_the_verdict_is_stored():
+    world = World().run(30)
+    told, told_again = crash_of(world), crash_of(world, exit_code=1)
+    [case] = world.run(10, None, pulse=told).watcher.cases
+    case.store_at = []
+    world.run(10, None, pulse=told)
+    assert not case.store_at
+    world.run(10, None, pulse=told_again)
+    assert case.store_at and case.ended[0].ending.exit_code == 1
+
+
 @pytest.mark.parametrize(("code", "words"), [(127, "exited with code 127"), (-9, "was killed by SIGKILL")])
 def test_a_container_that_fails_before_any_probe_reports_has_crashed(code, words):
     world = World().run(1, None, pulse=lambda _: NO_TRAINER)
