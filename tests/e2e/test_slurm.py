@@ -15,6 +15,7 @@ import rankscope
 from rankscope.cluster.identities import identity_of
 from rankscope.records.job_identity import JobIdentity
 from rankscope_sandbox.node.bubblewrap import SYSTEM_PATH
+from tests.e2e import deaths
 from tests.e2e.launcher import BIN, QUICK, TRAINER
 from tests.ports import free_port, require_only_loopback
 from tests.waiting import eventually
@@ -136,6 +137,14 @@ def test_a_task_s_variables_name_its_job_as_the_sidecar_reads_them(slurm, tmp_pa
 def test_a_task_s_exit_code_is_the_job_s(slurm, tmp_path):
     job = slurm.submit(tmp_path, "srun rankscope run --out out -- sh -c 'exit 7'")
     assert slurm.await_end(job) == ("FAILED", "7:0")
+
+
+@deaths.each_death
+def test_the_task_that_dies_is_named(slurm, tmp_path, line, reason, code):
+    command = ranks().replace(str(TRAINER), str(deaths.write_the_job(tmp_path, line)))
+    job = slurm.submit(tmp_path, f"srun rankscope run --watch --out out -- {command}")
+    assert slurm.await_end(job)[0] == "FAILED"
+    deaths.assert_rank_1_is_named(tmp_path / "out", (tmp_path / "log").rename(tmp_path / "job.log"), reason, code)
 
 
 def test_a_signal_for_a_checkpoint_reaches_each_task_once_and_the_watch_goes_on(slurm, tmp_path):
