@@ -9,6 +9,7 @@ import _socket
 import fcntl
 import json
 import os
+import struct
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +17,16 @@ from . import native
 
 _MAX_BYTES = 4096
 _LOWEST_DESCRIPTOR = 900  # the job's files keep the numbers that they would have had, even after it has closed them all
+_ERRORS = "/proc/self/fd/2"
 _encode = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
+
+
+def _open_private_errors() -> int | None:
+    """For reading, if standard error is a file that is named for this PID, as that of a worker of Ray is."""
+    with suppress(OSError):
+        if os.readlink(_ERRORS).endswith(f"-{os.getpid()}.err") and os.path.isfile(_ERRORS):
+            return os.open(_ERRORS, os.O_RDONLY | os.O_NONBLOCK)
+    return None
 
 
 class Channel:
@@ -71,13 +81,25 @@ class Channel:
             if not self._is_open():
                 self._connect()
             if status != self._sent:
-                self._socket.send(_encode(status).encode(), _socket.MSG_NOSIGNAL)
+                self._send(_encode(status).encode())
                 self._sent = status
         except BlockingIOError:
             if self._sent is None:
                 self.close()
         except OSError:
             self.close()
+
+    def _send(self, datagram: bytes) -> None:
+        """The sidecar cannot see the job's files, so the first one brings the file that a fatal signal would go to."""
+        if self._sent is None and (errors := _open_private_errors()) is not None:
+            try:
+                rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", errors)
+                with suppress(OSError):  # a security policy may forbid it
+                    self._socket.sendmsg([datagram], [rights], _socket.MSG_NOSIGNAL)
+                    return
+            finally:
+                os.close(errors)
+        self._socket.send(datagram, _socket.MSG_NOSIGNAL)
 
     def receive(self) -> bytes | None:
         if not self._is_open():

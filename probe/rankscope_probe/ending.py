@@ -9,7 +9,8 @@ import traceback
 from collections import deque
 from contextlib import suppress
 from time import time
-from typing import Any, Callable
+from types import FrameType
+from typing import Any, Callable, Iterable
 
 from . import credentials, error_text, launchers, leaving, own_output
 from .leaving import Raised
@@ -20,6 +21,7 @@ _MAX_MEMORY_CHARACTERS = 3000  # torch lists each process of a full GPU before i
 _MAX_TRACEBACK_CHARACTERS = 6000
 _CLEAN_UP_SECONDS = 60.0  # between catching an exception and the exit
 _TENSORS = ("tensor", "input_tensor", "input")  # as torch's collectives name what they send
+_MAX_FRAMES = 40
 _MAX_CAUSES = 20  # a chain of exceptions may be a circle
 
 failures: deque[tuple[int, int]] = deque(maxlen=64)  # each PID and exit code, which is minus the number of a signal
@@ -121,7 +123,7 @@ def describe() -> dict[str, Any]:
 def describe_an_exception(error: BaseException) -> dict[str, Any]:
     found = {**_described(Raised.of(error)), "wasStopped": _follows_a_stop(error)}
     with tolerating(Exception):
-        found.update(_collective_of(error))
+        found.update(_collective_in(traceback.walk_tb(error.__traceback__)), **_count_of_collectives())
     if error.__context__ and leaving.is_a_failure(error.__context__):
         found.update(caught=_described(Raised.of(error.__context__)))
     return found
@@ -152,6 +154,13 @@ def describe_a_stuck_exit(thread: int) -> dict[str, Any] | None:
     return {**found, "isStuck": True} if found else None
 
 
+def describe_a_wait(thread: int) -> dict[str, Any] | None:
+    with tolerating(Exception):
+        frames = list(traceback.walk_stack(sys._current_frames()[thread]))[:_MAX_FRAMES][::-1]
+        return {"stack": _stack(leaving.places(frames)), **_collective_in(frames), **_count_of_collectives()}
+    return None
+
+
 def _described(raised: Raised) -> dict[str, Any]:
     text = error_text.scrubbed(raised.text)
     return {
@@ -167,14 +176,22 @@ def _stack(places: list[tuple[str, str, int]]) -> list[tuple[str, str, int]]:
     return [(_safe(name)[:80], _safe(file)[-200:], line) for name, file, line in places]
 
 
-def _collective_of(error: BaseException) -> dict[str, Any]:
-    """What the collective that raised it was sending. The launcher's signal leaves no time for the recorder."""
-    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+def _collective_in(frames: Iterable[tuple[FrameType, int]]) -> dict[str, Any]:
+    """What it was sending. The launcher's signal leaves no time for the recorder."""
+    for frame, _ in reversed(list(frames)):
         if frame.f_code.co_filename.endswith("/distributed_c10d.py"):
             for tensor in map(frame.f_locals.get, _TENSORS):
                 if tensor is not None and hasattr(tensor, "element_size"):
                     shape = f"{list(tensor.shape)} {str(tensor.dtype).rpartition('.')[2]}"
                     return {"sent": (shape[:100], tensor.numel() * tensor.element_size())}
+    return {}
+
+
+def _count_of_collectives() -> dict[str, Any]:
+    """Those that it has begun in the default group. It tells a rank that is behind from one that differs."""
+    with tolerating(Exception):
+        group = sys.modules["torch.distributed.distributed_c10d"].GroupMember.WORLD
+        return {"collectives": int(group._get_sequence_number_for_group())}
     return {}
 
 

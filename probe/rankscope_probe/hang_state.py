@@ -1,4 +1,4 @@
-"""Write down where a process is, for a job that makes no progress: its stack, its device, and its last collectives.
+"""Write down where a process is, for a job that makes no progress: its stack, device, last collectives and output.
 
 Each is a line of its own, so that the stack is there even if a stuck device holds the flight recorder up.
 """
@@ -11,7 +11,7 @@ import sys
 from contextlib import suppress
 from typing import Any, Iterator
 
-from . import blockers, dead_threads, exit_holders, lost_batches, marks, sight, torch_facts
+from . import blockers, dead_threads, exit_holders, lost_batches, marks, own_output, sight, torch_facts
 from .accelerator import with_a_context
 from .device_events import DeviceEvents
 from .sight import Sight
@@ -47,6 +47,8 @@ def write(path: str, state: State, still_seconds: float, with_collectives: bool)
             with suppress(Exception):  # a torch with no recorder, or with one of another shape
                 for dump in _dumps(state, is_stuck) if groups else ():
                     file.write(dump + b"\n")
+            if with_collectives:  # last, since the file may be on the storage that hangs
+                file.write(json.dumps({"output": own_output.own_tail()}).encode() + b"\n")
         os.rename(f"{path}.tmp", path)
 
 

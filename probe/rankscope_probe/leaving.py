@@ -40,7 +40,7 @@ class Raised(NamedTuple):
             text = str(error)
         if len(text) > 2 * _MAX_CHARACTERS:
             text = text[:_MAX_CHARACTERS].rpartition(" ")[0] + " ...\n" + text[-_MAX_CHARACTERS:].partition("\n")[2]
-        return cls(type(error).__name__, text, _places(frames), time())
+        return cls(type(error).__name__, text, places(frames), time())
 
 
 class Call(NamedTuple):
@@ -58,7 +58,7 @@ calls: dict[int, Call] = {}  # by thread
 printed: dict[int, Raised] = {}
 
 
-def _places(frames: list[tuple[FrameType, int]]) -> list[tuple[str, str, int]]:
+def places(frames: list[tuple[FrameType, int]]) -> list[tuple[str, str, int]]:
     return [(frame.f_code.co_name, frame.f_code.co_filename, line or 0) for frame, line in frames]
 
 
@@ -97,7 +97,7 @@ def _note_a_call(status: object, caller: FrameType | None) -> None:
             return _keep(calls, earlier._replace(code=code_of(status), at=time()))
         handled = Raised.of(error) if error and is_a_failure(error) else None
         text = status if isinstance(status, str) else ""
-        _keep(calls, Call(code_of(status), text, _places(frames), time(), handled, is_on_a_signal))
+        _keep(calls, Call(code_of(status), text, places(frames), time(), handled, is_on_a_signal))
 
 
 def _noting(function: Any, then: Callable[[Any], None]) -> Any:

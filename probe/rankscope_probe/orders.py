@@ -37,6 +37,7 @@ class Request(NamedTuple):
 
     watch: bool | None = None
     stacks: str | None = None  # the start of the name of the file for them
+    collective: bool = False  # tell which one the rank is in
 
 
 def decode_request(datagram: bytes) -> Request | None:
@@ -44,6 +45,8 @@ def decode_request(datagram: bytes) -> Request | None:
         fields = json.loads(datagram)
         if fields["version"] == VERSION and isinstance(fields.get("watch"), bool):
             return Request(watch=fields["watch"])
+        if fields["version"] == VERSION and fields.get("collective") is True:
+            return Request(collective=True)
         if fields["version"] == VERSION and _STEM.fullmatch(fields["stacks"]):
             return Request(stacks=fields["stacks"])
     return None

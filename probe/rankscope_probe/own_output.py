@@ -27,8 +27,12 @@ def tail(paths: Iterable[str]) -> str:
     return "".join(error_text.scrubbed(text)[-_MAX_CHARACTERS // len(texts) :] for text in texts.values())
 
 
-def is_shared_with_the_parent() -> bool:
-    """Its lines are then mixed with those of the other ranks."""
+def own_tail() -> str:
+    """Empty if its lines are mixed with those of the other ranks."""
+    return "" if _is_shared_with_the_parent() else tail(OWN)
+
+
+def _is_shared_with_the_parent() -> bool:
     with suppress(OSError):
         return os.path.samefile(OWN[1], f"/proc/{os.getppid()}/fd/2")
     return False

@@ -32,6 +32,7 @@ _SILENT_SECONDS = 2.0  # two reports
 _DESCRIBE_SECONDS = 10.0
 _SETTLED_SECONDS = 15.0  # a check that imports torch has ended by then
 _STUCK_SECONDS = 10.0  # in a collective after an exception, before that is the rank's end
+_ASKED_SECONDS = 60.0
 
 fatal_signals = FatalSignals()
 
@@ -66,7 +67,7 @@ class Reporter:
         self._failures: list[tuple[int, int]] = []
         self._described: dict[str, Any] = {}
         self._is_settled = False
-        self._described_at = self._reported_at = self._may_block_until = 0.0
+        self._asked_at = self._described_at = self._reported_at = self._may_block_until = 0.0
 
     def say_goodbye(self, error: BaseException | None = None) -> None:
         """A process that is killed says none. `error` is one that has ended the training, but not the process."""
@@ -78,11 +79,15 @@ class Reporter:
             is_untidy = any(map(self._ending.get, ("exception", "childPid", "exitCode", "caught")))
             if is_untidy:
                 self._memory_kill = self._memory_kills.recent()
-                if not own_output.is_shared_with_the_parent():
-                    self._ending.update(output=own_output.tail(own_output.OWN))
+                self._ending.update(output=own_output.own_tail())
             # It may fail before its first report. A forked helper that exits with a code is no news.
             if self.channel.is_connected or (is_untidy and (self._ending.get("exception") or not self._is_a_helper)):
                 self.report()
+
+    def tell_the_collective(self) -> None:
+        """A rank that its launcher stops has no last word, so each report has it for a while."""
+        self._asked_at = time()
+        self.report()
 
     @property
     def _is_a_helper(self) -> bool:
@@ -102,6 +107,8 @@ class Reporter:
         found: dict[str, Any] = {"failures": failures, "failedOutputs": list(ending.failed_outputs)} if failures else {}
         if (goodbye := self._stuck if self._ending is None else self._ending) is not None:
             found.update(ending=goodbye)
+        elif time() - self._asked_at < _ASKED_SECONDS:
+            found.update(wait=ending.describe_a_wait(self._probe.training_thread))
         return {**found, "memoryKill": self._memory_kill} if found else found
 
     @property

@@ -110,6 +110,8 @@ class ProbeThread:
             return
         if request.watch is not None:
             probe.act(self._reporter.pace.watch, request.watch and not probe.error)
+        elif request.collective:
+            probe.act(self._reporter.tell_the_collective)
         elif request.stacks and request.stacks != self._last_stacks:
             self._last_stacks = request.stacks
             path = f"{probe.kineto.folder}/{request.stacks}_{os.getpid()}.stacks"

@@ -19,7 +19,8 @@ DYING = Path(__file__).with_name("jobs") / "dying.py"
 
 class Listener:
     def __init__(self, site):
-        self.probes, self.log = site.probes, EndingLog(partial(fatal_files.read, site.probes.folder_of))
+        self.probes = site.probes
+        self.log = EndingLog(partial(fatal_files.read, site.probes), site.probes.ask_for_collectives)
         site.probes.listener = self
 
     def others(self, container, status):
@@ -111,7 +112,8 @@ def test_the_odd_rank_is_named_and_not_the_first_to_die(site, fault, debug):
     listener = Listener(site)
     job = site.start(*torchrun(3), DYING, fault, TORCH_DISTRIBUTED_DEBUG=debug)
     finding = listener.final_finding(job)
-    assert told(finding)[:3] == (1, "MismatchedCollective", "Code"), (finding, listener.log.all)
+    assert told(finding)[:3] == (1, "MismatchedCollective", "Code"), "\n".join(map(str, [finding, *listener.log.all]))
+    assert len(listener.exit_codes) == 3 and all(listener.exit_codes.values()), listener.exit_codes
 
 
 def test_a_rank_s_own_log_gives_its_last_lines_and_the_stack_of_its_own_faulthandler(site):
@@ -120,6 +122,18 @@ def test_a_rank_s_own_log_gives_its_last_lines_and_the_stack_of_its_own_faulthan
     finding = listener.final_finding(site.start(*torchrun(2), *logs, DYING, "decode", PYTHONFAULTHANDLER="1"))
     assert told(finding) == (1, "Signal", "Code", "decode")
     assert "Segmentation fault" in next(ending.output for ending in listener.log.all if ending.rank == 1)
+
+
+@pytest.mark.parametrize(("fault", "code"), [("decode", -11), ("outlive_a_child_s_segfault", None)])
+def test_a_rank_with_a_faulthandler_and_an_error_file_as_ray_gives_them(site, fault, code):
+    listener = Listener(site)
+    finding = listener.final_finding(*start_by_hand(site, fault, ERRORS=str(site.root)))
+    assert listener.exit_codes[1] == code and told(finding) == (
+        1,
+        "Signal",
+        *(("Code", fault) if code else ("Unknown", None)),
+    )
+    assert sum("Segmentation fault" in file.read_text() for file in site.root.glob("worker-*.err")) == 1
 
 
 ENDS = {

@@ -30,6 +30,7 @@ from rankscope.run.states import machine
 from rankscope.run.states.model import Setting
 from rankscope.storage.atomic import replacing
 from rankscope.storage.folder import FolderStore
+from rankscope.storage.layout import BUCKET
 from rankscope.storage.location import REPORT
 from rankscope.watch import last_output, unwatched
 from rankscope.watch.driver import CaptureRefused, WatchDriver
@@ -162,6 +163,9 @@ class FolderPorts:
     async def read_job(self, folder: str, name: str) -> bytes | None:
         """What an earlier command has left there is another job's."""
         return _read(self._site.folder.root / name) if self._resumes else None
+
+    async def read_captured(self, report: str, path: str) -> bytes:
+        return await asyncio.to_thread((Path(report).parent / BUCKET / path).read_bytes)
 
     async def log(self, incident: Incident, container: str | None, start: float, end: float | None) -> str:
         """The command has the streams of this process's parent. Only a plain file can be read without harm."""

@@ -19,6 +19,7 @@ _COMPARISONS = (
 _UNLIKE_RANK_0 = re.compile(r"(params\[\d+\]) in this process with (.*?) appears not to match")
 _OF_GLOO = re.compile(r"op\.preamble\.length <= op\.nbytes|Received data size doesn't match")
 _COLLECTIVES = re.compile(r"(^|/)torch/distributed/distributed_c10d\.py")
+_WITH_A_ROOT = re.compile(r"(broadcast|reduce|gather|scatter|recv)(_object|_object_list)?\b")  # some ranks leave early
 
 
 class Mismatch(NamedTuple):
@@ -72,24 +73,30 @@ def _of_parameters(first: Ending, endings: Sequence[Ending]) -> Mismatch | None:
 
 
 def _of_calls(first: Ending, endings: Sequence[Ending]) -> Mismatch:
-    """The rank that aborts has been sent more than it expected. Its peers raise where they wait."""
+    """The rank that aborts has been sent more than it expected. Its peers raise, or are stopped, where they wait."""
+    latest, size = max(ending.collectives or 0 for ending in endings), first.world_size or len(endings)
+    arrived = (ending for ending in endings if ending.collectives in (None, latest))
     waiting = {
-        ending.rank: ending for ending in endings if ending.rank is not None and frames.waits_for_peers(ending.stack)
+        ending.rank: ending for ending in arrived if ending.rank is not None and frames.waits_for_peers(ending.stack)
     }
     calls = {rank: _call(ending) for rank, ending in waiting.items()}
-    if len(set(calls.values())) > 1 and len((found := _odd_one(calls))[1]) > 1:
-        odd, usual = found
-        return Mismatch(odd, f"called {calls[odd]}, against {calls[usual[0]]} on {ranks_named(usual)}")
-    sent = {rank: ending.sent for rank, ending in waiting.items() if ending.sent and ending is not first}
-    sizes = Counter(size for _, size in sent.values())
-    if len(sizes) > 1:
-        odd = min(sent, key=lambda rank: (sizes[sent[rank][1]], -sent[rank][1], rank))
-        usual = [rank for rank in sent if sent[rank][1] != sent[odd][1]]
+    if len(set(calls.values())) > 1:
+        odd, usual = _odd_one(calls)
+        may_have_gone_on = odd != first.rank and _WITH_A_ROOT.match(_call(first))
+        may_all_be_behind = odd == first.rank and len(calls) < size and all(waiting[rank].was_killed for rank in usual)
+        if len(usual) == len(calls) - 1 > 1 and not (may_have_gone_on or may_all_be_behind):
+            return Mismatch(odd, f"called {calls[odd]}, against {calls[usual[0]]} on {ranks_named(usual)}")
+    peers = {rank: ending for rank, ending in waiting.items() if ending is not first and calls[rank] == _call(first)}
+    sent = {rank: ending.sent for rank, ending in peers.items() if ending.sent}
+    sizes = Counter(count for _, count in sent.values())
+    if len(sizes) == 2 and min(sizes.values()) == 1:
+        odd = min(sent, key=lambda rank: (sizes[sent[rank][1]], -sent[rank][1]))
+        usual = sorted(sent.keys() - {odd})
         return Mismatch(
             odd, f"gave {sent[odd][0]} to {calls[odd]}, against {sent[usual[0]][0]} on {ranks_named(usual)}"
         )
-    is_alike = len(sent) > 1 and len(set(calls.values())) == 1 and first.rank in calls
-    if is_alike and len(sent) == len(endings) - 1:
+    # A peer that has not told its size may be the one that sent too much.
+    if len(sizes) == 1 and 1 < len(sent) == size - 1:
         shape = next(iter(sent.values()))[0]
         return Mismatch(
             first.rank, f"gave another size to {_call(first)} than the {shape} of {ranks_named(sorted(sent))}"

@@ -124,6 +124,7 @@ class RankState(Record, frozen=True, omit_defaults=True):
     has_left_by_itself: bool = False  # it has ended, and was not killed
     health: GpuHealth | None = None
     dead_thread: DeadThread | None = None
+    output: str = ""  # its last lines, if it has files of its own. They are only in the stored file.
 
 
 def hang_timeout_seconds(

@@ -111,7 +111,9 @@ class Ending(Record, frozen=True, omit_defaults=True):
     worker_stack: Annotated[list[Frame], Meta(max_length=64)] = []  # of a loader's worker, at its fatal signal
     worker_signal: Annotated[int, Meta(ge=0, le=64)] = 0
     memory_kill: Label = ""  # by its cgroup's counters, if those could be read
-    sent: tuple[Label, Count] | None = None  # the shape and the bytes of the tensor in the collective that raised
+    sent: tuple[Label, Count] | None = None  # the shape and the bytes of the tensor in the collective that it ended in
+    collectives: Count | None = None  # that it had begun in the default group
+    world_size: Count | None = None
     output: Annotated[str, Meta(max_length=MAX_OUTPUT_CHARACTERS)] = ""  # its last lines, if it has files of its own
 
 

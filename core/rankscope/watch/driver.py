@@ -6,15 +6,20 @@ import time
 from collections.abc import Coroutine, Mapping
 from typing import Any, Protocol
 
+import msgspec
+
 from rankscope.analysis.collected import File
 from rankscope.api.status import Status
 from rankscope.api.watch import CaptureState, Incident, IncidentType, JobName, JobState, WatchSpec, WatchStatus
 from rankscope.cluster import Json
 from rankscope.messages import about_watches
 from rankscope.messages.text import Text, join
+from rankscope.records.hang_state import RankState
 from rankscope.records.protocol import Pulse, Watch
 from rankscope.run.agents import AgentRegistry
 from rankscope.run.decisions.ids import AgentId, AgentKind
+from rankscope.storage.location import MANIFEST
+from rankscope.storage.manifest import read_manifest
 from rankscope.watch import captures, files, last_output
 from rankscope.watch.cases import Case, noted
 from rankscope.watch.episode import Stop
@@ -31,6 +36,7 @@ _SETTLE_SECONDS = 10.0  # after a restart, before the status may say that a job 
 _RETRY_SECONDS = 15.0
 _STORE_SECONDS = 30.0
 _LOG_SECONDS = 3.0  # a pod that has crashed waits only a few for its incident to be stored
+_CAPTURED_SECONDS = 10.0
 _REDRAW_SECONDS = 300.0  # while an incident lasts
 _CREATE_SECONDS = 30.0  # a ProfileSession that is missing later than this was deleted
 
@@ -63,6 +69,9 @@ class WatchPorts(JobPorts, Protocol):
 
     async def read(self, incident: Incident, name: str) -> bytes | None:
         """None if there is no such file."""
+
+    async def read_captured(self, report: str, path: str) -> bytes:
+        """A file of the capture that has this report, by its path in the manifest."""
 
     async def log(self, incident: Incident, container: str | None, start: float, end: float | None) -> str:
         """The end of what the incident's pod wrote, between these times where they can be told. Empty if unknown."""
@@ -271,9 +280,10 @@ class WatchDriver:
             return
         ending = culprit.ending if culprit else None
         own, container = (ending.output, ending.container) if ending else ("", None)
-        if case.output_asked_for == (wanted := (incident.rank, incident.pod, own)):
+        if case.output_asked_for == (wanted := (incident.rank, incident.pod, own or case.capture_report)):
             return
-        case.output_asked_for, text = wanted, own
+        case.output_asked_for = wanted
+        text = own = own if ending else await self._output_in_the_capture(case)
         try:
             async with asyncio.timeout(_LOG_SECONDS):
                 # Kubernetes gives a container's end only to the second.
@@ -283,6 +293,18 @@ class WatchDriver:
             log.info("The watch %s could not read a log: %r", self._title, error)
         if output := last_output.of(text, incident.rank, incident.pod, container, is_shared=not own):
             case.wrote(output)
+
+    async def _output_in_the_capture(self, case: Case) -> str:
+        """Of the rank that a hang names, if it has files of its own."""
+        try:
+            async with asyncio.timeout(_CAPTURED_SECONDS):
+                if report := case.capture_report:
+                    manifest = read_manifest(await self._ports.read_captured(report, MANIFEST))
+                    if path := last_output.stored_at(manifest, case.incident.rank, case.incident.pod):
+                        return msgspec.json.decode(await self._ports.read_captured(report, path), type=RankState).output
+        except Exception as error:
+            log.info("The watch %s could not read a capture: %r", self._title, error)
+        return ""
 
     async def _store(self, case: Case) -> None:
         await self._read_the_output(case)

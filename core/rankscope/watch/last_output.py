@@ -7,9 +7,11 @@ from datetime import datetime
 
 from rankscope.diagnosis.deaths import where_of
 from rankscope.messages.wording import clip, redact
+from rankscope.records import hang_state
 from rankscope.records.base import Record
 from rankscope.records.frame import Where
 from rankscope.stacks import fatal_dumps
+from rankscope.storage.manifest import Manifest
 
 READ_LINES, READ_BYTES = 1000, 1 << 20
 _LINES, _LINE_CHARACTERS = 60, 400
@@ -38,6 +40,12 @@ def between(log: str, start: float, end: float | None) -> str:
             if start <= (at := datetime.fromisoformat(stamp).timestamp()) and (not end or at <= end + _AFTER_SECONDS):
                 lines.append(text)
     return "\n".join(lines)
+
+
+def stored_at(manifest: Manifest, rank: int | None, pod: str | None) -> str | None:
+    """The file of a hang's capture that has the rank's own lines."""
+    states = (each for each in manifest.artifacts if each.collector == hang_state.KEY and each.rank == rank)
+    return next((state.path for state in states if pod in (None, state.pod)), None)
 
 
 def of(log: str, rank: int | None, pod: str | None, container: str | None, is_shared: bool) -> Output | None:

@@ -23,6 +23,7 @@ from rankscope.messages.text import Text
 from rankscope.run.agents import AgentRegistry
 from rankscope.run.decisions.ids import AgentId
 from rankscope.storage import Location
+from rankscope.storage.location import REPORT, is_safe_name
 from rankscope.storage.store import NoSuchObject, ReadDenied, Store, read_at_most
 from rankscope.watch import last_output
 from rankscope.watch.cases import name_for
@@ -221,6 +222,14 @@ class ClusterPorts:
         with suppress(ReadDenied):  # keys that may only write still get their reports
             return await self._read(name, JOBS_FOLDER, folder)
         return None
+
+    async def read_captured(self, report: str, path: str) -> bytes:
+        """Whoever may write a session's status chooses `report`, so it must be in the namespace's own folder."""
+        namespace, run = self._key.namespace, Location.parse(report.removesuffix(REPORT))
+        bucket = await self._buckets.open(self.spec.template.spec.destination, namespace)
+        if not (bucket.location.join(namespace).contains(run) and is_safe_name(path)):
+            raise ValueError(f"{report} is outside the folder of {namespace}.")
+        return await self._buckets.call(namespace, read_at_most, bucket.store, run.key(path), _MAX_FILE_BYTES)
 
     async def log(self, incident: Incident, container: str | None, start: float, end: float | None) -> str:
         path = f"/api/v1/namespaces/{self._key.namespace}/pods/{incident.pod}/log"

@@ -10,12 +10,14 @@ from typing import Any, Protocol
 
 import msgspec
 
+from rankscope_sidecar.files.first_writes import FirstWrites
 from rankscope_sidecar.probes.status import VERSION, ProbeStatus, sure_trainers
 
 log = logging.getLogger(__name__)
 
 _MAX_CONNECTIONS = 900  # a container may be allowed only 1,024 descriptors
 _MAX_BYTES = 256 << 10
+_MAX_ERROR_FILES = 64
 _TEND_SECONDS = 2.0
 _decode = msgspec.json.Decoder(ProbeStatus).decode
 
@@ -32,6 +34,7 @@ class _Connection:
     container: str
     socket: socket.socket
     status: ProbeStatus | None = None
+    errors: int | None = None  # the descriptor of its standard error, if it has sent that
 
 
 class ProbeServer:
@@ -42,6 +45,8 @@ class ProbeServer:
         self._folders = folders
         self._listeners: dict[str, socket.socket] = {}
         self._connections: set[_Connection] = set()
+        self._with_errors: set[_Connection] = set()
+        self._first_writes = FirstWrites(self.ask_for_collectives)
 
     def statuses(self, container: str) -> dict[int, ProbeStatus]:
         """By PID, of the processes that are alive."""
@@ -50,6 +55,11 @@ class ProbeServer:
 
     def folder_of(self, container: str) -> str:
         return self._folders[container]
+
+    def errors_of(self, container: str, pid: int) -> int | None:
+        """It is open until the listener has been told that the process is lost."""
+        found = (each for each in self._with_errors if each.container == container)
+        return next((each.errors for each in found if each.status and each.status.pid == pid), None)
 
     def all_statuses(self) -> list[ProbeStatus]:
         return [connection.status for connection in list(self._connections) if connection.status]
@@ -65,6 +75,12 @@ class ProbeServer:
                 with suppress(OSError):
                     connection.socket.send(msgspec.json.encode(order | {"version": VERSION}), socket.MSG_NOSIGNAL)
 
+    def ask_for_collectives(self) -> None:
+        """When a rank dies. Its launcher soon stops the others, and they then have no last word."""
+        for container, status in self.trainers():
+            if status.ending is None:
+                self.send(container, status.pid, {"collective": True})
+
     async def serve(self) -> None:
         try:
             while True:
@@ -73,6 +89,7 @@ class ProbeServer:
                         self._listen(container, f"{folder}/probe.sock")
                 await asyncio.sleep(_TEND_SECONDS)
         finally:
+            self._first_writes.close()
             for opened in [*self._listeners.values(), *(connection.socket for connection in self._connections)]:
                 self._close(opened)
 
@@ -113,15 +130,27 @@ class ProbeServer:
 
     def _read(self, connection: _Connection) -> None:
         try:
-            status = _decode(connection.socket.recv(_MAX_BYTES))  # the end of the connection is no status either
+            status = _decode(self._receive(connection))  # the end of the connection is no status either
         except BlockingIOError:
             return
         except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
             return self._forget(connection)
         is_followed = status.version == VERSION and (connection.status or not self._is_of_a_later_job(status))
         connection.status = status if is_followed else None
+        if connection.status and status.group_rank:  # its stacks are written some time before its launcher sees it die
+            self._first_writes.watch(f"{self._folders[connection.container]}/probe_{status.pid}.fatal")
         if self.listener and connection.status:
             self.listener.heard(connection.container, status)
+
+    def _receive(self, connection: _Connection) -> bytes:
+        """The kernel closes the descriptors that are not asked for."""
+        if connection.errors is not None or len(self._with_errors) >= _MAX_ERROR_FILES:
+            return connection.socket.recv(_MAX_BYTES)
+        datagram, descriptors, _, _ = socket.recv_fds(connection.socket, _MAX_BYTES, 1)
+        if descriptors:
+            connection.errors = descriptors[0]
+            self._with_errors.add(connection)
+        return datagram
 
     def _is_of_a_later_job(self, status: ProbeStatus) -> bool:
         """Two Slurm jobs may share a node. Their ranks must not be compared, so the first is followed until it ends."""
@@ -134,6 +163,9 @@ class ProbeServer:
         self._close(connection.socket)
         if self.listener and connection.status:
             self.listener.lost(connection.container, connection.status)
+        if connection.errors is not None:
+            self._with_errors.discard(connection)
+            os.close(connection.errors)
 
     @staticmethod
     def _close(opened: socket.socket) -> None:

@@ -34,6 +34,7 @@ class Goodbye(Raised, frozen=True):
     is_on_a_signal: bool = False
     is_stuck: bool = False
     sent: tuple[Name, Count] | None = None
+    collectives: Count | None = None
     output: str = ""
     was_stopped: bool = False  # the exception is that of Ctrl-C or of a signal, or came while it was handled
 
@@ -85,6 +86,12 @@ class Learning(Struct, frozen=True):
     updates: Annotated[tuple[BadSteps, ...], Meta(max_length=8)] = ()
 
 
+class Wait(Struct, frozen=True):
+    stack: Annotated[list[Frame], Meta(max_length=64)] = []
+    sent: tuple[Name, Count] | None = None
+    collectives: Count | None = None
+
+
 class ProbeStatus(Struct, rename="camel", frozen=True):
     version: int
     pid: Annotated[int, Meta(ge=1, le=2**31)]
@@ -123,6 +130,7 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     failed_outputs: Annotated[tuple[tuple[int, str], ...], Meta(max_length=4)] = ()  # the last lines of such children
     memory_kill: Name | None = None
     ending: Goodbye | None = None
+    wait: Wait | None = None  # where it is, once it has been asked because a peer's collective has failed
     stem: Name = ""  # of the last order that it took
     wants_request: bool = False  # its Kineto has had a step, and so will not go by its own clock
     closed: Seconds | None = None  # when that order's window closed

@@ -14,6 +14,7 @@ from rankscope.records.gpu_memory import out_of_memory
 from rankscope.records.protocol import MAX_ENDINGS
 from rankscope.records.pulses import MAX_OUTPUT_CHARACTERS, NO_MEMORY_KILL, Caught, Ending
 from rankscope.stacks import fatal_dumps
+from rankscope.stacks.frames import waits_for_peers
 from rankscope_sidecar.probes.status import Goodbye, ProbeStatus, Raised, is_started_by_a_launcher, sure_trainers
 
 _FRAME = re.compile(r'^ *File "(.+)", line ([0-9]{1,9}), in (\S+)$', re.MULTILINE)
@@ -25,9 +26,16 @@ _WORKER = re.compile(r"DataLoader worker \(pid(?:\(s\))? (\d{1,9})")
 
 
 class EndingLog:
-    def __init__(self, left_by: Callable[[str, int], bytes] = lambda container, pid: b"") -> None:
-        """`left_by` gives what a process wrote at its very end: its stacks at a fatal signal, or its exit code."""
-        self._left_by = left_by
+    def __init__(
+        self,
+        left_by: Callable[[str, int], bytes] = lambda container, pid: b"",
+        ask_the_ranks: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`left_by` gives what a process wrote at its very end: its stacks at a fatal signal, or its exit code.
+
+        `ask_the_ranks` has those that live tell which collective they are in, before their launcher stops them.
+        """
+        self._left_by, self._ask_the_ranks = left_by, ask_the_ranks
         self._failed: set[tuple[str, int]] = set()  # by their launcher's word
         self._endings: dict[tuple[str, int], Ending] = {}
 
@@ -72,6 +80,8 @@ class EndingLog:
             dump, is_a_trainer = fatal_dumps.read(left.decode(errors="replace")), _is_a_trainer(status, others)
             if is_a_trainer or (dump and not sure_trainers(others)):
                 ending = replace(_ending(container, status, now), was_killed=True, may_be_a_helper=not is_a_trainer)
+                if (wait := status.wait) and not dump and waits_for_peers(wait.stack):
+                    ending = replace(ending, stack=wait.stack, sent=wait.sent, collectives=wait.collectives)
                 self._add(_with_its_gpu(_with_dump(ending, dump), status))
         elif len(left) == 1 and (known := self._endings.get(key)) and key not in self._failed:
             self._endings[key] = replace(known, exit_code=left[0])
@@ -108,6 +118,8 @@ class EndingLog:
                 return
             del self._endings[oldest]
         self._endings[key] = ending
+        if ending.sent or ending.exit_code == -signal.SIGABRT:
+            self._ask_the_ranks()
 
 
 def shifted_ending(ending: Ending, offset: float) -> Ending:
@@ -131,7 +143,7 @@ def _is_a_trainer(status: ProbeStatus, others: Collection[ProbeStatus]) -> bool:
 
 
 def _ending(container: str, status: ProbeStatus, now: float) -> Ending:
-    return Ending(now, container, status.pid, status.rank[0], status.step, born=status.born)
+    return Ending(now, container, status.pid, status.rank[0], status.step, born=status.born, world_size=status.rank[1])
 
 
 def _with_its_gpu(ending: Ending, status: ProbeStatus) -> Ending:
@@ -152,6 +164,7 @@ def _with_goodbye(ending: Ending, goodbye: Goodbye) -> Ending:
         is_on_a_signal=goodbye.is_on_a_signal,
         is_stuck=goodbye.is_stuck,
         sent=goodbye.sent,
+        collectives=goodbye.collectives,
     )
 
 
@@ -163,7 +176,7 @@ def _with_error(ending: Ending, raised: Raised) -> Ending:
 
 def _with_output(ending: Ending, text: str) -> Ending:
     """A job that has its own faulthandler writes the stack of a fatal signal there."""
-    if ending.was_killed and not ending.stack:
+    if ending.was_killed and (not ending.stack or waits_for_peers(ending.stack)):
         ending = _with_dump(ending, fatal_dumps.read(text))
     return replace(ending, output=redact(text)[-MAX_OUTPUT_CHARACTERS:])
 

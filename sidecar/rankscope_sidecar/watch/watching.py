@@ -32,7 +32,7 @@ _HAND_OVER_SECONDS = 10.0  # that a pod whose trainer has crashed waits for the 
 
 class Watching:
     def __init__(self, controller: Channel, probes: ProbeServer, is_capturing: Callable[[], bool]) -> None:
-        self.endings = EndingLog(partial(fatal_files.read, probes.folder_of))
+        self.endings = EndingLog(partial(fatal_files.read, probes), probes.ask_for_collectives)
         self._controller = controller
         self._probes = probes
         self._is_capturing = is_capturing

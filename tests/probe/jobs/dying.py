@@ -1,11 +1,16 @@
 """A DDP job whose rank 1 calls the function that is named on its command line, after a few steps."""
 
 import ctypes
+import faulthandler
 import logging
 import os
 import resource
 import sys
 import time
+
+if folder := os.environ.get("ERRORS"):  # as Ray prepares a worker
+    os.dup2(os.open(f"{folder}/worker-{os.getpid()}.err", os.O_WRONLY | os.O_CREAT), 2)
+    faulthandler.enable(all_threads=False)
 
 import torch
 import torch.distributed as dist
@@ -53,6 +58,14 @@ def wait_in_a_finally():
 
 def decode():
     ctypes.string_at(0)
+
+
+def outlive_a_child_s_segfault():
+    if os.fork() == 0:
+        decode()
+    os.wait()
+    print("The child has died", file=sys.stderr)
+    os.kill(os.getpid(), 9)
 
 
 class Samples(torch.utils.data.Dataset):

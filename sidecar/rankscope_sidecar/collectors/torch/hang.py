@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rankscope import thresholds
+from rankscope.messages.wording import redact
 from rankscope.records import hang_state
 from rankscope.records.base import Record
 from rankscope.records.frame import Frame
@@ -25,7 +26,7 @@ from rankscope.records.hang_state import (
 )
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import MAX_DATA_CHARACTERS, MAX_PROCESSES, CollectorResult, Problem, Trainer
-from rankscope.records.pulses import Ending
+from rankscope.records.pulses import MAX_OUTPUT_CHARACTERS, Ending
 from rankscope.stacks import frames
 from rankscope.stacks.flight_recorder import Dump, state_of
 from rankscope_sidecar.capture import Capture
@@ -60,10 +61,15 @@ class _Answer(Record, frozen=True):
     lost_batch: LostBatch | None = None
     dead_thread: DeadThread | None = None
     device: DeviceState | None = None  # from the line after it
+    output: str = ""  # from the last line
 
 
 class _OfTheDevice(Record, frozen=True):
     device: DeviceState
+
+
+class _OfTheOutput(Record, frozen=True):
+    output: str
 
 
 def _trainers(capture: Capture) -> list[Process]:
@@ -174,7 +180,9 @@ def _read(capture: Capture, container: str, pid: int) -> tuple[_Answer, list[Dum
         with suppress(OSError, ValueError, RecursionError), untrusted.open_regular(*place) as file:
             first, *rest = file.read(_MAX_BYTES).split(b"\n")
             device = next((line.device for line in _decoded(rest[:1], _OfTheDevice)), None)
-            return replace(msgspec.json.decode(first, type=_Answer), device=device), list(_decoded(rest, Dump))
+            output = next((line.output for line in _decoded(rest[-2:], _OfTheOutput)), "")
+            answer = replace(msgspec.json.decode(first, type=_Answer), device=device, output=output)
+            return answer, list(_decoded(rest, Dump))
     return None
 
 
@@ -209,6 +217,7 @@ def _state(capture: Capture, container: str, status: ProbeStatus, workers: list[
             blocker=answer.blocker,
             dead_thread=answer.dead_thread,
             device=answer.device,
+            output=redact(answer.output[-2 * MAX_OUTPUT_CHARACTERS :])[-MAX_OUTPUT_CHARACTERS:],
             is_waiting=frames.waits_for_peers(answer.stack),
         )
         state = _with_its_workers(state, [read[0] for pid in workers if (read := _read(capture, container, pid))])
@@ -251,6 +260,7 @@ def _as_data(states: list[RankState]) -> str | None:
                 groups=state.groups[:groups],
                 holders=state.holders[:groups],
                 dead_thread=state.dead_thread if groups else None,
+                output="",
             )
             for state in states
         ]

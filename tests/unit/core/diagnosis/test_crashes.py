@@ -120,6 +120,43 @@ def test_rank_0_can_be_the_odd_one():
     assert explain(ended(says(0, 2, 3, 4)), [], False).rank == 3
 
 
+def in_a_collective(size=None, name="all_reduce", world_size=3, **more):
+    """Without a size, it is the rank that gloo has aborted."""
+    stack = [STACK[0], Frame(name, "/usr/lib/python3.11/site-packages/torch/distributed/distributed_c10d.py", 1)]
+    how = killed(signal.SIGTERM) | {"sent": (f"[{size}] float32", 4 * size)} if size else killed(signal.SIGABRT)
+    return how | {"stack": stack, "is_in_a_native_thread": not size, "world_size": world_size} | more
+
+
+@pytest.mark.parametrize(
+    ("endings", "rank"),
+    [
+        ([in_a_collective(), in_a_collective(96), in_a_collective(48)], 1),
+        ([in_a_collective(), in_a_collective(48), in_a_collective(48)], 0),
+        ([in_a_collective(), in_a_collective(48, "all_gather"), in_a_collective(48)], 1),
+        ([in_a_collective(), in_a_collective(48), killed(signal.SIGTERM)], None),
+        ([in_a_collective(world_size=4), in_a_collective(48), in_a_collective(48)], None),
+        ([in_a_collective(name="broadcast"), in_a_collective(48, "broadcast"), in_a_collective(8)], None),
+        ([in_a_collective(), in_a_collective(96, collectives=9), in_a_collective(8, "barrier", collectives=8)], None),
+        ([in_a_collective(world_size=4), *[in_a_collective(8, "barrier")] * 2], None),
+        ([in_a_collective(world_size=5), *[in_a_collective(48)] * 2, *[in_a_collective(8, "recv")] * 2], None),
+    ],
+    ids=[
+        "more",
+        "less",
+        "another",
+        "one is silent",
+        "one has not ended",
+        "the root has gone on",
+        "one is behind",
+        "two may be behind",
+        "another stage",
+    ],
+)
+def test_after_gloo_s_abort_a_rank_is_named_only_if_it_alone_differs(endings, rank):
+    finding = explain(ended(*endings), [], False)
+    assert (finding.rank, finding.reason) == (rank, "MismatchedCollective")
+
+
 def test_ray_s_driver_only_passes_a_rank_s_failure_on():
     driver = EndedRank(Ending(102, "c", 9, exception="WorkerGroupError", stack=STACK, exit_code=1))
     assert explain([*ended({"was_killed": True}, VICTIM), driver], [], is_job_deleted=False).rank == 0
