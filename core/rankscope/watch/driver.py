@@ -95,7 +95,7 @@ class WatchDriver:
         self._written = written
         self._agents = agents
         self._ports = ports
-        self._keeper = JobKeeper(watcher, ports, is_resumed=bool(written.jobs))
+        self._keeper = JobKeeper(watcher, ports, bool(written.jobs), time.time)
         self._held: set[str] = set()
         self._unwatched = {job.workload for job in written.jobs or () if job.state is JobState.UNWATCHED}  # and told
         self._lists_asked = self._lists_made = 0

@@ -1,7 +1,7 @@
 """Keeps each job's ledger in the bucket, and takes it up from there."""
 
 import asyncio
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 from weakref import WeakKeyDictionary
@@ -51,7 +51,8 @@ class _Kept:
 
 
 class JobKeeper:
-    def __init__(self, watcher: Watcher, ports: JobPorts, is_resumed: bool) -> None:
+    def __init__(self, watcher: Watcher, ports: JobPorts, is_resumed: bool, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._watcher = watcher
         self._ports = ports
         self._from = watcher.began + _REPLAY_SECONDS * is_resumed
@@ -74,11 +75,11 @@ class JobKeeper:
         """Nothing is written before what is there has been read."""
         kept = self._kept.setdefault(job, _Kept())
         async with self._turns, asyncio.timeout(_TIMEOUT_SECONDS):
-            kept.not_before = time.time() + _RETRY_SECONDS
+            kept.not_before = self._clock() + _RETRY_SECONDS
             if kept.pod != (newest := _newest_pod(job)):  # its workload may have been made anew
                 await self._take_up(job, is_known=kept.pod is not None)
                 kept.pod = newest
-            news = self._news(job, now := time.time())
+            news = self._news(job, now := self._clock())
             # After a failover, the bucket knows more than this controller of a job that had ended.
             if not job.books.stored or job.has_trained or _goes_on(job, now):
                 await self._store(job, now)

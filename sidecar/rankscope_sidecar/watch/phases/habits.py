@@ -111,4 +111,8 @@ class Habits:
 def _only_waits(seen: Seen) -> bool:
     shown = seen.shown
     works = shown.loads or shown.runs_a_model or shown.learns or shown.compiles or shown.saves
-    return seen.is_idle and not works and (shown.calls_peers or not seen.has_work)
+    return (
+        (seen.is_idle or shown.asks_a_service or shown.calls_peers)
+        and not works
+        and (shown.calls_peers or not seen.has_work)
+    )

@@ -126,11 +126,14 @@ class RankPhases:
             waited = sum(spent for spent, part in zip(seconds, parts, strict=True) if part == WAITING)
             excess = waited if parts.count(WAITING) > 1 else 0
         spans = pauses.spans_of(pauses.by_part(samples, parts, seconds), start, excess, plain)
+        if plain and is_long:
+            habits.waited(samples, parts, seconds)
+            if spans or samples[0].at < start + excess:
+                self._short_pauses.sampled(excess, spans)
+            else:  # they came after it
+                spans = self._short_pauses.unsampled(start, excess)
         self.spans += spans
         if plain:
-            if is_long:
-                self._short_pauses.sampled(excess, spans)
-                habits.waited(samples, parts, seconds)
             habits.learn(samples, is_long, self._step)
             outside = {span.part for span in spans} - {HELD_UP}
             inside = (seen for seen, part in zip(samples, parts, strict=True) if part not in outside)
