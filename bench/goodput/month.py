@@ -15,7 +15,7 @@ from tests.unit.core.watch.lives import COMPILES, LOOKS, SETS_UP, START, Life
 
 DAYS, RESTARTS, STEP_SECONDS = 30, 200, 30
 GOAL_STATUS_BYTES = 4096
-GOAL_GROWTH = 1.25  # of the controller's memory, from the tenth day to the last
+GOAL_GROWTH = 1.1  # of the watch's memory in the last ten days. Before that, its lists of incidents still fill.
 
 
 def bytes_of(root: object) -> int:
@@ -50,5 +50,5 @@ print(
 )
 print("The watch's memory:", ", ".join(f"day {day}: {sizes[day] >> 10} KiB" for day in (1, 10, 20, max(sizes))))
 print(f"Its status: {status_bytes:,} bytes at most. job.json: {len(json.dumps(report)) >> 10} KiB")
-is_constant = sizes[max(sizes)] < GOAL_GROWTH * sizes[10]
+is_constant = sizes[max(sizes)] < GOAL_GROWTH * sizes[20]
 sys.exit(not (is_constant and status_bytes < GOAL_STATUS_BYTES and report["restartCount"] == RESTARTS))

@@ -61,9 +61,9 @@ class Watcher:
                 case.store_at = [now + 5]  # by then the sidecars have told their history again
 
     def cases_of(self, job: JobName, *kinds: IncidentType) -> list[Case]:
-        return [
-            case for case in self.cases if case.incident.workload == job and (not kinds or case.incident.type in kinds)
-        ]
+        named = (case for case in self.cases if case.incident.workload.name == job.name)  # quicker than a model's ==
+        own = (case for case in named if case.incident.workload.kind == job.kind)
+        return [case for case in own if not kinds or case.incident.type in kinds]
 
     def view(self, job: WatchedJob) -> JobView:
         return JobView(job, self.spec, self._uid, self._created, self.began, partial(self.cases_of, job.name))
