@@ -22,9 +22,9 @@ def pauses(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
 
 def starts_of_the_job(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
     """What recurs in these is no step."""
-    firsts = view.job.first_steps
+    firsts, told = view.job.first_steps, _TOLD_SECONDS + (view.job.timeline.step_seconds() or 0)
     spans = _starts(view, since)
-    own = [span for span in spans if any(-1 < first - span.end < _TOLD_SECONDS for first in firsts)]
+    own = [span for span in spans if any(-1 < first - span.end < told for first in firsts)]
     return (JobEvent(span.part, span.start, span.end, span.line) for span in own)
 
 

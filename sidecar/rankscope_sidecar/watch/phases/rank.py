@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from rankscope import thresholds
 from rankscope.records import phases
 from rankscope.records.phases import COMPILING, HELD_UP, STARTING, TRAINING, WAITING, Span
@@ -26,6 +28,7 @@ class RankPhases:
         self._step, self._plain_seconds = 0, 0.0
         self._usage = (0.0, 0.0, 0)  # when it was last sampled, its CPU time and the bytes that it had written
         self._has_saved = self._has_other_steps = False
+        self._untold_start: list[Span] = []
         self._left_at: float | None = None
 
     def heard(self, status: ProbeStatus, now: float, is_captured: bool) -> None:
@@ -84,17 +87,28 @@ class RankPhases:
                 self._close(min(self._since + marks.seconds, ended_at), 1, is_captured)
             self._close(ended_at, 1, is_captured)
         self._counter, self._step, self._since = counter, step, ended_at
+        if step_seconds := self._plain_seconds or status.step_seconds:
+            self.spans += self._with_its_first_step(step_seconds)
+            self._untold_start = []
 
     def _has_started(self, status: ProbeStatus, now: float) -> None:
         first = status.first_step_at or status.step_at
-        began = max(self._since, first - self._plain_seconds)
-        self.spans += self._start(began)
+        self._untold_start = self._start(first)
         samples = self._take_until(first)
         self._habits.started_with(samples, seconds_of(samples, samples[0].at if samples else first, first))
-        self._mark(phases.STEPPED, began)
         self._mark_the_saves(self._take_until(status.step_at))
         if now - first < _HEARD_IN_TIME_SECONDS:  # the history of steps begins only where this ends
-            self.spans.append(Span(TRAINING, began, status.step_at))
+            self.spans.append(Span(TRAINING, first, status.step_at))
+
+    def _with_its_first_step(self, step_seconds: float) -> list[Span]:
+        """Only the second step shows how much of the start was the first."""
+        if not self._untold_start:
+            return []
+        first = self._untold_start[0].end
+        began = max(self._started, first - step_seconds)
+        starts = (max(self._started, span.start + began - first) for span in self._untold_start)
+        spans = [replace(span, start=at, end=began) for span, at in zip(self._untold_start, starts, strict=True)]
+        return [*spans, Span(phases.STEPPED, began, began), Span(TRAINING, began, first)]
 
     def _start(self, end: float) -> list[Span]:
         start, end = self._since, max(self._since, end)
@@ -157,9 +171,10 @@ class RankPhases:
             return [] if self._has_other_steps else self._start(now)
         samples, excess = self._samples, now - self._since
         if excess - self._plain_seconds < thresholds.UNEXPLAINED_PAUSE_SECONDS and not self._left_at:
-            return []
+            return self._with_its_first_step(0)
         parts, seconds = self._habits.parts_of(samples, self._step), seconds_of(samples, self._since, now)
-        return pauses.spans_of(pauses.by_part(samples, parts, seconds), self._since, excess, self._plain_seconds)
+        pause = pauses.spans_of(pauses.by_part(samples, parts, seconds), self._since, excess, self._plain_seconds)
+        return self._with_its_first_step(0) + pause
 
     @property
     def usual_wait(self) -> float:

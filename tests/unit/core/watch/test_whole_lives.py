@@ -240,3 +240,8 @@ def test_the_weeks_add_up_to_the_whole():
     assert sum(sum(week["time"].values()) for week in report["weeks"].values()) == pytest.approx(
         life.now - START, abs=30
     )
+
+
+def test_a_restart_in_an_old_container_with_long_steps(life):
+    starts(life.runs()).trains(80, seconds=30).ends(RAISES).does("Restarting", 180).starts_a_rank()
+    assert is_true(starts(life).trains(5, seconds=30).finishes(), life)
