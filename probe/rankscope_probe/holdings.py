@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import resource
 from contextlib import suppress
 from math import inf
 from time import monotonic, thread_time
@@ -15,10 +14,11 @@ from .accelerator import Accelerator
 from .children import Children, open_files
 from .recorder import Recorder
 
-_SECONDS, _GROWING_SECONDS, _LONGEST_SECONDS = 6.0, 1.9, 60.0  # between readings
+_SECONDS, _GROWING_SECONDS, _LONGEST_SECONDS = 8.0, 1.9, 60.0  # between readings
 _SHARE_OF_A_CORE, _GROWING_SHARE_OF_A_CORE = 1e-4, 1e-3
 _RISES = 2  # in a row to a new height, after which it is read more often
-_ROOM_SECONDS = 30.0
+_LEAP = 16  # in MiB or in files: a rise that is enough by itself
+_ROOM_SECONDS = 60.0
 _MUCH_BYTES = 32 << 20
 _COUNTERS = re.compile(r"^(RssAnon|RssShmem|VmSwap):\s+(\d+)", re.MULTILINE)
 
@@ -51,7 +51,7 @@ class DeviceMemory:
 
 class Holdings:
     def __init__(self, state: Recorder) -> None:
-        self.reading: dict[str, Any] | None = None
+        self._reading: dict[str, Any] | None = None
         self._state = state
         self._children, self._device = Children(), DeviceMemory()
         self._due = self._room_due = 0.0
@@ -71,13 +71,18 @@ class Holdings:
             if self._state.accelerator:
                 hooks.before_the_next_update = self._ask_the_allocator
             self._number += 1
-            self.reading = {"number": self._number, **found}
+            self._reading = {"number": self._number, **found}
             seconds, share = _SECONDS, _SHARE_OF_A_CORE
             if self._keeps_rising(found):
                 seconds, share = _GROWING_SECONDS, _GROWING_SHARE_OF_A_CORE
             self._due = now + min(max(seconds, (thread_time() - began) / share), _LONGEST_SECONDS)
         if self._number <= _RISES + 1:  # the first readings are dear, and must not put the next ones off
             self._due = min(self._due, now + _GROWING_SECONDS)
+
+    def take(self) -> dict[str, Any] | None:
+        """Each reading goes into one status."""
+        reading, self._reading = self._reading, None
+        return reading
 
     def _ask_the_allocator(self) -> None:
         if accelerator := self._state.accelerator:
@@ -86,10 +91,10 @@ class Holdings:
     def _keeps_rising(self, found: dict[str, Any]) -> bool:
         amounts = {name: found.get(name, 0) >> 20 for name in ("host", "workers", "shm", "device")}
         amounts.update(files=found.get("files", 0), workerFiles=found.get("workerFiles", 0))
-        has_risen = any(amount > self._highest.get(name, 0) + 1 for name, amount in amounts.items())
+        rise = max(amount - self._highest.get(name, 0) for name, amount in amounts.items())
         self._highest = {name: max(amount, self._highest.get(name, 0)) for name, amount in amounts.items()}
-        self._rises = self._rises + 1 if has_risen else 0
-        return self._rises >= _RISES
+        self._rises = self._rises + 1 if rise > 1 else 0
+        return self._rises >= _RISES or rise >= _LEAP
 
     def _read(self, now: float, health: dict[str, Any] | None) -> dict[str, Any]:
         counters = {name: int(kib) << 10 for name, kib in _COUNTERS.findall(usage.read("self/status"))}
@@ -110,7 +115,7 @@ class Holdings:
             "shmRoom": shm_room,
             "files": open_files(os.getpid()),
             "workerFiles": worker_files,
-            "filesLimit": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+            "filesLimit": os.sysconf("SC_OPEN_MAX"),  # RLIMIT_NOFILE. A job may have its own module `resource`.
             **self._device.reading(health),
         }
         if (room := min(self._room)) != inf:

@@ -5,6 +5,7 @@ A slow job is looked at in every step. A quick one is looked at in a few, which 
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from collections import deque
 from contextlib import suppress
@@ -19,6 +20,8 @@ from .steps import OPTIMIZER, Source
 _HOST_SECONDS, _DEVICE_SECONDS = 0.05, 0.4  # at least, for each look at a number there
 _LISTED_LOOKS = 3  # a shorter run is no news
 _KEPT_RUNS = 2
+_KEPT_LOOKS = 256  # more than a step has
+_float_at = ctypes.c_float.from_address
 
 
 class Runs:
@@ -26,8 +29,8 @@ class Runs:
 
     def __init__(self) -> None:
         self.has_looked = False
-        self._good_step = -1  # the latest before the run
-        self._earlier_good_step = -1
+        self.is_well = False  # it has looked, and no run is open
+        self.good_steps: deque[int] = deque(maxlen=_KEPT_LOOKS)  # one for each good look
         self._open: dict[str, Any] | None = None
         self._good: tuple[int, float] | None = None  # a step since, which may yet turn out bad
         self._ended: deque[dict[str, Any]] = deque(maxlen=_KEPT_RUNS)
@@ -39,14 +42,15 @@ class Runs:
                 self._ended.append({**run, "end": good[1]})
             run = self._open = self._good = None
         if not is_bad:
-            if step > self._good_step and not (run and step <= run["lastStep"]):
-                self._earlier_good_step, self._good_step = self._good_step, step
-                self._good = (step, began) if run else None
+            self.good_steps.append(step)
+            if run and step > run["lastStep"]:
+                self._good = step, began
         elif run is None:
-            good_step = self._earlier_good_step if self._good_step == step else self._good_step
+            good_step = max((good for good in self.good_steps if good < step), default=-1)
             self._open = {"start": began, "goodStep": good_step, "firstStep": step, "lastStep": step, "looks": 1}
         elif step > run["lastStep"]:
             self._open, self._good = {**run, "lastStep": step, "looks": run["looks"] + 1}, None
+        self.is_well = self._open is None
 
     def listed(self) -> list[dict[str, Any]]:
         run = self._open
@@ -60,9 +64,11 @@ class Learning:
         self.skipped_at = 0.0
         self._losses, self._updates = Runs(), Runs()
         self._torch, self._sources, self._is_profiled = torch, sources, is_profiled
+        self._tensor, self._float32 = torch.Tensor, torch.float32
         self._scalars: Scalars | None = None
         self._has_failed = False
         self._mask = 0  # a step is looked at if its number has none of these bits
+        self._rare_mask = 0  # for a scaler's flag, which need not tell the ranks apart
         self._passes = 0  # that were looked at since the mask was set
         self._counted = 0, 0.0  # the step and the time then
         self._calls: dict[int, int] = {}  # of each optimizer, at its scaler's last update
@@ -71,32 +77,50 @@ class Learning:
     # The hooks.
 
     def before_backward(self, call: FrameType) -> None:
-        """`call` is torch's. A pass with a gradient of its own, as in a pipeline's early stage, has no scalar."""
-        if (source := self.source) and not (step := source.calls // source.every) & self._mask:
-            self._passes += 1
-            if call.f_code.co_name == "backward" and len(tensors := call.f_locals.get("tensors", ())) == 1:
-                self._read(tensors[0], self._loss_read, (step, source.times[-1]))
+        """`call` is torch's; that of `grad` has no `tensors`. A pass of a pipeline's early stage has no scalar."""
+        if not (source := self.source) or (step := source.calls // source.every) & self._mask:
+            return
+        self._passes += 1
+        if type(tensors := call.f_locals.get("tensors")) is not tuple or len(tensors) != 1:
+            return
+        loss, losses = tensors[0], self._losses
+        # Nearly every look finds a finite float32 on the host. Each further call would cost microseconds.
+        if losses.is_well and type(loss) is self._tensor and loss.is_cpu and loss.dtype is self._float32:
+            try:
+                if not loss.ndim and (address := loss.data_ptr()) and not _float_at(address).value * 0:
+                    losses.good_steps.append(step)
+                    return
+            except RuntimeError:  # it has no storage
+                return
+        self._read(loss, self._loss_read, (step, source.times[-1]))
 
     def scaler_updated(self, states: dict[int, Any]) -> None:
         """`states` has what the scaler knows of each optimizer in this step, by its id."""
         now, sources, source = time(), self._sources, self.source
         began, self._updated_at = self._updated_at or now, now
         step, self._attempts = self._attempts, self._attempts + 1
-        tried = [key for key, state in states.items() if state["stage"].name == "STEPPED"]
-        earlier, self._calls = self._calls, {key: sources[key].calls for key in tried if key in sources}
-        skipped = [key for key, calls in self._calls.items() if earlier.get(key) == calls]
-        self._calls = {**earlier, **self._calls} if len(earlier) < 64 else self._calls
-        for key in skipped:  # it is a step all the same, and no hang
-            hooks.optimizer_stepped(key)
-            self._calls[key] = sources[key].calls
-        if not (tried and self.is_watched):
+        counts, applied, skipped = self._calls, None, 0
+        for key, state in states.items():
+            optimizer = sources.get(key)
+            if optimizer and optimizer.calls != counts.get(key):
+                applied, counts[key] = state, optimizer.calls
+            elif state["stage"].name != "STEPPED":
+                continue
+            elif optimizer:  # it is a step all the same, and no hang
+                hooks.optimizer_stepped(key)
+                skipped, counts[key] = skipped + 1, optimizer.calls
+            else:
+                applied = state
+        if not self.is_watched:
             return
-        if len(skipped) == len(tried):
-            self._updates.add(step, began, is_bad=True)
-        elif not step & self._mask or source is None:
+        updates = self._updates
+        if skipped and not applied:
+            if updates.is_well:
+                updates.good_steps.append(step - 1)
+            updates.add(step, began, is_bad=True)
+        elif applied and not (source and step & (self._rare_mask if updates.is_well else self._mask)):
             # A fused optimizer skips inside its kernel, and one that has never stepped has no count.
-            key = next(key for key in tried if key not in skipped)
-            for found in list(states[key]["found_inf_per_device"].values())[:1]:
+            for found in list(applied["found_inf_per_device"].values())[:1]:
                 self._read(found, self._check_read, (step, began))
 
     def _read(self, tensor: Any, listener: Any, about: tuple[int, float]) -> None:
@@ -137,7 +161,7 @@ class Learning:
         looks = max(1.0, passes * (self._mask + 1) / max(source.step - steps, self._mask + 1))
         is_on_a_device = self._scalars and self._scalars.uses_a_device
         stride = round(looks) * (_DEVICE_SECONDS if is_on_a_device else _HOST_SECONDS) / period
-        self._mask = (1 << min(int(stride), 1 << 16).bit_length()) - 1
+        self._mask, self._rare_mask = _mask_for(stride), _mask_for(max(stride, _DEVICE_SECONDS / period))
 
     def _is_due(self, now: float) -> bool:
         return self.source is not None and (now - self._counted[1] > 5 or self.source.step < 32)
@@ -146,6 +170,10 @@ class Learning:
         if self._has_failed or not self.is_watched or not (self._losses.has_looked or self._updates.has_looked):
             return None
         return {"losses": self._losses.listed(), "updates": self._updates.listed()}
+
+
+def _mask_for(steps: float) -> int:
+    return (1 << min(int(steps), 1 << 16).bit_length()) - 1
 
 
 current: Learning | None = None

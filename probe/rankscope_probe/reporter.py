@@ -219,8 +219,8 @@ class Reporter:
             self.learning.follow(source, self.pace.is_watched and not probe.error, now)
             if runs := self.learning.report():
                 status.update(learning=runs)
-            if self.holdings.reading:
-                status.update(holdings=self.holdings.reading)
+            if holdings := self.holdings.take():
+                status.update(holdings=holdings)
             if probe.accelerator:
                 status.update(gpu=probe.accelerator.identity, health=self.health.reading)
             status.update(self._how_it_ends(not status["isLauncher"], source is not None))

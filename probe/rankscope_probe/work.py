@@ -16,7 +16,8 @@ _MAX_LOADERS = 16
 _KEPT_INTERVALS = 512
 _MEMORY = 0.8  # of how regular a loader was, at each turn
 _REGULAR, _REGULAR_BESIDE_THE_BEST = 0.15, 0.7  # in how many of the steps a loader that feeds the training has a batch
-_STEADY_LOOKS, _STEADY_TURNS = 4, 3  # a loader whose batches are all alike is looked at once in so many turns
+_STEADY_LOOKS, _STEADY_TURNS = 4, 4  # after so many batches that are alike, one in so many turns is looked at
+_STEADY = 0.05  # of a step
 
 
 class Interval(NamedTuple):
@@ -44,6 +45,7 @@ class Work:
         self._intervals: deque[tuple[float, Interval]] = deque(maxlen=_KEPT_INTERVALS)
         self._source: Source | None = None
         self._step = self._turns = 0
+        self._is_steady, self._seconds = False, 0.0
         self._regularity = 0.0  # of a loader that has had a batch in every step
 
     def look_at_a_batch(self, key: int, iterator: dict[str, Any], call: FrameType) -> None:
@@ -60,6 +62,12 @@ class Work:
         if not is_wanted or source is None or (has_an_optimizer and source.kind != OPTIMIZER):
             self._source = self.latest = None
             return
+        # While neither the batches nor the steps change, most turns have nothing to add.
+        self._turns += 1
+        seconds = source.times[-1] - source.times[-2] if len(source.times) > 1 else 0
+        is_steady = self._is_steady and source is self._source and abs(seconds - self._seconds) < _STEADY * seconds
+        if is_steady and self._turns % _STEADY_TURNS:
+            return
         keys = {other: key for key, other in list(self._sources.items()) if other.kind == LOADER and other.times}
         recent = sorted(keys, key=lambda loader: -loader.last)[:_MAX_LOADERS]
         self._loaders = {other: self._loaders.get(other) or _Loader() for other in recent}
@@ -68,13 +76,11 @@ class Work:
             steps = step - self._step if source is self._source else 0
             self._source, self._step = source, step
             self._end_an_interval(steps, ends[-2] if len(ends) > 1 else 0, ends[-1])
-        self._turns += 1
-        is_due, waiting = self._turns % _STEADY_TURNS == 0, hooks.batches_wanted
-        hooks.batches_wanted = {
-            keys[other]
-            for other, loader in self._loaders.items()
-            if is_due or loader.alike < _STEADY_LOOKS or keys[other] in waiting
-        }
+        self._is_steady = all(
+            loader.alike >= _STEADY_LOOKS for loader in self._loaders.values() if loader.regularity > 1
+        )
+        self._is_steady &= self.latest is not None or not keys
+        self._seconds, hooks.batches_wanted = seconds, {keys[other] for other in recent}
 
     def _end_an_interval(self, steps: int, last_began: float, end: float) -> None:
         batches: dict[_Loader, int] = {}
@@ -99,7 +105,7 @@ class Work:
         """The mean of the intervals that have ended since."""
         found = [interval for end, interval in self._intervals.copy() if end >= moment]
         if not (steps := sum(interval.steps for interval in found)):
-            return None
+            return self.latest if self._is_steady else None
         samples = sum(interval.steps * interval.samples for interval in found) / steps
         tokens = sum(interval.steps * interval.tokens for interval in found) / steps
         return Interval(steps, round(samples, 3), round(tokens, 3), found[-1].replicas)

@@ -16,7 +16,7 @@ for batch in torch.utils.data.DataLoader([{{"input_ids": torch.ones(10, dtype=in
     model(batch["input_ids"]).sum().backward()
     time.sleep({seconds})
     optimizer.step()
-    if time.monotonic() > began + 12:
+    if time.monotonic() > began + 10:
         break
 """
 

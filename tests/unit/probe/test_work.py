@@ -75,8 +75,8 @@ def test_accumulated_batches_count_and_an_evaluation_s_do_not(monkeypatch):
             call(-1, IDS)
             if micro_batch == 1:
                 work.follow(sources[1] if step else None, True, True)
-                seen.add(work.latest)
+                seen.add(work.latest and work.latest[1:])
         call(1)
         for _ in range(50 * (step % 10 == 9)):
             call(-2, IMAGES)
-    assert seen == {None, (1, 12, 120, 0)} and work.since(0)[1:] == (12, 120, 0)
+    assert seen == {None, (12, 120, 0)} and work.since(0)[1:] == (12, 120, 0)

@@ -33,6 +33,11 @@ class _Run:
         return float("inf") if self.told.ended_ago is None else self.pod.heard_at - self.told.ended_ago
 
     @property
+    def is_exact(self) -> bool:
+        """Whether the step before it was looked at."""
+        return self.told.good_step == self.told.first_step - 1
+
+    @property
     def is_long(self) -> bool:
         told = self.told
         steps, seconds = told.last_step - told.first_step + 1, told.began_ago - (told.ended_ago or 0)
@@ -123,8 +128,10 @@ def _new(view: JobView, runs: list[_Run], ranks: list[list[_Run]], since: float)
     last = max(run.start for run in runs)
     earliest = min((run for run in runs if run.start >= last - slack), key=lambda run: run.start)
     losses = [run for own in ranks for run in own if run.kind == LOSSES and run.start <= last + slack < run.end]
-    first, step = _first(losses, len(ranks)), earliest.told.first_step
-    at = f"step {step:,}" if earliest.told.good_step == step - 1 else f"step {step:,} or shortly before"
+    first, onset = _first(losses, len(ranks)), earliest
+    if not earliest.is_exact:  # a loss is looked at more often than a fused optimizer
+        onset = min((earliest, *(run for run in losses if run.start >= last - slack)), key=lambda run: run.start)
+    at = f"step {onset.told.first_step:,}" + " or shortly before" * (not onset.is_exact)
     if earliest.kind == UPDATES:
         reason, what = FindingReason.SKIPPED_UPDATES, f"the GradScaler has skipped every update since {at}"
     else:
@@ -150,7 +157,7 @@ def _new(view: JobView, runs: list[_Run], ranks: list[list[_Run]], since: float)
         node=blamed.pod.member.node if blamed else None,
         reason=reason,
     )
-    case = cases.new(view.watch_uid, IncidentType.WASTED_STEPS, view.job.name, max(earliest.start, since), "")
+    case = cases.new(view.watch_uid, IncidentType.WASTED_STEPS, view.job.name, max(onset.start, since), "")
     case.findings = [finding]
     case.blame(finding)
     case.change(verdict=f"{message}. {advice}")
