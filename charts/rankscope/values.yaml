@@ -103,6 +103,13 @@ limits:
   # ProfileWatches.
   watches: 100
 
+# For the money in the reports of watched jobs.
+price:
+  # What one GPU costs for an hour. With 0, reports give only GPU-hours.
+  gpuHour: 0
+  # Its name, which is only printed.
+  currency: USD
+
 # Runs the ProfileSessions, schedules and watches.
 controller:
   # One holds the Lease and works. The others stand by.

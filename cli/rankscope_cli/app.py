@@ -8,7 +8,7 @@ from typer.core import TyperGroup
 
 from rankscope import __version__
 
-COMMANDS = ("top", "capture", "run", "doctor", "ui", "get", "analyze", "compare", "demo", "sandbox")
+COMMANDS = ("top", "report", "capture", "run", "doctor", "ui", "get", "analyze", "compare", "demo", "sandbox")
 _CLUSTER_FLAGS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 

@@ -12,13 +12,16 @@ __all__ = [
     "Diagnosis",
     "Difference",
     "Finding",
+    "Job",
     "Result",
     "Run",
     "Session",
     "UserError",
     "analyze",
     "compare",
+    "open_job",
     "open_run",
+    "sum_jobs",
 ]
 
 # The sidecar's first process imports this module and must stay small. So it imports nothing, not even `typing`.
@@ -29,13 +32,16 @@ if TYPE_CHECKING:
         Diagnosis,
         Difference,
         Finding,
+        Job,
         Result,
         Run,
         Session,
         UserError,
         analyze,
         compare,
+        open_job,
         open_run,
+        sum_jobs,
     )
 else:
 

@@ -7,9 +7,11 @@ from typing import TypeGuard
 
 from rankscope.analysis.compare import compared
 from rankscope.analysis.job import load_job, profile_of
+from rankscope.analysis.lives import Job, sum_jobs
 from rankscope.analysis.results import Diagnosis, Difference, Result, StrPath
 from rankscope.client.client import Client, Session
 from rankscope.client.fetch.remote import find_run, run_in_folder
+from rankscope.client.jobs import job_at, job_in_folder
 from rankscope.client.kube.config import KubeOptions
 from rankscope.client.run import Run
 from rankscope.errors import UsageError, UserError
@@ -20,13 +22,16 @@ __all__ = [
     "Diagnosis",
     "Difference",
     "Finding",
+    "Job",
     "Result",
     "Run",
     "Session",
     "UserError",
     "analyze",
     "compare",
+    "open_job",
     "open_run",
+    "sum_jobs",
 ]
 
 Side = StrPath | Result | Session
@@ -66,6 +71,12 @@ def open_run(place: StrPath, *, endpoint: str | None = None) -> Run:
     """
     text = _as_path(place).removeprefix("file://")
     return Run(find_run(text, KubeOptions(), endpoint) if "://" in text else run_in_folder(Path(text).expanduser()))
+
+
+def open_job(place: StrPath, *, endpoint: str | None = None) -> Job:
+    """Where a watched job's time went, by the folder of `rankscope run --watch` or by its URL. It needs no cluster."""
+    text = _as_path(place).removeprefix("file://")
+    return job_at(text, endpoint) if "://" in text else job_in_folder(Path(text).expanduser())
 
 
 def _is_many(given: object) -> TypeGuard[Iterable[object]]:

@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
+from rankscope.api.job_report import Price
 from rankscope.api.model import Model
 
 
@@ -68,6 +69,7 @@ class Settings(Model):
     injection: InjectionSettings = InjectionSettings()
     dcgm_exporter: DcgmExporterSettings = DcgmExporterSettings()
     limits: Limits = Limits()
+    price: Price = Price(gpu_hour=0)
     pod_name: str = Field(default_factory=lambda: os.environ["POD_NAME"])
     pod_ip: str = Field(default_factory=lambda: os.environ["POD_IP"])
     service_account_dir: Path = Field(default_factory=lambda: Path(os.environ["RANKSCOPE_SERVICE_ACCOUNT_DIR"]))

@@ -29,6 +29,7 @@
   "lease" (printf "%s-controller" $name)
   "controllerSelector" (include "rankscope.selector" (list . "controller") | replace ": " "=" | replace "\"" "" | replace "\n" ",")
   "limits" (.Values.limits | default dict)
+  "price" (.Values.price | default (dict "gpuHour" 0))
   "certificateLifetimeSeconds" .Values.certificateLifetimeSeconds
   "uploadPatienceSeconds" .Values.uploadPatienceSeconds
   "destination" .Values.destination

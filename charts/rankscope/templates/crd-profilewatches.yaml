@@ -926,6 +926,11 @@ spec:
                         type: integer
                       type: object
                       description: Its wall seconds by part, from Queued to Training and Other. A part with none is left out.
+                    gpuHours:
+                      additionalProperties:
+                        type: number
+                      type: object
+                      description: The same parts, times the GPUs that it held in them.
                     timeSince:
                       format: date-time
                       type: string

@@ -18,9 +18,9 @@ from rankscope.client.kube.sessions import Session, countdown
 from rankscope.messages.problems import without_advice
 from rankscope.messages.text import render
 from rankscope.messages.voices import COMMAND_LINE
-from rankscope.messages.wording import count, some
+from rankscope.messages.wording import count, plain, some
 from rankscope.records.outcomes import Outcome
-from rankscope_cli.output.terminal import console, plain, tell
+from rankscope_cli.output.terminal import console, tell
 
 _ROWS = 12
 _USUAL_WAIT = timedelta(seconds=30)

@@ -16,7 +16,7 @@ from rankscope.client.targets.lookup import named_target, resolve
 from rankscope.errors import UsageError
 from rankscope.messages.extras import require
 from rankscope.messages.voices import DOCTOR
-from rankscope.messages.wording import count
+from rankscope.messages.wording import count, plain
 from rankscope_cli import completion
 from rankscope_cli.capture.validation import validate
 from rankscope_cli.doctor import Check, Result, examine
@@ -33,7 +33,7 @@ from rankscope_cli.options import (
     Selector,
     destination_of,
 )
-from rankscope_cli.output.terminal import console, plain
+from rankscope_cli.output.terminal import console
 
 _STYLES = {Result.OK: "green", Result.WARNING: "yellow", Result.FAILED: "bold red", Result.SKIPPED: "dim"}
 _WORKLOAD = "Such as job/llama. Without one, only the install is checked."

@@ -11,10 +11,11 @@ from rankscope.client.kube.sessions import NoSuchSession
 from rankscope.errors import UsageError, UserError
 from rankscope.messages.text import render
 from rankscope.messages.voices import READER
+from rankscope.messages.wording import plain
 from rankscope.storage.location import REPORT
 from rankscope_cli import completion
 from rankscope_cli.options import Context, Endpoint, Kubeconfig, Namespace
-from rankscope_cli.output.terminal import console, plain, tell
+from rankscope_cli.output.terminal import console, tell
 
 _NAME = "A ProfileSession, or a run's s3:// or gs:// URL."
 

@@ -1,17 +1,13 @@
-"""The links that only the controller can try. It is asked by a ProfileSession with checkOnly, which is then deleted."""
+"""The links that only the controller can try."""
 
-import time
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from rankscope import names
 from rankscope.api.status import ConditionType, Phase, Reason, Status
-from rankscope.api.target import Selector, Target
 from rankscope.client.fetch.remote import run_of
+from rankscope.client.kube.checks import ask_for_a_check
 from rankscope.client.kube.connection import ApiRefused, Connection
-from rankscope.client.kube.resource import session_manifest
-from rankscope.client.kube.sessions import TAKE_UP_SECONDS, Session, create_session, delete_session, follow
+from rankscope.client.kube.sessions import TAKE_UP_SECONDS, Session
 from rankscope.client.targets.inventory import Entry, Readiness
 from rankscope.cluster import Json
 from rankscope.errors import UserError
@@ -23,8 +19,6 @@ from rankscope.records.outcomes import Outcome
 from rankscope_cli.doctor.install import Operator
 from rankscope_cli.doctor.model import Check, Result
 
-_NO_PODS = Target(selector=Selector(match_labels={f"{names.GROUP}/doctor": "no-pod"}))
-_ANSWER_SECONDS = 120
 _START_UP = timedelta(minutes=2)
 _NOT_CONNECTED = {Outcome.NOT_INJECTED, Outcome.NOT_RUNNING, Outcome.UNREACHABLE, Outcome.NO_RANK}
 _BUCKET_FIXES: dict[Reason, Text | str] = {
@@ -34,22 +28,10 @@ _BUCKET_FIXES: dict[Reason, Text | str] = {
 
 
 def ask(cluster: Connection, entry: Entry | None, destination: Json | None) -> Session:
-    """Returns it unfinished if the controller does not answer in time."""
-    fields: Json = {"target": {"timeout": "5s"}, "checkOnly": True} | (
-        {"destination": destination} if destination else {}
-    )
+    fields: Json = {"destination": destination} if destination else {}
     if entry and entry.tracer not in (None, "torch"):
         fields["collectors"] = {"files": {}}  # any collector but torch, for which processes would have to poll
-    manifest = session_manifest(entry.target if entry else _NO_PODS, fields) | {"metadata": {"generateName": "doctor-"}}
-    session, began = create_session(cluster, manifest), time.monotonic()
-    try:
-        for session in follow(cluster, session, lambda _: None):  # noqa: B020
-            if time.monotonic() - began > (_ANSWER_SECONDS if session.is_taken_up else TAKE_UP_SECONDS):
-                break
-        return session
-    finally:
-        with suppress(UserError):
-            delete_session(cluster, session.name)
+    return ask_for_a_check(cluster, entry.target if entry else None, fields)
 
 
 def check_chain(

@@ -11,14 +11,14 @@ from rich import box
 from rich.table import Table
 
 from rankscope.messages.voices import READER
-from rankscope.messages.wording import clip, count
+from rankscope.messages.wording import clip, count, plain
 from rankscope.records.analysis import Analysis, Finding, FindingType, Rank
 from rankscope.records.summary import BY_KERNELS, Summary
 from rankscope.report import tables
 from rankscope.report.heatmap import HeatMap
 from rankscope.report.units import duration
 from rankscope_cli.output.findings import Line, finding_lines
-from rankscope_cli.output.terminal import console, plain
+from rankscope_cli.output.terminal import console
 
 _FINDINGS = 8
 _SHORT_NAMES = {"data loading": "load", "optimizer": "optim", "outside any operator": "other"}

@@ -9,10 +9,14 @@ from rankscope.api.watch import JobState, LossBasis
 from rankscope.client.fleet import CREATE_A_WATCH, FaultyNode, Fleet, FleetJob, basis_of, reference
 from rankscope.cluster import Json
 from rankscope.messages.phrases import duration, percent
-from rankscope.messages.wording import clip, count, some
-from rankscope_cli.output.terminal import plain, tell
+from rankscope.messages.wording import clip, count, plain, some
+from rankscope_cli.output.terminal import tell
 
-_LEGEND = "GPU-H/DAY is what a job loses in a day at its present rate. A rank counts as one GPU."
+_LEGEND = (
+    "GPU-H/DAY is what a job loses in a day at its present rate. A rank counts as one GPU. "
+    "GOODPUT is the share of its whole life in steps that were kept: see rankscope report JOB."
+)
+_OF_ITS_LIFE = ("goodput", "time", "gpuHours", "url")
 
 
 def _age(since: datetime, now: float) -> str:
@@ -52,6 +56,7 @@ def _job_as_json(job: FleetJob, now: float) -> Json:
         "gpus": job.gpus,
         "stepMicros": status.step_micros,
         **({"throughput": status.throughput.as_json()} if status.throughput else {}),
+        **{key: value for key, value in status.as_json().items() if key in _OF_ITS_LIFE},
         "lostGpuHoursPerDay": None if (hours := job.lost_gpu_hours_per_day) is None else round(hours, 2),
         "loss": loss and loss.as_json() | {"ageSeconds": max(round(now - loss.time.timestamp()), 0)},
         "openIncidents": [incident.as_json() for incident in job.incidents if incident.end is None],
@@ -77,7 +82,9 @@ def _notes(fleet: Fleet, namespace: str | None, now: float) -> list[str]:
 
 
 def jobs_table(fleet: Fleet, namespace: str | None, now: float) -> str:
-    rows = [["NAMESPACE", "JOB", "STATE", "GPUS", "STEP", "LOST", "GPU-H/DAY", "RESTS ON", "AGE", "LARGEST LOSS"]]
+    rows = [
+        ["NAMESPACE", "JOB", "STATE", "GPUS", "STEP", "LOST", "GPU-H/DAY", "RESTS ON", "AGE", "GOODPUT", "LARGEST LOSS"]
+    ]
     for job in fleet.jobs:
         status, loss = job.status, job.status.loss
         state = f"{status.state}?" if job.is_stale(now) else status.state
@@ -95,6 +102,7 @@ def jobs_table(fleet: Fleet, namespace: str | None, now: float) -> str:
                 str(job.gpus),
                 step,
                 *figures,
+                "-" if status.goodput is None else percent(status.goodput),
                 clip(_largest_loss(job), 200),
             ]
         )

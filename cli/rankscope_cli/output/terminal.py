@@ -4,10 +4,7 @@ import sys
 
 from rich.console import Console
 
-
-def plain(text: str) -> str:
-    """Spell out every character that a terminal might obey."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+from rankscope.messages.wording import plain
 
 
 def console(stderr: bool = False) -> Console:

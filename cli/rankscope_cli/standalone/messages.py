@@ -12,13 +12,12 @@ from rankscope.errors import UserError
 from rankscope.messages.problems import without_advice, without_first_problem
 from rankscope.messages.text import join, render
 from rankscope.messages.voices import STANDALONE
-from rankscope.messages.wording import count, sentence, some
+from rankscope.messages.wording import count, plain, sentence, some
 from rankscope.records.analysis import Finding
 from rankscope.records.outcomes import Outcome
 from rankscope.storage.location import REPORT
 from rankscope_cli.capture.result_text import warning_lines
 from rankscope_cli.output.findings import breakdown_lines, finding_lines
-from rankscope_cli.output.terminal import plain
 
 _IN_THE_LOGS = {Outcome.UNREACHABLE, Outcome.ERROR}
 

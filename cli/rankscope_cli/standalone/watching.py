@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from rankscope.analysis.collected import File
+from rankscope.analysis.lives import Job
 from rankscope.api.job_report import Price
 from rankscope.api.spec import Spec
 from rankscope.api.status import Phase, Reason, Status
@@ -245,4 +246,6 @@ async def lead(site: Site, server: MailboxServer, resumes: bool, began: float, a
     if is_last and not watcher.cases and pulses and not any(pulse.has_probe for pulse in pulses):
         messages.say(f"The command was unwatched. {unwatched.why(site.prepared.unwatched)}")
     elif is_last:
+        for life in filter(None, (job.books.stored for job in watcher.jobs.values())):
+            messages.say(f"{Job.model_construct(**dict(life)).verdict} See {site.folder.root / REPORT}")
         messages.tell_watched([case.incident for case in watcher.cases], site.folder.root)

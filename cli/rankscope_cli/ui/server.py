@@ -15,9 +15,10 @@ from threading import Thread
 from aiohttp import web
 
 from rankscope.errors import UserError
+from rankscope.messages.wording import plain
 from rankscope_cli.interrupts import endings
 from rankscope_cli.output.browser import open_page
-from rankscope_cli.output.terminal import plain, tell
+from rankscope_cli.output.terminal import tell
 from rankscope_cli.ui.app import application
 from rankscope_cli.ui.site import Site
 

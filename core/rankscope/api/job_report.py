@@ -8,6 +8,7 @@ from rankscope.api.status import CodePlace
 from rankscope.api.watch import Incident, JobStatus
 
 JOB = "job.json"
+FORMAT_VERSION = 1
 JOBS_FOLDER = "_jobs"  # below a namespace's. No ProfileSession can have this name.
 
 
@@ -76,7 +77,7 @@ class Week(Model):
 
 
 class JobReport(JobStatus):
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     """Of this file."""
     namespace: str | None = None
     """None without a cluster."""
@@ -84,8 +85,6 @@ class JobReport(JobStatus):
     """The parts of time add up to the time from timeSince to this."""
     gpus: int | None = None
     """The most that it has held."""
-    gpu_hours: dict[str, float] | None = None
-    """By part."""
     price: Price | None = None
     """At which the money is counted."""
     lines: dict[str, CodePlace] = {}

@@ -215,6 +215,8 @@ class JobStatus(Model):
     """The share of its time in steps that were kept: Training over the sum of time."""
     time: dict[str, int] | None = None
     """Its wall seconds by part, from Queued to Training and Other. A part with none is left out."""
+    gpu_hours: dict[str, float] | None = None
+    """The same parts, times the GPUs that it held in them."""
     time_since: datetime | None = None
     """When its workload was created. The parts of time add up to the time since then."""
     url: str | None = None

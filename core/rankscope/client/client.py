@@ -7,9 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from rankscope.analysis.lives import Job
 from rankscope.analysis.results import StrPath
 from rankscope.api.status import FindingEntry, Phase, Status
 from rankscope.client.fetch.remote import run_of
+from rankscope.client.jobs import StoredJobs
 from rankscope.client.kube import sessions
 from rankscope.client.kube.config import KubeOptions
 from rankscope.client.kube.connection import Connection
@@ -160,3 +162,11 @@ class Client:
     def open_run(self, name: str) -> Run:
         """The finished run of the ProfileSession with this name."""
         return self.session(name).open_run()
+
+    def job(self, workload: str) -> Job:
+        """Where the time of a workload such as "job/llama" went, also after it and its watch have gone."""
+        return StoredJobs(self._cluster, self._endpoint).latest(workload)
+
+    def jobs(self) -> list[Job]:
+        """All that are stored for the namespace, and can be read."""
+        return StoredJobs(self._cluster, self._endpoint).all()[0]

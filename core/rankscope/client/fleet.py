@@ -37,6 +37,7 @@ _BASES = {
     LossBasis.STEPS: "step times",
     LossBasis.ARRIVALS: "arrival times",
     LossBasis.LOADER: "loader waits",
+    LossBasis.SAMPLES: "stack samples",
 }
 
 

@@ -15,6 +15,11 @@ def without_secrets_of(variables: Mapping[str, str], text: str) -> str:
     return credentials.without_secrets_of(variables.items(), text)
 
 
+def plain(text: str) -> str:
+    """Spell out every character that a terminal might obey."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
 def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import compress
@@ -63,6 +63,7 @@ def render(
     flames: Sequence[Flame] = (),
     sampled_ranks: int = 0,
     chart: StepChart | None = None,
+    job_time: Mapping[str, int] | None = None,
 ) -> str:
     """`links` are paths relative to the page. `problems` are the pods that did not deliver, each with a message.
 
@@ -85,6 +86,7 @@ def render(
         rank_count=len(ranks) or sampled_ranks,
         flames=flames,
         chart=chart,
+        job_time=job_time,
         of_one_rank=tables.of_one_rank(ranks),
         step_rows=step_map(stepping, {line.rank.number: line.phases for line in heat.lines}) if heat else [],
         heat=heat,

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rankscope.api.job_report import JobReport
 from rankscope.records.phases import Span, joined
@@ -18,6 +19,7 @@ _MAX_SIZES = 256
 class Books:
     def __init__(self, ledger: JobLedger) -> None:
         self.ledger = ledger  # as far as it is settled
+        self.shown: dict[str, Any] = {}  # its time, as the status last had it
         self.settled_at = 0.0
         self.stored: JobReport | None = None  # what the bucket has
         self.url: str | None = None  # of its folder there

@@ -5,10 +5,12 @@ from contextlib import suppress
 import msgspec
 
 from rankscope.analysis.collected import File
+from rankscope.analysis.lives import Job
 from rankscope.api.job_report import JOB, JobReport, Price, Week
 from rankscope.api.watch import JobName, JobStatus
 from rankscope.records.phases import TRAINING
 from rankscope.run.decisions.status import moment
+from rankscope.storage.location import REPORT
 from rankscope.watch import advice, goodput
 from rankscope.watch.job_view import JobView
 from rankscope.watch.ledger import JobLedger, as_shown
@@ -29,7 +31,8 @@ def time_of(ledger: JobLedger) -> dict[str, object]:
         so_far += seconds
     time = {part: spent for part, spent in whole.items() if spent}
     share = round(time.get(TRAINING, 0) / sum(time.values()), 3) if time else None
-    return {"time": time or None, "goodput": share, "time_since": moment(ledger.since)}
+    hours = {part: own for part, spent in as_shown(ledger.spent).items() if (own := _hours(spent[1]))}
+    return {"time": time or None, "goodput": share, "gpu_hours": hours or None, "time_since": moment(ledger.since)}
 
 
 def report_of(view: JobView, listed: JobStatus, namespace: str | None, price: Price | None, now: float) -> JobReport:
@@ -47,8 +50,6 @@ def report_of(view: JobView, listed: JobStatus, namespace: str | None, price: Pr
             "namespace": namespace,
             "time_until": moment(ledger.until),
             "gpus": max(job.books.most_gpus, (job.books.stored and job.books.stored.gpus) or 0) or None,
-            "gpu_hours": {part: hours for part, spent in as_shown(ledger.spent).items() if (hours := _hours(spent[1]))}
-            or None,
             "price": price,
             "lines": advice.lines_of(ledger),
             "losses": advice.losses_of(ledger, price, saving),
@@ -74,7 +75,10 @@ def _hours(seconds: float) -> float:
 
 
 def files_of(report: JobReport) -> dict[str, File]:
-    return {JOB: (msgspec.json.format(msgspec.json.encode(report.as_json())), "application/json")}
+    return {
+        JOB: (msgspec.json.format(msgspec.json.encode(report.as_json())), "application/json"),
+        REPORT: (Job.model_construct(**dict(report)).to_html().encode(), "text/html; charset=utf-8"),
+    }
 
 
 def read(body: bytes) -> tuple[JobReport, JobLedger] | None:

@@ -101,6 +101,7 @@ def job_status(watcher: Watcher, job: WatchedJob, now: float) -> JobStatus | Non
         throughput=throughput_of(job, now) if step else None,
         loss=job.loss,
         url=job.books.url,
+        **job.books.shown,
     )
 
 
@@ -136,8 +137,9 @@ def stamped(status: WatchStatus, watcher: Watcher, now: float) -> WatchStatus:
     def with_steps(listed: JobStatus) -> JobStatus:
         job = watcher.jobs.get(listed.workload)
         steps = job and job.timeline.series(min(now, job.timeline.end + 32) if listed.state in _OVER else now)
-        time = time_of(goodput.at_present(watcher.view(job), now)) if job else {}
-        return listed.model_copy(update={"steps": steps or listed.steps, **time})
+        if job:
+            job.books.shown = time_of(goodput.at_present(watcher.view(job), now))
+        return listed.model_copy(update={"steps": steps or listed.steps, **(job.books.shown if job else {})})
 
     return status.model_copy(update={"jobs": list(map(with_steps, status.jobs or ())), "updated_at": moment(int(now))})
 

@@ -11,6 +11,7 @@ from functools import partial
 from pydantic import ValidationError
 
 from rankscope import names
+from rankscope.api.job_report import Price
 from rankscope.api.model import causes
 from rankscope.api.status import Reason
 from rankscope.api.target import Selector
@@ -44,7 +45,8 @@ class _Running:
 
 
 class WatchController:
-    def __init__(self, kube: Kube, agents: AgentRegistry, buckets: Buckets, most: int) -> None:
+    def __init__(self, kube: Kube, agents: AgentRegistry, buckets: Buckets, most: int, price: Price) -> None:
+        self._price = price if price.gpu_hour else None
         self._kube = kube
         self._agents = agents
         self._buckets = buckets
@@ -107,6 +109,7 @@ class WatchController:
             status = StoredStatus(self._kube, names.api_path(key.namespace, names.WATCHES, key.name), body)
             rivals, start_again = partial(self._before, key.uid), partial(self._read_again, key.namespace, key.name)
             ports = ClusterPorts(self._kube, self._agents, self._buckets, key, spec, rivals, status, start_again)
+            ports.price = self._price
             watcher = Watcher(key.uid, spec, stored, created, time.time())
             watcher.readings = self.readings.by_pod[key.namespace]
             driver = WatchDriver(f"{key.namespace}/{key.name}", watcher, stored, self._agents, ports)

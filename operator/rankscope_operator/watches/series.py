@@ -127,6 +127,9 @@ class JobSeries(Collector):
         lost = GaugeMetricFamily("rankscope_job_lost_ratio", "The share of its time that it loses.", labels=_JOB)
         state = GaugeMetricFamily("rankscope_job_state", "1 for the state that it is in.", labels=[*_JOB, "state"])
         speed = GaugeMetricFamily("rankscope_job_throughput", "What it trains on in a second.", labels=[*_JOB, "unit"])
+        good = GaugeMetricFamily("rankscope_job_goodput_ratio", "The share of its life in kept steps.", labels=_JOB)
+        seconds = GaugeMetricFamily("rankscope_job_time_seconds", "Its life so far, by part.", labels=[*_JOB, "part"])
+        hours = GaugeMetricFamily("rankscope_job_gpu_hours", "The same, times its GPUs.", labels=[*_JOB, "part"])
         jobs: dict[tuple[str, str, str], JobStatus] = {}
         for namespace, status in statuses:
             for job in status.jobs or ():
@@ -143,6 +146,11 @@ class JobSeries(Collector):
                     speed.add_metric([*key, "tokens"], job.throughput.tokens_per_second)
             if job.loss:
                 lost.add_metric(key, job.loss.share)
+            if job.goodput is not None:
+                good.add_metric(key, job.goodput)
+            for family, parts in ((seconds, job.time), (hours, job.gpu_hours)):
+                for part, amount in (parts or {}).items():
+                    family.add_metric([*key, part], amount)
         omitted += sum((status.job_count or 0) - len(status.jobs or ()) for _, status in statuses)
-        yield from (gpus, step, speed, lost, state)
+        yield from (gpus, step, speed, lost, state, good, seconds, hours)
         yield GaugeMetricFamily("rankscope_jobs_omitted", "Watched jobs that have no series, past the cap.", omitted)

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from rankscope.api.job_report import JOBS_FOLDER
 from rankscope.api.spec import Destination
 from rankscope.api.status import Status
 from rankscope.client.fetch.keys import BucketError, NotInBucket, ways_to, with_any_key
@@ -77,8 +78,10 @@ def places_of(namespace: str, sessions: Iterable[Json], watches: Iterable[Json])
     for watch in watches:
         asked = ((watch["spec"].get("template") or {}).get("spec") or {}).get("destination") or {}
         told = watch.get("status") or {}
-        for resource in *(told.get("incidents") or ()), *(job.get("loss") or {} for job in told.get("jobs") or ()):
-            location = _above(resource.get("url"), namespace, f"(?:{_WATCHES}/{_NAME}/{_NAME}|{_NAME}/{_RUN})")
+        jobs = told.get("jobs") or ()
+        for resource in *(told.get("incidents") or ()), *(job.get("loss") or {} for job in jobs), *jobs:
+            tail = f"(?:{_WATCHES}/{_NAME}/{_NAME}|{JOBS_FOLDER}/[^/]+|{_NAME}/{_RUN})"
+            location = _above(resource.get("url"), namespace, tail)
             if location and all(place.location != location for place in places.values()):
                 keys = {key: asked[key] for key in ("secretRef", "region") if key in asked}
                 places[location.url] = Place(location, Destination.model_validate(keys))

@@ -75,7 +75,7 @@ def find_run(text: str, kube: KubeOptions, endpoint: str | None = None) -> Remot
     """`text` is a ProfileSession's name or a run's URL."""
     require("cli", "boto3")
     if "://" in text:
-        location = _parse(text.removesuffix(MANIFEST))
+        location = parse_url(text.removesuffix(MANIFEST))
         return open_run(location, own_access(location, endpoint, None))
     if (name := session_name(text)) is None:
         raise UserError(f"{text} is neither a ProfileSession's name nor a run's s3:// or gs:// URL.")
@@ -86,7 +86,7 @@ def find_run(text: str, kube: KubeOptions, endpoint: str | None = None) -> Remot
 def run_of(cluster: Connection, session: Session, endpoint: str | None = None) -> RemoteRun:
     """Tries the session's own Secret, then the namespace's reader, then the user's keys."""
     require("cli", "boto3")
-    location = _parse(_finished_url(session))
+    location = parse_url(_finished_url(session))
     # The status has the destination that the controller accepted. The spec may name any endpoint at all.
     destination = (session.status.run and session.status.run.destination) or Destination()
     try:
@@ -118,7 +118,7 @@ def _finished_url(session: Session) -> str:
     return status.url
 
 
-def _parse(url: str) -> Location:
+def parse_url(url: str) -> Location:
     try:
         return Location.parse(url)
     except ValueError as error:
