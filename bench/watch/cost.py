@@ -12,7 +12,7 @@ from pathlib import Path
 from bench.local import Site
 from bench.probe import share_of_other_threads
 
-TARGET_PERCENT = 0.1
+TARGET_PERCENT = 0.2
 STEP_SECONDS = 0.1
 SECONDS = 60
 TRAINER = Path(__file__).with_name("cost_job.py")

@@ -24,12 +24,13 @@ def pretend_a_device() -> None:
         empty.__new__ = lambda cls, *args, **kwargs: object.__new__(cls)
         empty.__init__ = object.__init__
     driver = staticmethod(calls.__next__)
-    event.query = driver
+    event.query = stream.query = driver
     event.record = lambda self, stream: vars(self).update(at=time.time(), call=next(calls))
     event.elapsed_time = lambda self, later: next(calls) and 1000 * (later.at - self.at)
     vars(cuda).update(_initialized=True, _is_in_bad_fork=bool)
     vars(cuda.graphs).update(_cuda_isCurrentStreamCapturing=lambda: not next(calls))
     stream.__eq__, streams = lambda self, other: True, {0: (0, 0, 1)}.get
+    vars(native).update(_cuda_setDevice=int)
     vars(native).update(
         _has_cuda=True, _cuda_getDevice=int, _cuda_getCurrentStream=streams, _cuda_getDefaultStream=streams
     )

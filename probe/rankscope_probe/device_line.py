@@ -16,6 +16,7 @@ from .unpatched import get_ident
 _ALL = frozenset(KINDS)
 _MAX_MARKS = 128  # of one kind in a timed step, which may hold a whole evaluation
 _UNTIMED_SECONDS = 3.0  # at most, however much slower the steps have become
+_IDLE_SHARE = 0.05  # of a step. A device that may idle for less has no loss to find.
 _MAX_ROWS = 64
 _REPLAY, _REPLAYS_TO_A_MARK = "replay", 16
 
@@ -29,6 +30,7 @@ class DeviceLine:
         self.step_seconds: float | None = None
         self.latest: tuple[int, float] | None = None  # the last step that was seen to end, and when, by the host
         self._rows: deque[list[Any]] = deque(maxlen=_MAX_ROWS)  # of the timed steps
+        self._idle_steps: deque[bool] = deque([False] * 5, maxlen=5)  # of the latest timed ones
         self.moved_at = 0.0  # when the device was last seen to get on, while its host stood still
         self._torch = torch
         self._step = 0  # that the host is in
@@ -111,14 +113,19 @@ class DeviceLine:
             return
         if step in self._whole:
             self._whole.remove(step)
-            self._rows.append(figures(marks, offset))
+            self._rows.append(row := figures(marks, offset))
+            self._idle_steps.append(row[-1] < (1 - _IDLE_SHARE) * row[0])
         self._ends.append((step, end.device))
         ends = list(self._ends)
         gaps = sorted((at - then) / (later - one) for (one, then), (later, at) in zip(ends, ends[1:]) if later > one)
         self.step_seconds = max(gaps[len(gaps) // 2], 1e-6) if len(gaps) > 1 else None
         self.latest = step, end.device + offset
 
-    # For the probe's own thread. It asks the device only while the host stands still, or in a capture.
+    # For the probe's own thread. It asks the device only while the host stands still, in a capture, or if it may idle.
+
+    @property
+    def may_idle(self) -> bool:
+        return sum(self._idle_steps.copy()) > 2
 
     def has_work(self) -> bool | None:
         """Whether the device has kernels to run. None if that is unknown."""

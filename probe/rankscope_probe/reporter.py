@@ -59,7 +59,7 @@ class Reporter:
         self._sampler = Sampler(probe)
         self._settles_at = time() + _SETTLED_SECONDS
         self._has_work: bool | None = None  # the device, in a step that is overdue
-        self._has_work_now: bool | None = None  # and in any step that is watched
+        self._has_work_now: bool | None = None  # or in any step, if it may idle
         self._ending: dict[str, Any] | None = None
         self._stuck: dict[str, Any] | None = None
         self._memory_kills = MemoryKills()
@@ -172,7 +172,7 @@ class Reporter:
         device, self._has_work, self._has_work_now = hooks.device, None, None
         if device and (source := device.source):
             is_overdue = self._probe.stalls.is_overdue(time() - source.last)
-            if is_overdue or self._probe.capture is None:
+            if is_overdue or (device.may_idle and self._probe.capture is None):
                 self._has_work_now = device.has_work()
                 self._has_work = self._has_work_now if is_overdue else None
 

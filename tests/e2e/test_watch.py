@@ -134,6 +134,22 @@ def test_a_night_with_a_slowdown_a_restart_a_hang_and_a_crash(tenant, cluster, m
     assert sorted(one.reason for one in events) == ["Crash", "Hang", "HangWithdrawn", "Slowdown", "SlowdownEnded"]
     assert all("Report: s3://" in one.message for one in events)
 
+    [listed] = tenant.watched("all")["jobs"]
+    eventually(lambda: b'"Crashed"' in tenant.read(listed["url"], "job.json"), "the job's end in the bucket", every=1)
+    created = moment(tenant.get("job/train")["metadata"]["creationTimestamp"])
+    tenant.kubectl("delete", "job/train", "profilewatch/all")
+    tenant.kubectl("delete", "profilesessions", "--all")
+    tenant.secret("rankscope-reader", labelled=False, **tenant.read_only_keys())
+    life = json.loads(rankscope("report", "job/train", "-n", tenant.name, "--json"))
+    assert (life["state"], moment(life["timeSince"]), len(life["incidents"])) == ("Crashed", created, 3)
+    assert sum(life["time"].values()) == pytest.approx(moment(life["timeUntil"]) - created, abs=1)
+    # The failover cost it nothing: all but the hang that was withdrawn is in steps.
+    stepped = moment(crash["start"]) - created - life["time"].get("Queued", 0) - life["time"]["Starting"]
+    assert life["time"]["Training"] >= stepped - (moment(crash["start"]) - moment(hang["start"])) - 5, life["time"]
+    assert b"Goodput" in tenant.read(life["url"], "report.html")
+    [week, *_] = json.loads(rankscope("report", "-n", tenant.name, "--json"))["weeks"]
+    assert (week["namespace"], week["jobs"]) == (tenant.name, 1) and not tenant.get("profilesessions")["items"]
+
 
 @pytest.mark.long
 def test_a_rank_that_is_late_from_the_start_is_named_and_its_end_is_no_crash(tenant, monitoring, rankscope):
