@@ -139,7 +139,6 @@ def test_a_night_with_a_slowdown_a_restart_a_hang_and_a_crash(tenant, cluster, m
     created = moment(tenant.get("job/train")["metadata"]["creationTimestamp"])
     tenant.kubectl("delete", "job/train", "profilewatch/all")
     tenant.kubectl("delete", "profilesessions", "--all")
-    tenant.secret("rankscope-reader", labelled=False, **tenant.read_only_keys())
     life = json.loads(rankscope("report", "job/train", "-n", tenant.name, "--json"))
     assert (life["state"], moment(life["timeSince"]), len(life["incidents"])) == ("Crashed", created, 3)
     assert sum(life["time"].values()) == pytest.approx(moment(life["timeUntil"]) - created, abs=1)

@@ -39,12 +39,13 @@ def watch(namespace, *jobs, **status):
 
 def test_jobs_are_listed_by_the_gpu_hours_that_they_lose_with_what_that_rests_on(capsys):
     small, large = job("small", 8, 0.9), job("large", 512, 0.1, basis="Capture", session="look", message="\x1b[2Jgone")
+    small |= {"goodput": 0.29}
     show_jobs(fleet_of([watch("a", small, job("well", 1024)), watch("b", large)]), None, False, NOW + 150)
     out, err = capsys.readouterr()
     assert [line.split() for line in out.splitlines()[1:]] == [
-        ["b", "job/large", "Healthy", "512", "812", "ms", "10%", "1,229", "capture", "look", "2m", "\\x1b[2Jgone"],
-        ["a", "job/small", "Healthy", "8", "812", "ms", "90%", "173", "step", "times", "2m", "it", "waits"],
-        ["a", "job/well", "Healthy", "1024", "812", "ms", *"-----"],
+        ["b", "job/large", "Healthy", "512", "812", "ms", "10%", "1,229", "capture", "look", "2m", "-", "\\x1b[2Jgone"],
+        ["a", "job/small", "Healthy", "8", "812", "ms", "90%", "173", "step", "times", "2m", "29%", "it", "waits"],
+        ["a", "job/well", "Healthy", "1024", "812", "ms", *"------"],
     ]
     assert "A rank counts as one GPU" in err and "rankscope capture job/well -n a" in err
 

@@ -53,6 +53,8 @@ def test_the_lines_inside_a_block_without_autograd():
 
 def test_the_main_thread_answers_for_itself_and_no_tracer_sees_that():
     question, calls = native.MainThreadQuestion(torch.is_grad_enabled), []
+    question.ask()  # ctypes looks its functions up once
+    eventually(question.take_the_answer, "the first answer")
     sys.setprofile(lambda frame, event, _: calls.append(frame.f_code.co_name) if event == "call" else None)
     try:
         question.ask()
