@@ -145,11 +145,10 @@ class Job(JobReport):
             {"When": _clock(incident.start), "Type": str(incident.type), "Verdict": sentence(incident.verdict)}
             for incident in self.incidents[:_SHOWN]
         ]
-        advice = (self.checkpoints and self.checkpoints.advice) or ""
         return [
             *_table("What it lost", "Inside and outside the step, the largest first. No second counts twice.", losses),
             *_table("Where its time went", "Other is what was not observed, or showed no known phase.", parts),
-            *_table("Restarts", f"{self.restart_count:,} in all, the latest first. {advice}".strip(), restarts),
+            *_table("Restarts", f"{self.restart_count:,} in all, the latest first.", restarts),
             *_table("Incidents", "The latest first.", incidents),
         ]
 

@@ -91,8 +91,8 @@ def _outside_the_step(ledger: JobLedger, price: Price | None, saving: Checkpoint
     for part, spent in ledger.spent.items():
         if part in _PARTS:
             message, advice = _PARTS[part]
-            if saving and saving.advice and part in (REDONE, CHECKPOINTING):
-                advice = saving.advice + f" {advice}" * (part == CHECKPOINTING)
+            if saving and saving.advice and part == (REDONE if REDONE in ledger.spent else CHECKPOINTING):
+                advice = saving.advice
             about: dict[str, Any] = {"message": message, "advice": advice, "where": lines.get(part)}
             yield Loss(
                 part=REDONE if part == WASTED else part, share=_share(spent[0], ledger), **about, **_cost(spent, price)
