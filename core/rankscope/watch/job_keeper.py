@@ -45,6 +45,8 @@ class JobPorts(Protocol):
 @dataclass
 class _Kept:
     pod: float | None = None  # the newest that it had when its workload was last looked up
+    is_read: bool = False
+    failures: int = 0
     news: object = None  # what was last written
     at: float = 0
     not_before: float = 0
@@ -75,31 +77,37 @@ class JobKeeper:
         """Nothing is written before what is there has been read."""
         kept = self._kept.setdefault(job, _Kept())
         async with self._turns, asyncio.timeout(_TIMEOUT_SECONDS):
-            kept.not_before = self._clock() + _RETRY_SECONDS
+            kept.failures += 1
+            kept.not_before = self._clock() + min(_RETRY_SECONDS * kept.failures, _MOST_SECONDS)
             if kept.pod != (newest := _newest_pod(job)):  # its workload may have been made anew
-                await self._take_up(job, is_known=kept.pod is not None)
+                kept.is_read &= not await self._begins_anew(job, is_known=kept.pod is not None)
                 kept.pod = newest
+            if not kept.is_read:
+                await self._take_up(job)
+                kept.is_read = True
             news = self._news(job, now := self._clock())
             # After a failover, the bucket knows more than this controller of a job that had ended.
             if not job.books.stored or job.has_trained or _goes_on(job, now):
                 await self._store(job, now)
-            kept.news, kept.at, kept.not_before = news, now, now + _CHANGE_SECONDS
+            kept.news, kept.at, kept.not_before, kept.failures = news, now, now + _CHANGE_SECONDS, 0
 
-    async def _take_up(self, job: WatchedJob, is_known: bool) -> None:
-        books, created = job.books, await self._ports.created(job.name)
-        if is_known and not (created and abs(created - books.ledger.since) >= 1):
-            return
-        since = created or books.ledger.since
-        body = await self._ports.read_job(job_files.folder_of(job.name, since), JOB)
+    async def _begins_anew(self, job: WatchedJob, is_known: bool) -> bool:
+        if not (created := await self._ports.created(job.name)) or abs(created - job.books.ledger.since) < 1:
+            return False
+        if is_known:
+            job.books = Books(JobLedger(created))
+            job.books.note_the_starts(pod.member for pod in job.pods.values() if pod.member.created >= created)
+        else:
+            job.books.ledger = JobLedger(created)
+        return True
+
+    async def _take_up(self, job: WatchedJob) -> None:
+        books = job.books
+        body = await self._ports.read_job(job_files.folder_of(job.name, books.ledger.since), JOB)
         books.stored, stored = job_files.read(body or b"") or (None, None)
         if stored:
             is_told_again = job.timeline.start <= stored.until
             books.ledger = stored if is_told_again else resumed(stored, books.ledger)
-        elif is_known:
-            job.books = Books(JobLedger(since))
-            job.books.note_the_starts(pod.member for pod in job.pods.values() if pod.member.created >= since)
-        elif abs(since - books.ledger.since) >= 1:
-            books.ledger = JobLedger(since)
 
     async def _store(self, job: WatchedJob, now: float) -> None:
         watcher, ports, books = self._watcher, self._ports, job.books

@@ -34,6 +34,7 @@ WASTED = "Wasted"  # steps that taught nothing. They are shown as Redone.
 MAX_RESTARTS = 256
 
 _OF_A_SETBACK = (HUNG, RESTARTING, STARTING, COMPILING, REDONE)
+_ROUNDING_SECONDS = 2.0
 _MAX_LINES = 4  # of each part
 _MAX_STEP_LOSSES = 16
 _WEEK_SECONDS, _FIRST_MONDAY = 7 * 86400, 4 * 86400
@@ -231,9 +232,14 @@ def account(
 def resumed(stored: JobLedger, known: JobLedger) -> JobLedger:
     """For time that the sidecars cannot tell of again. A watch's status has its seconds, and nothing else."""
     ledger, before = stored.copy(), {part: spent[0] for part, spent in as_shown(stored.spent).items()}
-    if abs(known.since - stored.since) < 1 and known.until > stored.until:
+    after = known.seconds
+    knows_the_past = all(
+        after.get(part, 0) > before[part] - _ROUNDING_SECONDS for part in before.keys() - {TRAINING, OTHER}
+    )
+    knows_the_past &= after.get(TRAINING, 0) + after.get(REDONE, 0) > before.get(TRAINING, 0) - _ROUNDING_SECONDS
+    if abs(known.since - stored.since) < 1 and known.until > stored.until and knows_the_past:
         gpus = sum(spent[1] for spent in stored.spent.values()) / max(1, stored.until - stored.since)
-        for part in before | (after := known.seconds):
+        for part in before | after:
             ledger.add(part, _plus(_NOTHING, (1, gpus), after.get(part, 0) - before.get(part, 0)))
         ledger.until, ledger.unsaved, ledger.down = known.until, _NOTHING, None
     return ledger

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
@@ -10,6 +10,7 @@ from rankscope.records.phases import MAX_SPANS, Sampled, Span, joined
 from rankscope_sidecar.probes.status import ProbeStatus
 from rankscope_sidecar.watch.phases.rank import RankPhases
 
+_TOLD_AGAIN_SECONDS = 1800.0  # the bucket has what is older
 _LINES_SECONDS = 4.0  # between two pulses that have them
 
 
@@ -47,8 +48,9 @@ class PodPhases:
     def sent(self) -> None:
         self._unsent = 0
 
-    def tell_again(self) -> None:
-        self._unsent = len(self._kept)
+    def tell_again(self, now: float) -> None:
+        old = sum(1 for _ in takewhile(lambda span: span.end < now - _TOLD_AGAIN_SECONDS, self._kept))
+        self._unsent = max(self._unsent, len(self._kept) - old)
 
     def going_on(self, now: float) -> list[Span]:
         ranks = (rank for rank in self.ranks.values() if _is_a_rank(rank.status) and not rank.status.waits_for)

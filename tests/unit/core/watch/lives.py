@@ -200,7 +200,7 @@ class Life:
             self._is_listed = True
         for _, order in watcher.orders(now):
             self._after = order.steps_after
-            phases.tell_again()
+            phases.tell_again(now)
         if self.member.running_since:
             steps = [] if self._after is None else self._history.after(self._after)
             self._after = steps[-1].end if steps else self._after

@@ -1,5 +1,7 @@
 """A job's ledger, its losses and its advice, from its probe's samples to the bucket."""
 
+from collections import deque
+
 import pytest
 
 from rankscope.api.watch import JobName
@@ -245,3 +247,22 @@ def test_the_weeks_add_up_to_the_whole():
 def test_a_restart_in_an_old_container_with_long_steps(life):
     starts(life.runs()).trains(80, seconds=30).ends(RAISES).does("Restarting", 180).starts_a_rank()
     assert is_true(starts(life).trains(5, seconds=30).finishes(), life)
+
+
+def test_a_bucket_that_is_away_for_hours_costs_the_ledger_nothing():
+    life = Life(every=10)
+    life.bucket.is_away, life.bucket.created_at, life.truth["Queued"] = True, START - 30, 30
+    starts(life.runs()).trains(720, seconds=10).bucket.is_away = False
+    assert is_true(life.trains(40, seconds=10).finishes(), life, seconds=10)
+    life.close()
+
+
+def test_a_watch_that_is_made_again_goes_on_from_the_bucket_and_does_not_guess_at_the_gap():
+    life = Life(every=10)
+    starts(life.runs()).trains(500, seconds=10).is_controlled = False
+    life.trains(500, seconds=10)._history._steps = deque(life._history.after(life.now - 900))
+    life.bucket.is_away = True
+    life.fail_over().trains(20, seconds=10).bucket.is_away = False
+    time = life.trains(20, seconds=10).finishes()["time"]
+    life.close()
+    assert time == pytest.approx({"Starting": 20, "Training": 6100, "Other": 4300}, abs=250)
