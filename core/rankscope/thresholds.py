@@ -471,3 +471,40 @@ LINE_LOSS: OfAStep = 0.05
 """A line that takes less is not listed, once its share's error is taken off."""
 SUMMARY_LOSS: OfAStep = 0.1
 """A watch's summary says so beside Healthy if a job loses this much."""
+
+# Roles and uneven work
+
+ROLE_SAMPLES: Count = 3
+"""A process that has never learnt, and was seen with autograd off so often, runs a model for others."""
+GENERATES: OfALoss = 0.3
+"""It is a rollout worker if so many of those samples are in a loop over tokens, and else a reward model."""
+ROLE_SETTLED_SECONDS: Seconds = 10.0
+"""A rank that has made no step, while others go on stepping for this long after its start, is no trainer."""
+ROLE_SHARE_SECONDS: Seconds = 15.0
+"""With fewer seconds of samples for each rank, a role's shares are too unsure to be told."""
+ROLE_MEMORY_SECONDS: Seconds = 600.0
+"""A rank's samples count half once it has this many seconds of them, so its shares follow the job."""
+USUAL_WAIT: OfAStep = 0.1
+"""A trainer that spends this much of its time waiting at one place gets its input there."""
+GENERATION_OF_AN_ITERATION: OfAStep = 0.2
+"""A job with one role has an iteration if it generates, or waits for a service, for this much of its time."""
+WAITS_FOR_A_ROLE: OfAStep = 0.1
+"""A capture reports that the trainers wait for another role from this share."""
+SLOW_OPERATORS: Times = 1.3
+"""Answers differ in length, so a rank that generates is slow only if the same operators take it so much longer."""
+OPERATOR_CALLS: Count = 20
+"""An operator with fewer calls has no usual time."""
+SLOW_OPERATOR_US: Microseconds = 2000
+"""On CPUs a shorter difference in one call may come from the scheduler."""
+UNEVEN_EXCHANGE: Times = 1.25
+"""A straggler that receives this many times its share in an all-to-all has more work, and not a slower device."""
+EXCHANGE_EXPLAINS: Times = 2
+"""Unless its computing exceeds its peers' by this many times as much as its tokens do."""
+WAIT_SAMPLES: Count = 20
+"""With fewer samples, a rank's waits are not compared with those of its peers."""
+WAIT_SAMPLES_KEPT: Count = 60
+"""Older ones fade, so that a rank that recovers is soon on time."""
+WAITS_LESS: OfAStep = 0.3
+"""A rank that waits this much less than its peers, by the samples, seems to be a straggler."""
+WAITS_ABOVE_NOISE: Deviations = 3
+"""That must also stand out from the samples' noise, and more so among many ranks."""

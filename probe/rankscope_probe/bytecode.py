@@ -34,13 +34,17 @@ def calls_input(code: CodeType, line: int) -> bool:
     return not is_assigned and ((line, "LOAD_NAME") in uses or (line, "LOAD_GLOBAL") in uses)
 
 
+def _jumps_back(before: dis.Instruction, jump: dis.Instruction) -> bool:
+    is_back = "JUMP" in jump.opname and "NO_INTERRUPT" not in jump.opname and jump.argval <= jump.offset
+    return is_back and before.opname != "POP_EXCEPT"
+
+
 def _loops_around(code: CodeType, line: int) -> Iterator[list[dis.Instruction]]:
     """A loop ends with a jump back to its first line. From Python 3.12, an `except` jumps back to the code after it."""
     instructions = _instructions(code)
     lines = {op.offset: at for at, op in instructions}
     for (_, before), (_, jump) in zip(instructions, instructions[1:]):
-        is_back = "JUMP" in jump.opname and "NO_INTERRUPT" not in jump.opname and jump.argval <= jump.offset
-        if is_back and before.opname != "POP_EXCEPT":
+        if _jumps_back(before, jump):
             body = [(at or 0, op) for at, op in instructions if jump.argval <= op.offset <= jump.offset]
             first = min(lines.get(jump.argval) or sys.maxsize, lines[jump.offset] or sys.maxsize)
             if first <= line <= max(at for at, _ in body):
@@ -50,6 +54,24 @@ def _loops_around(code: CodeType, line: int) -> Iterator[list[dis.Instruction]]:
 @lru_cache(maxsize=_REMEMBERED_LINES)
 def is_in_a_loop(code: CodeType, line: int) -> bool:
     return any(_loops_around(code, line))
+
+
+@lru_cache(maxsize=_REMEMBERED_LINES)
+def _lines_of_loops(code: CodeType) -> list[tuple[int, int]]:
+    """The first and the last line of each. A `continue` jumps back too, so loops are told apart by their start."""
+    instructions = _instructions(code)
+    places = {op.offset: place for place, (_, op) in enumerate(instructions)}
+    ends: dict[int, int] = {}
+    for place, ((_, before), (_, jump)) in enumerate(zip(instructions, instructions[1:]), 1):
+        if _jumps_back(before, jump) and jump.argval in places:
+            ends[places[jump.argval]] = place
+    bodies = ([at for at, _ in instructions[start : end + 1] if at] for start, end in ends.items())
+    return [(min(lines[0], lines[-1]), max(lines)) for lines in bodies if lines]
+
+
+def loops_around(code: CodeType, *lines: int) -> int:
+    """How many hold all of these lines."""
+    return sum(first <= min(lines) and max(lines) <= last for first, last in _lines_of_loops(code))
 
 
 @lru_cache(maxsize=_REMEMBERED_LINES)

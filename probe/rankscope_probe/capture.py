@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from time import process_time, time
 
-from . import headroom, marks, native, orders, stacks, torch_facts
+from . import exchanges, headroom, marks, native, orders, stacks, torch_facts
 from .budget import ENOUGH, Budget, Reading
 from .journal import Journal
 from .orders import Order
@@ -223,6 +223,7 @@ class Capture:
             self.advance(is_safe)
             self._edges.append(now)
             self.journal.add_step(source.step, now)
+            exchanges.stepped()
             self._owes_a_mark = True
             self._mark()
             self._check_the_budget(at_an_edge=True)
@@ -256,6 +257,7 @@ class Capture:
     def _open(self, now: float) -> None:
         self.opened = now
         self.journal.watch(True)
+        exchanges.watch(True)
 
     def _close(self, now: float) -> None:
         self.closed = now
@@ -263,6 +265,7 @@ class Capture:
             self._cut = self._cut or ("busy" if self._kineto.job_is_profiling else "late")
         self._end_the_trace()
         self.journal.watch(False)
+        exchanges.watch(False)
 
     def _end_the_trace(self) -> None:
         """Kineto drops the kernels that end after the stop. torch.profiler waits for them itself."""
@@ -327,6 +330,7 @@ class Capture:
         if not self.is_finished:
             self.is_finished = True
             self.journal.watch(False)
+            exchanges.watch(False)
             stalls, was_idle = self._state.stalls, self._work_seen - {None} == {False}
             while marks.blocking_calls:
                 self.journal.add_blocking_call(*marks.blocking_calls.popitem())
@@ -343,6 +347,7 @@ class Capture:
                 cut=self._cut,
                 usesAccelerator=bool(torch_facts.accelerator_in_use(self._kineto.torch)),
                 hasSends=marks.has_sends,
+                exchanges=exchanges.take(),
                 work=self._state.work.since(self.opened or time()),
                 leftCupti=self.has_traced and self._kineto.cupti.is_attached,
                 noKernels=self._kineto.cupti_errors.cause(was_idle) if self.has_traced else None,

@@ -9,7 +9,7 @@ from contextlib import suppress
 from time import time
 from typing import Any
 
-from . import torch_facts, usage
+from . import placement, torch_facts, usage
 
 _MAX_ANCESTORS = 32
 # Only what names the job leaves the process.
@@ -30,7 +30,7 @@ class Identity:
         self._inherited_group = id(torch_facts.process_group(torch)) if is_forked else None
         self._in_group: tuple[int, int] | None = None  # it is kept when the group is destroyed
 
-    def describe(self, is_launcher: bool) -> dict[str, Any]:
+    def describe(self, is_launcher: bool, has_sends: bool = False) -> dict[str, Any]:
         if self._ancestors is None:
             self._ancestors = _ancestors()
         group = torch_facts.process_group(self._torch)
@@ -42,6 +42,8 @@ class Identity:
             "born": self._born,
             "started": self._started,
             "groupRank": self._in_group,
+            "axes": placement.axes(self._in_group[0], has_sends) if self._in_group else [],
+            "actor": placement.actor(),
             "environmentRank": torch_facts.rank_in_the_environment(),
             "jobFlags": " ".join(_JOB_FLAG.findall(" ".join(map(str, sys.argv)))[:8]) if is_launcher else "",
             "jobVariables": {name: text[:300] for name in _JOB_VARIABLES if (text := os.environ.get(name))},

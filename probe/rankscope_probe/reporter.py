@@ -21,7 +21,7 @@ from .recorder import Recorder
 from .sampler import Sampler
 from .signs import Signs
 from .stacks import places_in_the_job
-from .steps import Source
+from .steps import OPTIMIZER, Source
 from .tracers import DONE, PREPARING, Daemon
 from .unpatched import get_ident
 
@@ -131,7 +131,7 @@ class Reporter:
             probe = self._probe
             is_launcher = probe.is_launcher and not probe.has_an_optimizer  # a script may launch first, and then train
             self._described = {
-                **self._identity.describe(is_launcher),
+                **self._identity.describe(is_launcher, marks.has_sends),
                 "isLauncher": is_launcher,
                 "isWorker": self.is_worker,
             }
@@ -181,7 +181,8 @@ class Reporter:
         probe = self._probe
         if probe.error or self._ending is not None:
             return self._sampler.turning_points()
-        if source is None or self.pace.is_watched or probe.stalls.is_overdue(now - source.last):
+        has_no_updates = source is None or source.kind != OPTIMIZER  # then a capture needs to know its role
+        if has_no_updates or self.pace.is_watched or (source and probe.stalls.is_overdue(now - source.last)):
             return self._sampler.take(now, self._has_work_now)
         return self._sampler.turning_points()
 

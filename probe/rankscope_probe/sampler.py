@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from functools import lru_cache
+from itertools import takewhile
 from operator import eq
+from types import CodeType
 from typing import Any
 
-from . import bytecode, native, turning_points, usage
+from . import bytecode, marks, native, turning_points, usage
 from .stacks import Stack, is_in_a_tracer, stack_of
 from .state import State
 
@@ -16,6 +18,9 @@ _SECONDS = 1.0
 _GOLDEN = 0.618  # of a step: samples that move on by this much cover it more evenly than random ones
 _OUTER_FRAMES, _INNER_FRAMES = 48, 24
 _MAX_POINTS = 3
+_MAX_CODE_BYTES = 20_000
+_RUNS_A_MODEL = ("/torch/nn/modules/module.py", "/torch/_ops.py")
+_SENDING_SECONDS = 2.0  # between two looks at where it hands out tensors
 _HERE = os.path.dirname(__file__)
 _OURS = (_HERE, f"{os.path.dirname(_HERE)}/sitecustomize.py")
 _CAN_ASK = sys.version_info >= (3, 9)  # before that, a question that waits for the main thread slows all others
@@ -33,7 +38,7 @@ class Sampler:
     def __init__(self, state: State) -> None:
         self._state = state
         self._autograd = native.MainThreadQuestion(state.torch.is_grad_enabled)
-        self._asked_at = 0.0
+        self._asked_at = self._sending_at = 0.0
         turning_points.noted.clear()  # a forked child has its parent's
 
     def take(self, now: float, has_work: bool | None) -> dict[str, Any]:
@@ -41,6 +46,10 @@ class Sampler:
         state, found = self._state, self.turning_points()
         if self._autograd.take_the_answer() is False:
             found.update(noGradAt=self._asked_at)
+        if marks.sendings:
+            found.update(sending=self._with_its_loops(now, marks.sendings.pop()))
+        if now - self._sending_at > _SENDING_SECONDS and state.loop:
+            self._sending_at, marks.wants_a_sending = now, True
         stack = stack_of(state.training_thread)
         if not stack or is_in_a_tracer(stack):
             return found
@@ -50,7 +59,7 @@ class Sampler:
         thread = state.training_thread_id
         found.update(
             sample={
-                **self._describe(now, stack),
+                **self._with_its_loops(now, stack),
                 "isNoGrad": not can_ask and any(bytecode.is_without_autograd(*frame) for frame in stack),
                 "hasWork": has_work,
                 "cpuSeconds": usage.cpu_seconds_of(thread),
@@ -72,6 +81,17 @@ class Sampler:
         ]
         return {"turningPoints": points} if points else {}
 
+    def _with_its_loops(self, at: float, stack: Stack) -> dict[str, Any]:
+        """Those around the call of its model, and of these the ones that are not around its optimizer's step."""
+        frames, loop = stack[::-1], self._state.loop[::-1]
+        shared = [*map(eq, frames, loop), False].index(False)
+        outside = takewhile(lambda frame: not frame[0].co_filename.endswith(_RUNS_A_MODEL), frames)
+        counts = [bytecode.loops_around(code, line) if _is_the_job_s(code) else 0 for code, line in outside]
+        inner = sum(counts[shared:])
+        if shared < min(len(counts), len(loop)) and frames[shared][0] is loop[shared][0]:
+            inner -= bytecode.loops_around(*frames[shared], loop[shared][1]) if counts[shared] else 0
+        return {**self._describe(at, stack), "loops": min(sum(counts), 255), "innerLoops": min(inner, 255)}
+
     def _describe(self, at: float, stack: Stack) -> dict[str, Any]:
         frames = stack[::-1]
         shared = [*map(eq, frames, reversed(self._state.loop)), False].index(False)
@@ -79,6 +99,16 @@ class Sampler:
         rows = [(_name(code.co_name), file, line) for code, line in frames if (file := _file(code.co_filename))]
         ours = sum(not _file(code.co_filename) for code, _ in frames[:shared])
         return {"at": at, "stack": rows, "loopDepth": shared - ours}
+
+
+def _is_the_job_s(code: CodeType) -> bool:
+    """A library's generation is known by its name, and to read its long functions would hold the GIL."""
+    return len(code.co_code) < _MAX_CODE_BYTES and not _is_installed(code.co_filename)
+
+
+@lru_cache(maxsize=1024)
+def _is_installed(path: str) -> bool:
+    return any(part in path for part in ("-packages/", "/lib/python", "<frozen")) or path.startswith(_OURS)
 
 
 @lru_cache(maxsize=1024)

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from rankscope.analysis.collected import Collected
+from rankscope.analysis.roles import Casting, casting_of
 from rankscope.devices import gpu_report, readings
-from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
+from rankscope.diagnosis.evidence import Evidence, Note, OtherRole, Remark, Statement
 from rankscope.diagnosis.hangs.findings import StillRank, numbered
 from rankscope.messages import about_diagnoses
 from rankscope.messages.text import join
@@ -20,6 +21,7 @@ from rankscope.records.hang_state import RankState
 from rankscope.records.outcomes import Outcome
 from rankscope.records.probe_evidence import StepFigures
 from rankscope.records.protocol import SAMPLES_COLLECTOR
+from rankscope.records.roles import TRAINER, Role
 from rankscope.records.summary import Digest
 from rankscope.stacks.model import PodStacks
 from rankscope.stacks.processes import Process
@@ -40,7 +42,7 @@ def one_per_rank(candidates: Sequence[Candidate]) -> list[Rank]:
     """The latest trace of each rank, or of one window's, that with the most steps. Two pods may both claim a rank."""
     claims = defaultdict(list)
     for candidate in candidates:
-        claims[candidate.rank.number, candidate.rank.pod or ""].append(candidate)
+        claims[candidate.rank.number, candidate.rank.pod or "", candidate.rank.role].append(candidate)
     return [
         max(claims[key], key=lambda candidate: (candidate.ended, candidate.rank.digest.steps)).rank
         for key in sorted(claims)
@@ -49,12 +51,23 @@ def one_per_rank(candidates: Sequence[Candidate]) -> list[Rank]:
 
 def ranks_of_run(manifest: Manifest, digests: Mapping[str, Digest]) -> list[Rank]:
     """`digests` is by each trace's path in the run, which is also each rank's `file`."""
-    nodes = {entry.pod: entry.node for entry in manifest.pods}
+    nodes, casting = {entry.pod: entry.node for entry in manifest.pods}, casting_of(manifest)
 
     def candidate(artifact: Artifact, number: int) -> Candidate:
         inferred = artifact.rank_source is RankSource.INFERRED
-        node = nodes.get(artifact.pod or "")
-        return Candidate(Rank(number, digests[artifact.path], inferred, artifact.pod, node, artifact.path))
+        node, role = nodes.get(artifact.pod or ""), casting.role_of(artifact)
+        return Candidate(
+            Rank(
+                number,
+                digests[artifact.path],
+                inferred,
+                artifact.pod,
+                node,
+                artifact.path,
+                role.name if role else "",
+                artifact.mesh or "",
+            )
+        )
 
     traces = [artifact for artifact in manifest.artifacts if artifact.path in digests]
     ranks = one_per_rank([candidate(artifact, artifact.rank) for artifact in traces if artifact.rank is not None])
@@ -62,21 +75,42 @@ def ranks_of_run(manifest: Manifest, digests: Mapping[str, Digest]) -> list[Rank
 
 
 def evidence_of_run(manifest: Manifest, ranks: Sequence[Rank], collected: Collected) -> Evidence:
-    whole, roles = _evidence(manifest, ranks, collected), sorted({entry.role for entry in manifest.pods if entry.ranks})
-    if len(roles) < 2:
+    casting = casting_of(manifest)
+    whole = _evidence(manifest, ranks, collected)
+    has_ranks_that_train = any(role.trains and role.name == rank.role for role in casting.roles[:1] for rank in ranks)
+    if not casting.roles or (whole.still_ranks and not has_ranks_that_train) or whole.hangs:
         return whole
-    by_role = {role: _evidence(*_of_a_role(role, manifest, ranks), collected) for role in roles}
+    main, *others = (_of_a_role(role, casting, manifest, ranks, collected) for role in casting.roles)
+    beside = [OtherRole(own.role, own.by_probes) for own in others if own.role and not own.role.trains]
     # The baseline is of the job's step, and a crash is told once.
-    for role in roles[1:]:
-        by_role[role] = dataclasses.replace(by_role[role], baseline=None, baseline_problem=None, history=None, added=())
-    return dataclasses.replace(whole, by_role=by_role)
+    others = [dataclasses.replace(own, baseline=None, baseline_problem=None, history=None, added=()) for own in others]
+    parts = [dataclasses.replace(main, other_roles=beside), *others]
+    return dataclasses.replace(whole, by_role={role.name: own for role, own in zip(casting.roles, parts, strict=True)})
 
 
-def _of_a_role(role: str, manifest: Manifest, ranks: Sequence[Rank]) -> tuple[Manifest, list[Rank]]:
-    pods = {entry.pod: entry for entry in manifest.pods if entry.role == role}
-    artifacts = [artifact for artifact in manifest.artifacts if artifact.pod in pods]
-    own = replace(manifest, pods=list(pods.values()), artifacts=artifacts, world_size=0)
-    return own, [rank for rank in ranks if rank.pod in pods]
+def _of_a_role(
+    role: Role, casting: Casting, manifest: Manifest, ranks: Sequence[Rank], collected: Collected
+) -> Evidence:
+    artifacts = [artifact for artifact in manifest.artifacts if casting.role_of(artifact) == role]
+    numbers, told = defaultdict[str | None, set[int]](set), defaultdict[str | None, set[str | None]](set)
+    for artifact in artifacts:
+        numbers[artifact.pod].add(artifact.rank or 0)
+        told[artifact.pod].add(artifact.role)
+    pods = [replace(entry, ranks=sorted(numbers[entry.pod])) for entry in manifest.pods if entry.pod in numbers]
+    # A world may hold other roles too, so its size says nothing of this one's.
+    own_ranks = [
+        replace(rank, digest=replace(rank.digest, world_size=None)) for rank in ranks if rank.role == role.name
+    ]
+    evidence = _evidence(replace(manifest, pods=pods, artifacts=artifacts, world_size=0), own_ranks, collected)
+    sent = collected.sent_by_pods("torch", list[StepFigures])
+    figures = [
+        figures
+        for entry in pods
+        for figures in sent.get(entry.pod, ())
+        if (figures.role.name if figures.role else None) in told[entry.pod]
+    ]
+    stacks = [process for process in evidence.stacks if process.rank in evidence.homes]
+    return dataclasses.replace(evidence, role=role, by_probes=figures, stacks=stacks, still_ranks=())
 
 
 def _evidence(manifest: Manifest, ranks: Sequence[Rank], collected: Collected) -> Evidence:
@@ -129,9 +163,11 @@ def _stacks(manifest: Manifest, collected: Collected) -> list[Process]:
 
 
 def _still_ranks(manifest: Manifest, collected: Collected) -> list[StillRank]:
-    """None of them, if a pod that delivered ranks was not stuck."""
+    """None of them, if a pod that delivered ranks was not stuck. Another role may go on beside stuck trainers."""
     sent = collected.sent_by_pods(hang_state.KEY, list[RankState])
-    if any(artifact.collector in _OF_TORCH and artifact.pod not in sent for artifact in manifest.artifacts):
+    has_trainers = any(artifact.role_kind == TRAINER for artifact in manifest.artifacts)
+    traces = (artifact for artifact in manifest.artifacts if artifact.collector in _OF_TORCH)
+    if any(trace.pod not in sent and (trace.role_kind in (TRAINER, None) or not has_trainers) for trace in traces):
         return []
     pods = [(entry.pod if manifest.namespace else None, entry.node, sent.get(entry.pod, [])) for entry in manifest.pods]
     return numbered(pods)

@@ -143,6 +143,8 @@ class FindingEntry(Model):
     """The phase that it lies in. Host is time outside any operator."""
     rank: int | None = None
     """The rank, if it is about one."""
+    role: str | None = None
+    """The role that it is about, where the job has several."""
     pod: str | None = None
     """That rank's pod."""
     node: str | None = None

@@ -9,6 +9,7 @@ from rankscope.api.collectors import Collectors
 from rankscope.api.conditions import Condition
 from rankscope.api.message_parts import MessageParts
 from rankscope.api.model import Model, duration_within
+from rankscope.api.roles import Iteration, RoleStatus
 from rankscope.api.schedule import TemplateMetadata
 from rankscope.api.spec import Destination, Window
 from rankscope.api.status import CodePlace, GpuName, Throughput
@@ -221,6 +222,10 @@ class JobStatus(Model):
     """When its workload was created. The parts of time add up to the time since then."""
     url: str | None = None
     """Its folder in the bucket, which holds job.json and report.html."""
+    roles: list[RoleStatus] | None = None
+    """Its roles, the trainers first. A job whose ranks are all alike, with no mesh and no generation, has none."""
+    iteration: Iteration | None = None
+    """For RL, how the trainers' latest minutes split into generation, training and weight sync."""
 
     @property
     def note_text(self) -> Text:
@@ -270,6 +275,8 @@ class Incident(Model):
     """What is known of it, in a sentence."""
     rank: int | None = None
     """The rank at fault. Of several, the first."""
+    role: str | None = None
+    """That rank's role, where the job has several."""
     pod: str | None = None
     """That rank's pod."""
     node: str | None = None

@@ -46,6 +46,12 @@ def role_of(pod: Pod) -> Role:
     return next(filter(None, (rule(pod) for rule in ROLES)), Role())
 
 
+def part_of(pod: Pod) -> str:
+    """The name of its kind of pod in its workload. Only their ranks show whether two kinds are two roles."""
+    keys = ("jobset.sigs.k8s.io/replicatedjob-name", "volcano.sh/task-spec", "ray.io/group")
+    return next(filter(None, map(pod.metadata.labels.get, keys)), "")
+
+
 def _is_master(pod: Pod) -> bool:
     labels = pod.metadata.labels
     return "master" in (labels.get(REPLICA_TYPE), labels.get("volcano.sh/task-spec"))

@@ -17,7 +17,7 @@ _SIDE_BY_SIDE = (FindingType.STRAGGLER, FindingType.SLOW_LINK)
 
 def conclude(evidence: Evidence) -> Analysis:
     if evidence.by_role:
-        return roles.joined({role: conclude(own) for role, own in evidence.by_role.items()})
+        return roles.joined({role: roles.of_its_own(own, conclude(own)) for role, own in evidence.by_role.items()})
     ledger = ledger_of(evidence)
     statements = [statement for rule in RULES for statement in rule(evidence, ledger)]
     statements = rivals.with_their_rivals(statements, evidence)

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from rankscope import thresholds
 from rankscope.diagnosis import comparison, stalls
-from rankscope.diagnosis.hangs import findings
+from rankscope.diagnosis.hangs import by_role, findings
 from rankscope.diagnosis.hangs.findings import StillRank
 from rankscope.diagnosis.lines import Sampled
 from rankscope.diagnosis.peers import peer_sets
@@ -19,6 +19,7 @@ from rankscope.messages.text import Text
 from rankscope.records import work
 from rankscope.records.analysis import Comparison, Finding, History, Profile, Rank
 from rankscope.records.probe_evidence import StepFigures
+from rankscope.records.roles import Role
 from rankscope.records.summary import Phases
 from rankscope.stacks.processes import Process, by_likeness
 
@@ -50,6 +51,12 @@ Statement = Finding | Remark | Note | Headline
 
 
 @dataclass(frozen=True)
+class OtherRole:
+    role: Role
+    figures: Sequence[StepFigures]
+
+
+@dataclass(frozen=True)
 class Evidence:
     ranks: Sequence[Rank] = ()  # those whose trace was summarised
     job_size: int = 0  # the number of ranks, where the traces may not tell it
@@ -71,10 +78,12 @@ class Evidence:
     usual_steps_us: Sequence[float] = ()  # of earlier runs, the baseline's among them
     history: History | None = None  # for a capture that a watch began
     by_role: Mapping[str, "Evidence"] = field(default_factory=dict)  # if the job has several; the main one first
+    role: Role | None = None  # whose evidence this is, in such a job
+    other_roles: Sequence[OtherRole] = ()  # for the main one: those that do not train
 
     @cached_property
     def hangs(self) -> list[Finding]:
-        return findings.explain(self.still_ranks) if self.from_dumps or findings.stands_still(self.still_ranks) else []
+        return findings.explain(self.still_ranks) if self.from_dumps else by_role.explain(self.still_ranks)
 
     @cached_property
     def contested(self) -> list[int]:

@@ -79,8 +79,8 @@ def ranks_named(numbers: list[int]) -> str:
     return f"{'rank' if len(numbers) == 1 else 'ranks'} {some(numbers)}"
 
 
-def whereabouts(rank: int | None, pod: str | None, node: str | None) -> str:
-    about = ", ".join(f"{key} {at}" for key, at in (("pod", pod), ("node", node)) if at)
+def whereabouts(rank: int | None, pod: str | None, node: str | None, place: str = "") -> str:
+    about = ", ".join(filter(None, [place, pod and f"pod {pod}", node and f"node {node}"]))
     return ("a trainer" if rank is None else f"rank {rank}") + (f" ({about})" if about else "")
 
 

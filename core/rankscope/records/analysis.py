@@ -29,6 +29,7 @@ class FindingType(OpenEnum):
     DEVICE_FAULT = "DeviceFault"
     MEMORY_GROWTH = "MemoryGrowth"
     WASTED_STEPS = "WastedSteps"
+    ROLE_BOUND = "RoleBound"
 
 
 class FindingReason(OpenEnum):
@@ -63,6 +64,7 @@ class FindingReason(OpenEnum):
     SHARED_DEVICE = "SharedDevice"
     NON_FINITE_LOSS = "NonFiniteLoss"
     SKIPPED_UPDATES = "SkippedUpdates"
+    UNEVEN_WORK = "UnevenWork"
 
 
 class Cause(OpenEnum):
@@ -99,9 +101,11 @@ class Rank(Record, frozen=True):
     pod: str | None = None
     node: str | None = None
     file: str | None = None  # its trace: relative to the run's folder, or as the user named it
+    role: str = ""  # where the job has several
+    mesh: str = ""  # its place on each axis
 
     def __str__(self) -> str:
-        about = ["inferred"] if self.inferred else []
+        about = list(filter(None, ["inferred" * self.inferred, self.mesh]))
         about += [f"{key} {at}" for key, at in (("pod", self.pod), ("node", self.node)) if at]
         return f"rank {self.number}" + (f" ({', '.join(about)})" if about else "")
 
@@ -122,6 +126,7 @@ class Finding(Record, frozen=True, omit_defaults=True):
     further: str = ""
     gpu: GpuId | None = None  # of the rank, if the fault lies in it
     fault: Fault | None = None  # of a crash or a hang
+    role: str | None = None  # of its rank or its ranks, where the job has several
 
 
 class Profile(Record, frozen=True, omit_defaults=True):

@@ -13,6 +13,7 @@ from rankscope.records.frame import Frame, Place
 from rankscope.records.gpu import GpuId
 from rankscope.records.gpu_health import GpuHealth
 from rankscope.records.probe_evidence import Moment
+from rankscope.records.roles import Role
 
 KEY = "standstill"  # of this evidence in a run, beside the collectors' names
 MAX_GROUPS = 64
@@ -125,6 +126,9 @@ class RankState(Record, frozen=True, omit_defaults=True):
     health: GpuHealth | None = None
     dead_thread: DeadThread | None = None
     output: str = ""  # its last lines, if it has files of its own. They are only in the stored file.
+    role: Role | None = None
+    awaits_input: bool = False  # a trainer waits where its input comes from
+    is_in_its_work: bool = False  # a rank of another role neither waits nor polls
 
 
 def hang_timeout_seconds(

@@ -39,6 +39,7 @@ class Sampled(Row, frozen=True):
     rank: RankNumber
     samples: Count
     lines: Annotated[list[Place], Meta(max_length=MAX_LINES)]
+    waits: Count | None = None  # of the samples: for its peers. None where its host's waits say nothing.
 
 
 def joined(spans: Iterable[Span]) -> list[Span]:

@@ -11,6 +11,7 @@ from rankscope.records.base import Count, Label, Micros, Record, Row, Share
 from rankscope.records.frame import Frame, Place
 from rankscope.records.gpu import GpuId
 from rankscope.records.gpu_health import GpuHealth
+from rankscope.records.roles import Exchange, Role
 from rankscope.records.step_marks import StepMarks
 from rankscope.records.work import Work
 
@@ -112,6 +113,8 @@ class ProcessEvidence(Record, frozen=True):
     has_sends: bool = False  # as the stages of a pipeline have
     no_kernels: Label | None = None  # why, if its trace turns out to have none
     work: Work | None = None
+    exchanges: list[Exchange] = []  # in the order of a step
+    role: Role | None = None
 
 
 class PodEvidence(Record, frozen=True):
@@ -161,3 +164,8 @@ class StepFigures(Record, frozen=True):
     device: DeviceFigures | None = None
     no_kernels: Label | None = None  # as in its evidence
     work: Work | None = None
+    exchanges: Annotated[list[Exchange], Meta(max_length=8)] = []
+    role: Role | None = None
+    wait: Place | None = None  # where it waits most for another process, with the share of all such waits
+    task: Place | None = None  # of a rank that does not train: from where it calls its model
+    busy_share: Share = 0

@@ -16,6 +16,7 @@ from rankscope.records.message import Message
 from rankscope.records.outcomes import Outcome
 from rankscope.records.phases import MAX_SPANS, Sampled, Span
 from rankscope.records.pulses import LOADER_WAIT, Arrival, Ending, Sample, Steps
+from rankscope.records.roles import MAX_ROLES, Axes, PodRole, Role
 
 VERSION = 1
 OLDEST_VERSION = 1
@@ -97,6 +98,8 @@ class Trainer(Value, frozen=True):
     rank: Rank | None = None
     rank_source: Name | None = None
     world_size: Rank | None = None
+    role: Role | None = None
+    axes: Axes = ()
 
 
 class Upload(Value, frozen=True):
@@ -246,6 +249,8 @@ class Pulse(Envelope, frozen=True):
     usual_wait: Seconds = 0  # each trainer waits at a place where it has come back from a wait this long
     sampled: Annotated[list[Sampled], Meta(max_length=MAX_PROCESSES)] = []
     devices: Annotated[int, Meta(ge=0, le=MAX_PROCESSES)] = 0  # the GPUs that its ranks train on
+    # Where a pod has trainers beside other roles, all of the above but `ranks`, `devices` and `gpus` is the trainers'.
+    roles: Annotated[list[PodRole], Meta(max_length=MAX_ROLES)] = []
 
     @property
     def loader_wait(self) -> float:

@@ -12,6 +12,7 @@ from rankscope.records.gpu_memory import GpuMemory
 from rankscope.records.growth import Growth, Peers
 from rankscope.records.job_identity import JobIdentity
 from rankscope.records.probe_evidence import Moment
+from rankscope.records.roles import Role
 from rankscope.records.wasted_steps import BadRun
 
 RankNumber = Annotated[int, Meta(ge=0, le=2**24)]
@@ -115,6 +116,7 @@ class Ending(Record, frozen=True, omit_defaults=True):
     collectives: Count | None = None  # that it had begun in the default group
     world_size: Count | None = None
     output: Annotated[str, Meta(max_length=MAX_OUTPUT_CHARACTERS)] = ""  # its last lines, if it has files of its own
+    role: Role | None = None
 
 
 class Eviction(Record, frozen=True):

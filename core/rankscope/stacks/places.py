@@ -36,6 +36,7 @@ from rankscope.stacks.frames import (
     place_of,
 )
 from rankscope.stacks.model import frames_of
+from rankscope.stacks.tasks import tasks_of
 
 _MAX_PLACES = 8
 _MAX_STALLS = 3
@@ -217,6 +218,27 @@ def _rival(evidence: ProcessEvidence) -> Place | None:
 
 
 def figures_of(evidence: ProcessEvidence) -> StepFigures | None:
+    if (figures := _of_its_steps(evidence)) is None:
+        return None
+    wait, task, busy_share = tasks_of(
+        (stack, micros) for stack, _, micros in _micros_by_stack(evidence, *_whole_iterations(evidence), "")
+    )
+    task = task if evidence.role and not evidence.role.trains else None
+    return replace(
+        figures, exchanges=evidence.exchanges[:8], role=evidence.role, wait=wait, task=task, busy_share=busy_share
+    )
+
+
+def _whole_iterations(evidence: ProcessEvidence) -> tuple[float, float]:
+    """A window that begins with a long step and ends with one would make waiting seem more than it is."""
+    ends = [step.at for step in evidence.steps] or [0]
+    mean = (ends[-1] - ends[0]) / max(1, len(ends) - 1)
+    of_long_steps = [later for earlier, later in pairwise(ends) if later - earlier >= mean]
+    moments = of_long_steps if len(of_long_steps) > 2 else [sample.at for sample in evidence.samples] or [0]
+    return moments[0], moments[-1]
+
+
+def _of_its_steps(evidence: ProcessEvidence) -> StepFigures | None:
     evidence, device = _without_hidden_work(evidence), _of_the_device(evidence)
     stalls = sorted(_recurring(evidence), key=lambda stalls: -stalls.place.share)[:_MAX_STALLS]
     if len(evidence.steps) < 2 or evidence.steps[-1].at <= evidence.steps[0].at:

@@ -39,6 +39,9 @@ class Artifact(Record, frozen=True, kw_only=True):
     pid: int | None = None
     damaged: bool = False
     method: str | None = None  # of a torch trace: daemon or torch.profiler
+    role: str | None = None  # of its process, as its pod saw it
+    role_kind: str | None = None
+    mesh: str | None = None  # its rank's place on each axis, as "dp 1, tp 0"
 
 
 class PodEntry(Record, frozen=True, kw_only=True):
@@ -53,6 +56,7 @@ class PodEntry(Record, frozen=True, kw_only=True):
     sidecar_version: str | None = None
     clock_offset_seconds: float | None = None  # add it to the node's times to get the controller's
     role: str = ""  # empty for the trainers. Each role may number its ranks from 0.
+    part: str = ""  # its replicated job or its group of workers
     message_parts: list[Message] = []
 
     @property

@@ -22,6 +22,7 @@ from rankscope.watch import repeats
 from rankscope.watch.episode import Crash
 from rankscope.watch.last_output import Output
 from rankscope.watch.lateness import Late
+from rankscope.watch.roles import Roles
 from rankscope.watch.step_changes import Slowdown
 
 _MAX_VERDICT = 700
@@ -55,6 +56,7 @@ class Case:
     is_stored: bool = True  # or that was tried, since the last change
     is_bucket_away: bool = False  # by the last try
     capture_after: float = 0
+    role_named_for: object = None
     is_capture_unused: bool = False  # its latest never reached the job, and so does not count against the budget
 
     @property
@@ -107,6 +109,23 @@ class Case:
         if self.incident.type in (IncidentType.HANG, IncidentType.CRASH):
             fault = finding.fault or Fault.UNKNOWN
             self.change(fault=fault, retry_may_help=fault.retry_may_help)
+
+    def name_the_role(self, roles: Roles) -> None:
+        """Once for each rank that is blamed. Its finding or its ending tells which world the rank is of."""
+        incident, culprit = self.incident, self.culprit
+        own = (
+            finding.role for finding in self.findings if (finding.rank, finding.pod) == (incident.rank, incident.pod)
+        )
+        blamed = (
+            incident.rank,
+            incident.pod,
+            ended_as.name if (ended_as := culprit and culprit.ending.role) else next(own, None),
+        )
+        if blamed != self.role_named_for:
+            name = None if incident.rank is None else roles.name_of(incident.rank, *blamed[1:])
+            if name or not self.is_restored:
+                self.change(role=name)
+            self.role_named_for = blamed if name or not self.is_open or incident.rank is None else None
 
     def close(self, at: float, resolution: Resolution, now: float, preface: str = "") -> None:
         verdict = clip(f"{preface}{self.incident.verdict}", _MAX_VERDICT)
@@ -209,7 +228,15 @@ def _finding(entry: FindingEntry) -> Finding:
     where, gpu = entry.where.where if entry.where else None, entry.gpu.id if entry.gpu else None
     about = entry.cause, entry.rank, entry.pod, entry.node, entry.reason, where
     return Finding(
-        entry.type, entry.message, entry.evidence, entry.next_step, entry.share, *about, gpu=gpu, fault=entry.fault
+        entry.type,
+        entry.message,
+        entry.evidence,
+        entry.next_step,
+        entry.share,
+        *about,
+        gpu=gpu,
+        fault=entry.fault,
+        role=entry.role,
     )
 
 

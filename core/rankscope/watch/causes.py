@@ -4,6 +4,7 @@ from rankscope import thresholds
 from rankscope.api.watch import Incident
 from rankscope.messages.phrases import duration, on_its_device, ranks_named, whereabouts
 from rankscope.records.analysis import Cause
+from rankscope.records.roles import coordinates
 from rankscope.watch.gpus import gpu_clause
 from rankscope.watch.job import WatchedJob
 from rankscope.watch.lateness import Late
@@ -31,7 +32,7 @@ def is_cleared(job: WatchedJob, rank: int | None, cause: Cause | None = None) ->
 
 def clause(job: WatchedJob, behind: list[Late], now: float, step_seconds: float | None = None) -> str:
     first, *others = behind
-    who = whereabouts(first.rank, *job.place_of(first.rank))
+    who = whereabouts(first.rank, *job.place_of(first.rank), coordinates(job.roles.axes_of(first.rank)))
     step = f" in a step of {duration(step_seconds * 1e6)}" if step_seconds else ""
     why = f": {on_its_device(first.cause, first.gpu)}" if first.cause else ""
     if first.cause not in (Cause.HOST, Cause.DATA_LOADING) and (trouble := gpu_clause(job, first.rank, now)):

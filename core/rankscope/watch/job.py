@@ -13,15 +13,17 @@ from rankscope.cluster.fates import ContainerExit
 from rankscope.records.phases import Span
 from rankscope.records.protocol import Pulse
 from rankscope.records.pulses import Ending, Steps
-from rankscope.watch import progress
+from rankscope.watch import progress, roles
 from rankscope.watch.books import Books
 from rankscope.watch.episode import Episode
 from rankscope.watch.lateness import Lateness
 from rankscope.watch.ledger import JobLedger
 from rankscope.watch.members import PodView
+from rankscope.watch.roles import Roles
 from rankscope.watch.sampled import SampledLines
 from rankscope.watch.step_changes import Over, Slowdown, StepChanges
 from rankscope.watch.timeline import Timeline
+from rankscope.watch.waits import Waits
 
 _AHEAD_SECONDS = 60.0  # a pod's times may lie so far in the future
 _TAKEN = ("steps", "arrivals", "endings", "captures", "spans", "sampled")  # from a pulse, and not kept with it
@@ -51,6 +53,8 @@ class WatchedJob:
         self.sampled = SampledLines()
         self.step_changes = StepChanges(min_growth, past.going_on)
         self.lateness = Lateness()
+        self.waits = Waits()
+        self.roles = Roles()
         self.changes: list[Slowdown | Over] = []  # until they are taken
         self.episodes: list[Episode] = []  # the earliest first
         self.endings_until = past.crashed_until  # those up to here have been dealt with
@@ -101,7 +105,8 @@ class WatchedJob:
 
     @property
     def has_other_roles(self) -> bool:
-        return any(pod.ranks and not self.is_a_peer_of_the_lead(pod) for pod in self.pods.values())
+        others = (pod for pod in self.pods.values() if not self.is_a_peer_of_the_lead(pod))
+        return self.roles.has_several or any(pod.ranks for pod in others)
 
     @property
     def may_train(self) -> bool:
@@ -130,22 +135,30 @@ class WatchedJob:
         return [pod for pod in self.pods.values() if pod.ranks and pod.is_fresh(now)]
 
     def choose_a_lead(self, now: float) -> None:
+        self.roles.look(self.pods.values(), self.lead, self.timeline.end)
+        if self.lead and self.roles.is_beside_the_trainers(self.lead):
+            self.lead = None
         lead = self.lead
         is_incomplete = any(not pod.pulse and not pod.member.exits for pod in self.pods.values())
         if lead is None and is_incomplete and now - self._seen_at < _GATHER_SECONDS:
             return
         if not (lead and lead.ranks and lead.is_fresh(now) and lead.pulse and lead.pulse.step_seconds):
             stepping = [pod for pod in self.training(now) if pod.pulse and pod.pulse.step_seconds]
+            if any(pod.pulse and pod.pulse.trains for pod in self.training(now)):  # they may not have stepped yet
+                stepping = [pod for pod in stepping if pod.pulse and not roles.only_infers(pod.pulse)]
             # Another role's steps are other steps, so a lead hands over only within its own.
             peers = filter(self.is_a_peer_of_the_lead, stepping)
             self.lead = min(peers, key=lambda pod: (pod.member.role, pod.member.pod or ""), default=lead)
 
     def is_a_peer_of_the_lead(self, pod: PodView) -> bool:
-        return self.lead is None or pod.member.role == self.lead.member.role
+        is_beside = self.roles.is_beside_the_trainers(pod)
+        return not is_beside and (self.lead is None or pod.member.role == self.lead.member.role)
 
     @property
     def peers_of_the_lead(self) -> int:
         """In ranks, with its own."""
+        if self.roles.has_several and self.roles.troupes:
+            return self.roles.troupes[0].ranks
         return sum(pod.ranks for pod in self.pods.values() if self.is_a_peer_of_the_lead(pod))
 
     def place_of(self, rank: int) -> tuple[str | None, str | None]:
@@ -180,6 +193,7 @@ class WatchedJob:
         if self.is_a_peer_of_the_lead(pod):
             self.books.add([span for span in pulse.spans if pod.member.since <= span.end <= now + _AHEAD_SECONDS])
             self.sampled.add(pulse.sampled, now)
+            self.waits.add(pulse.sampled, now)
         for ending in pulse.endings:
             self._ended(pod, ending, now)
 
@@ -249,6 +263,7 @@ class WatchedJob:
         self.timeline.add(steps)
         if steps.is_first:
             self.restarted_at = steps.start
+            self.waits.forget()
             self.first_steps.append(steps.start)
         if any(moment < steps.end for moment in self._attached):
             self._attached = [moment for moment in self._attached if moment >= steps.end]
@@ -259,7 +274,13 @@ class WatchedJob:
             self.changes.append(change)
 
     def last_sign(self, now: float) -> float:
-        return progress.last_sign([pod.pulse for pod in self.training(now) if pod.pulse], now)
+        return self.roles.last_sign(progress.last_sign(self._pulses_of_the_trainers(now), now), now)
+
+    def _pulses_of_the_trainers(self, now: float) -> list[Pulse]:
+        """Once those have ended, the other roles are all that is left of the job."""
+        pods = self.training(now)
+        own = [pod for pod in pods if not self.roles.is_beside_the_trainers(pod)]
+        return [pod.pulse for pod in own or pods if pod.pulse]
 
     def is_paused(self, now: float) -> bool:
         step = self.timeline.step_seconds()
@@ -268,13 +289,21 @@ class WatchedJob:
     def is_idle(self, now: float) -> bool:
         """Whether it has finished its training, and waits for its user or for requests."""
         pods = self.training(now)
-        return bool(pods) and self.is_paused(now) and all(pod.pulse and pod.pulse.is_idle for pod in pods)
+        is_fed = self.roles.has_several and (
+            self.roles.stuck_since(now) or now - self.last_sign(now) < thresholds.PAUSED_SECONDS
+        )
+        return (
+            bool(pods) and not is_fed and self.is_paused(now) and all(pod.pulse and pod.pulse.is_idle for pod in pods)
+        )
 
     def is_stuck(self, min_seconds: float, now: float) -> bool:
         pods = self.training(now)
         pulses = [pod.pulse for pod in pods if pod.pulse]
         is_stopping = any(pod.is_deleted for pod in pods) or any(pulse.is_terminating for pulse in pulses)
-        timeout = progress.timeout_seconds(pulses, min_seconds, self.step_changes.knows_the_normal)
+        own = self._pulses_of_the_trainers(now)
+        if self.roles.stuck_since(now):  # then their wait is not one of the usual ones
+            own = [replace(pulse, trains=True, usual_wait=0) for pulse in own]
+        timeout = progress.timeout_seconds(own, min_seconds, self.step_changes.knows_the_normal)
         if is_stopping or timeout is None or self.held_because(now):
             return False
         due = self.last_sign(now) + timeout

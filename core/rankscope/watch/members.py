@@ -37,6 +37,7 @@ class Member:
     is_elsewhere: bool = False  # it belongs to another watch, or to none
     created: float = 0
     gpus: int = 0  # that it holds now, by its spec
+    part: str = ""  # its replicated job or its group of workers, which may name its role
 
 
 @dataclass

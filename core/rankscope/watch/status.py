@@ -102,6 +102,8 @@ def job_status(watcher: Watcher, job: WatchedJob, now: float) -> JobStatus | Non
         loss=job.loss,
         url=job.books.url,
         **job.books.shown,
+        roles=job.roles.statuses(),
+        iteration=job.roles.iteration(),
     )
 
 
@@ -204,6 +206,7 @@ def pause_before_writing(status: WatchStatus, written: WatchStatus) -> float:
                 not job.step_micros,
                 job.loss and job.loss.session,
                 job.url,
+                [role.name for role in job.roles or ()],
             )
             for job in each.jobs or ()
         }

@@ -209,6 +209,8 @@ class Watcher:
         for detector in self._detectors[job.name]:
             for change in detector.observe(view, now):
                 self._apply(change, now)
+        for case in view.cases():
+            case.name_the_role(job.roles)
         loss.take_captures(job, self.readings, now)
         loss.judge(job, [case.incident for case in view.cases()], now)
         job.count_its_gpus(now)

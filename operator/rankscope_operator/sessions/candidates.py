@@ -4,7 +4,7 @@ from rankscope import names
 from rankscope.cluster.crashes import crashes
 from rankscope.cluster.holds import hold_of
 from rankscope.cluster.pods import Pod
-from rankscope.cluster.roles import in_rank_order, role_of
+from rankscope.cluster.roles import in_rank_order, part_of, role_of
 from rankscope.run.decisions import selection
 from rankscope.run.decisions.plan import PlannedPod
 from rankscope.run.decisions.readiness import Candidate
@@ -33,6 +33,7 @@ def _candidate(pod: Pod, place: int | None, now: float) -> Candidate:
         launcher_levels=pod.launcher_levels,
         storage_limit=pod.storage_limit,
         role=role_of(pod).name,
+        part=part_of(pod),
     )
     return Candidate(
         planned,

@@ -17,7 +17,7 @@ from rankscope.cluster import Json, holds, workloads
 from rankscope.cluster.fates import fate_of, running_since
 from rankscope.cluster.jobs import Identities, jobs_of
 from rankscope.cluster.pods import Pod
-from rankscope.cluster.roles import role_of
+from rankscope.cluster.roles import part_of, role_of
 from rankscope.cluster.trainers import looks_like_a_trainer, words_of
 from rankscope.messages.wording import clip
 from rankscope.records.job_identity import JobIdentity
@@ -92,6 +92,7 @@ def _member(pod: Pod, job: JobName, identity: JobIdentity | None) -> Member:
         last_words=last_words,
         running_since=running and max(running, since),
         role=role.name,
+        part=part_of(pod),
         may_hold_no_rank=role.may_hold_no_rank,
         unwatched_because=_unwatched_because(pod),
         may_train=_may_train(pod, job) or bool(last_words),

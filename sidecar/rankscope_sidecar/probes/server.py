@@ -12,6 +12,7 @@ import msgspec
 
 from rankscope_sidecar.files.first_writes import FirstWrites
 from rankscope_sidecar.probes.status import VERSION, ProbeStatus, sure_trainers
+from rankscope_sidecar.watch.roles.cast import Cast
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class ProbeServer:
 
     def __init__(self, folders: dict[str, str]) -> None:
         self.listener: Listener | None = None
+        self.cast = Cast()  # the listener keeps it
         self._folders = folders
         self._listeners: dict[str, socket.socket] = {}
         self._connections: set[_Connection] = set()
@@ -66,7 +68,17 @@ class ProbeServer:
 
     def trainers(self) -> list[tuple[str, ProbeStatus]]:
         """Each with its container."""
-        return [(name, status) for name in self._folders for status in sure_trainers(self.statuses(name).values())]
+        return [(name, status) for name in self._folders for status in self._ranks_of(name)]
+
+    def _ranks_of(self, container: str) -> list[ProbeStatus]:
+        """With those of other roles, which may have neither a process group nor steps."""
+        statuses = self.statuses(container)
+        sure = {status.pid: status for status in sure_trainers(statuses.values())}
+        return list(
+            (
+                sure | {pid: status for pid, status in statuses.items() if self.cast.runs_a_model(container, pid)}
+            ).values()
+        )
 
     def send(self, container: str, pid: int, order: dict[str, Any]) -> None:
         """The probe's next status tells whether it came."""

@@ -9,6 +9,7 @@ from rankscope.records.frame import Frame
 from rankscope.records.gpu import GpuId
 from rankscope.records.gpu_health import GpuHealth
 from rankscope.records.protocol import Count, Name, Rank, Seconds, Text
+from rankscope.records.roles import Axes
 from rankscope.records.step_marks import StepMarks
 from rankscope.records.work import Work
 from rankscope.storage.manifest import RankSource
@@ -68,6 +69,8 @@ class Sight(Struct, rename="camel", frozen=True):
     has_work: bool | None = None  # its device
     cpu_seconds: Seconds = 0
     written_bytes: Count = 0
+    loops: Count = 0  # of the job's own code, around the call of its model
+    inner_loops: Count = 0  # those that are not around its optimizer's step
 
 
 class BadSteps(Struct, rename="camel", frozen=True):
@@ -140,6 +143,9 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     holdings: Holdings | None = None
     work: Work | None = None  # in the steps since its last status that had new ones
     learning: Learning | None = None  # if it sees the loss, or a GradScaler
+    axes: Axes = ()
+    actor: Name = ""  # its class, in Ray
+    sending: Sight | None = None  # where a trainer has lately broadcast or sent a tensor
 
     @property
     def slurm_job(self) -> str | None:

@@ -27,6 +27,11 @@ def alive(
     return found
 
 
+def without_steps(status: ProbeStatus) -> ProbeStatus:
+    """Of a rank whose steps are not the job's. Its memory and its device still count."""
+    return replace(status, step_source=None, device_step=None, new_steps=(), work=None, learning=None)
+
+
 def pulse_of(alive: Sequence[ProbeStatus], held_up_at: float, offset: float) -> Pulse:
     """`held_up_at` is when a profiler of ours last held one up. `offset` leads to the controller's clock."""
     if not alive:

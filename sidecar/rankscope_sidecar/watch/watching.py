@@ -41,7 +41,7 @@ class Watching:
         self._history = StepHistory()
         self._arrivals = Arrivals()
         self._gpus = GpuNews()
-        self._phases = phases.PodPhases()
+        self._phases = phases.PodPhases(probes.cast)
         self._gauges = [gauge() for gauge in GAUGES]
         self._order = Watch(0)
         self._steps_after: float | None = None  # by this node's clock
@@ -78,8 +78,11 @@ class Watching:
             self._news.set()
         if not status.is_worker and not status.is_launcher:
             self._has_trained |= status.has_optimizer or status.group_rank is not None or status.step is not None
-            self._history.add(container, status, is_captured=overhead.is_captured(now))
             self._phases.heard(container, status, now, overhead.is_captured(now))
+            if self._probes.cast.is_beside_the_trainers(container, status.pid):
+                self._history.forget(container, status.pid)
+                status = progress.without_steps(status)
+            self._history.add(container, status, is_captured=overhead.is_captured(now))
             if not overhead.is_captured(now):
                 self._arrivals.add(status)
                 for gauge in self._gauges:
@@ -153,16 +156,22 @@ class Watching:
     def _new_endings(self) -> list[Ending]:
         offset = self._controller.clock.seconds
         endings = (shifted_ending(ending, offset) for ending in self.endings.all)
-        return [ending for ending in endings if ending.at > self._order.stored_until]
+        role_of = self._probes.cast.role_of
+        new = (ending for ending in endings if ending.at > self._order.stored_until)
+        return [replace(ending, role=role_of(ending.container, ending.pid)) for ending in new]
 
     async def _send(self, trainers: list[tuple[str, ProbeStatus]]) -> None:
         offset, order, endings = self._controller.clock.seconds, self._order, self._new_endings()
-        alive = [status for _, status in progress.alive(trainers, self.endings.all, time.time())][:MAX_PROCESSES]
+        cast, processes = self._probes.cast, progress.alive(trainers, self.endings.all, time.time())[:MAX_PROCESSES]
+        alive = [status for _, status in processes]
+        main = [status for container, status in processes if not cast.is_beside_the_trainers(container, status.pid)]
         steps = [] if self._steps_after is None else self._history.after(self._steps_after)
         now, overhead = time.time(), self._overhead
         captures = list(overhead.captures)
         pulse = replace(
-            progress.pulse_of(alive, overhead.blocked_at(now), offset),
+            progress.pulse_of(main or alive, overhead.blocked_at(now), offset),
+            ranks=len(alive),
+            roles=cast.report(offset),
             steps=shifted(steps, offset),
             arrivals=self._arrivals.take(),
             endings=endings if endings != self._sent_endings else [],

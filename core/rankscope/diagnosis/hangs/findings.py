@@ -40,11 +40,12 @@ class StillRank:
     pod: str | None = None
     node: str | None = None
     pid: int | None = None  # only of a process whose rank is unknown. Its number then means nothing.
+    role: str = ""  # where the job has several
 
     def __str__(self) -> str:
         if self.pid is not None:
             return f"process {self.pid} of {self.pod or self.node}"
-        return whereabouts(self.number, self.pod, self.node)
+        return whereabouts(self.number, self.pod, self.node, self.role)
 
     @property
     def waits_for_its_loader(self) -> bool:
@@ -71,8 +72,17 @@ def numbered(pods: Iterable[tuple[str | None, str | None, Sequence[RankState]]])
     ranks = [
         StillRank(next(free) if state.rank is None else state.rank, state, pod, node) for pod, node, state in claims
     ]
-    by_number = {peer.number: peer for peer in sorted(ranks, key=lambda rank: not rank.state.ended)}
-    return [by_number[number] for number in sorted(by_number)]
+    names = {role.name for rank in ranks if (role := rank.state.role)}
+    has_roles = len(names) > 1 and any(rank.state.role and rank.state.role.trains for rank in ranks)
+    alive = {rank.number for rank in ranks if not rank.state.ended and not rank.state.role}
+    by_number = {
+        (peer.number, peer.state.role.name if has_roles and peer.state.role and peer.number not in alive else ""): peer
+        for peer in sorted(ranks, key=lambda rank: not rank.state.ended)
+    }
+    return [
+        StillRank(number, peer.state, peer.pod, peer.node, role=role)
+        for (number, role), peer in sorted(by_number.items(), key=lambda item: item[0])
+    ]
 
 
 def stands_still(ranks: Sequence[StillRank]) -> bool:

@@ -9,7 +9,7 @@ from rankscope import thresholds
 from rankscope.diagnosis.evidence import Evidence, Headline, Note, Statement
 from rankscope.diagnosis.ledger import Claim, Owner, Part, StepLedger
 from rankscope.diagnosis.lines import Line, also_explained
-from rankscope.diagnosis.stragglers import blame
+from rankscope.diagnosis.stragglers import blame, uneven_work
 from rankscope.diagnosis.stragglers.lateness import Straggler
 from rankscope.diagnosis.timings import Timings
 from rankscope.messages.phrases import ranks_named
@@ -25,10 +25,11 @@ class _Granted:
     straggler: Straggler
     cost: Claim
     line: Line | None
+    surplus: uneven_work.Surplus | None
 
 
 def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
-    if not (timings := evidence.timings) or not (slow := list(_claims(timings, ledger))):
+    if not (timings := evidence.timings) or not (slow := list(_claims(evidence, timings, ledger))):
         return
     total = ledger.total([granted.cost for granted in slow])
     openings = [_opening(granted, len(slow), total, ledger) for granted in slow[:MAX_STRAGGLERS]]
@@ -49,7 +50,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
         )
 
 
-def _claims(timings: Timings, ledger: StepLedger) -> Iterator[_Granted]:
+def _claims(evidence: Evidence, timings: Timings, ledger: StepLedger) -> Iterator[_Granted]:
     """A slow link or a rare stall may have taken a part of the waiting. The stragglers share the rest in proportion."""
     found = []
     for at, straggler in enumerate(timings.stragglers):
@@ -58,8 +59,10 @@ def _claims(timings: Timings, ledger: StepLedger) -> Iterator[_Granted]:
             found.append((straggler, owner))
     us_per_share = ledger.free_us(Part.STRAGGLERS) / (sum(straggler.share for straggler, _ in found) or 1)
     for straggler, owner in found:
-        if cost := ledger.claim(owner, {Part.STRAGGLERS: straggler.share * us_per_share}):
-            yield _Granted(straggler, cost, owner.line)
+        surplus = uneven_work.surplus_of(straggler, evidence)
+        gained = straggler.share * (surplus.gained if surplus else 1)
+        if cost := ledger.claim(owner, {Part.STRAGGLERS: gained * us_per_share}):
+            yield _Granted(straggler, cost, owner.line, surplus)
 
 
 def _opening(granted: _Granted, stragglers: int, total: Claim, ledger: StepLedger) -> str:
@@ -72,7 +75,8 @@ def _opening(granted: _Granted, stragglers: int, total: Claim, ledger: StepLedge
         and alone_us > total.us / 2
     ):
         return f"{straggler.rank} is one of {stragglers:,} slow ranks that cost {blame.effect(straggler, total)}"
-    return f"{straggler.rank} costs {blame.effect(straggler, granted.cost)}"
+    rank = replace(straggler.rank, node=None) if granted.surplus else straggler.rank
+    return f"{rank} costs {blame.effect(straggler, granted.cost)}"
 
 
 def _finding(granted: _Granted, opening: str, evidence: Evidence, timings: Timings) -> Finding:
@@ -81,6 +85,8 @@ def _finding(granted: _Granted, opening: str, evidence: Evidence, timings: Timin
     if granted.line and (second := timings.second_line_of(straggler, granted.line)):
         finding = also_explained(finding, second)
     finding = replace(finding, evidence=finding.evidence + _chain(straggler, timings) + _hidden(straggler))
+    if granted.surplus:
+        return uneven_work.explained(finding, opening, granted.surplus)
     is_computing = straggler.cause is Cause.COMPUTE and not straggler.has_a_slow_host
     figures = evidence.probes.get(straggler.rank.number)
     if is_computing and not granted.line and figures and (gpu := named(figures.gpu, figures.health)):
@@ -97,7 +103,7 @@ def _headline(slow: list[_Granted], first: Finding, evidence: Evidence, timings:
     """The worst straggler, or its node if all of that node's ranks are slow."""
     worst, told, text = slow[0].straggler, slow[:1], first.message
     neighbours = [granted for granted in slow if granted.straggler.rank.node == worst.rank.node]
-    if worst.rank.node in timings.slow_nodes and len(neighbours) > 1:
+    if worst.rank.node in timings.slow_nodes and len(neighbours) > 1 and not slow[0].surplus:
         told, cost = neighbours, ledger.total([granted.cost for granted in neighbours])
         who = f"node {worst.rank.node} (ranks {some(sorted(granted.straggler.rank.number for granted in told), 8)})"
         text = _finding(slow[0], f"{who} costs {blame.effect(worst, cost)}", evidence, timings).message

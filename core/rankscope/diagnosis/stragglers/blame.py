@@ -33,6 +33,18 @@ def _advice(straggler: Straggler, line: Line | None) -> tuple[str, str]:
     return (_AT_A_LINE, "") if line and (is_python or straggler.cause is Cause.HOST) else ADVICE[straggler.cause]
 
 
+def _pass_of(straggler: Straggler) -> str | None:
+    """On a mesh, where each pass has collectives of its own."""
+    forward, backward = (
+        straggler.own.forward - straggler.usual.forward,
+        straggler.own.backward - straggler.usual.backward,
+    )
+    if straggler.cause is not Cause.COMPUTE or not straggler.rank.mesh or not straggler.rank.digest.has_phases:
+        return None
+    is_in_one = min(forward, backward) < thresholds.EACH_PASS_GROWS * (forward + backward) / 2
+    return f"in the {'forward' if forward > backward else 'backward'} pass" if is_in_one else None
+
+
 def _runs_no_operator(straggler: Straggler) -> bool:
     """For most of its excess. Inside DDP's forward, a CPU's trace counts that as computing."""
     return straggler.rank.digest.python_us - straggler.own.host >= thresholds.PYTHON_EXPLAINS * (
@@ -56,7 +68,7 @@ def finding(straggler: Straggler, opening: str, cost: Claim, on_slow_node: bool,
             for each in (cause, *also)
         )
         evidence += f" This rank spends {', and '.join(spent)}."
-    phase = f", {IN_CAUSE[cause]}"
+    phase = f", {_pass_of(straggler) or IN_CAUSE[cause]}"
     if straggler.has_a_slow_host:
         evidence += f" Between launches, its GPU idles {duration(straggler.starved_us)} a step longer than theirs."
         phase += ", where its GPU waits for the host"

@@ -24,6 +24,7 @@ from rankscope.records.protocol import (
     Problem,
     Trainer,
 )
+from rankscope.records.roles import coordinates
 from rankscope.run.decisions import rank_numbers
 from rankscope.run.decisions.plan import PlannedPod, RunPlan
 from rankscope.run.decisions.reports import Ending
@@ -81,11 +82,15 @@ def _artifacts(
     run: str, member: PlannedPod, report: PodReport | None, numberings: dict[str, rank_numbers.Numbering]
 ) -> list[Artifact]:
     artifacts = {}
+    results = report.results if report else ()
+    trainers = {(item.container, item.pid): item for result in results for item in result.trainers if item.role}
     for upload in report.uploads if report else ():
         if is_safe_name(upload.name):
             rank, source = numberings.get(_gatherer(upload.collector), {}).get(
                 (member.uid, upload.container or "", upload.pid or 0), (None, None)
             )
+            trainer = trainers.get((upload.container or "", upload.pid or 0))
+            role = trainer.role if trainer else None
             artifacts[upload.name] = Artifact(
                 path=artifact_path(member.name, run, upload.name),
                 pod=member.name,
@@ -98,6 +103,9 @@ def _artifacts(
                 pid=upload.pid,
                 damaged=upload.damaged,
                 method=upload.method,
+                role=role.name if role else None,
+                role_kind=role.kind if role else None,
+                mesh=coordinates(trainer.axes) or None if trainer else None,
             )
     return sorted(artifacts.values(), key=lambda artifact: (artifact.rank is None, artifact.rank, artifact.path))
 
@@ -133,6 +141,7 @@ def _entry(
         node=member.node,
         image=member.image,
         role=member.role,
+        part=member.part,
         outcome=outcome,
         message=str(text),
         message_parts=text.messages,
@@ -189,7 +198,13 @@ def conclude(
             problems += [item for result in report.results for item in result.problems if item.outcome.is_problem]
             if len(artifacts) < sum(upload.collector not in _DERIVED for upload in report.uploads):
                 problems.insert(0, problem_of(Outcome.UPLOAD_FAILED, about_pods.FILE_MISSING()))
-            came = len({item.rank for item in artifacts if _gatherer(item.collector) == of_every_rank} - {None})
+            came = len(
+                {
+                    (item.role, item.rank)
+                    for item in artifacts
+                    if _gatherer(item.collector) == of_every_rank and item.rank is not None
+                }
+            )
             if not problems and not artifacts:
                 problems.append(problem_of(Outcome.EMPTY, about_pods.NO_FILE()))
             shortfall = _shortfall(member, _trainers(report, of_every_rank), came, working < world_size and not sampled)
@@ -252,7 +267,11 @@ def _phase(
         reason = Reason.NOTHING_CAPTURED if plan.chosen else Reason.NO_POD_READY
         return Phase.FAILED, reason, join(about_runs.NOTHING_CAPTURED(), describe_problems(pods), crash)
     delivering = len({artifact.pod for artifact in artifacts})
-    came = sum(len(pod.ranks) for pod in pods)
+    by_collector = Counter(
+        collector
+        for *_, collector in {(item.pod, item.role, item.rank, item.collector) for item in artifacts if item.role}
+    )
+    came = max([sum(len(pod.ranks) for pod in pods), *by_collector.values()])
     summary = (
         about_runs.CAPTURED_RANKS(ranks=came, pods=delivering)
         if came

@@ -34,6 +34,7 @@ class PlannedPod(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True
     leads_node: bool = False
     lacks_probe: bool = False  # True if torch is asked to capture in a process of it that has no probe
     role: str = ""
+    part: str = ""
 
     @property
     def agents(self) -> list[AgentId]:

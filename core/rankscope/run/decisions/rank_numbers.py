@@ -15,7 +15,9 @@ def without_doubtful(trainers: dict[str, list[Trainer]]) -> dict[str, list[Train
     cleaned = {}
     for uid, found in trainers.items():
         claims = [
-            trainer.rank for trainer in found if trainer.rank_source == RankSource.ENVIRONMENT and not trainer.idle
+            (trainer.role, trainer.rank)
+            for trainer in found
+            if trainer.rank_source == RankSource.ENVIRONMENT and not trainer.idle
         ]
         inherited = len(set(claims)) < len(claims)
         cleaned[uid] = [Trainer(item.container, item.pid, item.idle) for item in found] if inherited else found

@@ -149,6 +149,7 @@ def of_analysis(analysis: Analysis, url: str | None) -> StatusFields:
             type=finding.type,
             cause=finding.cause,
             rank=finding.rank,
+            role=finding.role,
             pod=finding.pod,
             node=finding.node,
             percent=None if finding.share is None else min(round(finding.share * 100), 10**6),

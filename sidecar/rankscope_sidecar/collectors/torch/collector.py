@@ -149,6 +149,13 @@ async def _follow(capture: Capture, asking: Asking, delivery: _Delivery) -> None
             await asyncio.sleep(_POLL_SECONDS)
 
 
+def _with_its_role(trainer: Trainer, capture: Capture) -> Trainer:
+    key = trainer.container, trainer.pid
+    return msgspec.structs.replace(
+        trainer, role=capture.probes.cast.role_of(*key), axes=capture.probes.cast.axes_of(*key)
+    )
+
+
 def _trainer(process: TracedProcess, idle: bool) -> Trainer:
     seen = process.scan or TraceScan()
     if (notes := process.probe) and notes.rank not in (None, seen.rank):
@@ -167,7 +174,9 @@ def _evidence(capture: Capture, asking: Asking, processes: list[TracedProcess]) 
             if status := capture.probes.statuses(process.container).get(process.pid):
                 evidence = msgspec.structs.replace(evidence, gpu=status.gpu, health=status.health)
             process.probe.no_kernels = evidence.no_kernels
-            file.add(evidence)
+            file.add(
+                msgspec.structs.replace(evidence, role=capture.probes.cast.role_of(process.container, process.pid))
+            )
     return file
 
 
@@ -255,7 +264,9 @@ async def collect(capture: Capture) -> CollectorResult:
         capture.collector,
         problems=problems[:64],
         **warning_fields(warnings),
-        trainers=[_trainer(process, role[str(process)] is Role.IDLE) for process in holders][:MAX_PROCESSES],
+        trainers=[_with_its_role(_trainer(process, role[str(process)] is Role.IDLE), capture) for process in holders][
+            :MAX_PROCESSES
+        ],
         ended_in_window=bool(ended),
         data=evidence.figures,
         opened=min(

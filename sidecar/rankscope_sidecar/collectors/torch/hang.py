@@ -88,6 +88,14 @@ def _still_since(capture: Capture, status: ProbeStatus) -> float:
     return status.advanced_at if is_in_a_loop and _is_a_short_window(capture) else status.sign_at
 
 
+def _with_its_work(capture: Capture, container: str, status: ProbeStatus) -> ProbeStatus:
+    """A loop over tokens may be on the same line in each sample, and hardly use the CPU."""
+    cast = capture.probes.cast
+    if (role := cast.role_of(container, status.pid)) is None or role.trains:
+        return status
+    return replace(status, sign_at=max(status.sign_at, cast.busy_at((container, status.pid))))
+
+
 def _may_hang(capture: Capture) -> bool:
     is_a_watch_s = _is_a_short_window(capture) and capture.plan.is_automatic
     return is_a_watch_s or any(status.has_optimizer or status.blocked_on for _, status in _trainers(capture))
@@ -95,8 +103,17 @@ def _may_hang(capture: Capture) -> bool:
 
 def _seconds_to_go(capture: Capture) -> float:
     """Until all of the pod's trainers have been still for longer than their steps explain."""
-    trainers = [status for _, status in _trainers(capture)]
+    cast, everyone = capture.probes.cast, _trainers(capture)
+    main = {
+        (name, status.pid): status for name, status in everyone if not cast.is_beside_the_trainers(name, status.pid)
+    }
+    trainers = list(main.values()) or [status for _, status in everyone]
     is_short_window = _is_a_short_window(capture)
+    has_other_roles = any((role := cast.role_of(name, status.pid)) and not role.trains for name, status in everyone)
+    if has_other_roles and is_short_window and capture.plan.is_automatic:
+        return 0  # only the whole job shows which role holds the others up
+    if cast.awaits_input(main):
+        trainers = [_with_its_work(capture, name, status) for name, status in everyone]
     # A process that waits for its user does not hang. But if others wait for it, a watch needs its stack.
     suspects = [
         status for status in trainers if not status.waits_for or (is_short_window and (status.rank[1] or 0) > 1)
@@ -140,9 +157,18 @@ async def collect(capture: Capture) -> CollectorResult:
     states, holders, problems = [], [], []
     for container, status in trainers:
         state = await asyncio.to_thread(_state, capture, container, status, workers[container, status.pid])
+        cast, key = capture.probes.cast, (container, status.pid)
+        role = cast.role_of(*key)
+        trains = role is None or role.trains
+        state = replace(
+            state,
+            role=role,
+            awaits_input=trains and cast.is_at_its_input(key),
+            is_in_its_work=not trains and cast.is_in_its_work(key),
+        )
         states.append(state)
         rank, world_size, source = status.rank
-        holders.append(Trainer(container, status.pid, False, rank, source, world_size))
+        holders.append(Trainer(container, status.pid, False, rank, source, world_size, role, status.axes))
         try:
             name, body = f"{container}-{status.pid}.stacks.json", msgspec.json.encode(state)
             await capture.deliver_bytes(name, body, collector=hang_state.KEY, container=container, pid=status.pid)
@@ -150,7 +176,11 @@ async def collect(capture: Capture) -> CollectorResult:
             problems = [Problem(Outcome.UPLOAD_FAILED, f"The stacks were not uploaded: {error}")]
     born = min((status.born for _, status in trainers), default=0)
     ended = (ending for ending in capture.endings.all if (ending.container, ending.pid) not in workers)
-    states += (_ended(ending) for ending in ended if ending.at > born and ending.rank is not None)
+    states += (
+        replace(_ended(ending), role=capture.probes.cast.role_of(ending.container, ending.pid))
+        for ending in ended
+        if ending.at > born and ending.rank is not None
+    )
     return CollectorResult(hang_state.KEY, problems, trainers=holders, data=_as_data(states))
 
 
@@ -229,7 +259,7 @@ def _state(capture: Capture, container: str, status: ProbeStatus, workers: list[
         rank=rank if (rank or 0) < MAX_RANKS else None,
         world_size=min(world_size or 0, MAX_RANKS) or None,
         step=status.step,
-        still_seconds=max(0.0, time.time() - _still_since(capture, status)),
+        still_seconds=max(0.0, time.time() - _still_since(capture, _with_its_work(capture, container, status))),
         step_seconds=status.step_seconds,
         longest_pause=status.longest_pause,
         gpu=status.gpu,

@@ -73,8 +73,10 @@ class ProbeOrders:
         return decided
 
     def _enlist(self, container: str, statuses: dict[int, ProbeStatus]) -> None:
+        cast = self._capture.probes.cast
+        of_other_roles = {pid: status for pid, status in statuses.items() if cast.runs_a_model(container, pid)}
         sure = {status.pid for status in sure_trainers(statuses.values())}
-        for status in to_ask(statuses.values()):
+        for status in ({status.pid: status for status in to_ask(statuses.values())} | of_other_roles).values():
             # A first step is named once the job makes steps. A process that does not train by then, as Ray's driver,
             # would only hold the run up.
             if status.pid in sure or (status.born <= self._began and not self._plan.first_step):

@@ -9,14 +9,16 @@ from msgspec.structs import replace
 from rankscope.records.phases import MAX_SPANS, Sampled, Span, joined
 from rankscope_sidecar.probes.status import ProbeStatus
 from rankscope_sidecar.watch.phases.rank import RankPhases
+from rankscope_sidecar.watch.roles.cast import Cast
 
 _TOLD_AGAIN_SECONDS = 1800.0  # the bucket has what is older
 _LINES_SECONDS = 4.0  # between two pulses that have them
 
 
 class PodPhases:
-    def __init__(self) -> None:
+    def __init__(self, cast: Cast | None = None) -> None:
         self.ranks: dict[tuple[str, int], RankPhases] = {}
+        self.cast = cast or Cast()
         self._kept = deque[Span](maxlen=MAX_SPANS)
         self._new = deque[Span](maxlen=8 * MAX_SPANS)
         self._unsent = 0  # of those that are kept
@@ -26,12 +28,20 @@ class PodPhases:
         if (rank := self.ranks.get((container, status.pid))) is None:
             rank = self.ranks[container, status.pid] = RankPhases(status)
         rank.heard(status, now, is_captured)
+        self.cast.heard(container, status, rank.conduct, now)
+        if self.cast.is_beside_the_trainers(container, status.pid):
+            rank.spans.clear()
         self._collect(rank)
 
     def lost(self, container: str, pid: int, now: float) -> None:
-        if (rank := self.ranks.pop((container, pid), None)) and _is_a_rank(rank.status):
+        is_beside = self.cast.is_beside_the_trainers(container, pid)
+        self.cast.lost(container, pid)
+        if (rank := self.ranks.pop((container, pid), None)) and _is_a_rank(rank.status) and not is_beside:
             rank.lost(now)
             self._collect(rank)
+
+    def _of_the_trainers(self) -> list[RankPhases]:
+        return [rank for key, rank in self.ranks.items() if not self.cast.is_beside_the_trainers(*key)]
 
     def _collect(self, rank: RankPhases) -> None:
         self._new += rank.spans
@@ -53,20 +63,26 @@ class PodPhases:
         self._unsent = max(self._unsent, len(self._kept) - old)
 
     def going_on(self, now: float) -> list[Span]:
-        ranks = (rank for rank in self.ranks.values() if _is_a_rank(rank.status) and not rank.status.waits_for)
+        ranks = (rank for rank in self._of_the_trainers() if _is_a_rank(rank.status) and not rank.status.waits_for)
         return joined(span for rank in ranks for span in rank.going_on(now))[:MAX_SPANS]
 
     @property
     def usual_wait(self) -> float:
         """0 unless each rank that trains waits where it has waited before."""
-        trainers = (rank for rank in self.ranks.values() if rank.status.has_optimizer and rank.status.step_source)
+        trainers = (rank for rank in self._of_the_trainers() if rank.status.has_optimizer and rank.status.step_source)
         return round(min((rank.usual_wait for rank in trainers), default=0), 1)
 
     def take_lines(self, now: float) -> list[Sampled]:
         if now - self._lines_at < _LINES_SECONDS:
             return []
         self._lines_at = now
-        return list(filter(None, (rank.lines.take(rank.status.rank[0] or 0) for rank in self.ranks.values())))
+        return list(filter(None, map(_lines_of, self._of_the_trainers())))
+
+
+def _lines_of(rank: RankPhases) -> Sampled | None:
+    """A host runs ahead of its device, and a pipeline's stages differ by design."""
+    status = rank.status
+    return rank.lines.take(status.rank[0] or 0, bool(status.group_rank) and not (status.gpu or status.has_sends))
 
 
 def _is_a_rank(status: ProbeStatus) -> bool:

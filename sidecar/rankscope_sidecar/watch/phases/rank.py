@@ -12,6 +12,7 @@ from rankscope_sidecar.watch.phases import pauses
 from rankscope_sidecar.watch.phases.habits import Habits
 from rankscope_sidecar.watch.phases.lines import Lines
 from rankscope_sidecar.watch.phases.seen import Seen, seconds_of, thin_out
+from rankscope_sidecar.watch.roles.conduct import Conduct
 
 _HEARD_IN_TIME_SECONDS = 5.0  # after its first step. Later than that, its first pauses may have gone unseen.
 
@@ -21,6 +22,7 @@ class RankPhases:
         self.status = first
         self.spans: list[Span] = []  # until they are taken
         self.lines = Lines()
+        self.conduct = Conduct()
         self._habits, self._short_pauses = Habits(), pauses.ShortPauses()
         self._samples: list[Seen] = []
         self._since = self._started = first.started or first.born  # and then its last step
@@ -34,7 +36,9 @@ class RankPhases:
     def heard(self, status: ProbeStatus, now: float, is_captured: bool) -> None:
         self.status, self._left_at = status, (self._left_at or now) if status.ending else None
         self._complete_the_samples(status)
-        self._samples += self._new_samples(status)
+        new = list(self._new_samples(status))
+        self._samples += new
+        self.conduct.heard(status, next((seen for seen in new if not seen.is_a_turning_point), None))
         if status.step_source == "optimizer":
             self._follow_the_steps(status, now, is_captured)
         elif status.step and not (self._counter or self._has_other_steps):  # it may never have an optimizer
@@ -60,7 +64,7 @@ class RankPhases:
             (at, cpu_seconds, _), self._usage = self._usage, (sample.at, sample.cpu_seconds, sample.written_bytes)
             seen = Seen(sample.at, sample.stack, sample.loop_depth, is_no_grad=sample.is_no_grad)
             seen.is_idle = sample.cpu_seconds - cpu_seconds < thresholds.IDLE_CORES * (sample.at - at)
-            seen.has_work = sample.has_work
+            seen.has_work, seen.loops, seen.inner_loops = sample.has_work, sample.loops, sample.inner_loops
             yield seen
 
     def _take_until(self, end: float) -> list[Seen]:
@@ -128,6 +132,8 @@ class RankPhases:
         plain = self._plain_seconds if self._plain_seconds and count and not is_captured else None
         excess = end - start - (count or 1) * self._plain_seconds
         is_long = excess > max(thresholds.PAUSE_SECONDS, thresholds.PAUSE_OF_A_STEP * self._plain_seconds)
+        if plain:
+            self.conduct.stepped(count or 1, end - start, is_long)
         if not samples:
             return self.spans.extend(self._short_pauses.unsampled(start, excess) if is_long and plain else ())
         self._mark_the_saves(samples)
@@ -137,8 +143,12 @@ class RankPhases:
             parts = habits.parts_of(samples, self._step)
         else:  # if each step waits, none is long
             parts = [WAITING if habits.waits_for_a_service(seen) else TRAINING for seen in samples]
-            waited = sum(spent for spent, part in zip(seconds, parts, strict=True) if part == WAITING)
-            excess = waited if parts.count(WAITING) > 1 else 0
+            parts = [
+                HELD_UP if self.conduct.is_usual_wait(seen) and part == TRAINING else part
+                for seen, part in zip(samples, parts, strict=True)
+            ]
+            waited = sum(spent for spent, part in zip(seconds, parts, strict=True) if part != TRAINING)
+            excess = waited if len(parts) - parts.count(TRAINING) > 1 else 0
         spans = pauses.spans_of(pauses.by_part(samples, parts, seconds), start, excess, plain)
         if plain and is_long:
             habits.waited(samples, parts, seconds)
@@ -149,6 +159,7 @@ class RankPhases:
         self.spans += spans
         if plain:
             habits.learn(samples, is_long, self._step)
+            self.conduct.sampled(samples, parts, is_long)
             outside = {span.part for span in spans} - {HELD_UP}
             inside = (seen for seen, part in zip(samples, parts, strict=True) if part not in outside)
             self.lines.add((seen for seen in inside if not seen.is_a_turning_point), self.status.gpu is not None)

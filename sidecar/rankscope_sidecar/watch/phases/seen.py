@@ -22,6 +22,9 @@ class Seen:
     is_idle: bool = False  # since the sample before it
     writes: bool = False  # until the sample after it
     has_work: bool | None = None  # its device
+    loops: int = 0  # as in its Sight
+    inner_loops: int = 0
+    seconds: float = 0  # that it stands for, with those that were thinned out beside it
 
     @cached_property
     def paths(self) -> list[int]:
@@ -58,4 +61,5 @@ def thin_out(samples: list[Seen]) -> None:
         return len(kinds), three[-1].at - three[0].at
 
     while len(samples) > _MAX_SAMPLES:
-        del samples[min(range(1, len(samples) - 2), key=worth)]
+        at = min(range(1, len(samples) - 2), key=worth)
+        samples[at - 1].seconds += samples.pop(at).seconds

@@ -1,0 +1,202 @@
+"""A watched job's roles, from what each of its pods tells of its own ranks. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import astuple
+
+from rankscope import thresholds
+from rankscope.api.roles import MAX_ROLES, Iteration, RoleStatus
+from rankscope.api.status import CodePlace
+from rankscope.records.protocol import Pulse
+from rankscope.records.roles import STAGE_AXIS, WORKER, Axes, Member, PodRole, Role, Spent
+from rankscope.watch.members import PodView
+
+_MAX_AXES = 5
+
+
+@dataclass(frozen=True)
+class Troupe:
+    """The ranks of one role, in all pods."""
+
+    role: Role
+    parts: Sequence[tuple[PodView, PodRole]]
+
+    @property
+    def ranks(self) -> int:
+        return sum(part.size for _, part in self.parts)
+
+    @property
+    def spent(self) -> Spent:
+        return Spent(*map(sum, zip(*(astuple(part.spent) for _, part in self.parts), strict=True)))
+
+    @property
+    def members(self) -> list[Member]:
+        return [member for _, part in self.parts for member in part.members]
+
+
+class Roles:
+    def __init__(self) -> None:
+        self.troupes: list[Troupe] = []  # the one whose steps are the job's first; none until a trainer has stepped
+        self._beside: set[str] = set()  # the UIDs of the pods that have only other roles
+        self._last_known: list[Troupe] = []  # for a job that is ending, or has ended
+        self.has_several = False
+
+    def look(self, pods: Collection[PodView], lead: PodView | None, stepped_at: float) -> None:
+        """`stepped_at` is the end of the job's latest step."""
+        parts = [(pod, part) for pod in pods if pod.pulse and pod.is_listed for part in pod.pulse.roles]
+        trainers = [(pod, part) for pod, part in parts if part.role.trains]
+        self._beside &= {pod.member.uid for pod in pods}
+        self._beside -= {pod.member.uid for pod in pods if pod.pulse and pod.pulse.trains and not pod.pulse.roles}
+        if not trainers:
+            self.troupes = []
+            return
+        main = next((pair for pair in trainers if pair[0] is lead), None) or min(trainers, key=_by_name)
+        apart = _worlds_apart(trainers, main)
+        by_name = defaultdict[str, list[tuple[PodView, PodRole]]](list, {main[1].role.name: []})
+        labels = {pod.member.part for pod, _ in trainers} - apart
+        for pod, part in parts:
+            if part.role.kind != WORKER or stepped_at > part.since + thresholds.ROLE_SETTLED_SECONDS:
+                label, has_no_name = pod.member.part, part.role.name == part.role.kind
+                is_named = label in apart or (has_no_name and label not in labels and not part.role.trains)
+                name = label if label and is_named and label != main[1].role.name else part.role.name
+                by_name[name].append((pod, part))
+        self.troupes = [Troupe(Role(own[0][1].role.kind, name), own) for name, own in by_name.items()]
+        peers = {pod.member.uid for pod, _ in self.troupes[0].parts}
+        self._beside |= {pod.member.uid for troupe in self.troupes[1:] for pod, _ in troupe.parts}
+        self._beside -= peers
+        self.has_several |= len(self.troupes) > 1
+        earlier = self._last_known
+        if not earlier or _size(self.troupes) >= _size(earlier) or _has_gone_on(self.troupes[0], earlier[0]):
+            self._last_known = self.troupes
+
+    def is_beside_the_trainers(self, pod: PodView) -> bool:
+        return pod.member.uid in self._beside
+
+    @property
+    def trainers_await_input(self) -> bool:
+        """A pod's trainers may also wait for those of the pod that receives it."""
+        parts = self.troupes[0].parts if self.troupes else ()
+        waiting = (part.awaits_input or bool(pod.pulse and pod.pulse.waiting_since) for pod, part in parts)
+        return any(part.awaits_input for _, part in parts) and all(waiting)
+
+    def _others(self) -> Iterator[PodRole]:
+        return (part for troupe in self.troupes[1:] for _, part in troupe.parts)
+
+    def stuck_since(self, now: float) -> float | None:
+        """Of the first rank of another role that stands still in its work, while the trainers wait."""
+        since = min((part.stuck_since for part in self._others() if part.stuck_since), default=now)
+        return since if self.trainers_await_input and now - since > thresholds.HANG_MIN_SECONDS else None
+
+    def last_sign(self, of_the_trainers: float, now: float) -> float:
+        """Another role's work is the job's progress only while the trainers wait for it."""
+        if not self.trainers_await_input or now - of_the_trainers > thresholds.HANG_MAX_FOR_A_WAIT_SECONDS:
+            return of_the_trainers
+        busy_at = self.stuck_since(now) or max((part.busy_at for part in self._others()), default=0)
+        return max(of_the_trainers, min(busy_at, now))
+
+    def name_of(self, rank: int, pod: str | None, role: str | None = None) -> str | None:
+        """Where several worlds have that rank and nothing tells them apart, it is the trainers'."""
+        troupes = self._last_known
+        for troupe in troupes:
+            for view, part in troupe.parts:
+                member = next((member for member in part.members if member.rank == rank), None)
+                if pod in (None, view.member.pod) and (part.role.name == role if role else member):
+                    stage = _stage(member.axes) if member else None
+                    return stage or (troupe.role.name if len(troupes) > 1 else None)
+        return role if self.has_several else None
+
+    def axes_of(self, rank: int) -> Axes:
+        members = self._last_known[0].members if self._last_known else ()
+        return next((member.axes for member in members if member.rank == rank), ())
+
+    def statuses(self) -> list[RoleStatus] | None:
+        """None for a job whose ranks are all alike, and wait for nothing."""
+        if not (troupes := self._last_known):
+            return None
+        found = [status for troupe in troupes for status in _by_stage(troupe, self._status(troupe))]
+        return found[:MAX_ROLES] if len(found) > 1 or found[0].axes or self.iteration() else None
+
+    def _idle_seconds(self, spent: Spent) -> float:
+        return spent.waiting + spent.held_up * self.has_several
+
+    def _status(self, troupe: Troupe) -> RoleStatus:
+        spent, (_, busiest) = troupe.spent, max(troupe.parts, key=lambda pair: pair[1].spent.working)
+        is_known = spent.total >= thresholds.ROLE_SHARE_SECONDS * troupe.ranks
+        axes = next((member.axes for member in troupe.members if member.axes), ())
+        line = busiest.line and busiest.line.where
+        return RoleStatus(
+            name=troupe.role.name[:40],
+            kind=troupe.role.kind[:12],
+            ranks=troupe.ranks,
+            idle_share=round(self._idle_seconds(spent) / spent.total, 2) if is_known and spent.total else None,
+            where=CodePlace(function=line.function[:40], file=line.file[-40:], line=line.line) if line else None,
+            axes={axis.name[:12]: axis.size for axis in axes[:_MAX_AXES]} or None,
+        )
+
+    def iteration(self) -> Iteration | None:
+        if not self._last_known:
+            return None
+        trainers, spent = self._last_known[0], self._last_known[0].spent
+        generation = self._idle_seconds(spent) + spent.generating
+        seconds = sorted(part.iteration_seconds for _, part in trainers.parts)[len(trainers.parts) // 2]
+        is_known = seconds and spent.total and spent.total >= thresholds.ROLE_SHARE_SECONDS * trainers.ranks
+        if not is_known or not (self.has_several or generation >= thresholds.GENERATION_OF_AN_ITERATION * spent.total):
+            return None
+        shares = [round(part / spent.total, 2) for part in (generation, spent.syncing, spent.other)]
+        training = max(0, round(1 - sum(shares), 2))
+        return Iteration(
+            seconds=round(seconds, 2),
+            generation=shares[0],
+            training=training,
+            weight_sync=shares[1],
+            other=shares[2] or None,
+        )
+
+
+def only_infers(pulse: Pulse) -> bool:
+    return bool(pulse.roles) and not pulse.trains and not any(part.role.trains for part in pulse.roles)
+
+
+def _by_name(pair: tuple[PodView, PodRole]) -> tuple[str, str]:
+    return pair[0].member.role, pair[0].member.pod or ""
+
+
+def _size(troupes: Sequence[Troupe]) -> int:
+    return sum(troupe.ranks for troupe in troupes)
+
+
+def _has_gone_on(trainers: Troupe, earlier: Troupe) -> bool:
+    """With fewer ranks, which therefore have not just been the first to end."""
+    latest, before = (max(part.busy_at for _, part in troupe.parts) for troupe in (trainers, earlier))
+    return latest > before + thresholds.ROLE_MEMORY_SECONDS / 4
+
+
+def _worlds_apart(trainers: Sequence[tuple[PodView, PodRole]], main: tuple[PodView, PodRole]) -> set[str]:
+    """The replicated jobs that train a world of their own. A leader and its workers are two, and one world."""
+    label, world_size = main[0].member.part, main[1].world_size
+    taken = {member.rank for pod, part in trainers if pod.member.part == label for member in part.members}
+    return {
+        pod.member.part
+        for pod, part in trainers
+        if pod.member.part != label
+        and (part.world_size != world_size or any(member.rank in taken for member in part.members))
+    }
+
+
+def _stage(axes: Axes) -> str | None:
+    return next((f"stage {axis.place}" for axis in axes if axis.name == STAGE_AXIS), None)
+
+
+def _by_stage(troupe: Troupe, whole: RoleStatus) -> list[RoleStatus]:
+    """A pipeline with too many stages to list stays one role, whose axes tell their number."""
+    stages = defaultdict[str | None, int](int)
+    for member in troupe.members:
+        stages[_stage(member.axes)] += 1
+    if None in stages or not troupe.role.trains or not 1 < len(stages) < MAX_ROLES - 1:
+        return [whole]
+    return [
+        RoleStatus(name=str(name), kind=whole.kind, ranks=stages[name], axes=whole.axes)
+        for name in sorted(stages, key=str)
+    ]
