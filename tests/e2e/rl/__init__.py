@@ -1,0 +1,1 @@
+"""RL jobs, for test_roles.py."""

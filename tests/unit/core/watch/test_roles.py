@@ -1,0 +1,160 @@
+"""Roles, from the probes' samples to the status."""
+
+import json
+
+import pytest
+
+from rankscope.records.phases import Sampled
+from rankscope.records.roles import Axis
+from rankscope.watch.waits import Waits
+from tests.unit.core.watch.troupes import (
+    BACKWARD,
+    BROADCASTS,
+    GATHERS,
+    GENERATES,
+    HAS_NO_TASK,
+    PUSHES,
+    SCORES,
+    STUCK_IN_GENERATION,
+    Job,
+)
+
+
+@pytest.fixture(params=["one pod", "a pod for each role", "a world for each role"])
+def rl(request, monkeypatch):
+    """The rollout workers' pod comes first by name, and their collectives recur as steps do."""
+    pods = ("a", "a") if request.param == "one pod" else ("b", "a")
+    job, is_apart = Job(monkeypatch, **dict.fromkeys(pods, "")), request.param == "a world for each role"
+    size, first = (2, 0) if is_apart else (4, 2)
+    job.trainers = [job.starts(pods[0], rank, size, trains=True) for rank in range(2)]
+    job.rollouts = [job.starts(pods[1], first + rank, size, source="collectives") for rank in range(2)]
+    return job
+
+
+def iterate(job, times, generation=3.0, updates=4):
+    for _ in range(times):
+        job.passes(generation, (job.trainers, GATHERS), (job.rollouts, GENERATES))
+        job.passes(0, (job.rollouts, GATHERS))
+        job.steps(job.rollouts, seconds=0)
+        job.steps(job.trainers, updates, 1.5 / updates)
+        job.passes(0.5, (job.trainers, BROADCASTS))
+
+
+@pytest.mark.parametrize("updates", [1, 4])
+def test_the_iteration_is_split_and_only_the_trainers_make_steps(rl, updates):
+    iterate(rl, 40, updates=updates)
+    listed = rl.listed
+    trainers, rollouts = listed.roles
+    assert [(role.name, role.ranks) for role in listed.roles] == [("trainer", 2), ("rollout", 2)]
+    assert (trainers.idle_share, rollouts.idle_share) == pytest.approx((0.6, 0.4), abs=0.07)
+    assert rollouts.where.function == "answer" and listed.ranks == 4
+    split = listed.iteration
+    assert (split.generation, split.training, split.weight_sync) == pytest.approx((0.6, 0.3, 0.1), abs=0.07)
+    assert split.seconds == pytest.approx(5, rel=0.1) and listed.step_micros <= 5.1e6
+    assert listed.time["Waiting"] >= 100 and "Evaluating" not in listed.time and rl.types == []
+
+
+def test_trainers_that_wait_for_busy_workers_do_not_hang(rl):
+    iterate(rl, 12)
+    iterate(rl, 1, generation=400)
+    iterate(rl, 2)
+    assert "Hang" not in rl.types
+
+
+@pytest.mark.parametrize("acts", [(BACKWARD, PUSHES), (PUSHES, PUSHES)])
+def test_a_stuck_trainer_hangs_though_generation_goes_on(rl, acts):
+    rl.passes(0, (rl.rollouts, GENERATES))
+    rl.steps(rl.trainers, 200)
+    rl.passes(25, (rl.trainers[:1], acts[0]), (rl.trainers[1:], acts[1]))
+    assert rl.types == ["Hang"]
+
+
+def test_a_stuck_worker_is_a_hang_though_its_peer_goes_on(rl):
+    iterate(rl, 12)
+    rl.passes(2, (rl.trainers, GATHERS), (rl.rollouts, GENERATES))
+    rl.passes(40, (rl.rollouts[1:], STUCK_IN_GENERATION))
+    assert rl.types == ["Hang"]
+
+
+def test_a_worker_s_crash_has_its_role_and_throws_no_step_away(rl):
+    rl.passes(0, (rl.rollouts, GENERATES))
+    rl.steps(rl.trainers, 200)
+    rl.ends(rl.rollouts[1], exception="ValueError")
+    rl.steps(rl.trainers, 400)
+    assert [(incident.type, incident.role) for incident in rl.incidents.values()] == [("Crash", "rollout")]
+    assert rl.listed.time["Training"] >= 115 and "Redone" not in rl.listed.time
+
+
+def test_a_worker_s_end_does_not_save_the_trainers_steps(rl):
+    rl.passes(0, (rl.rollouts, GENERATES))
+    rl.steps(rl.trainers, 200)
+    for process in rl.rollouts:
+        rl.ends(process)
+    rl.steps(rl.trainers, 100)
+    [job] = rl.watcher.jobs.values()
+    assert not {"Finished", "Saved", "Failed"} & {span.part for span in job.spans(0)} and rl.types == []
+
+
+def test_actors_and_replicated_jobs_give_their_names(monkeypatch):
+    job = Job(monkeypatch, a="workers", b="judge")
+    learner = job.starts("a", None, None, trains=True, actor="Learner")
+    sampler, judge = job.starts("a", None, None, actor="Sampler"), job.starts("b", 0, 1)
+    for _ in range(10):
+        job.passes(3, ([learner], HAS_NO_TASK), ([sampler], GENERATES), ([judge], SCORES))
+        job.passes(0, ([sampler], HAS_NO_TASK))
+        job.steps([learner], 5)
+    told = [(role.name, role.kind) for role in job.listed.roles]
+    assert told == [("Learner", "trainer"), ("Sampler", "rollout"), ("judge", "reward")]
+
+
+@pytest.mark.parametrize(("second", "names"), [((1, 2), None), ((0, 2), ["trainer", "critic"])])
+def test_replicated_jobs_are_two_roles_only_if_they_are_two_worlds(monkeypatch, second, names):
+    job = Job(monkeypatch, a="actor", b="critic")
+    job.steps([job.starts("a", 0, 2, trains=True), job.starts("b", *second, trains=True)], 150)
+    assert (job.listed.roles and [role.name for role in job.listed.roles]) == names
+
+
+def test_two_launchers_in_one_pod_are_two_roles(monkeypatch):
+    job = Job(monkeypatch, a="")
+    worlds = [
+        [job.starts("a", rank, 2, trains=True, job_variables={"MASTER_PORT": port}) for rank in range(2)]
+        for port in ("1", "2")
+    ]
+    job.steps(worlds[0], 5)
+    job.steps([*worlds[0], *worlds[1]], 100)
+    assert [(role.name, role.ranks) for role in job.listed.roles] == [("trainer", 2), ("trainer-2", 2)]
+
+
+def test_a_process_that_generates_for_itself_is_split_too(monkeypatch):
+    job = Job(monkeypatch, a="")
+    trainers = [job.starts("a", 0, 1, trains=True)]
+    for _ in range(30):
+        job.passes(3, (trainers, GENERATES))
+        job.steps(trainers, 5)
+    listed = job.listed
+    assert (listed.iteration.generation, listed.iteration.seconds) == pytest.approx((0.75, 4), rel=0.1)
+    assert listed.roles[0].idle_share == 0 and "Evaluating" not in listed.time and job.types == []
+
+
+def test_a_job_that_only_infers_has_no_roles(monkeypatch):
+    job = Job(monkeypatch, a="")
+    ranks = [job.starts("a", rank, 2) for rank in range(2)]
+    job.passes(60, (ranks[:1], GENERATES), (ranks[1:], SCORES))
+    assert job.listed.roles is None and job.listed.ranks == 2
+
+
+def test_a_pipeline_s_stages_are_listed_within_the_status_s_budget(monkeypatch):
+    job = Job(monkeypatch, a="")
+    axes = [(Axis("pp", rank // 2, 4), Axis("dp", rank % 2, 2)) for rank in range(8)]
+    job.steps([job.starts("a", rank, 8, trains=True, axes=axes[rank]) for rank in range(8)], 100)
+    assert [(role.name, role.ranks) for role in job.listed.roles] == [(f"stage {at}", 2) for at in range(4)]
+    assert job.listed.iteration is None and len(json.dumps(job.listed.as_json())) < 2000
+    assert next(iter(job.watcher.jobs.values())).roles.name_of(5, None) == "stage 2"
+
+
+@pytest.mark.parametrize(("waited", "late"), [((3, 3, 3, 0), [3]), ((2, 1, 2, 1), []), ((None,) * 4, [])])
+def test_the_rank_that_never_waits_is_late(waited, late):
+    waits = Waits()
+    for second in range(4, 60, 4):
+        waits.add([Sampled(rank, 4, [], count) for rank, count in enumerate(waited)], second)
+    assert [found.rank for found in waits.late(0.4, 0.1, 60)] == late
