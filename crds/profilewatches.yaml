@@ -934,6 +934,72 @@ spec:
                     url:
                       type: string
                       description: Its folder in the bucket, which holds job.json and report.html.
+                    roles:
+                      items:
+                        properties:
+                          name:
+                            description: Its kind, a Ray actor's class, a replicated job's name, or a pipeline's stage.
+                            type: string
+                          kind:
+                            description: trainer, rollout, reward, or worker for one with no optimizer that was not seen to
+                              run a model.
+                            type: string
+                          ranks:
+                            description: How many ranks have it.
+                            type: integer
+                          idleShare:
+                            type: number
+                            description: The share of its latest minutes in which it waits for another role or a service.
+                          where:
+                            properties:
+                              function:
+                                type: string
+                                description: The function's name.
+                              file:
+                                type: string
+                                description: The name of its file.
+                              line:
+                                type: integer
+                                description: The line in that file.
+                            type: object
+                            description: The line at which it works most.
+                          axes:
+                            additionalProperties:
+                              type: integer
+                            type: object
+                            description: The size of each axis of its DeviceMesh.
+                        required:
+                        - name
+                        - kind
+                        - ranks
+                        type: object
+                      type: array
+                      description: Its roles, the trainers first. A job whose ranks are all alike, with no mesh and no generation,
+                        has none.
+                    iteration:
+                      properties:
+                        seconds:
+                          description: From one generation to the next.
+                          type: number
+                        generation:
+                          description: The share of it in which the trainers generate, or wait for those that do.
+                          type: number
+                        training:
+                          description: The share in their updates.
+                          type: number
+                        weightSync:
+                          description: The share in which they hand out the weights.
+                          type: number
+                        other:
+                          type: number
+                          description: The rest, such as checkpoints and evaluations.
+                      required:
+                      - seconds
+                      - generation
+                      - training
+                      - weightSync
+                      type: object
+                      description: For RL, how the trainers' latest minutes split into generation, training and weight sync.
                   required:
                   - workload
                   - state
@@ -981,6 +1047,9 @@ spec:
                     rank:
                       type: integer
                       description: The rank at fault. Of several, the first.
+                    role:
+                      type: string
+                      description: That rank's role, where the job has several.
                     pod:
                       type: string
                       description: That rank's pod.
@@ -997,7 +1066,7 @@ spec:
                         Synchronization, PageableCopy, AllocatorChurn, UnfusedOptimizer, UnfusedAttention, NoTensorCores,
                         SmallMessages, GilContention, Throttled, NeverArrives, MismatchedCollective, StuckWorker, NeverExits,
                         Silent, Vanished, DeviceStopped, Exception, Signal, ExitCode, OutOfMemory, EccError, LinkError, DeviceLost,
-                        DeviceError, SharedDevice, NonFiniteLoss, SkippedUpdates; a later one may add to them.
+                        DeviceError, SharedDevice, NonFiniteLoss, SkippedUpdates, UnevenWork; a later one may add to them.
                     where:
                       properties:
                         function:

@@ -38,7 +38,9 @@ def verdict_of(run):
 
 
 def explained(run, seconds):
-    found = eventually(lambda: list(filter(is_explained, run.incidents)), lambda: f"{run.status}\n{run.stderr}", seconds)
+    found = eventually(
+        lambda: list(filter(is_explained, run.incidents)), lambda: f"{run.status}\n{run.stderr}", seconds
+    )
     return found[0]
 
 
@@ -50,11 +52,15 @@ def test_trainers_that_wait_for_rollouts_are_told_so(start):
 
 def test_a_hot_expert_is_told_from_a_slow_device(start):
     verdict = verdict_of(start(ranks(2, "experts"), "--steps=8"))
-    assert re.match(r"rank 1 costs \d+% of each step, because it receives 1.8 times its share in all_to_all_single", verdict)
+    assert re.match(
+        r"rank 1 costs \d+% of each step, because it receives 1.8 times its share in all_to_all_single", verdict
+    )
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("job", "blamed"), [("trainer", (1, "trainer", "hand_over")), ("worker", (2, "rollout", "ask_a_tool"))])
+@pytest.mark.parametrize(
+    ("job", "blamed"), [("trainer", (1, "trainer", "hand_over")), ("worker", (2, "rollout", "ask_a_tool"))]
+)
 def test_a_stuck_rank_is_named_with_its_role(start, job, blamed):
     hang = explained(start(ranks(3, f"stuck_{job}"), "--watch"), 150)
     assert (hang["type"], (hang["rank"], hang["role"], hang["where"]["function"])) == ("Hang", blamed)
@@ -70,7 +76,10 @@ def test_ray_actors_are_roles_and_a_stuck_one_is_named(start, tmp_path):
     hang = explained(run, 240)
     assert (hang["type"], hang["role"], hang["where"]["function"]) == ("Hang", "Sampler", "await_a_tool")
     [job] = run.status["jobs"]
-    assert [(role["name"], role["kind"], role["ranks"]) for role in job["roles"]] == [("Learner", "trainer", 1), ("Sampler", "rollout", 2)]
+    assert [(role["name"], role["kind"], role["ranks"]) for role in job["roles"]] == [
+        ("Learner", "trainer", 1),
+        ("Sampler", "rollout", 2),
+    ]
     assert job["iteration"]["generation"] == pytest.approx(0.7, abs=0.15) and "Evaluating" not in job["time"]
 
 

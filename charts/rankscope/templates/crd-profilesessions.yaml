@@ -720,7 +720,7 @@ spec:
                       type: string
                       description: What was found. This release writes Straggler, InputBound, CommunicationBound, LaunchBound,
                         Hang, Regression, Imbalance, StageImbalance, HostBound, SlowLink, Inefficiency, Crash, DeviceFault,
-                        MemoryGrowth, WastedSteps; a later one may add to them.
+                        MemoryGrowth, WastedSteps, RoleBound; a later one may add to them.
                     cause:
                       type: string
                       description: The phase that it lies in. Host is time outside any operator. This release writes DataLoading,
@@ -728,6 +728,9 @@ spec:
                     rank:
                       type: integer
                       description: The rank, if it is about one.
+                    role:
+                      type: string
+                      description: The role that it is about, where the job has several.
                     pod:
                       type: string
                       description: That rank's pod.
@@ -756,7 +759,8 @@ spec:
                         Recompile, SequenceLength, Synchronization, PageableCopy, AllocatorChurn, UnfusedOptimizer, UnfusedAttention,
                         NoTensorCores, SmallMessages, GilContention, Throttled, NeverArrives, MismatchedCollective, StuckWorker,
                         NeverExits, Silent, Vanished, DeviceStopped, Exception, Signal, ExitCode, OutOfMemory, EccError, LinkError,
-                        DeviceLost, DeviceError, SharedDevice, NonFiniteLoss, SkippedUpdates; a later one may add to them.
+                        DeviceLost, DeviceError, SharedDevice, NonFiniteLoss, SkippedUpdates, UnevenWork; a later one may
+                        add to them.
                     where:
                       properties:
                         function:

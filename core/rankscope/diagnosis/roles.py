@@ -53,6 +53,16 @@ def _slow_devices(ranks: Sequence[Rank]) -> Iterator[Finding]:
             )
 
 
+def _of_a_role(role: str, text: str, findings: Sequence[Finding]) -> str:
+    names_its_roles = any(finding.type is FindingType.ROLE_BOUND for finding in findings)
+    return text if names_its_roles else f"{role}: {text}"
+
+
+def _in_sentences(verdicts: Sequence[str]) -> str:
+    """One that ends with advice has a full stop."""
+    return "".join(text + (" " if text.endswith(".") else "; ") for text in verdicts[:-1]) + "".join(verdicts[-1:])
+
+
 def joined(by_role: Mapping[str, Analysis]) -> Analysis:
     """The job's step and its loss are those of the first role. Each finding's share is of its own role's step."""
 
@@ -62,14 +72,20 @@ def joined(by_role: Mapping[str, Analysis]) -> Analysis:
         return stops_the_job, analysis.lost_share or bool(analysis.findings)
 
     gravest_first = [(role or "trainers", by_role[role]) for role in sorted(by_role, key=gravity, reverse=True)]
-    told = [f"{role}: {analysis.verdict}".rstrip(".") for role, analysis in gravest_first if analysis.verdict]
+    told = [
+        _of_a_role(role, analysis.verdict, analysis.findings[:1])
+        for role, analysis in gravest_first
+        if analysis.verdict
+    ]
     short = [len(text) + 2 for text in told if len(text) < _SHORT_CHARACTERS]
     room = (MAX_VERDICT_CHARACTERS - sum(short)) // max(1, len(told) - len(short)) - 2
     return replace(
         next(iter(by_role.values())),
-        verdict=clip("; ".join(clip(text, max(room, _SHORT_CHARACTERS)) for text in told), MAX_VERDICT_CHARACTERS),
+        verdict=clip(
+            _in_sentences([clip(text, max(room, _SHORT_CHARACTERS)) for text in told]), MAX_VERDICT_CHARACTERS
+        ),
         findings=[
-            replace(finding, message=f"{role}: {finding.message}", role=finding.role or role)
+            replace(finding, message=_of_a_role(role, finding.message, [finding]), role=finding.role or role)
             for role, analysis in gravest_first
             for finding in analysis.findings
         ],

@@ -80,7 +80,16 @@ _ARGS, _CORRELATIONS, _SIZES = Reading(Args), Reading(_Correlation), Reading(_Si
 _Read = tuple[NDArray[Any], ...]  # names, threads, starts, lengths, correlations and amounts
 _INSTANTS = frozenset([Instant, *Instant.__subclasses__()])
 _UNTIMED = (Kind.WINDOW, Kind.SYNC, Kind.ALLOCATION, Kind.ANNOTATION, Kind.PYTHON)  # they may outlast the work
-_SETS = (Kind.WORK, Kind.WRAPPER, Kind.BACKWARD, Kind.FORWARD_MARK, Kind.DATA, Kind.OPTIMIZER, Kind.COLLECTIVE_CALL)
+_SETS = (
+    Kind.WORK,
+    Kind.WRAPPER,
+    Kind.BACKWARD,
+    Kind.FORWARD_MARK,
+    Kind.DATA,
+    Kind.OPTIMIZER,
+    Kind.COLLECTIVE_CALL,
+    Kind.COLLECTIVE_WAIT,
+)
 _STEP_MARKS = (Kind.STEP_END, Kind.PROFILER_STEP, Kind.OPTIMIZER_STEP)
 _MARKS = (*_STEP_MARKS, Kind.DATA, Kind.FORWARD_MARK, Kind.WINDOW)
 

@@ -92,7 +92,7 @@ def read_host(gathered: Gathered, collectives: Intervals) -> Host:
     data = union(Kind.DATA)
     opened = min(gathered.first, marks[Kind.WINDOW][0].min() if Kind.WINDOW in marks else np.inf)
     edges, step_mark = _edges(marks, backward, work, [data, union(Kind.FORWARD_MARK), backward], opened)
-    waiting = (collectives | union(Kind.COLLECTIVE_CALL)) - work
+    waiting = ((collectives | union(Kind.COLLECTIVE_CALL)) - work) | union(Kind.COLLECTIVE_WAIT)
     operators = work | union(Kind.WRAPPER)
     forward = operators | union(Kind.FORWARD_MARK)
     unrecorded = NOTHING

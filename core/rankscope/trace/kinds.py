@@ -18,6 +18,7 @@ class Kind(IntEnum):
     STEP_END = auto()  # the probe's mark
     HOST_COLLECTIVE = auto()  # runs on the host, from its start to its completion
     COLLECTIVE_CALL = auto()  # hands one over
+    COLLECTIVE_WAIT = auto()  # for a functional one, inside the operator that first needs its result
     LAUNCH = auto()
     MEMORY = auto()
     WINDOW = auto()
@@ -53,6 +54,7 @@ _HOST_NAMES = [
     (Kind.OPTIMIZER, r"Optimizer\.zero_grad#"),
     (Kind.DATA, r"enumerate\(Data(Loader|Pipe)\)"),
     (Kind.HOST_COLLECTIVE, r"(gloo|mpi):\w"),
+    (Kind.COLLECTIVE_WAIT, r"_?c10d_functional::wait_tensor"),
     (Kind.COLLECTIVE_CALL, r"(nccl|xccl|ucc):\w|_?c10d\w*::|record_param_comms"),
     (Kind.BACKWARD, r"autograd::engine::evaluate_function"),
     (Kind.FORWARD_MARK, r"(Distributed|FullySharded)DataParallel\.forward|FSDP::"),

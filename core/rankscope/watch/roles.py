@@ -10,7 +10,7 @@ from rankscope import thresholds
 from rankscope.api.roles import MAX_ROLES, Iteration, RoleStatus
 from rankscope.api.status import CodePlace
 from rankscope.records.protocol import Pulse
-from rankscope.records.roles import STAGE_AXIS, WORKER, Axes, Member, PodRole, Role, Spent
+from rankscope.records.roles import ROLLOUT, STAGE_AXIS, WORKER, Axes, Member, PodRole, Role, Spent
 from rankscope.watch.members import PodView
 
 _MAX_AXES = 5
@@ -142,7 +142,8 @@ class Roles:
         generation = self._idle_seconds(spent) + spent.generating
         seconds = sorted(part.iteration_seconds for _, part in trainers.parts)[len(trainers.parts) // 2]
         is_known = seconds and spent.total and spent.total >= thresholds.ROLE_SHARE_SECONDS * trainers.ranks
-        if not is_known or not (self.has_several or generation >= thresholds.GENERATION_OF_AN_ITERATION * spent.total):
+        has_rollouts = any(troupe.role.kind == ROLLOUT for troupe in self._last_known)
+        if not is_known or not (has_rollouts or generation >= thresholds.GENERATION_OF_AN_ITERATION * spent.total):
             return None
         shares = [round(part / spent.total, 2) for part in (generation, spent.syncing, spent.other)]
         training = max(0, round(1 - sum(shares), 2))

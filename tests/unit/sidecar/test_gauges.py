@@ -7,6 +7,7 @@ from rankscope.records import protocol
 from rankscope.records.pulses import LOADER_WAIT, Sample
 from rankscope.records.step_marks import StepMarks
 from rankscope_sidecar.gauges import GAUGES
+from rankscope_sidecar.probes.server import ProbeServer
 from rankscope_sidecar.probes.status import ProbeStatus
 from rankscope_sidecar.watch import watching
 
@@ -32,7 +33,7 @@ def test_a_new_gauge_is_one_class_and_one_line(monkeypatch):
         sent.append(protocol.decode_from_sidecar(protocol.encode(pulse)))
 
     controller = SimpleNamespace(clock=SimpleNamespace(seconds=0), send=send)
-    probes = SimpleNamespace(statuses=lambda container: {}, all_statuses=list, trainers=list, folder_of=None)
+    probes = ProbeServer({"c": "/nowhere"})
     watch = watching.Watching(controller, probes, lambda: False)
     watch.take(protocol.Watch(1))
     marks = (StepMarks(1, None, None, None, loading=0.25),) * 20

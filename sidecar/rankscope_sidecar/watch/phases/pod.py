@@ -6,7 +6,7 @@ from itertools import islice, takewhile
 
 from msgspec.structs import replace
 
-from rankscope.records.phases import MAX_SPANS, Sampled, Span, joined
+from rankscope.records.phases import MAX_SPANS, SAVED, Sampled, Span, joined
 from rankscope_sidecar.probes.status import ProbeStatus
 from rankscope_sidecar.watch.phases.rank import RankPhases
 from rankscope_sidecar.watch.roles.cast import Cast
@@ -31,6 +31,8 @@ class PodPhases:
         self.cast.heard(container, status, rank.conduct, now)
         if self.cast.is_beside_the_trainers(container, status.pid):
             rank.spans.clear()
+        elif rank.conduct.inference and not status.has_optimizer:  # it saves no step, though its trainers are elsewhere
+            rank.spans = [span for span in rank.spans if span.part != SAVED]
         self._collect(rank)
 
     def lost(self, container: str, pid: int, now: float) -> None:

@@ -52,6 +52,7 @@ class Cast:
         self._kinds.pop(key, None)
         if role := self._roles.pop(key, None):
             self._gone = dict([*self._gone.items(), (key, role)][-_MAX_GONE:])
+            self._name_them()
 
     def _kind(self, player: Player, now: float) -> str | None:
         """One that has an optimizer and has not stepped yet may be a trainer that generates or evaluates first."""

@@ -64,7 +64,7 @@ def figures(rank, **facts):
 
 @pytest.mark.parametrize(("busy_share", "types"), [(0.7, ["RoleBound"]), (0.1, ["CommunicationBound"])])
 def test_trainers_wait_for_a_role_only_if_it_works(busy_share, types):
-    ranks = job(extra=on(range(4), collectives=300))
+    ranks = job(network=300)
     share = ranks[0].digest.mean.collectives / ranks[0].digest.mean.total
     waits = [figures(rank, wait=Place("main", "train.py", 3, "collective", share)) for rank in range(4)]
     other = OtherRole(ROLLOUT, [figures(4, task=Place("answer", "train.py", 9, "other", 0.6), busy_share=busy_share)])

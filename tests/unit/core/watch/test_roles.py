@@ -85,6 +85,17 @@ def test_a_worker_s_crash_has_its_role_and_throws_no_step_away(rl):
     assert rl.listed.time["Training"] >= 115 and "Redone" not in rl.listed.time
 
 
+def test_trainers_that_wait_for_a_worker_s_restart_redo_nothing(rl):
+    iterate(rl, 15)
+    lost = rl.rollouts.pop()
+    rl.passes(1, (rl.trainers, GATHERS), (rl.rollouts, GENERATES))
+    rl.ends(lost, exception="ValueError")
+    rl.passes(40)
+    rl.rollouts.append(rl.starts(lost.pod, *lost.facts["group_rank"], source="collectives"))
+    iterate(rl, 40)
+    assert not {"Redone", "Restarting"} & rl.listed.time.keys() and rl.listed.state == "Healthy"
+
+
 def test_a_worker_s_end_does_not_save_the_trainers_steps(rl):
     rl.passes(0, (rl.rollouts, GENERATES))
     rl.steps(rl.trainers, 200)
