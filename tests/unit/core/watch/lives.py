@@ -142,6 +142,9 @@ class Life:
             self._first_step_at = self._first_step_at or self.now
         return self
 
+    def forgets_steps_before(self, moment):
+        self._history._steps = deque(self._history.after(moment))
+
     def begins(self, stack, **facts):
         self._points.append(Sight(self.now, stack, 1, **facts))
         return self

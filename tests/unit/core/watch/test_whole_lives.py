@@ -1,7 +1,5 @@
 """A job's ledger, its losses and its advice, from its probe's samples to the bucket."""
 
-from collections import deque
-
 import pytest
 
 from rankscope.api.watch import JobName
@@ -260,7 +258,7 @@ def test_a_bucket_that_is_away_for_hours_costs_the_ledger_nothing():
 def test_a_watch_that_is_made_again_goes_on_from_the_bucket_and_does_not_guess_at_the_gap():
     life = Life(every=10)
     starts(life.runs()).trains(500, seconds=10).is_controlled = False
-    life.trains(500, seconds=10)._history._steps = deque(life._history.after(life.now - 900))
+    life.trains(500, seconds=10).forgets_steps_before(life.now - 900)
     life.bucket.is_away = True
     life.fail_over().trains(20, seconds=10).bucket.is_away = False
     time = life.trains(20, seconds=10).finishes()["time"]
