@@ -18,7 +18,7 @@ class RoleStatus(Model):
     where: CodePlace | None = None
     """The line at which it works most."""
     axes: dict[str, int] | None = None
-    """The size of each axis of its DeviceMesh."""
+    """For the first role, the size of each axis of its DeviceMesh."""
 
 
 class Iteration(Model):

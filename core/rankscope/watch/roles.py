@@ -116,6 +116,7 @@ class Roles:
         if not (troupes := self._last_known):
             return None
         found = [status for troupe in troupes for status in _by_stage(troupe, self._status(troupe))]
+        found[1:] = [status.model_copy(update={"axes": None}) for status in found[1:]]
         return found[:MAX_ROLES] if len(found) > 1 or found[0].axes or self.iteration() else None
 
     def _idle_seconds(self, spent: Spent) -> float:

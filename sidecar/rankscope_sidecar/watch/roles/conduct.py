@@ -56,9 +56,10 @@ class Conduct:
         earlier, self.latest = self.latest, sample
         sample.seconds = min(max(0, sample.at - earlier.at), _LONGEST_SAMPLE_SECONDS) if earlier else 0
         if earlier and not self.has_stepped:
-            self._saw_before_any_step(earlier)
+            self._saw_before_any_step(earlier, bool(status.actor))
 
-    def _saw_before_any_step(self, seen: Seen) -> None:
+    def _saw_before_any_step(self, seen: Seen, is_an_actor: bool) -> None:
+        """A loop over tokens is inside the one over the inputs, which for an actor is in its caller."""
         hints, is_waiting = hints_of(seen.stack), waits(seen)
         self._has_learnt |= seen.shown.learns
         if len(self._inputs) < 16 * _MAX_KEYS:
@@ -66,7 +67,7 @@ class Conduct:
         if (seen.is_no_grad or hints.generates) and not (is_waiting or hints.syncs):
             self.worked_at = seen.at
             self._inferences += 1
-            self._generations += hints.generates or seen.loops > 1
+            self._generations += hints.generates or seen.loops + is_an_actor > 1
         if self._inferences or is_waiting:  # until then it starts
             self._spend(_WAITING if is_waiting else _SYNCING if hints.syncs else _WORKING, seen, seen.seconds)
 
