@@ -32,7 +32,7 @@ gradients: deque[float] = deque(maxlen=512)
 blocking_calls: dict[int, Places] = {}  # in a capture on a device: where each size of tensor was first sent
 has_sends = False  # as between the stages of a pipeline, which differ by design
 wants_a_sending = False  # the stack of the next broadcast or send, which may be of the weights
-sendings: deque[Stack] = deque(maxlen=1)
+sendings: deque[tuple[Stack, int | None]] = deque(maxlen=1)  # with the rank that a broadcast comes from
 _originals: dict[str, Any] = {}
 
 
@@ -77,7 +77,8 @@ def _before_collective(param: Any, param_name: str) -> None:
         has_sends = has_sends or function in _SENDS
         if function in _HANDS_OUT and wants_a_sending:
             wants_a_sending = False
-            sendings.append(own_stack())
+            source = sys._getframe(1).f_locals.get("src")
+            sendings.append((own_stack(), source if type(source) is int and 0 <= source < 1 << 24 else None))
 
 
 def _note_the_caller(tensor: Any, call: FrameType) -> None:

@@ -20,7 +20,8 @@ _OUTER_FRAMES, _INNER_FRAMES = 48, 24
 _MAX_POINTS = 3
 _MAX_CODE_BYTES = 20_000
 _RUNS_A_MODEL = ("/torch/nn/modules/module.py", "/torch/_ops.py")
-_SENDING_SECONDS = 2.0  # between two looks at where it hands out tensors
+_SENDING_SECONDS = 5.0  # between two looks at where it hands out tensors
+_GENERATES_SECONDS = 600.0  # after autograd was last off. A trainer that never has it off does not pay for its loops.
 _HERE = os.path.dirname(__file__)
 _OURS = (_HERE, f"{os.path.dirname(_HERE)}/sitecustomize.py")
 _CAN_ASK = sys.version_info >= (3, 9)  # before that, a question that waits for the main thread slows all others
@@ -38,7 +39,7 @@ class Sampler:
     def __init__(self, state: State) -> None:
         self._state = state
         self._autograd = native.MainThreadQuestion(state.torch.is_grad_enabled)
-        self._asked_at = self._sending_at = 0.0
+        self._asked_at = self._sending_at = self._no_grad_at = 0.0
         turning_points.noted.clear()  # a forked child has its parent's
 
     def take(self, now: float, has_work: bool | None) -> dict[str, Any]:
@@ -46,8 +47,10 @@ class Sampler:
         state, found = self._state, self.turning_points()
         if self._autograd.take_the_answer() is False:
             found.update(noGradAt=self._asked_at)
+            self._no_grad_at = now
         if marks.sendings:
-            found.update(sending=self._with_its_loops(now, marks.sendings.pop()))
+            sent_at, source = marks.sendings.pop()
+            found.update(sending={**self._with_its_loops(now, sent_at), "source": source})
         if now - self._sending_at > _SENDING_SECONDS and state.loop:
             self._sending_at, marks.wants_a_sending = now, True
         stack = stack_of(state.training_thread)
@@ -56,10 +59,11 @@ class Sampler:
         can_ask = _CAN_ASK and state.trains_on_the_main_thread
         if can_ask and self._autograd.ask():
             self._asked_at = now
+        may_generate = not can_ask or not state.loop or now - self._no_grad_at < _GENERATES_SECONDS
         thread = state.training_thread_id
         found.update(
             sample={
-                **self._with_its_loops(now, stack),
+                **(self._with_its_loops if may_generate else self._describe)(now, stack),
                 "isNoGrad": not can_ask and any(bytecode.is_without_autograd(*frame) for frame in stack),
                 "hasWork": has_work,
                 "cpuSeconds": usage.cpu_seconds_of(thread),

@@ -71,6 +71,7 @@ class Sight(Struct, rename="camel", frozen=True):
     written_bytes: Count = 0
     loops: Count = 0  # of the job's own code, around the call of its model
     inner_loops: Count = 0  # those that are not around its optimizer's step
+    source: Count | None = None  # the rank that a broadcast comes from
 
 
 class BadSteps(Struct, rename="camel", frozen=True):

@@ -42,9 +42,15 @@ class Cast:
         self._players[key] = player = Player(status, conduct)
         if conduct.has_stepped:
             self._stepped_at = max(self._stepped_at, status.step_at)
+        if (sent := status.sending) and (sent.source is None or self._is_a_trainer(sent.source)):
+            conduct.hands_out(sent)
         if (kind := self._kind(player, now)) != self._kinds.get(key):
             self._kinds[key] = kind
             self._name_them()
+
+    def _is_a_trainer(self, rank: int) -> bool:
+        """Rollouts may be broadcast in a loop too, by each worker in turn."""
+        return any(player.conduct.has_stepped and player.status.rank[0] == rank for player in self._players.values())
 
     def lost(self, container: str, pid: int) -> None:
         key = container, pid

@@ -9,7 +9,7 @@ from rankscope.records.frame import Frame
 from rankscope.records.phases import HELD_UP, OTHER, TRAINING, WAITING
 from rankscope.records.roles import REWARD, ROLLOUT, Spent
 from rankscope.stacks.roles import hints_of, may_wait_for_peers, waits_for_a_process
-from rankscope_sidecar.probes.status import ProbeStatus
+from rankscope_sidecar.probes.status import ProbeStatus, Sight
 from rankscope_sidecar.watch.phases.seen import Seen
 
 _MAX_KEYS = 256
@@ -49,14 +49,16 @@ class Conduct:
         """Whether autograd was off in a sample is known only with the next."""
         if status.step_source == "optimizer" and not self.has_stepped:
             self.has_stepped, self._spent, self._lines = True, [0.0] * 6, {}
-        if (sent := status.sending) and sent.stack and sent.inner_loops and len(self._senders) < _MAX_KEYS:
-            self._senders.add(Seen(sent.at, sent.stack, sent.loop_depth).branch)
         if sample is None:
             return
         earlier, self.latest = self.latest, sample
         sample.seconds = min(max(0, sample.at - earlier.at), _LONGEST_SAMPLE_SECONDS) if earlier else 0
         if earlier and not self.has_stepped:
             self._saw_before_any_step(earlier, bool(status.actor))
+
+    def hands_out(self, sent: Sight) -> None:
+        if sent.stack and sent.inner_loops and len(self._senders) < _MAX_KEYS:
+            self._senders.add(Seen(sent.at, sent.stack, sent.loop_depth).branch)
 
     def _saw_before_any_step(self, seen: Seen, is_an_actor: bool) -> None:
         """A loop over tokens is inside the one over the inputs, which for an actor is in its caller."""
@@ -110,7 +112,8 @@ class Conduct:
 
     def is_held_up(self, seen: Seen) -> bool:
         """Gradients and metrics are reduced. Rollouts are received, gathered or broadcast."""
-        return waits(seen) and not hints_of(seen.stack).reduces and seen.branch not in self._senders
+        hints = hints_of(seen.stack)
+        return waits(seen) and not hints.reduces and (hints.receives or seen.branch not in self._senders)
 
     def is_usual_wait(self, seen: Seen) -> bool:
         return self.is_held_up(seen) and self._waits.get(seen.branch, 0) > thresholds.USUAL_WAIT * sum(self._spent)

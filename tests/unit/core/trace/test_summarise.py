@@ -150,3 +150,14 @@ def test_only_a_long_stretch_with_no_operator_counts_as_python():
 
     assert with_a_gap(0.2) == with_a_gap(0)
     assert with_a_gap(2) - with_a_gap(0) == pytest.approx(20_000)
+
+
+def test_a_wait_for_a_functional_collective_is_no_work_of_the_operator_around_it():
+    events = cpu_steps()
+    works = [found for found in events if found["name"].startswith("aten::")]
+    waits = [
+        event("cpu_op", "_c10d_functional::wait_tensor", 0, 0) | {key: found[key] for key in ("ts", "dur", "tid")}
+        for found in works
+    ]
+    before, after = (summary_of(own).steps[0].phases for own in (events, [*events, *waits]))
+    assert after.collectives > before.collectives and after.forward < before.forward

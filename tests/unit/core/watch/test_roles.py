@@ -14,6 +14,7 @@ from tests.unit.core.watch.troupes import (
     GENERATES,
     HAS_NO_TASK,
     PUSHES,
+    RECEIVES_FROM_EACH,
     SCORES,
     STUCK_IN_GENERATION,
     Job,
@@ -31,9 +32,9 @@ def rl(request, monkeypatch):
     return job
 
 
-def iterate(job, times, generation=3.0, updates=4):
+def iterate(job, times, generation=3.0, updates=4, wait=GATHERS):
     for _ in range(times):
-        job.passes(generation, (job.trainers, GATHERS), (job.rollouts, GENERATES))
+        job.passes(generation, (job.trainers, wait), (job.rollouts, GENERATES))
         job.passes(0, (job.rollouts, GATHERS))
         job.steps(job.rollouts, seconds=0)
         job.steps(job.trainers, updates, 1.5 / updates)
@@ -54,10 +55,11 @@ def test_the_iteration_is_split_and_only_the_trainers_make_steps(rl, updates):
     assert listed.time["Waiting"] >= 100 and "Evaluating" not in listed.time and rl.types == []
 
 
-def test_trainers_that_wait_for_busy_workers_do_not_hang(rl):
-    iterate(rl, 12)
-    iterate(rl, 1, generation=400)
-    iterate(rl, 2)
+@pytest.mark.parametrize("wait", [GATHERS, RECEIVES_FROM_EACH])
+def test_trainers_that_wait_for_busy_workers_do_not_hang(rl, wait):
+    iterate(rl, 12, wait=wait)
+    iterate(rl, 1, generation=400, wait=wait)
+    iterate(rl, 2, wait=wait)
     assert "Hang" not in rl.types
 
 

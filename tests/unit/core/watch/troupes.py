@@ -28,6 +28,7 @@ class Act:
     is_busy: bool = False
     loops: int = 1
     waits_for: str | None = None
+    source: int | None = None  # of a broadcast
 
 
 LEARNS = Act(FORWARD, is_busy=True)
@@ -37,7 +38,8 @@ GENERATES = Act(of_the_loop(4, "answer", MODULE, "forward"), no_grad=True, is_bu
 SCORES = Act(of_the_loop(6, "judge", MODULE, "forward"), no_grad=True, is_busy=True)
 STUCK_IN_GENERATION = Act(of_the_loop(4, "answer", "call_a_tool"), loops=2)
 PUSHES = Act(of_the_loop(40, "push"))
-BROADCASTS = Act(of_the_loop(40, "push", f"{C10D}:broadcast"), loops=2)
+BROADCASTS = Act(of_the_loop(40, "push", f"{C10D}:broadcast"), loops=2, source=0)
+RECEIVES_FROM_EACH = Act(of_the_loop(5, f"{C10D}:broadcast"), loops=2, source=3)
 HAS_NO_TASK = Act(of_the_loop(1, "ray/_private/worker.py:main_loop"), waits_for="requests")
 
 
@@ -137,12 +139,12 @@ class Job:
         if ends:
             more |= {"step_source": process.source, "step": process.steps, "step_at": ends[-1]}
         loops = {"loops": act.loops, "inner_loops": act.loops - 1}
-        sample = Sight(self.now, act.stack, 1, cpu_seconds=process.cpu, **loops)
+        sample = Sight(self.now, act.stack, 1, cpu_seconds=process.cpu, source=act.source, **loops)
         is_held_up = act in (GATHERS, BACKWARD) and self.now - process.sign_at > 1.5
         process.status = status = ProbeStatus(
             1,
             sample=sample,
-            sending=sample if act is BROADCASTS else None,
+            sending=None if act.source is None else sample,
             no_grad_at=process.asked_at,
             sign_at=process.sign_at,
             first_step_at=process.first_step_at,
