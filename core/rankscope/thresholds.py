@@ -457,6 +457,8 @@ PAUSES_ALIKE: OfALoss = 0.3
 """A short pause with no sample is of the kind of those whose length differs by less, if they are all of one."""
 CHECKPOINT_BYTES: Bytes = 256 << 10
 """The training thread writes less than this of logs in a second."""
+SAME_CHECKPOINT_SECONDS: Seconds = 2.0
+"""Saves with fewer steps between them are the files of one checkpoint."""
 IDLE_CORES: OfTheTime = 0.3
 """A thread that polls runs for less."""
 FIRST_WAIT_SECONDS: Seconds = 3.0

@@ -180,7 +180,12 @@ current: Learning | None = None
 
 
 class _ScalerStates:
-    """A GradScaler replaces its `_per_optimizer_states` at the end of `update`. It reads its own attribute."""
+    """A GradScaler replaces its `_per_optimizer_states` at the end of `update`. One that is disabled has none."""
+
+    def __get__(self, scaler: Any, owner: Any = None) -> Any:
+        if scaler is None or "_per_optimizer_states" not in scaler.__dict__:
+            raise AttributeError(f"{owner.__name__!r} object has no attribute '_per_optimizer_states'")
+        return scaler.__dict__["_per_optimizer_states"]
 
     def __set__(self, scaler: Any, states: Any) -> None:
         own = scaler.__dict__

@@ -36,7 +36,7 @@ def watch(torch: Any) -> None:
     _originals.update(has_autograd=torch.is_grad_enabled)
     with suppress(AttributeError):
         _originals.update(check=torch.serialization._check_save_filelike, module=torch.nn.Module)
-        torch.serialization._check_save_filelike = _before_a_save
+        torch.serialization._check_save_filelike = _CheckOfASave()
 
 
 def first_batch_came() -> None:
@@ -45,7 +45,7 @@ def first_batch_came() -> None:
         noted.append(Point(time(), get_ident(), own_stack(), False, not _originals["has_autograd"]()))
 
 
-def _before_a_save(file: Any) -> Any:
+def _before_a_save(_: object) -> Any:
     global _shard_at
     with tolerating(Exception):
         call, now = sys._getframe(1), time()
@@ -56,7 +56,13 @@ def _before_a_save(file: Any) -> Any:
             is_a_save = caller != "torch.storage" and holds_a_model(call.f_locals["obj"], _originals["module"])
         if is_a_save:
             noted.append(Point(now, get_ident(), own_stack(), True, False))
-    return _originals["check"](file)
+    return _originals["check"]
+
+
+class _CheckOfASave:
+    """Python looks `__call__` up before it calls it, so what torch's check raises has no frame of ours."""
+
+    __call__ = property(_before_a_save)
 
 
 def holds_a_model(saved: Any, module: type, depth: int = _MAX_DEPTH) -> bool:

@@ -31,6 +31,17 @@ def test_losses_and_compiled_graphs_are_the_same_bit_for_bit(site):
     assert probed.stderr.count("\n") == plain.stderr.count("\n")
 
 
+def test_a_save_that_fails_and_a_scaler_that_is_off_look_as_they_do_without_it(site):
+    (script := site.root / "job.py").write_text(
+        "import torch\n"
+        "print(hasattr(torch.amp.GradScaler('cpu', enabled=False), '_per_optimizer_states'))\n"
+        "torch.save('model.pt', torch.nn.Linear(1, 1).state_dict())\n"
+    )
+    plain, probed = site.start(script, prepared=False), site.start(script)
+    assert plain.wait() == probed.wait() == 1
+    assert (probed.stdout, probed.stderr) == (plain.stdout, plain.stderr)
+
+
 def test_nothing_of_kineto_runs_before_the_first_capture_and_evidence_comes_with_it(site):
     trainer = Trainer(site)
     assert trainer.do("print('KINETO_USE_DAEMON' in os.environ)") == "False"

@@ -71,7 +71,11 @@ def report(
     elif _is_a_path(job):
         found = jobs.job_in_folder(Path(job).expanduser())
     else:
-        found = jobs.StoredJobs(Connection(kube), endpoint, bucket).latest(job)
+        try:
+            cluster = Connection(kube)
+        except UserError as error:
+            raise UserError(f"{job} is no folder with a job.json, so it was taken for a workload. {error}") from None
+        found = jobs.StoredJobs(cluster, endpoint, bucket).latest(job)
     found = priced(found)
     print(json.dumps(found.as_json(), indent=2) if as_json else found.to_markdown() if markdown else found.to_text())
 

@@ -114,7 +114,11 @@ class Job(JobReport):
 
     def _what(self, loss: Loss) -> str:
         is_named = loss.where is None or str(loss.where.where) in loss.message
-        return loss.message + ("" if is_named or not loss.where else f", at {loss.where.where}")
+        return (
+            loss.message
+            + ("" if loss.rank is None or "rank " + str(loss.rank) in loss.message else f" (rank {loss.rank})")
+            + ("" if is_named or not loss.where else f", at {loss.where.where}")
+        )
 
     def _sections(self) -> list[Section]:
         time, hours = self._in_order(), self.gpu_hours or {}

@@ -60,7 +60,7 @@ class Checkpoints(Model):
     interval_seconds: float | None = None
     """Of steps between two."""
     failure_seconds: float | None = None
-    """Of steps between two restarts."""
+    """Of steps between two restarts that threw steps away."""
     best_interval_seconds: float | None = None
     """The interval that loses least, by Young's formula. It needs a checkpoint and a restart."""
     gain: float | None = None

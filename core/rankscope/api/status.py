@@ -5,6 +5,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
+from msgspec.structs import astuple
 from pydantic import Field
 
 from rankscope.api.conditions import Condition
@@ -15,7 +16,7 @@ from rankscope.messages.catalog import read, read_each
 from rankscope.messages.text import Text
 from rankscope.messages.wording import figure
 from rankscope.records.analysis import Analysis, Cause, Fault, FindingReason, FindingType, Profile
-from rankscope.records.frame import Where
+from rankscope.records.frame import Frame, Where
 from rankscope.records.gpu import GpuId
 from rankscope.records.open_enum import OpenEnum
 from rankscope.records.outcomes import Outcome
@@ -119,6 +120,10 @@ class CodePlace(Model):
     @property
     def where(self) -> Where:
         return Where(self.function or "", self.file or "", self.line or 0)
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(*astuple(self.where)).clipped()
 
 
 class GpuName(Model):

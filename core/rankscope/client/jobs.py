@@ -44,6 +44,10 @@ def _parsed(body: bytes, place: object) -> Job:
         raise UserError(f"{place} is not a job's ledger, or is damaged: {cause}.") from None
     if job.format_version > FORMAT_VERSION:
         raise UserError(f"{place} has format {job.format_version}, which needs a later release of Rankscope.")
+    try:
+        job.to_text()
+    except (ValueError, OverflowError) as error:
+        raise UserError(f"{place} is damaged: it holds a time or a figure that no job has ({error}).") from None
     return job
 
 

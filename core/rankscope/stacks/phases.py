@@ -27,7 +27,7 @@ _LOADS = re.compile(r"/torch/utils/data/")
 _CALLS_PEERS = re.compile(r"/torch/distributed/distributed_c10d\.py:")
 _ASKS_A_SERVICE = re.compile(
     r"/ray/_private/worker\.py:(get|wait)$|/(http/client|xmlrpc/client|multiprocessing/connection)\.py:"
-    r"|/(urllib3|httpcore|grpc|zmq)/|/asyncio/base_events\.py:run_until_complete$|/torch/distributed/rpc/"
+    r"|/(urllib3|httpcore|grpc|zmq)/|/torch/distributed/rpc/"
 )
 
 
@@ -52,9 +52,12 @@ def _shown_by(file: str, function: str) -> Shown:
 
 
 def shown_by(stack: Sequence[Frame]) -> Shown:
-    return Shown(
-        *map(any, zip(_shown_by("", ""), *(_shown_by(frame.file, frame.function) for frame in stack), strict=True))
-    )
+    """A server or an event loop may also be what runs the job's code, so only what that code calls is a request."""
+    each = [_shown_by("", ""), *(_shown_by(frame.file, frame.function) for frame in stack)]
+    own = max((at for at, frame in enumerate(stack) if owner_of(frame.file) is Owner.USER), default=-1)
+    awaits = [frame.function for frame in stack[-2:]] == ["_run_once", "select"]
+    shown = Shown(*map(any, zip(*each, strict=True)))
+    return shown._replace(asks_a_service=awaits or any(called.asks_a_service for called in each[own + 2 :]))
 
 
 def line_of(stack: Sequence[Frame], loop_depth: int) -> Frame | None:

@@ -102,8 +102,8 @@ def _outside_the_step(ledger: JobLedger, price: Price | None, saving: Checkpoint
 def _inside_the_step(ledger: JobLedger, price: Price | None) -> Iterator[Loss]:
     """Only of the steps that were kept, since the others are lost whole."""
     seconds, gpu_seconds = ledger.spent.get(TRAINING, (0, 0))
-    for loss in ledger.step_losses if ledger.judged_seconds > 0 else ():
-        share = loss.seconds / ledger.judged_seconds
+    for loss in ledger.step_losses if seconds > 0 else ():
+        share = min(1, loss.seconds / ledger.stepped_seconds)
         yield Loss(
             part=TRAINING,
             share=_share(share * seconds, ledger),
@@ -140,8 +140,8 @@ def restarts_of(ledger: JobLedger, price: Price | None, incidents: Sequence[Inci
 def checkpoints_of(ledger: JobLedger) -> Checkpoints | None:
     """A failure loses half an interval on average, so the best one is the root of 2 x save time x time to fail."""
     seconds = ledger.seconds
-    stepped = seconds.get(TRAINING, 0) + seconds.get(REDONE, 0)
-    to_fail = stepped / ledger.failures if ledger.failures and stepped else None
+    stepped, failures = ledger.stepped_seconds, ledger.costly_failures
+    to_fail = stepped / failures if failures and stepped else None
     if not ledger.saves:
         advice = (
             f"No checkpoint was seen, and it restarted after {lasting(to_fail or 0)} of steps on average. Save some."
@@ -155,7 +155,7 @@ def checkpoints_of(ledger: JobLedger) -> Checkpoints | None:
     best = min((2 * save * to_fail) ** 0.5, to_fail)
     now, at_best = (save / every + min(every, 2 * to_fail) / (2 * to_fail) for every in (interval, best))
     gain = max(0, (now - at_best) / (1 + now))
-    basis = f"with saves of {lasting(save)}, and {count(ledger.failures, 'restart')} in {lasting(stepped)} of steps"
+    basis = f"with saves of {lasting(save)}, and {count(failures, 'restart')} in {lasting(stepped)} of steps"
     advice = (
         f"Save every {lasting(best)} of steps, not every {lasting(interval)}: {basis}, "
         f"that gains about {percent(gain, 1)}."

@@ -13,6 +13,7 @@ from rankscope.watch.members import Member
 _KEPT_SECONDS = 1200.0  # before the ledger's end, in case the one in the bucket ends earlier
 _MAX_SPANS = 4096
 _MAX_UNJOINED = 256
+_MAX_CHANGES = 4
 _MAX_SIZES = 256
 
 
@@ -23,7 +24,7 @@ class Books:
         self.settled_at = 0.0
         self.stored: JobReport | None = None  # what the bucket has
         self.url: str | None = None  # of its folder there
-        self.step_losses: Sequence[StepLoss] | None = None  # the latest that were known
+        self.step_losses: dict[float, Sequence[StepLoss]] = {}  # by when they began
         self.queued_at = 0.0  # when a queue or a quota was last seen to hold it
         self.first_start: float | None = None  # of a container
         self.most_gpus = 0
@@ -44,6 +45,11 @@ class Books:
         if self._unjoined:
             self._join()
         return joined(span for span in (*self._spans, *going_on) if span.end >= since)
+
+    def loses(self, since: float, losses: Sequence[StepLoss]) -> None:
+        """The latest estimate is the best for all the steps since they last changed."""
+        earlier = sorted(at for at in self.step_losses if at < since)[-_MAX_CHANGES:]
+        self.step_losses = {**{at: self.step_losses[at] for at in earlier}, since: losses}
 
     def note_the_starts(self, members: Iterable[Member]) -> None:
         """Kubernetes keeps only a container's last two starts, so after an exit only the pod's own is sure."""

@@ -15,6 +15,8 @@ from rankscope.watch import advice, goodput
 from rankscope.watch.job_view import JobView
 from rankscope.watch.ledger import JobLedger, as_shown
 
+_LAST_KNOWN = ("step_micros", "throughput")
+_SLACK_SECONDS = 60.0
 _MAX_INCIDENTS = 100
 
 
@@ -46,6 +48,8 @@ def report_of(view: JobView, listed: JobStatus, namespace: str | None, price: Pr
         {
             **dict(listed),
             **time_of(ledger),
+            # What it last was, once it no longer trains.
+            **{name: getattr(listed, name) or getattr(job.books.stored, name, None) for name in _LAST_KNOWN},
             "steps": job.timeline.series(ledger.until),
             "namespace": namespace,
             "time_until": moment(ledger.until),
@@ -64,8 +68,7 @@ def report_of(view: JobView, listed: JobStatus, namespace: str | None, price: Pr
                 )
                 for name, week in ledger.weeks.items()
             },
-            # Once it has ended, no sidecar is left to tell of its last minutes again.
-            "ledger": msgspec.to_builtins(job.books.ledger if job.is_running(now) else ledger),
+            "ledger": msgspec.to_builtins(goodput.to_store(view, now)),
         }
     )
 
@@ -81,8 +84,12 @@ def files_of(report: JobReport) -> dict[str, File]:
     }
 
 
-def read(body: bytes) -> tuple[JobReport, JobLedger] | None:
+def read(body: bytes, since: float, now: float) -> tuple[JobReport, JobLedger] | None:
+    """None for one that is damaged. Whoever may write to the bucket may have changed it."""
     with suppress(ValueError, msgspec.ValidationError):
         report = JobReport.model_validate_json(body, extra="ignore")
-        return report, msgspec.convert(report.ledger, JobLedger)
+        ledger = msgspec.convert(report.ledger, JobLedger)
+        adds_up = abs(sum(ledger.seconds.values()) - (ledger.until - ledger.since)) < _SLACK_SECONDS
+        if adds_up and abs(ledger.since - since) < 1 and ledger.until < now + _SLACK_SECONDS:
+            return report, ledger
     return None

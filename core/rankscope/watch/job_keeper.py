@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 from weakref import WeakKeyDictionary
@@ -9,10 +10,11 @@ from weakref import WeakKeyDictionary
 from rankscope.analysis.collected import File
 from rankscope.api.job_report import JOB, Price
 from rankscope.api.watch import JobName, JobState
-from rankscope.watch import job_files
+from rankscope.storage.store import ReadDenied
+from rankscope.watch import goodput, job_files
 from rankscope.watch.books import Books
 from rankscope.watch.job import WatchedJob
-from rankscope.watch.ledger import JobLedger, resumed
+from rankscope.watch.ledger import JobLedger
 from rankscope.watch.status import job_status, state_of
 from rankscope.watch.watcher import Watcher
 
@@ -98,16 +100,17 @@ class JobKeeper:
             job.books = Books(JobLedger(created))
             job.books.note_the_starts(pod.member for pod in job.pods.values() if pod.member.created >= created)
         else:
-            job.books.ledger = JobLedger(created)
+            job.books.ledger, job.books.url = JobLedger(created), None
         return True
 
     async def _take_up(self, job: WatchedJob) -> None:
-        books = job.books
-        body = await self._ports.read_job(job_files.folder_of(job.name, books.ledger.since), JOB)
-        books.stored, stored = job_files.read(body or b"") or (None, None)
+        books, since, body = job.books, job.books.ledger.since, None
+        # S3 also denies a file that does not exist to a key that may not list.
+        with suppress(*(() if books.url else (ReadDenied,))):
+            body = await self._ports.read_job(job_files.folder_of(job.name, since), JOB)
+        books.stored, stored = job_files.read(body or b"", since, self._clock()) or (None, None)
         if stored:
-            is_told_again = job.timeline.start <= stored.until
-            books.ledger = stored if is_told_again else resumed(stored, books.ledger)
+            books.ledger = goodput.taken_up(self._watcher.view(job), stored)
 
     async def _store(self, job: WatchedJob, now: float) -> None:
         watcher, ports, books = self._watcher, self._ports, job.books

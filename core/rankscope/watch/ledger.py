@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from rankscope import thresholds
 from rankscope.records.frame import Frame
 from rankscope.records.phases import (
+    CHECKPOINTING,
     COMPILING,
     FAILED,
     FINISHED,
@@ -65,6 +66,7 @@ class StepLoss(Struct, rename="camel", frozen=True):
     line: Frame | None
     rank: int | None
     share: float  # of the steps in which it was last seen
+    since: float  # when the step last changed
     seconds: float = 0
 
 
@@ -87,12 +89,12 @@ class JobLedger(Struct, rename="camel"):
     weeks: dict[str, dict[str, Spent]] = {}  # by ISO week and by part, the earliest week first
     lines: dict[str, list[tuple[Frame, float]]] = {}  # by part, with their seconds
     step_losses: list[StepLoss] = []
-    judged_seconds: float = 0  # of steps whose losses were known
     unsaved: Spent = _NOTHING  # steps since the last checkpoint
     hung: Spent = _NOTHING  # since the last step
     saves: int = 0
     saved_seconds: float = 0  # of steps that those have saved
     failures: int = 0
+    costly_failures: int = 0  # that threw steps away
     began_at: float = 0  # its latest attempt
     setbacks: list[Setback] = []  # the latest that it has started again after
     down: Setback | None = None  # until it trains again
@@ -154,8 +156,10 @@ class JobLedger(Struct, rename="camel"):
 
     def mark(self, event: JobEvent) -> None:
         if event.part in (SAVED, FINISHED):
-            if event.part == SAVED and self.unsaved[0]:  # each rank may write a file of its own
-                self.saves, self.saved_seconds = self.saves + 1, self.saved_seconds + self.unsaved[0]
+            if event.part == SAVED:  # each rank may write a file of its own, and not at the same moment
+                usual = self.saved_seconds / self.saves if self.saves else 0
+                self.saves += self.unsaved[0] > max(thresholds.SAME_CHECKPOINT_SECONDS * bool(self.saves), usual / 10)
+                self.saved_seconds += self.unsaved[0]
             self.unsaved = _NOTHING
         elif event.part == FAILED:
             self._fail(event.end, born=event.start if event.start < event.end else self.began_at)
@@ -165,6 +169,7 @@ class JobLedger(Struct, rename="camel"):
                 self._move(OTHER, RESTARTING, idle)
                 self._charge(OTHER, idle, -1)
         elif event.part == STEPPED and self.open_setback:
+            self.costly_failures += self.unsaved[0] > thresholds.SAME_CHECKPOINT_SECONDS
             self._move(TRAINING, REDONE, self.unsaved)
             self.unsaved = _NOTHING
             self._recover()
@@ -199,18 +204,37 @@ class JobLedger(Struct, rename="camel"):
                 left -= share * spent[0]
 
     def judge_steps(self, seconds: float, losses: Sequence[StepLoss]) -> None:
-        known = {(loss.line, loss.rank): loss for loss in self.step_losses}
+        """A loss may get its line, or its rank, only after it has begun."""
         for loss in losses:
-            earlier = known[key].seconds if (key := (loss.line, loss.rank)) in known else 0
-            known[key] = replace(loss, seconds=earlier + loss.share * seconds)
-        self.step_losses = sorted(known.values(), key=lambda loss: -loss.seconds)[:_MAX_STEP_LOSSES]
-        self.judged_seconds += seconds
+            same = [known for known in self.step_losses if _is_the_same(known, loss)]
+            whole = replace(loss, seconds=sum(known.seconds for known in same) + loss.share * seconds)
+            others = (known for known in self.step_losses if known not in same)
+            self.step_losses = sorted([whole, *others], key=lambda known: -known.seconds)[:_MAX_STEP_LOSSES]
+
+    @property
+    def stepped_seconds(self) -> float:
+        return sum(self.seconds.get(part, 0) for part in (TRAINING, REDONE))
+
+
+def _is_the_same(known: StepLoss, loss: StepLoss) -> bool:
+    return (
+        known.line.where == loss.line.where
+        if known.line and loss.line
+        else not known.line and known.since == loss.since
+    )
 
 
 def account(
-    earlier: JobLedger, events: Sequence[JobEvent], now: float, gpus_at: Callable[[float], float] = lambda _: 0
+    earlier: JobLedger,
+    events: Sequence[JobEvent],
+    now: float,
+    gpus_at: Callable[[float], float] = lambda _: 0,
+    losses: Mapping[float, Sequence[StepLoss]] = {},
 ) -> JobLedger:
-    """Give out the time up to `now` that has no owner yet. Where events overlap, the first in the list has it."""
+    """Give out the time up to `now` that has no owner yet. Where events overlap, the first in the list has it.
+
+    `losses` has those inside the step, by when they began.
+    """
     ledger, since, marks, stretches = earlier.copy(), earlier.until, defaultdict(list), []
     for event in events:
         if event.part not in (*MARKS, BEGAN):
@@ -221,9 +245,12 @@ def account(
         ceil((since - _FIRST_MONDAY) / _WEEK_SECONDS) * _WEEK_SECONDS + _FIRST_MONDAY, int(now), _WEEK_SECONDS
     )
     edges = {at for event in stretches for at in (event.start, event.end) if since < at < now}
+    edges.update(at for at in losses if since < at < now)
     for start, end in pairwise(sorted({since, max(since, now), *edges, *marks, *mondays})):
         owner = next((event for event in stretches if event.start <= start < event.end), JobEvent(OTHER, start, end))
         ledger.give(owner.part, owner.line, end, gpus_at(start))
+        if owner.part == TRAINING and (began := [at for at in losses if at <= start]):
+            ledger.judge_steps(end - start, losses[max(began)])
         for mark in marks[end]:
             ledger.mark(mark)
     return ledger
@@ -241,5 +268,9 @@ def resumed(stored: JobLedger, known: JobLedger) -> JobLedger:
         gpus = sum(spent[1] for spent in stored.spent.values()) / max(1, stored.until - stored.since)
         for part in before | after:
             ledger.add(part, _plus(_NOTHING, (1, gpus), after.get(part, 0) - before.get(part, 0)))
-        ledger.until, ledger.unsaved, ledger.down = known.until, _NOTHING, None
+        grown = {part for part in after if after[part] > before.get(part, 0) + _ROUNDING_SECONDS}
+        stepped = after.get(TRAINING, 0) - before.get(TRAINING, 0)
+        ledger.unsaved = _NOTHING if grown & {CHECKPOINTING, REDONE} else _plus(ledger.unsaved, (1, gpus), stepped)
+        ledger.failures += bool(grown & {RESTARTING, REDONE})
+        ledger.until, ledger.down = known.until, None
     return ledger

@@ -5,15 +5,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from msgspec.structs import astuple
-
 from rankscope import thresholds
 from rankscope.api.status import CodePlace, Status
 from rankscope.api.watch import Incident, IncidentType, JobLoss, LossBasis, Resolution
 from rankscope.messages.phrases import duration, percent
 from rankscope.messages.wording import clip
 from rankscope.records.analysis import FindingType
-from rankscope.records.frame import Frame
 from rankscope.records.outcomes import Outcome
 from rankscope.run.decisions.status import moment
 from rankscope.watch import causes
@@ -23,6 +20,11 @@ from rankscope.watch.sampled import Line, losses_among
 
 _MAX_SHARE = 0.99  # of a job that makes steps
 _TOTAL = (IncidentType.HANG, IncidentType.WASTED_STEPS)
+_WHAT = {
+    LossBasis.STEPS: "steps that had become slower",
+    LossBasis.ARRIVALS: "waiting for a rank that is late",
+    LossBasis.LOADER: "waiting for batches, at the most",
+}
 _NO_LOSS = {FindingType.REGRESSION, FindingType.HANG, FindingType.CRASH}  # the first is the sum of the others
 
 
@@ -80,28 +82,25 @@ def judge(job: WatchedJob, incidents: Sequence[Incident], now: float) -> None:
     if not job.training(now):
         job.loss = job.loss if job.loss and job.loss.basis is LossBasis.SAMPLES else None
         return
-    lines = _sampled_losses(job, incidents, now)
-    job.loss = loss = _loss_of(job, incidents, lines or [], now)
+    changed_at = _changed_at(incidents)
+    lines = losses_among(job.sampled.since(max(job.restarted_at, changed_at), job.peers_of_the_lead) or ())
+    job.loss = loss = _loss_of(job, incidents, lines, now)
     if loss and loss.basis is LossBasis.SAMPLES:
-        job.books.step_losses = [
-            StepLoss(line.describe(), line.frame, line.rank, line.place.share) for line in lines or ()
-        ]
-    elif loss and loss.share < 1:
-        where = Frame(*astuple(loss.where.where)) if loss.where else None
-        job.books.step_losses = [StepLoss(loss.message, where, loss.rank, loss.share)] if loss.share else []
-    elif not loss and lines is not None:
-        job.books.step_losses = []
+        losses = [StepLoss(line.describe(), line.frame, line.rank, line.place.share, changed_at) for line in lines]
+    elif loss and loss.share:
+        where = loss.where.frame if loss.where else None
+        losses = [StepLoss(_WHAT.get(loss.basis, loss.message), where, loss.rank, loss.share, changed_at)]
+    else:
+        losses = []
+    if not (loss and loss.share == 1):  # that time is no step's
+        job.books.loses(changed_at, losses)
 
 
-def _sampled_losses(job: WatchedJob, incidents: Sequence[Incident], now: float) -> list[Line] | None:
-    """Since its step last changed. None while there are too few samples."""
-    slowdowns = (incident for incident in incidents if incident.type is IncidentType.SLOWDOWN)
-    changes = (
-        incident.end if incident.resolution is Resolution.RECOVERED else incident.start for incident in slowdowns
-    )
-    since = max([job.restarted_at, *(change.timestamp() for change in changes if change)])
-    lines = job.sampled.since(since, job.peers_of_the_lead)
-    return None if lines is None else losses_among(lines)
+def _changed_at(incidents: Sequence[Incident]) -> float:
+    """When the step last did."""
+    slow = (incident for incident in incidents if incident.type in (IncidentType.SLOWDOWN, IncidentType.STRAGGLER))
+    changes = (incident.end if incident.resolution is Resolution.RECOVERED else incident.start for incident in slow)
+    return max((change.timestamp() for change in changes if change), default=0)
 
 
 def _loss_of(job: WatchedJob, incidents: Sequence[Incident], lines: Sequence[Line], now: float) -> JobLoss | None:

@@ -20,10 +20,6 @@ class Timeline:
     def end(self) -> float:
         return self._ends[-1] if self._ends else 0
 
-    @property
-    def start(self) -> float:
-        return self._ends[0] - self._seconds[0] if self._ends else float("inf")
-
     def add(self, steps: Steps) -> None:
         count = min(steps.count, 2**24) * (-1 if steps.is_captured else 1)
         fits = bool(self._ends) and self._seconds[-1] + steps.seconds <= _POINT_SECONDS and not steps.is_first

@@ -106,6 +106,7 @@ class Watcher:
             ledger = JobLedger.of(listed.time_since.timestamp(), listed.time or {})
         min_growth = self.spec.triggers.slowdown.percent / 100
         self.jobs[name] = WatchedJob(name, min_growth, self._past(name, now), ledger, now)
+        self.jobs[name].books.url = listed.url if listed else None
         self.jobs[name].capture = self._stored_losses.pop(name, None)
         self._detectors[name] = [detector() for detector in DETECTORS]
 

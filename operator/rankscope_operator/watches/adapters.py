@@ -24,7 +24,7 @@ from rankscope.run.agents import AgentRegistry
 from rankscope.run.decisions.ids import AgentId
 from rankscope.storage import Location
 from rankscope.storage.location import REPORT, is_safe_name
-from rankscope.storage.store import NoSuchObject, ReadDenied, Store, read_at_most
+from rankscope.storage.store import NoSuchObject, Store, read_at_most
 from rankscope.watch import last_output
 from rankscope.watch.cases import name_for
 from rankscope.watch.driver import QUEUED_SECONDS, CaptureRefused
@@ -219,9 +219,7 @@ class ClusterPorts:
         return await self._write(files, JOBS_FOLDER, folder)
 
     async def read_job(self, folder: str, name: str) -> bytes | None:
-        with suppress(ReadDenied):  # keys that may only write still get their reports
-            return await self._read(name, JOBS_FOLDER, folder)
-        return None
+        return await self._read(name, JOBS_FOLDER, folder)
 
     async def read_captured(self, report: str, path: str) -> bytes:
         """Whoever may write a session's status chooses `report`, so it must be in the namespace's own folder."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from rankscope.records.phases import REDONE, STARTING, STEPPED, TRAINING
+from rankscope.records.phases import FAILED, FINISHED, STARTING, STEPPED
 from rankscope.watch.goodput import hung, marks, phases, queued, starting, training, wasted
 from rankscope.watch.job_view import JobView
-from rankscope.watch.ledger import JobEvent, JobLedger, account
+from rankscope.watch.ledger import JobEvent, JobLedger, account, resumed
 
 # Each is given the time between two moments. Where two of them saw the same second, the earlier has it.
 SOURCES: list[Callable[[JobView, float, float], Iterable[JobEvent]]] = [
@@ -42,14 +42,24 @@ def at_present(view: JobView, now: float) -> JobLedger:
     return _up_to(view, now if job.is_running(now) or job.is_waiting(now) else job.ended_at)
 
 
-def _up_to(view: JobView, until: float) -> JobLedger:
+def to_store(view: JobView, now: float) -> JobLedger:
+    """Ranks that have gone cannot tell another controller of their last minutes."""
     job = view.job
-    events = [event for source in SOURCES for event in source(view, job.books.ledger.until, until)]
-    ledger = account(job.books.ledger, events, until, job.books.gpus_at)
-    if job.books.step_losses is not None:
-        ledger.judge_steps(_stepped(ledger) - _stepped(job.books.ledger), job.books.step_losses)
-    return ledger
+    if not job.is_running(now):
+        return at_present(view, now)
+    ends = (event.end for event in marks.events(view, job.books.ledger.until, now) if event.part in (FAILED, FINISHED))
+    return _up_to(view, max(ends, default=0))
 
 
-def _stepped(ledger: JobLedger) -> float:
-    return sum(ledger.seconds.get(part, 0) for part in (TRAINING, REDONE))
+def taken_up(view: JobView, stored: JobLedger) -> JobLedger:
+    """What the sidecars tell again is better than a status's sums, unless steps are missing from it."""
+    books = view.job.books
+    known, books.ledger = books.ledger, stored
+    is_told_again = _up_to(view, known.until).stepped_seconds > known.stepped_seconds - _SETTLE_SECONDS / 2
+    return stored if is_told_again else resumed(stored, known)
+
+
+def _up_to(view: JobView, until: float) -> JobLedger:
+    books = view.job.books
+    events = [event for source in SOURCES for event in source(view, books.ledger.until, until)]
+    return account(books.ledger, events, until, books.gpus_at, books.step_losses)

@@ -11,4 +11,5 @@ from rankscope.watch.ledger import JobEvent
 def events(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
     for case in view.cases(IncidentType.HANG):
         if case.incident.resolution is not Resolution.WITHDRAWN:
-            yield JobEvent(HUNG, case.start, end.timestamp() if (end := case.incident.end) else until)
+            end, line = case.incident.end, case.incident.where
+            yield JobEvent(HUNG, case.start, end.timestamp() if end else until, line.frame if line else None)

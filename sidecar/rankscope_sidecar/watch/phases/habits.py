@@ -15,6 +15,7 @@ _RARER_IN_PLAIN_STEPS = 3  # times. What a job does in every step is also seen i
 
 class Habits:
     def __init__(self) -> None:
+        self.knows_a_plain_step = False
         self._before_steps = deque[int](maxlen=_MAX_PATHS)
         self._in_plain_steps, self._in_long_steps = Counter[tuple[int, int]](), Counter[tuple[int, int]]()
         self._paused_at: dict[int, int] = {}  # by branch: after which step it last did
@@ -56,11 +57,11 @@ class Habits:
         return max(self._waits.get(seen.branch, 0), first if first >= thresholds.FIRST_WAIT_SECONDS else 0)
 
     def writes_a_checkpoint(self, seen: Seen) -> bool:
-        return (
-            seen.writes
-            and not seen.is_no_grad
-            and not (self._is_usual(_WRITES, 0) and self._in_plain_steps[_WRITES, 0] > 2)
-        )
+        """An evaluation may write its predictions."""
+        return self._writes_unusually(seen) and not seen.is_no_grad
+
+    def _writes_unusually(self, seen: Seen) -> bool:
+        return seen.writes and not (self._is_usual(_WRITES, 0) and self._in_plain_steps[_WRITES, 0] > 2)
 
     def waits_for_a_service(self, seen: Seen) -> bool:
         return _only_waits(seen) and seen.shown.asks_a_service and seen.branch in self._before_steps
@@ -79,7 +80,7 @@ class Habits:
             return part
         if seen.shown.calls_peers or seen.has_work:
             return HELD_UP
-        return TRAINING if seen.shown.loads or self._is_usual(_ANYTHING, seen.branch) else OTHER
+        return TRAINING if seen.shown.loads or self._is_a_part_of_steps(seen) else OTHER
 
     def _shown_by(self, seen: Seen, step: int) -> str | None:
         shown = seen.shown
@@ -89,7 +90,7 @@ class Habits:
             return CHECKPOINTING
         if shown.learns or (shown.optimizes and (seen.is_no_grad or shown.runs_a_model)):
             return TRAINING
-        if self.writes_a_checkpoint(seen) and not self._is_usual(_ANYTHING, seen.branch):
+        if self._writes_unusually(seen) and not shown.runs_a_model and not self._is_usual(_ANYTHING, seen.branch):
             return CHECKPOINTING
         # What the first step needed too is the job's input, as rollouts are. An evaluation or an upload comes after.
         is_input = seen.branch in self._before_steps
@@ -101,7 +102,11 @@ class Habits:
             return TRAINING if is_training else EVALUATING
         if shown.runs_a_model:
             return TRAINING
-        return WAITING if is_input and _only_waits(seen) and not self._is_usual(_ANYTHING, seen.branch) else None
+        is_apart = self.knows_a_plain_step and not self._is_a_part_of_steps(seen)
+        return WAITING if is_input and is_apart and _only_waits(seen) else None
+
+    def _is_a_part_of_steps(self, seen: Seen) -> bool:
+        return self._in_plain_steps[_ANYTHING, seen.branch] > 0
 
     def _is_usual(self, what: int, branch: int) -> bool:
         plain = self._in_plain_steps[what, branch]

@@ -80,6 +80,7 @@ class RankPhases:
         self._plain_seconds = (
             status.step_seconds if status.device_step else status.plain_seconds
         ) or self._plain_seconds
+        self._habits.knows_a_plain_step = bool(self._plain_seconds)
         if self._counter is None:
             self._has_started(status, now)
         elif counter != self._counter:

@@ -16,6 +16,7 @@ from rankscope.cluster.fates import ContainerExit
 from rankscope.records.frame import Frame
 from rankscope.records.pulses import Ending
 from rankscope.records.step_marks import StepMarks
+from rankscope.storage.store import ReadDenied
 from rankscope.watch.job_keeper import JobKeeper
 from rankscope.watch.members import Member
 from rankscope.watch.status import stamped, status_of
@@ -228,6 +229,8 @@ class Life:
             await self._keeper.keep(job)
         except AssertionError:
             assert self.bucket.is_away
+        except ReadDenied:
+            pass
 
     @property
     def listed(self):

@@ -1,10 +1,13 @@
 """A job's ledger, its losses and its advice, from its probe's samples to the bucket."""
 
+import json
+
 import pytest
 
 from rankscope.api.watch import JobName
 from rankscope.records.frame import Frame
 from rankscope.records.gpu import GpuId
+from rankscope.storage.store import ReadDenied
 from rankscope_sidecar.probes.status import Goodbye
 from tests.unit.core.watch.lives import (
     COMPILES,
@@ -264,3 +267,61 @@ def test_a_watch_that_is_made_again_goes_on_from_the_bucket_and_does_not_guess_a
     time = life.trains(20, seconds=10).finishes()["time"]
     life.close()
     assert time == pytest.approx({"Starting": 20, "Training": 6100, "Other": 4300}, abs=250)
+
+
+@pytest.mark.parametrize("steps_before", [0, 5])
+def test_a_failover_during_a_restart_loses_nothing(life, steps_before):
+    starts(life.runs()).trains(150, 2).saves(5).trains(100, 2).ends(RAISES).exits(1)
+    life.gets_a_new_pod().does("Restarting", 30)
+    if steps_before:
+        starts(life.runs()).trains(steps_before, 2)
+    assert life.listed.time
+    life.fail_over()
+    if not steps_before:
+        starts(life.does("Restarting", 30).runs())
+    report = life.trains(50, 2).finishes()
+    assert is_true(report, life, seconds=4) and len(report["restarts"]) == 1
+
+
+def test_a_ledger_that_may_not_be_read_is_not_written_over(life):
+    async def denied(*_):
+        raise ReadDenied("no")
+
+    life.bucket.read_job = denied
+    assert starts(life.runs()).trains(200).listed.url
+    stored = dict(life.bucket.files)
+    assert life.fail_over().trains(200).bucket.files == stored
+
+
+@pytest.mark.parametrize(
+    "damage", [{"until": 1e12}, {"since": 0}, {"weeks": {"": {"Training": [1e9, 0]}}}, {"saves": "x"}]
+)
+def test_a_damaged_ledger_in_the_bucket_gives_way_to_the_status(life, damage):
+    assert starts(life.runs()).trains(200).listed.time
+    [key] = [key for key in life.bucket.files if key[1] == "job.json"]
+    [stored] = life.reports
+    life.bucket.files[key] = json.dumps(stored | {"ledger": stored["ledger"] | damage}).encode()
+    assert is_true(life.fail_over().trains(200).finishes(), life)
+
+
+def test_the_files_of_one_checkpoint_count_once_and_a_stop_that_loses_nothing_gets_no_advice(life):
+    starts(life.runs())
+    for _ in range(3):
+        life.trains(100).saves(1).trains(2).saves(1)
+    life.ends(Goodbye(is_on_a_signal=True)).does("Restarting", 5).starts_a_rank()
+    report = starts(life).trains(40).finishes()
+    assert (report["restartCount"], report["checkpoints"]["count"]) == (1, 3) and "advice" not in report["checkpoints"]
+
+
+@pytest.mark.parametrize("after", [0, 400])
+def test_a_slowdown_is_one_loss_that_costs_only_the_steps_that_it_slowed(life, after):
+    starts(life.runs()).trains(2000).trains(200, also=(TOKENISES, 0.5)).trains(after)
+    [loss] = [loss for loss in life.finishes()["losses"] if loss["part"] == "Training"]
+    assert (loss["seconds"], loss["where"]["function"]) == (pytest.approx(100, rel=0.1), "tokenise")
+
+
+@pytest.mark.parametrize("runner", ["asyncio/base_events.py:run_until_complete", "grpc/_server.py:_call_behavior"])
+def test_what_runs_the_job_s_loop_is_nothing_that_it_waits_for(life, runner):
+    prepares = (*of_the_loop(1, runner), *TOKENISES[1:])
+    life.runs().trains(20, 0.5, also=(prepares, 2.5))
+    assert "Waiting" not in life.finishes()["time"]
