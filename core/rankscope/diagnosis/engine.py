@@ -7,7 +7,7 @@ from rankscope import thresholds
 from rankscope.diagnosis import gpu_blame, rivals, roles, verdict
 from rankscope.diagnosis.evidence import Evidence, Note
 from rankscope.diagnosis.ledger import StepLedger
-from rankscope.diagnosis.rules import RULES
+from rankscope.diagnosis.rules import RULES, role_bound
 from rankscope.diagnosis.step_parts import ledger_of
 from rankscope.messages.text import join
 from rankscope.records.analysis import Analysis, Finding, FindingType, History
@@ -18,6 +18,7 @@ _SIDE_BY_SIDE = (FindingType.STRAGGLER, FindingType.SLOW_LINK)
 def conclude(evidence: Evidence) -> Analysis:
     if evidence.by_role:
         return roles.joined({role: roles.of_its_own(own, conclude(own)) for role, own in evidence.by_role.items()})
+    evidence = role_bound.without_the_wait_s_line(evidence) if evidence.other_roles else evidence
     ledger = ledger_of(evidence)
     statements = [statement for rule in RULES for statement in rule(evidence, ledger)]
     statements = rivals.with_their_rivals(statements, evidence)

@@ -1,7 +1,10 @@
 """The trainers idle while another role makes their input, as in RL."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from rankscope import thresholds
 from rankscope.diagnosis.evidence import Evidence, OtherRole, Statement
@@ -10,6 +13,7 @@ from rankscope.messages.phrases import percent
 from rankscope.messages.wording import count
 from rankscope.records.analysis import Finding, FindingType
 from rankscope.records.frame import Frame, Place
+from rankscope.records.probe_evidence import StepFigures
 from rankscope.records.roles import ROLLOUT
 
 _FOR_ROLLOUTS = (
@@ -19,14 +23,33 @@ _FOR_ROLLOUTS = (
 _FOR_OTHERS = "Overlap its work with training, or give it more devices.", ""
 
 
-def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
+def _awaited(evidence: Evidence) -> tuple[list[Place], float, OtherRole] | None:
     waits = [figures.wait for figures in evidence.by_probes if figures.wait]
     if not waits or 2 * len(waits) < len(evidence.by_probes) or evidence.hangs:
-        return
+        return None
     share = min(wait.share for wait in waits)  # the rest is a wait for another trainer
     busiest = max(evidence.other_roles, key=_busy_share, default=None)
     if share < thresholds.WAITS_FOR_A_ROLE or not busiest or _busy_share(busiest) < share / 2:
+        return None
+    return waits, share, busiest
+
+
+def without_the_wait_s_line(evidence: Evidence) -> Evidence:
+    """That line is this rule's. Another would take a wait on a socket for Python's work."""
+    if not _awaited(evidence):
+        return evidence
+
+    def others(figures: StepFigures) -> list[Place]:
+        return [place for place in figures.places if not figures.wait or _frame(place) != _frame(figures.wait)]
+
+    by_probes = [replace(figures, places=others(figures)) for figures in evidence.by_probes]
+    return dataclasses.replace(evidence, by_probes=by_probes)
+
+
+def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
+    if not (awaited := _awaited(evidence)):
         return
+    waits, share, busiest = awaited
     parts = (Part.STALLS, Part.UNEVEN, Part.HOST, Part.STRAGGLERS, Part.COMPUTE)
     if not (cost := ledger.claim(Owner(FindingType.ROLE_BOUND), {Part.COMMUNICATION: share * ledger.step_us}, parts)):
         return

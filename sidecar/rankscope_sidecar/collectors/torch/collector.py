@@ -219,9 +219,11 @@ async def collect(capture: Capture) -> CollectorResult:
     }
     holders = [process for process in everyone if role[str(process)] is not Role.HELPER]
     evidence = await asyncio.to_thread(_evidence, capture, asking, holders)
+    cast = capture.probes.cast
+    stepping = [rank for rank in ranks if not cast.is_beside_the_trainers(rank.container, rank.pid)]
     warnings: list[Text | str] = [
         *caveats.of_the_sampled(sampled),
-        *caveats.warnings(ranks, capture.plan, capture.start),
+        *caveats.warnings(stepping, capture.plan, capture.start),
     ]
     warnings += [*await evidence.deliver(capture), *await deliver_summaries(capture, traces)]
 
