@@ -42,6 +42,7 @@ class Roles:
         self._beside: set[str] = set()  # the UIDs of the pods that have only other roles
         self._last_known: list[Troupe] = []  # for a job that is ending, or has ended
         self.has_several = False
+        self._fed_at = 0.0  # when another role last worked for trainers that waited
 
     def look(self, pods: Collection[PodView], lead: PodView | None, stepped_at: float) -> None:
         """`stepped_at` is the end of the job's latest step."""
@@ -67,6 +68,8 @@ class Roles:
         self._beside |= {pod.member.uid for troupe in self.troupes[1:] for pod, _ in troupe.parts}
         self._beside -= peers
         self.has_several |= len(self.troupes) > 1
+        if self.trainers_await_input:
+            self._fed_at = max([self._fed_at, *(part.busy_at for part in self._others())])
         earlier = self._last_known
         if not earlier or _size(self.troupes) >= _size(earlier) or _has_gone_on(self.troupes[0], earlier[0]):
             self._last_known = self.troupes
@@ -91,8 +94,10 @@ class Roles:
 
     def last_sign(self, of_the_trainers: float, now: float) -> float:
         """Another role's work is the job's progress only while the trainers wait for it."""
-        if not self.trainers_await_input or now - of_the_trainers > thresholds.HANG_MAX_FOR_A_WAIT_SECONDS:
+        if now - of_the_trainers > thresholds.HANG_MAX_FOR_A_WAIT_SECONDS:
             return of_the_trainers
+        if not self.trainers_await_input:  # they may have just got it, and show that only at the end of their step
+            return max(of_the_trainers, min(self._fed_at, now))
         busy_at = self.stuck_since(now) or max((part.busy_at for part in self._others()), default=0)
         return max(of_the_trainers, min(busy_at, now))
 

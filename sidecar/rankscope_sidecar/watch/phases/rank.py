@@ -14,6 +14,7 @@ from rankscope_sidecar.watch.phases.lines import Lines
 from rankscope_sidecar.watch.phases.seen import Seen, seconds_of, thin_out
 from rankscope_sidecar.watch.roles.conduct import Conduct
 
+_AFTER_A_WAIT_SAMPLES = 5
 _HEARD_IN_TIME_SECONDS = 5.0  # after its first step. Later than that, its first pauses may have gone unseen.
 
 
@@ -190,7 +191,9 @@ class RankPhases:
 
     @property
     def usual_wait(self) -> float:
-        return self._habits.usual_wait(self._samples[-1]) if self._counter and self._samples else 0
+        """It still counts just after the wait, since the first sign of progress may be the end of the step."""
+        latest = self._samples[-_AFTER_A_WAIT_SAMPLES:] if self._counter else ()
+        return max(map(self._habits.usual_wait, latest), default=0)
 
     def lost(self, now: float) -> None:
         ending, end, samples = self.status.ending, self._left_at or now, self._samples

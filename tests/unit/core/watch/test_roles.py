@@ -63,6 +63,27 @@ def test_trainers_that_wait_for_busy_workers_do_not_hang(rl, wait):
     assert "Hang" not in rl.types
 
 
+def test_the_step_after_a_long_wait_is_no_hang(rl):
+    iterate(rl, 12)
+    rl.passes(300, (rl.trainers, GATHERS), (rl.rollouts, GENERATES))
+    for process in rl.trainers:
+        process.act = BACKWARD  # with no sign of progress yet
+    rl.passes(10, (rl.rollouts, GATHERS))
+    assert "Hang" not in rl.types
+
+
+def test_nor_is_it_after_a_wait_for_a_server_outside_the_job(monkeypatch):
+    job = Job(monkeypatch, a="")
+    trainers = [job.starts("a", 0, 1, trains=True)]
+    for _ in range(3):
+        job.passes(12, (trainers, GATHERS))
+        job.steps(trainers, 16)
+    job.passes(45, (trainers, GATHERS))
+    trainers[0].act = BACKWARD
+    job.passes(2.5)
+    assert "Hang" not in job.types
+
+
 @pytest.mark.parametrize("acts", [(BACKWARD, PUSHES), (PUSHES, PUSHES)])
 def test_a_stuck_trainer_hangs_though_generation_goes_on(rl, acts):
     rl.passes(0, (rl.rollouts, GENERATES))
