@@ -120,6 +120,36 @@ class Job(JobReport):
             + ("" if is_named or not loss.where else f", at {loss.where.where}")
         )
 
+    def _roles(self) -> Iterator[Section]:
+        rows = [
+            {
+                "Role": role.name,
+                "Kind": role.kind,
+                "Ranks": f"{role.ranks:,}",
+                "Idle": "" if role.idle_share is None else percent(role.idle_share),
+                "Works most at": str(role.where.where) if role.where else "",
+                "Mesh": ", ".join(f"{axis} {size}" for axis, size in (role.axes or {}).items()),
+            }
+            for role in self.roles or ()
+        ]
+        return _table("Roles", "Idle is the share of its latest minutes spent waiting for another role or a service.", rows)
+
+    def _iteration(self) -> Iterator[Section]:
+        if split := self.iteration:
+            shares = {
+                "Generation": split.generation,
+                "Training": split.training,
+                "Weight sync": split.weight_sync,
+                "Other": split.other,
+            }
+            rows = [
+                {"Part": part, "Time": duration(share * split.seconds * 1e6), "Share": percent(share)}
+                for part, share in shares.items()
+                if share
+            ]
+            intro = f"An iteration takes {duration(split.seconds * 1e6)}. Generation includes the trainers' wait for it."
+            yield from _table("Where an iteration goes", intro, rows)
+
     def _sections(self) -> list[Section]:
         time, hours = self._in_order(), self.gpu_hours or {}
         parts = [
@@ -152,6 +182,8 @@ class Job(JobReport):
         return [
             *_table("What it lost", "Inside and outside the step, the largest first. No second counts twice.", losses),
             *_table("Where its time went", "Other is what was not observed, or showed no known phase.", parts),
+            *self._roles(),
+            *self._iteration(),
             *_table("Restarts", f"{self.restart_count:,} in all, the latest first.", restarts),
             *_table("Incidents", "The latest first.", incidents),
         ]

@@ -84,3 +84,16 @@ def test_python_reads_a_job_and_sums_several_by_their_gpu_hours(out):
     ml, vision = api.sum_jobs([job, job, other])
     assert (ml.namespace, ml.jobs, vision.jobs, ml.goodput) == ("ml", 2, 1, pytest.approx(80 / 140, abs=0.01))
     assert ml.money_lost == {"USD": pytest.approx(2 * 60 * 8 / 3600 * 2, rel=0.02)}
+
+
+def test_roles_and_the_iteration_have_a_table_each(rankscope, out):
+    assert "Roles" not in rankscope("report", out).stdout
+    roles = [
+        {"name": "trainer", "kind": "trainer", "ranks": 4, "idleShare": 0.7, "axes": {"dp": 2, "tp": 2}},
+        {"name": "Sampler", "kind": "rollout", "ranks": 2, "where": {"function": "answer", "file": "rl.py", "line": 9}},
+    ]
+    iteration = {"seconds": 2, "generation": 0.7, "training": 0.2, "weightSync": 0.1}
+    stored = json.loads((out / "job.json").read_text()) | {"roles": roles, "iteration": iteration}
+    (out / "job.json").write_text(json.dumps(stored))
+    rows = {" ".join(line.split()) for line in rankscope("report", out).stdout.splitlines()}
+    assert {"trainer trainer 4 70% dp 2, tp 2", "Sampler rollout 2 answer (rl.py:9)", "Weight sync 200 ms 10%"} <= rows
