@@ -67,7 +67,9 @@ class Roles:
         peers = {pod.member.uid for pod, _ in self.troupes[0].parts}
         self._beside |= {pod.member.uid for troupe in self.troupes[1:] for pod, _ in troupe.parts}
         self._beside -= peers
-        self.has_several |= len(self.troupes) > 1
+        # A rank that evaluated before its first step was taken for a worker, until that step was heard of.
+        all_train = self.troupes[0].ranks >= _size(self._last_known) and len(self._last_known) > 1
+        self.has_several = len(self.troupes) > 1 or (self.has_several and not all_train)
         if self.trainers_await_input:
             self._fed_at = max([self._fed_at, *(part.busy_at for part in self._others())])
         earlier = self._last_known

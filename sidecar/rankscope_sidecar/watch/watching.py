@@ -164,12 +164,11 @@ class Watching:
         offset, order, endings = self._controller.clock.seconds, self._order, self._new_endings()
         cast, processes = self._probes.cast, progress.alive(trainers, self.endings.all, time.time())[:MAX_PROCESSES]
         alive = [status for _, status in processes]
-        main = [status for container, status in processes if not cast.is_beside_the_trainers(container, status.pid)]
         steps = [] if self._steps_after is None else self._history.after(self._steps_after)
         now, overhead = time.time(), self._overhead
         captures = list(overhead.captures)
         pulse = replace(
-            progress.pulse_of(main or alive, overhead.blocked_at(now), offset),
+            progress.pulse_of(cast.whose_signs_count(processes), overhead.blocked_at(now), offset),
             ranks=len(alive),
             roles=cast.report(offset),
             steps=shifted(steps, offset),

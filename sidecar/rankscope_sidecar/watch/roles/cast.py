@@ -1,7 +1,7 @@
 """Which role each of the pod's processes has. The pod alone cannot know whether its job has trainers elsewhere."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import astuple, replace
@@ -122,6 +122,14 @@ class Cast:
             player = self._players.get((container, pid))
             return self._stepped_at > (player.status.born + thresholds.ROLE_SETTLED_SECONDS if player else 0)
         return self._main is not None or any(player.status.has_optimizer for player in self._players.values())
+
+    def whose_signs_count(self, processes: Sequence[tuple[str, ProbeStatus]]) -> list[ProbeStatus]:
+        """The trainers' do. If those wait before their first step, so do the signs of the ranks that they wait for."""
+        keys = {(container, status.pid): status for container, status in processes}
+        main = {key: status for key, status in keys.items() if not self.is_beside_the_trainers(*key)}
+        if self._main is None and main and all(_waits(self._players[key]) for key in main if key in self._players):
+            return [status if key in main else replace(status, step_seconds=None) for key, status in keys.items()]
+        return list((main or keys).values())
 
     def awaits_input(self, keys: Collection[Key]) -> bool:
         """All of them wait, and one for its input. The others then wait for that one, in any collective."""

@@ -170,6 +170,25 @@ def test_a_process_that_generates_for_itself_is_split_too(monkeypatch):
     assert listed.roles[0].idle_share == 0 and "Evaluating" not in listed.time and job.types == []
 
 
+@pytest.mark.parametrize("pods", ["aa", "ab"])
+@pytest.mark.parametrize("wait", [GATHERS, BACKWARD])
+def test_a_rank_that_evaluates_before_it_has_an_optimizer_gives_no_hang_and_no_role(monkeypatch, pods, wait):
+    job = Job(monkeypatch, **dict.fromkeys(pods, ""))
+    first, other = (job.starts(pod, rank, 2, trains=rank > 0) for rank, pod in enumerate(pods))
+    job.passes(200, ([first], GENERATES), ([other], wait))
+    first.facts["has_optimizer"], first.due = True, job.now + 3  # its first steps are heard of late
+    job.steps([first, other], 100)
+    [watched] = job.watcher.jobs.values()
+    assert job.types == [] and job.listed.roles is None and not watched.has_other_roles
+
+
+def test_a_trainer_that_is_stuck_before_its_first_step_hangs_though_generation_goes_on(monkeypatch):
+    job = Job(monkeypatch, a="")
+    stuck, waiting, rollout = (job.starts("a", rank, 3, trains=rank < 2) for rank in range(3))
+    job.passes(200, ([stuck], PUSHES), ([waiting], BACKWARD), ([rollout], GENERATES))
+    assert job.types == ["Hang"]
+
+
 def test_a_job_that_only_infers_has_no_roles(monkeypatch):
     job = Job(monkeypatch, a="")
     ranks = [job.starts("a", rank, 2) for rank in range(2)]
