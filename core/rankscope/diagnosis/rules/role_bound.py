@@ -63,8 +63,8 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     yield Finding(
         FindingType.ROLE_BOUND,
         f"the trainers idle for {cost} of their time, waiting for {what}",
-        f"They wait in {own}. The {count(len(busiest.figures), f'{busiest.role.name} rank')} work for "
-        f"{percent(_busy_share(busiest))} of the time.",
+        f"They wait in {own}. The {count(len(busiest.figures), f'{busiest.role.name} rank')} "
+        f"{'works' if len(busiest.figures) == 1 else 'work'} for {percent(_busy_share(busiest))} of the time.",
         advice,
         cost.share,
         where=line.where if line else own,

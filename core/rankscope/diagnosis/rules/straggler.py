@@ -57,6 +57,8 @@ def _claims(evidence: Evidence, timings: Timings, ledger: StepLedger) -> Iterato
         line = timings.line_of(straggler) if at < MAX_STRAGGLERS else None
         if not ledger.has_claimed(owner := Owner(FindingType.STRAGGLER, straggler.cause, straggler.rank.number, line)):
             found.append((straggler, owner))
+    if found and uneven_work.surplus_of(found[0][0], evidence):
+        found = [pair for pair in found if not uneven_work.has_only_its_share(pair[0], evidence)]
     us_per_share = ledger.free_us(Part.STRAGGLERS) / (sum(straggler.share for straggler, _ in found) or 1)
     for straggler, owner in found:
         surplus = uneven_work.surplus_of(straggler, evidence)

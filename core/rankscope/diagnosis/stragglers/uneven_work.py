@@ -1,7 +1,9 @@
 """Whether a straggler has been given more work than its peers, by what it receives or sends in an all-to-all."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean, median
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -30,24 +32,49 @@ class Surplus:
     gained: float  # of its lateness. An even share-out gives its peers the rest to do.
 
 
+class _Load(NamedTuple):
+    """Bytes in one direction of an uneven exchange."""
+
+    function: str
+    is_received: bool
+    mine: float
+    even: float
+    usual: float  # of the lighter half of the ranks, against which a straggler's time is measured too
+
+
 def surplus_of(straggler: Straggler, evidence: Evidence) -> Surplus | None:
     """A step's first uneven exchange shares the work out. A later one brings the results back, and is its mirror."""
+    for load in _loads(straggler, evidence):
+        if load.mine >= thresholds.UNEVEN_EXCHANGE * load.even:
+            gained = (load.mine - load.even) / (load.mine - load.usual)
+            surplus = Surplus(load.function, load.mine / load.even, load.is_received, min(1, gained))
+            return surplus if _explains(straggler, load.mine, load.usual) else None
+    return None
+
+
+def has_only_its_share(straggler: Straggler, evidence: Evidence) -> bool:
+    """Whether it seems slow only because a hot expert leaves other ranks with little to do."""
+    load = next(_loads(straggler, evidence), None)
+    if load is None or straggler.cause is not Cause.COMPUTE:
+        return False
+    return load.mine < thresholds.UNEVEN_EXCHANGE * load.even and _explains(straggler, load.mine, load.usual)
+
+
+def _loads(straggler: Straggler, evidence: Evidence) -> Iterator[_Load]:
+    """Those in which it has more than is usual, in the order of a step."""
     own = evidence.probes.get(straggler.rank.number)
     if not own or straggler.cause not in (Cause.COMPUTE, Cause.HOST, Cause.UNKNOWN):
-        return None
+        return
     like = [exchange.function for exchange in own.exchanges]
     peers = [
         figures.exchanges for figures in evidence.by_probes if [each.function for each in figures.exchanges] == like
     ]
     for exchange, *alike in zip(own.exchanges, *peers, strict=True):
         for is_received in (True, False):
-            mine, amounts = _bytes(exchange, is_received), [_bytes(other, is_received) for other in alike]
-            even, usual = fmean(amounts), median(sorted(amounts)[:-1] or amounts)
-            if even and mine >= thresholds.UNEVEN_EXCHANGE * even and mine > usual:
-                gained = (mine - even) / (mine - usual)
-                surplus = Surplus(exchange.function, mine / even, is_received, min(1, gained))
-                return surplus if _explains(straggler, mine, usual) else None
-    return None
+            mine, amounts = _bytes(exchange, is_received), sorted(_bytes(other, is_received) for other in alike)
+            even, usual = fmean(amounts), median(amounts[: max(1, len(amounts) // 2)])
+            if mine > usual and amounts[-1] >= thresholds.UNEVEN_EXCHANGE * even:
+                yield _Load(exchange.function, is_received, mine, even, usual)
 
 
 def _bytes(exchange: Exchange, is_received: bool) -> float:

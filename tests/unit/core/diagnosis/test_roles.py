@@ -87,6 +87,15 @@ def test_a_hot_expert_is_no_slow_device():
     assert hot.share == pytest.approx(0.75 * slow.share, abs=0.01)
 
 
+def test_ranks_with_an_even_share_are_no_stragglers_beside_a_starved_one():
+    received = [400, 400, 80, 720]
+    ranks = job(extra=lambda rank, step: {"forward": received[rank]})
+    probes = [figures(rank, exchanges=[Exchange("all_to_all_single", 1, 400, n)]) for rank, n in enumerate(received)]
+    [hot] = conclude(Evidence(ranks, by_probes=probes)).findings
+    assert (hot.rank, hot.reason) == (3, "UnevenWork") and "1.8 times" in hot.message
+    assert hot.share == pytest.approx(320e3 / ranks[3].digest.mean.total, abs=0.03)
+
+
 @pytest.mark.parametrize("received", [[1120, 160, 160, 160], [360, 360, 520, 360]])
 def test_a_slow_device_stays_one_beside_a_hot_expert(received):
     assert conclude(of_experts(received, forward=600)).findings[0].reason is None

@@ -189,6 +189,15 @@ def test_a_trainer_that_is_stuck_before_its_first_step_hangs_though_generation_g
     assert job.types == ["Hang"]
 
 
+@pytest.mark.parametrize("seconds_of_evaluation", [0, 20])
+def test_a_rank_that_never_reaches_its_first_step_is_a_hang_and_no_role(monkeypatch, seconds_of_evaluation):
+    job = Job(monkeypatch, a="")
+    stuck, waiting = (job.starts("a", rank, 2, trains=rank > 0) for rank in range(2))
+    job.passes(seconds_of_evaluation, ([stuck], GENERATES), ([waiting], BACKWARD))
+    job.passes(140, ([stuck], PUSHES))
+    assert job.types == ["Hang"] and job.listed.roles is None
+
+
 def test_a_job_that_only_infers_has_no_roles(monkeypatch):
     job = Job(monkeypatch, a="")
     ranks = [job.starts("a", rank, 2) for rank in range(2)]
