@@ -132,7 +132,9 @@ class Job(JobReport):
             }
             for role in self.roles or ()
         ]
-        return _table("Roles", "Idle is the share of its latest minutes spent waiting for another role or a service.", rows)
+        return _table(
+            "Roles", "Idle is the share of its latest minutes spent waiting for another role or a service.", rows
+        )
 
     def _iteration(self) -> Iterator[Section]:
         if split := self.iteration:
@@ -147,7 +149,9 @@ class Job(JobReport):
                 for part, share in shares.items()
                 if share
             ]
-            intro = f"An iteration takes {duration(split.seconds * 1e6)}. Generation includes the trainers' wait for it."
+            intro = (
+                f"An iteration takes {duration(split.seconds * 1e6)}. Generation includes the trainers' wait for it."
+            )
             yield from _table("Where an iteration goes", intro, rows)
 
     def _sections(self) -> list[Section]:
