@@ -23,6 +23,7 @@ _SAVES = re.compile(
 _LEARNS = re.compile(r"/torch/autograd/__init__\.py:(backward|grad)$")
 _OPTIMIZES = re.compile(r"/torch/optim/|/torch/nn/utils/clip_grad\.py:|/torch/amp/grad_scaler\.py:")
 _RUNS_A_MODEL = re.compile(r"/torch/(nn/modules/module|_ops)\.py:")
+_A_PART = re.compile(r"/(torch/(?!distributed/(run|launch)\.py)|triton/|safetensors/)")
 _LOADS = re.compile(r"/torch/utils/data/")
 _CALLS_PEERS = re.compile(r"/torch/distributed/distributed_c10d\.py:")
 _ASKS_A_SERVICE = re.compile(
@@ -47,12 +48,12 @@ _PATTERNS = _COMPILES, _SAVES, _LEARNS, _OPTIMIZES, _RUNS_A_MODEL, _LOADS, _CALL
 
 @lru_cache(maxsize=2048)
 def _shown_by(file: str, function: str) -> Shown:
-    """To import a library is not to use it."""
-    return Shown(*(function != "<module>" and bool(pattern.search(f"{file}:{function}")) for pattern in _PATTERNS))
+    return Shown(*(bool(pattern.search(f"{file}:{function}")) for pattern in _PATTERNS))
 
 
 def shown_by(stack: Sequence[Frame]) -> Shown:
-    """A server or an event loop may also be what runs the job's code, so only what that code calls is a request."""
+    """To import torch's parts is not to use them, and a server that runs the job's code is nothing that it asks."""
+    stack = list(takewhile(lambda frame: not (frame.function == "<module>" and _A_PART.search(frame.file)), stack))
     each = [_shown_by("", ""), *(_shown_by(frame.file, frame.function) for frame in stack)]
     own = max((at for at, frame in enumerate(stack) if owner_of(frame.file) is Owner.USER), default=-1)
     awaits = [frame.function for frame in stack[-2:]] == ["_run_once", "select"]

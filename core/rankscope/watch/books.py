@@ -51,6 +51,11 @@ class Books:
         earlier = sorted(at for at in self.step_losses if at < since)[-_MAX_CHANGES:]
         self.step_losses = {**{at: self.step_losses[at] for at in earlier}, since: losses}
 
+    def loses_nothing(self, now: float) -> None:
+        """What it lost before has only gone out of sight, as when its ranks begin to leave."""
+        if self.step_losses and self.step_losses[max(self.step_losses)]:
+            self.loses(now, [])
+
     def note_the_starts(self, members: Iterable[Member]) -> None:
         """Kubernetes keeps only a container's last two starts, so after an exit only the pod's own is sure."""
         if self.first_start is None:

@@ -92,8 +92,18 @@ def judge(job: WatchedJob, incidents: Sequence[Incident], now: float) -> None:
         losses = [StepLoss(_WHAT.get(loss.basis, loss.message), where, loss.rank, loss.share, changed_at)]
     else:
         losses = []
-    if not (loss and loss.share == 1):  # that time is no step's
+    if loss and loss.share == 1:  # that time is no step's
+        return
+    if losses or changed_at not in job.books.step_losses or _was_withdrawn(incidents, changed_at):
         job.books.loses(changed_at, losses)
+    else:
+        job.books.loses_nothing(now)
+
+
+def _was_withdrawn(incidents: Sequence[Incident], start: float) -> bool:
+    return any(
+        incident.resolution is Resolution.WITHDRAWN and incident.start.timestamp() == start for incident in incidents
+    )
 
 
 def _changed_at(incidents: Sequence[Incident]) -> float:

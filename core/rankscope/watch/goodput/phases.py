@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankscope.records.phases import CHECKPOINTING, COMPILING, EVALUATING, HELD_UP, OTHER, STARTING, WAITING, Span
+from rankscope.api.watch import IncidentType
+from rankscope.records.phases import CHECKPOINTING, COMPILING, EVALUATING, HELD_UP, HUNG, OTHER, STARTING, WAITING, Span
 from rankscope.watch.job_view import JobView
 from rankscope.watch.ledger import JobEvent
 
@@ -13,8 +14,12 @@ _TOLD_SECONDS = 10.0  # after a first step, by which the history of steps has be
 
 def pauses(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
     spans = [span for span in view.job.spans(since) if span.part in _ORDER and not span.is_before_steps]
+    # A hang is withdrawn if the job goes on. It has still hung, unless it was doing something that is known.
+    hangs = [(case.start, end.timestamp()) for case in view.cases(IncidentType.HANG) if (end := case.incident.end)]
     for span in sorted(spans, key=lambda span: _ORDER.index(span.part)):
-        if span.part != HELD_UP:
+        if span.part == OTHER and any(start < (span.start + span.end) / 2 < end for start, end in hangs):
+            yield JobEvent(HUNG, span.start, span.end, span.line)
+        elif span.part != HELD_UP:
             yield JobEvent(span.part, span.start, span.end, span.line)
         elif view.job.has_other_roles:
             yield JobEvent(WAITING, span.start, span.end, span.line)

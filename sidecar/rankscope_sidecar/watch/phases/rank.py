@@ -151,6 +151,12 @@ class RankPhases:
             ]
             waited = sum(spent for spent, part in zip(seconds, parts, strict=True) if part != TRAINING)
             excess = waited if len(parts) - parts.count(TRAINING) > 1 else 0
+        if count == 1 and any(
+            part == TRAINING and seen.at < start + excess for seen, part in zip(samples, parts, strict=True)
+        ):
+            excess = min(
+                excess, sum(spent for spent, part in zip(seconds, parts, strict=True) if part != TRAINING) or excess
+            )
         spans = pauses.spans_of(pauses.by_part(samples, parts, seconds), start, excess, plain)
         if plain and is_long:
             habits.waited(samples, parts, seconds)

@@ -325,3 +325,21 @@ def test_what_runs_the_job_s_loop_is_nothing_that_it_waits_for(life, runner):
     prepares = (*of_the_loop(1, runner), *TOKENISES[1:])
     life.runs().trains(20, 0.5, also=(prepares, 2.5))
     assert "Waiting" not in life.finishes()["time"]
+
+
+def test_a_hang_that_the_job_comes_back_from_was_still_one(life):
+    starts(life.runs()).trains(200).does("Hung", 100, of_the_loop(40, "push"), idle=True)
+    report = life.trains(100).finishes()
+    assert is_true(report, life) and report["incidents"][0]["resolution"] == "Withdrawn"
+
+
+def test_to_import_the_compiler_is_not_to_compile(life):
+    imports = of_the_loop(1, "torch/_dynamo/__init__.py:<module>", "torch/_dynamo/convert_frame.py:Tracker")
+    assert is_true(life.runs().does("Starting", 20, imports).trains(100).finishes(), life)
+
+
+def test_the_model_s_own_work_in_a_pause_is_no_wait(life):
+    life.runs().does("Starting", 4, ASKS, idle=True).trains(8)
+    for _ in range(100):
+        life.does("Training", 0.4, of_the_loop(50, MODULE)).does("Waiting", 2, ASKS, idle=True).trains(4, 0.1)
+    assert is_true(life.finishes(), life, seconds=10)
