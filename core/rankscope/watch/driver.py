@@ -20,7 +20,7 @@ from rankscope.run.agents import AgentRegistry
 from rankscope.run.decisions.ids import AgentId, AgentKind
 from rankscope.storage.location import MANIFEST
 from rankscope.storage.manifest import read_manifest
-from rankscope.watch import captures, files, last_output
+from rankscope.watch import captures, files, last_output, loss
 from rankscope.watch.cases import Case, noted
 from rankscope.watch.episode import Stop
 from rankscope.watch.job_keeper import JobKeeper, JobPorts
@@ -262,6 +262,8 @@ class WatchDriver:
         status = await self._ports.capture_status(case.incident)
         if status and status.has_ended:
             case.captured(status, time.time())
+            if job := self.watcher.jobs.get(case.incident.workload):
+                loss.take_the_latest(job, [loss.reading_of(case.incident.session or "", status)], time.time())
         elif status is None and (time.time() - case.capture_began > _CREATE_SECONDS or not case.is_open):
             cause = "Its ProfileSession was deleted." if case.is_open else "It ended before it could be captured."
             case.change(capture=CaptureState.DONE, session=None, note=cause)

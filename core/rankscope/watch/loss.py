@@ -1,6 +1,6 @@
 """What a watched job loses now, and what that figure rests on. No I/O."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -60,9 +60,12 @@ def reading_of(session: str, status: Status) -> Reading | None:
 
 
 def take_captures(job: WatchedJob, by_pod: Mapping[str, Reading], now: float) -> None:
+    take_the_latest(job, (by_pod.get(pod.member.pod or "") for pod in job.pods.values()) if by_pod else (), now)
+
+
+def take_the_latest(job: WatchedJob, found: Iterable[Reading | None], now: float) -> None:
     """Note the latest capture of the whole job, with the step that the job had just before it."""
     since = job.capture.time.timestamp() if job.capture else 0
-    found = (by_pod.get(pod.member.pod or "") for pod in job.pods.values()) if by_pod else ()
     newer = [reading for reading in found if reading and reading.loss.time.timestamp() > since]
     if not (newer and (current := job.timeline.step_seconds())):
         return

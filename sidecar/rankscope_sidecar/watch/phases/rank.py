@@ -143,21 +143,13 @@ class RankPhases:
         seconds = seconds_of(samples, start, min(end, start + max(0, excess) + self._plain_seconds))
         if is_long:
             parts = habits.parts_of(samples, self._step)
+            working = (part == TRAINING and seen.at < start + excess for seen, part in zip(samples, parts, strict=True))
+            paused = max(0, excess - pauses.SAMPLE_SECONDS * sum(working) * (count == 1))
         else:  # if each step waits, none is long
-            parts = [WAITING if habits.waits_for_a_service(seen) else TRAINING for seen in samples]
-            parts = [
-                HELD_UP if self.conduct.is_usual_wait(seen) and part == TRAINING else part
-                for seen, part in zip(samples, parts, strict=True)
-            ]
-            waited = sum(spent for spent, part in zip(seconds, parts, strict=True) if part != TRAINING)
-            excess = waited if len(parts) - parts.count(TRAINING) > 1 else 0
-        if count == 1 and any(
-            part == TRAINING and seen.at < start + excess for seen, part in zip(samples, parts, strict=True)
-        ):
-            excess = min(
-                excess, sum(spent for spent, part in zip(seconds, parts, strict=True) if part != TRAINING) or excess
-            )
-        spans = pauses.spans_of(pauses.by_part(samples, parts, seconds), start, excess, plain)
+            parts = list(map(self._part_of_a_plain_step, samples))
+            waits = [spent for spent, part in zip(seconds, parts, strict=True) if part != TRAINING]
+            paused = sum(waits) if len(waits) > 1 else 0
+        spans = pauses.spans_of(pauses.by_part(samples, parts, seconds), start, paused, plain)
         if plain and is_long:
             habits.waited(samples, parts, seconds)
             if spans or samples[0].at < start + excess:
@@ -171,6 +163,11 @@ class RankPhases:
             outside = {span.part for span in spans} - {HELD_UP}
             inside = (seen for seen, part in zip(samples, parts, strict=True) if part not in outside)
             self.lines.add((seen for seen in inside if not seen.is_a_turning_point), self.status.gpu is not None)
+
+    def _part_of_a_plain_step(self, seen: Seen) -> str:
+        if self._habits.waits_for_a_service(seen):
+            return WAITING
+        return HELD_UP if self.conduct.is_usual_wait(seen) else TRAINING
 
     def _mark_the_saves(self, samples: Iterable[Seen]) -> None:
         """Where torch writes the checkpoints, other large files are not ones."""
