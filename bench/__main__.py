@@ -3,7 +3,20 @@
 import subprocess
 import sys
 
-NAMES = ("exits", "window", "idle", "probe", "overhead", "fit", "summary", "accuracy", "scale", "control", "watch")
+NAMES = (
+    "exits",
+    "window",
+    "idle",
+    "probe",
+    "overhead",
+    "fit",
+    "summary",
+    "accuracy",
+    "scale",
+    "control",
+    "watch",
+    "goodput",
+)
 
 for name in NAMES:
     print(f"== {name}", flush=True)

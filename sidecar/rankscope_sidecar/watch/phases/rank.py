@@ -160,7 +160,7 @@ class RankPhases:
         if plain:
             habits.learn(samples, is_long, self._step)
             self.conduct.sampled(samples, parts, is_long)
-            outside = {span.part for span in spans} - {HELD_UP}
+            outside = {span.part for span in spans if is_long or span.part != HELD_UP}
             inside = (seen for seen, part in zip(samples, parts, strict=True) if part not in outside)
             self.lines.add((seen for seen in inside if not seen.is_a_turning_point), self.status.gpu is not None)
 
