@@ -21,7 +21,7 @@ def _attributes(thing: Any) -> dict[str, Any]:
 
 class Shapes:
     def __init__(self, torch: Any) -> None:
-        self._tensor = torch.Tensor
+        self._tensor = torch and torch.Tensor
 
     def of(self, batch: Any, batch_size: int | None) -> tuple[int, int]:
         """`batch_size` is the loader's, if it has one. 0 for what cannot be told."""

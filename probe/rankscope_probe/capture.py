@@ -56,10 +56,12 @@ class Capture:
         self.tracer: Daemon | Profiler = Profiler(kineto, self._trace, order.options, state.accelerator)
 
         torch = kineto.torch
-        obstacle = kineto.obstacle() if order.use_daemon else None
+        obstacle = kineto.obstacle() if order.use_daemon and torch else None
         uses_daemon = order.use_daemon and not obstacle
         if order.only_samples:
             self._wanted = DONE
+        elif torch is None or state.trains_with_jax:
+            self.cut("jax")
         elif not torch.autograd.kineto_available():
             self.cut("no kineto")
         elif not source and torch_facts.may_use_an_accelerator(torch) and not torch_facts.accelerator_in_use(torch):

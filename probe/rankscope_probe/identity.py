@@ -9,7 +9,7 @@ from contextlib import suppress
 from time import time
 from typing import Any
 
-from . import placement, torch_facts, usage
+from . import jax_calls, placement, torch_facts, usage
 
 _MAX_ANCESTORS = 32
 # Only what names the job leaves the process.
@@ -23,19 +23,22 @@ _JOB_VARIABLES = (
 
 class Identity:
     def __init__(self, torch: Any, is_forked: bool) -> None:
-        self._torch = torch
+        self.torch = torch
         self._born, self._started = time(), usage.started_at()
         self._ancestors: list[int] | None = None
         # A forked child has its parent's process group, and is not that rank.
         self._inherited_group = id(torch_facts.process_group(torch)) if is_forked else None
+        self._has_inherited_jax = is_forked and jax_calls.process_and_count() is not None
         self._in_group: tuple[int, int] | None = None  # it is kept when the group is destroyed
 
     def describe(self, is_launcher: bool, has_sends: bool = False) -> dict[str, Any]:
         if self._ancestors is None:
             self._ancestors = _ancestors()
-        group = torch_facts.process_group(self._torch)
+        group = torch_facts.process_group(self.torch)
         if group is not None and id(group) != self._inherited_group:
             self._in_group = group.rank(), group.size()
+        elif self._in_group is None and not self._has_inherited_jax:
+            self._in_group = jax_calls.process_and_count()
         return {
             "pid": os.getpid(),
             "ancestors": self._ancestors,

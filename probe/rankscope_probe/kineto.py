@@ -28,7 +28,7 @@ class Kineto:
         self.is_making_way = False  # the job's profiler is about to start, and waits for ours
         self.job_s_sessions = 0  # counts the job's calls that start one
         self.is_our_call = False  # to torch.profiler
-        self.step = torch.autograd._kineto_step
+        self.step = torch and torch.autograd._kineto_step
         self._library: Any = None
         if started_early:
             self._mark()

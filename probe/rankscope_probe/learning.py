@@ -64,7 +64,7 @@ class Learning:
         self.skipped_at = 0.0
         self._losses, self._updates = Runs(), Runs()
         self._torch, self._sources, self._is_profiled = torch, sources, is_profiled
-        self._tensor, self._float32 = torch.Tensor, torch.float32
+        self._tensor, self._float32 = torch and torch.Tensor, torch and torch.float32
         self._scalars: Scalars | None = None
         self._has_failed = False
         self._mask = 0  # a step is looked at if its number has none of these bits

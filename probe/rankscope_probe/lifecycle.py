@@ -38,6 +38,11 @@ def _watch_for_its_end(probe: Probe) -> None:
     fatal_signals.give_way_to_the_job(probe.act)
     # Under Open MPI the reporter begins later. Either call removes what an earlier process with this PID has left.
     probe.act(fatal_signals.stop if "OMPI_COMM_WORLD_RANK" in os.environ else fatal_signals.watch)
+
+
+def watch_torch(probe: Probe) -> None:
+    atexit.unregister(_at_exit)  # after JAX it was registered before torch's own, which must run later
+    atexit.register(_at_exit, probe)
     with suppress(LookupError, AttributeError):
         handling: Any = sys.modules["torch.utils.data._utils.signal_handling"]
         set_the_handlers = handling._set_worker_signal_handlers

@@ -51,7 +51,8 @@ class Pace:
         wanted = not state.error and (self.is_watched or (is_captured and state.device is not None))
         if wanted != state.is_marked:
             state.is_marked = hooks.wants_an_optimizer = wanted
-            marks.watch(state.torch, wanted)
+            if state.torch:
+                marks.watch(state.torch, wanted)
         if state.device and state.device.events.has_failed:  # the host's times are better than none
             state.device = None
         if device := state.device:

@@ -1,4 +1,4 @@
-"""The probe of one process: what it does when torch calls it on one of the job's threads."""
+"""The probe of one process: what it does when torch or JAX calls it on one of the job's threads."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from .stacks import stack_of
 from .steps import Source
 from .thread import ProbeThread
 from .unpatched import get_ident, get_native_id
+from .work import Work
 
 _MAKE_WAY_SECONDS = 120.0  # that the job's own profiler waits for ours to be written
 
@@ -26,6 +27,17 @@ class Probe(Recorder):
         self.begin(is_forked=False)
         dead_threads.watch()
         learning.watch_scalers()
+
+    def meet_torch(self, torch: Any, started_early: bool) -> None:
+        """In a process that has imported JAX first."""
+        with self.lock:
+            self.is_forked &= self.thread.is_started  # a child that imports torch itself has inherited none of it
+            self.torch, self.kineto = torch, Kineto(torch, self.kineto.folder, started_early)
+            self.work, self.is_marked = Work(torch, self.counter.sources), False
+            self._set_eval_frame = torch_facts.eval_frame_setter(torch)
+            self.reporter.meet_torch()
+            learning.current = self.reporter.learning
+            learning.watch_scalers()
 
     def begin(self, is_forked: bool) -> None:
         super().begin(is_forked)
@@ -85,6 +97,18 @@ class Probe(Recorder):
             if source:
                 self._step_ended(source)
         except Exception as error:
+            self.fail(error)
+
+    def jax_stepped(self, key: int) -> None:
+        """A job that has an optimizer of torch's trains with that, whatever gradients it takes in JAX."""
+        if not self.trains_with_jax:
+            if self._has_stepped_an_optimizer or torch_facts.has_an_optimizer(self.torch):
+                return
+            self.trains_with_jax = True
+        self.optimizer_stepped(key)
+
+    def jax_failed(self, error: Exception) -> None:
+        if self.torch is None or self.trains_with_jax:
             self.fail(error)
 
     def batch_requested(self) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from time import time
 from typing import Any
 
-from . import ending, graphs, hooks, marks, orders, own_output, sight, torch_facts, usage
+from . import ending, graphs, hooks, jax_calls, marks, orders, own_output, sight, torch_facts, usage
 from .channel import Channel
 from .fatal import FatalSignals
 from .gpu_health import GpuHealth
@@ -44,19 +44,16 @@ class Reporter:
         self.pace = Pace(probe)
         self.health = GpuHealth()
         self.holdings = Holdings(probe)
-        self.learning = Learning(
-            probe.torch, probe.counter.sources, lambda: bool(probe.capture or probe.kineto.job_is_profiling)
-        )
         self.last_stem = ""  # of the last order that the probe took
         self._probe = probe
         self._identity = Identity(probe.torch, probe.is_forked)
         self._signs = Signs(
-            os.path.dirname(probe.torch.__file__),
+            "",
             time(),
             lambda: usage.of_the_thread(probe.training_thread_id),
             lambda: usage.of_the_family(probe.training_thread_id),
         )
-        self._sampler = Sampler(probe)
+        self.meet_torch()
         self._settles_at = time() + _SETTLED_SECONDS
         self._has_work: bool | None = None  # the device, in a step that is overdue
         self._has_work_now: bool | None = None  # or in any step, if it may idle
@@ -68,6 +65,16 @@ class Reporter:
         self._described: dict[str, Any] = {}
         self._is_settled = False
         self._asked_at = self._described_at = self._reported_at = self._may_block_until = 0.0
+
+    def meet_torch(self) -> None:
+        """Makes the parts that depend on torch. It is called again if the job imports torch after JAX."""
+        probe = self._probe
+        self.learning = Learning(
+            probe.torch, probe.counter.sources, lambda: bool(probe.capture or probe.kineto.job_is_profiling)
+        )
+        self._sampler = Sampler(probe)
+        self._identity.torch = probe.torch
+        self._signs.torch_folder = os.path.dirname(probe.torch.__file__) if probe.torch else ""
 
     def say_goodbye(self, error: BaseException | None = None) -> None:
         """A process that is killed says none. `error` is one that has ended the training, but not the process."""
@@ -147,6 +154,8 @@ class Reporter:
         elif device:
             signs.note_progress(device.moved_at)
         signs.note_progress(self.learning.skipped_at)
+        if probe.trains_with_jax or probe.torch is None:
+            signs.note_progress(jax_calls.called_at)
         signs.step_seconds = probe.stalls.usual_seconds
         signs.look(sources, has_stepped, now, partial(sight.of, probe.training_thread), self._may_wait_for_a_device)
         self._reported_at, self._may_block_until = now, self._until_when_a_profiler_may_block(now)

@@ -10,7 +10,7 @@ from operator import eq
 from types import CodeType
 from typing import Any
 
-from . import bytecode, marks, native, turning_points, usage
+from . import bytecode, jax_calls, marks, native, turning_points, usage
 from .stacks import Stack, is_in_a_tracer, stack_of
 from .state import State
 
@@ -38,7 +38,7 @@ def seconds_until_the_next(step_seconds: float) -> float:
 class Sampler:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._autograd = native.MainThreadQuestion(state.torch.is_grad_enabled)
+        self._autograd = native.MainThreadQuestion(state.torch.is_grad_enabled if state.torch else bool)
         self._asked_at = self._sending_at = self._no_grad_at = 0.0
         turning_points.noted.clear()  # a forked child has its parent's
 
@@ -56,15 +56,20 @@ class Sampler:
         stack = stack_of(state.training_thread)
         if not stack or is_in_a_tracer(stack):
             return found
-        can_ask = _CAN_ASK and state.trains_on_the_main_thread
+        is_jax = state.trains_with_jax or state.torch is None
+        can_ask = _CAN_ASK and state.trains_on_the_main_thread and not is_jax
         if can_ask and self._autograd.ask():
             self._asked_at = now
-        may_generate = not can_ask or not state.loop or now - self._no_grad_at < _GENERATES_SECONDS
+        may_generate = not is_jax and (not can_ask or not state.loop or now - self._no_grad_at < _GENERATES_SECONDS)
+        if is_jax:
+            is_no_grad = state.trains_with_jax and jax_calls.is_evaluating and jax_calls.is_of_jax(stack[0][0])
+        else:
+            is_no_grad = not can_ask and any(bytecode.is_without_autograd(*frame) for frame in stack)
         thread = state.training_thread_id
         found.update(
             sample={
                 **(self._with_its_loops if may_generate else self._describe)(now, stack),
-                "isNoGrad": not can_ask and any(bytecode.is_without_autograd(*frame) for frame in stack),
+                "isNoGrad": is_no_grad,
                 "hasWork": has_work,
                 "cpuSeconds": usage.cpu_seconds_of(thread),
                 "writtenBytes": usage.bytes_written_by(thread),

@@ -26,6 +26,7 @@ _OTHER_WORK_SECONDS = 300.0  # for which a script may be busy outside torch. NCC
 _MAX_STACKS = 512
 _COMPUTES = re.compile(r"/(?!distributed/|utils/(data/|file_baton)|multiprocessing/)")  # below torch's folder
 _COMPILES = re.compile(r"/torch/(_dynamo/convert_frame|_inductor/compile_fx|utils/cpp_extension)\.py$")
+_XLA_COMPILES = "/jax/_src/compiler.py"  # in one native call, which can take many minutes
 _RUNS_A_PROGRAM = re.compile(r"/(subprocess|IPython/utils/_process_\w+)\.py$")
 _OF_A_LIBRARY = re.compile(r"/(site|dist)-packages/|/lib(64)?/python[\d.]+t?/|^<frozen")
 _STILL, _BUSY, _ADVANCES = range(3)
@@ -51,7 +52,7 @@ class _Meter:
 
 class Signs:
     def __init__(self, torch_folder: str, now: float, thread: Callable[[], Usage], family: Callable[[], Usage]) -> None:
-        self._torch_folder = torch_folder
+        self.torch_folder = torch_folder
         self.at = self.advanced_at = now
         self.longest_pause = 0.0  # that the job has come back from, since its first step
         self.step_seconds = 0.0  # the usual one, within which nothing is looked at
@@ -122,6 +123,9 @@ class Signs:
         family = Usage() if own.cpu_seconds > _COMPUTING_CORES else self._family.rates(now)
         others_are_busy = family.cpu_seconds > _COMPUTING_CORES and not (may_spin and self._trains)
         compiles = any(_COMPILES.search(file) for _, file, _ in stack)
+        is_in_xla = any(file.endswith(_XLA_COMPILES) for _, file, _ in stack)
+        if is_in_xla and max(own.cpu_seconds, family.cpu_seconds) > _COMPUTING_CORES:
+            return _ADVANCES
         if family.io_bytes > _FAMILY_BYTES or (compiles and (has_moved or family.cpu_seconds > _COMPUTING_CORES)):
             return _ADVANCES
         if has_moved and self._computes(stack):
@@ -138,8 +142,8 @@ class Signs:
         return self._has_stepped and not self._is_between_trainings
 
     def _computes(self, stack: Places) -> bool:
-        folder = self._torch_folder
-        return bool(stack and stack[-1][1].startswith(folder) and _COMPUTES.match(stack[-1][1], len(folder)))
+        folder = self.torch_folder
+        return bool(folder and stack and stack[-1][1].startswith(folder) and _COMPUTES.match(stack[-1][1], len(folder)))
 
     def _is_new(self, stack: Places) -> bool:
         """A loop that polls or retries comes back to the same lines. The first stack of a pause is only its start.

@@ -1,7 +1,7 @@
 """What every Python of a prepared container runs at its start. Any Python can parse it, even 2.7.
 
 It gives back the job's PYTHONPATH and sitecustomize, holds KINETO_USE_DAEMON back, and loads the rest of the probe
-only if torch is imported. It lies in FOLDER/probe, and needs no variable to find the folder that the sidecar shares.
+only if torch or JAX is imported. It lies in FOLDER/probe, and needs no variable to find the folder that the sidecar shares.
 """
 
 import os
@@ -16,7 +16,7 @@ PACKAGE = "_rankscope_probe"
 # What stands in PYTHONPATH for the image's value. Kubernetes leaves the second if envFrom has no such variable.
 PLACEHOLDERS = (os.path.join(HERE, "image"), "$(PYTHONPATH)")
 GIVEN = "RANKSCOPE_GIVEN_"  # before the name of a variable, for the value that envFrom gave it
-WATCHED = ("torch", "torch._dynamo", "torch.distributed.launcher.api")
+WATCHED = ("torch", "torch._dynamo", "torch.distributed.launcher.api", "jax")
 
 
 def image_variables():
@@ -175,6 +175,8 @@ def start():
         sys.meta_path.insert(0, watcher)
         if "torch" in sys.modules:  # by a .pth file
             watcher.imported("torch", watcher.held_back or "KINETO_USE_DAEMON" in os.environ)
+        if "jax" in sys.modules:
+            watcher.imported("jax", False)
     elif sys.version_info >= (3, 6):  # noqa: UP036
         load("exit_guard").install()
 

@@ -11,7 +11,7 @@ from operator import attrgetter, methodcaller
 from types import CodeType, FunctionType, MethodType
 from typing import Any, List, Tuple
 
-from . import native
+from . import jax_calls, native
 from .stalls import Places
 from .unpatched import MAIN_THREAD, current_frames, sleep
 
@@ -41,7 +41,8 @@ def stack_of(thread: int) -> Stack:
     walk = partial(stack.extend, _walk(map(methodcaller("get", thread), map(call, [current_frames]))))
     if_it_is_on = compress([(gc.disable, walk, gc.enable)], map(call, [gc.isenabled]))
     list(map(call, chain(chain.from_iterable(if_it_is_on), [walk])))  # a second walk finds nothing left
-    return _with_lines(stack)
+    stack = _with_lines(stack)
+    return jax_calls.native_frames(*stack[0]) + stack if stack and jax_calls.is_followed else stack
 
 
 def own_stack() -> Stack:

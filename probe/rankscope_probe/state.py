@@ -23,13 +23,13 @@ class State:
     __slots__ = ("__dict__", "lock")  # eventlet replaces each lock that it finds in a __dict__ with a green one
 
     def __init__(self, torch: Any, kineto: Kineto, on_interrupt: Callable[[], None]) -> None:
-        self.torch = torch
+        self.torch = torch  # None while the process has imported only JAX
         self.kineto = kineto
         self._main_thread_call = native.MainThreadCall(on_interrupt)
         self.error: str | None = None
 
     def begin(self, is_forked: bool) -> None:
-        """When torch has been imported, and again in each forked child."""
+        """When torch or JAX has been imported, and again in each forked child."""
         self.is_forked, self.is_launcher = is_forked, False
         self.lock = native.unlisted(RLock())
         self.counter = StepCounter()
@@ -37,6 +37,7 @@ class State:
         self.work = Work(self.torch, self.counter.sources)
         self.accelerator: Accelerator | None = None
         self.device: DeviceLine | None = None
+        self.trains_with_jax = False
         self.is_marked = False  # the hooks of marks.py are set
         self._has_stepped_an_optimizer = self._has_an_optimizer = self.is_ending = False
         self._main_thread = self.training_thread = get_ident() if is_forked else MAIN_THREAD

@@ -25,6 +25,7 @@ SPARED = {
     "disk": "there is too little disk space for a longer trace",
     "time": "a longer trace would hold up a step, which an automatic capture must not",
     "cupti": "CUPTI could not be torn down afterwards, and the job would stay slower",
+    "jax": "the job runs JAX, whose profiler the probe does not start",
 }
 
 

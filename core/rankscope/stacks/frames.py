@@ -22,14 +22,14 @@ _EVALUATES = re.compile(
     r"(?!.*train)(.*_)?(eval|evaluate|evaluation|val|valid|validate|validation)(_|$)", re.IGNORECASE
 )
 _OPERATOR = re.compile(r"(^|/)torch/(_ops\.py|_library/|autograd/)")
-_BASE = frozenset({"torch", "functorch", "triton", "rankscope_probe", "sitecustomize", "typing_extensions"})
+_BASE = frozenset({"torch", "functorch", "triton", "jax", "jaxlib", "rankscope_probe", "sitecustomize", "typing_extensions"})
 _PACKAGES = re.compile(
     r"torch\w+|pytorch_\w+|lightning\w*|transformers|transformer_engine|accelerate|deepspeed|megatron|apex|fairscale"
     r"|diffusers|peft|trl|timm|tokenizers|safetensors|huggingface_hub|composer|ignite|nemo|ray|vllm|sglang|flash_?\w+"
     r"|xformers|einops|fbgemm_gpu|bitsandbytes|numpy|scipy|pandas|pyarrow|sklearn|sympy|mpmath|networkx|PIL|cv2|h5py"
     r"|matplotlib|albumentations|webdataset|fsspec|s3fs|boto3|botocore|requests|urllib3|google|grpc|yaml|jinja2|tqdm"
     r"|rich|click|typer|fire|absl|hydra|omegaconf|pydantic|loguru|wandb|mlflow|tensorboardX?|psutil|filelock|packaging"
-    r"|dill|cloudpickle|optree|IPython|ipykernel|_?pytest|pluggy"
+    r"|dill|cloudpickle|optree|IPython|ipykernel|_?pytest|pluggy|flax|optax|orbax|equinox|haiku|chex"
 )
 # Generated code, the script that pip writes for a command, and the standard library.
 _NOBODY_S = re.compile(r"^<|torchinductor_|(^|/)bin/[^/.]+$|/lib(64)?/python[\d.]+t?/(?!(site|dist)-packages/)")
@@ -40,12 +40,16 @@ _COLLECTIVE = re.compile(
     r"|distributed/(?!checkpoint/|elastic/|run\.py|launcher/)|nn/parallel/distributed\.py)"
 )
 _WAITING_FUNCTIONS = ("_engine_run_backward", "backward", "synchronize")
+# `<jaxlib>` is the probe's name for a native call of JAX's. JAX's collectives run inside its computations.
+_OF_JAX = re.compile(r"(^|/)jax/(_src|experimental)/|^<jaxlib>$")
+_WAITS_IN_JAX = re.compile(r"^<jaxlib>:|(^|/)jax/_src/(array\.py:_value|api\.py:\w*block\w*|interpreters/pxla\.py:__call__)$")
 _WAITS_FOR_DATA = re.compile(r"(^|/)torch/(utils/data/|serialization)")
 # Each has a pattern for a frame's file, and one for the name of a function of the user's. The first that fits counts.
 ACTIVITIES = [
     (activity, re.compile(files), re.compile(functions or "$^", re.IGNORECASE))
     for activity, files, functions in (
         (COMPILING, r"(^|/)torch/(_dynamo/convert_frame|_inductor/compile_fx)\.py", None),
+        (COMPILING, r"(^|/)jax/_src/(compiler|interpreters/(mlir|partial_eval))\.py", None),
         (CHECKPOINT, r"(^|/)torch/distributed/checkpoint/\w*save", r"(save|write)\w*(checkpoint|ckpt|snapshot)"),
         (INPUT, r"(^|/)torch/utils/data/", r"^__(next|iter|getitem)__$|(load|get|next|fetch|read)_?batch"),
         (CHECKPOINT, r"(^|/)(torch/serialization\.py|safetensors/)", None),  # in a loader, these read its samples
@@ -56,6 +60,8 @@ ACTIVITIES = [
             None,
         ),
         (OPTIMIZER, r"(^|/)torch/optim/", None),
+        (CHECKPOINT, r"(^|/)orbax/checkpoint/", None),
+        (MODEL, _OF_JAX.pattern, None),
     )
 ]
 
@@ -112,6 +118,8 @@ def waits_for_peers(stack: Sequence[Frame]) -> bool:
     inside = called_by(own[-1], stack) if own else stack
     if not inside or any(_WAITS_FOR_DATA.search(frame.file) for frame in inside):
         return False
+    if _WAITS_IN_JAX.search(f"{inside[-1].file}:{inside[-1].function}"):
+        return True
     return bool(_COLLECTIVE.search(inside[-1].file)) or inside[-1].function.rpartition(".")[2] in _WAITING_FUNCTIONS
 
 
@@ -121,5 +129,5 @@ def inside_its_package(frame: Frame) -> Frame:
 
 def may_be_python(frame: Frame, stack: Sequence[Frame]) -> bool:
     """For a frame inside the model. Only a trace can tell for sure, since a stack does not show a built-in operator."""
-    calls_torch = any("torch/" in other.file for other in called_by(frame, stack))
+    calls_torch = any("torch/" in other.file or _OF_JAX.search(other.file) for other in called_by(frame, stack))
     return frame.function != "forward" and not calls_torch and not any(_OPERATOR.search(frame.file) for frame in stack)

@@ -14,16 +14,18 @@ _COMPILES = re.compile(
     r"/torch/(_dynamo/(convert_frame|symbolic_convert|output_graph)|_inductor/(graph|scheduler|async_compile)"
     r"|utils/cpp_extension)\.py:|/torch/_inductor/compile_fx\.py:(?!run$)|/triton/compiler/compiler\.py:compile$"
     r"|/triton/runtime/autotuner\.py:_bench$|/triton_heuristics\.py:(precompile|autotune_to_one_config)$"
+    r"|/jax/_src/(compiler|interpreters/mlir)\.py:|/jax/_src/interpreters/partial_eval\.py:trace_to_jaxpr(_dynamic)?$"
+    r"|/jax/_src/interpreters/pxla\.py:(lower_sharding_computation|compile)$"
 )
 _SAVES = re.compile(
     r"/torch/serialization\.py:save$|/safetensors/\w+\.py:save|/torch/distributed/checkpoint/state_dict_saver\.py:"
     r"|/torch/(nn/modules/module|optim/optimizer)\.py:state_dict$|/torch/distributed/checkpoint/state_dict\.py:get_"
-    r"|(site|dist)-packages/.*:_?save_(checkpoint|pretrained|state)$"
+    r"|(site|dist)-packages/.*:_?save_(checkpoint|pretrained|state)$|/orbax/checkpoint/.*:save$"
 )
 _LEARNS = re.compile(r"/torch/autograd/__init__\.py:(backward|grad)$")
 _OPTIMIZES = re.compile(r"/torch/optim/|/torch/nn/utils/clip_grad\.py:|/torch/amp/grad_scaler\.py:")
-_RUNS_A_MODEL = re.compile(r"/torch/(nn/modules/module|_ops)\.py:")
 _A_PART = re.compile(r"/(torch/(?!distributed/(run|launch)\.py)|triton/|safetensors/)")
+_RUNS_A_MODEL = re.compile(r"/torch/(nn/modules/module|_ops)\.py:|/jax/_src/|^<jaxlib>:")
 _LOADS = re.compile(r"/torch/utils/data/")
 _CALLS_PEERS = re.compile(r"/torch/distributed/distributed_c10d\.py:")
 _ASKS_A_SERVICE = re.compile(

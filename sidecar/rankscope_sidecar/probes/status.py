@@ -101,7 +101,7 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     pid: Annotated[int, Meta(ge=1, le=2**31)]
     error: Name | None = None  # that has switched the probe off
     ancestors: Annotated[tuple[int, ...], Meta(max_length=64)] = ()  # the nearest first
-    born: Seconds = 0  # when it imported torch, or was forked
+    born: Seconds = 0  # when it imported torch or JAX, or was forked
     started: Seconds = 0  # when its process did
     is_launcher: bool = False
     is_worker: bool = False  # of a DataLoader

@@ -1,0 +1,105 @@
+"""The probe finds the steps of a JAX job, and the job does not notice it."""
+
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from bench.local import eventually
+from rankscope.records.probe_evidence import ProcessEvidence
+from rankscope.stacks.places import figures_of
+from tests.ports import free_port
+
+pytest.importorskip("jaxlib")
+
+JOBS = Path(__file__).with_name("jobs")
+LOOPS = JOBS / "jax_loops.py"
+
+
+@pytest.fixture(autouse=True)
+def on_cpus(monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+
+
+def status_when(site, job, condition):
+    def found():
+        return next(filter(condition, site.probes.all_statuses()), None)
+
+    eventually(found, lambda: f"{site.probes.all_statuses()}:\n{job.stderr[-3000:]}")
+    return found()
+
+
+def long(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    ["several", "effects", "ahead_of_time", "nan_checks", "torch_trains", long("torch_first"), long("torch_later")],
+)
+def test_each_iteration_is_one_step(site, shape):
+    job = site.start(LOOPS, shape, 20)
+    job.await_text("done")
+    status = status_when(site, job, lambda status: (status.step or 0) >= 20 or status.error)
+    assert (status.step, status.step_source, status.error) == (20, "optimizer", None)
+
+
+def test_inference_makes_no_steps(site):
+    job = site.start(LOOPS, "inference", 20)
+    status = status_when(site, job, lambda status: "done" in job.stdout and status.advanced_at)
+    assert (status.step, status.has_optimizer, status.error) == (None, False, None)
+
+
+@pytest.mark.parametrize("filtering", ["off", long("auto")])
+def test_results_compiles_tracebacks_and_the_exit_code_are_the_same(site, filtering):
+    endings = []
+    for prepared in (False, True):
+        job = site.start(JOBS / "jax_unnoticed.py", prepared=prepared, JAX_TRACEBACK_FILTERING=filtering)
+        endings.append((job.wait(), job.stdout, job.stderr))
+    assert endings[0] == endings[1]
+    assert "FloatingPointError" in job.stderr and "incompatible shapes" in job.stderr
+
+
+def test_a_capture_takes_samples_and_names_the_line(site):
+    site.start(LOOPS, "plain")
+    site.await_trainers()
+    captured = site.capture(steps=30)
+    [figures] = map(figures_of, msgspec.convert(captured.evidence, list[ProcessEvidence]))
+    assert (figures.steps, figures.cut, captured.traces) == (30, "jax", [])
+    assert "time.sleep(0.02)" in LOOPS.read_text().splitlines()[figures.places[0].line - 1]
+
+
+def test_a_process_knows_its_index_without_a_backend(site):
+    script = """
+import sys, time, jax
+jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), cluster_detection_method="deactivate",
+                           coordinator_bind_address=sys.argv[1])
+while not jax._src.xla_bridge.backends_are_initialized():
+    time.sleep(0.1)
+print("a backend", flush=True)
+"""
+    address = f"127.0.0.1:{free_port()}"
+    for index, job in enumerate([site.start("-c", script, address, index) for index in range(2)]):
+        status_when(site, job, lambda status, index=index: status.group_rank == (index, 2))
+        assert "a backend" not in job.stdout
+
+
+def test_the_probe_switches_off_where_the_internals_differ(site):
+    script = """
+import sys, time, jax
+sys.modules["_rankscope_probe.jax_calls"].has_a_backward_pass = lambda jaxpr: jaxpr.renamed
+step = jax.jit(jax.grad(lambda x: x * x))
+print([float(step(2.0)) for _ in range(3)], flush=True)
+time.sleep(600)
+"""
+    job = site.start("-c", script)
+    assert "renamed" in status_when(site, job, lambda status: status.error).error
+    job.await_text("[4.0, 4.0, 4.0]")
+    assert job.stderr == ""
+
+
+def test_a_jax_without_the_hooks_is_left_alone(site, tmp_path):
+    (tmp_path / "jax.py").touch()
+    script = f"import os, sys; sys.path.insert(0, {str(tmp_path)!r}); import jax; print(len(os.listdir('/proc/self/task')))"
+    job = site.start("-c", script)
+    assert (job.wait(), job.stdout, job.stderr) == (0, "1\n", "")
