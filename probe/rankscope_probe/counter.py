@@ -57,6 +57,12 @@ class StepCounter:
             self._by_site[site] = earlier
         return source
 
+    def forget(self, kind: str) -> None:
+        for key in [key for key, source in list(self.sources.items()) if source.kind == kind]:
+            self.only_counted.pop(key, None)
+            del self.sources[key]
+        self._by_site = {site: keys for site, keys in self._by_site.items() if site[0] != kind}
+
     def count_quickly(self, wanted: bool) -> None:
         if not wanted:
             self.only_counted.clear()

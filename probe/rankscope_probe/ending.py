@@ -59,11 +59,14 @@ class _Reaped:
 
 def watch_subprocesses(killed: Callable[[], None]) -> None:
     """DeepSpeed, Accelerate and Lightning start their ranks so. A rank that a signal ends cannot tell its own code."""
+    is_finalizing = sys.is_finalizing
 
     class ReturnCode:
         def __set__(self, process: Any, code: Any) -> None:
             own = vars(process)
             own["returncode"] = code
+            if is_finalizing():  # Popen's finalizer comes here after this module's names are cleared
+                return
             if isinstance(code, int) and code < 0 and not _runs_torchrun_s_agent():
                 command = own.get("args")
                 if isinstance(command, list) and command[:1] == [sys.executable]:

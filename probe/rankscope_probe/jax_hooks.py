@@ -35,6 +35,7 @@ _steps = 0
 _functions: dict[int, _Function] = {}  # by the id of the Python function
 _searched: weakref.WeakSet[Any] = weakref.WeakSet()  # the jaxprs
 _compiled_keys: dict[str, int] = {}  # of the updates that were lowered ahead of time, by their executable's name
+_calls_a_compiled: Any = None  # the code of `Compiled.__call__`
 
 
 def _after_a_call(jitted: Any, args: Any, kwargs: Any, output: Any, depth: int = 1) -> None:
@@ -107,6 +108,8 @@ def _meet_a_compiled(jitted: Any, compiled: Any) -> None:
 
 def _give_up(error: Exception) -> None:
     global _probe
+    if sys.is_finalizing():  # a finalizer may call JAX after the probe's modules are cleared
+        return
     if shield.is_the_job_s(error):
         raise error
     probe, _probe, jax_calls.is_followed = _probe, None, False
@@ -130,12 +133,13 @@ def _told_of(original: Any, caller: str, hook: Callable[[dict[str, Any]], None])
 
 def _with_ours(check: Any) -> Any:
     """To call a class runs `__new__` and then `__init__`, so what JAX's check raises has no frame of ours."""
+    ours = _after_a_call
 
     def __new__(cls: Any, *call: Any) -> Any:
-        _after_a_call(call[0], None, None, None, depth=2)
+        ours(call[0], None, None, None, depth=2)
         return object.__new__(cls)
 
-    return type("Hook", (), {"__new__": __new__, "__init__": staticmethod(check)}) if check else _after_a_call
+    return type("Hook", (), {"__new__": __new__, "__init__": staticmethod(check)}) if check else ours
 
 
 class _SharedHook:
@@ -152,9 +156,6 @@ class _SharedHook:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._state, name)
-
-
-_calls_a_compiled: Any = None
 
 
 def are_possible() -> bool:

@@ -52,7 +52,14 @@ class Probe(Recorder):
 
     def optimizer_met(self, optimizer: Any) -> None:
         hooks.wants_an_optimizer = False
+        if self.trains_with_jax:
+            self.act(self._forget_jax_s_steps)
         self.act(self._find_the_accelerator, optimizer)
+
+    def _forget_jax_s_steps(self) -> None:
+        """Its gradients in JAX only came before its training."""
+        self.trains_with_jax = self._has_stepped_an_optimizer = False
+        self.counter.forget(steps.OPTIMIZER)
 
     def _find_the_accelerator(self, optimizer: Any) -> None:
         found = accelerator.find(self.torch, optimizer)

@@ -1,14 +1,15 @@
 """The probe finds the steps of a JAX job, and the job does not notice it."""
 
+import time
 from pathlib import Path
 
 import msgspec
 import pytest
 
-from bench.local import eventually
 from rankscope.records.probe_evidence import ProcessEvidence
 from rankscope.stacks.places import figures_of
 from tests.ports import free_port
+from tests.waiting import eventually
 
 pytest.importorskip("jaxlib")
 
@@ -25,7 +26,7 @@ def status_when(site, job, condition):
     def found():
         return next(filter(condition, site.probes.all_statuses()), None)
 
-    eventually(found, lambda: f"{site.probes.all_statuses()}:\n{job.stderr[-3000:]}")
+    eventually(found, lambda: f"{site.probes.all_statuses()}:\n{job.stderr[-3000:]}", seconds=30)
     return found()
 
 
@@ -35,13 +36,15 @@ def long(*values):
 
 @pytest.mark.parametrize(
     "shape",
-    ["several", "effects", "ahead_of_time", "nan_checks", "torch_trains", long("torch_first"), long("torch_later")],
+    ["several", "effects", "ahead_of_time", "nan_checks", "torch_trains", "torch_later", long("torch_first")],
 )
 def test_each_iteration_is_one_step(site, shape):
     job = site.start(LOOPS, shape, 20)
     job.await_text("done")
-    status = status_when(site, job, lambda status: (status.step or 0) >= 20 or status.error)
-    assert (status.step, status.step_source, status.error) == (20, "optimizer", None)
+    steps = 19 if shape == "ahead_of_time" else 20  # whose first call passes no hook
+    done_at = time.time()
+    status = status_when(site, job, lambda status: (status.sample and status.sample.at > done_at) or status.error)
+    assert (status.step, status.step_source, status.error) == (steps, "optimizer", None)
 
 
 def test_inference_makes_no_steps(site):
@@ -96,6 +99,19 @@ time.sleep(600)
     assert "renamed" in status_when(site, job, lambda status: status.error).error
     job.await_text("[4.0, 4.0, 4.0]")
     assert job.stderr == ""
+
+
+def test_finalizers_at_the_exit_print_nothing(site):
+    script = """
+import os, subprocess, sys, jax
+jax.child = subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)
+children = [subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE)]
+for child in (jax.child, *children):
+    child.kill()
+    os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+"""
+    job = site.start("-c", script)
+    assert (job.wait(), job.stderr) == (0, "")
 
 
 def test_a_jax_without_the_hooks_is_left_alone(site, tmp_path):

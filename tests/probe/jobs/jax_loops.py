@@ -43,6 +43,8 @@ elif "torch" in shape:
     import torch
 
     batches = (batch.numpy() for batch in torch.utils.data.DataLoader(torch.ones(10**5, 4), batch_size=8))
+    for _ in range(30 if shape == "torch_trains" else 0):
+        step(weights, BATCH)
     optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)]) if shape == "torch_trains" else None
 
 for batch in itertools.islice(batches, int(sys.argv[2]) if sys.argv[2:] else None):
