@@ -63,7 +63,9 @@ def has_a_backward_pass(jaxpr: Any) -> bool:
     waiting, seen = [jaxpr], set()
     while waiting:
         for equation in reversed(waiting.pop().eqns):
-            if any(type(name) is transform and name.name == "transpose" for name in equation.source_info.name_stack.stack):
+            if any(
+                type(name) is transform and name.name == "transpose" for name in equation.source_info.name_stack.stack
+            ):
                 return True
             for inner in core.jaxprs_in_params(equation.params):
                 if id(inner) not in seen:

@@ -1,7 +1,7 @@
 """What every Python of a prepared container runs at its start. Any Python can parse it, even 2.7.
 
 It gives back the job's PYTHONPATH and sitecustomize, holds KINETO_USE_DAEMON back, and loads the rest of the probe
-only if torch or JAX is imported. It lies in FOLDER/probe, and needs no variable to find the folder that the sidecar shares.
+only if torch or JAX is imported. It lies in FOLDER/probe, and needs no variable to find the sidecar's shared folder.
 """
 
 import os

@@ -116,6 +116,8 @@ for child in (jax.child, *children):
 
 def test_a_jax_without_the_hooks_is_left_alone(site, tmp_path):
     (tmp_path / "jax.py").touch()
-    script = f"import os, sys; sys.path.insert(0, {str(tmp_path)!r}); import jax; print(len(os.listdir('/proc/self/task')))"
+    script = (
+        f"import os, sys; sys.path.insert(0, {str(tmp_path)!r}); import jax; print(len(os.listdir('/proc/self/task')))"
+    )
     job = site.start("-c", script)
     assert (job.wait(), job.stdout, job.stderr) == (0, "1\n", "")

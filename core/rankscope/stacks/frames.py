@@ -22,7 +22,9 @@ _EVALUATES = re.compile(
     r"(?!.*train)(.*_)?(eval|evaluate|evaluation|val|valid|validate|validation)(_|$)", re.IGNORECASE
 )
 _OPERATOR = re.compile(r"(^|/)torch/(_ops\.py|_library/|autograd/)")
-_BASE = frozenset({"torch", "functorch", "triton", "jax", "jaxlib", "rankscope_probe", "sitecustomize", "typing_extensions"})
+_BASE = frozenset(
+    {"torch", "functorch", "triton", "jax", "jaxlib", "rankscope_probe", "sitecustomize", "typing_extensions"}
+)
 _PACKAGES = re.compile(
     r"torch\w+|pytorch_\w+|lightning\w*|transformers|transformer_engine|accelerate|deepspeed|megatron|apex|fairscale"
     r"|diffusers|peft|trl|timm|tokenizers|safetensors|huggingface_hub|composer|ignite|nemo|ray|vllm|sglang|flash_?\w+"
@@ -42,7 +44,9 @@ _COLLECTIVE = re.compile(
 _WAITING_FUNCTIONS = ("_engine_run_backward", "backward", "synchronize")
 # `<jaxlib>` is the probe's name for a native call of JAX's. JAX's collectives run inside its computations.
 _OF_JAX = re.compile(r"(^|/)jax/(_src|experimental)/|^<jaxlib>$")
-_WAITS_IN_JAX = re.compile(r"^<jaxlib>:|(^|/)jax/_src/(array\.py:_value|api\.py:\w*block\w*|interpreters/pxla\.py:__call__)$")
+_WAITS_IN_JAX = re.compile(
+    r"^<jaxlib>:|(^|/)jax/_src/(array\.py:_value|api\.py:\w*block\w*|interpreters/pxla\.py:__call__)$"
+)
 _WAITS_FOR_DATA = re.compile(r"(^|/)torch/(utils/data/|serialization)")
 # Each has a pattern for a frame's file, and one for the name of a function of the user's. The first that fits counts.
 ACTIVITIES = [

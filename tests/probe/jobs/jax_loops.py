@@ -4,14 +4,14 @@ import itertools
 import sys
 import time
 
-shape = sys.argv[1]
-if shape == "torch_first":
+if sys.argv[1] == "torch_first":
     import torch
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+shape = sys.argv[1]
 BATCH = np.ones((8, 4), np.float32)
 
 
