@@ -24,7 +24,7 @@ _SAVES = re.compile(
 )
 _LEARNS = re.compile(r"/torch/autograd/__init__\.py:(backward|grad)$")
 _OPTIMIZES = re.compile(r"/torch/optim/|/torch/nn/utils/clip_grad\.py:|/torch/amp/grad_scaler\.py:")
-_A_PART = re.compile(r"/(torch/(?!distributed/(run|launch)\.py)|triton/|safetensors/)")
+_A_PART = re.compile(r"/(torch/(?!distributed/(run|launch)\.py)|triton/|safetensors/|jax/)")
 _RUNS_A_MODEL = re.compile(r"/torch/(nn/modules/module|_ops)\.py:|/jax/_src/|^<jaxlib>:")
 _LOADS = re.compile(r"/torch/utils/data/")
 _CALLS_PEERS = re.compile(r"/torch/distributed/distributed_c10d\.py:")
@@ -54,7 +54,7 @@ def _shown_by(file: str, function: str) -> Shown:
 
 
 def shown_by(stack: Sequence[Frame]) -> Shown:
-    """To import torch's parts is not to use them, and a server that runs the job's code is nothing that it asks."""
+    """To import a framework is not to use it, and a server that runs the job's code is nothing that it asks."""
     stack = list(takewhile(lambda frame: not (frame.function == "<module>" and _A_PART.search(frame.file)), stack))
     each = [_shown_by("", ""), *(_shown_by(frame.file, frame.function) for frame in stack)]
     own = max((at for at, frame in enumerate(stack) if owner_of(frame.file) is Owner.USER), default=-1)
