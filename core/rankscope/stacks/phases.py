@@ -1,13 +1,14 @@
 """What one stack shows of the phase that a job is in. Only libraries are known by name, never the job's functions."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
 from rankscope.records.frame import Frame
 from rankscope.stacks.frames import Owner, owner_of
+
+STACKS = 64  # that are remembered: a job is sampled at the same few, and each is asked about several times
 
 # Each pattern is for "file:function".
 _COMPILES = re.compile(
@@ -53,9 +54,10 @@ def _shown_by(file: str, function: str) -> Shown:
     return Shown(*(bool(pattern.search(f"{file}:{function}")) for pattern in _PATTERNS))
 
 
-def shown_by(stack: Sequence[Frame]) -> Shown:
+@lru_cache(maxsize=STACKS)
+def shown_by(stack: tuple[Frame, ...]) -> Shown:
     """To import a framework is not to use it, and a server that runs the job's code is nothing that it asks."""
-    stack = list(takewhile(lambda frame: not (frame.function == "<module>" and _A_PART.search(frame.file)), stack))
+    stack = tuple(takewhile(lambda frame: not (frame.function == "<module>" and _A_PART.search(frame.file)), stack))
     each = [_shown_by("", ""), *(_shown_by(frame.file, frame.function) for frame in stack)]
     own = max((at for at, frame in enumerate(stack) if owner_of(frame.file) is Owner.USER), default=-1)
     awaits = [frame.function for frame in stack[-2:]] == ["_run_once", "select"]
@@ -63,7 +65,8 @@ def shown_by(stack: Sequence[Frame]) -> Shown:
     return shown._replace(asks_a_service=awaits or any(called.asks_a_service for called in each[own + 2 :]))
 
 
-def line_of(stack: Sequence[Frame], loop_depth: int) -> Frame | None:
+@lru_cache(maxsize=STACKS)
+def line_of(stack: tuple[Frame, ...], loop_depth: int) -> Frame | None:
     """The code that a phase runs, outside the model and the compiler. It is a library's if the job has none there."""
 
     def is_outside(frame: Frame) -> bool:

@@ -1,13 +1,12 @@
 """What one stack shows of a rank's role. Only libraries are known by name, never the job's functions."""
 
 import re
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from rankscope.records.frame import Frame
 from rankscope.stacks import frames
-from rankscope.stacks.phases import shown_by
+from rankscope.stacks.phases import STACKS, shown_by
 
 # Each pattern is for "file:function".
 _GENERATES = re.compile(
@@ -40,19 +39,21 @@ def _hints(file: str, function: str) -> tuple[bool, ...]:
     return tuple(bool(pattern.search(f"{file}:{function}")) for pattern in (_GENERATES, _SYNCS, _RECEIVES, _REDUCES))
 
 
-def hints_of(stack: Sequence[Frame]) -> Hints:
+@lru_cache(maxsize=STACKS)
+def hints_of(stack: tuple[Frame, ...]) -> Hints:
     found = map(any, zip(_hints("", ""), *(_hints(frame.file, frame.function) for frame in stack), strict=True))
     is_free = bool(stack) and bool(_HAS_NO_TASK.search(f"{stack[-1].file}:{stack[-1].function}"))
     return Hints(*found)._replace(has_no_task=is_free)
 
 
-def may_wait_for_peers(stack: Sequence[Frame]) -> bool:
+@lru_cache(maxsize=STACKS)
+def may_wait_for_peers(stack: tuple[Frame, ...]) -> bool:
     """Also inside a layer, where tensor parallelism and FSDP wait in an operator."""
     caller = next((frame for frame in reversed(stack) if not frame.file.endswith(_DISPATCHES)), None)
     return bool(caller and _IN_A_COLLECTIVE.search(caller.file)) or frames.waits_for_peers(stack)
 
 
-def waits_for_a_process(stack: Sequence[Frame]) -> bool:
+def waits_for_a_process(stack: tuple[Frame, ...]) -> bool:
     """Outside its model and its loader."""
     shown, hints = shown_by(stack), hints_of(stack)
     is_in_its_work = shown.runs_a_model or shown.learns or shown.loads or shown.saves

@@ -23,10 +23,10 @@ def tasks_of(micros_by_stack: Iterable[tuple[Sequence[Frame], int]]) -> Tasks:
         total += micros
         if not stack:
             continue
-        if not waits_for_a_process(stack):
-            outside = list(takewhile(lambda frame: not shown_by([frame]).runs_a_model, stack))
+        if not waits_for_a_process(tuple(stack)):
+            outside = list(takewhile(lambda frame: not shown_by((frame,)).runs_a_model, stack))
             tasks[(frames.own_frames(outside) or stack)[-1]] += micros
-        elif not hints_of(stack).reduces:
+        elif not hints_of(tuple(stack)).reduces:
             waits[(frames.own_frames(stack) or stack)[-1]] += micros
 
     def longest(micros: Counter[Frame], activity: str, is_of_all: bool) -> Place | None:

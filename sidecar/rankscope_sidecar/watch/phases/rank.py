@@ -69,6 +69,8 @@ class RankPhases:
             yield seen
 
     def _take_until(self, end: float) -> list[Seen]:
+        if not self._samples or self._samples[0].at >= end:  # as in most steps
+            return []
         taken = [seen for seen in self._samples if seen.at < end]
         self._samples = [seen for seen in self._samples if seen.at >= end]
         return taken
