@@ -971,7 +971,7 @@ spec:
                             additionalProperties:
                               type: integer
                             type: object
-                            description: The size of each axis of its DeviceMesh.
+                            description: For the first role, the size of each axis of its DeviceMesh.
                         required:
                         - name
                         - kind
