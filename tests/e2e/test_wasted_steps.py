@@ -11,7 +11,7 @@ import time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))
 optimizer, scaler = torch.optim.Adam(model.parameters(), fused={fused}), torch.amp.GradScaler("cpu")
-for step in range(135):
+for step in range(180):  # a report and a pulse must tell of the recovery before the job ends
     if step in (50, 120) and dist.get_rank() == 1:
         print(time.time(), file=open("times", "a"), flush=True)
     is_bad = 50 <= step < 120 and dist.get_rank() == 1
