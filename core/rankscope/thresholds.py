@@ -55,6 +55,10 @@ STEPS_ALIKE: OfAStep = 0.01
 """Lengths that differ by less say nothing of the clocks."""
 BOOKKEEPING_BYTES: OfTheBytes = 0.001
 """A group with less carries a barrier or a loss, and makes no ranks peers."""
+BETWEEN_STEP_RANGES: OfAStep = 0.02
+"""With more time between a job's own ranges for its steps, the first range is not a whole step."""
+LIKE_DEVICES: OfTheLaunches = 0.1
+"""The devices of one process are compared only if their numbers of operations differ by less."""
 MAX_LOST_LAUNCHES: OfTheLaunches = 0.1
 """A step that lacks more kernels is left out. An empty copy has none."""
 

@@ -13,7 +13,7 @@ from rich.table import Table
 from rankscope.messages.voices import READER
 from rankscope.messages.wording import clip, count, plain
 from rankscope.records.analysis import Analysis, Finding, FindingType, Rank
-from rankscope.records.summary import BY_KERNELS, Summary
+from rankscope.records.summary import Summary
 from rankscope.report import tables
 from rankscope.report.heatmap import HeatMap
 from rankscope.report.units import duration
@@ -38,7 +38,7 @@ def phases_of(summary: Summary) -> dict[str, float | None] | None:
     """Microseconds of a mean step. A trace with no operators has no phase but the collectives."""
     names = ("dataLoading", "forward", "backward", "optimizer", "collectives", "host")
     columns = zip(*(step.phases.values for step in summary.steps), strict=True)
-    measured = ("collectives",) if summary.step_mark == BY_KERNELS else names
+    measured = names if summary.has_phases else ("collectives",)
     means = zip(names, map(fmean, columns), strict=False)
     return {name: round(mean, 1) if name in measured else None for name, mean in means} or None
 

@@ -9,12 +9,14 @@ from pathlib import Path
 
 from rankscope.errors import UserError
 from rankscope.messages.wording import count, some
+from rankscope.records.protocol import RANK_SUMMARY, XPLANE
 from rankscope.storage.layout import BUCKET, EARLIER, OWN, first_traces, trace_name
 from rankscope.storage.location import MANIFEST
 from rankscope.storage.manifest import Artifact, Manifest, read_manifest
-from rankscope.trace.readers import suffixes
+from rankscope.trace.readers import suffixes, without_copies
 
-_TRACE_COLLECTORS = ("torch", "files")
+# How the name of each rank's trace ends, by its collector.
+_TRACES = {"torch": "", "files": "", "xla": XPLANE, "nsys": RANK_SUMMARY}
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,8 @@ class StoredRun:
         self.traces = {
             folder / artifact.path: artifact
             for artifact in manifest.artifacts
-            if artifact.collector in _TRACE_COLLECTORS and artifact.rank is not None
+            if artifact.collector in _TRACES and artifact.rank is not None
+            if artifact.path.endswith(_TRACES[artifact.collector])
         }
         if folder.name == BUCKET:
             self.traces |= {
@@ -139,4 +142,4 @@ def _files(path: Path, notes: list[str]) -> Iterator[tuple[Path, bool]]:
         folders[:] = [name for name in folders if not name.startswith(".")]
         inside += (Path(folder, name) for name in names if name[0] != "." and name.lower().endswith(suffixes()))
     # Opening a pipe that nobody writes to would wait for ever.
-    yield from ((file, False) for file in sorted(inside, key=_natural) if not file.is_fifo())
+    yield from ((file, False) for file in sorted(without_copies(inside), key=_natural) if not file.is_fifo())

@@ -99,7 +99,9 @@ def load_job(paths: Sequence[Path], jobs: int | None = None) -> Job:
     if logs and not (read or still or failure or empty or skipped):
         raise UserError(f"There is no rank's trace in {some(paths)}, and {_show_no_failure(logs)}.")
     if not read and not still and not failure and not (whole and whole.manifest.artifacts and not whole.traces):
-        why = notes[-1] if empty else "Name PyTorch profiler traces (*.json or *.json.gz), or a folder that has them."
+        why = (
+            notes[-1] if empty else "Name traces of PyTorch, XLA, Nsight Systems or Ascend, or a folder that has them."
+        )
         why = render(whole.manifest.text, READER) if whole and not whole.manifest.artifacts else why
         raise UserError(" ".join([f"There is no rank's trace in {some(paths)}.", why, *skipped[:1]]))
 

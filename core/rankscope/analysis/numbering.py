@@ -78,11 +78,13 @@ def _by_worker(read: Sequence[_Read]) -> list[list[_Read]]:
 def _numbered(read: Sequence[_Read]) -> list[Trace]:
     """By the manifest, else the trace, else the file's name, else the order."""
     stated = [source.artifact.rank if source.artifact else summary.rank for source, summary in read]
-    numbers = [
-        _number_in(source.path, "rank") if rank is None else rank
-        for rank, (source, _) in zip(stated, read, strict=True)
-    ]
-    workers = {at: _number_in(read[at][0].path, "worker") for at, rank in enumerate(numbers) if rank is None}
+    processes = Counter(source.path for source, _ in read)
+
+    def named(source: Source, word: str) -> int | None:
+        return _number_in(source.path, word) if processes[source.path] == 1 else None
+
+    numbers = [named(source, "rank") if rank is None else rank for rank, (source, _) in zip(stated, read, strict=True)]
+    workers = {at: named(read[at][0], "worker") for at, rank in enumerate(numbers) if rank is None}
     claimed = [rank for rank in workers.values() if rank is not None]
     if len(set(claimed) - set(numbers)) == len(claimed):  # else a worker is a host, with several ranks
         numbers = [workers.get(at, rank) for at, rank in enumerate(numbers)]

@@ -10,7 +10,10 @@ from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from rankscope.errors import UserError
+from rankscope.records.protocol import RANK_SUMMARY
 from rankscope.records.summary import Summary
 from rankscope.trace.readers.format import MergedTrace, TraceError
 from rankscope.trace.summarise import summaries
@@ -24,10 +27,14 @@ class Refusal:
 
 def read(path: Path) -> list[Summary] | Refusal:
     try:
+        if path.name.endswith(RANK_SUMMARY):
+            return [msgspec.json.decode(path.read_bytes(), type=Summary)]
         with path.open("rb") as file:
             return summaries(file)
     except TraceError as error:
         return Refusal(str(error), merged=isinstance(error, MergedTrace))
+    except (msgspec.DecodeError, RecursionError) as error:
+        return Refusal(f"is not a rank's summary: {error}.")
     except OSError as error:
         return Refusal(f"cannot be read: {error.strerror or error}.")
 

@@ -26,6 +26,10 @@ class RankBreakdown:
     def how_often(self) -> str:
         return "a step" if self.breakdown.steps else "in the window"
 
+    @property
+    def the_device(self) -> str:
+        return f"the {self.rank.digest.device_word}"
+
     def share(self, us: float) -> float:
         return min(1.0, us / self.breakdown.step_us)
 

@@ -141,8 +141,12 @@ class Evidence:
             for rank, figures in self.probes.items()
             if figures.places
         }
+        # XLA records no call that began before its window, so a rank whose loop calls only JAX has no places.
+        has_python = any(rank.digest.places for rank in self.ranks)
         by_traces: dict[int | None, Sampled] = {
-            rank.number: Sampled(rank.digest.places) for rank in self.ranks if rank.digest.places
+            rank.number: Sampled(rank.digest.places)
+            for rank in self.ranks
+            if rank.digest.places or (has_python and rank.digest.is_of_xla)
         }
         by_pyspy = {
             process.rank: Sampled(process.dominant.places) for process in self.stacks if process.dominant.places

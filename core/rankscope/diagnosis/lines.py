@@ -31,7 +31,7 @@ _REASONS = {
         FindingReason.RECOMPILE,
         "recompiling",
         "Pad the inputs to a few shapes, or mark their sizes as dynamic.",
-        "TORCH_LOGS=recompiles says what changed.",
+        "TORCH_LOGS=recompiles says what changed, and in JAX so does JAX_EXPLAIN_CACHE_MISSES=1.",
     ),
 }
 _ACTIVITIES = {

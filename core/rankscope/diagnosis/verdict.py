@@ -102,6 +102,8 @@ def _why_no_timings(evidence: Evidence) -> str:
         advice = "record at least three steps"
     if any(rank.digest.steps for rank in evidence.ranks):
         return f"too little data: no rank has two whole steps; {advice}"
+    if evidence.ranks[0].digest.platform:
+        return f"too little data: no trace holds a whole step; {advice}"
     return (
         f"too little data: no trace holds a whole step; {advice}, and check that the job steps a torch.optim optimizer"
     )

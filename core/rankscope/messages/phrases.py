@@ -16,6 +16,10 @@ IN_CAUSE = {
     Cause.UNKNOWN: "in no single phase",
 }
 
+PREFETCH_IN_JAX = (
+    "Prepare batches ahead in other threads or processes, and put the next on the device while this one trains."
+)
+
 # For a straggler: the first thing to do, and what follows.
 ADVICE = {
     Cause.DATA_LOADING: (

@@ -23,6 +23,8 @@ OLDEST_VERSION = 1
 PATH = "/agent"
 VERSION_HEADER = "Rankscope-Protocol"
 
+XPLANE = ".xplane.pb"
+RANK_SUMMARY = ".summary.json"  # stands for a rank's part of a file that only its own profiler can read
 SUMMARY_COLLECTOR = "summary"  # marks an upload that is derived, and that no profiler wrote
 SAMPLES_COLLECTOR = "samples"  # a rank's stack samples, which stand in for a trace that the job could not afford
 PROBE_COLLECTOR = "probe"  # likewise, for the probe's evidence
@@ -336,5 +338,5 @@ def decode_from_sidecar(data: bytes) -> FromSidecar | None:
     return message
 
 
-def trace_name(container: str, pid: int) -> str:
-    return f"{container}-{pid}.pt.trace.json.gz"
+def trace_name(container: str, pid: int, is_of_xla: bool = False) -> str:
+    return f"@xla/{container}-{pid}{XPLANE}" if is_of_xla else f"{container}-{pid}.pt.trace.json.gz"

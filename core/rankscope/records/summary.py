@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta, field
 from msgspec.structs import astuple
 
-from rankscope.records.base import Amount, Count, Label, Micros, Record, Row
+from rankscope.records.base import Amount, Count, Label, Micros, Record, Row, Share
 from rankscope.records.frame import Frame, Place
 
 FORMAT_VERSION = 1
@@ -17,6 +17,8 @@ MAX_DIGEST_BYTES = 4000
 SERIES_STEPS = 40
 SERIES_TYPE = "<f2"  # numpy's name for the numbers of a Series
 BY_KERNELS = "kernel"  # the step mark of a trace that has no operators
+ANY_DEVICE = "device"  # the word for one that is no accelerator
+XLA, NSYS, ASCEND = "xla", "nsys", "ascend"  # the profilers beside PyTorch's own
 
 
 class Phases(Row, frozen=True):
@@ -193,6 +195,16 @@ class Annotation(Row, frozen=True):
     device_us: Micros  # of the work that was launched inside it
 
 
+class Platform(Row, frozen=True):
+    """Where a trace is from, if not from PyTorch's own profiler."""
+
+    profiler: Label
+    device: Label = "GPU"  # the word for it in a sentence
+    has_phases: bool = True  # False if nothing in the trace tells the parts of a step apart
+    busiest: Label = ""  # in a process with several devices: the one that works longest, whose figures these are
+    ahead: Share = 0  # the part of that device's work which a typical one of the others does not have
+
+
 class Summary(Record, frozen=True):
     events: int
     seconds: float  # from the first event to the last
@@ -219,6 +231,11 @@ class Summary(Record, frozen=True):
     process: int | None = None  # its id, by which the windows of one worker are known
     lacks_device: bool = False  # True if the process has or uses a GPU, and the trace holds none of its events
     python_us: Micros = 0  # on a CPU: the median step's long stretches with no operator, those inside the model too
+    platform: Platform | None = None
+
+    @property
+    def has_phases(self) -> bool:
+        return _has_phases(self.step_mark, self.platform)
 
 
 class Band(Row, frozen=True):
@@ -271,10 +288,24 @@ class Digest(Record, frozen=True):
     unread_device: Label | None = None
     lacks_device: bool = False
     python_us: Micros = 0
+    platform: Platform | None = None
 
     @property
     def has_phases(self) -> bool:
-        return self.step_mark != BY_KERNELS
+        return _has_phases(self.step_mark, self.platform)
+
+    @property
+    def device_word(self) -> str:
+        return self.platform.device if self.platform else "GPU"
+
+    @property
+    def computes_on_cpus(self) -> bool:
+        """XLA's work on CPUs is read as a device's, since the job does not wait for it."""
+        return self.device is None or self.device_word == ANY_DEVICE
+
+    @property
+    def is_of_xla(self) -> bool:
+        return self.platform is not None and self.platform.profiler == XLA
 
     @property
     def steps(self) -> int:
@@ -283,6 +314,10 @@ class Digest(Record, frozen=True):
     @property
     def mean(self) -> Phases:
         return mean_of(self.bands)
+
+
+def _has_phases(step_mark: str | None, platform: Platform | None) -> bool:
+    return platform.has_phases if platform else step_mark != BY_KERNELS
 
 
 def phase_names(has_phases: bool) -> tuple[str, ...]:

@@ -27,8 +27,13 @@ def device_sections(rank: Rank) -> list[Section]:
     """The breakdown comes first. A table for which the trace has nothing is left out."""
     breakdown = rank.digest.breakdown
     has_steps = breakdown.steps if breakdown else rank.digest.steps
-    whose = f"Rank {rank.number}, {'in a mean step' if has_steps else 'over its whole window'}."
-    sections = [*(_of_breakdown(breakdown, whose) if breakdown else ()), _bandwidths(rank), _annotations(rank, whose)]
+    device = f"'s {platform.busiest}" if (platform := rank.digest.platform) and platform.busiest else ""
+    whose = f"Rank {rank.number}{device}, {'in a mean step' if has_steps else 'over its whole window'}."
+    sections = [
+        *(_of_breakdown(breakdown, whose, rank.digest.device_word) if breakdown else ()),
+        _bandwidths(rank),
+        _annotations(rank, whose),
+    ]
     return [section for section in sections if section.rows]
 
 
@@ -39,7 +44,7 @@ def _speed(moved: float, us: float) -> str:
     return f"{speed:,.1f} GB/s" if speed >= 1 else f"{speed * 1000:,.1f} MB/s"
 
 
-def _of_breakdown(breakdown: StepBreakdown, whose: str) -> Iterator[Section]:
+def _of_breakdown(breakdown: StepBreakdown, whose: str, device: str) -> Iterator[Section]:
     step = breakdown.step_us
     parts = [
         ("Kernels", breakdown.kernels_us),
@@ -49,8 +54,8 @@ def _of_breakdown(breakdown: StepBreakdown, whose: str) -> Iterator[Section]:
         ("In all", step),
     ]
     yield Section(
-        "The GPU's time",
-        f"{whose} Each moment counts once. The GPU idles {share(breakdown.idle.total, step)} of the time.",
+        f"The {device}'s time",
+        f"{whose} Each moment counts once. The {device} idles {share(breakdown.idle.total, step)} of the time.",
         ("Part", "Time", "Share"),
         [[name, duration(us, step), share(us, step)] for name, us in parts if us],
     )
@@ -118,8 +123,8 @@ def _annotations(rank: Rank, whose: str) -> Section:
     on_gpu = rank.digest.device is not None
     return Section(
         "Your annotations",
-        f"{whose} The longest ranges of record_function, each with all that is inside it.",
-        ("Name", "Calls", "On the host", *(["Launched on the GPU"] if on_gpu else [])),
+        f"{whose} The longest ranges that the job has named, each with all that is inside it.",
+        ("Name", "Calls", "On the host", *([f"Launched on the {rank.digest.device_word}"] if on_gpu else [])),
         [
             [
                 annotation.name,

@@ -77,6 +77,7 @@ def edges_by_kernels(names: Floats, launched: Floats) -> Floats:
 
 
 def attribute(host: Host, launches: LaunchTimes, work: list[list[Floats]], collectives: list[Floats]) -> Attribution:
+    """Work with a fourth column has its own phases there."""
     size = len(host.edges)
     sums, latest = np.zeros((2, (size + 1) * 6)), np.full(size + 1, -np.inf)
     for kind, columns in enumerate((*work, collectives)):
@@ -92,6 +93,8 @@ def attribute(host: Host, launches: LaunchTimes, work: list[list[Floats]], colle
                 phase = np.ones(len(starts), np.intp)
                 for column, within in ((2, host.backward), (3, host.optimizer), (0, host.data)):
                     phase[within.holds(launched)] = column
+                if len(columns) > 3:
+                    phase = columns[3][offset : offset + _SLICE].astype(np.intp)
                 sums[kind] += np.bincount(step * 6 + phase, ends - starts, sums.shape[1])
     return Attribution(sums.reshape(2, -1, 6)[:, 1:size], np.maximum(host.edges, np.maximum.accumulate(latest)[:size]))
 

@@ -72,6 +72,7 @@ def digest(summary: Summary) -> Digest:
         unread_device=summary.unread_device,
         lacks_device=summary.lacks_device,
         python_us=summary.python_us,
+        platform=summary.platform,
     )
     result = _with_details(result, summary)
     while _size(result) > MAX_DIGEST_BYTES:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from rankscope.trace.details import Details, Spans
 from rankscope.trace.events import Args, Begin, Call, Instant, Reading, Span, call_named, whole
@@ -115,9 +115,10 @@ class Gathered:
     _threads: _Threads = field(default_factory=_Threads)
     impossible: int = 0  # device events with no time, or a negative length
     stepping_processes: set[object] = field(default_factory=set)
-    first_kernels: Columns = field(default_factory=lambda: Columns(2))  # name, correlation; until an operator is seen
+    first_kernels: Columns = field(default_factory=lambda: Columns(3))  # name, correlation, start; before any operator
     _recursion: Recursion = field(default_factory=Recursion)
     details: Details = field(default_factory=Details)
+    kernel_phases: Columns | None = None  # a column of Phases for each kernel, if kernels tell that themselves
     process: int | None = None
     has_spans: bool = False  # of any category, in one event or in two
     _pending: list[_Read] = field(default_factory=list)
@@ -157,8 +158,31 @@ class Gathered:
             self.process = whole(spans[0].pid)
         starts, lengths = _column("d", [span.ts for span in spans]), _column("d", [span.dur for span in spans])
         threads = np.frombuffer(bytearray(self._threads.numbers(spans)), np.uint8)
-        self._pending.append((names, threads, starts, lengths, correlations, amounts))
-        self._pending_events += len(spans)
+        self._queue((names, threads, starts, lengths, correlations, amounts))
+
+    def add(
+        self,
+        names: NDArray[np.intp] | int,
+        starts: Floats,
+        ends: Floats,
+        threads: NDArray[np.intp] | int = 0,
+        correlations: ArrayLike = -1,
+        amounts: ArrayLike = 0,
+    ) -> None:
+        """Events by columns, from a reader that has numbered their `names`. One value may stand for a whole column.
+
+        An amount is a copy's bytes, a collective's `number_of`, or a kernel's column of Phases.
+        """
+        self.events += len(starts)
+        threads = np.minimum(threads, _MAX_THREADS)
+        columns = np.broadcast_arrays(names, threads, starts, ends - starts, correlations, amounts)
+        kinds = np.intp, np.uint8, float, float, float, float
+        for at in range(0, len(starts), _BLOCK):
+            self._queue(tuple(map(np.asarray, (column[at : at + _BLOCK] for column in columns), kinds)))
+
+    def _queue(self, read: _Read) -> None:
+        self._pending.append(read)
+        self._pending_events += len(read[0])
         if self._pending_events >= _BLOCK:
             self.settle()
 
@@ -199,11 +223,13 @@ class Gathered:
         if kind in _MARKS and len(self.marks[kind]) < _MAX_MARKS:
             self.marks[kind].extend(starts, ends, names, threads)
         if kind in (Kind.KERNEL, Kind.COLLECTIVE_KERNEL) and not self.host and len(self.first_kernels) < _MAX_MARKS:
-            self.first_kernels.extend(names, correlations)
+            self.first_kernels.extend(names, correlations, starts)
         if kind is Kind.LAUNCH:
             self.launches.extend(correlations, starts)
         elif kind in (Kind.KERNEL, Kind.COPY):
             self.device[kind].extend(starts, ends, correlations)
+            if kind is Kind.KERNEL and self.kernel_phases is not None:
+                self.kernel_phases.extend(amounts)
         elif kind in (Kind.COLLECTIVE_KERNEL, Kind.HOST_COLLECTIVE, Kind.COLLECTIVE_CALL):
             told = np.frombuffer(self.names.needs, np.uint8)[names] & Need.CALL > 0
             self.collectives[kind].extend(starts[told], ends[told], correlations[told], amounts[told])
@@ -217,9 +243,9 @@ class Gathered:
         self.counts, self.totals = counts, totals
 
     def _calls(self, spans: list[Span]) -> list[int]:
-        return [self._number(call_named(span.name, args)) for span, args in zip(spans, _ARGS.of(spans), strict=True)]
+        return [self.number_of(call_named(span.name, args)) for span, args in zip(spans, _ARGS.of(spans), strict=True)]
 
-    def _number(self, call: Call) -> int:
+    def number_of(self, call: Call) -> int:
         if call not in self.calls and len(self.calls) >= MAX_NAMES:  # as when every all-to-all has its own size
             call = Call(call.name, call.group) if len(self.calls) < 2 * MAX_NAMES else Call("")
         return self.calls.setdefault(call, len(self.calls))

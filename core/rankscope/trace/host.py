@@ -91,7 +91,8 @@ def read_host(gathered: Gathered, collectives: Intervals) -> Host:
         optimizer |= _updates(marks[Kind.OPTIMIZER_STEP], backward)
     data = union(Kind.DATA)
     opened = min(gathered.first, marks[Kind.WINDOW][0].min() if Kind.WINDOW in marks else np.inf)
-    edges, step_mark = _edges(marks, backward, work, [data, union(Kind.FORWARD_MARK), backward], opened)
+    parts = [data, union(Kind.FORWARD_MARK), backward]
+    edges, step_mark = _edges(marks, gathered.names.labels, backward, work, parts, opened)
     waiting = ((collectives | union(Kind.COLLECTIVE_CALL)) - work) | union(Kind.COLLECTIVE_WAIT)
     operators = work | union(Kind.WRAPPER)
     forward = operators | union(Kind.FORWARD_MARK)
@@ -124,11 +125,17 @@ def _updates(marks: list[Floats], backward: Intervals) -> Intervals:
 
 
 def _edges(
-    marks: dict[Kind, list[Floats]], backward: Intervals, work: Intervals, parts: list[Intervals], opened: float
+    marks: dict[Kind, list[Floats]],
+    labels: list[str],
+    backward: Intervals,
+    work: Intervals,
+    parts: list[Intervals],
+    opened: float,
 ) -> tuple[Floats, str | None]:
     if Kind.STEP_END in marks:
         starts, _, names, _ = marks[Kind.STEP_END]
-        return np.unique(starts[names == names[starts.argmax()]]), "Rankscope.step"  # the probe's last choice of source
+        last = names[starts.argmax()]  # the probe's last choice of source
+        return np.unique(starts[names == last]), labels[int(last)].partition("#")[0]
     by_optimizer: Floats = np.empty(0)
     if updates := marks.get(Kind.OPTIMIZER_STEP):
         is_fused = backward.holds(updates[0]).mean() > 0.5

@@ -15,7 +15,7 @@ class Kind(IntEnum):
     OPTIMIZER = auto()
     OPTIMIZER_STEP = auto()
     PROFILER_STEP = auto()
-    STEP_END = auto()  # the probe's mark
+    STEP_END = auto()  # the probe's mark, or a reader's
     HOST_COLLECTIVE = auto()  # runs on the host, from its start to its completion
     COLLECTIVE_CALL = auto()  # hands one over
     COLLECTIVE_WAIT = auto()  # for a functional one, inside the operator that first needs its result
@@ -94,7 +94,7 @@ def kind_of(category: str, name: str) -> Kind:
             return Kind.IGNORED if _COMPILERS_MARK.match(name) else Kind.ANNOTATION
         return Kind.WORK if _WORK.match(name) else Kind.WRAPPER
     if category == "kernel":
-        return Kind.COLLECTIVE_KERNEL if _COLLECTIVE_KERNEL.search(_function(name)) else Kind.KERNEL
+        return kind_of_kernel(name)
     if category in _COPIES:
         return Kind.COPY
     if category in _RUNTIME:
@@ -106,6 +106,10 @@ def kind_of(category: str, name: str) -> Kind:
     if name == "[memory]":
         return Kind.MEMORY
     return Kind.WINDOW if category == "trace" else Kind.IGNORED
+
+
+def kind_of_kernel(name: str) -> Kind:
+    return Kind.COLLECTIVE_KERNEL if _COLLECTIVE_KERNEL.search(_function(name)) else Kind.KERNEL
 
 
 def _function(name: str) -> str:

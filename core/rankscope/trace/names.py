@@ -80,12 +80,17 @@ class Names:
                 for span in spans
             ]
 
-    def _add(self, category: str, name: str) -> int:
+    def number(self, kind: Kind, name: str) -> int:
+        """For a reader that knows the kind by itself."""
+        known = self.by_category.get(kind.name, _NONE).get(name)
+        return self._add(kind.name, name, kind) if known is None else known
+
+    def _add(self, category: str, name: str, kind: Kind | None = None) -> int:
         if category not in self.by_category:
             self.is_kinetos = self.is_kinetos or bool(_KINETOS_CATEGORIES.fullmatch(category))
             if len(self.by_category) < _MAX_CATEGORIES and len(category) <= _MAX_NAME_LENGTH:
                 self.by_category[category] = {}
-        kind = kind_of(category, name)
+        kind = kind_of(category, name) if kind is None else kind
         if not kind and not self.unread_device and (sign := _UNREAD_DEVICE.match(f"{category} {name}")):
             self.unread_device = sign.lastgroup
         room = kind if kind in _APART else None

@@ -24,7 +24,7 @@ from rankscope.trace.timeline import Timeline
 from rankscope.trace.window import Window
 
 _MAX_ANNOTATIONS = 10
-_TORCHS_OWN = ("enumerate(Data", "Optimizer.step#")
+_NOT_THE_USER_S = ("enumerate(Data", "Optimizer.step#", "XLA::")
 _NO_TENSOR_CORES = re.compile(r"GTX|Tesla [KMP]\d|Quadro [KMP]\d|TITAN X")
 
 
@@ -65,7 +65,7 @@ class OneRank:
         stacks = Stacks(python, labels, host.threads) if python.size else None
         sampled = window(host.edges, details.python.horizon) if stacks else None
         on_device = window(edges, details.horizon) if self._device.size else None
-        own = marks.at(marks.named(labels, lambda name: not name.startswith(_TORCHS_OWN)))
+        own = marks.at(marks.named(labels, lambda name: not name.startswith(_NOT_THE_USER_S)))
         annotated = window(host.edges, min(details.annotations.horizon, details.device.horizon)) if own.size else None
         return Answers(
             stacks.places(sampled) if stacks and sampled else [],

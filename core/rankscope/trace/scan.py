@@ -6,7 +6,12 @@ This decides whether a trace is delivered, so it parses nothing: it works on a d
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
+# How an XLA profile begins: its first plane's length, perhaps its id, and its name.
+XSPACE = re.compile(rb"\n.{1,40}?\x12.(/host:|/device:|Task Environment|#Chip)", re.DOTALL)
+
+_XLA_RUNS = re.compile(rb"PjitFunction\(|hlo_module|XLA Modules")
 _OVERLAP = 512  # longer than any match
 _MARKS = {
     "operators": re.compile(rb'"cat": ?"(?:cpu_op|user_annotation|Operator|kernel|Kernel)"'),
@@ -37,6 +42,7 @@ class TraceScan:
     ended: float | None = None  # when collection stopped, in Unix seconds
     whole: bool = False
     allocations: bool = False
+    is_of_xla: bool = False
 
 
 def _number(pattern: re.Pattern[bytes], text: bytes) -> int | None:
@@ -44,7 +50,20 @@ def _number(pattern: re.Pattern[bytes], text: bytes) -> int | None:
     return int(found[1]) if found else None
 
 
+def _scan_xla_s(chunks: Iterable[bytes]) -> TraceScan:
+    """Its steps are found only by reading it."""
+    text, ran = b"", False
+    for chunk in chunks:
+        if ran := bool(_XLA_RUNS.search(text := text[-_OVERLAP:] + chunk)):
+            break
+    return TraceScan(operators=ran, kernels=ran, whole=True, is_of_xla=True)
+
+
 def scan(chunks: Iterable[bytes]) -> TraceScan:
+    chunks = iter(chunks)
+    chunks = chain([head := next(chunks, b"")], chunks)
+    if XSPACE.match(head):
+        return _scan_xla_s(chunks)
     marks: set[str] = set()
     steps, distributed, base, text = 0, b"", None, b""
     for chunk in chunks:

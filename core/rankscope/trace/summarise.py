@@ -44,6 +44,8 @@ def _summary(rank: RankEvents) -> Summary:
     described = collectives.describe(calls, on_host)
     totals = described.totals
     work = {kind: gathered.device[kind].take() for kind in (Kind.KERNEL, Kind.COPY)}
+    if gathered.kernel_phases is not None:
+        work[Kind.KERNEL] += gathered.kernel_phases.take()
     device = launches = None
     lacks_device = False
     one_rank = OneRank(gathered)
@@ -56,9 +58,11 @@ def _summary(rank: RankEvents) -> Summary:
         if len(on_device[0]):
             described = collectives.describe(calls, on_device, announced, times.of(on_device[2], on_device[0]))
             totals += described.totals
-        if not gathered.host and not len(host.edges):
-            names, correlations = gathered.first_kernels.take()
-            edges = edges_by_kernels(names, times.of(correlations, np.full(len(names), np.nan)))
+        has_operators = any(kind is Kind.WORK or not rank.platform for kind, _ in gathered.host)
+        if not has_operators and not len(host.edges):
+            names, correlations, starts = gathered.first_kernels.take()
+            launched = times.of(correlations, np.full(len(names), np.nan))
+            edges = edges_by_kernels(names, starts if np.isnan(launched).all() else launched)
             host = replace(host, edges=edges, step_mark=BY_KERNELS if len(edges) else None)
         attribution = attribute(host, times, list(work.values()), on_device)
         is_whole = (times.share_lost(host.edges) <= thresholds.MAX_LOST_LAUNCHES) & ~times.are_cut_off(host.edges)
@@ -107,6 +111,7 @@ def _summary(rank: RankEvents) -> Summary:
         process=gathered.process,
         lacks_device=lacks_device,
         python_us=0 if device else in_python_us(host),
+        platform=rank.platform,
     )
 
 

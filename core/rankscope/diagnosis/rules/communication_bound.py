@@ -109,11 +109,12 @@ def _of_all_collectives(timings: Timings, ledger: StepLedger) -> Iterator[Findin
         speed = bandwidth(links[0].bus_bytes, links[0].transfer_us)
         evidence += f" With the waiting taken out, the bus bandwidth of {links[0]} is {speed}."
     caveat = ", unless that is waiting for a rank that was not captured" if timings.some_unseen else ""
+    how = " (NCCL_DEBUG=INFO)" if pacer.digest.device_word == "GPU" else ""
+    less = "a sharding that moves less" if pacer.digest.is_of_xla else "gradient accumulation under no_sync"
     advice = [
         *(["Capture the whole job, to see whom it waits for."] if timings.some_unseen else ()),
         *(["Use more micro-batches, to shrink the pipeline's bubble."] if timings.is_pipelined else ()),
-        "Check that the fast network is used (NCCL_DEBUG=INFO), and do more work between collectives: larger "
-        "batches, or gradient accumulation under no_sync.",
+        f"Check that the fast network is used{how}, and do more work between collectives: larger batches, or {less}.",
     ]
     yield Finding(
         FindingType.COMMUNICATION_BOUND,

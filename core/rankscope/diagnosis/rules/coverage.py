@@ -8,6 +8,7 @@ from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
 from rankscope.diagnosis.ledger import StepLedger
 from rankscope.messages import about_diagnoses, about_kernels
 from rankscope.messages.phrases import ranks_named
+from rankscope.records.summary import BY_KERNELS
 
 
 def _without_kernels(evidence: Evidence) -> dict[str, list[int]]:
@@ -27,6 +28,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
         yield Note(f"No GPU kernels were recorded on {ranks_named(sorted(numbers))}: {about_kernels.why(word)}")
     if timings := evidence.timings:
         several = len(timings.ranks) > 1
+        without_phases = [rank for rank in timings.ranks if not rank.digest.has_phases]
         remarks = {
             "Left out, with fewer than two whole steps": [
                 rank.number
@@ -36,7 +38,10 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
             "Left out, with none of the GPU's events": list(evidence.without_device),
             "Read only in part, being damaged": [rank.number for rank in evidence.ranks if rank.digest.damaged],
             "Host operators are missing, so steps go by the kernels' beat and have no phases": [
-                rank.number for rank in timings.ranks if not rank.digest.has_phases
+                rank.number for rank in without_phases if rank.digest.step_mark == BY_KERNELS
+            ],
+            "Steps have no phases, for want of ranges with names such as data, forward, backward and optimizer": [
+                rank.number for rank in without_phases if rank.digest.step_mark != BY_KERNELS
             ],
             "Not compared, as no other captured rank does the same work": timings.without_peers if several else [],
         }

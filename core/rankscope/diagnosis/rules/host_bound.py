@@ -48,7 +48,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
 def _losses(timings: Timings, lost_us: float) -> Iterator[_Loss]:
     step, on_gpus, who = timings.step_us, not timings.profile.on_cpus, _who(timings).capitalize()
     measured = f"{who} spends at least {duration(lost_us)} of a {duration(step)} step outside any operator"
-    measured += ", while its GPU idles." if on_gpus else "."
+    measured += f", while its {timings.pacer.digest.device_word} idles." if on_gpus else "."
     samples, left = timings.samples_of(timings.ranks), lost_us / step
     turns = timings.turns.lost_us / step / len(timings.turns.peers) if timings.turns else 0
     named = set[str]()

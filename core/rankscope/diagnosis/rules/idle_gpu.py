@@ -8,9 +8,9 @@ from rankscope.diagnosis.breakdowns import RankBreakdown
 from rankscope.diagnosis.evidence import Evidence, Note, Remark, Statement
 from rankscope.diagnosis.ledger import Claim, Owner, Part, StepLedger
 from rankscope.diagnosis.lines import Line
-from rankscope.messages.phrases import duration, percent, ranks_named
+from rankscope.messages.phrases import PREFETCH_IN_JAX, duration, percent, ranks_named
 from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
-from rankscope.records.summary import Idle
+from rankscope.records.summary import NSYS, Digest, Idle
 from rankscope.stacks import frames
 
 _REMARKABLE_SHARE = 0.25
@@ -38,10 +38,16 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
         explained = [usual.share(loss.phases.total) for loss in breakdowns.worth_a_finding(usual.breakdown).values()]
         explained.append(ledger.owned_by(FindingType.LAUNCH_BOUND).us / ledger.window_step_us)
         if max(explained) < _NEARLY_ALL * usual.share(idle.total):
-            yield Remark(f"the GPU idles {percent(usual.share(idle.total))} of {usual.of_what}{_why(usual, idle)}")
+            yield Remark(
+                f"{usual.the_device} idles {percent(usual.share(idle.total))} of {usual.of_what}{_why(usual, idle)}"
+            )
     elif not evidence.timings:
-        yield Remark(f"the GPU is busy {percent(1 - usual.share(idle.total))} of {usual.of_what}")
-    if usual.share(idle.other) >= thresholds.GPU_IDLE_IN_ONE_STEP and usual.rank.digest.has_phases:
+        yield Remark(f"{usual.the_device} is busy {percent(1 - usual.share(idle.total))} of {usual.of_what}")
+    if (
+        usual.share(idle.other) >= thresholds.GPU_IDLE_IN_ONE_STEP
+        and usual.rank.digest.has_phases
+        and usual.rank.digest.device_word == "GPU"
+    ):
         yield Note(
             f"For {duration(idle.other)} {usual.how_often}, work is queued on the GPU and none of it runs. That has no "
             "cost, since the trace does not say why. Check with nvidia-smi that no other process shares the GPU, and "
@@ -50,11 +56,17 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not evidence.timings:
         whole = "one step" if usual.breakdown.steps else "its whole window"
         yield Note(
-            f"No trace has two whole steps, so the GPU's figures are those of {whole}, "
-            f"{duration(usual.breakdown.step_us)}, and no ranks are compared. For a mean, call the profiler's step() "
-            "after each batch or request."
+            f"No trace has two whole steps, so {usual.the_device}'s figures are those of {whole}, "
+            f"{duration(usual.breakdown.step_us)}, and no ranks are compared. {_how_to_mark_steps(usual.rank.digest)}"
         )
         yield from _of_the_host(usual, ledger)
+
+
+def _how_to_mark_steps(digest: Digest) -> str:
+    if not digest.platform:
+        return "For a mean, call the profiler's step() after each batch or request."
+    marks = ", with an NVTX range named step around each" if digest.platform.profiler == NSYS else ""
+    return f"For a mean, record at least three steps{marks}."
 
 
 def _why(usual: RankBreakdown, idle: Idle) -> str:
@@ -86,9 +98,11 @@ def _of_the_host(usual: RankBreakdown, ledger: StepLedger) -> Iterator[Finding]:
     if cost := claim(Owner(FindingType.INPUT_BOUND, Cause.DATA_LOADING), idle.data_loading):
         yield Finding(
             FindingType.INPUT_BOUND,
-            f"the GPU waits for its input {cost} of {usual.of_what}",
+            f"{usual.the_device} waits for its input {cost} of {usual.of_what}",
             f"It idles for {duration(idle.data_loading)} while the host loads data.",
-            "Raise the DataLoader's num_workers and prefetch_factor, or preprocess ahead of time.",
+            PREFETCH_IN_JAX
+            if usual.rank.digest.is_of_xla
+            else "Raise the DataLoader's num_workers and prefetch_factor, or preprocess ahead of time.",
             cost.share,
             Cause.DATA_LOADING,
         )
@@ -98,7 +112,7 @@ def _of_the_host(usual: RankBreakdown, ledger: StepLedger) -> Iterator[Finding]:
         where = place.where if place else None
         yield Finding(
             FindingType.HOST_BOUND,
-            f"the GPU waits {cost} of {usual.of_what} for Python, outside any operator"
+            f"{usual.the_device} waits {cost} of {usual.of_what} for Python, outside any operator"
             + (f", at {where}" if where else ""),
             f"It idles for {duration(idle.host)} while no operator runs. "
             "A server that waits for requests looks the same.",

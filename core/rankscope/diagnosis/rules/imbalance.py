@@ -30,7 +30,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
         return  # all ranks wait for their input, and that is the finding
     line = lines.of_all(timings.samples_of(turns.peers), cause, share / len(turns.peers))
     by_length = cause is Cause.COMPUTE and _both_passes_grow(turns)
-    if timings.profile.on_cpus and not (
+    if timings.pacer.digest.computes_on_cpus and not (
         share >= thresholds.IMBALANCE_ON_CPUS and turns.lost_us >= thresholds.UNEXPLAINED_ON_CPUS_US
     ):
         is_at_the_line = line and growth[cause] >= max(

@@ -124,7 +124,7 @@ def _no_tensor_cores(loss: Loss, how_often: str) -> _Words:
         "where nothing else runs.",
         "Run the model under torch.autocast, or allow TF32 with torch.set_float32_matmul_precision('high').",
         Cause.COMPUTE,
-        "Keep the matrices' sizes multiples of 8.",
+        "In JAX, set jax_default_matmul_precision. Keep the matrices' sizes multiples of 8.",
     )
 
 

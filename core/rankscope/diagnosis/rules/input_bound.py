@@ -5,8 +5,12 @@ from collections.abc import Iterator
 from rankscope.diagnosis import input_wait, lines
 from rankscope.diagnosis.evidence import Evidence, Statement
 from rankscope.diagnosis.ledger import Owner, Part, StepLedger
-from rankscope.messages.phrases import duration
+from rankscope.messages.phrases import PREFETCH_IN_JAX, duration
 from rankscope.records.analysis import Cause, Finding, FindingType
+
+_MORE_WORKERS = (
+    "Raise the DataLoader's num_workers and prefetch_factor, preprocess ahead of time, or move the data closer."
+)
 
 
 def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
@@ -20,8 +24,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
             owner.type,
             f"the job waits for its input {cost} of each step",
             f"With every batch ready in time, a step of {duration(step)} would take {duration(step - cost.us)}.",
-            "Raise the DataLoader's num_workers and prefetch_factor, preprocess ahead of time, or move the "
-            "data closer.",
+            PREFETCH_IN_JAX if timings.pacer.digest.is_of_xla else _MORE_WORKERS,
             cost.share,
             owner.cause,
         )

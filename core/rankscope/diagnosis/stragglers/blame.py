@@ -10,10 +10,7 @@ from rankscope.records.analysis import Cause, Finding, FindingType
 from rankscope.stacks import frames
 
 _AT_A_LINE = "Move that work to a thread or another process, do it less often, or share it among the ranks."
-_SLOW_HOST = (
-    "Check its CPU, not its GPU: a CPU limit, busy neighbours, or an operator that computes on the CPU.",
-    "",
-)
+_SLOW_HOST = "Check its CPU, not its {}: a CPU limit, busy neighbours, or an operator that computes on the CPU."
 
 
 def effect(straggler: Straggler, cost: Claim) -> str:
@@ -28,7 +25,7 @@ def _advice(straggler: Straggler, line: Line | None) -> tuple[str, str]:
     if line and line.place.activity == frames.EVALUATION:
         return "Split the evaluation among the ranks, or run it less often.", ""
     if straggler.has_a_slow_host:
-        return _SLOW_HOST
+        return _SLOW_HOST.format(straggler.rank.digest.device_word), ""
     is_python = line and line.place.may_be_python and _runs_no_operator(straggler)
     return (_AT_A_LINE, "") if line and (is_python or straggler.cause is Cause.HOST) else ADVICE[straggler.cause]
 
@@ -70,8 +67,11 @@ def finding(straggler: Straggler, opening: str, cost: Claim, on_slow_node: bool,
         evidence += f" This rank spends {', and '.join(spent)}."
     phase = f", {_pass_of(straggler) or IN_CAUSE[cause]}"
     if straggler.has_a_slow_host:
-        evidence += f" Between launches, its GPU idles {duration(straggler.starved_us)} a step longer than theirs."
-        phase += ", where its GPU waits for the host"
+        idles = f"its {rank.digest.device_word} idles {duration(straggler.starved_us)} a step longer than theirs"
+        evidence += f" Between launches, {idles}."
+        phase += f", where its {rank.digest.device_word} waits for the host"
+    if (platform := rank.digest.platform) and platform.ahead * own.work >= (own.work - usual.work) / 2:
+        phase += f", on {platform.busiest}"
     advice = [*_advice(straggler, line)]
     if on_slow_node:
         advice.insert(0, f"Every rank of node {rank.node} is slow: check the node itself, or move the job off it.")

@@ -142,7 +142,7 @@ def _slow(peers: list[Rank], curves: Floats, sampled: Mapping[int, Sampled]) -> 
     lighter = np.argsort(work.mean(axis=1), kind="stable")[: max(1, len(peers) // 2)]
     usual = np.median(curves[lighter], axis=0, overwrite_input=True).astype(float)
     usual_work = usual.sum(axis=1) - usual[:, _WAITING]
-    on_cpus = peers[0].digest.device is None
+    on_cpus = peers[0].digest.computes_on_cpus
     # One column for each cause, and a last one for all of the work. Each has its own noise: on a crowded node
     # computing is erratic, and a slow loader still stands out.
     jitter, means = np.empty(_CAUSES.shape[1]), np.empty((len(peers), _CAUSES.shape[1]))

@@ -1,14 +1,18 @@
-"""The trace formats, one in each file."""
+"""The trace formats, one in each file or folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from io import BufferedReader
+from pathlib import Path
 from typing import BinaryIO
 
-from rankscope.trace.readers import chrome_json, kineto
+from rankscope.trace.readers import chrome_json, kineto, nsys, xla
 from rankscope.trace.readers.format import RankEvents, TraceFormat
 
 # The first that matches reads the file.
 FORMATS: list[TraceFormat] = [
+    xla.Xla(),
+    nsys.NsysExport(),
+    nsys.NsysReport(),
     kineto.Kineto(),
 ]
 
@@ -25,6 +29,12 @@ def read(file: BinaryIO) -> Iterator[RankEvents]:
     if (found := next((format for format in FORMATS if format.matches(head)), None)) is None:
         raise chrome_json.refusal(head)
     return found.read(file)
+
+
+def without_copies(paths: Sequence[Path]) -> list[Path]:
+    """Of the files in a folder, all but those that another of them stands for."""
+    covered = {other for path in paths for format in FORMATS for other in format.stands_for(path)}
+    return [path for path in paths if path not in covered]
 
 
 def suffixes() -> tuple[str, ...]:

@@ -38,7 +38,6 @@ OTHER_FORMATS = {
     b"BZh": "compressed with bzip2; only gzip is read",
     b"\xfd7zXZ": "compressed with xz; only gzip is read",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; only gzip is read",
-    b"SQLite format": "an SQLite database",
     b"version https://git-lfs": "a Git LFS pointer; run git lfs pull",
     b"\x80": "a Python pickle, such as a memory snapshot",
 }

@@ -1,13 +1,23 @@
 """What a reader of one profiler's files gives. Every format becomes the same events, so one set of rules serves all.
 
-A reader hands `Gathered.read` its events as `Span`s, in batches, with the categories and names that `kinds.py` knows.
+A reader hands `Gathered.read` its events as `Span`s, with the categories and names that `kinds.py` knows. Or it tells
+their kinds itself, and hands `Gathered.add` whole columns.
 """
 
-from collections.abc import Iterator, Sequence
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import BinaryIO, Protocol
+from io import BufferedReader, FileIO
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import BinaryIO
 
+from rankscope.records.summary import Platform
 from rankscope.trace.gathering import Gathered
+
+MAX_EVENTS = 1_000_000  # of one kind, that a reader by columns holds at once
 
 
 class TraceError(Exception):
@@ -29,13 +39,37 @@ class RankEvents:
     gpu: str = ""  # its name, if all of the node's GPUs have the same
     group_size: int = 0  # that all of the rank's process groups have, or 0
     damage: Sequence[str] = ()  # clauses
+    platform: Platform | None = None
 
 
-class TraceFormat(Protocol):
+class TraceFormat(ABC):
     suffixes: tuple[str, ...]  # of the files that are read when a folder is named
 
+    @abstractmethod
     def matches(self, head: bytes) -> bool:
         """By the first bytes of the file as it is stored."""
 
+    @abstractmethod
     def read(self, file: BinaryIO) -> Iterator[RankEvents]:
         """One for each process. Raises TraceError."""
+
+    def stands_for(self, path: Path) -> Iterable[Path]:
+        """The files beside this one that hold the same events, or that are read with it. They need not exist."""
+        return ()
+
+
+@contextmanager
+def on_disk(file: BinaryIO) -> Iterator[Path]:
+    """For a format that is not read from its start to its end. A pipe or an unpacked stream is copied first."""
+    if isinstance(file, BufferedReader) and isinstance(file.raw, FileIO) and file.seekable():
+        yield Path(file.name if isinstance(file.name, str) else f"/dev/fd/{file.name}")
+        return
+    with NamedTemporaryFile(prefix="rankscope-") as copy:
+        shutil.copyfileobj(file, copy)
+        copy.flush()
+        yield Path(copy.name)
+
+
+def only_the_start(seconds: float) -> str:
+    """The damage of a file that has more events than a reader holds."""
+    return f"it has more than {MAX_EVENTS:,} events of one kind, so only its first {seconds:.1f} s are read"

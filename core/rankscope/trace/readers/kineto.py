@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 from rankscope.trace.events import ANY_EVENT, whole
 from rankscope.trace.gathering import Gathered
 from rankscope.trace.readers.chrome_json import OTHER_FORMATS, TraceReader
-from rankscope.trace.readers.format import MergedTrace, RankEvents, TraceError
+from rankscope.trace.readers.format import MergedTrace, RankEvents, TraceError, TraceFormat
 
 MERGED_KEY = "rankscopeMergedRanks"  # in a merged trace's header
 
@@ -15,7 +15,7 @@ _FEW_EVENTS = 100  # an empty trace still names its processes and threads
 _KINETOS_KEYS = ("schemaVersion", "deviceProperties", "distributedInfo")
 
 
-class Kineto:
+class Kineto(TraceFormat):
     suffixes: tuple[str, ...] = (".json", ".gz", ".trace")
 
     def matches(self, head: bytes) -> bool:

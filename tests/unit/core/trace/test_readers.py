@@ -10,13 +10,13 @@ import rankscope
 from rankscope.trace import readers
 from rankscope.trace.events import Span
 from rankscope.trace.gathering import Gathered
-from rankscope.trace.readers.format import RankEvents, TraceError
+from rankscope.trace.readers.format import RankEvents, TraceError, TraceFormat
 from rankscope.trace.summarise import summarise
 
 HEADER = "rank,category,name,start,length"
 
 
-class Table:
+class Table(TraceFormat):
     """All ranks' events in one file."""
 
     suffixes = (".csv",)
@@ -68,5 +68,5 @@ def test_a_pod_s_trace_must_be_of_one_process(with_tables):
 
 
 def test_a_file_that_no_format_reads_is_named_for_what_it_is():
-    with pytest.raises(TraceError, match="an SQLite database"):
-        summarise(io.BytesIO(b"SQLite format 3\0"))
+    with pytest.raises(TraceError, match="a Git LFS pointer"):
+        summarise(io.BytesIO(b"version https://git-lfs"))
