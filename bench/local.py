@@ -104,7 +104,8 @@ class Captured:
 
     def _traces(self):
         ordered = sorted(self.result.trainers, key=lambda trainer: trainer.rank or 0)
-        return list(filter(None, (self.stored.get(trace_name(one.container, one.pid)) for one in ordered)))
+        names = (trace_name(one.container, one.pid, is_of_xla) for one in ordered for is_of_xla in (False, True))
+        return [self.stored[name] for name in names if name in self.stored]
 
     @property
     def traces(self):

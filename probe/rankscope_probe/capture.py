@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from time import process_time, time
+from typing import Callable
 
-from . import exchanges, headroom, marks, native, orders, stacks, torch_facts
+from . import exchanges, headroom, jax_tracer, marks, native, orders, stacks, torch_facts
 from .budget import ENOUGH, Budget, Reading
+from .jax_tracer import JaxProfiler
 from .journal import Journal
 from .orders import Order
 from .shield import tolerating
@@ -27,7 +29,10 @@ _SAMPLES_BEFORE_THINNING = 500
 
 
 class Capture:
-    def __init__(self, state: State, order: Order) -> None:
+    def __init__(self, state: State, order: Order, make_way: Callable[[], None]) -> None:
+        """`make_way` ends the trace, and waits for that."""
+        if state.runs_jax:
+            order = order._replace(enough_bytes=jax_tracer.ENOUGH_BYTES)
         self.order = order
         self.opened: float | None = None
         self.closed: float | None = None
@@ -53,15 +58,15 @@ class Capture:
         self._owner: int | None = None  # the thread on which the tracer started
         self._cut: str | None = None  # why the trace ends before the window does
         self._because: str | None = None  # why it is not the daemon
-        self.tracer: Daemon | Profiler = Profiler(kineto, self._trace, order.options, state.accelerator)
+        self.tracer: Daemon | Profiler | JaxProfiler = Profiler(kineto, self._trace, order.options, state.accelerator)
 
         torch = kineto.torch
         obstacle = kineto.obstacle() if order.use_daemon and torch else None
         uses_daemon = order.use_daemon and not obstacle
         if order.only_samples:
             self._wanted = DONE
-        elif torch is None or state.trains_with_jax:
-            self.cut("jax")
+        elif state.runs_jax:
+            self._prepare_for_jax(make_way)
         elif not torch.autograd.kineto_available():
             self.cut("no kineto")
         elif not source and torch_facts.may_use_an_accelerator(torch) and not torch_facts.accelerator_in_use(torch):
@@ -71,14 +76,31 @@ class Capture:
         elif refusal := self._refusal(stalls=not uses_daemon):
             self.cut(refusal)
         else:
-            size = headroom.private_bytes()
-            native.trim_the_heap()
-            self._budget.trimmed = max(0, size - headroom.private_bytes())
+            self._trim_the_heap()
             if uses_daemon:
                 self.tracer = Daemon(kineto, self._trace, order.options)
             elif obstacle:
                 kineto.retired = self._because = obstacle  # a request that it took now would wait there for ever
             self._check_the_budget()
+
+    def _prepare_for_jax(self, make_way: Callable[[], None]) -> None:
+        if not self.order.may_start_jax_s:
+            self.cut("server")
+        elif not jax_tracer.is_possible():
+            self.cut("jax")
+        else:
+            self.tracer = JaxProfiler(self._trace, self.order.options, make_way)
+            if refusal := self._refusal(stalls=False):
+                self.cut(refusal)
+            else:
+                self._trim_the_heap()
+                self._check_the_budget()
+
+    def _trim_the_heap(self) -> None:
+        """Events that went into freed memory would not show in the process's size."""
+        size = headroom.private_bytes()
+        native.trim_the_heap()
+        self._budget.trimmed = max(0, size - headroom.private_bytes())
 
     @property
     def _step_seconds(self) -> float | None:
@@ -86,6 +108,8 @@ class Capture:
 
     def _refusal(self, stalls: bool) -> str | None:
         """Only the main thread can be interrupted. Another stops a trace at the end of its step."""
+        if isinstance(self.tracer, JaxProfiler):  # which stops at any moment
+            return self._budget.refusal(self._step_seconds or 0, 0, False, jax_tracer.platforms() != {"cpu"})
         step = self._step_seconds or _PARKING_SECONDS
         unstoppable = 0 if self._state.trains_on_the_main_thread else step if stalls else min(step, _PARKING_SECONDS)
         on_a_gpu = torch_facts.may_use_an_accelerator(self._kineto.torch)
@@ -187,7 +211,7 @@ class Capture:
 
     def _is_overdue(self, now: float) -> bool:
         """Whether torch.profiler has waited too long for the end of a step, where it is best started and stopped."""
-        if isinstance(self.tracer, Daemon) or self.tracer.phase >= self._wanted:
+        if not isinstance(self.tracer, Profiler) or self.tracer.phase >= self._wanted:
             return False
         longest = min(3 * (self._step_seconds or 1), self.order.seconds / 2, 5)
         timeout = 0 if self._source is None or self._cut else longest
@@ -239,7 +263,9 @@ class Capture:
             self._state.interrupt_the_main_thread()  # it is inside the backward pass, and can act just after it
 
     def _mark(self) -> None:
-        """An empty range in the trace, by which any later analysis finds the true steps."""
+        """An empty range in the trace, by which any later analysis finds the true steps. XLA's shows them anyway."""
+        if isinstance(self.tracer, JaxProfiler):
+            return
         if self._owes_a_mark and self.is_recording and self._source and not self._is_ending:
             self._owes_a_mark = False
             name = f"Rankscope.step#{self._source.kind}-{self._source.order}"
@@ -264,7 +290,8 @@ class Capture:
     def _close(self, now: float) -> None:
         self.closed = now
         if self._owner is None and not self.order.only_samples:
-            self._cut = self._cut or ("busy" if self._kineto.job_is_profiling else "late")
+            is_jax_s = isinstance(self.tracer, JaxProfiler) and jax_tracer.job_is_profiling()
+            self._cut = self._cut or ("jax's own" if is_jax_s else "busy" if self._kineto.job_is_profiling else "late")
         self._end_the_trace()
         self.journal.watch(False)
         exchanges.watch(False)
@@ -291,6 +318,8 @@ class Capture:
 
     def ends_at_a_fork(self, may_train: bool) -> bool:
         """No switch stops a child's memory events. And the child of a process that does not train may be a rank."""
+        if isinstance(self.tracer, JaxProfiler):  # a forked child cannot use JAX
+            return False
         is_inherited = isinstance(self.tracer, Daemon) or self._owner == get_ident()
         return is_inherited and ("memory" in self.order.options or not may_train)
 

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, Callable
 
 from . import concealment, ending, exit_holders, exits, graphs, hooks, leaving
+from .jax_tracer import JaxProfiler
 from .process import Probe
 from .reporter import fatal_signals
 from .tracers import DONE, RECORDING
@@ -103,7 +104,9 @@ def _in_the_child(probe: Probe) -> None:
         hooks.watch_collectives(True)
         if capture:
             capture.journal.watch(False)
-        if capture and RECORDING <= capture.tracer.phase < DONE:
+        if capture and isinstance(capture.tracer, JaxProfiler):
+            capture.tracer.forget_in_a_child()
+        elif capture and RECORDING <= capture.tracer.phase < DONE:
             probe.inherited = capture
             probe.torch.autograd._enable_record_function(False)
             if "stacks" in capture.order.options:

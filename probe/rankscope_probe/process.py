@@ -18,8 +18,6 @@ from .thread import ProbeThread
 from .unpatched import get_ident, get_native_id
 from .work import Work
 
-_MAKE_WAY_SECONDS = 120.0  # that the job's own profiler waits for ours to be written
-
 
 class Probe(Recorder):
     def __init__(self, torch: Any, folder: str, started_early: bool) -> None:
@@ -115,7 +113,7 @@ class Probe(Recorder):
         self.optimizer_stepped(key)
 
     def jax_failed(self, error: Exception) -> None:
-        if self.torch is None or self.trains_with_jax:
+        if self.runs_jax:
             self.fail(error)
 
     def batch_requested(self) -> None:
@@ -158,8 +156,7 @@ class Probe(Recorder):
             self.kineto.profiler_runs("the job's own")
             self.kineto.is_making_way = True
         try:
-            self.act(self._make_way)
-            self.wait_for_the_tracer(_MAKE_WAY_SECONDS)
+            self.make_way()
         finally:
             with self.lock:
                 self.kineto.is_making_way = False

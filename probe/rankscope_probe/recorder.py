@@ -8,12 +8,14 @@ from typing import Any, Callable
 
 from . import native, shield, torch_facts
 from .capture import TICK_SECONDS, Capture
+from .jax_tracer import JaxProfiler
 from .kineto import Kineto
 from .state import State
 from .steps import Source
-from .tracers import DONE, RECORDING, Daemon
+from .tracers import DONE, RECORDING, Profiler
 from .unpatched import sleep
 
+MAKE_WAY_SECONDS = 120.0  # that the job's own profiler waits for ours to be written
 _OTHER_THREAD_SECONDS = 1.0
 
 
@@ -62,13 +64,18 @@ class Recorder(State):
 
     def _interrupted(self) -> None:
         self.act(self.advance)
-        needs_a_safe_place = self.capture and not isinstance(self.capture.tracer, Daemon)
+        needs_a_safe_place = self.capture and isinstance(self.capture.tracer, Profiler)
         if needs_a_safe_place and not self.error and torch_facts.is_in_backward(self.torch):
             self._main_thread_call.request()
 
     def advance(self) -> None:
         if self.capture:
             self.capture.advance(self._is_safe())
+
+    def make_way(self) -> None:
+        """For the job's own profiler."""
+        self.act(self._make_way)
+        self.wait_for_the_tracer(MAKE_WAY_SECONDS)
 
     def _make_way(self) -> None:
         if inherited := self.inherited:
@@ -86,7 +93,10 @@ class Recorder(State):
         began = monotonic()
         while (capture := self.capture) and RECORDING <= capture.tracer.phase < DONE:
             # Only the training thread can stop torch.profiler, and that thread may be waiting for this one.
-            if monotonic() > began + (seconds if isinstance(capture.tracer, Daemon) else _OTHER_THREAD_SECONDS):
+            # JAX's would abort the process if Python ended while it stops.
+            is_jax_s = isinstance(capture.tracer, JaxProfiler)
+            longest = _OTHER_THREAD_SECONDS if isinstance(capture.tracer, Profiler) else seconds
+            if monotonic() > began + (MAKE_WAY_SECONDS if is_jax_s else longest):
                 return False
             self.act(self.advance)
             sleep(TICK_SECONDS)

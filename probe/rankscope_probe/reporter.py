@@ -154,7 +154,7 @@ class Reporter:
         elif device:
             signs.note_progress(device.moved_at)
         signs.note_progress(self.learning.skipped_at)
-        if probe.trains_with_jax or probe.torch is None:
+        if probe.runs_jax:
             signs.note_progress(jax_calls.called_at)
         signs.step_seconds = probe.stalls.usual_seconds
         signs.look(sources, has_stepped, now, partial(sight.of, probe.training_thread), self._may_wait_for_a_device)
@@ -236,6 +236,7 @@ class Reporter:
             status.update(self._how_it_ends(not status["isLauncher"], source is not None))
             status.update(
                 hasOptimizer=probe.has_an_optimizer,
+                runsJax=probe.runs_jax,
                 stem=self.last_stem,
                 wantsRequest=capture is not None and capture.tracer.phase == PREPARING,
                 closed=capture and capture.closed,

@@ -56,7 +56,7 @@ class Sampler:
         stack = stack_of(state.training_thread)
         if not stack or is_in_a_tracer(stack):
             return found
-        is_jax = state.trains_with_jax or state.torch is None
+        is_jax = state.runs_jax
         can_ask = _CAN_ASK and state.trains_on_the_main_thread and not is_jax
         if can_ask and self._autograd.ask():
             self._asked_at = now

@@ -48,6 +48,10 @@ class State:
     def has_an_optimizer(self) -> bool:
         return self._has_an_optimizer or self._has_stepped_an_optimizer
 
+    @property
+    def runs_jax(self) -> bool:
+        return self.trains_with_jax or self.torch is None
+
     def step_source(self) -> Source | None:
         counter = self.counter
         if not self._has_stepped_an_optimizer:

@@ -125,7 +125,9 @@ class ProbeThread:
             probe.capture.end("asked")
         elif not probe.capture and order.stem != self._reporter.last_stem:
             self._reporter.last_stem = order.stem
-            probe.capture = Capture(probe, order._replace(only_samples=True) if probe.inherited else order)
+            probe.capture = Capture(
+                probe, order._replace(only_samples=True) if probe.inherited else order, probe.make_way
+            )
             probe.counter.count_quickly(False)
             hooks.time_loaders(probe.torch, True)
 

@@ -1,12 +1,13 @@
 """A strict stand-in for the nsys command.
 
-Written from the sections on `launch`, `start` and `stop` in a 2026 edition of NVIDIA's Nsight Systems User Guide
+Written from the sections on `launch`, `start`, `stop` and `export` in a 2026 edition of Nsight Systems' User Guide
 (https://docs.nvidia.com/nsight-systems/UserGuide/). It refuses unknown options and values, an unknown session, a
 second start and a stop with no start. Where the guide is silent it assumes the worst: `launch` passes on no signal,
 no descriptor and no exit code, and carries the application's output through a pipe.
 
-FAKE_NSYS holds words: `old` for the earlier options, `unprivileged` for no right to the GPU's counters.
-The report is JSON, and holds the options that it was made with.
+FAKE_NSYS holds words: `old` for the earlier options, `unprivileged` for no right to the GPU's counters, `hungry` for
+an export that takes 400 MiB.
+The report is JSON, and holds the options that it was made with. The export is a copy of FAKE_NSYS_EXPORT.
 """
 
 import json
@@ -26,6 +27,8 @@ OPTIONS = {
     "start": {"session": ".+", "output": "[^%]+", "force-overwrite": BOOLEAN, GPU: "all|none", "nic-metrics": NIC}
     | ({} if "old" in MODE else {"sample": SCOPE, "cpuctxsw": SCOPE, "discard-environment": BOOLEAN}),
     "stop": {"session": ".+"},
+    "export": {"type": "sqlite", "output": ".+", "quiet": BOOLEAN, "force-overwrite": BOOLEAN}
+    | ({} if "old" in MODE else {"include-blobs": BOOLEAN, "tables": ".+"}),
 }
 
 
@@ -40,6 +43,10 @@ def main(verb, *words):
         if name not in OPTIONS[verb] or not re.fullmatch(OPTIONS[verb][name], value):
             sys.exit(f"Illegal option: {words[0]}")
         options[name], words = value, words[1:]
+    if verb == "export":
+        Path(*words).read_bytes()
+        held = bytearray(400 << 20 if "hungry" in MODE else 0)
+        return Path(options["output"]).write_bytes(Path(os.environ["FAKE_NSYS_EXPORT"]).read_bytes()) and held.clear()
     if bool(words) != (verb == "launch"):
         sys.exit("Only launch takes an application, and it needs one")
     session = Path(os.environ.get("NSYS_TMPDIR", "/tmp"), options.get("session-new") or options["session"])

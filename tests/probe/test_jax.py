@@ -1,11 +1,14 @@
 """The probe finds the steps of a JAX job, and the job does not notice it."""
 
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import msgspec
 import pytest
 
+import rankscope
 from rankscope.records.probe_evidence import ProcessEvidence
 from rankscope.stacks.places import figures_of
 from tests.ports import free_port
@@ -14,7 +17,7 @@ from tests.waiting import eventually
 pytest.importorskip("jaxlib")
 
 JOBS = Path(__file__).with_name("jobs")
-LOOPS = JOBS / "jax_loops.py"
+LOOPS, DURING = JOBS / "jax_loops.py", JOBS / "jax_during_a_profile.py"
 
 
 @pytest.fixture(autouse=True)
@@ -63,13 +66,59 @@ def test_results_compiles_tracebacks_and_the_exit_code_are_the_same(site, filter
     assert "FloatingPointError" in job.stderr and "incompatible shapes" in job.stderr
 
 
-def test_a_capture_takes_samples_and_names_the_line(site):
-    site.start(LOOPS, "plain")
+def test_a_capture_takes_a_profile_and_names_the_line(site):
+    job = site.start(LOOPS, "plain")
     site.await_trainers()
-    captured = site.capture(steps=30)
-    [figures] = map(figures_of, msgspec.convert(captured.evidence, list[ProcessEvidence]))
-    assert (figures.steps, figures.cut, captured.traces) == (30, "jax", [])
-    assert "time.sleep(0.02)" in LOOPS.read_text().splitlines()[figures.places[0].line - 1]
+    for _ in range(2):
+        captured = site.capture(steps=30)
+        [figures] = map(figures_of, msgspec.convert(captured.evidence, list[ProcessEvidence]))
+        assert (figures.steps, figures.cut, captured.told, captured.methods) == (30, None, "", {"jax.profiler"})
+        assert "time.sleep(0.02)" in LOOPS.read_text().splitlines()[figures.places[0].line - 1]
+        [summary] = captured.summaries
+        assert 25 <= len(summary.steps) <= 31 and summary.step_mark == "jit_update"
+    assert job.stderr == ""
+
+
+@pytest.mark.parametrize("action", ["profiles", "forks", "exits", "raises"])
+def test_what_the_job_does_during_a_profile_goes_as_without_one(site, action):
+    job = site.start(DURING, action, site.root / "now")
+    site.await_trainers()
+    captured = site.begin(duration="30s")
+    site.await_recording(captured)
+    (site.root / "now").touch()
+    assert job.wait() == {"exits": 3, "raises": 1}.get(action, 0), job.stderr
+    assert "rankscope" not in job.stderr and (action == "raises" or job.stderr == "")
+    assert len(captured.wait().summaries) == 1
+    assert len(list(site.root.glob("now-*/plugins/profile/*/*.xplane.pb"))) == (action == "profiles")
+
+
+def test_a_job_that_profiles_itself_keeps_its_profile(site):
+    job = site.start(DURING, "has_begun", site.root / "now")
+    site.await_trainers()
+    assert "using JAX's profiler itself" in site.capture(steps=5).told
+    (site.root / "now").touch()
+    assert (job.wait(), job.stderr) == (0, "")
+    assert list(site.root.glob("now-*/plugins/profile/*/*.xplane.pb"))
+
+
+def test_a_dense_profile_ends_once_it_has_enough(site):
+    site.start(DURING, "is_dense", site.root / "now")
+    site.await_trainers()
+    captured = site.capture(duration="4s")
+    [summary] = captured.summaries
+    assert captured.evidence[0]["cut"] in ("enough", "memory") and len(summary.steps) >= 2 and not summary.damage
+    assert min(summary.steps[-1].phases.forward, summary.steps[-1].phases.backward) > 0
+
+
+def test_two_processes_get_a_verdict_with_no_server(tmp_path):
+    command = [sys.executable, JOBS / "jax_recompiles.py", f"127.0.0.1:{free_port()}", tmp_path / "out/report.html"]
+    ours = [Path(sys.executable).with_name("rankscope"), "run", "--out", tmp_path / "out", "--xla", "--steps=12"]
+    done = subprocess.run([*ours, "--", *command], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    result = rankscope.analyze(tmp_path / "out")
+    finding = result.findings[0]
+    assert (finding.rank, finding.reason, finding.where.function) == (1, "Recompile", "count_tokens"), result.verdict
+    assert f"Verdict: {result.verdict}" in done.stderr and "stack samples" not in result.verdict
 
 
 def test_a_process_knows_its_index_without_a_backend(site):

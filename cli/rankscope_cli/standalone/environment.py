@@ -60,9 +60,9 @@ def prepare(
     prepared, folder = Prepared(command, dict(os.environ)), scratch / SOCKETS
     folder.mkdir()
     shared = f"{CONTAINER}={folder}"
-    # The probe tells py-spy's diagnosis a long step from a hang.
+    # The probe tells py-spy's diagnosis a long step from a hang, and it starts JAX's profiler.
     has_own = any(name in os.environ for name in payloads.OWN_DAEMON_VARIABLES)
-    if "torch" in collectors or (collectors.keys() == {"pyspy"} and not has_own):
+    if "torch" in collectors or (collectors.keys() <= {"pyspy", "xla"} and not has_own):
         _refuse_own(*payloads.OWN_DAEMON_VARIABLES)
         _for_torch(prepared, folder, watch)
         prepared.agent_variables[names.FOLDERS_VARIABLE] = shared

@@ -7,9 +7,9 @@
 #
 # Files in FOLDER, shared with the sidecar:
 #   launch    STATE TRACE CUDA_MEMORY_USAGE RANK WORLD_SIZE; the state is ready, missing, refused, notmp or died
-#   request   from the sidecar: ID SECONDS GPU_METRICS NIC_METRICS CPU_SAMPLING
+#   request   from the sidecar: ID SECONDS GPU_METRICS NIC_METRICS CPU_SAMPLING EXPORT_MEMORY_KIB EXPORT_DISK_KIB
 #   ID.stop   from the sidecar: end the window now
-#   ID.started, ID.closed, ID.done, ID.log, ID.no-metrics and ID.nsys-rep are the answers
+#   ID.started, ID.closed, ID.done, ID.log, ID.no-metrics, ID.nsys-rep, ID.exported and ID.sqlite are the answers
 rs_role=$1 rs_folder=$2
 rs_own=$rs_folder/wrapper
 rs_signals='HUP INT QUIT TERM USR1 USR2'
@@ -75,6 +75,47 @@ secret_variables() {
         cut -d= -f1 | grep -vE '^GPG_KEY$|_(FILE|PATH|DIR|NAME|PORT.*|HOST)$'
 }
 
+# KiB that the container can still use without an OOM kill. The page cache does not count, since it gives way.
+spare_memory() {
+    rs_spare=$(sed -n 's/^MemAvailable: *\([0-9]*\).*/\1/p' /proc/meminfo)
+    rs_own_group=/sys/fs/cgroup$(sed -n 's/^0:://p' /proc/self/cgroup)
+    for rs_limit in "$rs_own_group/memory.max" /sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes; do
+        { read -r rs_left <"$rs_limit"; } 2>/dev/null && [ "$rs_left" != max ] || continue
+        while read -r rs_kind rs_bytes; do
+            case $rs_kind in anon | shmem | total_rss | total_shmem) rs_left=$((rs_left - rs_bytes)) ;; esac
+        done <"${rs_limit%/*}/memory.stat"
+        [ $((rs_left / 1024)) -lt "${rs_spare:-0}" ] && rs_spare=$((rs_left / 1024))
+    done
+    echo "${rs_spare:-0}"
+}
+
+# Only nsys can read its report, and only this container has nsys. So it exports here, within the sidecar's caps.
+export_tables() {
+    if [ "$(spare_memory)" -lt $((2 * $2)) ]; then
+        note "$1.exported" memory
+        return
+    fi
+    rs_help=$(nsys export --help 2>&1) rs_flags=
+    case $rs_help in *--include-blobs*) rs_flags=--include-blobs=true ;; esac
+    case $rs_help in *--tables*)
+        rs_flags="$rs_flags --tables=CUPTI_ACTIVITY_KIND_,NVTX_,StringIds,TARGET_INFO_,META_DATA_CAPTURE,MPI_RANKS" ;;
+    esac
+    rs_lowly='nice -n 19'
+    $rs_lowly true 2>/dev/null || rs_lowly=
+    if (
+        ulimit -c 0 && ulimit -d "$2" && ulimit -f "$3" || exit
+        { echo 1000 >/proc/self/oom_score_adj; } 2>/dev/null
+        exec $rs_lowly nsys export --type=sqlite --quiet=true --force-overwrite=true $rs_flags \
+            "--output=$rs_out.sqlite" "$rs_out.nsys-rep"
+    ) >"$rs_out.log" 2>&1; then
+        chmod a+r "$rs_out.sqlite" 2>/dev/null
+        note "$1.exported" ''
+    else
+        rm -f "$rs_out.sqlite"
+        note "$1.exported" failed
+    fi
+}
+
 capture() {
     umask 022
     export TMPDIR="$NSYS_TMPDIR"
@@ -125,6 +166,7 @@ capture() {
     fi
     chmod a+r "$rs_out.nsys-rep" 2>/dev/null
     note "$1.done" "$rs_failed"
+    [ -z "$rs_failed" ] && [ -n "$7" ] && [ -e "$rs_out.nsys-rep" ] && export_tables "$1" "$6" "$7"
 }
 
 if ! command -v nsys >/dev/null 2>&1; then
@@ -164,9 +206,9 @@ until noted exit; do
         if lives $rs_nsys; then rs_now=ready; else rs_now=died; fi
         [ $rs_now = "$rs_state" ] || { state $rs_now && rs_state=$rs_now; }
         if [ -f "$rs_folder/request" ] && ! lives "$rs_capture"; then
-            read -r rs_id rs_seconds rs_gpu rs_nic rs_cpu <"$rs_folder/request"
+            read -r rs_id rs_seconds rs_gpu rs_nic rs_cpu rs_cap rs_room <"$rs_folder/request"
             rm -f "$rs_folder/request"
-            capture "$rs_id" "$rs_seconds" "$rs_gpu" "$rs_nic" "$rs_cpu" 7<&- 8>&- 9>&- &
+            capture "$rs_id" "$rs_seconds" "$rs_gpu" "$rs_nic" "$rs_cpu" "$rs_cap" "$rs_room" 7<&- 8>&- 9>&- &
             rs_capture=$!
         fi
     else

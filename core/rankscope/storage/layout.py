@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from rankscope.records.protocol import XPLANE
 from rankscope.storage.manifest import Artifact, Manifest
 
 OWN = ".rankscope"  # what `rankscope run` keeps beside a run
@@ -20,7 +21,7 @@ def rank_traces(manifest: Manifest) -> list[tuple[int, Artifact]]:
     traces = [
         (artifact.rank, artifact)
         for artifact in manifest.artifacts
-        if artifact.collector == "torch" and artifact.rank is not None
+        if artifact.collector == "torch" and artifact.rank is not None and not artifact.path.endswith(XPLANE)
     ]
     return sorted(traces, key=lambda pair: (pair[0], pair[1].damaged))
 

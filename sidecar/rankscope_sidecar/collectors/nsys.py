@@ -3,7 +3,10 @@
 import re
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+from msgspec.structs import replace
 
 from rankscope import names
 from rankscope.messages import about_collectors
@@ -11,19 +14,21 @@ from rankscope.messages.problems import problem_of
 from rankscope.messages.text import Text
 from rankscope.messages.wording import clip, redact
 from rankscope.records.outcomes import Outcome
-from rankscope.records.protocol import CollectorResult, Problem, Trainer
+from rankscope.records.protocol import MAX_PROCESSES, RANK_SUMMARY, CollectorResult, Problem, Trainer
 from rankscope.storage.manifest import RankSource
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.files import cleanup, untrusted
 from rankscope_sidecar.files.disk_space import Disk
 from rankscope_sidecar.pacing import Pace
+from rankscope_sidecar.summary.runner import Summarised, attach, memory_cap, summaries_of
 from rankscope_sidecar.upload import UploadError
 
 _POLL_SECONDS = 0.1
 _ANSWER_SECONDS = 60.0
 _WRITING_SECONDS = 900.0
+_EXPORT_SECONDS = 300.0
 _BYTES_PER_SECOND = 20e6  # a guess, for the raw data and the report together
-_ANSWERS = ("started", "closed", "done", "log", "no-metrics")
+_ANSWERS = ("started", "closed", "done", "log", "no-metrics", "exported", "sqlite")
 _NOT_READY = {
     "missing": problem_of(
         Outcome.NOT_PREPARED,
@@ -114,12 +119,14 @@ class _Exchange:
     def ask(self) -> None:
         plan, options = self._capture.plan, self._capture.options
         cleanup.sweep(self._place, time.time())
-        if cause := Disk.under([self._place], plan.storage_limit).shortage(plan.timed_seconds * _BYTES_PER_SECOND):
+        disk = Disk.under([self._place], plan.storage_limit)
+        if cause := disk.shortage(plan.timed_seconds * _BYTES_PER_SECOND):
             raise _Failure(Outcome.NO_SPACE, f"nsys was not started. {cause}")
         # These counters belong to the node, and only one session can hold them.
         metrics = [plan.leads_node and options.get(key) for key in ("gpuMetrics", "nicMetrics")]
         flags = " ".join("true" if flag else "false" for flag in (*metrics, options.get("cpuSampling")))
-        untrusted.put(self._place, "request", f"{self.id} {plan.timed_seconds:g} {flags}\n")
+        caps = f"{memory_cap() >> 10} {disk.room // 2 >> 10}"  # the rest of the room is for the report
+        untrusted.put(self._place, "request", f"{self.id} {plan.timed_seconds:g} {flags} {caps}\n")
         self._capture.notes["asked"] = True
         self._capture.save()
 
@@ -146,6 +153,36 @@ class _Exchange:
             )
         if failed:
             raise _Failure(Outcome.PROFILER_FAILED, f"nsys {failed} failed: {self.answer('log')}")
+
+    async def summaries(self) -> list[Summarised] | str:
+        """Of each process that trains. Or why there are none, as the end of a sentence."""
+        if not await self._await(("exported",), _EXPORT_SECONDS):
+            return "the job ended before it was exported." if self._pace.ending else "its export took too long."
+        if (failed := self.answer("exported")) == "memory":
+            return f"to export it takes {2 * memory_cap() >> 20} MiB to spare in the trainer's container."
+        if failed:
+            caps = f"within {memory_cap() >> 20} MiB and the room on the disk"
+            return f"nsys could not export it {caps}. Shorten the window. It said: {self.answer('log') or 'nothing'}"
+        async with self._capture.heavy:
+            export = partial(untrusted.open_regular, self._place, f"{self.id}.sqlite")
+            return await summaries_of(self._capture, export) or "no process in it ran a kernel or an NVTX range."
+
+
+async def _deliver_ranks(capture: Capture, container: str, found: list[Summarised]) -> tuple[list[Trainer], list[str]]:
+    """A file for each, by which the run can be diagnosed again where there is no nsys. Also warnings."""
+    trainers, made = [], {}
+    for one in found[:MAX_PROCESSES]:
+        summary = one.read
+        pid = summary.process or 0
+        name = f"{container}-{pid}{RANK_SUMMARY}"
+        try:
+            await capture.deliver_bytes(name, one.summary, container=container, pid=pid)
+        except UploadError as error:
+            return [], [f"The summaries of the nsys report were not uploaded: {clip(str(error), 300)}"]
+        source = None if summary.rank is None else RankSource.ENVIRONMENT
+        trainers.append(Trainer(container, pid, False, summary.rank, source, summary.world_size))
+        made[name] = one
+    return trainers, await attach(capture, made)
 
 
 async def _deliver(capture: Capture, place: str, report: str, name: str, **about: Any) -> None:
@@ -191,4 +228,13 @@ async def collect(capture: Capture) -> CollectorResult:
     if exchange.answer("closed"):
         warnings.append("The trainer ended in the window, so the nsys report is shorter.")
     trainers = [] if pid is None else [Trainer(container, pid, False, rank, RankSource.ENVIRONMENT, launch.world_size)]
-    return CollectorResult(capture.collector, warnings=warnings, trainers=trainers)
+    if isinstance(found := await exchange.summaries(), str):
+        warnings.append(f"The nsys report has no verdict: {found} Give it to rankscope analyze where nsys is.")
+        return CollectorResult(capture.collector, warnings=warnings, trainers=trainers)
+    ranks, unsent = await _deliver_ranks(capture, container, found)
+    if ranks:  # the report is of a rank only if it holds no other
+        if len(ranks) == 1 and trainers:
+            ranks = [replace(trainers[0], pid=ranks[0].pid)]
+        pid = ranks[0].pid if len(ranks) == 1 else None
+        capture.uploads[:] = [replace(item, pid=pid) if item.name == name else item for item in capture.uploads]
+    return CollectorResult(capture.collector, warnings=[*warnings, *unsent], trainers=ranks or trainers)

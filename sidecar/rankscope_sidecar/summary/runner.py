@@ -3,14 +3,17 @@
 import asyncio
 import os
 import sys
-from typing import BinaryIO
+from collections.abc import Callable
+from functools import partial
+from typing import BinaryIO, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from rankscope import names
-from rankscope.messages.wording import clip, redact
+from rankscope.messages.wording import clip, count, redact
 from rankscope.records.protocol import SUMMARY_COLLECTOR
-from rankscope.records.summary import FORMAT_VERSION
+from rankscope.records.summary import FORMAT_VERSION, Summary
 from rankscope.storage.location import POD_SUMMARIES
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.files import untrusted
@@ -31,10 +34,21 @@ def memory_cap() -> int:
     return max(0, min(limit - _AGENT_BYTES, _MAX_BYTES))
 
 
-async def summarise(file: BinaryIO, give_up: asyncio.Future[None]) -> tuple[str, bytes]:
-    """The JSON of the digest and of the summary."""
+class Summarised(NamedTuple):
+    """One process of a trace, as JSON."""
+
+    digest: str
+    summary: bytes
+
+    @property
+    def read(self) -> Summary:
+        return msgspec.json.decode(self.summary, type=Summary)
+
+
+async def summarise(file: BinaryIO, give_up: asyncio.Future[None], held_bytes: int = 0) -> list[Summarised]:
+    """`held_bytes` of the cap are taken by something else."""
     child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "rankscope_sidecar.summary.worker", str(memory_cap())),
+        *(sys.executable, "-m", "rankscope_sidecar.summary.worker", str(max(0, memory_cap() - held_bytes))),
         stdin=file,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
@@ -50,8 +64,8 @@ async def summarise(file: BinaryIO, give_up: asyncio.Future[None]) -> tuple[str,
     output, errors = reading.result()
     if child.returncode:
         raise NoSummary((errors.decode(errors="replace").splitlines() or [f"code {child.returncode}."])[-1])
-    digest, _, summary = output.partition(b"\n")
-    return digest.decode(), summary
+    lines = output.splitlines()
+    return [Summarised(digest.decode(), summary) for digest, summary in zip(lines[::2], lines[1::2], strict=True)]
 
 
 async def _end_of_grace(capture: Capture) -> None:
@@ -59,29 +73,45 @@ async def _end_of_grace(capture: Capture) -> None:
     await asyncio.sleep(capture.grace_seconds)
 
 
-async def deliver_summaries(capture: Capture, traces: dict[str, untrusted.SharedFile]) -> list[str]:
-    """Give the uploads their digests, and return warnings. `traces` has each one's file, by its upload's name."""
-    digests, summaries, failures = {}, {}, {}
+async def summaries_of(
+    capture: Capture, open_the_trace: Callable[[], BinaryIO], held_bytes: int = 0
+) -> list[Summarised] | str:
+    """Or why there are none, as the end of a sentence. The caller holds `capture.heavy`."""
     give_up = asyncio.create_task(_end_of_grace(capture))
     try:
-        for name in [item.name for item in capture.uploads if item.name in traces][:_MAX_TRACES]:
-            try:
-                async with capture.heavy:
-                    with untrusted.open_regular(*traces[name]) as file:
-                        digests[name], summary = await summarise(file, give_up)
-                summaries[name] = msgspec.Raw(summary)
-            except (NoSummary, OSError) as error:
-                failures[name] = clip(redact(str(error)), 200)
-            await capture.alive()
+        with open_the_trace() as file:
+            return await summarise(file, give_up, held_bytes)
+    except (NoSummary, OSError) as error:
+        return clip(redact(str(error)), 200)
     finally:
         give_up.cancel()
-    capture.uploads[:] = [msgspec.structs.replace(item, digest=digests.get(item.name)) for item in capture.uploads]
-    warnings = [f"{name} has no summary: {cause}" for name, cause in failures.items()][:8]
-    if summaries:
+        await capture.alive()
+
+
+async def deliver_summaries(capture: Capture, traces: dict[str, untrusted.SharedFile]) -> list[str]:
+    """Give the uploads their digests, and return warnings. `traces` has each one's file, by its upload's name."""
+    made, warnings = {}, []
+    for name in [item.name for item in capture.uploads if item.name in traces][:_MAX_TRACES]:
+        async with capture.heavy:
+            found = await summaries_of(capture, partial(untrusted.open_regular, *traces[name]))
+        if isinstance(found, str) or len(found) != 1:
+            cause = found if isinstance(found, str) else f"it holds {count(len(found), 'process')}."
+            warnings.append(f"{name} has no summary: {cause}")
+        else:
+            made[name] = found[0]
+    return warnings[:8] + await attach(capture, made)
+
+
+async def attach(capture: Capture, made: dict[str, Summarised]) -> list[str]:
+    """By the name of each upload. Returns warnings."""
+    digests = {name: one.digest for name, one in made.items()}
+    capture.uploads[:] = [replace(item, digest=digests.get(item.name, item.digest)) for item in capture.uploads]
+    if made:
+        summaries = {name: msgspec.Raw(one.summary) for name, one in made.items()}
         body = msgspec.json.encode({"formatVersion": FORMAT_VERSION, "summaries": summaries})
         name = POD_SUMMARIES if capture.collector == "torch" else f"{capture.collector}-{POD_SUMMARIES}"
         try:
             await capture.deliver_bytes(name, body, collector=SUMMARY_COLLECTOR)
         except UploadError as error:
-            warnings.append(f"The summaries were not uploaded: {error}")
-    return warnings
+            return [f"The summaries were not uploaded: {error}"]
+    return []

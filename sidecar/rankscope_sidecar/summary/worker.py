@@ -1,5 +1,6 @@
 """A child process that summarises the trace on its standard input: python -m rankscope_sidecar.summary.worker BYTES
 
+For each process in the trace, it prints a line with the digest and one with the summary.
 It caps its own memory, because an OOM kill would take the whole container and count as a restart of the pod.
 """
 
@@ -17,15 +18,17 @@ def main() -> None:
 
     from rankscope.trace.digest import digest
     from rankscope.trace.readers.format import TraceError
-    from rankscope.trace.summarise import summarise
+    from rankscope.trace.summarise import summaries
 
     try:
-        summary = summarise(sys.stdin.buffer)
+        with open(0, "rb") as file:
+            found = summaries(file)
     except TraceError as error:
         sys.exit(f"it {error}")
     except MemoryError:
         sys.exit(f"it needs more than {cap >> 20} MiB; raise the chart's sidecar.resources.limits.memory.")
-    sys.stdout.buffer.write(msgspec.json.encode(digest(summary)) + b"\n" + msgspec.json.encode(summary))
+    for summary in found:
+        sys.stdout.buffer.write(b"%b\n%b\n" % (msgspec.json.encode(digest(summary)), msgspec.json.encode(summary)))
 
 
 if __name__ == "__main__":

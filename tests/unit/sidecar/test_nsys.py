@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from rankscope.payloads import NSYS_WRAPPER
+from tests.fakes import nsys_export
+from tests.fakes.lockstep import timeline
 from tests.unit.sidecar.collecting import Collecting
 from tests.waiting import eventually
 
@@ -36,7 +38,7 @@ def wrap(tmp_path, folder, monkeypatch):
     (tmp_path / "nsys").write_text(f'#!/bin/sh\nexec {sys.executable} -S {FAKE} "$@"\n')
     (tmp_path / "nsys").chmod(0o755)
     monkeypatch.setenv("RANKSCOPE_NSYS_FOLDERS", f"trainer={folder}")
-    started = []
+    started, export = [], nsys_export.write(tmp_path / "one.sqlite", timeline(1))
 
     def start(*command, trace="cuda,nvtx", place=folder, **env):
         process = subprocess.Popen(
@@ -49,7 +51,7 @@ def wrap(tmp_path, folder, monkeypatch):
                 "false",
                 *(command or [sys.executable, "-Sc", TRAINER]),
             ],
-            env={"PATH": f"{tmp_path}:/usr/bin:/bin"} | env,
+            env={"PATH": f"{tmp_path}:/usr/bin:/bin", "FAKE_NSYS_EXPORT": export} | env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -181,12 +183,38 @@ def test_the_command_keeps_its_own_temporary_folder(wrap, own):
 def test_a_report_has_a_rank_unless_a_launcher_is_wrapped(wrap):
     wrap(RANK="3", WORLD_SIZE="4")
     alone = Collecting("nsys", {"trace": ["nvtx", "cuda"], "cudaMemoryUsage": False}).run()
-    assert (list(alone.stored), alone.told) == (["pod-0-rank3.nsys-rep"], "")
+    assert (next(iter(alone.stored)), alone.told) == ("pod-0-rank3.nsys-rep", "")
+    assert alone.capture.uploads[0].pid == alone.result.trainers[0].pid
     assert [(trainer.rank, trainer.world_size) for trainer in alone.result.trainers] == [(3, 4)]
 
     many = Collecting("nsys", {"trace": ["osrt"], "cudaMemoryUsage": True}, run="run-2", launcher_levels=1).run()
-    assert (list(many.stored), many.result.trainers) == (["pod-0.nsys-rep"], [])
+    assert (next(iter(many.stored)), [trainer.rank for trainer in many.result.trainers]) == ("pod-0.nsys-rep", [None])
     assert "traced cuda,nvtx, not osrt" in many.told and "nsys-cuda-memory-usage: enabled" in many.told
+
+
+@pytest.mark.parametrize("mode", ["", "old"])
+def test_each_process_of_the_report_gets_a_digest(wrap, folder, tmp_path, mode):
+    export = nsys_export.write(tmp_path / "two.sqlite", timeline(2), launched_with=["--node-rank=1"])
+    wrap(FAKE_NSYS=mode, FAKE_NSYS_EXPORT=export)
+    run = Collecting("nsys", launcher_levels=1).run()
+    assert [(trainer.pid, trainer.rank) for trainer in run.result.trainers] == [(200, 2), (199, 3)]
+    assert [upload.pid for upload in run.capture.uploads if upload.digest] == [200, 199]
+    assert any(place.name.endswith(".sqlite") for place in run.capture.spent) and run.told == ""
+
+
+def test_an_export_that_needs_more_than_the_cap_costs_only_the_verdict(wrap, folder, monkeypatch):
+    monkeypatch.setenv("RANKSCOPE_MEMORY_LIMIT", str(512 << 20))
+    process = wrap(FAKE_NSYS="hungry")
+    run = Collecting("nsys").run()
+    assert (run.outcomes, list(run.stored)) == ([], ["pod-0.nsys-rep"])
+    assert "could not export it within 384 MiB" in run.told and "MemoryError" in run.told
+    assert_trains_to_its_end(process)
+
+
+def test_no_export_begins_where_the_trainer_has_no_memory_to_spare(wrap, monkeypatch):
+    monkeypatch.setattr("rankscope_sidecar.collectors.nsys.memory_cap", lambda: 1 << 50)
+    wrap()
+    assert "to spare in the trainer's container" in Collecting("nsys").run().told
 
 
 def test_an_agent_that_dies_in_the_window_and_a_trainer_that_ends_in_it(wrap, folder):
@@ -202,5 +230,5 @@ def test_an_agent_that_dies_in_the_window_and_a_trainer_that_ends_in_it(wrap, fo
     assert_trains_to_its_end(process)
     resumed = Collecting("nsys", seconds=60, notes=first.capture.notes)
     resumed.capture.terminating.set()
-    assert list(resumed.run().stored) == ["pod-0.nsys-rep"]
+    assert "pod-0.nsys-rep" in resumed.run().stored
     assert "ended in the window" in resumed.told

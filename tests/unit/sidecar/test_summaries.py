@@ -18,7 +18,7 @@ def summarised(tmp_path, text):
 
 def test_a_child_under_the_default_cap_gives_a_digest_and_a_summary(tmp_path, monkeypatch):
     monkeypatch.setenv("RANKSCOPE_MEMORY_LIMIT", str(512 << 20))
-    digest, summary = summarised(tmp_path, json.dumps(cpu_steps()))
+    [(digest, summary)] = summarised(tmp_path, json.dumps(cpu_steps()))
     assert (len(json.loads(digest)["bands"]), len(json.loads(summary)["steps"])) == (4, 4)
 
 

@@ -162,7 +162,7 @@ def test_a_window_that_has_passed_and_a_bucket_that_refuses():
     with serving(Profile=lambda *_: encode({8: ONE_EVENT + encode({3: "No TPU"})})) as port:
         assert only_problem(capture(port, lead=-5)).outcome is Outcome.MISSED_WINDOW
         assert only_problem(capture(port, 60, bucket=SimpleNamespace(send=refuse))).outcome is Outcome.UPLOAD_FAILED
-        complaint, late = asyncio.run(collector.collect(capture(port, 60, lead=-5))).warnings
+        complaint, late, *_ = asyncio.run(collector.collect(capture(port, 60, lead=-5))).warnings
     assert "No TPU" in complaint
     assert "late" in late
 

@@ -72,9 +72,11 @@ def digests(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, Digest]:
 
 def collector_data(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, dict[str, str]]:
     """By collector, and then by the pod's name. Only collectors that were asked for are heard."""
-    data = defaultdict[str, dict[str, str]](dict)
+    data, asked = defaultdict[str, dict[str, str]](dict), set(plan.spec["collectors"])
+    if "xla" in asked:  # where the job has no server, its probes take the profile as they do for torch
+        asked.add("torch")
     for pod, report in _by_name(plan, endings).items():
         for result in report.results:
-            if result.data and _PART_OF.get(result.collector, result.collector) in plan.spec["collectors"]:
+            if result.data and _PART_OF.get(result.collector, result.collector) in asked:
                 data[result.collector][pod] = result.data
     return dict(data)

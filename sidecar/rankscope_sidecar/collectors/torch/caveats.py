@@ -19,7 +19,7 @@ _CUTS: dict[str | None, Text | str] = {
     "time": "was cut off, since an automatic capture must not hold up a step",
     "enough": about_collectors.CUT_WITH_ENOUGH(),
     "exit": "ends where the process did",
-    "profiler": "ends where the job started its own torch.profiler",
+    "profiler": "ends where the job started its own profiler",
     "fork": "ends where the process forked, since the child would have gone on collecting",
     "error": "ends at an error in the probe, which has switched itself off",
 }

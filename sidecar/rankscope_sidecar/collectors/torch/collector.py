@@ -65,6 +65,10 @@ def _scan_file(place: SharedFile) -> TraceScan:
         return scan(untrusted.chunks(file, os.fstat(file.fileno()).st_size))
 
 
+def _name(process: TracedProcess) -> str:
+    return trace_name(process.container, process.pid, bool(process.scan and process.scan.is_of_xla))
+
+
 class _Delivery:
     """Reads and uploads traces as they appear."""
 
@@ -103,9 +107,9 @@ class _Delivery:
         try:
             with untrusted.open_regular(*place) as file:
                 await self._capture.deliver(
-                    trace_name(process.container, process.pid),
+                    _name(process),
                     file,
-                    gzip=True,
+                    gzip=not process.scan.is_of_xla,  # which xprof would not open
                     container=process.container,
                     pid=process.pid,
                     damaged=not process.scan.whole,
@@ -213,10 +217,7 @@ async def collect(capture: Capture) -> CollectorResult:
     for process in sampled:
         await delivery.deliver_samples(asking.orders.evidence_of(process))
 
-    traces = {
-        trace_name(rank.container, rank.pid): request.file_of(rank, rank.result is RequestResult.WHOLE)
-        for rank in ranks
-    }
+    traces = {_name(rank): request.file_of(rank, rank.result is RequestResult.WHOLE) for rank in ranks}
     holders = [process for process in everyone if role[str(process)] is not Role.HELPER]
     evidence = await asyncio.to_thread(_evidence, capture, asking, holders)
     cast = capture.probes.cast

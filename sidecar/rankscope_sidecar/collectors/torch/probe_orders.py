@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rankscope.records.probe_evidence import ProcessEvidence
+from rankscope_sidecar import xla_server
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.collectors.torch import probe_evidence
 from rankscope_sidecar.collectors.torch.process_roles import Key, TracedProcess
@@ -32,6 +33,7 @@ class ProbeOrders:
         self._stem = cleanup.stem(capture.plan.run)
         self._began = time.time()
         self.processes = {(process.container, process.pid): process for process in earlier}
+        self._calls_the_server = "xla" in capture.plan.collectors and xla_server.answers(capture.plan.collectors["xla"])
         self._sent: dict[Key, float] = {}
         self._heard: dict[Key, float] = {}
 
@@ -124,6 +126,7 @@ class ProbeOrders:
             "diskBytes": Disk.under([self._folder(container)], plan.storage_limit).room,
             "podsOnTheNode": plan.pods_on_the_node,
             "isAutomatic": plan.is_automatic,
+            "callsTheServer": self._calls_the_server,
             "useDaemon": self._uses_daemon(container),
             "options": [name for name, value in self._capture.options.items() if value is True],
         }

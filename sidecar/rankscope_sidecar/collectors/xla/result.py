@@ -58,8 +58,8 @@ def problem(reply: Reply, port: int, cap: int) -> Problem:
         Ending.EMPTY: (Outcome.EMPTY, f"{server} recorded no event."),
         Ending.ABSENT: (
             Outcome.NOT_PREPARED,
-            f"no profiler server answers on port {port}. Call jax.profiler.start_server({port}), or keep the result "
-            f"of torch_xla.debug.profiler.start_server({port}).",
+            f"no profiler server answers on port {port}, and no probe has met JAX. Call "
+            f"jax.profiler.start_server({port}), or keep the result of torch_xla.debug.profiler.start_server({port}).",
         ),
         Ending.STRANGER: (
             Outcome.NOT_PREPARED,
