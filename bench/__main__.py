@@ -11,6 +11,7 @@ NAMES = (
     "overhead",
     "fit",
     "summary",
+    "formats",
     "accuracy",
     "scale",
     "control",

@@ -102,18 +102,18 @@ class Captured:
     def methods(self):
         return {upload.method for upload in self.uploads if upload.method}
 
-    def _traces(self):
+    def raw_traces(self):
         ordered = sorted(self.result.trainers, key=lambda trainer: trainer.rank or 0)
         names = (trace_name(one.container, one.pid, is_of_xla) for one in ordered for is_of_xla in (False, True))
         return [self.stored[name] for name in names if name in self.stored]
 
     @property
     def traces(self):
-        return [json.loads(gzip.decompress(trace)) for trace in self._traces()]
+        return [json.loads(gzip.decompress(trace)) for trace in self.raw_traces()]
 
     @property
     def summaries(self):
-        return [summarise(io.BytesIO(trace)) for trace in self._traces()]
+        return [summarise(io.BytesIO(trace)) for trace in self.raw_traces()]
 
     @property
     def evidence(self):

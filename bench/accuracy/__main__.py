@@ -18,12 +18,14 @@ def collect(
     name: str, keep: Path, seed: int = 1, window: str = "", on_pretend_gpu: bool = False, only: str = ""
 ) -> None:
     # These import the sidecar, which scoring does without.
-    from bench.accuracy import cpu, gpu, pretend
+    from bench.accuracy import cpu, gpu, pretend, under_nsys
 
     real_jobs = pretend if on_pretend_gpu else cpu
     for line in (
         gpu.collect(keep, seed)
         if name == "gpu"
+        else under_nsys.collect(SUITES[name], keep, seed, only)
+        if name == "nsys"
         else real_jobs.collect(SUITES[name], keep, seed, window or real_jobs.WINDOW, only)
     ):
         print(line, file=sys.stderr, flush=True)

@@ -6,6 +6,10 @@ from pathlib import Path
 
 import msgspec
 
+from rankscope.trace.scan import XSPACE
+
+NSYS_EXPORT = "ranks.sqlite"
+
 
 class Answer(msgspec.Struct, frozen=True):
     """What the first finding must say."""
@@ -40,11 +44,11 @@ def node_name(number: int) -> str:
 
 
 def store_traces(folder: Path, traces: Iterable[bytes]) -> None:
-    """They are gzipped, and in the order of the ranks."""
+    """They are in the order of the ranks. Kineto's are gzipped."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     for rank, trace in enumerate(traces):
-        (folder / f"rank-{rank}.json.gz").write_bytes(trace)
+        (folder / f"rank-{rank}{'.xplane.pb' if XSPACE.match(trace) else '.json.gz'}").write_bytes(trace)
 
 
 def store(folder: Path, truth: Truth, traces: Iterable[bytes], others: Mapping[str, bytes]) -> None:
@@ -69,4 +73,5 @@ def truth_of(folder: Path) -> Truth:
 
 
 def traces_of(folder: Path) -> list[Path]:
-    return [folder / f"rank-{rank}.json.gz" for rank in range(len(list(folder.glob("rank-*.json.gz"))))]
+    found = [*folder.glob("rank-*.json.gz"), *folder.glob("rank-*.xplane.pb")]
+    return sorted(found, key=lambda path: int(path.name.partition(".")[0].removeprefix("rank-")))

@@ -9,7 +9,6 @@ from bench.accuracy.cores import taking_turns
 from bench.accuracy.plan import Planned, Suite, Workload, cases_of
 from bench.accuracy.running import OFFLINE, RunningJob
 from bench.local import Captured, Site
-from rankscope.records.protocol import trace_name
 from tests.ports import free_port
 
 WINDOW = "3s"
@@ -42,9 +41,7 @@ def start(site: Site, suite: Suite, workload: Workload, kind: type[RunningJob] =
 def store(folder: Path, truth: cases.Truth, captured: Captured) -> None:
     if captured.outcomes:
         raise RuntimeError(f"The capture of {folder.name} failed: {captured.told} Collect again to go on.")
-    trainers = sorted(captured.result.trainers, key=lambda trainer: trainer.rank)
-    traces = [captured.stored[trace_name(trainer.container, trainer.pid)] for trainer in trainers]
-    cases.store(folder, truth, traces, {"probe.json": captured.stored["probe.json"]})
+    cases.store(folder, truth, captured.raw_traces(), {"probe.json": captured.stored["probe.json"]})
 
 
 def _measure(

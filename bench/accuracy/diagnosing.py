@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+import rankscope
 from bench.accuracy import cases
 from bench.accuracy.score import Judged
 from rankscope.diagnosis.engine import conclude
@@ -31,6 +32,8 @@ def _summary(trace: Path, cache: bool) -> Summary:
 
 def findings_of(folder: Path, cache: bool = False) -> list[Finding]:
     """With `cache`, the traces' summaries are those of the last time that they were read."""
+    if (folder / cases.NSYS_EXPORT).exists():
+        return rankscope.analyze(folder / cases.NSYS_EXPORT).findings
     per_node = cases.truth_of(folder).ranks_per_node if cases.is_stored(folder) else None
     ranks = [
         Rank(number, digest(_summary(trace, cache)), node=cases.node_name(number // per_node) if per_node else None)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bench.accuracy.cases import Answer
 
@@ -115,6 +115,15 @@ SUITES = {
         healthy=17,
     ),
 }
+_LIKE_TUNING = replace(
+    SUITES["tuning"], package="bench.accuracy.jobs.other_profilers", sizes=(0.1, 0.2, 0.5, 1.0), healthy=10
+)
+SUITES["jax"] = replace(
+    _LIKE_TUNING, workloads=[Workload("jax_mlp", ("loader", "forward", "host", "gc", "checkpoint", "recompile"))]
+)
+SUITES["nsys"] = replace(
+    _LIKE_TUNING, workloads=[Workload("torch_with_ranges", (*_ANYWHERE, "loader", "length", "allreduce"), ranks=3)]
+)
 
 
 @dataclass(frozen=True)
@@ -138,7 +147,7 @@ def cases_of(suite: Suite, seed: int) -> dict[Workload, list[Planned]]:
     for fault in FAULTS:
         takers = [workload for workload in suite.workloads if workload.takes(fault)]
         chance.shuffle(takers)
-        for at, size in enumerate(suite.sizes):
+        for at, size in enumerate(suite.sizes if takers else ()):
             workload = takers[at % len(takers)]
             answer = _answer(suite, fault, chance.randrange(workload.ranks))
             cases[workload].append(Planned(f"{workload.name}-{fault.name}-{size * 100:03.0f}", fault, size, answer))

@@ -38,7 +38,7 @@ Side = StrPath | Result | Session
 
 
 def analyze(*paths: StrPath | Iterable[StrPath], baseline: Side | None = None, jobs: int | None = 1) -> Diagnosis:
-    """Say which rank is slow and why, from PyTorch profiler traces, folders of them, or a run's folder.
+    """Say which rank is slow and why, from profilers' traces, folders of them, or a run's folder.
 
     `baseline` is anything that `compare` takes. `jobs` is how many traces are read at once, each in a process of its
     own; None means one for each core.

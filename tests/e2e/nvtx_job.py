@@ -20,7 +20,23 @@ def work(name):
                 print(file=steps)
 
 
+def train():
+    """Rank 1 loads for as long as a step computes, and rank 0 waits that long."""
+    ranges, is_slow = ctypes.CDLL("/tools/ranges.so"), os.environ["RANK"] == "1"
+    while True:
+        ranges.push(b"step")
+        for name, seconds in ((b"data", 0.05 * is_slow), (b"forward", 0.05), (b"all_reduce", 0.05 * (not is_slow))):
+            ranges.push(name)
+            time.sleep(seconds)
+            ranges.pop()
+        ranges.pop()
+        with Path("/control/step-0").open("a") as steps:
+            print(file=steps)
+
+
 if __name__ == "__main__":
+    if "MARKS_STEPS" in os.environ:
+        train()
     if sys.argv[1:]:
         work("started")
     subprocess.Popen([sys.executable, __file__, "child"])

@@ -12,19 +12,15 @@ from pathlib import Path
 
 import pytest
 
-from rankscope_sandbox.tools import ensure_packages
+import rankscope
 from tests.e2e.tenant import QUICK, outcomes, sleeper, trainer_container
+from tests.nsight import alone, build_ranges, installed
 from tests.ports import require_only_loopback
 from tests.waiting import eventually
 
 pytestmark = pytest.mark.long
-PACKAGE = "nsight-compute >=2026.1,<2026.2"  # 370 MB, with Nsight Systems inside
 SECRET = uuid.uuid4().hex
 LOCKED = {"runAsUser": 1000, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
-RANGES = """#include <nvtx3/nvToolsExt.h>
-void push(const char *name) { nvtxRangePushA(name); }
-void pop(void) { nvtxRangePop(); }
-"""
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +28,7 @@ def nsight(cluster):
     require_only_loopback()
     if not (cluster.isolated and shutil.which("cc") and shutil.which("unshare") and os.geteuid() == 0):
         pytest.skip("It needs a C compiler for the NVTX ranges, and root to give nsys namespaces of its own.")
-    return next(ensure_packages([PACKAGE]).parent.glob("nsight-compute-*/host/target-linux-x64"))
+    return installed()
 
 
 @pytest.fixture(scope="module")
@@ -40,20 +36,16 @@ def tools(nsight, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tools")
     folder.chmod(0o755)
     shutil.copy(Path(__file__).with_name("nvtx_job.py"), folder)
-    build = ["cc", "-shared", "-fPIC", f"-I{nsight}/nvtx/include", "-x", "c", "-", "-o", folder / "ranges.so", "-ldl"]
-    subprocess.run(build, input=RANGES, text=True, check=True)
+    build_ranges(folder)
     return folder
 
 
-def ranges_in(nsight, report, folder):
+def ranges_in(report, folder):
     """The names of its ranges."""
     folder.mkdir()
     (folder / "report.nsys-rep").write_bytes(report)
-    export = [nsight / "nsys", "export", "--type=sqlite", "--output=report.sqlite", "report.nsys-rep"]
-    alone = [shutil.which("unshare"), "--pid", "--fork", "--mount-proc"]
-    subprocess.run(
-        [*alone, *export], cwd=folder, env={"HOME": folder, "TMPDIR": folder}, check=True, capture_output=True
-    )
+    export = [alone(folder), "export", "--type=sqlite", "--output=report.sqlite", "report.nsys-rep"]
+    subprocess.run(export, cwd=folder, check=True, capture_output=True)
     with closing(sqlite3.connect(folder / "report.sqlite")) as tables:
         return {text for (text,) in tables.execute("SELECT text FROM NVTX_EVENTS")}
 
@@ -109,7 +101,7 @@ def test_two_pods_give_their_ranges_and_keep_their_scratch_files_in_our_volume(
 
     for rank, expected in enumerate([{"parent", "started"}, {"parent", "started", "forked"}]):
         report = tenant.read(status["url"], f"pods/rank-{rank}/rank-{rank}-rank{rank}.nsys-rep")
-        assert ranges_in(nsight, report, tmp_path / str(rank)) == expected
+        assert ranges_in(report, tmp_path / str(rank)) == expected
 
     tenant.assert_unharmed(*pods)
     for pod in pods:
@@ -128,3 +120,18 @@ def test_two_pods_give_their_ranges_and_keep_their_scratch_files_in_our_volume(
 
     os.kill(cluster.container_pid(tenant.name, pods[0], "trainer"), signal.SIGTERM)
     assert eventually(lambda: trainer_state().get("terminated"), "the trainer's end")["exitCode"] == 42
+
+
+def test_a_run_has_a_verdict_that_its_files_give_again(tenant, start, tmp_path, monkeypatch):
+    for rank in range(2):
+        start(f"rank-{rank}", {"RANK": str(rank), "WORLD_SIZE": "2", "MARKS_STEPS": "1"})
+    tenant.await_training("rank-0", "rank-1")
+    status = tenant.succeed("look", window=QUICK | {"duration": "2s"}, collectors={"nsys": {}})
+    assert status["verdict"].startswith("rank 1 (") and "in data loading" in status["verdict"], status
+
+    get = [Path(sys.executable).with_name("rankscope"), "get", "look", "-n", tenant.name, "--out", tmp_path / "run"]
+    subprocess.run(get, env=os.environ | tenant.sandbox.env, check=True)
+    assert rankscope.analyze(tmp_path / "run").verdict == status["verdict"]
+    monkeypatch.setenv("PATH", str(alone(tmp_path).parent))
+    [finding] = rankscope.analyze(*(tmp_path / "run").rglob("*.nsys-rep")).findings
+    assert (finding.rank, finding.cause, finding.share) == (1, "DataLoading", pytest.approx(0.5, abs=0.1))

@@ -31,10 +31,14 @@ _log = os.open(FOLDER / f"steps-{RANK}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 _noise = random.Random(RANK)
 
 
+def announce() -> None:
+    (FOLDER / f"pid-{RANK}").write_text(str(os.getpid()))
+
+
 def join(has_trainer: bool = False) -> None:
     """TraceML sets itself up in Lightning's and Hugging Face's trainers, and must be told to in a plain loop."""
     global device
-    (FOLDER / f"pid-{RANK}").write_text(str(os.getpid()))
+    announce()
     torch.set_num_threads(1)
     torch.manual_seed(0)
     torch.set_flush_denormal(True)  # or else a step's cost would change as the model learns

@@ -16,6 +16,7 @@ from rankscope.messages.phrases import ranks_named
 from rankscope.messages.wording import count, some
 from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
 from rankscope.records.gpu_health import named
+from rankscope.stacks import frames
 
 MAX_STRAGGLERS = 32  # that get a finding each
 
@@ -55,6 +56,8 @@ def _claims(evidence: Evidence, timings: Timings, ledger: StepLedger) -> Iterato
     found = []
     for at, straggler in enumerate(timings.stragglers):
         line = timings.line_of(straggler) if at < MAX_STRAGGLERS else None
+        if line and line.place.activity == frames.INPUT and straggler.cause is Cause.HOST:
+            straggler = straggler.as_one_that_loads()  # a loader of the job's own leaves no mark in a trace
         if not ledger.has_claimed(owner := Owner(FindingType.STRAGGLER, straggler.cause, straggler.rank.number, line)):
             found.append((straggler, owner))
     if found and uneven_work.surplus_of(found[0][0], evidence):

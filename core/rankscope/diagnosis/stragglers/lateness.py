@@ -7,10 +7,11 @@ they hold, the heaviest with the heaviest, and not by their time.
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 import numpy as np
+from msgspec import structs
 
 from rankscope import thresholds
 from rankscope.diagnosis.lines import MAX_PEERS, Sampled, only_here
@@ -52,6 +53,12 @@ class Straggler:
         if self.cause not in (Cause.COMPUTE, Cause.OPTIMIZER):
             return False
         return self.starved_us > thresholds.MAIN_CAUSE * growth_by_cause(self.own, self.usual)[self.cause] > 0
+
+    def as_one_that_loads(self) -> "Straggler":
+        """With the time that it alone spends outside any operator counted as data loading."""
+        moved = max(0.0, self.own.host - self.usual.host)
+        own = structs.replace(self.own, data_loading=self.own.data_loading + moved, host=self.own.host - moved)
+        return replace(self, cause=Cause.DATA_LOADING, own=own)
 
     @property
     def has_a_slow_device(self) -> bool:

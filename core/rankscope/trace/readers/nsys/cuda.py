@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from rankscope.trace.intervals import Floats, Intervals
 from rankscope.trace.kinds import Kind, kind_of, kind_of_kernel
 from rankscope.trace.readers.nsys import tables
-from rankscope.trace.readers.nsys.tables import Numbers, Tables, process_of
+from rankscope.trace.readers.nsys.tables import Numbers, Tables, process_of, taken_apart
 from rankscope.trace.siblings import Load
 
 GRAPH = "CUDA graph"
@@ -27,12 +29,12 @@ class Rows:
     which: Numbers  # places in `known`
     starts: Floats
     ends: Floats
-    processes: Numbers
-    places: Numbers  # the device, or on the host the thread
+    processes: NDArray[np.integer]
+    places: NDArray[np.integer]  # the device, or on the host the thread
     correlations: Numbers
     amounts: Numbers
 
-    @property
+    @cached_property
     def kinds(self) -> np.ndarray:
         return np.array([kind for kind, _ in self.known], np.int8)[self.which]
 
@@ -58,7 +60,7 @@ def on_devices(export: Tables) -> Rows:
     keys = {
         tables.KERNELS: export.first_of(tables.KERNELS, "demangledName", "shortName"),
         tables.COPIES: "(coalesce({}, 0) << 16) + (coalesce({}, 255) << 8) + coalesce({}, 255)".format(*kinds),
-        tables.FILLS: "0",
+        tables.FILLS: "NULL",
         tables.GRAPHS: export.first_of(tables.GRAPHS, "graphId"),
     }
     for table, key in keys.items():
@@ -82,12 +84,14 @@ def on_devices(export: Tables) -> Rows:
 
 def on_hosts(export: Tables) -> Rows:
     """Only the calls that launch something, or that block."""
-    thread = export.first_of(tables.CALLS, "globalTid")
-    what = ["nameId", process_of(thread), f"{thread} & 16777215", "correlationId"]
-    starts, ends, names, *columns = export.numbers(tables.CALLS, what)
+    starts, ends, names, threads, correlations = export.numbers(
+        tables.CALLS, ["nameId", export.first_of(tables.CALLS, "globalTid"), "correlationId"]
+    )
     used, which = np.unique(names, return_inverse=True)
     texts = export.strings(used)
     labels = [_VERSION.sub("", texts.get(id, "")) for id in used.tolist()]
     known = [(kind_of("cuda_runtime", name), name) for name in labels]
-    calls = Rows(known, which, starts / 1e3, ends / 1e3, *columns, np.broadcast_to(0, len(which)))  # type: ignore[call-arg]
+    calls = Rows(
+        known, which, starts / 1e3, ends / 1e3, *taken_apart(threads), correlations, np.broadcast_to(0, len(which))
+    )
     return calls.at(calls.kinds != Kind.IGNORED)

@@ -2,7 +2,6 @@
 
 import re
 import struct
-from array import array
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,10 +14,14 @@ from rankscope.trace.kinds import Kind, kind_of
 from rankscope.trace.ranges import kind_of_range, without_numbers
 from rankscope.trace.readers.nsys import tables
 from rankscope.trace.readers.nsys.cuda import Rows
-from rankscope.trace.readers.nsys.tables import Tables, process_of
+from rankscope.trace.readers.nsys.tables import SEPARATOR, Numbers, Tables, taken_apart
 
 _OF_NCCL = re.compile(r"nccl[A-Z]")
-_OF_A_CALL = re.compile(r", (seq|op_id|sizes|input_op_ids) = .*", re.DOTALL)  # what torch adds to an operator's name
+# What torch adds to a range's name. Only an operator has a sequence number.
+_OF_AN_OPERATOR = re.compile(f", seq = [^{SEPARATOR}]*")
+_OF_A_CALL = re.compile(f", (?:op_id|sizes|input_op_ids) = [^{SEPARATOR}]*")
+_IS_AN_OPERATOR = "\x1e"
+_PAYLOADS_AT_ONCE = 10_000
 _MAX_NAMES = 100_000
 _PAYLOAD = struct.Struct("<4Q")  # its domain, schema, size and offset
 _GROUP, _BYTES, _RANKS = "NCCL communicator ID", "Message size [bytes]", "No. of ranks"
@@ -39,24 +42,32 @@ class Ranges:
         self.rows = self._read(export)
 
     def _read(self, export: Tables) -> Rows:
-        text, text_id, payload = (export.first_of(tables.RANGES, name) for name in ("text", "textId", "binaryData"))
+        text, text_id = (export.first_of(tables.RANGES, name) for name in ("text", "textId"))
         registered = f"(SELECT value FROM StringIds WHERE id = {text_id})" if "StringIds" in export else "NULL"
-        name = f"substr(CAST(coalesce({text}, {registered}, '') AS TEXT), 1, 300)"
-        what = f"{name}, {payload}, start, end, {process_of('globalTid')}, globalTid & 16777215"
-        where = f"start < {export.horizon_ns} AND typeof(start + end + globalTid) = 'integer'"
-        places, operators, columns = dict[str, int](), set[str](), array("q")
-        for name, payload, *numbers in export.rows(tables.RANGES, what, where):
-            if ", " in name:
-                is_an_operator, name = ", seq = " in name, _OF_A_CALL.sub("", name)
-                if is_an_operator and len(operators) < _MAX_NAMES:
-                    operators.add(name)
-            if (place := places.get(name)) is None:
-                place = places.setdefault(name if len(places) < _MAX_NAMES else without_numbers(name), len(places))
-            columns.extend((place, self._call(name, payload) if payload else 0, *numbers))
-        which, amounts, starts, ends, processes, threads = np.frombuffer(columns, np.int64).reshape(-1, 6).T
-        known = [(kind_of("cpu_op", name) if name in operators else _kind(name), name) for name in places]
+        name, places = f"substr(CAST(ifnull({text}, {registered}) AS TEXT), 1, 300)", dict[str, int]()
+
+        def numbered(joined: str) -> Numbers:
+            names = _OF_A_CALL.sub("", _OF_AN_OPERATOR.sub(_IS_AN_OPERATOR, joined)).split(SEPARATOR)
+            known = {
+                name: places.setdefault(name if len(places) < _MAX_NAMES else without_numbers(name), len(places))
+                for name in dict.fromkeys(names)
+            }
+            return np.array(list(map(known.__getitem__, names)))
+
+        payload = export.first_of(tables.RANGES, "binaryData")
+        what = ["globalTid", f"CASE WHEN {payload} IS NOT NULL THEN rowid END"]
+        starts, ends, threads, rows, which = export.numbers(tables.RANGES, what, (name, numbered))
+        amounts, told = np.zeros(len(rows), np.int64), (rows >= 0).nonzero()[0]
+        for at in range(0, len(told), _PAYLOADS_AT_ONCE):
+            own = told[at : at + _PAYLOADS_AT_ONCE]
+            found = export.rows(
+                tables.RANGES, f"rowid, {name}, {payload}", f"rowid IN ({','.join(map(str, rows[own]))})"
+            )
+            calls = {row: self._call(text or "", blob) for row, text, blob in found}
+            amounts[own] = [calls.get(row, 0) for row in rows[own].tolist()]
+        known = [(_kind(name), name.removesuffix(_IS_AN_OPERATOR)) for name in places]
         return Rows(
-            known, which, starts / 1e3, ends / 1e3, processes, threads, np.broadcast_to(-1, len(which)), amounts
+            known, which, starts / 1e3, ends / 1e3, *taken_apart(threads), np.broadcast_to(-1, len(which)), amounts
         )
 
     def _call(self, name: str, payload: bytes | str) -> int:
@@ -104,4 +115,6 @@ class Ranges:
 
 
 def _kind(name: str) -> Kind:
+    if name.endswith(_IS_AN_OPERATOR):
+        return kind_of("cpu_op", name)
     return Kind.COLLECTIVE_CALL if _OF_NCCL.match(name) else kind_of_range(name)

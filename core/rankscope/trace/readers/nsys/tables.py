@@ -1,7 +1,7 @@
 """The tables of an export, by columns. Which tables and columns there are depends on the release and on the job."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ KERNELS, COPIES, FILLS, GRAPHS, CALLS = (
     f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "MEMCPY", "MEMSET", "GRAPH_TRACE", "RUNTIME")
 )
 RANGES = "NVTX_EVENTS"
+SEPARATOR = "\x1f"
 NEVER = 2**63 - 1
 
 _BATCH = 50_000  # rows
@@ -22,8 +23,13 @@ _SAMPLES = 1000
 
 
 def process_of(column: str) -> str:
-    """A global id holds a thread's in its lowest 24 bits, and its process's in the next 24."""
     return f"({column} >> 24) & 16777215"
+
+
+def taken_apart(ids: Numbers) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+    """A global id holds a thread's in its lowest 24 bits, and its process's in the next 24. -1 stands for none."""
+    processes = np.where(ids < 0, -1, ids >> 24 & 0xFFFFFF)
+    return processes.astype(np.int32), (ids & 0xFFFFFF).astype(np.int32)
 
 
 class Tables:
@@ -66,23 +72,37 @@ class Tables:
         )
         return starts[len(starts) * format.MAX_EVENTS // size] if starts else NEVER
 
-    def numbers(self, table: str, what: Sequence[str], where: str = "1") -> list[Numbers]:
+    def numbers(
+        self, table: str, what: Sequence[str], text: tuple[str, Callable[[str], Numbers]] | None = None
+    ) -> list[Numbers]:
         """The events' starts and ends, and then a column for each of `what`, with -1 for a missing value.
 
-        SQLite writes many rows as one text, and numpy reads that. It is three times as quick as a tuple for each row.
+        `text` adds a last column: an expression, and what numbers its values when they are joined by SEPARATOR.
+        SQLite writes many rows as one text, and numpy reads that. It is much quicker than a tuple for each row.
         """
-        columns = ", ".join(f"group_concat(coalesce(CAST({one} AS INTEGER), -1))" for one in ("start", "end", *what))
-        where = f"rowid > ? AND rowid <= ? AND end IS NOT NULL AND start < {self.horizon_ns} AND {where}"
-        parts, size, after = [[np.empty(0, np.int64)] * (len(what) + 2)], 0, -1
+        asked = "start", "end - start", *what
+        columns = [
+            "NULL" if one == "NULL" else f"group_concat(ifnull(({one}) | 0, -1))" for one in asked
+        ]  # whole numbers
+        if text:
+            columns.append(f"group_concat(replace(ifnull({text[0]}, ''), '{SEPARATOR}', ' '), '{SEPARATOR}')")
+        where = f"rowid > ? AND rowid <= ? AND start < {self.horizon_ns} AND end IS NOT NULL"
+        parts: list[list[Any]]
+        parts, size, after = [[np.empty(0, np.int64)] * len(columns)], 0, -1
         while size < 2 * format.MAX_EVENTS:
             first = next(self.rows(table, "min(rowid)", "rowid > ?", after), [None])[0]
             if first is None or first > NEVER - _BATCH:
                 break
-            texts = next(self.rows(table, columns, where, after, after := first + _BATCH), [None])
-            if texts[0]:
-                parts.append([np.fromstring(text, np.int64, sep=",") for text in map(str, texts)])
+            joined = next(self.rows(table, ", ".join(columns), where, after, after := first + _BATCH), [""])
+            if joined[0]:
+                starts, lengths, *others = (
+                    values and np.fromstring(values, np.int64, sep=",") for values in joined[: len(asked)]
+                )
+                missing = np.full(len(starts), -1)
+                parts.append([starts, starts + lengths, *(missing if one is None else one for one in others)])
+                parts[-1] += [text[1](joined[-1] or "")] if text else []
                 size += len(parts[-1][0])
-        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+        return [np.concatenate([part.pop(0) for part in parts]) for _ in columns]
 
     def strings(self, ids: Numbers) -> dict[int, str]:
         wanted = ",".join(map(str, np.unique(ids)[: format.MAX_EVENTS // 10].tolist()))

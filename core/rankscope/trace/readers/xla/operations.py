@@ -55,9 +55,9 @@ def instruction(name: str, category: str, scope: str) -> Operation:
     """`category` is its opcode, or what a TPU makes of that."""
     if "infeed" in (category or name) or category.startswith("host recv"):
         return Operation(Kind.DATA, "XLA::infeed")
-    if category.endswith(" fusion") or not (found := _COLLECTIVE.match(category) or _COLLECTIVE.match(name)):
+    if category.endswith(" fusion") or not (_COLLECTIVE.match(category) or _COLLECTIVE.match(name)):
         return Operation(Kind.KERNEL, name, pass_of(scope))
-    return Operation(Kind.COLLECTIVE_KERNEL, name if found.string is name else f"{category} {name}")
+    return Operation(Kind.COLLECTIVE_KERNEL, name if name.startswith(category) else f"{category} {name}")
 
 
 @dataclass(frozen=True)
