@@ -4,6 +4,8 @@ import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from bench.accuracy.cases import Answer
 
 
@@ -137,7 +139,8 @@ class Planned:
 def _answer(suite: Suite, fault: Fault, rank: int) -> Answer:
     guilty = (rank,) if fault.is_on_one_rank else ()
     function = suite.functions.get(fault.site)
-    return Answer(fault.type, rank if guilty else None, fault.causes, fault.reason, function, guilty)
+    answer = Answer(fault.type, rank if guilty else None, fault.causes, fault.reason, function, guilty)
+    return structs.replace(answer, may_lack_function=fault.site in suite.on_the_device)
 
 
 def cases_of(suite: Suite, seed: int) -> dict[Workload, list[Planned]]:

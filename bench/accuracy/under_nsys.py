@@ -35,8 +35,7 @@ def collect(suite: Suite, root: Path, seed: int, only: str = "") -> Iterator[str
                         job.plant(case)
                         seconds, began = job.times(job.alternate()), time.time_ns()
                         job.await_step(job.step + STEPS)
-                        # A report has no stacks, so only the type, the rank and the cause can be right.
-                        answer = case.answer and replace(case.answer, reason=None, function=None)
+                        answer = case.answer and _without_stacks(case.answer)
                         truth = cases.Truth(
                             workload.name, case.fault.name if case.fault else "healthy", case.size, answer, *seconds
                         )
@@ -49,6 +48,11 @@ def collect(suite: Suite, root: Path, seed: int, only: str = "") -> Iterator[str
             )
             for name, (truth, *window) in windows.items():
                 cases.store(root / name, truth, [], {cases.NSYS_EXPORT: _cut(folder, *window)})
+
+
+def _without_stacks(answer: cases.Answer) -> cases.Answer:
+    """A report has none, so it shows no function, and no reason that only a function tells."""
+    return replace(answer, reason=answer.reason if answer.type == "Imbalance" else None, function=None)
 
 
 def _command(folder: Path, suite: Suite, workload: Workload) -> list[object]:

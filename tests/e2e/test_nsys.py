@@ -127,7 +127,7 @@ def test_a_run_has_a_verdict_that_its_files_give_again(tenant, start, tmp_path, 
         start(f"rank-{rank}", {"RANK": str(rank), "WORLD_SIZE": "2", "MARKS_STEPS": "1"})
     tenant.await_training("rank-0", "rank-1")
     status = tenant.succeed("look", window=QUICK | {"duration": "2s"}, collectors={"nsys": {}})
-    assert status["verdict"].startswith("rank 1 (") and "in data loading" in status["verdict"], status
+    assert status["verdict"].startswith("rank 1 (") and "in data loading" in status["verdict"], status["verdict"]
 
     get = [Path(sys.executable).with_name("rankscope"), "get", "look", "-n", tenant.name, "--out", tmp_path / "run"]
     subprocess.run(get, env=os.environ | tenant.sandbox.env, check=True)

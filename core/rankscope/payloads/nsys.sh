@@ -98,7 +98,8 @@ export_tables() {
     rs_help=$(nsys export --help 2>&1) rs_flags=
     case $rs_help in *--include-blobs*) rs_flags=--include-blobs=true ;; esac
     case $rs_help in *--tables*)
-        rs_flags="$rs_flags --tables=CUPTI_ACTIVITY_KIND_,NVTX_,StringIds,TARGET_INFO_,META_DATA_CAPTURE,MPI_RANKS" ;;
+        set -f
+        rs_flags="$rs_flags --tables=CUPTI_ACTIVITY_KIND_.*,NVTX_.*,StringIds,TARGET_INFO_.*,META_DATA_.*,MPI_RANKS" ;;
     esac
     rs_lowly='nice -n 19'
     $rs_lowly true 2>/dev/null || rs_lowly=

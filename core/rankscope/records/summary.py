@@ -304,6 +304,11 @@ class Digest(Record, frozen=True):
         return self.device is None or self.device_word == ANY_DEVICE
 
     @property
+    def has_only_ranges(self) -> bool:
+        """The job's own, which hold the Python between its operators too. What lies outside them is its other work."""
+        return self.device is None and self.platform is not None and self.platform.profiler == NSYS
+
+    @property
     def is_of_xla(self) -> bool:
         return self.platform is not None and self.platform.profiler == XLA
 

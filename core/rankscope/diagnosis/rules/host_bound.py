@@ -75,10 +75,13 @@ def _losses(timings: Timings, lost_us: float) -> Iterator[_Loss]:
     least = (
         thresholds.HOST_ON_GPUS if on_gpus else max(thresholds.HOST_ON_CPUS, thresholds.UNEXPLAINED_ON_CPUS_US / step)
     )
+    if timings.pacer.digest.has_only_ranges:
+        least = thresholds.HOST_ON_GPUS
     if breakdown := timings.ranks[0].digest.breakdown:
         least = breakdowns.min_idle_share(breakdown)
     if left >= least:
-        yield _Loss(left, None, measured, further="" if samples else "The stacks option, or py-spy, shows what it is.")
+        how = "py-spy" if timings.pacer.digest.platform else "The stacks option, or py-spy,"
+        yield _Loss(left, None, measured, further="" if samples else f"{how} shows what it is.")
 
 
 def _in_the_model(timings: Timings, idle_share: float) -> _Loss | None:

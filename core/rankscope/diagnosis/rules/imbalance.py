@@ -33,7 +33,8 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if timings.pacer.digest.computes_on_cpus and not (
         share >= thresholds.IMBALANCE_ON_CPUS and turns.lost_us >= thresholds.UNEXPLAINED_ON_CPUS_US
     ):
-        is_at_the_line = line and growth[cause] >= max(
+        is_placed = line or (timings.pacer.digest.has_only_ranges and cause is not Cause.COMPUTE)
+        is_at_the_line = is_placed and growth[cause] >= max(
             by_cause(turns.others)[cause], turns.lost_us * thresholds.IMBALANCE_AT_A_LINE
         )
         if not is_at_the_line and not (by_length and timings.lineup.steps >= thresholds.PASSES_AGREE_STEPS):

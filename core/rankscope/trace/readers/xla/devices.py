@@ -8,13 +8,12 @@ import numpy as np
 from rankscope.trace.intervals import Floats
 from rankscope.trace.kinds import Kind, kind_of_kernel
 from rankscope.trace.readers.protobuf import Numbers
-from rankscope.trace.readers.xla.hlo import Programs
+from rankscope.trace.readers.xla.hlo import PROGRAM_ID, Programs
 from rankscope.trace.readers.xla.operations import Operation, Operations, Places, instruction, pass_of
 from rankscope.trace.readers.xla.xspace import ABSENT, Events, Meaning, Plane
 
 _COPY = re.compile(r"Memcpy([HDP])2([HDP])")
 _BYTES = re.compile(r"(?:size|num_bytes):(\d{1,15})")
-_PROGRAM_ID = re.compile(r"\(-?\d+\)$")
 _LAUNCH = re.compile(r"(cu|hip)\w*(Launch|Memcpy|Memset)|Mem(cpy|set)")
 _HOLDS_OTHERS = re.compile(r"(while|cond|conditional|call|closed_call)(\.|$)")
 _ENDS = "end: "
@@ -53,7 +52,7 @@ def of_a_tpu(plane: Plane, origin_ns: int, until: float) -> Operations:
     events = Events.joined([events, barriers.at(barriers.starts < plane.horizon)], ())
     runs = programs.starts.searchsorted(events.starts + 1e-3, side="right") - 1
     runs[events.starts > np.append(programs.ends, -np.inf)[runs]] = -1
-    names = [_PROGRAM_ID.sub("", plane.meaning(id).name) for id in programs.ids.tolist()]
+    names = [PROGRAM_ID.sub("", plane.meaning(id).name) for id in programs.ids.tolist()]
     edges = np.append(steps.starts[:1], steps.ends) if len(steps) else None
     edges = edges[edges < plane.horizon] if edges is not None else None
     return Operations(

@@ -1,5 +1,6 @@
 """What the compiled programs in a profile say of their instructions, as openxla/xla's hlo.proto has them."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from rankscope.trace.readers import protobuf
 from rankscope.trace.readers.protobuf import Bytes, fields
 from rankscope.trace.readers.xla.xspace import Plane
+
+PROGRAM_ID = re.compile(r"\((-?\d{1,20})\)$")  # after its name
 
 _MAX_INSTRUCTIONS = 200_000  # of one program
 _UP_TO_ITS_METADATA = 5  # fields of an instruction
@@ -19,7 +22,8 @@ class Instruction(NamedTuple):
 
 class Programs:
     def __init__(self, metadata: Plane | None) -> None:
-        self._places = {id: place for id, *place in metadata.blobs()} if metadata else {}
+        found = ((PROGRAM_ID.search(name), place) for name, *place in (metadata.blobs() if metadata else ()))
+        self._places = {int(id[1]) % 2**64: place for id, place in found if id}
         self._data = metadata.data if metadata else b""
         self._read: dict[int, dict[str, Instruction]] = {}
 
