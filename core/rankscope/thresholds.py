@@ -394,8 +394,8 @@ GROWTH_SECONDS: Seconds = 60.0
 """For which ranks must grow if all do. Most caches are full by then."""
 GROWTH_FORESIGHT: Times = 100.0
 """The limit must be nearer than this times the length of the growth so far."""
-LONE_GROWTH_SECONDS: Seconds = 20.0
-"""For which a rank must grow if its peers do not, which a cache seldom explains."""
+LONE_GROWTH_SECONDS: Seconds = 36.0
+"""For which a rank must grow if its peers do not. A cache that fills in half a minute is seen to be level by then."""
 LONE_GROWTH_FORESIGHT: Times = 5000.0
 """In place of `GROWTH_FORESIGHT`, for such a rank."""
 URGENT_GROWTH: Times = 3.0

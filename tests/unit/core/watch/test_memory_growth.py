@@ -54,7 +54,7 @@ KILLED = {"exception": "", "message": "", "stack": [], "was_killed": True, "exit
 
 
 def test_one_rank_s_leak_is_told_once_with_its_rate_and_its_limit_and_its_kill_refers_to_it():
-    job = Job(leak).train(36)
+    job = Job(leak).train(42)
     [incident] = job.status.incidents
     assert incident.verdict.startswith(
         "rank 2 (pod train-2, node node) grows by 10 MiB a second in host memory, and its 3 peers do not; "
@@ -116,6 +116,16 @@ def test_each_resource_on_every_rank(holds, words, error):
 )
 def test_what_is_no_leak(host):
     assert Job(lambda rank, age: {"host": host(age)}).train(400).seen == []
+
+
+@pytest.mark.parametrize("begins", [0, 7, 45, 130])
+@pytest.mark.parametrize("seconds", [22, 32])
+def test_a_cache_on_one_rank_that_fills_in_half_a_minute_is_no_incident(begins, seconds):
+    assert Job(lambda rank, age: leak(rank, min(max(0, age - begins), seconds))).train(begins + 100).seen == []
+
+
+def test_one_rank_s_leak_is_told_sooner_if_its_limit_is_near():
+    assert Job(leak, limit=GIB + 600 * MIB).train(28).seen == [("MemoryGrowth", None)]
 
 
 def test_memory_that_grows_in_an_evaluation_is_no_leak():
