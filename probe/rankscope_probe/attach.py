@@ -6,7 +6,7 @@ import os
 import sys
 from typing import Any
 
-from . import ending, hooks, jax_calls, jax_hooks, launchers, lifecycle, turning_points
+from . import ending, hooks, jax_calls, jax_hooks, launchers, lifecycle, model_state, turning_points
 from .process import Probe
 from .torch_facts import DAEMON_SINCE, release
 
@@ -26,6 +26,7 @@ def imported(name: str, folder: str, had_the_variable: bool, held_back: bool) ->
         lifecycle.watch_torch(probe)
         hooks.install(torch, probe)
         turning_points.watch(torch)
+        model_state.watch(torch)
         probe.thread.start()
     elif name == "torch._dynamo":
         hooks.survive_compilation(torch)

@@ -10,9 +10,10 @@ from operator import eq
 from types import CodeType
 from typing import Any
 
-from . import bytecode, jax_calls, marks, native, turning_points, usage
+from . import bytecode, jax_calls, marks, model_state, native, turning_points, usage
 from .stacks import Stack, is_in_a_tracer, stack_of
 from .state import State
+from .turning_points import Point
 
 _SECONDS = 1.0
 _GOLDEN = 0.618  # of a step: samples that move on by this much cover it more evenly than random ones
@@ -41,6 +42,7 @@ class Sampler:
         self._autograd = native.MainThreadQuestion(state.torch.is_grad_enabled if state.torch else bool)
         self._asked_at = self._sending_at = self._no_grad_at = 0.0
         turning_points.noted.clear()  # a forked child has its parent's
+        model_state.taken.clear()
 
     def take(self, now: float, has_work: bool | None) -> dict[str, Any]:
         """Only a thread itself can tell whether its autograd is on, so the answer is about an earlier sample."""
@@ -79,16 +81,16 @@ class Sampler:
 
     def turning_points(self) -> dict[str, Any]:
         """Another thread's stack has no place in the training loop."""
-        noted, thread = turning_points.noted, self._state.training_thread
-        points = [
-            {
-                **self._describe(point.at, point.stack if point.thread == thread else []),
-                "isSave": point.is_save,
-                "isNoGrad": point.is_no_grad,
-            }
-            for point in [noted.popleft() for _ in range(len(noted))][-_MAX_POINTS:]
-        ]
-        return {"turningPoints": points} if points else {}
+        noted, taken = turning_points.noted, model_state.taken
+        found = {
+            "turningPoints": [noted.popleft() for _ in range(len(noted))][-_MAX_POINTS:],
+            "takenStates": [taken.pop(place) for place in list(taken)][:_MAX_POINTS],
+        }
+        return {name: list(map(self._describe_a_point, points)) for name, points in found.items() if points}
+
+    def _describe_a_point(self, point: Point) -> dict[str, Any]:
+        stack = point.stack if point.thread == self._state.training_thread else []
+        return {**self._describe(point.at, stack), "isSave": point.is_save, "isNoGrad": point.is_no_grad}
 
     def _with_its_loops(self, at: float, stack: Stack) -> dict[str, Any]:
         """Those around the call of its model, and of these the ones that are not around its optimizer's step."""

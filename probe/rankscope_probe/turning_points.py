@@ -35,7 +35,7 @@ def watch(torch: Any) -> None:
     """`torch.save` checks its file through this function, before it writes."""
     _originals.update(has_autograd=torch.is_grad_enabled)
     with suppress(AttributeError):
-        _originals.update(check=torch.serialization._check_save_filelike, module=torch.nn.Module)
+        _originals.update(check=torch.serialization._check_save_filelike, models=(torch.nn.Module, torch.nn.Parameter))
         torch.serialization._check_save_filelike = _CheckOfASave()
 
 
@@ -53,9 +53,9 @@ def _before_a_save(_: object) -> Any:
         if caller.startswith("torch.distributed.checkpoint."):
             is_a_save, _shard_at = now - _shard_at > _SAME_SAVE_SECONDS, now
         else:  # a storage pickles itself through torch.save, as each batch of a loader may
-            is_a_save = caller != "torch.storage" and holds_a_model(call.f_locals["obj"], _originals["module"])
+            is_a_save = caller != "torch.storage" and holds_a_model(call.f_locals["obj"], _originals["models"])
         if is_a_save:
-            noted.append(Point(now, get_ident(), own_stack(), True, False))
+            noted.append(Point(now, get_ident(), own_stack(), True, not _originals["has_autograd"]()))
     return _originals["check"]
 
 
@@ -65,7 +65,7 @@ class _CheckOfASave:
     __call__ = property(_before_a_save)
 
 
-def holds_a_model(saved: Any, module: type, depth: int = _MAX_DEPTH) -> bool:
+def holds_a_model(saved: Any, models: tuple[type, ...], depth: int = _MAX_DEPTH) -> bool:
     """By its types and keys, without running any of the job's code. Predictions and caches are saved too."""
     kind = type(saved)
     if issubclass(kind, dict):
@@ -76,7 +76,7 @@ def holds_a_model(saved: Any, module: type, depth: int = _MAX_DEPTH) -> bool:
         inside = _first(dict.values(saved))
     else:
         inside = _first(saved) if kind in (list, tuple) else []
-    return issubclass(kind, module) or (depth > 1 and any(holds_a_model(part, module, depth - 1) for part in inside))
+    return issubclass(kind, models) or (depth > 1 and any(holds_a_model(part, models, depth - 1) for part in inside))
 
 
 def _first(items: Any) -> list[Any]:

@@ -18,8 +18,9 @@ _COMPILES = re.compile(
     r"|/jax/_src/(compiler|interpreters/mlir)\.py:|/jax/_src/interpreters/partial_eval\.py:trace_to_jaxpr(_dynamic)?$"
     r"|/jax/_src/interpreters/pxla\.py:(lower_sharding_computation|compile)$"
 )
+_SERIALISES = re.compile(r"/torch/serialization\.py:save$|/safetensors/\w+\.py:save")
 _SAVES = re.compile(
-    r"/torch/serialization\.py:save$|/safetensors/\w+\.py:save|/torch/distributed/checkpoint/state_dict_saver\.py:"
+    r"/torch/distributed/checkpoint/state_dict_saver\.py:"
     r"|/torch/(nn/modules/module|optim/optimizer)\.py:state_dict$|/torch/distributed/checkpoint/state_dict\.py:get_"
     r"|(site|dist)-packages/.*:_?save_(checkpoint|pretrained|state)$|/orbax/checkpoint/.*:save$"
 )
@@ -37,7 +38,8 @@ _ASKS_A_SERVICE = re.compile(
 
 class Shown(NamedTuple):
     compiles: bool
-    saves: bool
+    saves: bool  # a model
+    serialises: bool  # any tensors, which may be predictions or a cache
     learns: bool  # in a backward pass
     optimizes: bool
     runs_a_model: bool
@@ -46,7 +48,7 @@ class Shown(NamedTuple):
     asks_a_service: bool
 
 
-_PATTERNS = _COMPILES, _SAVES, _LEARNS, _OPTIMIZES, _RUNS_A_MODEL, _LOADS, _CALLS_PEERS, _ASKS_A_SERVICE
+_PATTERNS = _COMPILES, _SAVES, _SERIALISES, _LEARNS, _OPTIMIZES, _RUNS_A_MODEL, _LOADS, _CALLS_PEERS, _ASKS_A_SERVICE
 
 
 @lru_cache(maxsize=2048)

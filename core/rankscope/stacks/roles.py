@@ -56,5 +56,5 @@ def may_wait_for_peers(stack: tuple[Frame, ...]) -> bool:
 def waits_for_a_process(stack: tuple[Frame, ...]) -> bool:
     """Outside its model and its loader."""
     shown, hints = shown_by(stack), hints_of(stack)
-    is_in_its_work = shown.runs_a_model or shown.learns or shown.loads or shown.saves
+    is_in_its_work = shown.runs_a_model or shown.learns or shown.loads or shown.saves or shown.serialises
     return hints.has_no_task or ((shown.calls_peers or shown.asks_a_service or hints.receives) and not is_in_its_work)

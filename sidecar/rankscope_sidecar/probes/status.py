@@ -123,6 +123,7 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     has_sends: bool = False
     sample: Sight | None = None
     turning_points: Annotated[tuple[Sight, ...], Meta(max_length=4)] = ()  # since then: saves, and loaders that began
+    taken_states: Annotated[tuple[Sight, ...], Meta(max_length=4)] = ()  # and where it took its model's state
     no_grad_at: Seconds = 0  # its samples from this time on had autograd off
     sign_at: Seconds = 0  # when it last showed progress
     longest_pause: Seconds = 0  # between two such signs

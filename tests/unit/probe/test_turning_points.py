@@ -29,13 +29,14 @@ class Watchful(dict):
         ({"epoch": 1, "state": {"net": {name: value.cpu() for name, value in MODEL.state_dict().items()}}}, True),
         ((1, torch.optim.SGD(MODEL.parameters(), 0.1).state_dict()), True),
         (Watchful(model=MODEL), True),
+        (list(MODEL.parameters()), True),
         (torch.ones(2), False),
         ({"predictions": torch.ones(2), 3: [1]}, False),
         (OrderedDict(logits=torch.ones(2)), False),
     ],
 )
 def test_a_model_is_told_from_other_things_that_are_saved(saved, holds):
-    assert holds_a_model(saved, torch.nn.Module) == holds
+    assert holds_a_model(saved, (torch.nn.Module, torch.nn.Parameter)) == holds
 
 
 def test_the_lines_inside_a_block_without_autograd():

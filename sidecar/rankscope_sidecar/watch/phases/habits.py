@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
+from functools import partial
+from operator import eq
 
 from rankscope import thresholds
 from rankscope.records.phases import CHECKPOINTING, COMPILING, EVALUATING, HELD_UP, OTHER, TRAINING, WAITING
@@ -9,7 +11,7 @@ from rankscope_sidecar.watch.phases.seen import Seen
 
 _MAX_BRANCHES = 256
 _MAX_PATHS = 4096
-_WRITES, _NO_GRAD, _ANYTHING = range(3)
+_NO_GRAD, _ANYTHING = range(2)
 _RARER_IN_PLAIN_STEPS = 3  # times. What a job does in every step is also seen in its long ones.
 
 
@@ -32,11 +34,7 @@ class Habits:
     def learn(self, samples: Sequence[Seen], is_long: bool, step: int) -> None:
         counts = self._in_long_steps if is_long else self._in_plain_steps
         for seen in samples:
-            keys = [
-                (_ANYTHING, seen.branch),
-                *[(_NO_GRAD, seen.branch)] * seen.is_no_grad,
-                *[(_WRITES, 0)] * seen.writes,
-            ]
+            keys = [(_ANYTHING, seen.branch), *[(_NO_GRAD, seen.branch)] * seen.is_no_grad]
             counts.update(key for key in keys if key in counts or len(counts) < _MAX_BRANCHES)
             if is_long and (seen.branch in self._paused_at or len(self._paused_at) < _MAX_BRANCHES):
                 self._paused_at[seen.branch] = step
@@ -56,19 +54,12 @@ class Habits:
         first = sum(seconds for paths, seconds in self._first_waits if seen.branch in paths)
         return max(self._waits.get(seen.branch, 0), first if first >= thresholds.FIRST_WAIT_SECONDS else 0)
 
-    def writes_a_checkpoint(self, seen: Seen) -> bool:
-        """An evaluation may write its predictions."""
-        return self._writes_unusually(seen) and not seen.is_no_grad
-
-    def _writes_unusually(self, seen: Seen) -> bool:
-        return seen.writes and not (self._is_usual(_WRITES, 0) and self._in_plain_steps[_WRITES, 0] > 2)
-
     def waits_for_a_service(self, seen: Seen) -> bool:
         return _only_waits(seen) and seen.shown.asks_a_service and seen.branch in self._before_steps
 
     def parts_of(self, samples: Sequence[Seen], step: int) -> list[str]:
         """A sample that shows nothing itself belongs to the one that has most of its callers, below the loop."""
-        shown = [self._shown_by(seen, step) for seen in samples]
+        shown = _without_false_evaluations(samples, [self._shown_by(seen, step) for seen in samples])
         known = [(seen, part) for seen, part in zip(samples, shown, strict=True) if part]
         by_path = {path: part for seen, part in known for path in seen.paths[seen.loop_depth :]}
         self._parts = self._parts if len(self._parts) < _MAX_PATHS else {}
@@ -90,8 +81,6 @@ class Habits:
             return CHECKPOINTING
         if shown.learns or (shown.optimizes and (seen.is_no_grad or shown.runs_a_model)):
             return TRAINING
-        if self._writes_unusually(seen) and not shown.runs_a_model and not self._is_usual(_ANYTHING, seen.branch):
-            return CHECKPOINTING
         # What the first step needed too is the job's input, as rollouts are. An evaluation or an upload comes after.
         is_input = seen.branch in self._before_steps
         if self.waits_for_a_service(seen):
@@ -113,9 +102,37 @@ class Habits:
         return plain > 0 and plain * _RARER_IN_PLAIN_STEPS >= self._in_long_steps[what, branch]
 
 
+def _without_false_evaluations(samples: Sequence[Seen], parts: list[str | None]) -> list[str | None]:
+    """A job turns autograd off to save, too. So a sample that shows nothing else goes by the rest of its call."""
+    calls = defaultdict[int, list[int]](list)
+    for at, seen in enumerate(samples):
+        if seen.is_no_grad and parts[at] in (EVALUATING, CHECKPOINTING):
+            calls[seen.branch].append(at)
+    found = list(parts)
+    for call in calls.values():
+        sure = [at for at in call if parts[at] == CHECKPOINTING or _uses_the_model(samples[at])]
+        seen_in_it = [samples[at] for at in call]
+        only_writes = any(seen.writes for seen in seen_in_it) and not any(seen.inner_loops for seen in seen_in_it)
+        for at in call:
+            if sure:
+                found[at] = parts[max(sure, key=partial(_nearness, samples, at))]
+            elif only_writes:
+                found[at] = OTHER
+    return found
+
+
+def _uses_the_model(seen: Seen) -> bool:
+    return seen.shown.runs_a_model or seen.shown.loads or bool(seen.has_work)
+
+
+def _nearness(samples: Sequence[Seen], at: int, other: int) -> tuple[int, bool, int]:
+    """By the callers that they share. Of equals, what began last before it still goes on."""
+    return sum(map(eq, samples[at].paths, samples[other].paths)), other <= at, -abs(other - at)
+
+
 def _only_waits(seen: Seen) -> bool:
     shown = seen.shown
-    works = shown.loads or shown.runs_a_model or shown.learns or shown.compiles or shown.saves
+    works = shown.loads or shown.runs_a_model or shown.learns or shown.compiles or shown.saves or shown.serialises
     return (
         (seen.is_idle or shown.asks_a_service or shown.calls_peers)
         and not works

@@ -1,5 +1,6 @@
 """The phases of one process, from its start to its end."""
 
+from bisect import insort
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
@@ -7,11 +8,12 @@ from msgspec.structs import replace
 from rankscope import thresholds
 from rankscope.records import phases
 from rankscope.records.phases import COMPILING, HELD_UP, STARTING, TRAINING, WAITING, Span
-from rankscope_sidecar.probes.status import Goodbye, ProbeStatus
+from rankscope_sidecar.probes.status import Goodbye, ProbeStatus, Sight
 from rankscope_sidecar.watch.phases import pauses
 from rankscope_sidecar.watch.phases.habits import Habits
 from rankscope_sidecar.watch.phases.lines import Lines
 from rankscope_sidecar.watch.phases.seen import Seen, seconds_of, thin_out
+from rankscope_sidecar.watch.phases.states import TakenStates
 from rankscope_sidecar.watch.roles.conduct import Conduct
 
 _AFTER_A_WAIT_SAMPLES = 5
@@ -25,6 +27,7 @@ class RankPhases:
         self.lines = Lines()
         self.conduct = Conduct()
         self._habits, self._short_pauses = Habits(), pauses.ShortPauses()
+        self._states = TakenStates()
         self._samples: list[Seen] = []
         self._since = self._started = first.started or first.born  # and then its last step
         self._counter: object = None  # of its optimizer's steps, once there are any
@@ -35,6 +38,8 @@ class RankPhases:
         self._left_at: float | None = None
 
     def heard(self, status: ProbeStatus, now: float, is_captured: bool) -> None:
+        states = map(_as_a_save, status.taken_states)
+        self._states.heard([state for state in states if state.stack], status.step != self.status.step)
         self.status, self._left_at = status, (self._left_at or now) if status.ending else None
         self._complete_the_samples(status)
         new = list(self._new_samples(status))
@@ -51,8 +56,12 @@ class RankPhases:
         taken = [seen for seen in self._samples if not seen.is_a_turning_point]
         for seen in taken if status.no_grad_at else ():
             seen.is_no_grad |= seen.at >= status.no_grad_at
-        if status.sample and taken:
-            taken[-1].writes |= status.sample.written_bytes - self._usage[2] >= thresholds.CHECKPOINT_BYTES
+        if status.sample and status.sample.written_bytes - self._usage[2] >= thresholds.CHECKPOINT_BYTES:
+            if taken:
+                taken[-1].writes = True
+            # Where torch writes the checkpoints, a state that goes elsewhere is not one.
+            if (state := self._states.written(taken, self._since)) and self._counter and not self._has_saved:
+                insort(self._samples, state, key=lambda seen: seen.at)
 
     def _new_samples(self, status: ProbeStatus) -> Iterator[Seen]:
         for point in status.turning_points:
@@ -172,13 +181,11 @@ class RankPhases:
         return HELD_UP if self.conduct.is_usual_wait(seen) else TRAINING
 
     def _mark_the_saves(self, samples: Iterable[Seen]) -> None:
-        """Where torch writes the checkpoints, other large files are not ones."""
-        saves = (seen.at for seen in samples if seen.is_save or (not self._has_saved and self._writes_a_model(seen)))
+        saves = (
+            seen.at for seen in samples if seen.is_save or (not self._has_saved and seen.shown.saves and seen.writes)
+        )
         if last := max(saves, default=None):
             self._mark(phases.SAVED, last)
-
-    def _writes_a_model(self, seen: Seen) -> bool:
-        return self._habits.writes_a_checkpoint(seen) or (seen.shown.saves and seen.writes)
 
     def _mark(self, mark: str, at: float) -> None:
         self.spans.append(Span(mark, at, at))
@@ -209,6 +216,10 @@ class RankPhases:
             self.spans.append(Span(phases.FAILED, self._started, end))
         elif self._counter and not ending.caught:
             self._mark(phases.FINISHED, end)
+
+
+def _as_a_save(state: Sight) -> Seen:
+    return Seen(state.at, state.stack, state.loop_depth, True, is_save=True, is_no_grad=state.is_no_grad)
 
 
 def _is_over(save: Seen, later: Sequence[Seen], ending: Goodbye | None) -> bool:

@@ -110,6 +110,7 @@ class Life:
             1, self._pid, born=self.now, started=self.now, group_rank=(0, 1), has_optimizer=True
         )
         self._ends, self._told, self._points, self._cpu, self._written = deque(maxlen=33), 0, [], 0, 0
+        self._states = {}
         self._steps, self._first_step_at, self._no_grad_at, self._unsaved = 0, 0, 0, 0
         return self
 
@@ -148,6 +149,10 @@ class Life:
 
     def begins(self, stack, **facts):
         self._points.append(Sight(self.now, stack, 1, **facts))
+        return self
+
+    def takes_its_state(self, stack, **facts):
+        self._states.setdefault(stack, Sight(self.now, stack, 1, **facts))
         return self
 
     def saves(self, seconds, is_whole=True):
@@ -189,8 +194,10 @@ class Life:
             ends[-1] if ends and sample and sample.cpu_seconds == (status.sample or sample).cpu_seconds else self.now
         )
         more |= {"sign_at": max(sign_at, status.sign_at), "no_grad_at": self._no_grad_at, "gpu": self.gpu}
-        self._process = changed(status, sample=sample, turning_points=tuple(self._points), **more)
-        self._told, self._points = self._steps, []
+        self._process = changed(
+            status, sample=sample, turning_points=tuple(self._points), taken_states=tuple(self._states.values()), **more
+        )
+        self._told, self._points, self._states = self._steps, [], {}
         self._history.add("main", self._process, False)
         self._phases.heard("main", self._process, self.now, False)
 

@@ -153,10 +153,58 @@ def test_a_crash_loop_is_charged_attempt_by_attempt(life):
     assert is_true(report, life) and report["restartCount"] == len(report["restarts"]) == 50
 
 
-def test_bytes_that_are_written_are_a_checkpoint_with_no_word_from_torch(life):
-    starts(life.runs()).trains(200).does("Checkpointing", 6, KEEPS, writes=10e6)._unsaved = 0
+def is_killed_and_resumed(life):
     life.trains(100).ends().does("Restarting", 5).starts_a_rank()
-    assert is_true(starts(life).trains(100).finishes(), life)
+    return starts(life).trains(100).finishes()
+
+
+def averages(life, steps):
+    for _ in range(steps):
+        life.trains(1).takes_its_state(of_the_loop(12, "average"))
+    return life
+
+
+@pytest.mark.parametrize("no_grad", [False, True])
+@pytest.mark.parametrize("seconds", [0.05, 6])
+def test_a_state_that_is_taken_and_written_is_a_checkpoint_with_no_word_from_torch(life, seconds, no_grad):
+    averages(starts(life.runs()), 200).takes_its_state(KEEPS, is_no_grad=no_grad)
+    life.does("Checkpointing", seconds, KEEPS, no_grad, writes=10e6)._unsaved = 0
+    report = is_killed_and_resumed(life)
+    assert is_true(report, life) and report["checkpoints"]["count"] == 1
+
+
+@pytest.mark.parametrize(
+    "writes",
+    [
+        lambda life: life.does("Other", 6, KEEPS, writes=10e6),
+        lambda life: life.does("Other", 6, KEEPS, no_grad=True, idle=True, writes=10e6),
+        lambda life: life.does("Other", 6, of_the_loop(30, "keep", "torch/serialization.py:save"), writes=10e6),
+        lambda life: averages(life, 40).does("Other", 6, KEEPS, writes=10e6),
+        lambda life: life.takes_its_state(LOOKS).trains(20).does("Other", 6, KEEPS, writes=10e6),
+        lambda life: (
+            life.takes_its_state(LOOKS)
+            .does("Evaluating", 4, of_the_loop(20, "look", MODULE), no_grad=True)
+            .does("Evaluating", 4, LOOKS, no_grad=True, writes=10e6)
+        ),
+    ],
+    ids=["a log", "with autograd off", "cached tensors", "beside an average", "after a copy", "predictions"],
+)
+def test_any_other_large_write_keeps_no_step(life, writes):
+    report = is_killed_and_resumed(writes(starts(life.runs()).trains(200)))
+    assert is_true(report, life) and not report.get("checkpoints", {}).get("count")
+
+
+@pytest.mark.parametrize("evaluates", [0, 10])
+@pytest.mark.parametrize("waits_first", [False, True])
+def test_a_checkpoint_that_waits_with_autograd_off_is_no_evaluation(life, waits_first, evaluates):
+    waits = of_the_loop(30, "keep", "store", "upload")
+    starts(life.runs()).trains(200)
+    for stack in of_the_loop(30, "keep", "look", MODULE), of_the_loop(30, "keep", "look", "score"):
+        life.does("Evaluating", evaluates / 2, stack, no_grad=True)
+    life.does("Checkpointing", 8 * waits_first, waits, no_grad=True, idle=True)
+    life.begins(of_the_loop(30, "keep", "store", "torch/serialization.py:save"), is_save=True, is_no_grad=True)
+    life.does("Checkpointing", 8 * (not waits_first), waits, no_grad=True, idle=True)
+    assert is_true(life.trains(100).finishes(), life)
 
 
 @pytest.mark.parametrize("seconds", [0.3, 0.7, 3])
