@@ -82,9 +82,13 @@ def spins(code: CodeType, line: int) -> bool:
 
 @lru_cache(maxsize=_REMEMBERED_LINES)
 def _lines_without_autograd(code: CodeType) -> frozenset[int | None]:
-    """From Python 3.10, the instructions that leave a `with` have its first line."""
-    lines = [at for at, _ in groupby(at for at, _ in _instructions(code))]
-    withs = {at for at, op in _instructions(code) if op.opcode in dis.hasname and op.argval in _NO_AUTOGRAD}
+    """Up to Python 3.10 a `with` says where it ends. Later, the instructions that leave it have its first line."""
+    instructions = _instructions(code)
+    withs = {at for at, op in instructions if op.opcode in dis.hasname and op.argval in _NO_AUTOGRAD}
+    if "SETUP_WITH" in dis.opmap:
+        spans = [(op.offset, op.argval) for at, op in instructions if op.opname == "SETUP_WITH" and at in withs]
+        return frozenset(at for at, op in instructions if any(start < op.offset < end for start, end in spans))
+    lines = [at for at, _ in groupby(at for at, _ in instructions)]
     blocks = ((at, lines[lines.index(at) + 1 :]) for at in withs)
     return frozenset(line for at, later in blocks if at in later for line in later[: later.index(at)])
 

@@ -25,5 +25,6 @@ def train(batch):
 for step, batch in enumerate(torch.utils.data.DataLoader(torch.randn(320, 8), batch_size=4)):
     print(train(batch * (float("nan") if 50 <= step < 60 else 1)).item().hex(), scaler.get_scale())
     time.sleep(0.06)
+print(torch.compile(lambda: model.state_dict()["bias"] + 1, backend="eager")().item().hex())
 print(b"rankscope" in pickle.dumps(copy.deepcopy(scaler)))
 print(dict(counters["stats"]), sum(counters["graph_break"].values()))
