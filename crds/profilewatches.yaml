@@ -1066,7 +1066,8 @@ spec:
                         Synchronization, PageableCopy, AllocatorChurn, UnfusedOptimizer, UnfusedAttention, NoTensorCores,
                         SmallMessages, GilContention, Throttled, NeverArrives, MismatchedCollective, StuckWorker, NeverExits,
                         Silent, Vanished, DeviceStopped, Exception, Signal, ExitCode, OutOfMemory, EccError, LinkError, DeviceLost,
-                        DeviceError, SharedDevice, NonFiniteLoss, SkippedUpdates, UnevenWork; a later one may add to them.
+                        DeviceError, SharedDevice, NonFiniteLoss, SkippedUpdates, SkippedBackward, UnevenWork; a later one
+                        may add to them.
                     where:
                       properties:
                         function:

@@ -52,8 +52,11 @@ class Runs:
             self._open, self._good = {**run, "lastStep": step, "looks": run["looks"] + 1}, None
         self.is_well = self._open is None
 
-    def listed(self) -> list[dict[str, Any]]:
-        run = self._open
+    def listed(self, is_final: bool = False) -> list[dict[str, Any]]:
+        """The last step of a process can no longer turn out bad."""
+        run, good = self._open, self._good
+        if run and good and is_final:
+            run = {**run, "end": good[1]}
         return [*self._ended.copy(), *([run] if run and run["looks"] >= _LISTED_LOOKS else [])]
 
 
@@ -62,6 +65,8 @@ class Learning:
         self.source: Source | None = None  # of the steps, while the job is watched
         self.is_watched = False
         self.skipped_at = 0.0
+        self.last_pass: tuple[int, float] | None = None  # the step and the time of the latest backward pass
+        self.first_pass_at = 0.0  # of those since this was set to 0
         self._losses, self._updates = Runs(), Runs()
         self._torch, self._sources, self._is_profiled = torch, sources, is_profiled
         self._tensor, self._float32 = torch and torch.Tensor, torch and torch.float32
@@ -78,7 +83,11 @@ class Learning:
 
     def before_backward(self, call: FrameType) -> None:
         """`call` is torch's; that of `grad` has no `tensors`. A pass of a pipeline's early stage has no scalar."""
-        if not (source := self.source) or (step := source.calls // source.every) & self._mask:
+        if not (source := self.source):
+            return
+        self.last_pass = step, now = source.calls // source.every, time()
+        self.first_pass_at = self.first_pass_at or now
+        if step & self._mask:
             return
         self._passes += 1
         if type(tensors := call.f_locals.get("tensors")) is not tuple or len(tensors) != 1:
@@ -166,10 +175,10 @@ class Learning:
     def _is_due(self, now: float) -> bool:
         return self.source is not None and (now - self._counted[1] > 5 or self.source.step < 32)
 
-    def report(self) -> dict[str, Any] | None:
+    def report(self, is_final: bool) -> dict[str, Any]:
         if self._has_failed or not self.is_watched or not (self._losses.has_looked or self._updates.has_looked):
-            return None
-        return {"losses": self._losses.listed(), "updates": self._updates.listed()}
+            return {}
+        return {"losses": self._losses.listed(is_final), "updates": self._updates.listed(is_final)}
 
 
 def _mask_for(steps: float) -> int:

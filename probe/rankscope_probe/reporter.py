@@ -20,6 +20,7 @@ from .pace import Pace
 from .recorder import Recorder
 from .sampler import Sampler
 from .signs import Signs
+from .skipped_passes import SkippedPasses
 from .stacks import places_in_the_job
 from .steps import OPTIMIZER, Source
 from .tracers import DONE, PREPARING, Daemon
@@ -72,7 +73,7 @@ class Reporter:
         self.learning = Learning(
             probe.torch, probe.counter.sources, lambda: bool(probe.capture or probe.kineto.job_is_profiling)
         )
-        self._sampler = Sampler(probe)
+        self._sampler, self._skipped_passes = Sampler(probe), SkippedPasses(probe, self.learning)
         self._identity.torch = probe.torch
         self._signs.torch_folder = os.path.dirname(probe.torch.__file__) if probe.torch else ""
 
@@ -153,7 +154,7 @@ class Reporter:
             signs.note_other_work(now)
         elif device:
             signs.note_progress(device.moved_at)
-        signs.note_progress(self.learning.skipped_at)
+        signs.note_progress(max(self.learning.skipped_at, self._skipped_passes.seen_at))
         if probe.runs_jax:
             signs.note_progress(jax_calls.called_at)
         signs.step_seconds = probe.stalls.usual_seconds
@@ -227,7 +228,8 @@ class Reporter:
             if probe.work.latest:
                 status.update(work=probe.work.latest)
             self.learning.follow(source, self.pace.is_watched and not probe.error, now)
-            if runs := self.learning.report():
+            self._skipped_passes.look(now)
+            if runs := {**self.learning.report(is_final=self._ending is not None), **self._skipped_passes.report()}:
                 status.update(learning=runs)
             if holdings := self.holdings.take():
                 status.update(holdings=holdings)

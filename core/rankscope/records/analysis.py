@@ -64,6 +64,7 @@ class FindingReason(OpenEnum):
     SHARED_DEVICE = "SharedDevice"
     NON_FINITE_LOSS = "NonFiniteLoss"
     SKIPPED_UPDATES = "SkippedUpdates"
+    SKIPPED_BACKWARD = "SkippedBackward"
     UNEVEN_WORK = "UnevenWork"
 
 

@@ -7,7 +7,8 @@ from msgspec import Meta
 from rankscope.records.base import Count, Row
 
 WASTED_STEPS = "wastedSteps"  # a gauge
-LOSSES, UPDATES = "losses", "updates"  # what a sample of it is of: those that are not finite, or that are skipped
+# What a sample of it is of: losses that are not finite, and updates or backward passes that are skipped.
+KINDS = LOSSES, UPDATES, PASSES = "losses", "updates", "passes"
 
 _Age = Annotated[float, Meta(ge=0, le=1e10)]
 
@@ -22,3 +23,4 @@ class BadRun(Row, frozen=True):
     looks: Count
     began_ago: _Age  # seconds before the pulse
     ended_ago: _Age | None = None
+    has_left: bool = False  # its process, which is then not among the ranks that look

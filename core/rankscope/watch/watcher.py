@@ -221,6 +221,7 @@ class Watcher:
 
     def end_all(self, now: float) -> None:
         """The jobs have ended, and there is no time to see that from their pulses."""
+        self.look(now)  # their last pulses may tell of a recovery
         for case in self.cases:
             if case.is_open:
                 self._end_with_its_job(case, now)

@@ -88,6 +88,7 @@ class Learning(Struct, frozen=True):
 
     losses: Annotated[tuple[BadSteps, ...], Meta(max_length=8)] = ()
     updates: Annotated[tuple[BadSteps, ...], Meta(max_length=8)] = ()
+    passes: Annotated[tuple[BadSteps, ...], Meta(max_length=8)] = ()  # backward ones, which it skips
 
 
 class Wait(Struct, frozen=True):

@@ -1,14 +1,15 @@
-"""The job steps and learns nothing: on every rank the loss is not finite, or a GradScaler skips the updates."""
+"""The job steps and learns nothing: on every rank the loss is not finite, or updates or backward passes are skipped."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from math import inf
 
 from rankscope import thresholds
 from rankscope.api.watch import IncidentType, Resolution
 from rankscope.messages.phrases import ranks_named, whereabouts
 from rankscope.records.analysis import Finding, FindingReason, FindingType
-from rankscope.records.wasted_steps import LOSSES, UPDATES, WASTED_STEPS, BadRun
+from rankscope.records.wasted_steps import KINDS, LOSSES, PASSES, UPDATES, WASTED_STEPS, BadRun
 from rankscope.watch import cases
 from rankscope.watch.cases import Case
 from rankscope.watch.detectors.changes import Closed, Opened
@@ -30,7 +31,7 @@ class _Run:
 
     @property
     def end(self) -> float:
-        return float("inf") if self.told.ended_ago is None else self.pod.heard_at - self.told.ended_ago
+        return inf if self.told.ended_ago is None else self.pod.heard_at - self.told.ended_ago
 
     @property
     def is_exact(self) -> bool:
@@ -54,9 +55,7 @@ class WastedSteps:
         self._seen_at = 0.0  # when the open incident was last seen to go on
 
     def observe(self, view: JobView, now: float) -> Iterator[Opened | Closed]:
-        job = view.job
-        pods = [pod for pod in job.training(now) if pod.pulse and WASTED_STEPS in pod.pulse.gauges]
-        ranks = _runs_by_rank(pods)
+        ranks = _runs_by_rank(view.job.training(now))
         if case := view.open_case(IncidentType.WASTED_STEPS):
             yield from self._follow(view, case, ranks, now)
         elif ranks and view.spec.triggers.wasted_steps.enabled and not _lacks_a_pod(view, now):
@@ -68,17 +67,26 @@ class WastedSteps:
 
     def _follow(self, view: JobView, case: Case, ranks: list[list[_Run]], now: float) -> Iterator[Closed]:
         """It is over once any rank learns again."""
-        slack = thresholds.WASTED_TOGETHER_SECONDS + 2 * (view.job.timeline.step_seconds() or 0)
-        own = [[run for run in runs if run.start <= case.start + slack and run.end > case.start] for runs in ranks]
-        if ends := [max(run.end for run in runs) for runs in own if runs]:
-            if min(ends) == float("inf"):
-                self._seen_at = now
-            else:
-                yield Closed(case, min(ends), Resolution.RECOVERED)
+        began_by = case.start + _slack(view)
+
+        def ends_of(ranks: list[list[_Run]]) -> list[float]:
+            own = ([run.end for run in runs if run.start <= began_by and run.end > case.start] for runs in ranks)
+            return [max(ends) for ends in own if ends]
+
+        # A rank's last words count too: it may have recovered just before its end.
+        if (end := min(ends_of(_runs_by_rank(view.job.pods.values(), with_those_that_left=True)), default=inf)) < inf:
+            yield Closed(case, end, Resolution.RECOVERED)
+        elif ends_of(ranks):
+            self._seen_at = now
         elif ranks and not _lacks_a_pod(view, now):  # other processes train now
             crashes = (other.start for other in view.cases(IncidentType.CRASH) if other.start > case.start)
-            restarts = (start for start in view.job.first_steps if start > case.start + slack)
+            restarts = (start for start in view.job.first_steps if start > began_by)
             yield Closed(case, self._seen_at or min((*crashes, *restarts), default=now), Resolution.JOB_ENDED)
+
+
+def _slack(view: JobView) -> float:
+    """Runs that begin within this are of the same trouble."""
+    return thresholds.WASTED_TOGETHER_SECONDS + 2 * (view.job.timeline.step_seconds() or 0)
 
 
 def _lacks_a_pod(view: JobView, now: float) -> bool:
@@ -87,14 +95,14 @@ def _lacks_a_pod(view: JobView, now: float) -> bool:
     return is_new and any(not pod.pulse and not pod.member.exits for pod in view.job.pods.values())
 
 
-def _runs_by_rank(pods: list[PodView]) -> list[list[_Run]]:
+def _runs_by_rank(pods: Iterable[PodView], with_those_that_left: bool = False) -> list[list[_Run]]:
     """With an empty list for each pod that has a rank with none."""
     found: list[list[_Run]] = []
     for pod in pods:
-        assert pod.pulse
-        samples, runs = pod.pulse.gauges[WASTED_STEPS], defaultdict[float, list[_Run]](list)
+        samples = pod.pulse.gauges.get(WASTED_STEPS, []) if pod.pulse else []
+        runs = defaultdict[float, list[_Run]](list)
         for sample in samples:
-            if sample.run and sample.of in (LOSSES, UPDATES):
+            if sample.run and sample.of in KINDS and (with_those_that_left or not sample.run.has_left):
                 runs[sample.value].append(_Run(pod, sample.of, sample.run))
         found += [*runs.values(), *([[]] if samples and len(runs) < samples[0].value else [])]
     return found
@@ -124,8 +132,7 @@ def _first(losses: list[_Run], ranks: int) -> list[_Run]:
 
 
 def _new(view: JobView, runs: list[_Run], ranks: list[list[_Run]], since: float) -> Case:
-    slack = thresholds.WASTED_TOGETHER_SECONDS + 2 * (view.job.timeline.step_seconds() or 0)
-    last = max(run.start for run in runs)
+    slack, last = _slack(view), max(run.start for run in runs)
     earliest = min((run for run in runs if run.start >= last - slack), key=lambda run: run.start)
     losses = [run for own in ranks for run in own if run.kind == LOSSES and run.start <= last + slack < run.end]
     first, onset = _first(losses, len(ranks)), earliest
@@ -134,6 +141,9 @@ def _new(view: JobView, runs: list[_Run], ranks: list[list[_Run]], since: float)
     at = f"step {onset.told.first_step:,}" + " or shortly before" * (not onset.is_exact)
     if earliest.kind == UPDATES:
         reason, what = FindingReason.SKIPPED_UPDATES, f"the GradScaler has skipped every update since {at}"
+    elif earliest.kind == PASSES:
+        reason = FindingReason.SKIPPED_BACKWARD
+        what = f"its forward passes have had no backward pass since {at}, as when it skips a loss that is not finite"
     else:
         reason, what = FindingReason.NON_FINITE_LOSS, f"the loss has been NaN or infinite since {at}"
     message, advice = (
@@ -150,7 +160,7 @@ def _new(view: JobView, runs: list[_Run], ranks: list[list[_Run]], since: float)
     finding = Finding(
         FindingType.WASTED_STEPS,
         message,
-        f"The probes saw it in each of the {earliest.told.looks:,} steps that they had looked at since.",
+        f"The probes saw it in {earliest.told.looks:,} steps since, and saw none that was good.",
         advice,
         rank=blamed.told.rank if blamed else None,
         pod=blamed.pod.member.pod if blamed else None,

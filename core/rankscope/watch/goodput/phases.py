@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rankscope.api.watch import IncidentType
 from rankscope.records.phases import CHECKPOINTING, COMPILING, EVALUATING, HELD_UP, HUNG, OTHER, STARTING, WAITING, Span
+from rankscope.watch.goodput import wasted
 from rankscope.watch.job_view import JobView
 from rankscope.watch.ledger import JobEvent
 
@@ -16,8 +17,12 @@ def pauses(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
     spans = [span for span in view.job.spans(since) if span.part in _ORDER and not span.is_before_steps]
     # A hang is withdrawn if the job goes on. It has still hung, unless it was doing something that is known.
     hangs = [(case.start, end.timestamp()) for case in view.cases(IncidentType.HANG) if (end := case.incident.end)]
+    wasted_steps = list(wasted.events(view, since, until))  # with no update between them, they look like one pause
     for span in sorted(spans, key=lambda span: _ORDER.index(span.part)):
-        if span.part == OTHER and any(start < (span.start + span.end) / 2 < end for start, end in hangs):
+        middle = (span.start + span.end) / 2
+        if span.part == OTHER and any(steps.start < middle < steps.end for steps in wasted_steps):
+            continue
+        if span.part == OTHER and any(start < middle < end for start, end in hangs):
             yield JobEvent(HUNG, span.start, span.end, span.line)
         elif span.part != HELD_UP:
             yield JobEvent(span.part, span.start, span.end, span.line)

@@ -1,5 +1,7 @@
 """From the probes' looks, through each pod's gauge, to the incident."""
 
+import copy
+
 import msgspec
 import pytest
 
@@ -65,6 +67,24 @@ def test_a_restart_ends_it():
     job.stay_silent(4).start_the_processes()
     job.is_bad["losses"] = lambda rank, step: False
     assert job.train(10).seen == [("WastedSteps", "JobEnded")] and job.span()[1] == pytest.approx(last_seen, abs=5)
+
+
+@pytest.mark.parametrize(("good_steps", "resolution"), [(0, "JobEnded"), (1, "Recovered"), (2, "Recovered")])
+def test_what_a_rank_says_as_it_ends_counts_though_no_pulse_has_had_it(good_steps, resolution):
+    job = Job(loss=lambda rank, step: step >= 50).train(60)
+    recovered_at, steps = job.now, len(job.history)
+
+    def has_ended(member):
+        runs, gauge = job.runs[job.members.index(member)]["losses"], WastedSteps(lambda: job.now)
+        last = copy.deepcopy(runs)
+        for step in range(good_steps):
+            last.add(steps + step, recovered_at, is_bad=False)
+        gauge.heard("c", ProbeStatus(1, 9, learning=msgspec.convert({"losses": last.listed(is_final=True)}, Learning)))
+        gauge.forget("c", 9)
+        return {"ranks": 0, "gauges": {WASTED_STEPS: gauge.read()}}
+
+    assert job.run(10, None, pulse=has_ended).seen == [("WastedSteps", resolution)]
+    assert job.span()[1] == pytest.approx(recovered_at, abs=2)
 
 
 @pytest.mark.parametrize(
