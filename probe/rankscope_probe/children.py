@@ -12,7 +12,7 @@ import re
 from contextlib import suppress
 from time import thread_time
 
-from . import usage
+from . import headroom, usage
 
 _MAX_CHILDREN = 64
 _SHARE_OF_A_CORE = 5e-3  # for the walks, which hold no GIL, and soon become rare unless they find copies
@@ -29,7 +29,7 @@ class _Child:
         # Lightning's rank 0 starts the other ranks, which tell of themselves.
         ranks = _RANK.findall(usage.read(f"{pid}/environ"))
         self.is_a_rank = any(os.environ.get(name, "0") != number for name, number in ranks)
-        self.resident = self.shared = _anonymous_bytes(pid)
+        self.resident = self.shared = headroom.private_bytes(pid)
         self.walked_at = self.rest_seconds = 0.0
         self._faults = 0
 
@@ -39,7 +39,7 @@ class _Child:
         if (faults - self._faults) * _PAGE_BYTES >= _COPIED_BYTES:
             self._faults = faults
             if private := _PRIVATE.search(usage.read(f"{pid}/smaps_rollup")):
-                self.shared = max(0, _anonymous_bytes(pid) - (int(private[1]) << 10))
+                self.shared = max(0, headroom.private_bytes(pid) - (int(private[1]) << 10))
         has_copied = earlier - self.shared >= _COPIED_BYTES
         self.walked_at = now
         self.rest_seconds = 0 if has_copied else min(max(2 * self.rest_seconds, _REST_SECONDS), _LONGEST_REST_SECONDS)
@@ -60,7 +60,7 @@ class Children:
                 break
             child = self._known[pid] = earlier.get(pid) or _Child(pid)
             if not child.is_a_rank:
-                child.resident = _anonymous_bytes(pid)
+                child.resident = headroom.private_bytes(pid)
                 held, files = held + max(0, child.resident - child.shared), max(files, open_files(pid))
                 pids += usage.children_of(pid, pid)  # a fork server's
         return held, files
@@ -77,11 +77,6 @@ class Children:
 
 def _page_faults(pid: int) -> int:
     return sum(map(int, usage.read(f"{pid}/stat").rpartition(")")[2].split()[7:8]))
-
-
-def _anonymous_bytes(pid: int) -> int:
-    pages = usage.read(f"{pid}/statm").split() or ["0"] * 3
-    return (int(pages[1]) - int(pages[2])) * _PAGE_BYTES
 
 
 def open_files(pid: int) -> int:

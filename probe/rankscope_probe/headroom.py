@@ -67,7 +67,7 @@ def _text(path: str) -> str:
     return ""
 
 
-def private_bytes() -> int:
-    """What the process has resident, and does not share."""
-    pages = _text("/proc/self/statm").split() or ["0"] * 3
+def private_bytes(pid: int | str = "self") -> int:
+    """What the process has resident, other than files and shared memory."""
+    pages = _text(f"/proc/{pid}/statm").split() or ["0"] * 3
     return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE")

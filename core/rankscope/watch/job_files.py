@@ -27,13 +27,13 @@ def folder_of(job: JobName, created: float) -> str:
 
 def time_of(ledger: JobLedger) -> dict[str, object]:
     """The fields of a job's status. The sums are rounded, so that the parts still add up."""
-    whole, so_far = {}, 0.0
-    for part, (seconds, _) in as_shown(ledger.spent).items():
+    shown, whole, so_far = as_shown(ledger.spent), {}, 0.0
+    for part, (seconds, _) in shown.items():
         whole[part] = round(so_far + seconds) - round(so_far)
         so_far += seconds
     time = {part: spent for part, spent in whole.items() if spent}
     share = round(time.get(TRAINING, 0) / sum(time.values()), 3) if time else None
-    hours = {part: own for part, spent in as_shown(ledger.spent).items() if (own := _hours(spent[1]))}
+    hours = {part: own for part, spent in shown.items() if (own := _hours(spent[1]))}
     return {"time": time or None, "goodput": share, "gpu_hours": hours or None, "time_since": moment(ledger.since)}
 
 

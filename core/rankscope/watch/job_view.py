@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 from rankscope.api.watch import IncidentType, WatchSpec
+from rankscope.records.phases import Span
 from rankscope.watch.cases import Case
 from rankscope.watch.episode import Episode
 from rankscope.watch.job import WatchedJob
@@ -19,6 +21,11 @@ class JobView:
     watch_created: float
     listening_since: float  # when this controller took up the watch
     all_cases: Callable[[], list[Case]]  # of the job, the latest first
+
+    @cached_property
+    def spans(self) -> Callable[[float], list[Span]]:
+        """The job's since a moment. Most sources of the ledger ask for the same, and a view lasts for one look."""
+        return cache(self.job.spans)
 
     def cases(self, *kinds: IncidentType) -> list[Case]:
         return [case for case in self.all_cases() if not kinds or case.incident.type in kinds]

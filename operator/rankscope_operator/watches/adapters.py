@@ -136,19 +136,8 @@ class ClusterPorts:
         return Stop(is_asked_for, next(filter(None, map(workloads.passed_deadline, found)), None))
 
     async def created(self, job: JobName) -> float | None:
-        kind, namespace = WorkloadKind(job.kind), self.namespace
-        for path in (
-            [f"/api/v1/namespaces/{namespace}/pods"]
-            if kind is WorkloadKind.POD
-            else workloads.list_paths(kind, namespace)
-        ):
-            try:
-                if found := await self._kube.find(f"{path}/{job.name}"):
-                    return datetime.fromisoformat(found["metadata"]["creationTimestamp"]).timestamp()
-            except ApiError as error:
-                if error.status != 403:  # the controller may read only the kinds that train
-                    raise
-        return None
+        found = await queued.workload_of(self._kube, self.namespace, job)
+        return datetime.fromisoformat(found["metadata"]["creationTimestamp"]).timestamp() if found else None
 
     async def start_capture(self, incident: Incident, spec: Json) -> None:
         history = {names.HISTORY_ANNOTATION: f"{incident.before_micros},{incident.during_micros}"}

@@ -26,7 +26,7 @@ async def without_pods(
         async with asyncio.timeout(_TIMEOUT_SECONDS):
             events = await kube.items(queues.events_path(namespace), queues.REFUSALS)
             held = queues.held_jobs(await _of_kueue(kube, namespace), events, time.time())
-            found = {job: await _workload(kube, namespace, job) for job in list(held)[:MAX_JOBS]}
+            found = {job: await workload_of(kube, namespace, job) for job in list(held)[:MAX_JOBS]}
     except (ApiError, TimeoutError) as error:
         log.warning("Could not list what is queued in %s: %r", namespace, error)
         return None
@@ -47,8 +47,9 @@ async def _of_kueue(kube: Kube, namespace: str) -> list[Json]:
     return []
 
 
-async def _workload(kube: Kube, namespace: str, job: JobName) -> Json | None:
-    for path in workloads.list_paths(WorkloadKind(job.kind), namespace):
+async def workload_of(kube: Kube, namespace: str, job: JobName) -> Json | None:
+    kind, pods = WorkloadKind(job.kind), [f"/api/v1/namespaces/{namespace}/pods"]
+    for path in pods if kind is WorkloadKind.POD else workloads.list_paths(kind, namespace):
         try:
             if found := await kube.find(f"{path}/{job.name}"):
                 return found

@@ -29,7 +29,7 @@ def settled(view: JobView, now: float) -> JobLedger:
     job = view.job
     if now - job.books.ledger.until < 2 * _SETTLE_SECONDS or now - job.books.settled_at < _SETTLE_SECONDS:
         return job.books.ledger
-    job.books.settled_at, spans = now, job.spans(job.books.ledger.until)
+    job.books.settled_at, spans = now, view.spans(job.books.ledger.until)
     began = max((span.start for span in spans if span.part == STARTING), default=0)
     has_stepped = any(span.part == STEPPED and span.end >= began for span in spans)
     until = max(job.timeline.end, began) if has_stepped or now - began > _LONGEST_START_SECONDS else began
@@ -53,13 +53,13 @@ def to_store(view: JobView, now: float) -> JobLedger:
 
 def taken_up(view: JobView, stored: JobLedger) -> JobLedger:
     """What the sidecars tell again is better than a status's sums, unless steps are missing from it."""
-    books = view.job.books
-    known, books.ledger = books.ledger, stored
-    is_told_again = _up_to(view, known.until).stepped_seconds > known.stepped_seconds - _SETTLE_SECONDS / 2
+    known = view.job.books.ledger
+    is_told_again = _up_to(view, known.until, stored).stepped_seconds > known.stepped_seconds - _SETTLE_SECONDS / 2
     return stored if is_told_again else resumed(stored, known)
 
 
-def _up_to(view: JobView, until: float) -> JobLedger:
+def _up_to(view: JobView, until: float, earlier: JobLedger | None = None) -> JobLedger:
     books = view.job.books
-    events = [event for source in SOURCES for event in source(view, books.ledger.until, until)]
-    return account(books.ledger, events, until, books.gpus_at, books.step_losses)
+    earlier = earlier or books.ledger
+    events = [event for source in SOURCES for event in source(view, earlier.until, until)]
+    return account(earlier, events, until, books.gpus_at, books.step_losses)

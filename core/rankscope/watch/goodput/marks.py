@@ -11,7 +11,7 @@ _SAME_END_SECONDS = 60.0  # in which the peers of a rank that has left alone fai
 
 
 def events(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
-    spans = view.job.spans(since)
+    spans = view.spans(since)
     failures = [span for span in spans if span.part == FAILED]
     for span in spans:
         has_left_alone = span.part == FINISHED and any(

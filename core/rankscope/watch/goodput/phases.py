@@ -14,7 +14,7 @@ _TOLD_SECONDS = 10.0  # after a first step, by which the history of steps has be
 
 
 def pauses(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
-    spans = [span for span in view.job.spans(since) if span.part in _ORDER and not span.is_before_steps]
+    spans = [span for span in view.spans(since) if span.part in _ORDER and not span.is_before_steps]
     # A hang is withdrawn if the job goes on. It has still hung, unless it was doing something that is known.
     hangs = [(case.start, end.timestamp()) for case in view.cases(IncidentType.HANG) if (end := case.incident.end)]
     wasted_steps = list(wasted.events(view, since, until))  # with no update between them, they look like one pause
@@ -46,5 +46,5 @@ def starts_of_any_rank(view: JobView, since: float, until: float) -> Iterator[Jo
 
 
 def _starts(view: JobView, since: float) -> list[Span]:
-    spans = (span for span in view.job.spans(since) if span.is_before_steps)
+    spans = (span for span in view.spans(since) if span.is_before_steps)
     return sorted(spans, key=lambda span: span.part == STARTING)

@@ -12,7 +12,7 @@ def events(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
     job = view.job
     if (started := job.running_since) is None or since > started + 1:  # it is settled only once a rank has begun
         return
-    if ranks := [span.start for span in job.spans(started) if span.part == STARTING and span.start > started - 1]:
+    if ranks := [span.start for span in view.spans(started) if span.part == STARTING and span.start > started - 1]:
         yield JobEvent(STARTING, started, min(ranks))
         return
     ends = [start for start in job.first_steps if start >= started]

@@ -17,4 +17,4 @@ def events(view: JobView, since: float, until: float) -> Iterator[JobEvent]:
             start = steps.start
         end = max(end, steps.end)
     yield JobEvent(TRAINING, start, end)
-    yield from (JobEvent(TRAINING, span.start, span.end) for span in view.job.spans(since) if span.part == TRAINING)
+    yield from (JobEvent(TRAINING, span.start, span.end) for span in view.spans(since) if span.part == TRAINING)
