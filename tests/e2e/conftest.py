@@ -10,6 +10,7 @@ from tests.e2e.tenant import Tenant
 
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 LIMITS = {"sessions": 30, "schedules": 10, "watches": 5}
+PRICE = {"gpuHour": 3600.5, "currency": "EUR"}  # so that seconds cost more than is rounded away
 IMAGES = {"with-a-path": {"PYTHONPATH": "/src:/opt/more"}}
 
 
@@ -27,6 +28,7 @@ def cluster(tmp_path_factory, endpoints):
         "allowedEndpoints": [relay.url, gcs.url, gcs.key["token_uri"]],
         "uploadPatienceSeconds": 15,
         "limits": LIMITS,
+        "price": PRICE,
     }
     with Sandbox(tmp_path_factory.mktemp("cluster"), values=values, image_env=IMAGES) as sandbox:
         relay.upstream = sandbox.env["AWS_ENDPOINT_URL"]

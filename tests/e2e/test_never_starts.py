@@ -2,6 +2,10 @@
 
 import json
 
+import pytest
+
+from bench.watch.running import moment
+from tests.e2e.conftest import PRICE
 from tests.e2e.tenant import pod_template, trainer_container
 from tests.e2e.test_watch import TRIGGERS, await_incident, await_state
 from tests.e2e.test_watch_truth import await_steps, python
@@ -42,7 +46,7 @@ def test_each_job_that_does_not_start_says_why_in_the_watch_and_to_the_doctor(te
     quota = {"metadata": {"name": "few"}, "spec": {"hard": {"pods": "3"}}}
     tenant.apply({"apiVersion": "v1", "kind": "ResourceQuota", **quota})
     eventually(lambda: tenant.get("resourcequota", "few").get("status"), "the quota to be counted")
-    tenant.apply(job("no-quota"))
+    tenant.apply(job("no-quota", python("-c", STEPS) | {"resources": {"limits": {"nvidia.com/gpu": "2"}}}))
     tenant.watch("all", triggers=TRIGGERS)
 
     causes = {
@@ -57,9 +61,26 @@ def test_each_job_that_does_not_start_says_why_in_the_watch_and_to_the_doctor(te
         assert cause in next(check["message"] for check in checks if check["name"] == "pods")
     assert not tenant.watched("all")["incidents"]
 
+    created = moment(tenant.get("job/no-quota")["metadata"]["creationTimestamp"])
+
+    def report():
+        return json.loads(rankscope("report", "job/no-quota", "-n", tenant.name, "--json"))
+
+    tenant.await_watch("all", lambda status: all(job.get("url") for job in status["jobs"]))
+    held = report()
+    assert (held["state"], list(held["time"]), moment(held["timeSince"])) == ("Queued", ["Queued"], created)
+
     tenant.kubectl("delete", "resourcequota", "few")
     await_steps(tenant, "no-quota")
     assert "note" not in await_state(tenant, "no-quota", "Healthy")
+    life = eventually(lambda: (life := report())["state"] == "Healthy" and life, "its start in the bucket", every=1)
+    [container] = tenant.get("pod", pod_of(tenant, "no-quota"))["status"]["containerStatuses"]
+    assert life["time"]["Queued"] == pytest.approx(moment(container["state"]["running"]["startedAt"]) - created, abs=2)
+    losses = {loss["part"]: loss for loss in life["losses"]}
+    assert (life["price"], life["gpus"], losses["Queued"].get("money")) == (PRICE, 2, None)
+    assert losses["Starting"]["money"] == pytest.approx(
+        2 * losses["Starting"]["seconds"] * PRICE["gpuHour"] / 3600, abs=3
+    )
 
 
 def test_an_eviction_and_a_deadline_are_crashes_that_say_whose_fault_they_are(tenant):

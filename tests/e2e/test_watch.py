@@ -13,6 +13,16 @@ from tests.waiting import eventually
 
 TRIGGERS = {"slowdown": {"percent": 60}, "straggler": {"percent": 35}, "hang": {"after": "10s"}}
 DOUBLES = {"STEP": "0.2", "LOSS": "1.5"}
+LEAKS_AND_DIVERGES = """
+import itertools, os, resource, time, torch
+resource.setrlimit(resource.RLIMIT_NOFILE, (2000, 2000))
+model, kept = torch.nn.Linear(2, 1), []
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for step in itertools.count():
+    kept += [open(os.devnull) for _ in range(3 * (step < 600))]
+    model(torch.full((2,), 1.0 if step < 100 else float("nan"))).backward()
+    optimizer.step(); time.sleep(0.1)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -148,6 +158,28 @@ def test_a_night_with_a_slowdown_a_restart_a_hang_and_a_crash(tenant, cluster, m
     assert b"Goodput" in tenant.read(life["url"], "report.html")
     [week, *_] = json.loads(rankscope("report", "-n", tenant.name, "--json"))["weeks"]
     assert (week["namespace"], week["jobs"]) == (tenant.name, 1) and not tenant.get("profilesessions")["items"]
+
+
+def test_a_leak_and_a_loss_of_nan_are_alerted_and_cost_goodput(tenant, monitoring):
+    tenant.watch("all", triggers=TRIGGERS)
+    tenant.pod("sick", trainer_container(command=["python", "-c", LEAKS_AND_DIVERGES]))
+    for kind, severity in ("WastedSteps", "critical"), ("MemoryGrowth", "warning"):
+        incident = await_incident(tenant, kind, lambda incident: incident.get("url"))
+        alert = monitoring.await_alert(tenant.name, f"Rankscope{kind}")
+        assert (alert["labels"]["workload"], alert["labels"]["severity"]) == ("sick", severity)
+        assert alert["annotations"]["report"] == incident["url"].replace("s3://profiles", LINKS) + "report.html"
+        assert monitoring.await_slack(alert["annotations"]["summary"])
+
+    def figure(name, labels=""):
+        found = monitoring.query(f'rankscope_job_{name}{{namespace="{tenant.name}"{labels}}}')
+        return float(found[0]["value"][1]) if found else 0
+
+    def is_as_in_the_status():
+        [job] = tenant.watched("all")["jobs"]
+        redone = figure("time_seconds", ',part="Redone"')
+        return redone >= 5 and (figure("goodput_ratio"), redone) == (job["goodput"], job["time"]["Redone"])
+
+    eventually(is_as_in_the_status, "the wasted steps in the job's series", every=1)
 
 
 @pytest.mark.long

@@ -65,7 +65,7 @@ class JobKeeper:
 
     def is_due(self, job: WatchedJob, now: float) -> bool:
         kept = self._kept.setdefault(job, _Kept(not_before=self._from))
-        if now < kept.not_before or not job.may_train:
+        if now < kept.not_before or not (job.may_train or job.books.queued_at):
             return False
         kept.not_before = now + _CHANGE_SECONDS
         wait = min(max(_LEAST_SECONDS, _OF_ITS_AGE * (now - job.books.ledger.since)), _MOST_SECONDS)

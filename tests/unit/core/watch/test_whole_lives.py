@@ -117,10 +117,12 @@ def test_a_workload_that_is_made_again_under_its_name_is_another_job(life):
 def test_a_job_that_a_queue_holds_has_its_time_before_it_has_pods(life):
     life._set_member(type(life.member)("none", JOB))
     life.watcher.without_pods = {JobName(kind="Job", name="train"): "Kueue holds it."}
+    life.bucket.created_at, life.truth["Queued"] = START - 500, 500  # before the watch
     assert (life.does("Queued", 2000).listed.state, life.listed.time) == (
         "Queued",
-        {"Queued": pytest.approx(2000, abs=2)},
+        {"Queued": pytest.approx(2500, abs=2)},
     )
+    assert life.reports[-1]["state"] == "Queued"
     life.watcher.without_pods = {}
     assert is_true(starts(life.gets_a_new_pod().does("Queued", 10).runs()).trains(100).finishes(), life)
 
