@@ -20,6 +20,7 @@ from rankscope.records.traffic import Traffic
 from rankscope.run.decisions.ids import AgentId, AgentKind
 from rankscope.run.decisions.plan import RunPlan
 from rankscope.stacks.model import PodStacks
+from rankscope.watch import job_files
 from rankscope_operator.generations import is_accepted, needs_a_run
 from rankscope_operator.schedules.decision import status_of
 from tests.release.source import STORED, python_of, released, stored_json, stored_session
@@ -90,6 +91,15 @@ def test_a_watch_s_status_and_each_type_of_incident_are_read_whole(folder, statu
     for listed in status["incidents"]:
         incident = stored_json(f"{folder}/incidents/{listed['id']}/incident.json")["incident"]
         assert holds(Incident.model_validate(incident).as_json(), incident)
+
+
+def test_a_job_s_ledger_opens_whole_and_a_controller_can_go_on_with_it():
+    written, job = stored_json("job/job.json"), rankscope.open_job(STORED / "job")
+    assert holds(job.as_json(), written)
+    assert job.verdict.startswith(f"Goodput {written['goodput']:.0%}") and job.restarts[0].incident in job.to_text()
+    body = (STORED / "job/job.json").read_bytes()
+    _, ledger = job_files.read(body, job.time_since.timestamp(), job.time_until.timestamp())
+    assert holds(json.loads(msgspec.json.encode(ledger)), written["ledger"])
 
 
 def is_decoded_whole(text, kind):
