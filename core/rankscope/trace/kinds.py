@@ -35,10 +35,20 @@ class Kind(IntEnum):
 _HOST = {"cpu_op", "user_annotation", "operator"}
 _RUNTIME = {"cuda_runtime", "cuda_driver", "runtime", "xpu_runtime", "privateuse1_runtime"}
 _COPIES = {"gpu_memcpy", "gpu_memset", "memcpy", "memset"}
-# Beside the libraries: symmetric memory, vLLM's and FlashInfer's own reductions, DeepEP, and Transformer Engine's.
+# Beside the libraries: symmetric memory, vLLM's and FlashInfer's own reductions, and Transformer Engine's.
 _COLLECTIVE_KERNEL = re.compile(
     r"nccl|rccl|msccl|oneccl|nvshmem|all_?reduce|all_?gather|reduce_?scatter|all_?to_?all|cross_device_reduce"
-    r"|multimem_|symmetric_memory::(barrier|wait_signal)|deep_ep::int(er|ra)node|userbuffers_"
+    r"|multimem_|symmetric_memory::(barrier|wait_signal)|userbuffers_"
+)
+# The kernels that send tokens to other ranks' experts and back, or wait for them. Those that only lay out, permute or
+# add up tokens have the same words in their names, so each library is known by its own.
+_EXPERT_EXCHANGE = re.compile(
+    r"(deep_?ep|dpsk::ep|uccl)::(\w+::)*int(er|ra)node\w*::(?!get_dispatch_layout)"  # DeepEP 1, and its ports
+    r"|deep_ep::(\w+::)*(hybrid_)?(dispatch|combine|barrier)(_unordered)?_impl"  # DeepEP 2
+    r"|hybrid_ep::(dispatch|combine|device_sync)_kernel"
+    r"|\bep(dispatch|combine)(int(er|ra)node|lowlatency)"  # MoRI
+    r"|^(void )?(::)?(dispatch|combine)kernel$|a2a_(dispatch|combine)_(send|recv)_kernel"  # pplx-kernels, pplx-garden
+    r"|moea2a(dispatch|combine)kernel"  # TensorRT-LLM and FlashInfer
 )
 _LAUNCH = re.compile(r"Launch|Memcpy|Memset")
 _SYNC = re.compile(r"(Device|Stream|Event|Ctx|Thread)Synchronize")
@@ -64,7 +74,6 @@ _OWN_LOADER = re.compile(r"data.?load|(load|get|next|fetch|wait.for).?batch", re
 _WORK = re.compile(r"(?!torch(::|\.)(autograd|distributed))\w+::|triton_")
 
 _OPERATIONS = {
-    "deepep": "all_to_all",
     "crossdevicereduce": "all_reduce",
     "allreduce": "all_reduce",
     "reducescatter": "reduce_scatter",
@@ -109,7 +118,9 @@ def kind_of(category: str, name: str) -> Kind:
 
 
 def kind_of_kernel(name: str) -> Kind:
-    return Kind.COLLECTIVE_KERNEL if _COLLECTIVE_KERNEL.search(_function(name)) else Kind.KERNEL
+    function = _function(name)
+    is_collective = _COLLECTIVE_KERNEL.search(function) or _EXPERT_EXCHANGE.search(function)
+    return Kind.COLLECTIVE_KERNEL if is_collective else Kind.KERNEL
 
 
 def _function(name: str) -> str:
@@ -119,5 +130,7 @@ def _function(name: str) -> str:
 
 def operation(name: str) -> str:
     """The kind of collective that a kernel, an annotation or its arguments name."""
-    plain = _function(name).replace("_", "")
+    if _EXPERT_EXCHANGE.search(function := _function(name)):
+        return "all_to_all"
+    plain = function.replace("_", "")
     return next((spelling for word, spelling in _OPERATIONS.items() if word in plain), "other")

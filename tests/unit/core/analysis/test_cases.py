@@ -111,12 +111,42 @@ def test_recorded_traces():
         ("void (anonymous namespace)::one_shot_all_reduce_kernel<float, 16>(float**)", True),
         ("void deep_ep::intranode::dispatch<8, 768>(int4*)", True),
         ("void deep_ep::layout::get_dispatch_layout<256>(long const*)", False),
+        ("void dpsk::ep::cuda::get_dispatch_layout<256, 32, 8>(long const*)", False),
+        ("void deep_ep::internode::get_dispatch_layout<256, 32, 8>(long const*)", False),
+        ("void deep_ep::elastic::dispatch_copy_epilogue_impl<true>(void*)", False),
+        ("void deep_ep::ep::combine_reduce_epilogue_impl<true>(void*)", False),
+        ("void hybrid_ep::permute_kernel<512>(float*)", False),
+        ("tensorrt_llm::kernels::moe_comm::moeA2APrepareDispatchKernel(int*)", False),
+        ("void moe_dispatch_kernel<float>(float*)", False),
+        ("void flash::FlashAttnFwdCombineKernel<128>(Params)", False),
         ("void softmax<BlockAllReduce<Max>>(float*)", False),
         ("void at::native::reduce_kernel<512, 1>(at::native::ReduceOp<float>)", False),
     ],
 )
 def test_which_kernels_are_collectives(name, is_collective):
     assert (kind_of("kernel", name) is Kind.COLLECTIVE_KERNEL) is is_collective
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "void dpsk::ep::internode::combine<false, 8, __nv_bfloat16>(int4*, float*)",
+        "void dpsk::ep::internode::cached_notify<false>(int, int)",
+        "void deep_ep::internode_ll::dispatch<true, 7168>(void*)",
+        "void deep_ep::legacy::intranode::notify_dispatch<4>(int const*)",
+        "void deep_ep::elastic::dispatch_impl<true>(void*)",
+        "void deep_ep::ep::hybrid_combine_impl<true>(void*)",
+        "void hybrid_ep::dispatch_kernel<unsigned short>(hybrid_ep::dispatch_kernel_param_t<unsigned short>)",
+        "EpDispatchIntraNodeKernel_bf16",
+        "void mori::moe::EpCombineInterNodeV1Kernel<hip_bfloat16>(mori::moe::EpDispatchCombineArgs<hip_bfloat16>)",
+        "void (anonymous namespace)::dispatchKernel<10u, true, true>(int*, unsigned long)",
+        "void a2a_combine_recv_kernel<16>(unsigned long)",
+        "void tensorrt_llm::kernels::moe_comm::moeA2ADispatchKernel<BlockPolicy, 8>(int const*)",
+    ],
+)
+def test_sending_tokens_to_experts_is_an_all_to_all(name):
+    summary = summary_of([event("kernel", "permute", 1, 2), event("kernel", name, 3, 5)])
+    assert summary.device.comm_us == 5000 and [collective.kind for collective in summary.collectives] == ["all_to_all"]
 
 
 def test_an_operator_that_calls_itself_is_counted_once():
