@@ -61,6 +61,8 @@ LIKE_DEVICES: OfTheLaunches = 0.1
 """The devices of one process are compared only if their numbers of operations differ by less."""
 MAX_LOST_LAUNCHES: OfTheLaunches = 0.1
 """A step that lacks more kernels is left out. An empty copy has none."""
+SILENT_DEVICE: MeanSteps = 1.5
+"""A trace that goes on for longer after its last kernel has lost the later ones."""
 
 # Straggler
 
@@ -88,6 +90,8 @@ INTERMITTENT: OfTheSteps = 0.6
 """A rank that is slow in fewer is said to be slow now and then."""
 MAIN_CAUSE: OfALoss = 0.45
 """If no phase has this much, the cause is Unknown."""
+PEERS_LOAD_NOTHING: Times = 0.05
+"""A rank that broadcasts, and whose peers spend less than this of its loading time, may load for them."""
 LATE_BY_CHANCE: Probability = 0.01
 """If random turns explain a rank's lateness this well, it is not blamed."""
 NOT_BY_TURNS: OfTheSteps = 0.8
@@ -126,7 +130,7 @@ EACH_PASS_GROWS: OfALoss = 0.2
 PASSES_AGREE_STEPS: Steps = 10
 """On CPUs, a correlation over fewer may be chance."""
 STAGE_ON_GPUS: OfAStep = 0.05
-"""The least that is reported of a pipeline's slowest stage."""
+"""A pipeline's slowest stage is reported if even stages would gain this much."""
 STAGE_ON_CPUS: OfAStep = 0.07
 """Stages that compete for cores differ more."""
 

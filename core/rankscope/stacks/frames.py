@@ -104,6 +104,8 @@ def place_of(stack: Sequence[Frame]) -> tuple[Frame, str] | None:
         return own[-1], COLLECTIVE
     for activity, files, functions in ACTIVITIES:
         if any(files.search(frame.file) for frame in stack) or any(functions.search(frame.function) for frame in own):
+            if activity == INPUT and (found := _COLLECTIVE.search(stack[-1].file)) and found["api"]:
+                return own[-1], COLLECTIVE  # another rank reads the batch, and sends it
             # The model's own lines are the same in training, so an evaluation is known only by its caller.
             callers = (frame for frame in reversed(own) if activity == MODEL and _EVALUATES.match(frame.function))
             return (caller, EVALUATION) if (caller := next(callers, None)) else (own[-1], activity)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from rankscope import thresholds
 from rankscope.records.summary import Device, Launches
 from rankscope.trace.gathering import Gathered
 from rankscope.trace.host import Host, split
@@ -50,6 +51,16 @@ class LaunchTimes:
         """
         last_seen = np.max(self._times, initial=-np.inf, where=self._was_found)
         return np.sort(self._times[self._times > last_seen]).searchsorted(edges[1:]) > 1
+
+
+def steps_that_lost_kernels(is_whole: NDArray[np.bool_], edges: Floats, silent_us: float) -> int:
+    """`silent_us` is the time from the last kernel to the trace's end.
+
+    The last steps' kernels may simply have run after the window. But then the device was busy until it closed.
+    """
+    if is_whole.any() and silent_us <= thresholds.SILENT_DEVICE * np.diff(edges)[is_whole].max():
+        is_whole = np.trim_zeros(is_whole, "b")
+    return int((~is_whole).sum())
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,9 @@ def read_host(gathered: Gathered, collectives: Intervals) -> Host:
     opened = min(gathered.first, marks[Kind.WINDOW][0].min() if Kind.WINDOW in marks else np.inf)
     parts = [data, union(Kind.FORWARD_MARK), backward]
     edges, step_mark = _edges(marks, gathered.names.labels, backward, work, parts, opened)
-    waiting = ((collectives | union(Kind.COLLECTIVE_CALL)) - work) | union(Kind.COLLECTIVE_WAIT)
+    calls = union(Kind.COLLECTIVE_CALL)
+    waiting = ((collectives | calls) - work) | union(Kind.COLLECTIVE_WAIT)
+    data = _without_waiting_for_peers(data, waiting, calls | union(Kind.COLLECTIVE_WAIT))
     operators = work | union(Kind.WRAPPER)
     forward = operators | union(Kind.FORWARD_MARK)
     unrecorded = NOTHING
@@ -104,6 +106,18 @@ def read_host(gathered: Gathered, collectives: Intervals) -> Host:
     return Host(
         data, waiting, optimizer, backward, forward, edges, step_mark, frozenset(threads), unrecorded, operators
     )
+
+
+def _without_waiting_for_peers(data: Intervals, waiting: Intervals, calls: Intervals) -> Intervals:
+    """A loader that calls a collective waits for the rank that reads the batch, and loads nothing itself.
+
+    A collective from before the loader's range only runs beside it.
+    """
+    if not data or not calls:
+        return data
+    first_calls = np.append(calls.starts, np.inf)[calls.starts.searchsorted(data.starts)]
+    has_one = first_calls < data.ends
+    return data - (waiting - ~Intervals(first_calls[has_one], data.ends[has_one])) if has_one.any() else data
 
 
 def _between_cycles(marks: list[Floats], labels: list[str]) -> Intervals:

@@ -10,7 +10,7 @@ from rankscope import thresholds
 from rankscope.messages.wording import count
 from rankscope.records.summary import BY_KERNELS, MemoryPeak, Phases, Step, Summary, Tally
 from rankscope.trace import collectives, readers
-from rankscope.trace.device import LaunchTimes, attribute, edges_by_kernels, read_device
+from rankscope.trace.device import LaunchTimes, attribute, edges_by_kernels, read_device, steps_that_lost_kernels
 from rankscope.trace.gathering import Gathered
 from rankscope.trace.host import in_python_us, read_host, split, without_python_in_forward
 from rankscope.trace.intervals import Intervals
@@ -52,7 +52,9 @@ def _summary(rank: RankEvents) -> Summary:
     damage = list(rank.damage)
     if gathered.impossible:
         damage.append(f"{gathered.impossible:,} of its device events have an impossible time")
-    if len(on_device[0]) or any(len(columns[0]) for columns in work.values()):
+    last_kernel = max(ends.max(initial=-np.inf) for ends in (work[Kind.KERNEL][1], on_device[1]))
+    lost_all_kernels = last_kernel == -np.inf and _launches_kernels(gathered)
+    if last_kernel > -np.inf or (len(work[Kind.COPY][0]) and not lost_all_kernels):
         host, times = without_python_in_forward(host), LaunchTimes(gathered)
         announced = gathered.collectives[Kind.COLLECTIVE_CALL].take()
         if len(on_device[0]):
@@ -72,13 +74,14 @@ def _summary(rank: RankEvents) -> Summary:
         device, launches, rows = read_device(host, attribution, work, Intervals.of(*on_device[:2]))
         rows[~is_whole] = 0
         rows = with_hidden_loading(rows, gathered, host, one_rank.blocking_calls(host).union())
-        # The last steps' kernels may simply have run after the window.
-        if lacking := int((np.trim_zeros(is_whole, "b") == 0).sum()):
+        if lacking := steps_that_lost_kernels(is_whole, edges, gathered.last - last_kernel):
             damage.append(f"it has launches without kernels, and leaves out {count(lacking, 'step')} for that")
     else:
         edges, rows = host.edges, split(host, host.edges)
         has_a_gpu = len(gathered.launches.take()[0]) or rank.has_a_gpu
         lacks_device = bool(has_a_gpu and not gathered.names.unread_device)
+        if lacks_device and lost_all_kernels:
+            damage.append("it has launches without kernels, and none of its steps shows the GPU's work")
 
     origin = (gathered.origin or 0) + rank.base_us
     rows[host.unrecorded.holds((host.edges[1:] + host.edges[:-1]) / 2)] = 0
@@ -117,6 +120,10 @@ def _summary(rank: RankEvents) -> Summary:
 
 def _of_kinds(gathered: Gathered, *kinds: Kind) -> list[int]:
     return [number for number in gathered.counts.nonzero()[0].tolist() if gathered.names.kinds[number] in kinds]
+
+
+def _launches_kernels(gathered: Gathered) -> bool:
+    return any("Mem" not in gathered.names.labels[number] for number in _of_kinds(gathered, Kind.LAUNCH))
 
 
 def _top(gathered: Gathered, *kinds: Kind) -> list[Tally]:

@@ -36,7 +36,11 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
                 if rank.number not in timings.means and rank.number not in evidence.without_device
             ],
             "Left out, with none of the GPU's events": list(evidence.without_device),
-            "Read only in part, being damaged": [rank.number for rank in evidence.ranks if rank.digest.damaged],
+            "Read only in part, being damaged": [
+                rank.number
+                for rank in evidence.ranks
+                if rank.digest.damaged and rank.number not in evidence.without_device
+            ],
             "Host operators are missing, so steps go by the kernels' beat and have no phases": [
                 rank.number for rank in without_phases if rank.digest.step_mark == BY_KERNELS
             ],

@@ -8,7 +8,7 @@ from rankscope.diagnosis import lines
 from rankscope.diagnosis.evidence import Evidence, Statement
 from rankscope.diagnosis.ledger import PART_OF, Owner, Part, StepLedger
 from rankscope.diagnosis.stragglers.lateness import growth_by_cause
-from rankscope.messages.phrases import IN_CAUSE, duration, ranks_named
+from rankscope.messages.phrases import IN_CAUSE, duration, percent, ranks_named
 from rankscope.records.analysis import Cause, Finding, FindingType
 from rankscope.records.summary import Phases
 
@@ -20,9 +20,13 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     means = [Phases(*map(median, lineup.phases[lineup.rows(peers)].mean(axis=1).T.tolist())) for peers in sets]
     work = [phases.work for phases in means]
     at = work.index(most := max(work))
-    # The first micro-batch passes through all of the layers, however they are shared out.
-    share = (most - fmean(work)) * (1 - 1 / timings.micro_batches) / timings.step_us
-    if share < (thresholds.STAGE_ON_CPUS if timings.profile.on_cpus else thresholds.STAGE_ON_GPUS):
+    others_work, first = work[:at] + work[at + 1 :], 1 / timings.micro_batches
+    # The first micro-batch passes through every stage in turn, and the others go at the pace of the slowest.
+    share = ((most - fmean(others_work)) * first + (most - max(others_work)) * (1 - first)) / timings.step_us
+    by_moving_layers = (most - fmean(work)) * (1 - first) / timings.step_us
+    share = max(share, by_moving_layers)  # as when two stages are equally slow
+    # The ends of a healthy pipeline differ, by the loss and the input's gradient. So it must pay to move layers.
+    if by_moving_layers < (thresholds.STAGE_ON_CPUS if timings.profile.on_cpus else thresholds.STAGE_ON_GPUS):
         return
     slowest, others = sets[at], [rank for peers in sets if peers is not sets[at] for rank in peers]
     usual = Phases(*map(fmean, zip(*(phases.values for phases in means[:at] + means[at + 1 :]), strict=True)))
@@ -39,9 +43,10 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     finding = Finding(
         owner.type,
         f"the pipeline waits for the stage of {stage}, which costs {cost} of each step",
-        f"It works {duration(most)} a step, against {duration(usual.work)} for the other stages. With equal stages "
-        f"each would work {duration(fmean(work))}.",
-        "Move layers from that stage to the others."
+        f"It works {duration(most)} a step, against {duration(usual.work)} for the other stages. With the same work "
+        f"shared out evenly, each would work {duration(fmean(work))}, which gains "
+        f"{percent(cost.share * by_moving_layers / share)}.",
+        "Make that stage's work cheaper, or move layers from it to the others."
         if computes
         else "Take that work off the stage, or give it fewer layers.",
         cost.share,

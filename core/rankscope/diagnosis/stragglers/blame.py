@@ -10,6 +10,10 @@ from rankscope.records.analysis import Cause, Finding, FindingType
 from rankscope.stacks import frames
 
 _AT_A_LINE = "Move that work to a thread or another process, do it less often, or share it among the ranks."
+_LOADS_FOR_ITS_PEERS = (
+    "Speed up its loader, and if it loads the batch for other ranks too, let each load its own part.",
+    "In Accelerate, that is dispatch_batches=False. Otherwise check its path to storage, and its workers' CPUs.",
+)
 _SLOW_HOST = "Check its CPU, not its {}: a CPU limit, busy neighbours, or an operator that computes on the CPU."
 
 
@@ -24,6 +28,8 @@ def effect(straggler: Straggler, cost: Claim) -> str:
 def _advice(straggler: Straggler, line: Line | None) -> tuple[str, str]:
     if line and line.place.activity == frames.EVALUATION:
         return "Split the evaluation among the ranks, or run it less often.", ""
+    if straggler.may_load_for_its_peers:
+        return _LOADS_FOR_ITS_PEERS
     if straggler.has_a_slow_host:
         return _SLOW_HOST.format(straggler.rank.digest.device_word), ""
     is_python = line and line.place.may_be_python and _runs_no_operator(straggler)

@@ -54,6 +54,13 @@ class Straggler:
             return False
         return self.starved_us > thresholds.MAIN_CAUSE * growth_by_cause(self.own, self.usual)[self.cause] > 0
 
+    @property
+    def may_load_for_its_peers(self) -> bool:
+        """Whether it seems to: it broadcasts or scatters, and they load next to nothing themselves."""
+        sends = any(collective.kind in ("broadcast", "scatter") for collective in self.rank.digest.collectives)
+        is_alone = self.usual.data_loading <= thresholds.PEERS_LOAD_NOTHING * self.own.data_loading
+        return self.cause is Cause.DATA_LOADING and sends and is_alone
+
     def as_one_that_loads(self) -> "Straggler":
         """With the time that it alone spends outside any operator counted as data loading."""
         moved = max(0.0, self.own.host - self.usual.host)
@@ -114,7 +121,10 @@ def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> 
     found = sorted((repeated | over_all_steps).values(), key=lambda straggler: -straggler.share)
     if not found or _share_a_slow_loader(found, peers):
         return []
-    work = lineup.phases @ _CAUSES[:, _WORK.index(found[0].cause) if found[0].cause in _WORK else -1]
+    # On CPUs computing is erratic, so only the suspect's own phase tells. A late host starves its GPU in any phase:
+    # the collectives of a sharded optimizer drain its queue, and it stays behind into the next step's passes.
+    on_cpus = peers[0].digest.computes_on_cpus
+    work = lineup.phases @ _CAUSES[:, _WORK.index(found[0].cause) if found[0].cause in _WORK and on_cpus else -1]
     return [] if are_late_by_chance(lineup, peers, [straggler.rank for straggler in found], work) else found
 
 

@@ -66,7 +66,7 @@ def _among(lineup: Lineup, peers: list[Rank]) -> Turns:
 def are_late_by_chance(lineup: Lineup, peers: list[Rank], suspects: list[Rank], work: Floats) -> bool:
     """When the long sequence falls to a random rank, a short window gives some ranks more than their share.
 
-    The worst suspect comes first. `work` is each rank's time in that suspect's cause, step by step.
+    The worst suspect comes first. `work` is each rank's work, or its time in that suspect's cause, step by step.
     """
     rows, suspected = lineup.rows(peers), lineup.rows(suspects)
     lateness = work - np.quantile(work[rows], 0.25, axis=0, method="lower")

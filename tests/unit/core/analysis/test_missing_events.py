@@ -33,6 +33,22 @@ def test_a_rank_without_the_gpu_s_events_is_left_out(tmp_path):
     assert found.notes == ["Left out, with none of the GPU's events: rank 1."]
 
 
+@pytest.mark.parametrize("copies", [False, True])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_the_slow_rank_is_marked_if_it_has_launches_without_kernels(tmp_path, kept, copies):
+    def lose_kernels(rank, trace):
+        times = sorted(event["ts"] for event in trace["traceEvents"] if event.get("cat") == "kernel")
+        for event in trace["traceEvents"] if rank == 2 else ():
+            if event.get("cat") == "kernel" and event["ts"] >= times[int(kept * len(times))]:
+                event["cat"] = "gpu_memcpy" if copies and event["ts"] == times[-1] else "lost"
+
+    found = rewritten("deepep_slow2", tmp_path, lose_kernels)
+    damage = [trace.summary.damage for trace in load_job([tmp_path], jobs=1).traces]
+    assert list(map(len, damage)) == [0, 0, 1, 0] and damage[2][0].startswith("it has launches without kernels")
+    assert {finding.rank for finding in found.findings} <= {None, 2}
+    assert any(note.endswith(": rank 2.") for note in found.notes)
+
+
 def test_a_job_without_the_gpu_s_events_is_not_called_healthy(tmp_path):
     found = rewritten("gpu_backlog_20_steps", tmp_path, lambda rank, trace: drop_kernels(trace))
     assert "no GPU events were recorded" in found.verdict and "no loss" not in found.verdict

@@ -156,14 +156,23 @@ def test_a_straggler_gains_only_until_another_rank_is_the_last():
 
 
 @pytest.mark.parametrize("batches", [2, 4, 16])
-def test_even_stages_gain_nothing_on_the_first_micro_batch(batches):
+def test_a_slow_stage_costs_what_it_adds_and_even_stages_gain_nothing_on_the_first_micro_batch(batches):
     each, sends = (10e3, 40e3, 10e3), [Collective("send", "", "", 0, 0, 1, 1)]
-    step, fixed = sum(each) + (batches - 1) * 40e3, sum(each) + (batches - 1) * 20e3
+    step, even = sum(each) + (batches - 1) * 40e3, sum(each) + (batches - 1) * 20e3
     rows = [[Step(0, Phases(forward=us * batches, collectives=step - us * batches))] * 5 for us in each]
     ranks = [Rank(at, digest(Summary(1, 1, rows[at], collectives=sends, shape=str(at), **GPU))) for at in range(3)]
     [finding] = diagnose(ranks).findings
     assert (finding.type, finding.rank) == ("StageImbalance", 1)
-    assert finding.share == pytest.approx(1 - fixed / step, abs=0.005)
+    assert finding.share == pytest.approx(1 - (batches + 2) * 10e3 / step, abs=0.005)
+    assert finding.evidence.endswith(f"which gains {1 - even / step:.0%}.")
+
+
+def test_a_host_that_falls_behind_in_a_sharded_optimizer_takes_no_turns():
+    """Its GPU starves in the optimizer and in the next forward pass. Another rank has one hiccup."""
+    late = {(0, 0): {"optimizer": 12}}
+    late |= {(1, step): {"forward": 12, "optimizer": ms} for step, ms in ((1, 22), (2, 17), (3, 8))}
+    ranks = job(8, lambda rank, step: late.get((rank, step), {}), steps=4, noise=0, **GPU)
+    assert found(ranks) == [("Straggler", 1, "Optimizer")]
 
 
 @pytest.mark.parametrize(
