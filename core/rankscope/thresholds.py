@@ -233,6 +233,8 @@ SLOW_CLOCK: OfTheClock = 0.85
 
 # Regression
 
+WORTH_A_ROW: OfAStep = 0.001
+"""An operator, kernel or line that has changed by less counts with the rest."""
 OTHER_BATCH: OfABatch = 0.05
 """Steps whose samples differ by this much are compared by their throughput."""
 OTHER_TOKENS: OfABatch = 0.15

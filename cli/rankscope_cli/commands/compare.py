@@ -37,7 +37,7 @@ def compare(
     kubeconfig: Kubeconfig = None,
     endpoint: Endpoint = None,
 ) -> None:
-    """Show how the step time changed between two runs, by phase and by kernel."""
+    """Show how the step time changed between two runs, by phase, operator, kernel and line."""
     from rankscope.analysis.compare import compared
     from rankscope.analysis.job import profile_of
     from rankscope.diagnosis.gate import judge

@@ -2,6 +2,7 @@
 
 from rankscope.analysis.job import profile_of
 from rankscope.diagnosis import comparison, throughput
+from rankscope.errors import UserError
 from rankscope.records.analysis import Analysis
 from rankscope.report.units import duration, growth
 
@@ -9,6 +10,8 @@ from rankscope.report.units import duration, growth
 def compared(before: tuple[str, Analysis], after: tuple[str, Analysis]) -> Analysis:
     """Each run comes with the name that the user knows it by."""
     baseline, old, new = before[0], profile_of(*before), profile_of(*after)
+    if clash := comparison.of_another_profiler(old, [] if new.is_sampled else [new.profiler]):
+        raise UserError(f"{after[0]} cannot be compared with {baseline}: {clash}")
     changes = comparison.compare(baseline, old, new)
     notes = [f"{name}: {note}" for name, analysis in (before, after) for note in analysis.notes]
     lacks = (baseline, comparison.uncaptured(old, new)), (after[0], comparison.uncaptured(new, old))

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from rankscope.analysis.collected import Collected
 from rankscope.analysis.roles import Casting, casting_of
 from rankscope.devices import gpu_report, readings
+from rankscope.diagnosis import comparison
 from rankscope.diagnosis.evidence import Evidence, Note, OtherRole, Remark, Statement
 from rankscope.diagnosis.hangs.findings import StillRank, numbered
 from rankscope.messages import about_diagnoses
@@ -116,7 +117,9 @@ def _of_a_role(
 def _evidence(manifest: Manifest, ranks: Sequence[Rank], collected: Collected) -> Evidence:
     figures = collected.sent_by_pods("torch", list[StepFigures])
     has_traces = bool(ranks) or any(artifact.collector in _OF_TORCH for artifact in manifest.artifacts)
-    baseline = manifest.baseline
+    baseline, profilers = manifest.baseline, (rank.digest.profiler for rank in ranks)
+    if baseline and baseline.profile and (clash := comparison.of_another_profiler(baseline.profile, profilers)):
+        baseline = replace(baseline, profile=None, problem=clash)
     return Evidence(
         ranks=ranks,
         job_size=_job_size(manifest),

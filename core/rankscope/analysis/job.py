@@ -19,6 +19,7 @@ from rankscope.analysis.reading import Refusal, read_all
 from rankscope.analysis.run import problems_of
 from rankscope.analysis.sections import sections, where_ranks_are
 from rankscope.analysis.suspects import flames
+from rankscope.diagnosis import comparison
 from rankscope.diagnosis.engine import conclude
 from rankscope.diagnosis.evidence import Evidence
 from rankscope.errors import UserError
@@ -28,7 +29,7 @@ from rankscope.messages.wording import some
 from rankscope.records.analysis import Analysis, FindingType, Profile, Rank, read_analysis
 from rankscope.records.summary import Summary
 from rankscope.storage.location import ANALYSIS, EVIDENCE, MANIFEST, PLAN, POD_PROBE, POD_REPORT, POD_SUMMARIES
-from rankscope.trace.digest import digest
+from rankscope.trace.digest import with_all_own_times
 
 _OUR_RECORDS = (ANALYSIS, EVIDENCE, MANIFEST, PLAN, POD_PROBE, POD_REPORT, POD_SUMMARIES)
 _AS_STORED = (
@@ -50,6 +51,10 @@ class Job:
     stored: Analysis | None  # only for a run that was stored without all of its evidence
 
     def analyse(self, baseline: tuple[str, Profile] | None = None) -> Analysis:
+        if baseline and (
+            clash := comparison.of_another_profiler(baseline[1], (rank.digest.profiler for rank in self.evidence.ranks))
+        ):
+            raise UserError(f"{self.title} cannot be compared with {baseline[0]}: {clash}")
         evidence = replace(self.evidence, baseline=baseline, baseline_problem=None) if baseline else self.evidence
         analysis, notes = conclude(evidence), self.notes
         if self.stored and not baseline and self.stored.verdict != analysis.verdict:
@@ -148,7 +153,7 @@ def _summarise(
 def _ranks(traces: list[Trace], found: Discovery) -> list[Rank]:
     """Each rank's `file` is its trace as the user named it."""
     of_run = {trace.source.artifact.path: trace for trace in traces if trace.source.artifact}
-    digests = {path: digest(trace.summary) for path, trace in of_run.items()}
+    digests = {path: with_all_own_times(trace.summary) for path, trace in of_run.items()}
     ranks = [
         msgspec.structs.replace(rank, file=str(of_run[rank.file or ""].source.path))
         for rank in (ranks_of_run(found.run.manifest, digests) if found.run else ())
@@ -158,7 +163,7 @@ def _ranks(traces: list[Trace], found: Discovery) -> list[Rank]:
 
     def candidate(trace: Trace) -> Candidate:
         summary, node = trace.summary, trace.summary.host if several_hosts else None
-        rank = Rank(trace.rank, digest(summary), trace.inferred, node=node, file=str(trace.source.path))
+        rank = Rank(trace.rank, with_all_own_times(summary), trace.inferred, node=node, file=str(trace.source.path))
         return Candidate(rank, ended=summary.steps[-1].start if summary.steps else float("-inf"))
 
     return sorted([*ranks, *one_per_rank(list(map(candidate, loose)))], key=lambda rank: rank.number)

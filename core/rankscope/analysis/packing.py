@@ -16,6 +16,7 @@ from rankscope.records.summary import (
     Copies,
     Digest,
     Loss,
+    OwnTime,
     Phases,
     Products,
     Tally,
@@ -38,6 +39,8 @@ _OF_A_DIGEST = _decoders(
     collectives=list[Collective],
     bandwidths=list[Bandwidth],
     annotations=list[Annotation],
+    own_kernels=list[OwnTime],
+    own_operators=list[OwnTime],
 )
 _OF_A_BREAKDOWN = _decoders(losses=list[Loss], copies=list[Copies], products=list[Products])
 

@@ -3,7 +3,7 @@
 import html
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from rankscope import report
 from rankscope.analysis.job import Job
 from rankscope.errors import UserError
 from rankscope.messages.extras import require
-from rankscope.records.analysis import Analysis, Comparison, Finding, Rank
+from rankscope.records.analysis import Analysis, Change, Comparison, Contribution, Explanation, Finding, Rank
 from rankscope.records.summary import Phases, Summary
 
 if TYPE_CHECKING:
@@ -142,15 +142,23 @@ class Difference(Result):
         return self._analysis
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """A row for the step, for each phase and for each of the kernels that changed most."""
+        """A row for the step, and for each phase, operator, kernel and line. Those of a kind add up to the step's."""
         require("pandas", "pandas")
         import pandas
 
         changes = self.comparison
         assert changes
+        found = changes.explanation or Explanation([], [], [])
+        by_kind: dict[str, Sequence[Change | Contribution]] = {
+            "step": [changes.step],
+            "phase": changes.phases,
+            "operator": found.operators,
+            "kernel": found.kernels if found.kernels or found.operators else changes.kernels,
+            "line": found.lines,
+        }
         rows = [
             (kind, change.name, change.before_us, change.after_us, change.change_us)
-            for kind, some in (("step", [changes.step]), ("phase", changes.phases), ("kernel", changes.kernels))
+            for kind, some in by_kind.items()
             for change in some
         ]
         return pandas.DataFrame(rows, columns=["kind", "name", "before_us", "after_us", "change_us"])

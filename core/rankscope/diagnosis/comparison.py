@@ -1,23 +1,36 @@
 """How a job's step has changed since a baseline."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import median, stdev
 
 from msgspec.structs import replace
 
 from rankscope import thresholds
-from rankscope.diagnosis import throughput
+from rankscope.diagnosis import differences, throughput
+from rankscope.diagnosis.lines import Sampled
 from rankscope.diagnosis.stragglers.lateness import loader_takes_the_cores
 from rankscope.messages.phrases import IN_CAUSE, as_stored, by_cause, duration, percent
-from rankscope.records.analysis import Cause, Change, Comparison, Finding, FindingType, History, Profile, Rank
-from rankscope.records.summary import PHASE_NAMES, Phases
+from rankscope.records.analysis import (
+    Cause,
+    Change,
+    Comparison,
+    Contribution,
+    Finding,
+    FindingType,
+    History,
+    Profile,
+    Rank,
+)
+from rankscope.records.summary import ASCEND, NO_WORK, NSYS, PHASE_NAMES, XLA, Phases
 
 _FULL_LIST = 8  # a digest that is short of room keeps fewer than twelve
+_PROFILERS = {"": "PyTorch's profiler", XLA: "XLA's profiler", NSYS: "Nsight Systems", ASCEND: "Ascend's profiler"}
 
 
-def profile(ranks: list[Rank], means: dict[int, Phases]) -> Profile:
-    pacer = min(ranks, key=lambda rank: means[rank.number].collectives).digest
+def profile(ranks: list[Rank], means: dict[int, Phases], sampled: Mapping[int, Sampled]) -> Profile:
+    rank = min(ranks, key=lambda rank: means[rank.number].collectives)
+    pacer, places = rank.digest, sampled[rank.number].places if rank.number in sampled else ()
     phases, steps = pacer.mean, pacer.steps
     variance = sum(band.steps * (band.mean.total - phases.total) ** 2 for band in pacer.bands) / (steps - 1)
     # The tallies cover the whole trace, with its part steps at either end.
@@ -26,13 +39,30 @@ def profile(ranks: list[Rank], means: dict[int, Phases]) -> Profile:
     for tally in pacer.kernels:
         kernels[tally.name] += round(tally.us / steps_in_trace, 1)
     spread = (variance / steps) ** 0.5
-    return Profile(len(ranks), steps, phases, spread, dict(kernels), pacer.device is None, pacer.has_phases)
+    return replace(
+        Profile(len(ranks), steps, phases, spread, dict(kernels), pacer.device is None, pacer.has_phases),
+        profiler=pacer.profiler,
+        own_operators=differences.of_rows(pacer.own_operators, pacer.kernels),
+        own_kernels=differences.of_rows(pacer.own_kernels, pacer.kernels),
+        own_lines=differences.of_places(places, phases.total),
+    )
+
+
+def of_another_profiler(baseline: Profile, profilers: Iterable[str]) -> str | None:
+    """Why a run of these profilers cannot be compared with it. Samples are no profiler's, and compare with any."""
+    if baseline.is_sampled or not (used := set(profilers)) or baseline.profiler in used:
+        return None
+    then, now = (_PROFILERS.get(profiler, profiler) for profiler in (baseline.profiler, min(used)))
+    return (
+        f"the baseline was recorded with {then}, and this run with {now}. Each slows a job by its own amount, and has "
+        "its own names for the work. Record both runs with one profiler."
+    )
 
 
 def compare(name: str, before: Profile, after: Profile) -> Comparison:
     step = Change("step", before.phases.total, after.phases.total)
     if before.is_sampled or after.is_sampled:
-        return Comparison(name, step, [], [], throughput.change(before, after))
+        return Comparison(name, step, [], [], throughput.change(before, after), differences.explain(before, after))
 
     # Only the top kernels are known. One that is missing from a full list took no longer than the last on it.
     def known(profile: Profile, kernel: str) -> float | None:
@@ -50,6 +80,7 @@ def compare(name: str, before: Profile, after: Profile) -> Comparison:
         [*map(Change, PHASE_NAMES, _measured(before), _measured(after)), *turns],
         sorted(kernels, key=lambda change: -abs(_min_growth(change, before, after)))[:12],
         throughput.change(before, after),
+        differences.explain(before, after),
     )
 
 
@@ -78,11 +109,18 @@ def _min_growth(change: Change, before: Profile, after: Profile) -> float:
     return change.after_us - change.before_us
 
 
-def _told(change: Change) -> str:
+def _told(change: Change | Contribution) -> str:
     now = duration(change.after_us or 0)
     if change.before_us is None:
         return f"{change.name} takes {now}, and was not among the longest before."
     return f"{change.name} went from {duration(change.before_us)} to {now}."
+
+
+def _grown(comparison: Comparison, before: Profile, after: Profile, least_us: float) -> Sequence[Change | Contribution]:
+    """The kernels, or else the operators, that have grown most. Runs of earlier releases have only their totals."""
+    if (found := comparison.explanation) and (rows := found.kernels or found.operators):
+        return [row for row in rows[:-1] if row.change_us > least_us and row.name not in NO_WORK]
+    return [change for change in comparison.kernels if _min_growth(change, before, after) > least_us]
 
 
 def is_beyond_noise(before: Profile, after: Profile) -> bool:
@@ -220,7 +258,7 @@ def regression(comparison: Comparison, before: Profile, after: Profile) -> Findi
         f"A step took {duration(before.phases.total)} and now takes {duration(after.phases.total)}. "
         f"The time {phase} went from {duration(then)} to {duration(now)}."
     )
-    grown = [change for change in comparison.kernels if _min_growth(change, before, after) > growth / 10]
+    grown = _grown(comparison, before, after, growth / 10)
     if cause is not Cause.COMMUNICATION and after.turns_us - before.turns_us > growth / 2:
         evidence += " That is on the rank which is last in a step: ranks now take turns being late."
     elif grown and cause in (Cause.COMPUTE, Cause.OPTIMIZER, Cause.UNKNOWN):

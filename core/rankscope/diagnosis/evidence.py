@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec import structs
 
 from rankscope import thresholds
-from rankscope.diagnosis import comparison, stalls
+from rankscope.diagnosis import comparison, differences, stalls
 from rankscope.diagnosis.hangs import by_role, findings
 from rankscope.diagnosis.hangs.findings import StillRank
 from rankscope.diagnosis.lines import Sampled
@@ -177,7 +177,8 @@ class Evidence:
         size, step = max(self.job_size, len(counted)), Phases(host=usual.step_us)
         samples, tokens = self._work(size)
         found = Profile(len(counted), usual.steps, step, usual.spread_us, {}, False, False, job_size=size)
-        return structs.replace(found, is_sampled=True, samples=samples, tokens=tokens)
+        lines = differences.of_places(usual.places, usual.step_us)
+        return structs.replace(found, is_sampled=True, own_lines=lines, samples=samples, tokens=tokens)
 
     @cached_property
     def comparison(self) -> Comparison | None:

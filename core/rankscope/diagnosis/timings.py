@@ -55,7 +55,7 @@ class Timings:
 
     @cached_property
     def profile(self) -> Profile:
-        found = comparison.profile(self.ranks, self.means)
+        found = comparison.profile(self.ranks, self.means, self.sampled)
         found = structs.replace(found, job_size=self.job_size, samples=self.work[0], tokens=self.work[1])
         if not (turns := self.turns) or self.stragglers:  # a straggler sets the pace, and waits for nobody
             return found

@@ -130,6 +130,13 @@ class Finding(Record, frozen=True, omit_defaults=True):
     role: str | None = None  # of its rank or its ranks, where the job has several
 
 
+class OwnTimes(Record, frozen=True):
+    """Parts of a step that do not overlap."""
+
+    us: dict[str, float]
+    others_us: float = 0  # a part that is not listed takes at most this long
+
+
 class Profile(Record, frozen=True, omit_defaults=True):
     """A job's step, for comparing runs. It is that of the rank which waits least, since that one sets the pace."""
 
@@ -146,6 +153,10 @@ class Profile(Record, frozen=True, omit_defaults=True):
     is_sampled: bool = False  # the probes counted the steps, and only their total is known
     samples: float = 0  # that the whole job trains on in a step; 0 if that is unknown
     tokens: float = 0
+    profiler: str = ""  # empty for PyTorch's own
+    own_operators: OwnTimes | None = None
+    own_kernels: OwnTimes | None = None
+    own_lines: OwnTimes | None = None
 
 
 class Baseline(Record, frozen=True):
@@ -180,12 +191,28 @@ class ThroughputChange(Record, frozen=True):
     after: float
 
 
+class Contribution(Record, frozen=True):
+    name: str
+    before_us: float | None  # None if that run does not list it, and for the rest
+    after_us: float | None
+    change_us: float  # if a run does not list it, the least that it can be
+
+
+class Explanation(Record, frozen=True):
+    """Each list adds up to the change of the step, and ends with the rest. It is empty if a run does not show those."""
+
+    operators: list[Contribution]
+    kernels: list[Contribution]
+    lines: list[Contribution]
+
+
 class Comparison(Record, frozen=True):
     baseline: str
     step: Change
     phases: list[Change]
     kernels: list[Change]  # the largest changes first
     throughput: ThroughputChange | None = None
+    explanation: Explanation | None = None
 
 
 class Analysis(Record, frozen=True):

@@ -19,6 +19,8 @@ SERIES_TYPE = "<f2"  # numpy's name for the numbers of a Series
 BY_KERNELS = "kernel"  # the step mark of a trace that has no operators
 ANY_DEVICE = "device"  # the word for one that is no accelerator
 XLA, NSYS, ASCEND = "xla", "nsys", "ascend"  # the profilers beside PyTorch's own
+NO_WORK = IDLE, IN_NO_OPERATOR, IN_COLLECTIVES = "(idle)", "(outside any operator)", "(collectives)"  # in an OwnTime
+LEFT_OUT = ""  # names the OwnTime of the longest among those that a list leaves out
 
 
 class Phases(Row, frozen=True):
@@ -68,6 +70,13 @@ class Device(Record, frozen=True):
 class Tally(Row, frozen=True):
     name: Label
     count: Count
+    us: Micros
+
+
+class OwnTime(Row, frozen=True):
+    """Of a mean step. Unlike tallies, the rows of a list never overlap."""
+
+    name: Label | Count  # in a digest, a number is a place in its `kernels`
     us: Micros
 
 
@@ -232,6 +241,8 @@ class Summary(Record, frozen=True):
     lacks_device: bool = False  # True if the process has or uses a GPU, and the trace holds none of its events
     python_us: Micros = 0  # on a CPU: the median step's long stretches with no operator, those inside the model too
     platform: Platform | None = None
+    own_kernels: list[OwnTime] = []
+    own_operators: list[OwnTime] = []
 
     @property
     def has_phases(self) -> bool:
@@ -289,6 +300,13 @@ class Digest(Record, frozen=True):
     lacks_device: bool = False
     python_us: Micros = 0
     platform: Platform | None = None
+    own_kernels: Annotated[list[OwnTime], Meta(max_length=32)] = []
+    own_operators: Annotated[list[OwnTime], Meta(max_length=32)] = []
+
+    @property
+    def profiler(self) -> str:
+        """Empty for PyTorch's own."""
+        return self.platform.profiler if self.platform else ""
 
     @property
     def has_phases(self) -> bool:

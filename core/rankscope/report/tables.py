@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from rankscope.messages.wording import figure, size, some
-from rankscope.records.analysis import Change, Comparison, Rank
+from rankscope.records.analysis import Change, Comparison, Contribution, Explanation, Rank
 from rankscope.report.device_tables import device_sections
 from rankscope.report.section import Section
 from rankscope.report.units import duration, growth, share
@@ -114,10 +114,29 @@ def changes(comparison: Comparison | None) -> list[Section]:
         sections.append(
             Section("Throughput", "Of all ranks, by their batches' shapes.", ("Throughput", *columns), [row])
         )
-    if comparison.kernels:
+    explained = comparison.explanation or Explanation([], [], [])
+    for kind, intro, found in (
+        ("operator", "Each without those that it calls, and with the kernels that it launches.", explained.operators),
+        ("kernel", "Kernels that run together split their time, and hide copies and collectives.", explained.kernels),
+        ("line", "The host's time in each of your functions, which is named by its busiest line.", explained.lines),
+    ):
+        if found:
+            rows_of_kind = [*map(_contribution, found), ["In all", *rows([comparison.step])[0][1:]]]
+            sections.append(Section(f"Change by {kind}", intro, (kind.capitalize(), *columns), rows_of_kind))
+    if comparison.kernels and not (explained.operators or explained.kernels):
         largest = rows(comparison.kernels[:_ROWS], "not among the longest")
         sections.append(Section("Change by kernel", "Time in one step.", ("Kernel or operator", *columns), largest))
     return sections
+
+
+def _contribution(row: Contribution) -> list[str]:
+    is_the_rest = row.before_us is None and row.after_us is None
+    times = [
+        "" if is_the_rest else "not listed" if us is None else duration(us) for us in (row.before_us, row.after_us)
+    ]
+    if row.before_us is not None and row.after_us is not None:
+        return [row.name, *times, growth(Change(row.name, row.before_us, row.after_us))]
+    return [row.name, *times, growth(Change(row.name, 0, row.change_us)) + " or more" * (not is_the_rest)]
 
 
 def missing(problems: Sequence[tuple[str, str]]) -> list[Section]:

@@ -51,6 +51,8 @@ def joined(summaries: Sequence[Summary]) -> Summary:
         launches=_launches(cycles, by_steps),
         kernels=rows("kernels", whole, lambda row: row.name, "us", "count"),
         operators=rows("operators", whole, lambda row: row.name, "us", "count"),
+        own_kernels=rows("own_kernels", by_steps, lambda row: row.name, "us"),
+        own_operators=rows("own_operators", by_steps, lambda row: row.name, "us"),
         collectives=rows("collectives", whole, lambda row: (row.kind, row.group, row.bytes), "us", "count"),
         memory=_memory(cycles),
         transfers=_transfers(cycles),

@@ -40,6 +40,10 @@ class Spans(NamedTuple):
         which = which.nonzero()[0] if which.dtype == bool else which
         return Spans._make(column[which] for column in self)
 
+    @classmethod
+    def joined(cls, *parts: "Spans") -> "Spans":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
     def union(self, which: Mask | None = None) -> Intervals:
         if which is None:
             return Intervals.of(self.starts.copy(), self.ends.copy())
@@ -75,7 +79,7 @@ class Earliest:
 
     def take(self) -> Spans:
         """The events so far, in the order of their starts, which this then forgets."""
-        whole, self._parts = Spans(*map(np.concatenate, zip(*self._parts, strict=True))), [_NONE]
+        whole, self._parts = Spans.joined(*self._parts), [_NONE]
         return whole.at(whole.starts.argsort(kind="stable"))
 
 
@@ -83,6 +87,7 @@ class Details:
     def __init__(self) -> None:
         self.device, self.calls, self.operators = Earliest(), Earliest(), Earliest()
         self.annotations, self.python = Earliest(), Earliest()
+        self.wrappers = Earliest()  # operators and ranges that hold others
         self.shapes = Shapes()
         self.launching_threads: set[int] = set()
 
@@ -104,5 +109,7 @@ class Details:
             self.operators.add(spans.at(is_product | (spans.lengths >= _SHORTEST_US)))
         elif kind in (Kind.ANNOTATION, Kind.DATA, Kind.OPTIMIZER_STEP):
             self.annotations.add(spans)
+        elif kind in (Kind.WRAPPER, Kind.BACKWARD, Kind.OPTIMIZER, Kind.FORWARD_MARK):
+            self.wrappers.add(spans.at(spans.lengths >= _SHORTEST_US))
         elif kind is Kind.PYTHON:
             self.python.add(spans.at(spans.lengths >= _SHORTEST_US))

@@ -8,8 +8,21 @@ from typing import Any
 import msgspec
 
 from rankscope.messages.wording import clip
-from rankscope.records.summary import MAX_DIGEST_BYTES, Band, Digest, Group, Phases, Step, Summary, Tally, mean_of
+from rankscope.records.summary import (
+    MAX_DIGEST_BYTES,
+    Band,
+    Digest,
+    Group,
+    OwnTime,
+    Phases,
+    Step,
+    Summary,
+    Tally,
+    mean_of,
+)
 from rankscope.trace.kinds import POINT_TO_POINT
+from rankscope.trace.names import short_name
+from rankscope.trace.own_times import first_of
 from rankscope.trace.series import series_of
 
 _SINGLES = 6  # the steps with the most work stay apart: they show a rank that is slow only now and then
@@ -17,6 +30,8 @@ _WIDE_BANDS = 10
 _TIMES = 24
 _DETAILS = ("breakdown", "places", "bandwidths", "annotations")
 _DETAIL_BYTES = 1050
+_OWN_TIMES_BYTES = 400  # at least
+_OWN_TIMES = 16  # rows of each, at most
 _WORTH = {"losses": 8, "places": 3}  # a byte of these, in bytes of the other lists
 
 
@@ -75,12 +90,31 @@ def digest(summary: Summary) -> Digest:
         platform=summary.platform,
     )
     result = _with_details(result, summary)
-    while _size(result) > MAX_DIGEST_BYTES:
+    while _size(result) > MAX_DIGEST_BYTES - _OWN_TIMES_BYTES * bool(summary.own_kernels or summary.own_operators):
         shrinking = [name for name in ("kernels", "collectives", "groups") if getattr(result, name)]
         longest = max(shrinking or _DETAILS, key=lambda name: _size(getattr(result, name) or ""))
         shorter = None if longest == "breakdown" else getattr(result, longest)[:-1]
         result = msgspec.structs.replace(result, **{longest: shorter})
-    return result
+    return _with_own_times(result, summary)
+
+
+def _with_own_times(result: Digest, summary: Summary) -> Digest:
+    """They fill the room that is left, the longest first. A kernel that the digest names already goes by its place."""
+    places: dict[str | int, int] = {tally.name: at for at, tally in enumerate(result.kernels)}
+    room = MAX_DIGEST_BYTES - _size(result)
+    lists = [
+        [OwnTime(places.get(row.name, row.name), row.us) for row in first_of(rows, _OWN_TIMES)]
+        for rows in (summary.own_kernels, summary.own_operators)
+    ]
+    while _size(lists) > room and (longer := max(lists, key=_size)):
+        longer[:] = first_of(longer, len(longer) - 2) if len(longer) > 2 else []
+    return msgspec.structs.replace(result, own_kernels=lists[0], own_operators=lists[1])
+
+
+def with_all_own_times(summary: Summary) -> Digest:
+    """For a digest that is not sent anywhere, so that a comparison leaves less unexplained."""
+    lists = {"own_kernels": summary.own_kernels, "own_operators": summary.own_operators}
+    return msgspec.structs.replace(digest(summary), **lists)
 
 
 def _size(value: object) -> int:
@@ -106,10 +140,3 @@ def _with_details(result: Digest, summary: Summary) -> Digest:
             breakdown, **{name: lists.pop(name) for name in ("losses", "copies", "products")}
         )
     return msgspec.structs.replace(result, breakdown=breakdown, **{name: lists[name] for name in _DETAILS[1:]})
-
-
-def short_name(name: str) -> str:
-    """Kernels' names differ deep inside their template arguments, so the noise goes before the end is cut off."""
-    for noise in ("void ", "at::native::", "(anonymous namespace)::", "at::", "c10::", "std::"):
-        name = name.replace(noise, "")
-    return clip(name, 100)

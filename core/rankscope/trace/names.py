@@ -4,6 +4,7 @@ import re
 from array import array
 from typing import Final
 
+from rankscope.messages.wording import clip
 from rankscope.trace.events import Span
 from rankscope.trace.kinds import Kind, kind_of
 
@@ -107,3 +108,10 @@ class Names:
         self.kinds.append(kind)
         self.needs.append(_NEEDS.get(kind) or _needs(kind, name))
         return len(self.labels) - 1
+
+
+def short_name(name: str) -> str:
+    """Kernels' names differ deep inside their template arguments, so the noise goes before the end is cut off."""
+    for noise in ("void ", "at::native::", "(anonymous namespace)::", "at::", "c10::", "std::"):
+        name = name.replace(noise, "")
+    return clip(name, 100)

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from rankscope.messages.wording import clip
 from rankscope.records.frame import Place
-from rankscope.records.summary import Annotation, Bandwidth, StepBreakdown
-from rankscope.trace import idle, throughput
+from rankscope.records.summary import Annotation, Bandwidth, OwnTime, StepBreakdown
+from rankscope.trace import idle, own_times, throughput
 from rankscope.trace.collectives import Described
 from rankscope.trace.details import Spans
 from rankscope.trace.device import LaunchTimes
@@ -34,12 +34,15 @@ class Answers:
     breakdown: StepBreakdown | None
     bandwidths: list[Bandwidth]
     annotations: list[Annotation]
+    own_kernels: list[OwnTime]
+    own_operators: list[OwnTime]
 
 
 class OneRank:
     def __init__(self, gathered: Gathered) -> None:
         self._gathered, self._details = gathered, gathered.details
         self._device = self._details.device.take()
+        self._operators = self._details.operators.take()
         self._calls = self._details.calls.take()
         self._launched: Floats = np.full(self._device.size, np.nan)
 
@@ -67,12 +70,32 @@ class OneRank:
         on_device = window(edges, details.horizon) if self._device.size else None
         own = marks.at(marks.named(labels, lambda name: not name.startswith(_NOT_THE_USER_S)))
         annotated = window(host.edges, min(details.annotations.horizon, details.device.horizon)) if own.size else None
+        divided = window(edges, min(details.horizon, details.wrappers.horizon, details.annotations.horizon))
         return Answers(
             stacks.places(sampled) if stacks and sampled else [],
             self._breakdown(on_device, host, stacks, marks, collectives, rank.gpu) if on_device else None,
             throughput.bandwidths(collectives, rank.group_size),
             self._annotations(own, annotated) if annotated else [],
+            *(self._own_times(divided, host, marks) if divided and divided.steps else ([], [])),
         )
+
+    def _own_times(self, window: Window, host: Host, marks: Spans) -> tuple[list[OwnTime], list[OwnTime]]:
+        """Of the kernels, and of the operators."""
+        device, names = self._device, self._gathered.names
+        calls = Spans.joined(self._operators, self._details.wrappers.take(), marks)
+        calls = calls.at(np.isin(calls.threads, list(host.threads)) & (calls.lengths >= 1))
+        if not device.size:
+            nothing = np.empty(0)
+            return [], own_times.of_operators(calls, host.waiting - host.data, nothing, nothing, names, window)
+        kinds = np.frombuffer(names.kinds, np.int8)[device.names]
+        own_us = own_times.shared_out(device, kinds, window)
+        kernels = own_times.of_kernels(device, own_us, names, window)
+        computes = kinds != Kind.COLLECTIVE_KERNEL.value
+        launched, own_us = self._launched[computes], own_us[computes]
+        if not calls.size or own_us[np.isfinite(launched)].sum() < own_us.sum() / 2:  # as on a TPU
+            return kernels, []
+        taken = device.union() | (host.waiting - host.data)
+        return kernels, own_times.of_operators(calls, taken, launched, own_us, names, window)
 
     def _breakdown(
         self,
@@ -85,7 +108,7 @@ class OneRank:
     ) -> StepBreakdown:
         details, names = self._details, self._gathered.names
         calls = self.blocking_calls(host)
-        timeline = Timeline(window, host, names, self._device, self._launched, calls, details.operators.take())
+        timeline = Timeline(window, host, names, self._device, self._launched, calls, self._operators)
         updates = unfused_updates(timeline)
         idling = idle.explain(timeline, optimizer_is_unfused=bool(updates and updates[1]))
         steppers = marks.named(names.labels, lambda name: name.startswith("Optimizer.step#"))

@@ -4,18 +4,17 @@ import re
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rankscope.records.frame import Frame, Place
 from rankscope.stacks.frames import ACTIVITIES, COLLECTING, OTHER, Owner, owner_of
 from rankscope.trace.details import Spans
 from rankscope.trace.intervals import Floats
 from rankscope.trace.kinds import COLLECT
+from rankscope.trace.nesting import Innermost
 from rankscope.trace.window import Window
 
 _MAX_PLACES = 5
 _MIN_SHARE = 0.02
-_ROUNDING_US = 0.002  # by which a call may seem to outlast the start of the next
 _CALL = re.compile(r"(.*)\((\d{1,9})\): (.*)", re.DOTALL)
 _NEVER = re.compile("(?!)")
 _ACTIVITIES = [
@@ -50,28 +49,12 @@ class Stacks:
         self._calls = calls.at(calls.threads == max(covered, key=covered.__getitem__))
 
     @cached_property
-    def _changes(self) -> tuple[Floats, NDArray[np.intp]]:
-        """When the innermost frame changes, and its name from then on: 0 if there is none."""
-        calls = self._calls.at(self._is_own[self._calls.names])
-        calls = calls.at(np.lexsort((-calls.ends, calls.starts)))
-        times = np.concatenate((calls.starts, calls.ends - _ROUNDING_US))
-        order = times.argsort(kind="stable")
-        opens = order < calls.size
-        depths = np.where(opens, 1, -1).cumsum()
-        # After a return, the thread is in the call that was last opened at the depth to which it returns.
-        by_depth = depths.argsort(kind="stable")
-        opener = np.empty(len(order), np.intp)
-        opener[by_depth] = by_depth[np.maximum.accumulate(np.where(opens[by_depth], np.arange(len(order)), 0))]
-        names = np.where(depths > 0, np.tile(calls.names, 2)[order[opener]], 0)
-        return np.append(-np.inf, times[order]), np.append(0, names)
-
-    def _names_at(self, times: Floats) -> NDArray[np.intp]:
-        changes, names = self._changes
-        return names[changes.searchsorted(times, side="right") - 1]
+    def _innermost(self) -> Innermost:
+        return Innermost.of(self._calls.at(self._is_own[self._calls.names]))
 
     def commonest(self, times: Floats, weights: Floats) -> Frame | None:
         """The frame at which most of the weight lies."""
-        name = int(np.bincount(self._names_at(times), weights, 1).argmax())
+        name = int(np.bincount(self._innermost.at(times), weights, 1).argmax())
         return self._frames[name].clipped() if name else None
 
     def places(self, window: Window) -> list[Place]:
@@ -82,12 +65,14 @@ class Stacks:
                 fits[number] = files.search(frame.file) or (self._is_own[number] and functions.search(frame.function))
             during.append(calls.union(fits[calls.names]))
         sets = [window.time, *during]
-        cuts = np.unique(np.concatenate([self._changes[0][1:], *(s.starts for s in sets), *(s.ends for s in sets)]))
+        cuts = np.unique(
+            np.concatenate([self._innermost.times[1:], *(s.starts for s in sets), *(s.ends for s in sets)])
+        )
         middles = (cuts[1:] + cuts[:-1]) / 2
         activities = np.full(len(middles), len(_ACTIVITIES) - 1)
         for at in reversed(range(len(during))):
             activities[during[at].holds(middles)] = at
-        names = self._names_at(middles) * window.holds(middles)
+        names = self._innermost.at(middles) * window.holds(middles)
         shares = np.bincount(names * len(_ACTIVITIES) + activities, np.diff(cuts) * (names > 0)) / window.time.length
         return [
             self._frames[key // len(_ACTIVITIES)].clipped().as_place(_ACTIVITIES[key % len(_ACTIVITIES)][0], share)

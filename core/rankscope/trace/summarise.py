@@ -115,6 +115,8 @@ def _summary(rank: RankEvents) -> Summary:
         lacks_device=lacks_device,
         python_us=0 if device else in_python_us(host),
         platform=rank.platform,
+        own_kernels=details.own_kernels,
+        own_operators=details.own_operators,
     )
 
 
