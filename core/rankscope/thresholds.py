@@ -70,6 +70,10 @@ STRAGGLER_ON_GPUS: OfAStep = 0.04
 """The least that is reported. On CPUs too, if only that rank runs the line."""
 STRAGGLER_ON_CPUS: OfAStep = 0.08
 """Healthy ranks differ more when they compete for cores."""
+DEVICES_DIFFER: OfAStep = 0.06
+"""The slowest of many healthy devices can compute this much longer than the faster half."""
+SLOW_DEVICE_GAIN: OfAStep = 0.025
+"""Such a device is reported only if replacing it gains this much."""
 STRAGGLER_ABOVE_NOISE: Deviations = 3
 """The excess must stand out from the steps' and the ranks' spread."""
 CROWD: Ranks = 16
@@ -130,9 +134,9 @@ EACH_PASS_GROWS: OfALoss = 0.2
 PASSES_AGREE_STEPS: Steps = 10
 """On CPUs, a correlation over fewer may be chance."""
 STAGE_ON_GPUS: OfAStep = 0.05
-"""A pipeline's slowest stage is reported if even stages would gain this much."""
+"""The least that is reported of a pipeline's slowest stage."""
 STAGE_ON_CPUS: OfAStep = 0.07
-"""Stages that compete for cores differ more."""
+"""Stages that compete for cores differ more, so moving layers must gain this much."""
 
 # InputBound and HostBound
 

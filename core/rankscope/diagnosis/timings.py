@@ -125,7 +125,8 @@ class Timings:
 
     @cached_property
     def stragglers(self) -> list[Straggler]:
-        return costs.with_costs(self._suspects, self.lineup, self.fixed, self.micro_batches)
+        found = costs.with_costs(self._suspects, self.lineup, self.fixed, self.micro_batches)
+        return [straggler for straggler in found if not straggler.is_within_the_devices_spread]
 
     @cached_property
     def slow_nodes(self) -> dict[str, list[Straggler]]:

@@ -25,8 +25,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     share = ((most - fmean(others_work)) * first + (most - max(others_work)) * (1 - first)) / timings.step_us
     by_moving_layers = (most - fmean(work)) * (1 - first) / timings.step_us
     share = max(share, by_moving_layers)  # as when two stages are equally slow
-    # The ends of a healthy pipeline differ, by the loss and the input's gradient. So it must pay to move layers.
-    if by_moving_layers < (thresholds.STAGE_ON_CPUS if timings.profile.on_cpus else thresholds.STAGE_ON_GPUS):
+    if by_moving_layers < thresholds.STAGE_ON_CPUS if timings.profile.on_cpus else share < thresholds.STAGE_ON_GPUS:
         return
     slowest, others = sets[at], [rank for peers in sets if peers is not sets[at] for rank in peers]
     usual = Phases(*map(fmean, zip(*(phases.values for phases in means[:at] + means[at + 1 :]), strict=True)))

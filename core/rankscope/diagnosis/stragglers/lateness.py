@@ -72,6 +72,12 @@ class Straggler:
         return self.cause is Cause.COMPUTE and self.rank.digest.device is not None and not self.has_a_slow_host
 
     @property
+    def is_within_the_devices_spread(self) -> bool:
+        """Healthy devices differ steadily, and the slowest of many costs little, since others are often as late."""
+        is_slight = self.excess < thresholds.DEVICES_DIFFER and self.share_alone < thresholds.SLOW_DEVICE_GAIN
+        return self.has_a_slow_device and is_slight
+
+    @property
     def excess(self) -> float:
         """How much longer than its peers it works, as a share of its step."""
         return (self.own.work - self.usual.work) / self.own.total

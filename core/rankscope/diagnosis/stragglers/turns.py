@@ -55,7 +55,9 @@ def _among(lineup: Lineup, peers: list[Rank]) -> Turns:
     waits = np.sort(lineup.waiting[rows], axis=0).mean(axis=1)
     lost = min(float(lateness.mean()), float(waits[len(peers) // 2] - waits[0]))
     is_late = lateness > lateness.max() / 4
-    forward, backward = (phases[:, :, at] - phases[:, :, at].mean(axis=0) for at in (1, 2))
+    # In a crowd, the jitter of the many ranks that are on time would drown the one that is late.
+    telling = phases[[last, typical], steps] if len(peers) >= thresholds.CROWD else phases
+    forward, backward = (telling[:, :, at] - telling[:, :, at].mean(axis=0) for at in (1, 2))
     spread = math.sqrt((forward**2).sum() * (backward**2).sum())
     agreement = float((forward * backward).sum() / spread) if spread else 0.0
     above = min(1, float((work[last, steps] - work.mean(axis=0)).sum() / lateness.sum())) if lateness.any() else 1

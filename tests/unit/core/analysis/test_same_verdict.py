@@ -104,3 +104,10 @@ def test_evidence_that_is_damaged_is_named_and_the_rest_is_used(tmp_path, damage
     damage(tmp_path / "evidence.json")
     result = rankscope.analyze(tmp_path)
     assert "Xid 79" in result.findings[0].message and "evidence.json" in result.notes[-1]
+
+
+def test_a_baseline_of_another_profiler_is_not_compared_with(tmp_path):
+    before = msgspec.structs.replace(finished_run(tmp_path / "before/run", SLOW).profile, profiler="nsys")
+    analysis = finished_run(tmp_path / "after/run", SLOW, baseline=Baseline("old", before))
+    assert analysis.comparison is None and "not compared with the baseline" in analysis.verdict
+    assert "old could not be used: the baseline was recorded with Nsight Systems" in analysis.notes[0]

@@ -195,3 +195,19 @@ def test_a_rank_s_pauses_are_no_turns_though_all_ranks_compute_unevenly():
 
     first = diagnose(job(2, extra, steps=24)).findings[0]
     assert (first.type, first.rank, first.cause) == ("Straggler", 1, "Host")
+
+
+@pytest.mark.parametrize(("ms", "blamed"), [(4, []), (8, [0])])
+def test_a_device_that_is_a_little_slower_and_costs_next_to_nothing_is_not_blamed(ms, blamed):
+    def extra(rank, step):
+        return {"backward": ms * (rank == 0), "host": 3 * (rank == 1 + step % 31)}
+
+    assert [rank for _, rank, _ in found(job(32, extra, noise=0, **GPU))] == blamed
+
+
+def test_one_long_sequence_in_a_crowd_is_known_by_both_of_its_passes():
+    def extra(rank, step):
+        return {"forward": 4, "backward": 8} if rank == step else {}
+
+    [finding] = diagnose(job(128, extra, **GPU)).findings
+    assert (finding.type, finding.reason) == ("Imbalance", "SequenceLength")
