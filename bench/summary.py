@@ -1,7 +1,8 @@
 """The speed of a summary beside Holistic Trace Analysis, and its time and memory on traces of up to 2 GB.
 
-Each measurement is a process of its own, pinned to one core. Imports are left out of the times. HTA's part is loading
-the trace, its temporal breakdown and its overlap. Both read the same gzipped file.
+Each measurement is a process of its own, pinned to one core, and is of CPU time without the imports. HTA's part is
+loading the trace, its temporal breakdown and its overlap. Both read the same gzipped file. They take turns for three
+rounds, and the round with the median ratio is shown, since a shared core's speed drifts.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import gzip
 import json
 import os
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -19,8 +21,14 @@ from pathlib import Path
 from tests.shared import TRACES
 
 FILES = ["a100-ddp.json.gz", "a100-nccl-nanoseconds.json.gz", "two-of-128-ranks/rank-0.json.gz"]
-MIN_SECONDS = 4  # of repeats, so that both tools meet the same share of a busy machine's noise
+MIN_SECONDS = 2  # of repeats, so that both tools meet the same share of a busy machine's noise
 DENSE = {"kernels": "two-of-128-ranks/rank-0.json.gz", "operators": "a100-ddp.json.gz"}
+
+
+def _cpu_seconds() -> float:
+    """With those of ended children, since HTA reads its files in a pool of processes."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def measure(tool: str, path: str, repeats: int) -> None:
@@ -41,9 +49,9 @@ def measure(tool: str, path: str, repeats: int) -> None:
 
     times = []
     while len(times) < repeats or (repeats > 1 and sum(times) < MIN_SECONDS):
-        began = time.perf_counter()
+        began = _cpu_seconds()
         work()
-        times.append(time.perf_counter() - began)
+        times.append(_cpu_seconds() - began)
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     print(json.dumps({"seconds": round(statistics.median(times), 4), "peakMiB": round(int(peak[1]) / 1024)}))
 
@@ -82,7 +90,8 @@ def main() -> None:
         sys.exit(f"The real traces are not in {TRACES}.")
     for name in arguments.files:
         megabytes = len(gzip.decompress((TRACES / name).read_bytes())) / 1e6
-        ours, theirs = (run(tool, TRACES / name, 3)["seconds"] for tool in ("rankscope", "hta"))
+        rounds = [[run(tool, TRACES / name, 2)["seconds"] for tool in ("rankscope", "hta")] for _ in range(3)]
+        ours, theirs = sorted(rounds, key=lambda times: times[1] / times[0])[1]
         speeds = {"rankscopeMBps": round(megabytes / ours), "htaMBps": round(megabytes / theirs, 1)}
         print(
             json.dumps({"file": name, "MB": round(megabytes, 1), **speeds, "times": round(theirs / ours, 1)}),

@@ -23,7 +23,8 @@ class Intervals:
         gaps = np.empty(len(starts) + 1, dtype=bool)
         gaps[0] = gaps[-1] = True
         gaps[1:-1] = starts[1:] > (ends[:-1] + bridge if bridge else ends[:-1])
-        return cls(starts.compress(gaps[:-1]), ends.compress(gaps[1:]))
+        at = gaps.nonzero()[0]
+        return cls(starts[at[:-1]], ends[at[1:] - 1])
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -54,6 +55,8 @@ class Intervals:
         """How much of the set lies before each time."""
         if not self:
             return np.zeros(len(times))
+        if len(self) == 1 and np.isfinite(self.starts[0]):  # as most windows are
+            return times.clip(self.starts[0], self.ends[0]) - self.starts[0]
         last = self.starts.searchsorted(times, side="right") - 1
         lengths = (self.ends - self.starts).cumsum()
         return np.where(last < 0, 0, lengths[last] - np.maximum(0, self.ends[last] - times))

@@ -18,7 +18,6 @@ from rankscope.trace.window import Window
 
 _OF_THE_ENGINE = "autograd::engine::evaluate_function: "
 _KEPT = 60
-_LOOKED_AT = 4 * _KEPT  # several names may share a short one
 _HIDE_THE_NEXT = (Kind.KERNEL, Kind.COPY, Kind.COLLECTIVE_KERNEL)
 
 
@@ -71,9 +70,10 @@ def _longest(
     totals: NDArray[Any], beside: dict[str, float], name: Callable[[int], str], window: Window
 ) -> list[OwnTime]:
     found = defaultdict(float, beside)
-    for at in (-totals).argsort(kind="stable")[:_LOOKED_AT].tolist():
-        if totals[at] > 0:
-            found[name(at) or "(unnamed)"] += totals[at]
+    used = totals.nonzero()[0]
+    used = used[(-totals[used]).argsort(kind="stable")][: 2 * _KEPT]  # several names may share a short one
+    for at, total in zip(used.tolist(), totals[used].tolist(), strict=True):
+        found[name(at) or "(unnamed)"] += total
     rows = [OwnTime(name, us) for name, total in found.items() if (us := round(window.mean(total))) > 0]
     return first_of(sorted(rows, key=lambda row: -row.us), _KEPT)
 
