@@ -65,6 +65,7 @@ class Suite:
     every: Mapping[str, int]  # the period of the faults that do not come in each step, by site
     sizes: tuple[float, ...]
     healthy: int  # captures of each workload
+    on_the_device: tuple[str, ...] = ()  # the sites whose work the host only waits for, so that no stack shows it
 
 
 SUITES = {
@@ -121,7 +122,9 @@ _LIKE_TUNING = replace(
     SUITES["tuning"], package="bench.accuracy.jobs.other_profilers", sizes=(0.1, 0.2, 0.5, 1.0), healthy=10
 )
 SUITES["jax"] = replace(
-    _LIKE_TUNING, workloads=[Workload("jax_mlp", ("loader", "forward", "host", "gc", "checkpoint", "recompile"))]
+    _LIKE_TUNING,
+    workloads=[Workload("jax_mlp", ("loader", "forward", "host", "gc", "checkpoint", "recompile"))],
+    on_the_device=("forward",),
 )
 SUITES["nsys"] = replace(
     _LIKE_TUNING, workloads=[Workload("torch_with_ranges", (*_ANYWHERE, "loader", "length", "allreduce"), ranks=3)]

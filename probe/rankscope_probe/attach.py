@@ -47,6 +47,7 @@ def _begin(torch: Any, folder: str, started_early: bool) -> Probe:
 def _follow_jax(folder: str) -> None:
     if jax_calls.is_followed or not jax_hooks.are_possible():
         return
+    model_state.watch_jax()
     if _probe:
         jax_hooks.install(_probe)
     else:

@@ -121,6 +121,21 @@ def test_two_processes_get_a_verdict_with_no_server(tmp_path):
     assert f"Verdict: {result.verdict}" in done.stderr and "stack samples" not in result.verdict
 
 
+@pytest.mark.parametrize(
+    ("saves", "is_noted"), [("pickle.dumps(weights)", True), ("jax.device_get(weights.sum())", False)]
+)
+def test_weights_that_leave_the_device_may_be_a_checkpoint(site, saves, is_noted):
+    script = f"""
+import pickle, sys, jax
+weights = jax.numpy.ones((4, 4))
+taken = sys.modules["_rankscope_probe.model_state"].taken = type("Kept", (dict,), {{"pop": dict.get, "clear": int}})()
+{saves}
+print(len(taken))
+"""
+    job = site.start("-c", script)
+    assert (job.wait(), job.stdout) == (0, f"{int(is_noted)}\n")
+
+
 def test_a_process_knows_its_index_without_a_backend(site):
     script = """
 import sys, time, jax

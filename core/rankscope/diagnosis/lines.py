@@ -24,7 +24,7 @@ _REASONS = {
     frames.CHECKPOINT: (
         FindingReason.CHECKPOINT,
         "saving a checkpoint",
-        "Save in the background, as torch.distributed.checkpoint.async_save does, or less often.",
+        "Save in the background, as torch.distributed.checkpoint.async_save and Orbax do, or less often.",
         "",
     ),
     frames.COMPILING: (

@@ -31,12 +31,13 @@ _PARTS = {
     ),
     phases.COMPILING: (
         "compiling",
-        "Keep TORCHINDUCTOR_CACHE_DIR on a lasting volume, and find recompiles with TORCH_LOGS=recompiles.",
+        "Keep TORCHINDUCTOR_CACHE_DIR or JAX_COMPILATION_CACHE_DIR on a lasting volume, and find recompiles with "
+        "TORCH_LOGS=recompiles or JAX_EXPLAIN_CACHE_MISSES=1.",
     ),
     phases.EVALUATING: ("evaluating", "Evaluate less often or on less data, or in another job from the checkpoints."),
     CHECKPOINTING: (
         "writing checkpoints",
-        "Write them in the background, as torch.distributed.checkpoint.async_save does, or to faster storage.",
+        "Write them in the background, as torch.distributed.checkpoint.async_save and Orbax do, or to faster storage.",
     ),
     REDONE: ("steps that a restart threw away", "Save checkpoints more often, and one more on SIGTERM."),
     WASTED: ("steps that taught it nothing", "Stop it, and resume from a checkpoint before its WastedSteps began."),

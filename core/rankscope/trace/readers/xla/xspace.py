@@ -138,7 +138,11 @@ class Plane:
         """The name of each meaning that has a stat of bytes, and where those are."""
         for id, place in self._meanings.items():
             for stat in (stat for number, *stat in fields(self.data, *place) if number == 5):
-                yield from ((self.meaning(id).name, start, end) for number, start, end in fields(self.data, *stat) if number == 6)
+                yield from (
+                    (self.meaning(id).name, start, end)
+                    for number, start, end in fields(self.data, *stat)
+                    if number == 6
+                )
 
     def each(self, ids: Numbers, value_of: Callable[[Meaning], object], kind: type) -> NDArray[Any]:
         """A value for each event, which is worked out once for each id."""
