@@ -128,7 +128,7 @@ def gpu(steps, threads, number=0, size=8):
                 name = "ncclDevKernel_AllReduce_Sum_f32_RING_LL" if part == "all_reduce" else f"{part}_fusion_{at}"
                 stats = {"correlation_id": correlation, "hlo_module": "jit_train", "hlo_op": name, "name": SCOPES[part]}
                 call = min(launched, span[0] - 10)
-                threads.add(f"py_xla_execute/{number}", "cuLaunchKernel", (call, call + 5), **stats)
+                threads.add(f"py_xla_execute/{number}", name, (call, call + 5), **stats)
                 plane.add(
                     f"Stream #{7 + (part == 'all_reduce')}(Compute)", name, span, kernel_details="regs:32", **stats
                 )

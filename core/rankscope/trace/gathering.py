@@ -124,6 +124,10 @@ class Gathered:
     _pending: list[_Read] = field(default_factory=list)
     _pending_events: int = 0
 
+    @property
+    def has_operators(self) -> bool:
+        return any(kind is Kind.WORK for kind, _ in self.host)
+
     def read(self, batch: list[Any]) -> None:
         """Takes what is needed of a list of ANY_EVENT while it is in the cache."""
         self.events += len(batch)
@@ -222,7 +226,8 @@ class Gathered:
                 self.host.setdefault((kind, thread), Collecting(_MAX_INTERVALS)).add(starts[on], ends[on])
         if kind in _MARKS and len(self.marks[kind]) < _MAX_MARKS:
             self.marks[kind].extend(starts, ends, names, threads)
-        if kind in (Kind.KERNEL, Kind.COLLECTIVE_KERNEL) and not self.host and len(self.first_kernels) < _MAX_MARKS:
+        is_a_kernel = kind in (Kind.KERNEL, Kind.COLLECTIVE_KERNEL)
+        if is_a_kernel and not self.has_operators and len(self.first_kernels) < _MAX_MARKS:
             self.first_kernels.extend(names, correlations, starts)
         if kind is Kind.LAUNCH:
             self.launches.extend(correlations, starts)

@@ -58,8 +58,7 @@ def _summary(rank: RankEvents) -> Summary:
         if len(on_device[0]):
             described = collectives.describe(calls, on_device, announced, times.of(on_device[2], on_device[0]))
             totals += described.totals
-        has_operators = any(kind is Kind.WORK or not rank.platform for kind, _ in gathered.host)
-        if not has_operators and not len(host.edges):
+        if not gathered.has_operators and not len(host.edges):
             names, correlations, starts = gathered.first_kernels.take()
             launched = times.of(correlations, np.full(len(names), np.nan))
             edges = edges_by_kernels(names, starts if np.isnan(launched).all() else launched)

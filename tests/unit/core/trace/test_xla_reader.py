@@ -68,6 +68,18 @@ def test_the_slow_one_of_a_process_s_devices_is_named(tmp_path, device, hosts, r
     assert said(result) == [("Straggler", rank, "Compute", 0.2)] and f"{device}:2" in result.verdict
 
 
+@pytest.mark.parametrize("lacks", [("XLA Modules",), ("Steps",), ("XLA Modules", "Steps")])
+@pytest.mark.parametrize(
+    ("slow", "answer"), [({1: 25}, ("Straggler", 1, "Host")), ({0: 100, 1: 100}, ("HostBound", None, "Host"))]
+)
+def test_a_tpu_s_plane_alone_is_enough(tmp_path, lacks, slow, answer):
+    for rank, steps in enumerate(timeline(2, host=slow)):
+        chip = xspace.tpu(steps, with_steps=True)
+        chip.lines = {name: events for name, events in chip.lines.items() if name not in lacks}
+        (tmp_path / f"{rank}.xplane.pb").write_bytes(xspace.space(chip))
+    assert [finding[:3] for finding in said(rankscope.analyze(tmp_path))] == [answer]
+
+
 def test_the_wait_for_other_cores_is_no_work():
     [steps] = timeline(1)
     chip = xspace.tpu(steps)

@@ -96,7 +96,7 @@ def _of_each_device(space: Space, planes: list[Plane], origin_ns: int) -> Iterat
     """With the time up to which its events are read."""
     threads, until = space.named("/host:CPU"), np.inf
     on_gpus = any("GPU" in plane.name for plane in planes)
-    launches = devices.launches_on(threads, origin_ns, until) if on_gpus else None
+    launches = devices.launches_on(threads, origin_ns) if threads and on_gpus else None
     until = threads.horizon if threads else until
     for plane in planes:
         if "GPU" in plane.name:

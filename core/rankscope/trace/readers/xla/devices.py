@@ -14,7 +14,6 @@ from rankscope.trace.readers.xla.xspace import ABSENT, Events, Meaning, Plane
 
 _COPY = re.compile(r"Memcpy([HDP])2([HDP])")
 _BYTES = re.compile(r"(?:size|num_bytes):(\d{1,15})")
-_LAUNCH = re.compile(r"(cu|hip)\w*(Launch|Memcpy|Memset)|Mem(cpy|set)")
 _HOLDS_OTHERS = re.compile(r"(while|cond|conditional|call|closed_call)(\.|$)")
 _ENDS = "end: "
 
@@ -64,14 +63,16 @@ def _name(plane: Plane) -> str:
     return plane.name.removeprefix("/device:").partition(" ")[0][:40]
 
 
-def launches_on(host: Plane | None, origin_ns: int, until: float) -> Events | None:
-    def is_a_launch(meaning: Meaning) -> bool:
-        return bool(_LAUNCH.match(meaning.name))
-
-    if host is None:
-        return None
-    events = host.read(host.lines, origin_ns, ("correlation_id",), is_a_launch, until)
-    return events.at(events.stats["correlation_id"].argsort(kind="stable")) if len(events) else None
+def launches_on(host: Plane, origin_ns: int) -> Events:
+    """In the order of their correlations. On NVIDIA's GPUs a launch has its kernel's name, and on AMD's the call's."""
+    events = host.read(
+        host.lines,
+        origin_ns,
+        ["correlation_id"],
+        wanted=lambda meaning: not meaning.name.startswith("$"),
+        kept=lambda events: events.stats["correlation_id"] != ABSENT,
+    )
+    return events.at(events.stats["correlation_id"].argsort(kind="stable"))
 
 
 def of_a_gpu(plane: Plane, origin_ns: int, until: float, launches: Events | None) -> Operations:
@@ -89,10 +90,10 @@ def of_a_gpu(plane: Plane, origin_ns: int, until: float, launches: Events | None
     events = plane.read(streams, origin_ns, (*described, "correlation_id", "hlo_module"), until=until)
     known, which = _distinct(describe, events.ids, *(events.stats.pop(name) for name in described))
     calls, issued = None, events.starts
-    if launches:
+    if launches and events:
         numbers, own = launches.stats["correlation_id"], events.stats["correlation_id"]
         at = numbers.searchsorted(own).clip(max=len(numbers) - 1)
-        if (is_found := (numbers[at] == own) & (own != ABSENT)).any():
+        if (is_found := numbers[at] == own).mean() > 0.5:
             calls = np.where(is_found, launches.starts[at], np.nan), np.where(is_found, launches.ends[at], np.nan)
             issued = np.where(is_found, calls[0], np.where(events.starts < np.nanmin(calls[0]), -np.inf, events.starts))
     runs, names = np.full(len(events), -1), list[str]()

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from rankscope.trace.gathering import Gathered
 from rankscope.trace.intervals import Intervals
 from rankscope.trace.kinds import COLLECT, Kind
 from rankscope.trace.ranges import Steps, kind_of_range
-from rankscope.trace.readers.xla.xspace import ABSENT, Meaning, Plane
+from rankscope.trace.readers.xla.xspace import ABSENT, Events, Meaning, Plane
 
 _DISPATCH = re.compile(r"PjitFunction\(|JaxCompiledFunction\(|ExecuteReplicated|StepMarker|EagerExecute")
 _COMPILES = re.compile(r"backend_compile|trace_to_jaxpr|lower_sharding_computation|XlaCompile|\w+::Compile$")
@@ -81,6 +81,10 @@ def _is_wanted(meaning: Meaning) -> bool:
     return bool(_COMPILES.match(name) or _INPUT.match(name) or not _XLA_S_OWN.match(name))
 
 
+def _is_the_host_s(events: Events) -> np.ndarray:
+    return np.asarray((events.stats["hlo_module"] == ABSENT) & (events.stats["correlation_id"] == ABSENT))
+
+
 def _is_in_jax(meaning: Meaning) -> bool:
     found = _PYTHON.fullmatch(meaning.name)
     return bool(found and found[1].removesuffix(".py") in _OF_JAX)
@@ -100,11 +104,25 @@ def _as_python(name: str) -> str:
     return f"{folder}{found[1]}({found[2]}): {found[3]}"
 
 
+def _is_the_user_s(meaning: Meaning) -> bool:
+    return not _as_python(meaning.name).startswith(("jax/", "<"))
+
+
+def _compiled_again(plane: Plane, recompiles: Events, traced: Events) -> Iterator[str]:
+    """Where the caller is not known, the jitted function is named. It has a line if JAX's tracing of it was recorded."""
+    frames = (_as_python(plane.meaning(id).name) for id in np.unique(traced.ids).tolist())
+    by_function = {frame.rpartition(": ")[2]: frame for frame in frames}
+    for id in recompiles.ids.tolist():
+        function = plane.meaning(id).name.partition("(")[2].removesuffix(")")
+        yield by_function.get(function, f"jit(0): {function}")
+
+
 def add(plane: Plane, origin_ns: int, until: float, events: Gathered) -> Steps | None:
     """Returns the steps that the job has annotated."""
     threads = [line for line in plane.lines if not line.name.startswith(("tf_XLA", "tf_pjrt", "py_xla_execute"))]
-    seen = plane.read(threads, origin_ns, ("step_num", "hlo_module", "correlation_id"), _is_wanted, until)
-    seen = seen.at((seen.stats["hlo_module"] == ABSENT) & (seen.stats["correlation_id"] == ABSENT))
+    seen = plane.read(
+        threads, origin_ns, ("step_num", "hlo_module", "correlation_id"), _is_wanted, until, _is_the_host_s
+    )
 
     def named(pattern: re.Pattern[str]) -> np.ndarray:
         return plane.each(seen.ids, lambda meaning: bool(pattern.match(meaning.name)), bool)
@@ -116,7 +134,11 @@ def add(plane: Plane, origin_ns: int, until: float, events: Gathered) -> Steps |
         names = plane.each(seen.ids[which], lambda meaning: events.names.number(kind, name_of(meaning.name)), np.intp)
         events.add(names, seen.starts[which], seen.ends[which])
 
-    if not (trains := named(_DISPATCH) | (seen.stats["step_num"] != ABSENT)).any():
+    def loading() -> np.ndarray:
+        return plane.each(seen.ids, lambda meaning: kind_of_range(meaning.name) is Kind.DATA, bool)
+
+    trains = named(_DISPATCH) | (seen.stats["step_num"] != ABSENT)
+    if not trains.any() and not (trains := named(_INPUT) | loading()).any():
         return None
     seen = seen.at(seen.lines == np.bincount(seen.lines[trains]).argmax())
     is_step, dispatches, compiles = seen.stats["step_num"] != ABSENT, named(_DISPATCH), named(_COMPILES)
@@ -133,7 +155,7 @@ def add(plane: Plane, origin_ns: int, until: float, events: Gathered) -> Steps |
         return spans.holds(seen.starts - 1e-3) & spans.holds(seen.starts)
 
     is_own = ~(is_step | is_python | dispatches | compiles | feeds | is_inside(dispatches | compiles | feeds))
-    loads = is_own & plane.each(seen.ids, lambda meaning: kind_of_range(meaning.name) is Kind.DATA, bool)
+    loads = is_own & loading()
     keep(Kind.DATA, loads)
     keep(Kind.ANNOTATION, is_own & ~loads)
 
@@ -142,9 +164,10 @@ def add(plane: Plane, origin_ns: int, until: float, events: Gathered) -> Steps |
     if calls.any() or recompiles.any():
         keep(Kind.PYTHON, calls | (dispatches & ~recompiles), _as_python)
         keep(Kind.PYTHON, recompiles, lambda _: _as_python("backend_compile"))
-        # Without Python's calls, only the function that is compiled again can be named.
-        unplaced = recompiles & ~during(calls).holds(seen.starts)
-        keep(Kind.PYTHON, unplaced, lambda name: f"jit(0): {name.partition('(')[2].removesuffix(')')}")
+        unplaced = seen.at(recompiles & ~during(calls).holds(seen.starts))
+        traced = seen.at(is_python & plane.each(seen.ids, _is_the_user_s, bool))
+        names = [events.names.number(Kind.PYTHON, name) for name in _compiled_again(plane, unplaced, traced)]
+        events.add(np.array(names, np.intp), unplaced.starts, unplaced.ends)
     if is_step.sum() < 2:
         return None
     name = plane.meaning(int(seen.ids[is_step][0])).name

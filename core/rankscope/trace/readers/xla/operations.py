@@ -128,6 +128,14 @@ def _add_launches(operations: Operations, events: Gathered) -> tuple[Floats, Flo
     correlations[is_seen] = numbers + 2
     name = events.names.number(Kind.LAUNCH, "launch")
     events.add(name, times, ends[is_seen][firsts], 0, np.arange(len(times)) + 2)
+    # The thread that launches a program need not be the one that asked for it.
+    first, last = operations.by_run(np.fmin, starts, np.nan), operations.by_run(np.fmax, ends, np.nan)
+    first[-1] = last[-1] = times[0] if len(times) else np.nan
+    events.add(
+        events.names.number(Kind.WRAPPER, "launching a program"),
+        first[first <= last],
+        last[first <= last] + _JUST_AFTER_US,
+    )
     return starts, correlations
 
 

@@ -156,6 +156,7 @@ class Plane:
         stats: Sequence[str] = (),
         wanted: Callable[[Meaning], bool] | None = None,
         until: float = np.inf,
+        kept: Callable[[Events], NDArray[np.bool_]] | None = None,
     ) -> Events:
         """The lines advance together, so that where the events are too many, those of the first seconds are whole."""
         waiting = [(-np.inf, place, line.at) for place, line in enumerate(lines) if line.at < line.end]
@@ -167,7 +168,7 @@ class Plane:
                 continue
             offset = (lines[place].start_ns - origin_ns) / 1000
             events, reached = self._events(starts, ends, place, offset, stats, wanted)
-            parts.append(events.at(events.starts < until))
+            parts.append(events.at((events.starts < until) & (kept(events) if kept else True)))
             size += len(parts[-1])
             if len(starts) == _BATCH and reached < until:
                 heapq.heappush(waiting, (reached, place, int(ends[-1])))
