@@ -152,7 +152,7 @@ class LossBasis(OpenEnum):
 
 class JobLoss(Model):
     share: float
-    """The share of the job's time that fixing all of it would gain, from 0 to 1."""
+    """The share of the job's time that fixing it would gain, from 0 to 1. A capture's is that of all its findings."""
     message: str
     """The largest loss, in a sentence."""
     basis: LossBasis

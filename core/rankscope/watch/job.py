@@ -23,7 +23,6 @@ from rankscope.watch.roles import Roles
 from rankscope.watch.sampled import SampledLines
 from rankscope.watch.step_changes import Over, Slowdown, StepChanges
 from rankscope.watch.timeline import Timeline
-from rankscope.watch.waits import Waits
 
 _AHEAD_SECONDS = 60.0  # a pod's times may lie so far in the future
 _TAKEN = ("steps", "arrivals", "endings", "captures", "spans", "sampled")  # from a pulse, and not kept with it
@@ -53,7 +52,6 @@ class WatchedJob:
         self.sampled = SampledLines()
         self.step_changes = StepChanges(min_growth, past.going_on)
         self.lateness = Lateness()
-        self.waits = Waits()
         self.roles = Roles()
         self.changes: list[Slowdown | Over] = []  # until they are taken
         self.episodes: list[Episode] = []  # the earliest first
@@ -193,7 +191,7 @@ class WatchedJob:
         if self.is_a_peer_of_the_lead(pod):
             self.books.add([span for span in pulse.spans if pod.member.since <= span.end <= now + _AHEAD_SECONDS])
             self.sampled.add(pulse.sampled, now)
-            self.waits.add(pulse.sampled, now)
+            self.lateness.waits.add(pulse.sampled, now)
         for ending in pulse.endings:
             self._ended(pod, ending, now)
 
@@ -263,7 +261,7 @@ class WatchedJob:
         self.timeline.add(steps)
         if steps.is_first:
             self.restarted_at = steps.start
-            self.waits.forget()
+            self.lateness.waits.forget()
             self.first_steps.append(steps.start)
         if any(moment < steps.end for moment in self._attached):
             self._attached = [moment for moment in self._attached if moment >= steps.end]

@@ -1,4 +1,8 @@
-"""Which rank reaches the places where ranks wait for one another later than its peers, round after round. No I/O."""
+"""Which rank is later than its peers, and by how much. No I/O.
+
+The ranks' arrivals at the places where they wait for one another tell it, round after round. Where those show nothing,
+their waits in the stack samples may.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -12,6 +16,7 @@ from rankscope.records.analysis import Cause
 from rankscope.records.gpu import GpuId
 from rankscope.records.pulses import Arrival
 from rankscope.records.step_marks import MARKS, OPTIMIZER, StepMarks
+from rankscope.watch.waits import Waits
 
 _Blame = tuple[Cause | None, GpuId | None]
 
@@ -31,7 +36,8 @@ class Lateness:
         self._began: float | None = None
         self._streaks: dict[int, tuple[int, float]] = {}  # each rank's rounds, and when the first began
         self._on_time: dict[int, tuple[int, float]] = {}  # the same for ranks that are followed
-        self.late: dict[int, float] = {}  # by how many seconds, in the last round
+        self._late: dict[int, float] = {}  # by how many seconds, in the last round
+        self.waits = Waits()
         self.behind: list[Late] = []  # the latest first, however many they are
         self.ever_late: set[int] = set()
         self._behind_streaks: dict[int, tuple[int, float]] = {}
@@ -49,7 +55,11 @@ class Lateness:
     def back_on_time(self, rank: int) -> float | None:
         """Since when, for the rank that `judge` was told to follow."""
         rounds, since = self._on_time.get(rank, (0, 0))
-        return since if rounds >= thresholds.LATE_ROUNDS else None
+        return since if rounds >= thresholds.LATE_ROUNDS and not self.waits.share_behind(rank) else None
+
+    def seconds_of(self, rank: int, step_seconds: float) -> float:
+        """By how much a rank that was found late is so now. Its arrivals are more exact than its samples."""
+        return self._late.get(rank) or self.waits.share_behind(rank) * step_seconds
 
     def judge(
         self,
@@ -60,7 +70,20 @@ class Lateness:
         now: float,
         excused: Mapping[int, float] = {},
     ) -> list[Late]:
-        """The latest first. It is empty until a round is over. `excused` has seconds by which a rank may be later."""
+        """The latest first. `excused` has seconds by which a rank may be later."""
+        by_waits = [Late(*found) for found in self.waits.late(step_seconds, min_share, now)]
+        return self._by_arrivals(ranks, step_seconds, min_share, followed, now, excused) or by_waits
+
+    def _by_arrivals(
+        self,
+        ranks: int,
+        step_seconds: float,
+        min_share: float,
+        followed: int | None,
+        now: float,
+        excused: Mapping[int, float],
+    ) -> list[Late]:
+        """It is empty until a round is over."""
         began, seen = self._began, len(self._round)
         if (
             began is None
@@ -81,7 +104,7 @@ class Lateness:
         self._behind_streaks = {rank: _longer(self._behind_streaks, rank, began) for rank in late}
         self.behind = _lasting(late, causes, self._behind_streaks, thresholds.LATE_ROUNDS_IN_A_SLOWDOWN)
         late = late if len(late) <= max(1, thresholds.MAX_LATE_RANKS * seen) else {}
-        self.late = late
+        self._late = late
         self._streaks = {rank: _longer(self._streaks, rank, began) for rank in late}
         is_on_time = followed is not None and followed in delays and delays[followed][0] < least / 2
         self._on_time = (

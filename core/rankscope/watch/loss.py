@@ -41,13 +41,16 @@ def reading_of(session: str, status: Status) -> Reading | None:
     if not (status.has_ended and status.step_micros and status.window and status.pods):
         return None
     findings = [finding for finding in status.findings or () if finding.share and finding.type not in _NO_LOSS]
+    # A status without the job's loss has shares that may overlap, and the job loses at least the largest.
+    lost = min(status.lost_share or max((finding.share or 0 for finding in findings), default=0), _MAX_SHARE)
     about: dict[str, Any] = {"message": "the capture found no loss"}
     if first := next(iter(findings), None):
-        about = {"message": clip(first.message, 300), "rank": first.rank, "node": first.node, "where": first.where}
-    # A status without the job's loss has shares that may overlap, and the job loses at least the largest.
-    lost = status.lost_share or max((finding.share or 0 for finding in findings), default=0)
+        has_more = len(findings) > 1 and percent(lost) != percent(first.share or 0)
+        in_all = f"; with the other findings, {percent(lost)} is lost" if has_more else ""
+        message = clip(first.message, 300 - len(in_all)) + in_all
+        about = {"message": message, "rank": first.rank, "node": first.node, "where": first.where}
     loss = JobLoss(
-        share=min(lost, _MAX_SHARE),
+        share=lost,
         basis=LossBasis.CAPTURE,
         time=status.window.start,
         session=session,
@@ -88,7 +91,7 @@ def judge(job: WatchedJob, incidents: Sequence[Incident], now: float) -> None:
     changed_at = _changed_at(incidents)
     lines = losses_among(job.sampled.since(max(job.restarted_at, changed_at), job.peers_of_the_lead) or ())
     job.loss = loss = _loss_of(job, incidents, lines, now)
-    if loss and loss.basis is LossBasis.SAMPLES:
+    if loss and (loss.basis is LossBasis.SAMPLES or _show_more(lines, loss)):
         losses = [StepLoss(line.describe(), line.frame, line.rank, line.place.share, changed_at) for line in lines]
     elif loss and loss.share:
         where = loss.where.frame if loss.where else None
@@ -117,13 +120,17 @@ def _changed_at(incidents: Sequence[Incident]) -> float:
 
 
 def _loss_of(job: WatchedJob, incidents: Sequence[Incident], lines: Sequence[Line], now: float) -> JobLoss | None:
-    """Other figures are more exact than the samples' own, which then only add the line."""
+    """Other figures are more exact than the samples' own, which then only add the line.
+
+    Only the largest line counts. Samples cannot tell whether the others are losses or the job's work, and the report
+    lists each of them.
+    """
     loss = _measured(job, incidents, now)
     if not lines or (loss and loss.basis is LossBasis.CAPTURE) or job.is_idle(now):
         return loss
-    first, share = lines[0], min(sum(line.place.share for line in lines), _MAX_SHARE)
+    first, share = lines[0], min(lines[0].place.share, _MAX_SHARE)
     where = CodePlace.of(first.frame.where)
-    if loss and loss.share >= share - 2 * first.error - thresholds.LINE_LOSS:
+    if loss and not _show_more([first], loss):
         is_the_same = loss.share < 1 and first.rank in (None, loss.rank) and first.place.share >= loss.share / 2
         is_the_same &= loss.basis is not LossBasis.STEPS and (loss.basis is LossBasis.LOADER) == (first.rank is None)
         return loss.model_copy(update={"where": where}) if is_the_same and not loss.where else loss
@@ -134,6 +141,13 @@ def _loss_of(job: WatchedJob, incidents: Sequence[Incident], lines: Sequence[Lin
     }
     told_at = moment(int(job.sampled.told_at))
     return JobLoss(share=round(share, 3), message=first.describe(), basis=LossBasis.SAMPLES, time=told_at, **about)
+
+
+def _show_more(lines: Sequence[Line], loss: JobLoss) -> bool:
+    if not lines or loss.basis is LossBasis.CAPTURE:
+        return False
+    share = min(sum(line.place.share for line in lines), _MAX_SHARE)
+    return loss.share < share - 2 * lines[0].error - thresholds.LINE_LOSS
 
 
 def _measured(job: WatchedJob, incidents: Sequence[Incident], now: float) -> JobLoss | None:
@@ -200,7 +214,7 @@ def _estimates(job: WatchedJob, incidents: Sequence[Incident], step: float, now:
         elif (
             incident.end is None
             and incident.seemed_late is not None
-            and (late := job.lateness.late.get(incident.seemed_late))
+            and (late := job.lateness.seconds_of(incident.seemed_late, step))
         ):
             share = min(late / step, _MAX_SHARE)
             yield _of_an_incident(incident, share, LossBasis.ARRIVALS, incident.explained_at or moment(int(now)))

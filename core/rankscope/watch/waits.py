@@ -11,7 +11,6 @@ from statistics import median_high
 
 from rankscope import thresholds
 from rankscope.records.phases import Sampled
-from rankscope.watch.lateness import Late
 
 
 @dataclass
@@ -45,16 +44,18 @@ class Waits:
     def forget(self) -> None:
         self._ranks, self._gaps, self._clear = {}, {}, []
 
-    def late(self, step_seconds: float, min_share: float, now: float) -> list[Late]:
-        """The latest first."""
+    def late(self, step_seconds: float, min_share: float, now: float) -> list[tuple[int, float, float]]:
+        """Each rank with its seconds of a step, and since when. The latest first."""
         if now - self._judged_at >= thresholds.ROUND_SECONDS:
             self._judged_at = now
             self._judge(max(min_share, thresholds.WAITS_LESS), now)
-        found = (Late(rank, self._gaps[rank] * step_seconds, self._ranks[rank].since) for rank in self._clear)
-        return [late for late in found if late.seconds >= thresholds.LATE_SECONDS]
+        found = ((rank, self._gaps[rank] * step_seconds, self._ranks[rank].since) for rank in self._clear)
+        return [(rank, seconds, since) for rank, seconds, since in found if seconds >= thresholds.LATE_SECONDS]
 
-    def is_behind(self, rank: int) -> bool:
-        return self._gaps.get(rank, 0) >= thresholds.WAITS_LESS / 2
+    def share_behind(self, rank: int) -> float:
+        """Of a step, for a rank that was found late. It takes less to stay late than to be found so."""
+        gap = self._gaps.get(rank, 0)
+        return gap if gap >= thresholds.WAITS_LESS / 2 else 0
 
     def _judge(self, least: float, now: float) -> None:
         self._ranks = {

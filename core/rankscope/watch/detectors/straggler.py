@@ -21,13 +21,10 @@ class Stragglers:
         ranks = job.peers_of_the_lead
         excused = job.excused_seconds(step_seconds)
         found = job.lateness.judge(ranks, step_seconds, trigger.percent / 100, followed, now, excused)
-        found = found or job.waits.late(step_seconds, trigger.percent / 100, now)
         if (
             case
             and followed is not None
-            and (since := job.lateness.back_on_time(followed))
-            and not job.waits.is_behind(followed)
-        ):
+            and (since := job.lateness.back_on_time(followed))):
             yield Closed(case, since, Resolution.RECOVERED)
         if not found or case or not trigger.enabled or job.step_changes.slowdown:
             return

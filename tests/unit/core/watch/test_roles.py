@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from rankscope.messages.phrases import percent
 from rankscope.records.phases import Sampled
 from rankscope.records.roles import Axis
 from rankscope.watch.waits import Waits
@@ -11,6 +12,9 @@ from tests.unit.core.watch.troupes import (
     BACKWARD,
     BROADCASTS,
     GATHERS,
+    GATHERS_IN_A_LAYER,
+    LEARNS,
+    TOKENISES,
     GENERATES,
     HAS_NO_TASK,
     PUSHES,
@@ -219,4 +223,30 @@ def test_the_rank_that_never_waits_is_late(waited, late):
     waits = Waits()
     for second in range(4, 60, 4):
         waits.add([Sampled(rank, 4, [], count) for rank, count in enumerate(waited)], second)
-    assert [found.rank for found in waits.late(0.4, 0.1, 60)] == late
+    assert [rank for rank, _, _ in waits.late(0.4, 0.1, 60)] == late
+
+
+def steps_of(job, ranks, count, *parts):
+    """Each part has its seconds, and what the ranks do in them."""
+    for _ in range(count):
+        for seconds, *acts in parts:
+            job.passes(seconds, *acts)
+        job.steps(ranks, seconds=0)
+
+
+def test_a_rank_that_only_its_waits_give_away_has_its_loss_with_no_capture(monkeypatch):
+    job = Job(monkeypatch, a="")
+    ranks = [job.starts("a", rank, 4, trains=True) for rank in range(4)]
+    steps_of(job, ranks, 200, (0.2, (ranks, LEARNS)), (0.4, (ranks[:3], GATHERS_IN_A_LAYER)))
+    loss = job.listed.loss
+    assert (job.types, loss.rank, loss.basis) == (["Straggler"], 3, "Arrivals")
+    assert loss.share == pytest.approx(2 / 3, abs=0.1)
+
+
+def test_the_share_by_samples_is_that_of_the_line_which_the_message_names(monkeypatch):
+    job = Job(monkeypatch, a="")
+    ranks = [job.starts("a", rank, 2, trains=True) for rank in range(2)]
+    steps_of(job, ranks, 200, (0.1, (ranks, LEARNS)), (0.2, (ranks, TOKENISES)), (0.4, (ranks, PUSHES)))
+    loss = job.listed.loss
+    assert (loss.where.function, loss.share) == ("push", pytest.approx(4 / 7, abs=0.1))
+    assert f" {percent(loss.share)} of each step in push " in loss.message

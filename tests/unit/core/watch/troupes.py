@@ -33,6 +33,8 @@ class Act:
 
 LEARNS = Act(FORWARD, is_busy=True)
 GATHERS = Act(of_the_loop(5, f"{C10D}:all_gather"))
+GATHERS_IN_A_LAYER = Act(of_the_loop(10, MODULE, "forward", f"{C10D}:all_gather"))
+TOKENISES = Act(of_the_loop(6, "tokenise"), is_busy=True)
 BACKWARD = Act(of_the_loop(11, "torch/autograd/__init__.py:backward"))
 GENERATES = Act(of_the_loop(4, "answer", MODULE, "forward"), no_grad=True, is_busy=True, loops=2)
 SCORES = Act(of_the_loop(6, "judge", MODULE, "forward"), no_grad=True, is_busy=True)
