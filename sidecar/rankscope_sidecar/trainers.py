@@ -59,4 +59,5 @@ def _with_steps(process: Process, status: ProbeStatus, now: float) -> Process:
         step=status.step,
         step_age=max(0.0, now - status.step_at) if status.step is not None else 0,
         step_seconds=status.step_seconds,
+        group_rank=None if status.group_rank == status.environment_rank else status.group_rank,
     )

@@ -37,6 +37,23 @@ while not os.path.exists("stop"):
     if os.path.exists("go"):
         torch.ones(3).sum()
 """
+LAUNCHES = """
+import multiprocessing, subprocess, sys, time, torch
+def augment():
+    time.sleep(0.3)
+def train(process):
+    print("ready", flush=True)
+    while True:
+        time.sleep(0.1)
+        augment() if process == 1 else time.sleep(0.3)
+if sys.argv[1] == "fork":
+    children = [multiprocessing.Process(target=train, args=(process,)) for process in range(2)]
+    [child.start() for child in children], [child.join() for child in children]
+elif sys.argv[1] == "subprocess":
+    [child.wait() for child in [subprocess.Popen([sys.executable, __file__, process]) for process in "01"]]
+else:
+    train(int(sys.argv[1]))
+"""
 WAIT = "import sys; print('ready'); sys.stdin.read(); sys.exit(7)"
 
 
@@ -83,6 +100,16 @@ def test_a_second_run_keeps_the_first_and_takes_the_flags_of_capture(launch):
     assert "sits in wait_for_a_lock" in second.stderr
     assert rankscope.analyze(second.out).verdict == second.manifest["verdict"]
     assert rankscope.open_run(second.out / "earlier" / earlier["run"]).verdict == earlier["verdict"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("method", ["subprocess", "fork"])
+def test_py_spy_names_the_slow_process_and_never_its_launcher(launch, tmp_path, method):
+    (script := tmp_path / "job.py").write_text(LAUNCHES)
+    run = launch([BIN / "python", script, method], "--delay", "15s", "--duration", "3s", "--pyspy")
+    run.await_text("rankscope: Report:")
+    verdict = run.manifest["verdict"]
+    assert re.match(r"no hang among 2 processes; process .* spends [678]\d% of its time in augment", verdict)
 
 
 def two_nodes(launch, *flags):

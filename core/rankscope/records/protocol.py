@@ -83,6 +83,7 @@ class Process(Value, frozen=True):
     step: Count | None = None  # how many it has made
     step_age: Seconds = 0  # how long ago the last one ended
     step_seconds: Seconds | None = None
+    group_rank: tuple[Rank, Rank] | None = None  # with the world size, where its environment does not tell it
 
 
 class Problem(Value, frozen=True):
@@ -165,6 +166,7 @@ class Plan(Envelope, frozen=True):
     is_automatic: bool = False  # a watch began it, and no person
     pods_on_the_node: int = 1  # of this run, which share the node's free memory
     unsigned: list[str] = []  # names whose grants would have delayed the start, to be asked for before they are needed
+    known_ranks: list[Trainer] = []  # for py-spy, which can read only a process's environment
 
     @property
     def timed_seconds(self) -> float:

@@ -13,6 +13,9 @@ Stack = tuple[str, ...]  # the outermost frame first; a frame is "function (file
 _HELPING = re.compile(
     r"^(worker \(multiprocessing/pool|_process_worker |_worker_loop |join \(torch/multiprocessing/spawn)"
 )
+_WAITS_FOR_A_CHILD = re.compile(
+    r"(\w+\.)?(wait|communicate) \((.*/)?subprocess\.py|(\w+\.)?join \((.*/)?multiprocessing/(process|spawn)\.py"
+)
 _LINE = re.compile(r":\d+\)$")
 _FRAME = re.compile(r"(.*?) \((.*?)(?::(\d{1,9}))?\)", re.DOTALL)
 
@@ -55,3 +58,7 @@ def without_lines(stack: Stack | list[str]) -> Stack:
 def is_helper(stack: Stack | list[str]) -> bool:
     """A pool's or a loader's worker, or a launcher that waits for its children. Their commands look like ranks'."""
     return any(map(_HELPING.match, stack))
+
+
+def waits_for_a_child(stack: Stack | list[str]) -> bool:
+    return any(map(_WAITS_FOR_A_CHILD.match, stack))

@@ -35,6 +35,7 @@ class PlannedPod(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True
     lacks_probe: bool = False  # True if torch is asked to capture in a process of it that has no probe
     role: str = ""
     part: str = ""
+    known_ranks: tuple[protocol.Trainer, ...] = ()  # by its probes, in a run of py-spy
 
     @property
     def agents(self) -> list[AgentId]:

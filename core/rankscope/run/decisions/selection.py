@@ -14,10 +14,11 @@ from rankscope.cluster.workloads import size_includes_the_launcher
 from rankscope.messages import about_runs
 from rankscope.messages.text import Text, join
 from rankscope.records.outcomes import Outcome
-from rankscope.records.protocol import Problem
+from rankscope.records.protocol import Problem, Trainer
 from rankscope.run.decisions.ids import AgentId, kind_for
 from rankscope.run.decisions.plan import PlannedPod
 from rankscope.run.decisions.readiness import Assessment, Candidate, Readiness, assess
+from rankscope.storage.manifest import RankSource
 
 # Once enough pods are ready, the others get this long: they may be a moment behind, or dialling again.
 LATECOMER_SECONDS = 15.0
@@ -113,6 +114,14 @@ def _lacks_probe(item: Assessment) -> bool:
     return not all(process.has_probe for process in item.processes)
 
 
+def _known_ranks(item: Assessment) -> tuple[Trainer, ...]:
+    return tuple(
+        Trainer(process.container, process.pid, False, found[0], RankSource.PROCESS_GROUP, found[1])
+        for process in item.processes
+        if (found := process.group_rank)
+    )
+
+
 def planned_pods(selection: Selection, spec: Spec) -> list[PlannedPod]:
     """Every pod of the target, with the agents that are asked or the reason why none is."""
     chosen = [item for item in selection.pods if item.pod.uid in selection.chosen]
@@ -132,6 +141,7 @@ def planned_pods(selection: Selection, spec: Spec) -> list[PlannedPod]:
             partial_problem=item.problem if wanted - {agent.kind for agent in item.agents} else None,
             leads_node=leaders.get(item.pod.node) == item.pod.uid,
             lacks_probe=spec.collectors.torch is not None and _lacks_probe(item),
+            known_ranks=_known_ranks(item) if spec.collectors.pyspy else (),
         )
 
     return list(map(planned, selection.pods))

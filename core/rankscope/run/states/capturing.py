@@ -125,6 +125,7 @@ def _plan_for(state: Capturing, agent: AgentId) -> SendPlan:
         is_automatic=state.setting.is_automatic,
         pods_on_the_node=run.pods_on_each_node[pod.node],
         unsigned=run.unsigned.get(agent, []),
+        known_ranks=list(pod.known_ranks),
     )
     return SendPlan(agent, message)
 

@@ -8,6 +8,7 @@ import signal
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,11 +21,25 @@ from rankscope.messages.wording import clip, redact
 from rankscope.records.outcomes import Outcome
 from rankscope.records.protocol import MAX_DATA_CHARACTERS, CollectorResult, Problem, Trainer
 from rankscope.stacks import formats
-from rankscope.stacks.model import DominantStack, PodStacks, Stack, is_helper, parse_folded, without_lines
+from rankscope.stacks.model import (
+    DominantStack,
+    PodStacks,
+    Stack,
+    is_helper,
+    parse_folded,
+    waits_for_a_child,
+    without_lines,
+)
 from rankscope.stacks.places import places_of_py_spy
 from rankscope.storage.manifest import RankSource
 from rankscope_sidecar.capture import Capture
-from rankscope_sidecar.collectors.pyspy.processes import PythonProcess, python_processes, ranks_among, status_field
+from rankscope_sidecar.collectors.pyspy.processes import (
+    PythonProcess,
+    is_a_launcher,
+    python_processes,
+    ranks_among,
+    status_field,
+)
 from rankscope_sidecar.pacing import Pace
 from rankscope_sidecar.upload import UploadError
 
@@ -159,12 +174,24 @@ async def _deliver(capture: Capture, container: str, process: PythonProcess, rec
             await capture.deliver_bytes(name, body, container=container, pid=process.pid)
 
 
+def _may_be_a_rank(process: PythonProcess, recording: _Recording, everyone: list[PythonProcess]) -> bool:
+    stacks = main_thread(recording.counts, process.pid)
+
+    def mostly(shows: Callable[[Stack], bool]) -> bool:
+        return 2 * sum(samples for stack, samples in stacks.items() if shows(stack)) > stacks.total()
+
+    # A call of os.wait or os.system has no frame of its own.
+    only_waits = mostly(waits_for_a_child) or (process.is_in_wait and len(stacks) == 1)
+    return not mostly(is_helper) and not is_a_launcher(process, everyone, only_waits)
+
+
 async def collect(capture: Capture) -> CollectorResult:
     container, seconds = os.environ.get(names.TARGET_VARIABLE, ""), math.ceil(capture.plan.timed_seconds)
     if (late := time.time() - capture.start - seconds) > 0:
         return capture.failed(Outcome.MISSED_WINDOW, f"py-spy got the plan {late:.1f} s after the window had closed.")
     await Pace(capture).until_start()
-    found = ranks_among(list(python_processes()))
+    known = [trainer for trainer in capture.plan.known_ranks if trainer.container == container]
+    found = ranks_among(list(python_processes(known)))
     if not found:
         detail = f"py-spy found no Python process in container {container}."
         return capture.failed(Outcome.PROFILER_FAILED, detail, about_collectors.CHOOSE_THE_CONTAINER())
@@ -185,8 +212,7 @@ async def collect(capture: Capture) -> CollectorResult:
                 Problem(outcome, f"py-spy could not read process {process.pid}: {clip(redact(str(result)), 200)}.")
             )
             continue
-        stacks = main_thread(result.counts, process.pid)
-        if 2 * sum(samples for stack, samples in stacks.items() if is_helper(stack)) > stacks.total():
+        if not _may_be_a_rank(process, result, found):
             continue
         recordings.append((process, result))
         try:
@@ -194,7 +220,8 @@ async def collect(capture: Capture) -> CollectorResult:
         except UploadError as error:
             problems.append(Problem(Outcome.UPLOAD_FAILED, f"The stacks of process {process.pid}: {error}"))
     trainers = [
-        Trainer(
+        item.known
+        or Trainer(
             container,
             item.pid,
             False,

@@ -184,3 +184,8 @@ def test_a_window_with_no_step_still_says_where_its_time_goes():
 
 def test_one_rank_of_a_job_of_unknown_size_is_not_called_healthy_without_a_word_of_the_others():
     assert "may be waiting for another" in conclude(Evidence(job(2, on({1}, host=40))[:1])).verdict
+
+
+def test_py_spy_s_headline_names_the_rank_that_alone_runs_a_function():
+    verdict = conclude(Evidence(stacks=[by_py_spy(0, 0), by_py_spy(1, 75)], has_traces=False)).verdict
+    assert verdict.endswith("; rank 1 spends 75% of its time in log (train.py:17), and its peers do not")
