@@ -1,9 +1,8 @@
 """Which role each file of a run is of. No I/O."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from rankscope.diagnosis.role_names import RoleNames, Trainers, main_name
 from rankscope.records.roles import TRAINER, WORKER, Role
 from rankscope.storage.manifest import Artifact, Manifest
 
@@ -22,17 +21,17 @@ def casting_of(manifest: Manifest) -> Casting:
     """Ranks that only run a model have a role only beside trainers. One with no known role counts as a trainer."""
     pods = {entry.pod: entry for entry in manifest.pods}
     files = [artifact for artifact in manifest.artifacts if artifact.rank is not None and artifact.pod in pods]
-    parts = {entry.pod: entry.part for entry in manifest.pods}
     trainers = [file for file in files if file.role_kind == TRAINER]
-    main = min((file.role or TRAINER for file in trainers), key=lambda name: (name != TRAINER, name), default="")
-    apart, shared = _worlds_apart(trainers, parts), {parts[file.pod or ""] for file in trainers}
+    main = main_name(file.role or TRAINER for file in trainers)
+    claims = [Trainers(pods[file.pod or ""].part, [file.rank or 0]) for file in trainers]
+    of_the_main = (claim for claim, file in zip(claims, trainers, strict=True) if (file.role or TRAINER) == main)
+    names = RoleNames(claims, min(of_the_main, default=Trainers("", ())))
 
     def role_of(file: Artifact) -> Role:
         entry = pods[file.pod or ""]
         if entry.role or not trainers or not (file.role and file.role_kind):
             return Role(file.role_kind or WORKER if entry.role and trainers else TRAINER, entry.role or main)
-        is_named = entry.part in apart or (entry.part not in shared and file.role == file.role_kind)
-        return Role(file.role_kind, entry.part if entry.part and is_named else file.role)
+        return Role(file.role_kind, names.of(Role(file.role_kind, file.role), entry.part))
 
     found = {(file.pod, file.container, file.pid): role_of(file) for file in files}
     by_name = {role.name: role for role in sorted(found.values(), key=lambda role: (role.trains, role.kind != WORKER))}
@@ -40,11 +39,3 @@ def casting_of(manifest: Manifest) -> Casting:
     if len(roles) < 2:
         return Casting([], {})
     return Casting(roles, {process: by_name[role.name] for process, role in found.items()})
-
-
-def _worlds_apart(trainers: Sequence[Artifact], parts: dict[str, str]) -> set[str]:
-    """The replicated jobs that claim a rank which an earlier one has too."""
-    claims = defaultdict[tuple[str | None, int | None], set[str]](set)
-    for file in trainers:
-        claims[file.role, file.rank].add(parts[file.pod or ""])
-    return {part for own in claims.values() for part in sorted(own)[1:]}

@@ -32,3 +32,7 @@ class Place(Frame, frozen=True):
     activity: Label  # one of the words in stacks/frames.py
     share: Share
     may_be_python: bool = False  # inside the model, in a function that neither calls torch's Python nor is an operator
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.function, self.file, self.line)

@@ -16,9 +16,8 @@ from rankscope.run.decisions.status import moment
 from rankscope.watch import causes
 from rankscope.watch.job import WatchedJob
 from rankscope.watch.ledger import StepLoss
-from rankscope.watch.sampled import Line, losses_among
+from rankscope.watch.sampled import MAX_SHARE, Line, losses_among
 
-_MAX_SHARE = 0.99  # of a job that makes steps
 _TOTAL = (IncidentType.HANG, IncidentType.WASTED_STEPS)
 _WHAT = {
     LossBasis.STEPS: "steps that had become slower",
@@ -42,7 +41,7 @@ def reading_of(session: str, status: Status) -> Reading | None:
         return None
     findings = [finding for finding in status.findings or () if finding.share and finding.type not in _NO_LOSS]
     # A status without the job's loss has shares that may overlap, and the job loses at least the largest.
-    lost = min(status.lost_share or max((finding.share or 0 for finding in findings), default=0), _MAX_SHARE)
+    lost = min(status.lost_share or max((finding.share or 0 for finding in findings), default=0), MAX_SHARE)
     about: dict[str, Any] = {"message": "the capture found no loss"}
     if first := next(iter(findings), None):
         has_more = len(findings) > 1 and percent(lost) != percent(first.share or 0)
@@ -92,7 +91,9 @@ def judge(job: WatchedJob, incidents: Sequence[Incident], now: float) -> None:
     lines = losses_among(job.sampled.since(max(job.restarted_at, changed_at), job.peers_of_the_lead) or ())
     job.loss = loss = _loss_of(job, incidents, lines, now)
     if loss and (loss.basis is LossBasis.SAMPLES or _show_more(lines, loss)):
-        losses = [StepLoss(line.describe(), line.frame, line.rank, line.place.share, changed_at) for line in lines]
+        losses = [
+            StepLoss(line.describe(), line.place.frame, line.rank, line.place.share, changed_at) for line in lines
+        ]
     elif loss and loss.share:
         where = loss.where.frame if loss.where else None
         losses = [StepLoss(_WHAT.get(loss.basis, loss.message), where, loss.rank, loss.share, changed_at)]
@@ -128,8 +129,8 @@ def _loss_of(job: WatchedJob, incidents: Sequence[Incident], lines: Sequence[Lin
     loss = _measured(job, incidents, now)
     if not lines or (loss and loss.basis is LossBasis.CAPTURE) or job.is_idle(now):
         return loss
-    first, share = lines[0], min(lines[0].place.share, _MAX_SHARE)
-    where = CodePlace.of(first.frame.where)
+    first, share = lines[0], lines[0].place.share
+    where = CodePlace.of(first.place.where)
     if loss and not _show_more([first], loss):
         is_the_same = loss.share < 1 and first.rank in (None, loss.rank) and first.place.share >= loss.share / 2
         is_the_same &= loss.basis is not LossBasis.STEPS and (loss.basis is LossBasis.LOADER) == (first.rank is None)
@@ -146,7 +147,7 @@ def _loss_of(job: WatchedJob, incidents: Sequence[Incident], lines: Sequence[Lin
 def _show_more(lines: Sequence[Line], loss: JobLoss) -> bool:
     if not lines or loss.basis is LossBasis.CAPTURE:
         return False
-    share = min(sum(line.place.share for line in lines), _MAX_SHARE)
+    share = min(sum(line.place.share for line in lines), MAX_SHARE)
     return loss.share < share - 2 * lines[0].error - thresholds.LINE_LOSS
 
 
@@ -210,13 +211,13 @@ def _estimates(job: WatchedJob, incidents: Sequence[Incident], step: float, now:
             )
             share = 1 - incident.before_micros / (incident.during_micros if is_in_pauses else step * 1e6)
             if share > (0 if incident.end is None else thresholds.SAME_STEP / 2):
-                yield _of_a_slowdown(job, incident, min(share, _MAX_SHARE), now)
+                yield _of_a_slowdown(job, incident, min(share, MAX_SHARE), now)
         elif (
             incident.end is None
             and incident.seemed_late is not None
             and (late := job.lateness.seconds_of(incident.seemed_late, step))
         ):
-            share = min(late / step, _MAX_SHARE)
+            share = min(late / step, MAX_SHARE)
             yield _of_an_incident(incident, share, LossBasis.ARRIVALS, incident.explained_at or moment(int(now)))
 
 
@@ -240,7 +241,7 @@ def _of_a_slowdown(job: WatchedJob, incident: Incident, share: float, now: float
 def _loading(job: WatchedJob, step: float, now: float, explained: float) -> Iterator[JobLoss]:
     """An incident of about the same size is taken for the same loss, and it can name the rank and the node."""
     pulses = (pod.pulse for pod in job.training(now) if pod.pulse)
-    share = min(max((pulse.loader_wait for pulse in pulses), default=0), _MAX_SHARE)
+    share = min(max((pulse.loader_wait for pulse in pulses), default=0), MAX_SHARE)
     if share >= explained + thresholds.LOADER_LOSS:
         message = f"waiting for batches costs up to {percent(share)} of a step of {duration(step * 1e6)}"
         yield JobLoss(share=share, message=message, basis=LossBasis.LOADER, time=moment(int(now)))

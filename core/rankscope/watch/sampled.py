@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from rankscope import thresholds
 from rankscope.messages.phrases import duration, percent
-from rankscope.records.frame import Frame, Place
+from rankscope.records.frame import Place
 from rankscope.records.phases import Sampled
 from rankscope.stacks import frames
 
+MAX_SHARE = 0.99  # that a job which makes steps can lose
 _BUCKET_SECONDS = 5.0
 _MAX_BUCKETS = 96
 _MAX_LINES = 24  # in a bucket
@@ -24,10 +25,6 @@ class Line:
     rank: int | None = None  # if only few run it, and the others wait
 
     @property
-    def frame(self) -> Frame:
-        return Frame(self.place.function, self.place.file, self.place.line)
-
-    @property
     def is_a_loss(self) -> bool:
         """Samples cannot tell how fast a model could be."""
         is_the_work = self.place.activity in (frames.MODEL, frames.OPTIMIZER, frames.EVALUATION, frames.COLLECTIVE)
@@ -36,7 +33,7 @@ class Line:
     def describe(self) -> str:
         who = "its ranks spend" if self.rank is None else f"rank {self.rank} spends"
         what = "on batches" if self.place.activity == frames.INPUT else "outside the model and the optimizer"
-        return f"{who} {percent(self.place.share)} of each step in {self.frame.where}, {what}"
+        return f"{who} {percent(self.place.share)} of each step in {self.place.where}, {what}"
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class Grown:
         who = "its ranks spend" if self.line.rank is None else f"rank {self.line.rank} spends"
         before = duration(self.before * 1e6) if self.before else "none"
         return (
-            f"by stack samples, {who} {duration(self.after * 1e6)} of it in {self.line.frame.where}, against {before}"
+            f"by stack samples, {who} {duration(self.after * 1e6)} of it in {self.line.place.where}, against {before}"
         )
 
 
@@ -100,8 +97,8 @@ class SampledLines:
         self._compared, after = key, self.between(at + _BUCKET_SECONDS, float("inf"), ranks)
         if not after or (before := self.between(0, at, ranks, thresholds.LINE_SAMPLES // 2)) is None:
             return None
-        earlier = {line.frame: line.place.share * step_before for line in before}
-        lines = [Grown(line, earlier.get(line.frame, 0), line.place.share * step_after) for line in after]
+        earlier = {line.place.frame: line.place.share * step_before for line in before}
+        lines = [Grown(line, earlier.get(line.place.frame, 0), line.place.share * step_after) for line in after]
         most = max(lines, key=lambda grown: grown.after - grown.before)
         surely = most.after - most.before - 2 * most.line.error * (step_after + step_before * bool(most.before))
         return most if surely >= thresholds.LINE_EXPLAINS * (step_after - step_before) else None
@@ -125,6 +122,6 @@ def _line(place: Place, counts: Counter[int | None], samples: int, ranks: int) -
     others = (counts.total() - most) / max(1, ranks - 1)
     is_one_rank_s = ranks > 1 and rank is not None and most >= _OWN_SAMPLES and others < most / 4
     count, among = (most, samples / ranks) if is_one_rank_s else (counts.total(), samples)
-    share = min(1.0, count / among)
+    share = min(MAX_SHARE, count / among)
     error = (share * (1 - share) / among) ** 0.5
     return Line(place.as_place(place.activity, round(share, 3)), error, rank if is_one_rank_s else None)

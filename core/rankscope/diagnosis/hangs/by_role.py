@@ -9,16 +9,15 @@ from rankscope import thresholds
 from rankscope.diagnosis.hangs import findings
 from rankscope.diagnosis.hangs.findings import StillRank
 from rankscope.diagnosis.hangs.waiting import follow
+from rankscope.diagnosis.role_names import main_name
 from rankscope.records.analysis import Finding
 from rankscope.records.hang_state import RankState
-from rankscope.records.roles import TRAINER
 
 
 def explain(ranks: Sequence[StillRank]) -> list[Finding]:
     """Empty unless the job stands still."""
     by_role = defaultdict[str, list[StillRank]](list)
-    names = [role.name for rank in ranks if (role := rank.state.role) and role.trains]
-    main = min(names, key=lambda name: (name != TRAINER, name), default="")
+    main = main_name(role.name for rank in ranks if (role := rank.state.role) and role.trains)
     for rank in ranks:
         by_role[rank.state.role.name if rank.state.role and main else main].append(rank)
     if len(by_role) < 2:

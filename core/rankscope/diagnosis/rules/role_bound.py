@@ -40,7 +40,7 @@ def without_the_wait_s_line(evidence: Evidence) -> Evidence:
         return evidence
 
     def others(figures: StepFigures) -> list[Place]:
-        return [place for place in figures.places if not figures.wait or _frame(place) != _frame(figures.wait)]
+        return [place for place in figures.places if not figures.wait or place.frame != figures.wait.frame]
 
     by_probes = [replace(figures, places=others(figures)) for figures in evidence.by_probes]
     return dataclasses.replace(evidence, by_probes=by_probes)
@@ -82,9 +82,5 @@ def _busy_share(other: OtherRole) -> float:
 def _main_line(other: OtherRole) -> Frame | None:
     shares = Counter[Frame]()
     for place in filter(None, (figures.task for figures in other.figures)):
-        shares[_frame(place)] += round(place.share * 1000)
+        shares[place.frame] += round(place.share * 1000)
     return max(shares, key=shares.__getitem__, default=None)
-
-
-def _frame(place: Place) -> Frame:
-    return Frame(place.function, place.file, place.line)

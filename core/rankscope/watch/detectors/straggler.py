@@ -21,10 +21,7 @@ class Stragglers:
         ranks = job.peers_of_the_lead
         excused = job.excused_seconds(step_seconds)
         found = job.lateness.judge(ranks, step_seconds, trigger.percent / 100, followed, now, excused)
-        if (
-            case
-            and followed is not None
-            and (since := job.lateness.back_on_time(followed))):
+        if case and followed is not None and (since := job.lateness.back_on_time(followed)):
             yield Closed(case, since, Resolution.RECOVERED)
         if not found or case or not trigger.enabled or job.step_changes.slowdown:
             return
