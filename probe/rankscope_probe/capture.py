@@ -6,7 +6,7 @@ import os
 from time import process_time, time
 from typing import Callable
 
-from . import exchanges, headroom, jax_tracer, marks, native, orders, stacks, torch_facts
+from . import exchanges, headroom, jax_tracer, marks, native, orders, sends, stacks, torch_facts
 from .budget import ENOUGH, Budget, Reading
 from .jax_tracer import JaxProfiler
 from .journal import Journal
@@ -377,7 +377,7 @@ class Capture:
                 because=self._because,
                 cut=self._cut,
                 usesAccelerator=bool(torch_facts.accelerator_in_use(self._kineto.torch)),
-                hasSends=marks.has_sends,
+                hasSends=sends.were_made,
                 exchanges=exchanges.take(),
                 work=self._state.work.since(self.opened or time()),
                 leftCupti=self.has_traced and self._kineto.cupti.is_attached,

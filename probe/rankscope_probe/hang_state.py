@@ -11,7 +11,7 @@ import sys
 from contextlib import suppress
 from typing import Any, Iterator
 
-from . import blockers, dead_threads, exit_holders, lost_batches, marks, own_output, sight, torch_facts
+from . import blockers, dead_threads, exit_holders, lost_batches, own_output, sends, sight, torch_facts
 from .accelerator import with_a_context
 from .device_events import DeviceEvents
 from .sight import Sight
@@ -41,7 +41,7 @@ def write(path: str, state: State, still_seconds: float, with_collectives: bool)
             file.write(json.dumps(answer).encode() + b"\n")
             if state.device and (whereabouts := state.device.whereabouts()):
                 # The stages of a pipeline pass different marks by design.
-                whereabouts.update({"reached": {}} if marks.has_sends else {})
+                whereabouts.update({"reached": {}} if sends.were_made else {})
                 file.write(json.dumps({"device": whereabouts}).encode() + b"\n")
             is_stuck = stack == earlier and still_seconds >= _STUCK_SECONDS
             with suppress(Exception):  # a torch with no recorder, or with one of another shape

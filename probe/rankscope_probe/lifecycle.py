@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Callable
 
-from . import concealment, ending, exit_holders, exits, graphs, hooks, leaving
+from . import concealment, ending, exit_holders, exits, forked_actors, graphs, hooks, leaving
 from .jax_tracer import JaxProfiler
 from .process import Probe
 from .reporter import fatal_signals
@@ -101,6 +101,7 @@ def _in_the_child(probe: Probe) -> None:
         probe.begin(is_forked=True)
         probe.kineto.forked()
         graphs.forked()
+        forked_actors.watch(partial(probe.act, probe.thread.start))
         hooks.watch_collectives(True)
         if capture:
             capture.journal.watch(False)

@@ -13,7 +13,7 @@ from time import time
 from types import FrameType
 from typing import Any
 
-from . import hooks, learning
+from . import hooks, learning, sends
 from .device_steps import BACKWARD, COLLECTIVE, GRADIENTS
 from .gradients import LastGradient
 from .shield import tolerating
@@ -21,7 +21,6 @@ from .stacks import Stack, own_stack, places_in_the_job
 from .stalls import Places
 from .unpatched import get_ident
 
-_SENDS = frozenset({"send", "recv", "isend", "irecv", "__new__"})  # the last is P2POp's
 _HANDS_OUT = frozenset({"broadcast", "send", "isend"})
 _LARGE_BYTES = 256 << 10
 _MAX_CALLS = 16
@@ -30,7 +29,6 @@ backwards: deque[float] = deque(maxlen=512)
 collectives: deque[float] = deque(maxlen=2048)
 gradients: deque[float] = deque(maxlen=512)
 blocking_calls: dict[int, Places] = {}  # in a capture on a device: where each size of tensor was first sent
-has_sends = False  # as between the stages of a pipeline, which differ by design
 wants_a_sending = False  # the stack of the next broadcast or send, which may be of the weights
 sendings: deque[tuple[Stack, int | None]] = deque(maxlen=1)  # with the rank that a broadcast comes from
 _originals: dict[str, Any] = {}
@@ -63,7 +61,7 @@ _last_gradient = LastGradient(before_the_last_gradient)
 
 
 def _before_collective(param: Any, param_name: str) -> None:
-    global has_sends, wants_a_sending
+    global wants_a_sending
     hooks.check_tensor(param, param_name)
     if not hooks.is_being_compiled():
         if device := hooks.device:
@@ -74,7 +72,8 @@ def _before_collective(param: Any, param_name: str) -> None:
         else:
             collectives.append(time())
         function = sys._getframe(1).f_code.co_name
-        has_sends = has_sends or function in _SENDS
+        if function in sends.CALLS:
+            sends.note(sys._getframe(1))
         if function in _HANDS_OUT and wants_a_sending:
             wants_a_sending = False
             source = sys._getframe(1).f_locals.get("src")

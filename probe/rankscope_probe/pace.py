@@ -11,7 +11,7 @@ from itertools import islice, repeat, starmap
 from time import monotonic
 from typing import Any, Collection, Sequence
 
-from . import hooks, marks, steps
+from . import hooks, marks, sends, steps
 from .device_steps import short
 from .state import State
 from .steps import Source
@@ -40,6 +40,7 @@ class Pace:
         self._until = self._told = 0.0
         noted = marks.backwards, marks.collectives, hooks.optimizers, hooks.batch_requests, marks.gradients
         self._logs = list(map(_Log, noted))
+        self._sends = _Log(sends.starts), _Log(sends.ends)
 
     def watch(self, wanted: bool) -> None:
         self._until, self.is_watched = monotonic() + _LEASE_SECONDS, wanted
@@ -73,7 +74,7 @@ class Pace:
         )
         backwards, collectives, optimizers, requests, gradients = (log.take(since) for log in self._logs)
         reached = (batches if source.kind != steps.LOADER else [], backwards, collectives)
-        return [
+        rows: list[list[Any]] = [
             [
                 short(end - start),
                 *(_first(times, start, end) for times in reached),
@@ -83,6 +84,19 @@ class Pace:
             ]
             for start, end in zip(ends, ends[1:])
         ]
+        if sends.were_made and sends.are_all_timed:
+            calls, returns = (log.take(since) for log in self._sends)
+            for row, start in zip(rows, ends):
+                leads = *row[1:4], None, row[6]
+                row += (), None, [_in_calls(calls, returns, start, lead or 0) for lead in leads]
+        return rows
+
+
+def _in_calls(calls: Sequence[float], returns: Sequence[float], start: float, lead: float) -> float:
+    """The seconds of the blocking calls that began and ended in that lead."""
+    began = calls[bisect_right(calls, start) : bisect_right(calls, start + lead)]
+    ended = returns[bisect_right(returns, began[0]) : bisect_right(returns, start + lead)] if began else ()
+    return short(sum(max(0, end - call) for call, end in zip(began, ended)))
 
 
 def _since(moment: float, times: Sequence[float]) -> list[float]:

@@ -8,7 +8,7 @@ from functools import partial
 from time import time
 from typing import Any
 
-from . import ending, graphs, hooks, jax_calls, marks, orders, own_output, sight, torch_facts, usage
+from . import ending, graphs, hooks, jax_calls, orders, own_output, sends, sight, torch_facts, usage
 from .channel import Channel
 from .fatal import FatalSignals
 from .gpu_health import GpuHealth
@@ -139,7 +139,7 @@ class Reporter:
             probe = self._probe
             is_launcher = probe.is_launcher and not probe.has_an_optimizer  # a script may launch first, and then train
             self._described = {
-                **self._identity.describe(is_launcher, marks.has_sends),
+                **self._identity.describe(is_launcher, sends.were_made),
                 "isLauncher": is_launcher,
                 "isWorker": self.is_worker,
             }
@@ -223,7 +223,7 @@ class Reporter:
                 status.update(step=source.step, stepAt=source.last, firstStepAt=source.since)
                 status.update(plainSeconds=probe.stalls.plain_seconds)
                 if new_steps := self.pace.new_steps(source, sources):
-                    status.update(newSteps=new_steps, hasSends=marks.has_sends)
+                    status.update(newSteps=new_steps, hasSends=sends.were_made, sendsTo=list(sends.destinations))
             probe.work.follow(source, self.pace.is_watched or capture is not None, probe.has_an_optimizer)
             if probe.work.latest:
                 status.update(work=probe.work.latest)

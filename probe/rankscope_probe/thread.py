@@ -37,7 +37,7 @@ class ProbeThread:
         self._last_stacks = ""
 
     def start(self) -> None:
-        """A forked child gets one only if it trains or loads data. `threading` neither lists it nor waits for it."""
+        """A forked child gets one only if it trains, infers or loads data. `threading` neither lists nor awaits it."""
         if not self.is_started:
             self.is_started = True
             self.turns.start(self._turn)

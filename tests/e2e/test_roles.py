@@ -50,8 +50,11 @@ def test_trainers_that_wait_for_rollouts_are_told_so(start):
     assert share and 50 <= int(share[1]) <= 85, verdict
 
 
-def test_a_hot_expert_is_told_from_a_slow_device(start):
-    verdict = verdict_of(start(ranks(2, "experts"), "--steps=8"))
+@pytest.mark.parametrize(
+    "job", ["experts", "experts_functional", pytest.param("experts_compiled", marks=pytest.mark.long)]
+)
+def test_a_hot_expert_is_told_from_a_slow_device(start, job):
+    verdict = verdict_of(start(ranks(2, job), "--steps=8"))
     assert re.match(
         r"rank 1 costs \d+% of each step, because it receives 1.8 times its share in all_to_all_single", verdict
     )
@@ -64,6 +67,35 @@ def test_a_hot_expert_is_told_from_a_slow_device(start):
 def test_a_stuck_rank_is_named_with_its_role(start, job, blamed):
     hang = explained(start(ranks(3, f"stuck_{job}"), "--watch"), 150)
     assert (hang["type"], (hang["rank"], hang["role"], hang["where"]["function"])) == ("Hang", blamed)
+
+
+@pytest.mark.long
+def test_a_slow_trainer_that_is_fed_by_recv_is_a_straggler(start):
+    straggler = explained(start(ranks(3, "fed_slow"), "--watch"), 150)
+    assert (straggler["type"], straggler["rank"], straggler["role"]) == ("Straggler", 1, "trainer")
+
+
+@pytest.mark.long
+def test_a_trainer_that_only_gets_its_input_later_is_no_straggler(start):
+    run = start(ranks(3, "fed_late"), "--watch")
+
+    def has_trained_long_enough():
+        return any(sum(job.get("time", {}).values()) > 60 for job in (run.status or {}).get("jobs", ()))
+
+    eventually(has_trained_long_enough, lambda: run.stderr, 150)
+    assert "Straggler" not in [incident["type"] for incident in run.incidents]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_actors_behind_a_queue_are_a_role_and_a_stuck_one_is_named(start, method):
+    launcher = torchrun(1)[:-1] if method == "fork" else [sys.executable]  # whose children inherit its RANK
+    run = start([*launcher, JOBS / "queued.py", method], "--watch")
+    hang = explained(run, 180)
+    [job] = run.status["jobs"]
+    assert [(role["name"], role["ranks"]) for role in job["roles"]] == [("trainer", 1), ("rollout", 2)]
+    assert job["iteration"]["generation"] == pytest.approx(0.75, abs=0.15)
+    assert (hang["type"], hang["role"], hang["where"]["function"]) == ("Hang", "rollout", "await_a_tool")
 
 
 @pytest.mark.long

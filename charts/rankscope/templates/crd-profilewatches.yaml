@@ -849,7 +849,8 @@ spec:
                     loss:
                       properties:
                         share:
-                          description: The share of the job's time that fixing all of it would gain, from 0 to 1.
+                          description: The share of the job's time that fixing it would gain, from 0 to 1. A capture's is
+                            that of all its findings.
                           type: number
                         message:
                           description: The largest loss, in a sentence.

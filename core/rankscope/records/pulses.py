@@ -49,6 +49,9 @@ class OnTheDevice(Row, frozen=True):
     busy: Moment  # the least for which the device had work queued, over the whole step
 
 
+Destinations = Annotated[tuple[int, ...], Meta(max_length=128)]  # ranks; -1 stands for any that are not known
+
+
 class Arrival(Row, frozen=True):
     """How soon a rank reached the places at which ranks may wait for one another."""
 
@@ -58,6 +61,9 @@ class Arrival(Row, frozen=True):
     leads: Annotated[list[Lead | None], Meta(max_length=8)]
     device: OnTheDevice | None = None  # then the leads are the device's, and not the host's
     gpu: GpuId | None = None
+    # Only of a rank that calls `send` or `recv`: its leads without its waits in those, and the ranks that it sends to.
+    own_leads: Annotated[list[Lead | None], Meta(max_length=8)] = []
+    sends_to: Destinations = ()
 
 
 LOADER_WAIT = "loaderWait"  # a gauge: the share of its time that a rank waits for batches

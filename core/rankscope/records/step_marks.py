@@ -27,10 +27,22 @@ class StepMarks(Row, frozen=True):
     # Only of a device: the most that it can have idled within each lead, and the least that it had work in the step.
     idle: Annotated[tuple[Seconds, ...], Meta(max_length=8)] = ()
     busy: Seconds | None = None
+    in_sends: Annotated[tuple[Seconds, ...], Meta(max_length=8)] = ()  # of each lead: in `send` and `recv`, if timed
 
     @property
     def leads(self) -> tuple[float | None, ...]:
         return self.batch, self.backward, self.collective, self.optimizer, self.gradients
+
+    @property
+    def without_sends(self) -> "StepMarks":
+        """Where its waits in them were not timed, only the backward pass and the optimizer are known to hold none."""
+        if len(self.in_sends) < len(MARKS):
+            in_backward = self.backward is not None and self.gradients and max(0, self.gradients - self.backward)
+            return StepMarks(self.seconds, None, None, None, self.optimizer, None, in_backward or None)
+        batch, backward, collective, optimizer, gradients = (
+            lead and max(0, lead - waited) for lead, waited in zip(self.leads, self.in_sends, strict=False)
+        )
+        return StepMarks(self.seconds, batch, backward, collective, optimizer, None, gradients)
 
     @property
     def is_of_a_device(self) -> bool:

@@ -19,6 +19,9 @@ _SYNCS = re.compile(
 )
 _RECEIVES = re.compile(r"/distributed_c10d\.py:(i?recv|recv_object_list)$|/(multiprocessing/queues|queue)\.py:get$")
 _REDUCES = re.compile(r"/distributed_c10d\.py:(all_)?reduce")
+_TAKES_FROM_A_QUEUE = re.compile(r"/multiprocessing/(queues\.py:get|connection\.py:(recv|recv_bytes|wait))$")
+_FILLS_A_QUEUE = re.compile(r"/multiprocessing/(queues\.py:put|connection\.py:(send|send_bytes))$")
+_PATTERNS = _GENERATES, _SYNCS, _RECEIVES, _REDUCES, _TAKES_FROM_A_QUEUE, _FILLS_A_QUEUE
 _HAS_NO_TASK = re.compile(r"/ray/_private/worker\.py:main_loop$")
 _DISPATCHES = ("/torch/_ops.py", "/torch/_tensor.py")
 _IN_A_COLLECTIVE = re.compile(
@@ -31,12 +34,14 @@ class Hints(NamedTuple):
     syncs: bool
     receives: bool
     reduces: bool
+    takes_from_a_queue: bool  # or from a pipe, of multiprocessing's
+    fills_a_queue: bool
     has_no_task: bool = False
 
 
 @lru_cache(maxsize=2048)
 def _hints(file: str, function: str) -> tuple[bool, ...]:
-    return tuple(bool(pattern.search(f"{file}:{function}")) for pattern in (_GENERATES, _SYNCS, _RECEIVES, _REDUCES))
+    return tuple(bool(pattern.search(f"{file}:{function}")) for pattern in _PATTERNS)
 
 
 @lru_cache(maxsize=STACKS)

@@ -4,6 +4,7 @@ import signal
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from msgspec.structs import replace
 
@@ -187,7 +188,7 @@ class WatchedJob:
         if self._is_captured(now, now):
             self.lateness.interrupt()
         else:
-            self.lateness.add(arrivals, now)
+            self.lateness.add(filterfalse(self.roles.is_a_stage, arrivals), now)
         if self.is_a_peer_of_the_lead(pod):
             self.books.add([span for span in pulse.spans if pod.member.since <= span.end <= now + _AHEAD_SECONDS])
             self.sampled.add(pulse.sampled, now)

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from math import log2
 from statistics import fmean, median_low
 
+from msgspec.structs import replace
+
 from rankscope import thresholds
 from rankscope.diagnosis import late_device
 from rankscope.records.analysis import Cause
@@ -159,20 +161,37 @@ def _longer(streaks: dict[int, tuple[int, float]], rank: int, began: float) -> t
 
 
 def _delays(by_rank: dict[int, list[Arrival]], marks: Iterable[int]) -> dict[int, tuple[float, bool]]:
-    """Each rank's at its worst mark, and whether that stands out from the noise, which grows with their number."""
+    """Each rank's at its worst mark, and whether that stands out from the noise.
+
+    A rank that waits in `recv` is late only by what it adds itself, and only as far as its peers then wait for it.
+    """
     delays: dict[int, tuple[float, bool]] = {}
-    deviations = thresholds.LATE_ABOVE_NOISE + log2(len(by_rank)) / 8
+    has_sends = any(arrivals[-1].own_leads for arrivals in by_rank.values())
+    own = {rank: list(map(_without_sends, arrivals)) for rank, arrivals in by_rank.items()} if has_sends else {}
     for mark in marks:
-        leads = {rank: found for rank, arrivals in by_rank.items() if (found := _mean_lead(arrivals, mark))}
-        if len(leads) < max(2, thresholds.ROUND_QUORUM * len(by_rank)):
-            continue
-        usual = median_low(seconds for seconds, _ in leads.values())
-        noise = (fmean(variance for _, variance in leads.values()) * (1 + 2 / len(leads))) ** 0.5
-        for rank, (seconds, _) in leads.items():
-            delay = seconds - usual, seconds - usual > deviations * noise
+        found = _delays_at(by_rank, mark)
+        if own:
+            added = _delays_at(own, mark)
+            found = {rank: (min(found[rank][0], added[rank][0]), added[rank][1]) for rank in added if rank in found}
+        for rank, delay in found.items():
             if rank not in delays or delay[::-1] > delays[rank][::-1]:
                 delays[rank] = delay
     return delays
+
+
+def _without_sends(arrival: Arrival) -> Arrival:
+    return replace(arrival, leads=arrival.own_leads or arrival.leads)
+
+
+def _delays_at(by_rank: dict[int, list[Arrival]], mark: int) -> dict[int, tuple[float, bool]]:
+    """The noise grows with the number of ranks."""
+    leads = {rank: found for rank, arrivals in by_rank.items() if (found := _mean_lead(arrivals, mark))}
+    if len(leads) < max(2, thresholds.ROUND_QUORUM * len(by_rank)):
+        return {}
+    usual = median_low(seconds for seconds, _ in leads.values())
+    noise = (fmean(variance for _, variance in leads.values()) * (1 + 2 / len(leads))) ** 0.5
+    least = (thresholds.LATE_ABOVE_NOISE + log2(len(by_rank)) / 8) * noise
+    return {rank: (seconds - usual, seconds - usual > least) for rank, (seconds, _) in leads.items()}
 
 
 def _mean_lead(arrivals: list[Arrival], mark: int) -> tuple[float, float] | None:

@@ -9,7 +9,9 @@ from msgspec.structs import astuple
 from rankscope import thresholds
 from rankscope.api.roles import MAX_ROLES, Iteration, RoleStatus
 from rankscope.api.status import CodePlace
+from rankscope.diagnosis.role_names import RoleNames, Trainers
 from rankscope.records.protocol import Pulse
+from rankscope.records.pulses import Arrival
 from rankscope.records.roles import ROLLOUT, STAGE_AXIS, WORKER, Axes, Member, PodRole, Role, Spent
 from rankscope.watch.members import PodView
 
@@ -41,6 +43,7 @@ class Roles:
         self.troupes: list[Troupe] = []  # the one whose steps are the job's first; none until a trainer has stepped
         self._beside: set[str] = set()  # the UIDs of the pods that have only other roles
         self._last_known: list[Troupe] = []  # for a job that is ending, or has ended
+        self._other_ranks: set[int] = set()  # the numbers that no trainer has
         self.has_several = False
         self._fed_at = 0.0  # when another role last worked for trainers that waited
 
@@ -53,16 +56,14 @@ class Roles:
         if not trainers:
             self.troupes = []
             return
+        self._other_ranks = _numbers(parts) - _numbers(trainers)
         main = next((pair for pair in trainers if pair[0] is lead), None) or min(trainers, key=_by_name)
-        apart = _worlds_apart(trainers, main)
+        names = RoleNames(list(map(_claim, trainers)), _claim(main))
         by_name = defaultdict[str, list[tuple[PodView, PodRole]]](list, {main[1].role.name: []})
-        labels = {pod.member.part for pod, _ in trainers} - apart
         for pod, part in parts:
             if part.role.kind != WORKER or stepped_at > part.since + thresholds.ROLE_SETTLED_SECONDS:
-                label, has_no_name = pod.member.part, part.role.name == part.role.kind
-                is_named = label in apart or (has_no_name and label not in labels and not part.role.trains)
-                name = label if label and is_named and label != main[1].role.name else part.role.name
-                by_name[name].append((pod, part))
+                name = names.of(part.role, pod.member.part)
+                by_name[part.role.name if name == main[1].role.name else name].append((pod, part))
         self.troupes = [Troupe(Role(own[0][1].role.kind, name), own) for name, own in by_name.items()]
         peers = {pod.member.uid for pod, _ in self.troupes[0].parts}
         self._beside |= {pod.member.uid for troupe in self.troupes[1:] for pod, _ in troupe.parts}
@@ -78,6 +79,10 @@ class Roles:
 
     def is_beside_the_trainers(self, pod: PodView) -> bool:
         return pod.member.uid in self._beside
+
+    def is_a_stage(self, arrival: Arrival) -> bool:
+        """A pipeline's stages send to one another, and differ by design. A trainer may send to other roles."""
+        return not self._other_ranks.issuperset(arrival.sends_to)
 
     @property
     def trainers_await_input(self) -> bool:
@@ -172,6 +177,10 @@ def _by_name(pair: tuple[PodView, PodRole]) -> tuple[str, str]:
     return pair[0].member.role, pair[0].member.pod or ""
 
 
+def _numbers(parts: Sequence[tuple[PodView, PodRole]]) -> set[int]:
+    return {member.rank for _, part in parts for member in part.members}
+
+
 def _size(troupes: Sequence[Troupe]) -> int:
     return sum(troupe.ranks for troupe in troupes)
 
@@ -182,16 +191,9 @@ def _has_gone_on(trainers: Troupe, earlier: Troupe) -> bool:
     return latest > before + thresholds.ROLE_MEMORY_SECONDS / 4
 
 
-def _worlds_apart(trainers: Sequence[tuple[PodView, PodRole]], main: tuple[PodView, PodRole]) -> set[str]:
-    """The replicated jobs that train a world of their own. A leader and its workers are two, and one world."""
-    label, world_size = main[0].member.part, main[1].world_size
-    taken = {member.rank for pod, part in trainers if pod.member.part == label for member in part.members}
-    return {
-        pod.member.part
-        for pod, part in trainers
-        if pod.member.part != label
-        and (part.world_size != world_size or any(member.rank in taken for member in part.members))
-    }
+def _claim(pair: tuple[PodView, PodRole]) -> Trainers:
+    pod, part = pair
+    return Trainers(pod.member.part, [member.rank for member in part.members], part.world_size)
 
 
 def _stage(axes: Axes) -> str | None:

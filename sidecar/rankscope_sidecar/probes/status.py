@@ -9,6 +9,7 @@ from rankscope.records.frame import Frame
 from rankscope.records.gpu import GpuId
 from rankscope.records.gpu_health import GpuHealth
 from rankscope.records.protocol import Count, Name, Rank, Seconds, Text
+from rankscope.records.pulses import Destinations
 from rankscope.records.roles import Axes
 from rankscope.records.step_marks import StepMarks
 from rankscope.records.work import Work
@@ -122,6 +123,7 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     new_steps: Annotated[tuple[StepMarks, ...], Meta(max_length=64)] = ()  # since its last status, if it is watched
     device_step: tuple[Count, Seconds] | None = None  # the latest that its device was seen to end, and when
     has_sends: bool = False
+    sends_to: Destinations = ()
     sample: Sight | None = None
     turning_points: Annotated[tuple[Sight, ...], Meta(max_length=4)] = ()  # since then: saves, and loaders that began
     taken_states: Annotated[tuple[Sight, ...], Meta(max_length=4)] = ()  # and where it took its model's state

@@ -2,7 +2,11 @@
 
 from types import SimpleNamespace
 
-from rankscope_probe import hooks, marks
+import msgspec
+import pytest
+
+from rankscope.records.step_marks import StepMarks
+from rankscope_probe import hooks, marks, sends
 from rankscope_probe.pace import Pace
 from rankscope_probe.steps import LOADER, OPTIMIZER, Source
 
@@ -30,3 +34,18 @@ def test_each_step_is_told_once_with_its_marks_and_a_mark_that_was_pushed_out_is
     assert told() == [usual]
     step(5, collectives=3000), step(6)
     assert told() == [[1, 0.25, 0.5, None, 0.25, 0.2, 0.7], usual]
+
+
+def test_the_waits_in_recv_are_told_for_each_mark(monkeypatch):
+    monkeypatch.setattr(sends, "were_made", True)
+    pace, optimizer = Pace(SimpleNamespace(device=None)), Source(OPTIMIZER, 0, 0)
+    pace.watch(True)
+    for start in (11, 12):
+        sends.starts.extend([start + 0.125, start + 0.5625])
+        sends.ends.extend([start + 0.375, start + 0.625])
+        marks.backwards.append(start + 0.5)
+        marks.gradients.append(start + 0.75)
+        optimizer.times.append(start + 1)
+    [row] = pace.new_steps(optimizer, [optimizer])
+    own = msgspec.convert(row, StepMarks).without_sends
+    assert (own.backward, own.gradients) == (0.25, pytest.approx(0.4375, abs=1e-3))

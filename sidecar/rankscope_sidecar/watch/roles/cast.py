@@ -68,6 +68,8 @@ class Cast:
         is_left_behind = self._stepped_at > status.born + thresholds.ROLE_SETTLED_SECONDS
         if status.has_optimizer and not (conduct.inference and is_left_behind):
             return None
+        if conduct.inference and self._feeds_a_trainer(conduct):
+            return conduct.inference
         is_a_rank = status.group_rank or status.environment_rank or status.actor
         is_a_child = any(
             other.conduct.has_stepped and pid in status.ancestors for (_, pid), other in self._players.items()
@@ -78,6 +80,11 @@ class Cast:
             return conduct.inference if is_a_rank or conduct.inference == ROLLOUT else None
         is_settled = is_left_behind or now > status.born + thresholds.ROLE_SETTLED_SECONDS
         return WORKER if is_settled and (status.group_rank or status.actor) else None
+
+    def _feeds_a_trainer(self, conduct: Conduct) -> bool:
+        """One side of a queue waits for the other. A trainer does not wait so for a process that evaluates."""
+        trainers = [player.conduct for player in self._players.values() if player.conduct.has_stepped]
+        return any(conduct.fills_a_queue or trainer.takes_from_a_queue for trainer in trainers)
 
     def _name_them(self) -> None:
         """Worlds of one kind get a number, unless they are one after the other, as after a restart."""

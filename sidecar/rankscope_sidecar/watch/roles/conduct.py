@@ -33,6 +33,8 @@ class Conduct:
         self.has_stepped = False  # an optimizer
         self.worked_at = 0.0  # when its interpreter last ran with autograd off, outside a wait
         self.latest: Seen | None = None
+        self.takes_from_a_queue = False  # its input, from another process
+        self.fills_a_queue = False  # faster than another process empties it
         self._inferences = self._generations = 0
         self._has_learnt = False
         self._spent = [0.0] * 6
@@ -62,7 +64,10 @@ class Conduct:
 
     def _saw_before_any_step(self, seen: Seen, is_an_actor: bool) -> None:
         """A loop over tokens is inside the one over the inputs, which for an actor is in its caller."""
-        hints, is_waiting = hints_of(seen.stack), waits(seen)
+        hints = hints_of(seen.stack)
+        is_waiting = waits(seen) or hints.fills_a_queue
+        self.takes_from_a_queue |= is_waiting and hints.takes_from_a_queue
+        self.fills_a_queue |= hints.fills_a_queue and seen.is_idle
         self._has_learnt |= seen.shown.learns
         if len(self._inputs) < 16 * _MAX_KEYS:
             self._inputs.update(seen.paths)
@@ -92,6 +97,8 @@ class Conduct:
             self._spend(activity, seen, spent)
             if activity in (_WAITING, _HELD_UP):
                 _add(self._waits, seen.branch, spent)
+                is_usual = sum(self._spent) >= thresholds.ROLE_SHARE_SECONDS and self.is_usual_wait(seen)
+                self.takes_from_a_queue |= is_usual and hints_of(seen.stack).takes_from_a_queue
             if activity in (_GENERATING, _WAITING, _HELD_UP):
                 self._input_in_long_steps += spent * is_long
                 self._input_in_plain_steps += spent * (not is_long)

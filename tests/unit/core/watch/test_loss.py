@@ -107,3 +107,9 @@ def test_a_survey_takes_each_job_once_and_one_at_a_time():
         if second == 120:
             world.restart()
     assert [name for _, name in taken] == ["a", "b"] and taken[1][0] - taken[0][0] >= 20
+
+
+def test_a_capture_s_message_has_the_whole_loss_where_its_first_finding_is_only_a_part():
+    late = {"type": "Straggler", "share": 0.4, "message": "rank 1 costs 40%", "evidence": "", "nextStep": ""}
+    found = captured(World().run(60), 0.4, findings=[late, late | {"share": 0.2}], lostShare=0.6).run(10)
+    assert found.status.jobs[0].loss.message == "rank 1 costs 40%; with the other findings, 60% is lost"

@@ -1,26 +1,30 @@
 """Roles, from the probes' samples to the status."""
 
 import json
+import random
 
 import pytest
 
 from rankscope.messages.phrases import percent
 from rankscope.records.phases import Sampled
 from rankscope.records.roles import Axis
+from rankscope.records.step_marks import StepMarks
 from rankscope.watch.waits import Waits
 from tests.unit.core.watch.troupes import (
     BACKWARD,
     BROADCASTS,
+    FILLS_A_QUEUE,
     GATHERS,
     GATHERS_IN_A_LAYER,
-    LEARNS,
-    TOKENISES,
     GENERATES,
     HAS_NO_TASK,
+    LEARNS,
     PUSHES,
     RECEIVES_FROM_EACH,
     SCORES,
     STUCK_IN_GENERATION,
+    TAKES_FROM_A_QUEUE,
+    TOKENISES,
     Job,
 )
 
@@ -243,10 +247,68 @@ def test_a_rank_that_only_its_waits_give_away_has_its_loss_with_no_capture(monke
     assert loss.share == pytest.approx(2 / 3, abs=0.1)
 
 
-def test_the_share_by_samples_is_that_of_the_line_which_the_message_names(monkeypatch):
+@pytest.mark.parametrize(("other_seconds", "share"), [(0.15, 4 / 7), (0, 0.99)])
+def test_the_share_by_samples_is_that_of_the_line_which_the_message_names(monkeypatch, other_seconds, share):
     job = Job(monkeypatch, a="")
     ranks = [job.starts("a", rank, 2, trains=True) for rank in range(2)]
-    steps_of(job, ranks, 200, (0.1, (ranks, LEARNS)), (0.2, (ranks, TOKENISES)), (0.4, (ranks, PUSHES)))
+    steps_of(
+        job, ranks, 200, (other_seconds, (ranks, LEARNS)), (other_seconds, (ranks, TOKENISES)), (0.4, (ranks, PUSHES))
+    )
     loss = job.listed.loss
-    assert (loss.where.function, loss.share) == ("push", pytest.approx(4 / 7, abs=0.1))
+    assert (loss.where.function, loss.share) == ("push", pytest.approx(share, abs=0.1))
     assert f" {percent(loss.share)} of each step in push " in loss.message
+
+
+def fed(waits, forward, backward=0.1, is_timed=True):
+    """The marks of a trainer that begins each step in `recv`."""
+
+    def marks(seconds):
+        waited = waits()
+        in_sends = (0, waited, 0, 0, waited) if is_timed else ()
+        return StepMarks(seconds, None, waited + forward, 0, 0.01, None, waited + forward + backward, in_sends=in_sends)
+
+    return marks
+
+
+def for_answers(least=0):
+    """Two of these give the same waits, which vary far more than any trainer is late."""
+    lengths = random.Random(0)
+    return lambda: least + lengths.uniform(0, 2)
+
+
+@pytest.mark.parametrize(
+    ("marks", "sends_to", "late"),
+    [
+        (lambda: (fed(for_answers(), 0.05), fed(for_answers(), 0.25)), [(2,), ()], [1]),
+        (lambda: (fed(for_answers(), 0.05, 0.1, False), fed(for_answers(), 0.1, 0.3, False)), [(), ()], [1]),
+        (lambda: (fed(lambda: 0.1, 0.05), fed(lambda: 0.4, 0.05)), [(2,), ()], []),
+        (lambda: (fed(lambda: 0.1, 0.05, is_timed=False), fed(lambda: 0.4, 0.05, is_timed=False)), [(), ()], []),
+        (lambda: (fed(lambda: 0.1, 0.35), fed(lambda: 0.4, 0.05)), [(), ()], []),
+        (lambda: (fed(lambda: 0, 0.05), fed(lambda: 0, 0.25)), [(1, 2), (0,)], []),
+    ],
+    ids=["slow", "slow after irecv", "fed late", "fed late by irecv", "waits for its peer in a layer", "stages"],
+)
+def test_a_trainer_that_is_fed_by_recv_is_late_only_by_its_own_work(monkeypatch, marks, sends_to, late):
+    job = Job(monkeypatch, a="", b="", c="")
+    trainers = [job.starts("ab"[rank], rank, 3, True, has_sends=True, sends_to=sends_to[rank]) for rank in range(2)]
+    trainers[0].marks, trainers[1].marks = marks()
+    job.passes(0, ([job.starts("c", 2, 3)], GENERATES))
+    job.steps(trainers, 120, seconds=0.8)
+    assert [incident.seemed_late for incident in job.incidents.values()] == late
+
+
+@pytest.mark.parametrize(
+    ("learner_waits", "actor_waits", "roles"),
+    [(True, False, ["trainer", "rollout"]), (False, True, ["trainer", "rollout"]), (False, False, None)],
+    ids=["slow actors", "a full queue", "an evaluation"],
+)
+def test_a_trainer_s_child_has_a_role_only_if_it_feeds_it(monkeypatch, learner_waits, actor_waits, roles):
+    job = Job(monkeypatch, a="")
+    learner = job.starts("a", None, None, trains=True)
+    child = job.starts("a", None, None, ancestors=(learner.facts["pid"],))
+    job.steps([learner], 10)
+    for _ in range(20):
+        job.passes(2, ([learner], TAKES_FROM_A_QUEUE if learner_waits else LEARNS), ([child], GENERATES))
+        job.passes(0, ([child], FILLS_A_QUEUE if actor_waits else GENERATES))
+        job.steps([learner], 12)
+    assert (job.listed.roles and [role.name for role in job.listed.roles]) == roles

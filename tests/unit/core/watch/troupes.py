@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import median_low
@@ -42,6 +43,8 @@ STUCK_IN_GENERATION = Act(of_the_loop(4, "answer", "call_a_tool"), loops=2)
 PUSHES = Act(of_the_loop(40, "push"))
 BROADCASTS = Act(of_the_loop(40, "push", f"{C10D}:broadcast"), loops=2, source=0)
 RECEIVES_FROM_EACH = Act(of_the_loop(5, f"{C10D}:broadcast"), loops=2, source=3)
+TAKES_FROM_A_QUEUE = Act(of_the_loop(5, "multiprocessing/queues.py:get"))
+FILLS_A_QUEUE = Act(of_the_loop(7, "multiprocessing/queues.py:put"))
 HAS_NO_TASK = Act(of_the_loop(1, "ray/_private/worker.py:main_loop"), waits_for="requests")
 
 
@@ -60,6 +63,7 @@ class Process:
     first_step_at: float = 0
     source: str = "optimizer"
     status: ProbeStatus | None = None
+    marks: Callable[[float], StepMarks] = lambda seconds: StepMarks(seconds, None, 0.01, None)
 
 
 class _Probes(ProbeServer):
@@ -137,7 +141,7 @@ class Job:
         if gaps := [later - earlier for earlier, later in pairwise(ends)]:
             new = gaps[len(gaps) - min(process.steps - process.told, len(gaps)) :]
             more |= {"step_seconds": median_low(gaps), "plain_seconds": median_low(gaps) if len(gaps) > 3 else 0}
-            more |= {"new_steps": tuple(StepMarks(gap, None, 0.01, None) for gap in new)}
+            more |= {"new_steps": tuple(map(process.marks, new))}
         if ends:
             more |= {"step_source": process.source, "step": process.steps, "step_at": ends[-1]}
         loops = {"loops": act.loops, "inner_loops": act.loops - 1}
