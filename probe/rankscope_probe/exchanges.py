@@ -118,6 +118,8 @@ def _of_c10d(call: FrameType) -> tuple[str, int, int] | None:
 
 def _of_an_operator(call: FrameType) -> tuple[str, int, int] | None:
     """None while a compiler traces it with fake tensors. To read their symbolic sizes would add guards."""
+    if call.f_back and call.f_back.f_code.co_name == "__torch_dispatch__":  # it passes on a call that was noted
+        return None
     tensor, rows = call.f_locals["args"][:2]
     if type(tensor).__name__ in ("FakeTensor", "FunctionalTensor"):
         return None
