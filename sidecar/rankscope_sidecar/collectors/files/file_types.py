@@ -1,4 +1,4 @@
-"""What an open file says of itself: whether it is whole, and whether it is a trace of torch's or XLA's."""
+"""What an open file says of itself: whether it is whole, and whether it is a torch trace."""
 
 import fcntl
 import gzip
@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from rankscope.records.protocol import XPLANE
 from rankscope.trace.scan import TraceScan, scan
 from rankscope_sidecar.files.untrusted import CHUNK
 
@@ -20,7 +19,7 @@ _KINETO = re.compile(rb'\s*\{.*"schemaVersion".*"(?:traceEvents|deviceProperties
 @dataclass(frozen=True)
 class Inspection:
     whole: bool
-    trace: TraceScan | None = None  # of such a trace
+    trace: TraceScan | None = None  # of a torch trace
     pid: int | None = None
 
 
@@ -37,9 +36,6 @@ def has_writer(file: BinaryIO) -> bool:
 
 
 def inspect(path: str, file: BinaryIO) -> Inspection:
-    if path.endswith(XPLANE):
-        seen = scan(iter(lambda: file.read(CHUNK), b""))
-        return Inspection(True, seen if seen.is_of_xla else None)
     if not path.endswith((".json", ".json.gz")):
         return Inspection(whole=True)
     stream = gzip.GzipFile(fileobj=file) if path.endswith(".gz") else file

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -109,12 +110,13 @@ def _is_the_user_s(meaning: Meaning) -> bool:
 
 
 def _compiled_again(plane: Plane, recompiles: Events, traced: Events) -> Iterator[str]:
-    """Where the caller is not known, the jitted function is named. It has a line if JAX's tracing of it was recorded."""
-    frames = (_as_python(plane.meaning(id).name) for id in np.unique(traced.ids).tolist())
-    by_function = {frame.rpartition(": ")[2]: frame for frame in frames}
+    """Where the caller is not known, the jitted function is named: with its line, if only one call has that name."""
+    by_function = defaultdict(list)
+    for frame in (_as_python(plane.meaning(id).name) for id in np.unique(traced.ids).tolist()):
+        by_function[frame.rpartition(": ")[2]].append(frame)
     for id in recompiles.ids.tolist():
         function = plane.meaning(id).name.partition("(")[2].removesuffix(")")
-        yield by_function.get(function, f"jit(0): {function}")
+        yield by_function[function][0] if len(by_function[function]) == 1 else f"jit(0): {function}"
 
 
 def add(plane: Plane, origin_ns: int, until: float, events: Gathered) -> Steps | None:
