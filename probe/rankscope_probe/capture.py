@@ -6,9 +6,8 @@ import os
 from time import process_time, time
 from typing import Callable
 
-from . import exchanges, headroom, jax_tracer, marks, native, orders, sends, stacks, torch_facts
+from . import exchanges, headroom, marks, native, orders, sends, stacks, torch_facts, xla_tracer
 from .budget import ENOUGH, Budget, Reading
-from .jax_tracer import JaxProfiler
 from .journal import Journal
 from .orders import Order
 from .shield import tolerating
@@ -16,6 +15,7 @@ from .state import State
 from .steps import Source
 from .tracers import DONE, PREPARING, READY, RECORDING, Daemon, Profiler
 from .unpatched import get_ident
+from .xla_tracer import XlaProfiler
 
 TICK_SECONDS = 0.02
 _POLL_SECONDS = 2.5  # that Kineto gets to ask the sidecar for its request, however soon the window opens
@@ -31,8 +31,8 @@ _SAMPLES_BEFORE_THINNING = 500
 class Capture:
     def __init__(self, state: State, order: Order, make_way: Callable[[], None]) -> None:
         """`make_way` ends the trace, and waits for that."""
-        if state.runs_jax:
-            order = order._replace(enough_bytes=jax_tracer.ENOUGH_BYTES)
+        if runs_xla := state.runs_jax or xla_tracer.job_uses_torch_xla():
+            order = order._replace(enough_bytes=xla_tracer.ENOUGH_BYTES)
         self.order = order
         self.opened: float | None = None
         self.closed: float | None = None
@@ -58,15 +58,15 @@ class Capture:
         self._owner: int | None = None  # the thread on which the tracer started
         self._cut: str | None = None  # why the trace ends before the window does
         self._because: str | None = None  # why it is not the daemon
-        self.tracer: Daemon | Profiler | JaxProfiler = Profiler(kineto, self._trace, order.options, state.accelerator)
+        self.tracer: Daemon | Profiler | XlaProfiler = Profiler(kineto, self._trace, order.options, state.accelerator)
 
         torch = kineto.torch
         obstacle = kineto.obstacle() if order.use_daemon and torch else None
         uses_daemon = order.use_daemon and not obstacle
         if order.only_samples:
             self._wanted = DONE
-        elif state.runs_jax:
-            self._prepare_for_jax(make_way)
+        elif runs_xla:
+            self._prepare_for_xla(make_way)
         elif not torch.autograd.kineto_available():
             self.cut("no kineto")
         elif not source and torch_facts.may_use_an_accelerator(torch) and not torch_facts.accelerator_in_use(torch):
@@ -83,13 +83,15 @@ class Capture:
                 kineto.retired = self._because = obstacle  # a request that it took now would wait there for ever
             self._check_the_budget()
 
-    def _prepare_for_jax(self, make_way: Callable[[], None]) -> None:
-        if not self.order.may_start_jax_s:
+    def _prepare_for_xla(self, make_way: Callable[[], None]) -> None:
+        if not self.order.may_start_xla_s:
             self.cut("server")
-        elif not jax_tracer.is_possible():
+        elif not (runtime := xla_tracer.runtime(self._state.runs_jax)):
             self.cut("jax")
+        elif runtime.keeps_the_gil and self.order.is_automatic:  # for as long as it takes to copy every program
+            self.cut("time")
         else:
-            self.tracer = JaxProfiler(self._trace, self.order.options, make_way)
+            self.tracer = XlaProfiler(runtime, self._trace, self.order.options, make_way)
             if refusal := self._refusal(stalls=False):
                 self.cut(refusal)
             else:
@@ -108,8 +110,8 @@ class Capture:
 
     def _refusal(self, stalls: bool) -> str | None:
         """Only the main thread can be interrupted. Another stops a trace at the end of its step."""
-        if isinstance(self.tracer, JaxProfiler):  # which stops at any moment
-            return self._budget.refusal(self._step_seconds or 0, 0, False, jax_tracer.platforms() != {"cpu"})
+        if isinstance(self.tracer, XlaProfiler):  # which stops at any moment
+            return self._budget.refusal(self._step_seconds or 0, 0, False, not self.tracer.runtime.is_on_cpus)
         step = self._step_seconds or _PARKING_SECONDS
         unstoppable = 0 if self._state.trains_on_the_main_thread else step if stalls else min(step, _PARKING_SECONDS)
         on_a_gpu = torch_facts.may_use_an_accelerator(self._kineto.torch)
@@ -264,7 +266,7 @@ class Capture:
 
     def _mark(self) -> None:
         """An empty range in the trace, by which any later analysis finds the true steps. XLA's shows them anyway."""
-        if isinstance(self.tracer, JaxProfiler):
+        if isinstance(self.tracer, XlaProfiler):
             return
         if self._owes_a_mark and self.is_recording and self._source and not self._is_ending:
             self._owes_a_mark = False
@@ -290,8 +292,8 @@ class Capture:
     def _close(self, now: float) -> None:
         self.closed = now
         if self._owner is None and not self.order.only_samples:
-            is_jax_s = isinstance(self.tracer, JaxProfiler) and jax_tracer.job_is_profiling()
-            self._cut = self._cut or ("jax's own" if is_jax_s else "busy" if self._kineto.job_is_profiling else "late")
+            is_xla_s = isinstance(self.tracer, XlaProfiler) and self.tracer.job_is_profiling
+            self._cut = self._cut or ("jax's own" if is_xla_s else "busy" if self._kineto.job_is_profiling else "late")
         self._end_the_trace()
         self.journal.watch(False)
         exchanges.watch(False)
@@ -318,7 +320,7 @@ class Capture:
 
     def ends_at_a_fork(self, may_train: bool) -> bool:
         """No switch stops a child's memory events. And the child of a process that does not train may be a rank."""
-        if isinstance(self.tracer, JaxProfiler):  # a forked child cannot use JAX
+        if isinstance(self.tracer, XlaProfiler):  # a forked child cannot use XLA
             return False
         is_inherited = isinstance(self.tracer, Daemon) or self._owner == get_ident()
         return is_inherited and ("memory" in self.order.options or not may_train)

@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any, Callable
 
 from . import concealment, ending, exit_holders, exits, forked_actors, graphs, hooks, leaving
-from .jax_tracer import JaxProfiler
 from .process import Probe
 from .reporter import fatal_signals
 from .tracers import DONE, RECORDING
+from .xla_tracer import XlaProfiler
 
 _BUSY_SECONDS = 0.1
 
@@ -105,7 +105,7 @@ def _in_the_child(probe: Probe) -> None:
         hooks.watch_collectives(True)
         if capture:
             capture.journal.watch(False)
-        if capture and isinstance(capture.tracer, JaxProfiler):
+        if capture and isinstance(capture.tracer, XlaProfiler):
             capture.tracer.forget_in_a_child()
         elif capture and RECORDING <= capture.tracer.phase < DONE:
             probe.inherited = capture

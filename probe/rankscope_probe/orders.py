@@ -28,7 +28,7 @@ class Order(NamedTuple):
     pods_on_the_node: int = 1  # that are captured
     is_automatic: bool = False  # nobody has asked for it, so the job must hardly feel it
     use_daemon: bool = True
-    may_start_jax_s: bool = True  # profiler; not if the sidecar calls the job's own server
+    may_start_xla_s: bool = True  # profiler; not if the sidecar calls the job's own server
     only_samples: bool = False  # for a loader's worker
     options: frozenset[str] = frozenset()
 
@@ -70,7 +70,7 @@ def decode(datagram: bytes, now: float) -> Order | None:
             pods_on_the_node=int(_number(fields.get("podsOnTheNode", 1), 1, 2**20)),
             is_automatic=fields.get("isAutomatic") is True,
             use_daemon=fields.get("useDaemon") is True,
-            may_start_jax_s=fields.get("callsTheServer") is not True,
+            may_start_xla_s=fields.get("callsTheServer") is not True,
             only_samples=fields.get("onlySamples") is True,
             options=frozenset(name for name in _OPTIONS if name in fields.get("options", ())),
         )

@@ -8,12 +8,12 @@ from typing import Any, Callable
 
 from . import native, shield, torch_facts
 from .capture import TICK_SECONDS, Capture
-from .jax_tracer import JaxProfiler
 from .kineto import Kineto
 from .state import State
 from .steps import Source
 from .tracers import DONE, RECORDING, Profiler
 from .unpatched import sleep
+from .xla_tracer import XlaProfiler
 
 MAKE_WAY_SECONDS = 120.0  # that the job's own profiler waits for ours to be written
 _OTHER_THREAD_SECONDS = 1.0
@@ -93,10 +93,10 @@ class Recorder(State):
         began = monotonic()
         while (capture := self.capture) and RECORDING <= capture.tracer.phase < DONE:
             # Only the training thread can stop torch.profiler, and that thread may be waiting for this one.
-            # JAX's would abort the process if Python ended while it stops.
-            is_jax_s = isinstance(capture.tracer, JaxProfiler)
+            # XLA's would abort the process if Python ended while it stops.
+            is_xla_s = isinstance(capture.tracer, XlaProfiler)
             longest = _OTHER_THREAD_SECONDS if isinstance(capture.tracer, Profiler) else seconds
-            if monotonic() > began + (MAKE_WAY_SECONDS if is_jax_s else longest):
+            if monotonic() > began + (MAKE_WAY_SECONDS if is_xla_s else longest):
                 return False
             self.act(self.advance)
             sleep(TICK_SECONDS)

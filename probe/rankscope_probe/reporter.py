@@ -8,7 +8,7 @@ from functools import partial
 from time import time
 from typing import Any
 
-from . import ending, graphs, hooks, jax_calls, orders, own_output, sends, sight, torch_facts, usage
+from . import ending, graphs, hooks, jax_calls, orders, own_output, sends, sight, torch_facts, usage, xla_tracer
 from .channel import Channel
 from .fatal import FatalSignals
 from .gpu_health import GpuHealth
@@ -238,7 +238,7 @@ class Reporter:
             status.update(self._how_it_ends(not status["isLauncher"], source is not None))
             status.update(
                 hasOptimizer=probe.has_an_optimizer,
-                runsJax=probe.runs_jax,
+                runsXla=probe.runs_jax or xla_tracer.job_uses_torch_xla(),
                 stem=self.last_stem,
                 wantsRequest=capture is not None and capture.tracer.phase == PREPARING,
                 closed=capture and capture.closed,

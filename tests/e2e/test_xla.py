@@ -5,8 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import rankscope
 from tests.e2e.tenant import QUICK, trainer_container
 from tests.e2e.xprof_server import xprof
+from tests.ports import free_port
 from tests.waiting import eventually
 
 PORT = 31000 + os.getpid() % 500 * 2
@@ -39,3 +41,21 @@ def test_every_host_of_a_run_opens_in_xprof(tenant, tmp_path):
         for host in hosts:
             events = ask("data", run=run, tag="trace_viewer@", host=host)["traceEvents"]
             assert "train_step" in {event.get("name") for event in events}
+
+
+def test_the_label_alone_gives_two_jax_pods_a_verdict(tenant, tmp_path):
+    source, address = Path(__file__).with_name("jax_pair.py").read_text(), f"127.0.0.1:{free_port()}"
+    for index in range(2):
+        tenant.pod(f"jax-{index}", trainer_container(command=["python", "-c", source, address, str(index)]))
+    tenant.await_training("jax-0", "jax-1")
+
+    status = tenant.succeed("look", window=QUICK | {"duration": "3s"})
+
+    finding = status["findings"][0]
+    assert (finding["type"], finding["rank"], finding["pod"], finding["cause"]) == ("Straggler", 0, "jax-1", "Host")
+    assert "stack samples" not in status["verdict"]
+    tenant.assert_unharmed("jax-0", "jax-1")
+    get = [Path(sys.executable).with_name("rankscope"), "get", "look", "-n", tenant.name, "--out", tmp_path / "run"]
+    subprocess.run(get, env=os.environ | tenant.sandbox.env, check=True)
+    assert rankscope.analyze(tmp_path / "run").verdict == status["verdict"]
+    assert len(list(tmp_path.glob("run/bucket/plugins/profile/*/*.xplane.pb"))) == 2

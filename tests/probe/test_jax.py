@@ -95,7 +95,7 @@ def test_what_the_job_does_during_a_profile_goes_as_without_one(site, action):
 def test_a_job_that_profiles_itself_keeps_its_profile(site):
     job = site.start(DURING, "has_begun", site.root / "now")
     site.await_trainers()
-    assert "using JAX's profiler itself" in site.capture(steps=5).told
+    assert "using XLA's profiler itself" in site.capture(steps=5).told
     (site.root / "now").touch()
     assert (job.wait(), job.stderr) == (0, "")
     assert list(site.root.glob("now-*/plugins/profile/*/*.xplane.pb"))

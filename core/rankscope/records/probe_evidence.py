@@ -25,8 +25,8 @@ SPARED = {
     "disk": "there is too little disk space for a longer trace",
     "time": "a longer trace would hold up a step, which an automatic capture must not",
     "cupti": "CUPTI could not be torn down afterwards, and the job would stay slower",
-    "jax": "its JAX has started no backend, or has a profiler that the probe does not know",
-    "jax's own": "the job was using JAX's profiler itself",
+    "jax": "its XLA has started no backend, or has a profiler that the probe does not know",
+    "jax's own": "the job was using XLA's profiler itself",
     "server": "the xla collector takes its profile from the job's own server",
 }
 

@@ -46,6 +46,7 @@ _WAITING_FUNCTIONS = ("_engine_run_backward", "backward", "synchronize")
 _OF_JAX = re.compile(r"(^|/)jax/(_src|experimental)/|^<jaxlib>$")
 _WAITS_IN_JAX = re.compile(
     r"^<jaxlib>:|(^|/)jax/_src/(array\.py:_value|api\.py:\w*block\w*|interpreters/pxla\.py:__call__)$"
+    r"|(^|/)torch_xla/\S+:(sync|mark_step|wait_device_ops)$"
 )
 _WAITS_FOR_DATA = re.compile(r"(^|/)torch/(utils/data/|serialization)")
 # Each has a pattern for a frame's file, and one for the name of a function of the user's. The first that fits counts.
@@ -65,7 +66,8 @@ ACTIVITIES = [
         ),
         (OPTIMIZER, r"(^|/)torch/optim/", None),
         (CHECKPOINT, r"(^|/)orbax/checkpoint/", None),
-        (MODEL, _OF_JAX.pattern, None),
+        (INPUT, r"(^|/)torch_xla/distributed/parallel_loader\.py", None),
+        (MODEL, rf"{_OF_JAX.pattern}|(^|/)torch_xla/(?!distributed/xla_multiprocessing|_internal/pjrt)", None),
     )
 ]
 

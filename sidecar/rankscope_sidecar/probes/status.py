@@ -112,7 +112,7 @@ class ProbeStatus(Struct, rename="camel", frozen=True):
     job_flags: Text = ""  # of a launcher: those that name its rendezvous
     job_variables: Annotated[dict[Name, Name], Meta(max_length=32)] = {}
     has_optimizer: bool = False
-    runs_jax: bool = False
+    runs_xla: bool = False  # through JAX or PyTorch/XLA
     step_source: Name | None = None
     step: Count | None = None
     step_at: Seconds = 0

@@ -39,7 +39,7 @@ def _without_a_breakdown(timings: Timings, ledger: StepLedger) -> Iterator[Findi
 
 def _advice(digest: Digest, kernel_us: float) -> str:
     if digest.is_of_xla:
-        return "Put the whole step into one jitted function, and read none of its results before the next is launched."
+        return "Put the whole step into one compiled program, and read none of its results before the next is launched."
     if kernel_us >= thresholds.SHORT_KERNEL_US:
         return (
             "Look among the longest operators for one that computes on the CPU, and move its tensors to the "

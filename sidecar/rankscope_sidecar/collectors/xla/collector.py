@@ -142,8 +142,8 @@ async def _show_progress(capture: Capture) -> None:
 
 
 async def collect(capture: Capture) -> CollectorResult:
-    has_jax = any(status.runs_jax for status in capture.probes.all_statuses())
-    if capture.notes.setdefault("byTheProbes", has_jax and not xla_server.answers(capture.options)):
+    is_probed = any(status.runs_xla for status in capture.probes.all_statuses())
+    if capture.notes.setdefault("byTheProbes", is_probed and not xla_server.answers(capture.options)):
         return await _by_the_probes(capture)
     ports = xla_server.ports(capture.options)
     progress = asyncio.create_task(_show_progress(capture))

@@ -58,7 +58,7 @@ def problem(reply: Reply, port: int, cap: int) -> Problem:
         Ending.EMPTY: (Outcome.EMPTY, f"{server} recorded no event."),
         Ending.ABSENT: (
             Outcome.NOT_PREPARED,
-            f"no profiler server answers on port {port}, and no probe has met JAX. Call "
+            f"no profiler server answers on port {port}, and no probe has met XLA. Call "
             f"jax.profiler.start_server({port}), or keep the result of torch_xla.debug.profiler.start_server({port}).",
         ),
         Ending.STRANGER: (

@@ -96,25 +96,32 @@ def of_a_gpu(plane: Plane, origin_ns: int, until: float, launches: Events | None
         if (is_found := numbers[at] == own).mean() > 0.5:
             calls = np.where(is_found, launches.starts[at], np.nan), np.where(is_found, launches.ends[at], np.nan)
             issued = np.where(is_found, calls[0], np.where(events.starts < np.nanmin(calls[0]), -np.inf, events.starts))
+    pauses_from = np.where(np.isinf(issued), events.starts, issued)
+    runs, names = _unnumbered_runs(plane, events, which, issued, pauses_from)
+    return Operations(_name(plane), known, which, events.starts, events.ends, runs, names, calls)
+
+
+def _unnumbered_runs(
+    plane: Plane, events: Events, which: Places, issued: Floats, done: Floats
+) -> tuple[Places, list[str]]:
+    """For events that do not say which run of their program they are of. The host went on with each once it was `done`."""
     runs, names = np.full(len(events), -1), list[str]()
     for module in np.unique(events.stats["hlo_module"]).tolist():
         if module != ABSENT:
             order = (events.stats["hlo_module"] == module).nonzero()[0]
             order = order[np.lexsort((events.starts[order], issued[order]))]
-            runs[order] = len(names) + (numbered := _runs(which[order], issued[order], events.starts[order]))
+            begun = np.where(np.isinf(issued[order]), events.starts[order], issued[order])
+            pauses = np.append(begun[1:] - done[order][:-1], np.nan)
+            runs[order] = len(names) + (numbered := _runs(which[order], pauses))
             names += [plane.text(module)] * (int(numbered[-1]) + 1)
-    return Operations(_name(plane), known, which, events.starts, events.ends, runs, names, calls)
+    return runs, names
 
 
-def _runs(which: Places, issued: Floats, starts: Floats) -> Places:
-    """A GPU's events do not say which run of their program they are of. These are in the order of their launches.
-
-    Some kernels come once in a run. A run ends with the one of those after which the host takes longest to go on.
-    """
+def _runs(which: Places, pauses: Floats) -> Places:
+    """Some operations come once in a run. A run ends with the one of those that the longest pauses follow."""
     counts = np.bincount(which)
     if counts.max() < 2:
         return np.zeros(len(which), np.intp)
-    pauses = np.diff(np.where(np.isinf(issued), starts, issued), append=np.nan)
     is_once = (counts >= 2) & (counts <= counts[counts >= 2].min() + 1)
     least = np.where(is_once, np.inf, -np.inf)
     np.fmin.at(least, which, pauses)
@@ -147,7 +154,9 @@ def of_cpus(host: Plane, origin_ns: int, programs: Programs) -> Iterator[Operati
         np.maximum(events.ends, ended, out=events.ends, where=has_ended)
     for ordinal in np.unique(events.stats["device_ordinal"]).tolist():
         own = events.at(events.stats["device_ordinal"] == ordinal)
+        known, which = _distinct(describe, own.ids, own.stats["program_id"])
         _, firsts, runs = np.unique(own.stats["run_id"], return_index=True, return_inverse=True)
         names = [host.text(module) for module in own.stats["hlo_module"][firsts].tolist()]
-        described = _distinct(describe, own.ids, own.stats["program_id"])
-        yield Operations(f"CPU:{max(0, ordinal)}", *described, own.starts, own.ends, runs, names)
+        if (own.stats["run_id"] == ABSENT).all():  # as in older releases
+            runs, names = _unnumbered_runs(host, own, which, own.starts, own.ends)
+        yield Operations(f"CPU:{max(0, ordinal)}", known, which, own.starts, own.ends, runs, names)

@@ -15,7 +15,7 @@ from rankscope.trace.readers.xla.xspace import ABSENT, Events, Meaning, Plane
 
 _DISPATCH = re.compile(r"PjitFunction\(|JaxCompiledFunction\(|ExecuteReplicated|StepMarker|EagerExecute")
 _COMPILES = re.compile(r"backend_compile|trace_to_jaxpr|lower_sharding_computation|XlaCompile|\w+::Compile$")
-_INPUT = re.compile(r"DevicePut|batched_device_put|shard_args|IteratorGetNext|TransferTo(Server|Device)")
+_INPUT = re.compile(r"DevicePut|batched_device_put|shard_args|IteratorGetNext|(\w+::)?TransferTo(Server|Device)$")
 _XLA_S_OWN = re.compile(r".*::|Wait for \w+ holds|np\.asarray\(|ParseArguments|RecordUsage|Memory\w+llocation|end: ")
 _PYTHON = re.compile(r"\$(\S+\.py):(\d{1,9}) (.*)", re.DOTALL)
 _NEXT_BATCH = re.compile(r"\$\w*(data|loader|iterator)\w*\.py:\d+ __next__$")
@@ -121,7 +121,11 @@ def _compiled_again(plane: Plane, recompiles: Events, traced: Events) -> Iterato
 
 def add(plane: Plane, origin_ns: int, until: float, events: Gathered) -> Steps | None:
     """Returns the steps that the job has annotated."""
-    threads = [line for line in plane.lines if not line.name.startswith(("tf_XLA", "tf_pjrt", "py_xla_execute"))]
+    threads = [
+        line
+        for line in plane.lines
+        if not line.name.startswith(("tf_XLA", "tf_pjrt", "tf_pytorchxla", "py_xla_execute"))
+    ]
     seen = plane.read(
         threads, origin_ns, ("step_num", "hlo_module", "correlation_id"), _is_wanted, until, _is_the_host_s
     )
