@@ -95,7 +95,7 @@ def test_what_the_job_does_during_a_profile_goes_as_without_one(site, action):
 def test_a_job_that_profiles_itself_keeps_its_profile(site):
     job = site.start(DURING, "has_begun", site.root / "now")
     site.await_trainers()
-    assert "using JAX's profiler itself" in site.capture(steps=5).told
+    assert "using XLA's profiler itself" in site.capture(steps=5).told
     (site.root / "now").touch()
     assert (job.wait(), job.stderr) == (0, "")
     assert list(site.root.glob("now-*/plugins/profile/*/*.xplane.pb"))
@@ -119,6 +119,21 @@ def test_two_processes_get_a_verdict_with_no_server(tmp_path):
     finding = result.findings[0]
     assert (finding.rank, finding.reason, finding.where.function) == (1, "Recompile", "count_tokens"), result.verdict
     assert f"Verdict: {result.verdict}" in done.stderr and "stack samples" not in result.verdict
+
+
+@pytest.mark.parametrize(
+    ("saves", "is_noted"), [("pickle.dumps(weights)", True), ("jax.device_get(weights.sum())", False)]
+)
+def test_weights_that_leave_the_device_may_be_a_checkpoint(site, saves, is_noted):
+    script = f"""
+import pickle, sys, jax
+weights = jax.numpy.ones((4, 4))
+taken = sys.modules["_rankscope_probe.model_state"].taken = type("Kept", (dict,), {{"pop": dict.get, "clear": int}})()
+{saves}
+print(len(taken))
+"""
+    job = site.start("-c", script)
+    assert (job.wait(), job.stdout) == (0, f"{int(is_noted)}\n")
 
 
 def test_a_process_knows_its_index_without_a_backend(site):

@@ -14,7 +14,6 @@ from rankscope.trace.readers.xla.xspace import ABSENT, Events, Meaning, Plane
 
 _COPY = re.compile(r"Memcpy([HDP])2([HDP])")
 _BYTES = re.compile(r"(?:size|num_bytes):(\d{1,15})")
-_LAUNCH = re.compile(r"(cu|hip)\w*(Launch|Memcpy|Memset)|Mem(cpy|set)")
 _HOLDS_OTHERS = re.compile(r"(while|cond|conditional|call|closed_call)(\.|$)")
 _ENDS = "end: "
 
@@ -64,14 +63,16 @@ def _name(plane: Plane) -> str:
     return plane.name.removeprefix("/device:").partition(" ")[0][:40]
 
 
-def launches_on(host: Plane | None, origin_ns: int, until: float) -> Events | None:
-    def is_a_launch(meaning: Meaning) -> bool:
-        return bool(_LAUNCH.match(meaning.name))
-
-    if host is None:
-        return None
-    events = host.read(host.lines, origin_ns, ("correlation_id",), is_a_launch, until)
-    return events.at(events.stats["correlation_id"].argsort(kind="stable")) if len(events) else None
+def launches_on(host: Plane, origin_ns: int) -> Events:
+    """In the order of their correlations. On NVIDIA's GPUs a launch has its kernel's name, and on AMD's the call's."""
+    events = host.read(
+        host.lines,
+        origin_ns,
+        ["correlation_id"],
+        wanted=lambda meaning: not meaning.name.startswith("$"),
+        kept=lambda events: events.stats["correlation_id"] != ABSENT,
+    )
+    return events.at(events.stats["correlation_id"].argsort(kind="stable"))
 
 
 def of_a_gpu(plane: Plane, origin_ns: int, until: float, launches: Events | None) -> Operations:
@@ -89,31 +90,38 @@ def of_a_gpu(plane: Plane, origin_ns: int, until: float, launches: Events | None
     events = plane.read(streams, origin_ns, (*described, "correlation_id", "hlo_module"), until=until)
     known, which = _distinct(describe, events.ids, *(events.stats.pop(name) for name in described))
     calls, issued = None, events.starts
-    if launches:
+    if launches and events:
         numbers, own = launches.stats["correlation_id"], events.stats["correlation_id"]
         at = numbers.searchsorted(own).clip(max=len(numbers) - 1)
-        if (is_found := (numbers[at] == own) & (own != ABSENT)).any():
+        if (is_found := numbers[at] == own).mean() > 0.5:
             calls = np.where(is_found, launches.starts[at], np.nan), np.where(is_found, launches.ends[at], np.nan)
             issued = np.where(is_found, calls[0], np.where(events.starts < np.nanmin(calls[0]), -np.inf, events.starts))
+    pauses_from = np.where(np.isinf(issued), events.starts, issued)
+    runs, names = _unnumbered_runs(plane, events, which, issued, pauses_from)
+    return Operations(_name(plane), known, which, events.starts, events.ends, runs, names, calls)
+
+
+def _unnumbered_runs(
+    plane: Plane, events: Events, which: Places, issued: Floats, done: Floats
+) -> tuple[Places, list[str]]:
+    """For events that do not say which run of their program they are of. The host went on with each once it was `done`."""
     runs, names = np.full(len(events), -1), list[str]()
     for module in np.unique(events.stats["hlo_module"]).tolist():
         if module != ABSENT:
             order = (events.stats["hlo_module"] == module).nonzero()[0]
             order = order[np.lexsort((events.starts[order], issued[order]))]
-            runs[order] = len(names) + (numbered := _runs(which[order], issued[order], events.starts[order]))
+            begun = np.where(np.isinf(issued[order]), events.starts[order], issued[order])
+            pauses = np.append(begun[1:] - done[order][:-1], np.nan)
+            runs[order] = len(names) + (numbered := _runs(which[order], pauses))
             names += [plane.text(module)] * (int(numbered[-1]) + 1)
-    return Operations(_name(plane), known, which, events.starts, events.ends, runs, names, calls)
+    return runs, names
 
 
-def _runs(which: Places, issued: Floats, starts: Floats) -> Places:
-    """A GPU's events do not say which run of their program they are of. These are in the order of their launches.
-
-    Some kernels come once in a run. A run ends with the one of those after which the host takes longest to go on.
-    """
+def _runs(which: Places, pauses: Floats) -> Places:
+    """Some operations come once in a run. A run ends with the one of those that the longest pauses follow."""
     counts = np.bincount(which)
     if counts.max() < 2:
         return np.zeros(len(which), np.intp)
-    pauses = np.diff(np.where(np.isinf(issued), starts, issued), append=np.nan)
     is_once = (counts >= 2) & (counts <= counts[counts >= 2].min() + 1)
     least = np.where(is_once, np.inf, -np.inf)
     np.fmin.at(least, which, pauses)
@@ -146,7 +154,9 @@ def of_cpus(host: Plane, origin_ns: int, programs: Programs) -> Iterator[Operati
         np.maximum(events.ends, ended, out=events.ends, where=has_ended)
     for ordinal in np.unique(events.stats["device_ordinal"]).tolist():
         own = events.at(events.stats["device_ordinal"] == ordinal)
+        known, which = _distinct(describe, own.ids, own.stats["program_id"])
         _, firsts, runs = np.unique(own.stats["run_id"], return_index=True, return_inverse=True)
         names = [host.text(module) for module in own.stats["hlo_module"][firsts].tolist()]
-        described = _distinct(describe, own.ids, own.stats["program_id"])
-        yield Operations(f"CPU:{max(0, ordinal)}", *described, own.starts, own.ends, runs, names)
+        if (own.stats["run_id"] == ABSENT).all():  # as in older releases
+            runs, names = _unnumbered_runs(host, own, which, own.starts, own.ends)
+        yield Operations(f"CPU:{max(0, ordinal)}", known, which, own.starts, own.ends, runs, names)
