@@ -144,6 +144,8 @@ INPUT_AT_ONCE: OfAStep = 0.07
 """The least that is reported, if most ranks wait in the same step."""
 INPUT_BY_TURNS: OfAStep = 0.25
 """So much waiting counts even if the ranks take turns at it."""
+WORKERS_NEVER_REST: OfTheTime = 0.9
+"""If most ranks' loader workers are this busy, they set the pace, whichever rank is seen to wait for them."""
 HOST_AT_A_LINE: OfAStep = 0.06
 """The least that is reported of one function."""
 HOST_ON_GPUS: OfAStep = 0.20

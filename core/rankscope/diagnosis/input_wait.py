@@ -5,7 +5,7 @@ from statistics import fmean
 import numpy as np
 
 from rankscope import thresholds
-from rankscope.diagnosis import replay
+from rankscope.diagnosis import lines, replay
 from rankscope.diagnosis.timings import Timings
 from rankscope.records.analysis import Cause
 
@@ -23,6 +23,7 @@ def lost_us(timings: Timings, claimed_us: float = 0) -> float:
     if (
         at_once + later < thresholds.INPUT_AT_ONCE * step
         and loading[rows].mean() + later < thresholds.INPUT_BY_TURNS * step
+        and not lines.workers_never_rest(timings.samples_of(lineup.ranks[row] for row in rows))
     ):
         return 0
     lost = replay.gain_us(lineup.work, lineup.work - loading, timings.micro_batches, rows) + later - claimed_us

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean, median, median_low
 
 from msgspec.structs import replace
 
@@ -116,6 +116,12 @@ def in_workers(ranks: Sequence[Sampled]) -> Line | None:
     functions = _by_function([sampled.worker_places for sampled in ranks[:MAX_PEERS]])
     lines = _longest(((place, fmean(shares)) for place, shares in functions), thresholds.BUSY_WORKER_LINE)
     return Line(lines[0].place, in_workers=True) if lines else None
+
+
+def workers_never_rest(ranks: Sequence[Sampled]) -> bool:
+    """Workers rest once they have fetched far enough ahead. Those that never do could not feed a shorter step."""
+    busy = [sum(place.share for place in sampled.worker_places) for sampled in ranks[:MAX_PEERS]]
+    return bool(busy) and median_low(busy) >= thresholds.WORKERS_NEVER_REST
 
 
 def only_here(own: Sampled, peers: Sequence[Sampled]) -> list[tuple[Line, float]]:

@@ -35,9 +35,11 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     peers = marked[:: len(marked) // MAX_PEERS + 1]
     suspects = [pair for pair in marked if pair[0].rank is not None and pair[0].rank not in traced]
     late = sorted(_late([device for _, device in peers], suspects, len(marked)), key=lambda late: -late.seconds)
-    shares = replay.split_evenly([min(0.99, found.seconds / found.own.seconds) for found in late]) if late else []
     slow = {found.figures.rank for found in late}
     healthy = [_sampled(figures) for figures, _ in peers if figures.rank not in slow]
+    if lines.workers_never_rest(healthy):
+        late = [found for found in late if found.cause is not Cause.DATA_LOADING]
+    shares = replay.split_evenly([min(0.99, found.seconds / found.own.seconds) for found in late]) if late else []
     for found, share in list(zip(late, shares, strict=True))[:_MAX_STRAGGLERS]:
         yield from _straggler(found, share, healthy, evidence, ledger)
     busy = median(min(0.99, (device.usual.busy or 0) / device.usual.seconds) for _, device in peers)

@@ -91,6 +91,8 @@ def _late(suspect: StepFigures, everyone: Sequence[StepFigures]) -> _Late | None
         return None
     cause = _CAUSES.get(line.place.activity, Cause.HOST)
     if cause is Cause.DATA_LOADING:
+        if lines.workers_never_rest(list(map(_sampled, peers))):
+            return None
         line = lines.in_workers([_sampled(suspect)]) or line
     return _Late(suspect.rank, share, cause, line)
 
@@ -111,7 +113,9 @@ def _straggler(late: _Late, share: float, evidence: Evidence, ledger: StepLedger
 def _shared(ranks: Sequence[StepFigures], ledger: StepLedger) -> Iterator[Statement]:
     """What even the quickest rank loses."""
     samples, who = list(map(_sampled, ranks)), "the trainer" if len(ranks) == 1 else "every captured rank"
-    if (loading := min(figures.loader_share for figures in ranks)) >= thresholds.SAMPLED:
+    # Behind equally slow loaders, only the last rank waits for its own. The others wait for that rank.
+    loading = (max if lines.workers_never_rest(samples) else min)(figures.loader_share for figures in ranks)
+    if loading >= thresholds.SAMPLED:
         owner = Owner(
             FindingType.INPUT_BOUND, Cause.DATA_LOADING, line=lines.of_all(samples, Cause.DATA_LOADING, loading)
         )

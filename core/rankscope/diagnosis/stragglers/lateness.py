@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import structs
 
 from rankscope import thresholds
-from rankscope.diagnosis.lines import MAX_PEERS, Sampled, only_here
+from rankscope.diagnosis.lines import MAX_PEERS, Sampled, only_here, workers_never_rest
 from rankscope.diagnosis.lineup import Lineup, float_type
 from rankscope.diagnosis.stragglers.turns import are_late_by_chance
 from rankscope.messages.phrases import by_cause
@@ -125,6 +125,8 @@ def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> 
         )
     }
     found = sorted((repeated | over_all_steps).values(), key=lambda straggler: -straggler.share)
+    if workers_never_rest(_samples_of_the_rest(found, peers, sampled)):
+        found = [straggler for straggler in found if straggler.cause is not Cause.DATA_LOADING]
     if not found or _share_a_slow_loader(found, peers):
         return []
     # On CPUs computing is erratic, so only the suspect's own phase tells. A late host starves its GPU in any phase:
@@ -132,6 +134,11 @@ def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> 
     on_cpus = peers[0].digest.computes_on_cpus
     work = lineup.phases @ _CAUSES[:, _WORK.index(found[0].cause) if found[0].cause in _WORK and on_cpus else -1]
     return [] if are_late_by_chance(lineup, peers, [straggler.rank for straggler in found], work) else found
+
+
+def _samples_of_the_rest(slow: list[Straggler], peers: list[Rank], sampled: Mapping[int, Sampled]) -> list[Sampled]:
+    numbers = {straggler.rank.number for straggler in slow}
+    return [sampled[rank.number] for rank in peers if rank.number in sampled and rank.number not in numbers]
 
 
 def _share_a_slow_loader(slow: list[Straggler], peers: list[Rank]) -> bool:
