@@ -56,7 +56,7 @@ class Intervals:
         if not self:
             return np.zeros(len(times))
         if len(self) == 1 and np.isfinite(self.starts[0]):  # as most windows are
-            return times.clip(self.starts[0], self.ends[0]) - self.starts[0]
+            return np.asarray(times.clip(self.starts[0], self.ends[0]) - self.starts[0])
         last = self.starts.searchsorted(times, side="right") - 1
         lengths = (self.ends - self.starts).cumsum()
         return np.where(last < 0, 0, lengths[last] - np.maximum(0, self.ends[last] - times))

@@ -23,7 +23,7 @@ MAX_BYTES = 64 << 30  # after decompression
 MAX_EVENT_BYTES = 8 << 20
 MAX_METADATA_BYTES = 16 << 20  # before the events, and again after them
 
-_CHUNK = 1 << 19  # measured: a larger one falls out of the cache
+_CHUNK = 1 << 18  # measured: a larger one falls out of the cache, and its buffers take fresh pages
 _FIRST_BYTES = 1 << 20
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _PHASE = re.compile(rb'"ph"\s*:\s*"."')
