@@ -90,6 +90,8 @@ SINGLE_STALL: OfTheTime = 0.3
 """A single bad step counts if it takes this much of the window."""
 SINGLE_STALL_US: Microseconds = 250_000
 """That step must also lose this long."""
+BEAT: Count = 3
+"""So many slow steps at equal distances are a beat, and cost the same wherever the window's ends fall."""
 INTERMITTENT: OfTheSteps = 0.6
 """A rank that is slow in fewer is said to be slow now and then."""
 MAIN_CAUSE: OfALoss = 0.45
@@ -158,6 +160,8 @@ STALL: OfTheTime = 0.03
 """The least that is reported of a stall that recurs."""
 STALLS_IN_A_WINDOW: Count = 3
 """If a window holds so many, its traces tell more than the probe's record."""
+STALLS_MISSED: Times = 1.5
+"""If a window's samples have this much more of a stall than the probe's record allows, the record has missed some."""
 STALL_MIN_PERIOD: MeanSteps = 1.5
 """What comes more often is a part of the step."""
 STALL_OVERDUE: Times = 2.2

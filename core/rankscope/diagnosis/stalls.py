@@ -31,23 +31,35 @@ class Recurring:
         """What it adds to the window's mean step. Each of the times may be the mean of some neighbours."""
         usual = median(step_times)
         long = (us - usual for us in step_times if (us - usual) * steps / len(step_times) >= self.stalls.mean_us / 2)
-        return min(sum(long) / len(step_times), self._at_most_us(steps))
+        return min(sum(long) / len(step_times), _at_most_us(self.stalls, steps))
 
     def in_samples_us(self, figures: StepFigures) -> float:
         """The same where there is only the mean step."""
         usual = self.stalls.mean_us / (_steps_lost(self.stalls) * self.stalls.every)
         times = round(max(0.0, figures.step_us - usual) * figures.steps / (self.stalls.mean_us or 1))
-        return min(times * self.stalls.mean_us / figures.steps, self._at_most_us(figures.steps))
+        return min(times * self.stalls.mean_us / figures.steps, _at_most_us(self.stalls, figures.steps))
 
-    def _at_most_us(self, steps: int) -> float:
-        return ceil(steps / self.stalls.every) * self.stalls.mean_us / steps
+
+def _at_most_us(stalls: Stalls, steps: int) -> float:
+    """In the mean step of a window."""
+    return ceil(steps / stalls.every) * stalls.mean_us / steps
+
+
+def _window_tells_more(stalls: Stalls, figures: StepFigures) -> bool:
+    """The probe misses most short stalls, so one slow checkpoint of many would pass for a rare one."""
+    if stalls.every * thresholds.STALLS_IN_A_WINDOW <= figures.steps:
+        return True
+    if not figures.steps or not Line(stalls.place).has_a_reason:  # any other line may also run in each step
+        return False
+    sampled = sum(place.share for place in figures.places if place.activity == stalls.place.activity)
+    return sampled * figures.step_us > thresholds.STALLS_MISSED * _at_most_us(stalls, figures.steps)
 
 
 def find(probes: Mapping[int | None, StepFigures]) -> list[Recurring]:
     by_function = defaultdict(list)
     for rank, figures in probes.items():
         for stalls in figures.stalls:
-            if stalls.place.share >= thresholds.STALL and stalls.every * thresholds.STALLS_IN_A_WINDOW > figures.steps:
+            if stalls.place.share >= thresholds.STALL and not _window_tells_more(stalls, figures):
                 by_function[stalls.place.function, stalls.place.file].append((stalls, rank))
     ordered = (sorted(found, key=lambda pair: -pair[0].place.share) for found in by_function.values())
     found = [_recurring(pairs[0][0], [rank for _, rank in pairs], len(probes)) for pairs in ordered]

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from rankscope import thresholds
 from rankscope.diagnosis import replay
-from rankscope.diagnosis.lineup import Lineup, Rows
+from rankscope.diagnosis.lineup import COLUMNS, Lineup, Rows
 from rankscope.diagnosis.stragglers.lateness import Straggler
 from rankscope.records.analysis import Rank
 from rankscope.trace.intervals import Floats
@@ -43,5 +44,22 @@ def _delays(
         for table, weight in zip(beyond, (1 - 1 / micro_batches, 1 / micro_batches), strict=True)
     )
     gain = (of_the_job + of_its_stage).mean(axis=1)
+    shares *= [_over_whole_beats(straggler, row, lineup, fixed) for straggler, row in zip(slow, rows, strict=True)]
     scale = (shares / np.where(are_seen, np.maximum(gain, excess), 1.0))[:, None]
     return of_the_job * scale, of_its_stage * scale
+
+
+def _over_whole_beats(straggler: Straggler, row: int, lineup: Lineup, fixed: Lineup) -> float:
+    """What corrects its share: of a checkpoint in every fourth step, a window of 18 holds four or five."""
+    columns = COLUMNS.get(straggler.cause)
+    if not columns or lineup.steps < straggler.rank.digest.steps - 1:
+        return 1
+    excess = (lineup.phases[row][:, columns] - fixed.phases[row][:, columns]).sum(axis=1)
+    slow = np.flatnonzero(excess > excess.max() / 2)
+    if len(slow) < thresholds.BEAT or len(beats := set(np.diff(slow).tolist())) > 1:
+        return 1
+    if max(slow[0], lineup.steps - 1 - slow[-1]) >= (beat := beats.pop()):  # it began or ended in the window
+        return 1
+    times: float = lineup.steps / (beat * len(slow))
+    # With fewer of them the step is shorter too. The ledger sees to that only where its parts exceed the step.
+    return times / min(1, 1 + (times - 1) * straggler.share)
