@@ -126,7 +126,7 @@ IMBALANCE_ON_CPUS: OfAStep = 0.35
 UNEXPLAINED_ON_CPUS_US: Microseconds = 50_000
 """A shorter loss with no line may be the scheduler's."""
 IMBALANCE_AT_A_LINE: OfALoss = 0.7
-"""On CPUs, the line's phase must have grown by this much."""
+"""On CPUs, the line's phase must have grown by this much. If computing hides that, the line must take this much."""
 IMBALANCE_LATE_STEPS: Steps = 3
 """Fewer late steps are hiccups."""
 PASSES_AGREE: Correlation = 0.8

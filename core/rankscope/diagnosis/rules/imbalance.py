@@ -7,9 +7,11 @@ from rankscope.diagnosis import input_wait, lines
 from rankscope.diagnosis.evidence import Evidence, Statement
 from rankscope.diagnosis.ledger import PART_OF, Owner, Part, StepLedger
 from rankscope.diagnosis.stragglers.lateness import growth_by_cause
-from rankscope.diagnosis.stragglers.turns import Turns
+from rankscope.diagnosis.stragglers.turns import Turns, on_the_host
+from rankscope.diagnosis.timings import Timings
 from rankscope.messages.phrases import IN_CAUSE, by_cause, duration, percent
 from rankscope.records.analysis import Cause, Finding, FindingReason, FindingType
+from rankscope.stacks import frames
 
 _ADVICE = {
     Cause.COMPUTE: "Give the ranks equal work in each step: pack the sequences, or bucket them by length.",
@@ -22,12 +24,25 @@ _ADVICE = {
 def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not (timings := evidence.timings) or not (turns := timings.turns):
         return
+    finding = _finding(turns, timings, ledger)
+    if not finding and timings.pacer.digest.computes_on_cpus and timings.micro_batches == 1:
+        turns = on_the_host(timings.fixed, turns.peers)
+        share = turns.lost_us / timings.lineup.step_us / len(turns.peers)
+        # A host's time also has the scheduler's delays, so one function must explain most of the turns.
+        found = lines.shared(timings.samples_of(turns.peers), Cause.HOST, thresholds.IMBALANCE_AT_A_LINE * share)
+        if found and found[0].place.activity != frames.INPUT:
+            finding = _finding(turns, timings, ledger)
+    if finding:
+        yield finding
+
+
+def _finding(turns: Turns, timings: Timings, ledger: StepLedger) -> Finding | None:
     growth = growth_by_cause(turns.late, turns.others)
     cause, share = max(growth, key=growth.__getitem__), turns.lost_us / timings.lineup.step_us
     if share < thresholds.IMBALANCE or turns.late_ranks < 2 or turns.late_steps < thresholds.IMBALANCE_LATE_STEPS:
-        return
+        return None
     if cause is Cause.DATA_LOADING and input_wait.lost_us(timings):
-        return  # all ranks wait for their input, and that is the finding
+        return None  # all ranks wait for their input, and that is the finding
     line = lines.of_all(timings.samples_of(turns.peers), cause, share / len(turns.peers))
     by_length = cause is Cause.COMPUTE and _both_passes_grow(turns)
     if timings.pacer.digest.computes_on_cpus and not (
@@ -38,10 +53,10 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
             by_cause(turns.others)[cause], turns.lost_us * thresholds.IMBALANCE_AT_A_LINE
         )
         if not is_at_the_line and not (by_length and timings.lineup.steps >= thresholds.PASSES_AGREE_STEPS):
-            return
+            return None
     owner = Owner(FindingType.IMBALANCE, cause, line=line)
     if not (cost := ledger.claim(owner, {Part.UNEVEN: share * timings.step_us}, [PART_OF[cause]])):
-        return
+        return None
     gain = percent(cost.share * turns.above_the_mean)
     evenly = f" Sharing the same work out evenly gains {gain}; the rest takes shorter inputs."
     finding = Finding(
@@ -57,7 +72,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
         reason=FindingReason.SEQUENCE_LENGTH if by_length else None,
         further="Doing it in the same step on all ranks gains only a part of this." if cause is Cause.HOST else "",
     )
-    yield lines.explained(finding, line, f", {IN_CAUSE[cause]}", "an average rank's step")
+    return lines.explained(finding, line, f", {IN_CAUSE[cause]}", "an average rank's step")
 
 
 def _both_passes_grow(turns: Turns) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from rankscope import thresholds
 from rankscope.diagnosis import replay
 from rankscope.diagnosis.lineup import Lineup
-from rankscope.records.analysis import Rank
+from rankscope.records.analysis import Cause, Rank
 from rankscope.records.summary import Phases
 from rankscope.trace.intervals import Floats
 
@@ -30,7 +30,7 @@ class Turns:
 
 def find(lineup: Lineup, peer_sets: list[list[Rank]], micro_batches: float) -> Turns | None:
     """Of the peers that lose most by it. In a pipeline, a long sequence delays every stage, so all are fixed."""
-    found = [_among(lineup, peers) for peers in peer_sets if len(peers) > 1]
+    found = [_among(lineup, peers, lineup.work) for peers in peer_sets if len(peers) > 1]
     worst = max(found, key=lambda turns: turns.lost_us, default=None)
     if not worst or micro_batches == 1:
         return worst
@@ -43,9 +43,14 @@ def find(lineup: Lineup, peer_sets: list[list[Rank]], micro_batches: float) -> T
     return replace(worst, lost_us=by_the_slowest + (by_all - by_the_slowest) / micro_batches)
 
 
-def _among(lineup: Lineup, peers: list[Rank]) -> Turns:
+def on_the_host(lineup: Lineup, peers: list[Rank]) -> Turns:
+    """By the time outside any operator alone. Where computing is erratic, it hides whose turn it is."""
+    return _among(lineup, peers, lineup.spent(Cause.HOST))
+
+
+def _among(lineup: Lineup, peers: list[Rank], work: Floats) -> Turns:
     rows, steps = lineup.rows(peers), np.arange(lineup.steps)
-    phases, work = lineup.phases[rows], lineup.work[rows]
+    phases, work = lineup.phases[rows], work[rows]
     order = np.argsort(work, axis=0, kind="stable")
     last, typical = order[-1], order[(len(peers) - 2) // 2]
     late, others = (Phases(*phases[which, steps].mean(axis=0).tolist()) for which in (last, typical))

@@ -189,3 +189,17 @@ def test_one_rank_of_a_job_of_unknown_size_is_not_called_healthy_without_a_word_
 def test_py_spy_s_headline_names_the_rank_that_alone_runs_a_function():
     verdict = conclude(Evidence(stacks=[by_py_spy(0, 0), by_py_spy(1, 75)], has_traces=False)).verdict
     assert verdict.endswith("; rank 1 spends 75% of its time in log (train.py:17), and its peers do not")
+
+
+@pytest.mark.parametrize(
+    ("stack", "sampled", "is_found"), [(LOGGING, 5, True), (LOGGING, 2, False), (LOADING, 5, False)]
+)
+def test_turns_on_the_host_show_through_erratic_computing_if_a_function_explains_them(stack, sampled, is_found):
+    chance = random.Random(0)
+    late, erratic = ([chance.randrange(2) for _ in range(30)] for _ in range(2))
+    ranks = job(2, lambda rank, step: {"host": 10 * (late[step] == rank), "backward": 12 * (erratic[step] == rank)}, 30)
+    probes = [figures_of(evidence((TRAINING, 100 - sampled), (stack, sampled), rank=rank)) for rank in range(2)]
+    found = [
+        (one.type, one.cause, one.where, one.share) for one in conclude(Evidence(ranks, by_probes=probes)).findings
+    ]
+    assert found == [("Imbalance", "Host", Where("log", "train.py", 17), pytest.approx(0.08, abs=0.03))] * is_found
