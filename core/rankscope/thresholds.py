@@ -67,7 +67,7 @@ SILENT_DEVICE: MeanSteps = 1.5
 # Straggler
 
 STRAGGLER_ON_GPUS: OfAStep = 0.04
-"""The least that is reported. On CPUs too, if only that rank runs the line."""
+"""The least that is reported. On CPUs too, if only that rank runs the line, or only its workers never rest."""
 STRAGGLER_ON_CPUS: OfAStep = 0.08
 """Healthy ranks differ more when they compete for cores."""
 DEVICES_DIFFER: OfAStep = 0.06

@@ -158,10 +158,12 @@ def _share_a_slow_loader(slow: list[Straggler], peers: list[Rank]) -> bool:
 
 
 def _has_work_of_its_own(rank: Rank, healthy: list[Rank], sampled: Mapping[int, Sampled], share: float) -> bool:
-    """Whether a function that its peers never run explains the loss. A slow or crowded core could not look so."""
+    """Whether its loader's workers, or a function that its peers never run, explain the loss. A slow core would not."""
     theirs = [sampled[peer.number] for peer in healthy[:MAX_PEERS] if peer.number in sampled]
     if rank.number not in sampled or not theirs:
         return False
+    if workers_never_rest([sampled[rank.number]]) and not workers_never_rest(theirs):
+        return True
     lines = only_here(sampled[rank.number], theirs)
     return any(not usual and line.place.share >= max(share / 2, thresholds.OWN_LINE) for line, usual in lines)
 

@@ -31,3 +31,11 @@ def test_the_rank_that_waits_is_a_straggler_only_if_its_peer_s_workers_rest(know
     ).findings
     assert (finding.type, finding.rank, finding.where.function) == (*answer, "read_shard")
     assert finding.share == pytest.approx(0.3, abs=0.02)
+
+
+@pytest.mark.parametrize(("busy", "blamed"), [(1.0, [1]), (0.5, [])])
+def test_on_cpus_a_small_wait_counts_if_only_that_rank_s_workers_never_rest(busy, blamed):
+    probes = [rank(0, train=0.98, next_batch=0.02), rank(1, train=0.92, next_batch=0.08)]
+    probes[1] = replace(probes[1], worker_places=[Place("read_shard", "data.py", 3, "input", busy)])
+    findings = conclude(Evidence(job(2, on({1}, data_loading=5)), by_probes=probes)).findings
+    assert [finding.rank for finding in findings] == blamed
