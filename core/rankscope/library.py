@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import TypeGuard
 
 from rankscope.analysis.compare import compared
-from rankscope.analysis.job import load_job, profile_of
+from rankscope.analysis.job import profile_of
 from rankscope.analysis.lives import Job, sum_jobs
 from rankscope.analysis.results import Diagnosis, Difference, Result, StrPath
 from rankscope.client.client import Client, Session
 from rankscope.client.fetch.remote import find_run, run_in_folder
+from rankscope.client.inputs import analysis_of, job_of
 from rankscope.client.jobs import job_at, job_in_folder
 from rankscope.client.kube.config import KubeOptions
 from rankscope.client.run import Run
@@ -37,30 +38,30 @@ __all__ = [
 Side = StrPath | Result | Session
 
 
-def analyze(*paths: StrPath | Iterable[StrPath], baseline: Side | None = None, jobs: int | None = 1) -> Diagnosis:
-    """Say which rank is slow and why, from profilers' traces, folders of them, or a run's folder.
+def analyze(
+    *paths: StrPath | Iterable[StrPath], baseline: Side | None = None, jobs: int | None = 1, endpoint: str | None = None
+) -> Diagnosis:
+    """Say which rank is slow and why, from profilers' traces: files, folders, archives, or s3:// and gs:// URLs.
 
     `baseline` is anything that `compare` takes. `jobs` is how many traces are read at once, each in a process of its
-    own; None means one for each core.
+    own; None means one for each core. `endpoint` is as for `open_run`.
     """
     named = [_as_path(named) for given in paths for named in (given if _is_many(given) else [given])]
-    if jobs is not None and jobs < 1:
-        raise UsageError(f"jobs is {jobs}. Give 1 or more, or None for one for each core.")
+    _check(jobs)
     if not named:
         raise UsageError("Name a trace, a folder of traces, or a run's folder.")
-    if url := next((path for path in named if "://" in path), None):
-        raise UsageError(f"analyze reads files on this machine. For {url}, use open_run.")
     before = None
     if baseline is not None:
-        name, analysis = _side(baseline, "the baseline", jobs)
+        name, analysis = _side(baseline, "the baseline", jobs, endpoint)
         before = name, profile_of(name, analysis)
-    job = load_job([Path(path).expanduser() for path in named], jobs)
+    job = job_of(list(map(os.path.expanduser, named)), jobs, endpoint)
     return Diagnosis(job, job.analyse(before))
 
 
-def compare(before: Side, after: Side, *, jobs: int | None = 1) -> Difference:
-    """How a step changed. Each side is a path, a run's URL, or what `analyze`, `open_run` or a Client returned."""
-    old, new = _side(before, "the first run", jobs), _side(after, "the second run", jobs)
+def compare(before: Side, after: Side, *, jobs: int | None = 1, endpoint: str | None = None) -> Difference:
+    """How a step changed. Each side is a path, a URL, or what `analyze`, `open_run` or a Client returned."""
+    _check(jobs)
+    old, new = _side(before, "the first run", jobs, endpoint), _side(after, "the second run", jobs, endpoint)
     return Difference(f"{new[0]} against {old[0]}", compared(old, new))
 
 
@@ -79,6 +80,11 @@ def open_job(place: StrPath, *, endpoint: str | None = None) -> Job:
     return job_at(text, endpoint) if "://" in text else job_in_folder(Path(text).expanduser())
 
 
+def _check(jobs: int | None) -> None:
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"jobs is {jobs}. Give 1 or more, or None for one for each core.")
+
+
 def _is_many(given: object) -> TypeGuard[Iterable[object]]:
     return isinstance(given, Iterable) and not isinstance(given, str | bytes)
 
@@ -90,11 +96,11 @@ def _as_path(given: object) -> str:
     return os.fsdecode(given)
 
 
-def _side(side: Side, called: str, jobs: int | None) -> tuple[str, Analysis]:
+def _side(side: Side, called: str, jobs: int | None, endpoint: str | None) -> tuple[str, Analysis]:
     """With the name that the verdict knows it by."""
     if isinstance(side, Session):
         return side.name, side.open_run().analysis
     if isinstance(side, Result):
         return side.manifest.name if isinstance(side, Run) else called, side.analysis
     text = _as_path(side)
-    return text, (open_run(text) if "://" in text else analyze(text, jobs=jobs)).analysis
+    return text, analysis_of(os.path.expanduser(text), jobs, endpoint)[0]

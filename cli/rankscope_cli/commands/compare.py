@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,7 +17,7 @@ from rankscope_cli.options import AsJson, Context, Endpoint, Jobs, Kubeconfig, N
 from rankscope_cli.output.terminal import tell
 
 REGRESSED = 4
-_RUN = "Trace files' path, a ProfileSession's name, or a run's URL."
+_RUN = "The path or URL of traces or of a run, or a ProfileSession's name."
 
 
 def compare(
@@ -67,15 +66,12 @@ def _share(text: str) -> float:
 
 
 def _analysis(run: str, jobs: int | None, kube: KubeOptions, endpoint: str | None) -> Analysis:
-    from rankscope.analysis.job import load_job
+    from rankscope.client.inputs import analysis_of
 
-    if "://" in run:
-        analysis = find_run(run, kube, endpoint).analysis()
-    elif os.path.exists(run) or session_name(run) is None:
-        job = load_job([Path(run)], jobs)
-        for sentence in job.skipped:
+    if "://" in run or os.path.exists(run) or session_name(run) is None:
+        analysis, skipped = analysis_of(run, jobs, endpoint)
+        for sentence in skipped:
             tell(f"Warning: {sentence}")
-        analysis = job.analyse()
     else:
         try:
             analysis = find_run(run, kube, endpoint).analysis()

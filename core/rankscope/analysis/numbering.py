@@ -12,8 +12,9 @@ from rankscope.messages.wording import count, some
 from rankscope.records.summary import Summary
 from rankscope.storage.manifest import RankSource
 from rankscope.trace.cycles import are_cycles, joined
+from rankscope.trace.readers.ascend.layout import folder_of
 
-_WINDOW = re.compile(r"(.+)\.\d{10,}\.pt\.trace\.json(?:\.gz)?")  # as tensorboard_trace_handler names it
+_WINDOW = re.compile(r"(.+)\.\d{10,}\.pt\.trace\.json(?:\.\w+)?")  # as tensorboard_trace_handler names it
 
 _Read = tuple[Source, Summary]
 
@@ -34,7 +35,7 @@ def is_rank(source: Source, summary: Summary) -> bool:
 
 
 def _number_in(path: Path, word: str) -> int | None:
-    for name in path.name, path.parent.name:
+    for name in path.name, folder_of(path).name:
         if found := re.search(
             rf"(?<![a-z])(?<!local[-_])(?<!node[-_]){word}[-_ =]?([0-9]{{1,6}})(?![0-9])", name, re.I
         ):
@@ -106,13 +107,13 @@ def doubts(traces: Sequence[Trace], chosen: Sequence[Trace]) -> list[str]:
     if doubled := [trace for trace in chosen if claims[trace.rank] > 1 and not trace.source.artifact]:
         notes.append(
             f"More than one trace claims rank {some(trace.rank for trace in doubled)}. The verdict uses only the "
-            f"latest of each: {some(trace.source.path for trace in doubled)}. To choose, name one window of one job."
+            f"latest of each: {some(trace.source.name for trace in doubled)}. To choose, name one window of one job."
         )
     if len(sizes := {trace.summary.world_size for trace in chosen} - {None}) > 1:
         notes.append(
             f"The traces are of different jobs, with world sizes {some(sizes)}, so their ranks do not compare."
         )
     if guessed := [trace for trace in chosen if trace.inferred and not trace.source.artifact]:
-        order = some(f"{trace.source.path} as rank {trace.rank}" for trace in guessed)
+        order = some(f"{trace.source.name} as rank {trace.rank}" for trace in guessed)
         notes.append(f"The rank of {count(len(guessed), 'trace')} is inferred from the files' order: {order}.")
     return notes

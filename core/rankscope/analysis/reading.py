@@ -7,6 +7,7 @@ import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,9 @@ import msgspec
 from rankscope.errors import UserError
 from rankscope.records.protocol import RANK_SUMMARY
 from rankscope.records.summary import Summary
-from rankscope.trace.readers.format import MergedTrace, TraceError
+from rankscope.trace.readers import files_beside
+from rankscope.trace.readers.ascend.layout import folder_of
+from rankscope.trace.readers.format import Beside, MergedTrace, TraceError
 from rankscope.trace.summarise import summaries
 
 
@@ -29,8 +32,10 @@ def read(path: Path) -> list[Summary] | Refusal:
     try:
         if path.name.endswith(RANK_SUMMARY):
             return [msgspec.json.decode(path.read_bytes(), type=Summary)]
-        with path.open("rb") as file:
-            return summaries(file)
+        whole = Path(os.path.abspath(path))
+        with path.open("rb") as file, ExitStack() as opened:
+            others = {other.name: opened.enter_context(other.open("rb")) for other in files_beside(whole)}
+            return summaries(file, Beside(folder_of(whole).name, others))
     except TraceError as error:
         return Refusal(str(error), merged=isinstance(error, MergedTrace))
     except (msgspec.DecodeError, RecursionError) as error:

@@ -19,7 +19,7 @@ _FULL_LIST = 8  # a digest that is short of room keeps fewer than twelve
 def profile(ranks: list[Rank], means: dict[int, Phases]) -> Profile:
     pacer = min(ranks, key=lambda rank: means[rank.number].collectives).digest
     phases, steps = pacer.mean, pacer.steps
-    variance = sum(band.steps * (band.mean.total - phases.total) ** 2 for band in pacer.bands) / (steps - 1)
+    variance = sum(band.steps * (band.mean.total - phases.total) ** 2 for band in pacer.bands) / max(1, steps - 1)
     # The tallies cover the whole trace, with its part steps at either end.
     steps_in_trace = max(steps, pacer.seconds * 1e6 / phases.total)
     kernels: dict[str, float] = defaultdict(float)

@@ -114,7 +114,12 @@ class Evidence:
     @cached_property
     def timings(self) -> Timings | None:
         """None if there is too little data, or the traces are of several jobs."""
-        means = {rank.number: rank.digest.mean for rank in self.ranks if rank.digest.steps >= thresholds.MIN_STEPS}
+        # torch_npu records one step unless it is told otherwise, and the ranks of that step can still be compared.
+        is_one_enough = len(self.ranks) > 1 and all(
+            rank.digest.is_of_ascend and rank.digest.steps == 1 for rank in self.ranks
+        )
+        least = 1 if is_one_enough else thresholds.MIN_STEPS
+        means = {rank.number: rank.digest.mean for rank in self.ranks if rank.digest.steps >= least}
         means = {number: phases for number, phases in means.items() if phases.total > 0}
         means = {number: phases for number, phases in means.items() if number not in self.without_device}
         if self.is_of_several_jobs or self.lacks_the_kernels or not means:

@@ -186,6 +186,16 @@ class Bandwidth(Row, frozen=True):
     us: Micros
 
 
+class Transport(Row, frozen=True):
+    """What a rank moved over one kind of link in a mean step, as its library measured it: without any waiting."""
+
+    name: Label  # RDMA, ...
+    bytes: Amount
+    us: Micros  # summed over its links, which may work side by side
+    blocking_us: Micros  # the part of its collectives' own time that this took
+    peer: Count | None = None  # the rank at the other end of its slowest link
+
+
 class Annotation(Row, frozen=True):
     """One of the user's own record_function ranges, in a mean step, or in a window that has no step."""
 
@@ -232,6 +242,7 @@ class Summary(Record, frozen=True):
     lacks_device: bool = False  # True if the process has or uses a GPU, and the trace holds none of its events
     python_us: Micros = 0  # on a CPU: the median step's long stretches with no operator, those inside the model too
     platform: Platform | None = None
+    transports: list[Transport] = []
 
     @property
     def has_phases(self) -> bool:
@@ -289,6 +300,7 @@ class Digest(Record, frozen=True):
     lacks_device: bool = False
     python_us: Micros = 0
     platform: Platform | None = None
+    transports: Annotated[list[Transport], Meta(max_length=8)] = []
 
     @property
     def has_phases(self) -> bool:
@@ -311,6 +323,10 @@ class Digest(Record, frozen=True):
     @property
     def is_of_xla(self) -> bool:
         return self.platform is not None and self.platform.profiler == XLA
+
+    @property
+    def is_of_ascend(self) -> bool:
+        return self.platform is not None and self.platform.profiler == ASCEND
 
     @property
     def steps(self) -> int:

@@ -20,7 +20,7 @@ _WHY_IDLE = (  # in the order of Idle's fields
     "Idle: short gaps between queued kernels",
     "Idle: waiting for an event, or for work that the trace lacks",
 )
-_DIRECTIONS = {"HtoD": "Host to GPU", "DtoH": "GPU to host", "DtoD": "GPU to GPU", "PtoP": "GPU to another GPU"}
+_DIRECTIONS = {"HtoD": "Host to {0}", "DtoH": "{0} to host", "DtoD": "{0} to {0}", "PtoP": "{0} to another {0}"}
 
 
 def device_sections(rank: Rank) -> list[Section]:
@@ -65,7 +65,7 @@ def _of_breakdown(breakdown: StepBreakdown, whose: str, device: str) -> Iterator
         ("Direction", "Host memory", "Copies", "Size", "Time", "Speed"),
         [
             [
-                _DIRECTIONS.get(copies.direction, copies.direction),
+                _DIRECTIONS.get(copies.direction, "{1}").format(device, copies.direction),
                 copies.memory or "-",
                 f"{copies.count:,g}",
                 size(copies.bytes) if copies.bytes else "-",

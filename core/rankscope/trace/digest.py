@@ -73,6 +73,7 @@ def digest(summary: Summary) -> Digest:
         lacks_device=summary.lacks_device,
         python_us=summary.python_us,
         platform=summary.platform,
+        transports=summary.transports,
     )
     result = _with_details(result, summary)
     while _size(result) > MAX_DIGEST_BYTES:

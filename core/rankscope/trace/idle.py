@@ -57,7 +57,7 @@ class Idling:
         return row
 
 
-def explain(timeline: Timeline, optimizer_is_unfused: bool) -> Idling:
+def explain(timeline: Timeline, optimizer_is_unfused: bool, queues_launches: bool = False) -> Idling:
     """An unfused optimizer keeps the idle time inside it, which fusing removes more easily than anything else."""
     window, host, device = timeline.window, timeline.host, timeline.device
     # The gap before each event, and one after the last. Most are empty.
@@ -65,6 +65,10 @@ def explain(timeline: Timeline, optimizer_is_unfused: bool) -> Idling:
     until, launched = np.append(device.starts, np.inf), np.append(timeline.launched, np.inf)
     is_short = until - since <= thresholds.QUEUED_GAP_US
     is_starved = (until > since) & np.where(np.isnan(launched), ~is_short, launched > since)
+
+    if queues_launches:  # the device cannot have what is still in the host's queue
+        is_starved |= ~is_short
+        launched = until
 
     calls, slow_launches = _blocking_calls(timeline)
     blocked = {why: spans.union() for why, spans in calls.items()}

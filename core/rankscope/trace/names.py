@@ -15,11 +15,7 @@ _KINETOS_CATEGORIES = re.compile(
     r"|(gpu|cuda|xpu|mtia|hpu|privateuse1)_\w+",
     re.IGNORECASE,
 )
-# By category and name. Ascend's device events have no category.
-_UNREAD_DEVICE = re.compile(
-    r"(?P<MTIA>mtia_\w+ )|(?P<Gaudi>hpu_op )"
-    r"|(?P<Ascend>(?:en|de)queue (?:En|De)queue@|\w* (?:AscendCL@|Node@launch|aclnn[A-Z]|hcom_))"
-)
+_UNREAD_DEVICE = re.compile(r"(?P<MTIA>mtia_\w+)|(?P<Gaudi>hpu_op)")  # by category
 _NONE: dict[str, int] = {}
 
 
@@ -91,7 +87,7 @@ class Names:
             if len(self.by_category) < _MAX_CATEGORIES and len(category) <= _MAX_NAME_LENGTH:
                 self.by_category[category] = {}
         kind = kind_of(category, name) if kind is None else kind
-        if not kind and not self.unread_device and (sign := _UNREAD_DEVICE.match(f"{category} {name}")):
+        if not kind and not self.unread_device and (sign := _UNREAD_DEVICE.fullmatch(category)):
             self.unread_device = sign.lastgroup
         room = kind if kind in _APART else None
         if self._room[room] and len(name) <= _MAX_NAME_LENGTH and category in self.by_category:

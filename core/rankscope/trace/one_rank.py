@@ -87,7 +87,9 @@ class OneRank:
         calls = self.blocking_calls(host)
         timeline = Timeline(window, host, names, self._device, self._launched, calls, details.operators.take())
         updates = unfused_updates(timeline)
-        idling = idle.explain(timeline, optimizer_is_unfused=bool(updates and updates[1]))
+        idling = idle.explain(
+            timeline, optimizer_is_unfused=bool(updates and updates[1]), queues_launches=self._gathered.queues_launches
+        )
         steppers = marks.named(names.labels, lambda name: name.startswith("Optimizer.step#"))
         optimizer = timeline.commonest_name(marks, marks.lengths * steppers).partition("#")[2].removesuffix(".step")
         losses = LossCosts(timeline, idling, stacks).losses(updates, optimizer, collectives)

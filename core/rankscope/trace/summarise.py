@@ -17,15 +17,15 @@ from rankscope.trace.intervals import Intervals
 from rankscope.trace.kinds import Kind
 from rankscope.trace.loader_pace import with_hidden_loading
 from rankscope.trace.one_rank import OneRank
-from rankscope.trace.readers.format import RankEvents, TraceError
+from rankscope.trace.readers.format import ALONE, Beside, RankEvents, TraceError
 
 TOP = 30
 MAX_STEPS = 20_000
 
 
-def summaries(file: BinaryIO) -> list[Summary]:
+def summaries(file: BinaryIO, beside: Beside = ALONE) -> list[Summary]:
     """One for each process of the file. Raises TraceError for what is not a timeline, or is past a limit."""
-    return list(map(_summary, readers.read(file)))
+    return [rank if isinstance(rank, Summary) else _summary(rank) for rank in readers.read(file, beside)]
 
 
 def summarise(file: BinaryIO) -> Summary:
@@ -111,6 +111,7 @@ def _summary(rank: RankEvents) -> Summary:
         lacks_device=lacks_device,
         python_us=0 if device else in_python_us(host),
         platform=rank.platform,
+        transports=list(rank.transports),
     )
 
 

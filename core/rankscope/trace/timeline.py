@@ -41,6 +41,10 @@ def _traits(name: str) -> int:
     if "multi_tensor_apply" in name:
         is_fused = "fused" in name or "adam" in name or "lamb" in name.replace("lambda", "") or "sgdfunctor" in name
         return Trait.FUSED.value if is_fused else Trait.FOREACH.value
+    if name.startswith("aclnnforeach"):
+        return Trait.FOREACH.value
+    if "applyadam" in name or "applymomentum" in name:  # Ascend's
+        return Trait.FUSED.value
     if name.startswith("triton") or "fused" in name or "adagrad" in name or "optimizer" in name:
         return Trait.FUSED.value
     if "softmax" in name:

@@ -26,6 +26,10 @@ from rankscope.storage.manifest import Manifest, read_manifest
 from rankscope.storage.store import NoSuchObject, Readable, StorageUnavailable
 
 
+class NotARun(UserError):
+    """The URL cannot be a run's, or its manifest.json is not ours."""
+
+
 @dataclass(frozen=True)
 class RemoteRun:
     store: Readable
@@ -122,7 +126,7 @@ def parse_url(url: str) -> Location:
     try:
         return Location.parse(url)
     except ValueError as error:
-        raise UserError(f"{error}.") from None
+        raise NotARun(f"{error}.") from None
 
 
 def open_with(location: Location, ways: Iterator[Way]) -> RemoteRun:
@@ -137,4 +141,4 @@ def open_with(location: Location, ways: Iterator[Way]) -> RemoteRun:
             "A run's URL is its ProfileSession's status.url."
         ) from None
     except ValueError as error:
-        raise UserError(f"Could not read {location.url}{MANIFEST}. {error}") from None
+        raise NotARun(f"Could not read {location.url}{MANIFEST}. {error}") from None

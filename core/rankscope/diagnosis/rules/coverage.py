@@ -41,12 +41,19 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
                 rank.number for rank in without_phases if rank.digest.step_mark == BY_KERNELS
             ],
             "Steps have no phases, for want of ranges with names such as data, forward, backward and optimizer": [
-                rank.number for rank in without_phases if rank.digest.step_mark != BY_KERNELS
+                rank.number
+                for rank in without_phases
+                if rank.digest.step_mark != BY_KERNELS and not rank.digest.is_of_ascend
+            ],
+            "Steps have no phases, for want of torch's operators, which trace_view.json or the database has": [
+                rank.number
+                for rank in without_phases
+                if rank.digest.step_mark != BY_KERNELS and rank.digest.is_of_ascend
             ],
             "Not compared, as no other captured rank does the same work": timings.without_peers if several else [],
         }
         yield from (Note(f"{text}: {ranks_named(sorted(numbers))}.") for text, numbers in remarks.items() if numbers)
-        if several and not any(rank.digest.collectives for rank in timings.ranks):
+        if several and not any(rank.digest.collectives or rank.digest.mean.collectives for rank in timings.ranks):
             yield Note("The traces hold no collectives, so no rank can be seen to wait for another.")
         if any(rank.digest.lacks_device for rank in timings.ranks):
             yield Remark("no GPU events were recorded, so the figures are the host's alone")
@@ -55,7 +62,10 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
                 "The node has a GPU, and the trace holds no kernels. If the job uses the GPU, then the trace was cut "
                 "short, or it was made without ProfilerActivity.CUDA, or CUPTI did not start: see the job's log."
             )
-    if not evidence.timings and any(ranked.breakdown.steps == 1 for ranked in breakdowns.of_ranks(evidence)):
+    counted = (
+        [rank.digest for rank in timings.ranks] if timings else [of.breakdown for of in breakdowns.of_ranks(evidence)]
+    )
+    if any(figures.steps == 1 for figures in counted):
         yield Note("The figures are of a single step. If it is the job's first, it holds costs that never come again.")
     if evidence.incomplete_pods:
         yield Note(about_diagnoses.PODS_INCOMPLETE(incomplete=evidence.incomplete_pods, pods=evidence.pods))

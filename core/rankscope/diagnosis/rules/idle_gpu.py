@@ -70,6 +70,8 @@ def _how_to_mark_steps(digest: Digest) -> str:
 
 
 def _why(usual: RankBreakdown, idle: Idle) -> str:
+    if not usual.rank.digest.launches:  # the profiler gave only totals
+        return ""
     parts = [
         (idle.host, "while the host is outside any operator"),
         (idle.launches + idle.between_operators, "waiting for launches"),
@@ -116,7 +118,8 @@ def _of_the_host(usual: RankBreakdown, ledger: StepLedger) -> Iterator[Finding]:
             + (f", at {where}" if where else ""),
             f"It idles for {duration(idle.host)} while no operator runs. "
             "A server that waits for requests looks the same.",
-            "Move that work to a thread or another process, so that the next batch is ready when the GPU is.",
+            f"Move that work to a thread or another process, so that the next batch is ready "
+            f"when {usual.the_device} is.",
             cost.share,
             Cause.HOST,
             reason=_REASONS.get(place.activity) if place else None,

@@ -41,31 +41,31 @@ def _many(loss: Loss, noun: str, how_often: str) -> str:
     return f"{number} {how_often}"
 
 
-def _synchronization(loss: Loss, how_often: str) -> _Words:
+def _synchronization(loss: Loss, how_often: str, device: str) -> _Words:
     if loss.name in _COPYING:
         fix = "Copy with non_blocking=True, to and from pinned memory, and read results only when they are needed."
     elif loss.name.startswith(_SIZED_BY_VALUES):
         fix = "Keep shapes independent of values: use a mask with torch.where(mask, a, b) in place of selecting by it."
     elif "Synchronize" in loss.name:
-        fix = "Remove the call to synchronize() from the loop; to time GPU work, use CUDA events and read them later."
+        fix = f"Remove the call to synchronize() from the loop; to time {device} work, use events and read them later."
     else:
-        fix = "Keep values on the GPU, and call .item(), .cpu() or print on them only every so many steps."
+        fix = f"Keep values on the {device}, and call .item(), .cpu() or print on them only every so many steps."
     return _Words(
-        f"waiting for the GPU in {loss.name}",
-        f"The host blocks for {duration(loss.spent_us)} in {_many(loss, 'call', how_often)}. That empties the GPU's "
-        f"queue, and it then idles for {duration(loss.us)} that a host which ran ahead would have filled.",
+        f"waiting for the {device} in {loss.name}",
+        f"The host blocks for {duration(loss.spent_us)} in {_many(loss, 'call', how_often)}. That empties the "
+        f"{device}'s queue, and it then idles for {duration(loss.us)} that a host which ran ahead would have filled.",
         fix,
         Cause.HOST,
     )
 
 
-def _pageable_copy(loss: Loss, how_often: str) -> _Words:
+def _pageable_copy(loss: Loss, how_often: str, device: str) -> _Words:
     speed = f", at {loss.bytes / loss.spent_us / 1000:.1f} GB/s" if loss.bytes and loss.spent_us else ""
     moved = f" move {size(loss.bytes)} and" if loss.bytes else ""
     return _Words(
         "copying through pageable memory",
         f"{_many(loss, 'large transfer', how_often)}{moved} take {duration(loss.spent_us)}{speed}; the longest are "
-        f"{loss.name}. The GPU computes nothing for {duration(loss.us)} because of them. The cost assumes that "
+        f"{loss.name}. The {device} computes nothing for {duration(loss.us)} because of them. The cost assumes that "
         "computation hides them once they are asynchronous.",
         "Copy into a tensor made with pin_memory=True, with non_blocking=True, on a second stream."
         if "DtoH" in loss.name
@@ -74,35 +74,38 @@ def _pageable_copy(loss: Loss, how_often: str) -> _Words:
     )
 
 
-def _allocator_churn(loss: Loss, how_often: str) -> _Words:
+def _allocator_churn(loss: Loss, how_often: str, device: str) -> _Words:
+    module = "npu" if device == "NPU" else "cuda"
     return _Words(
         f"getting and freeing memory in {loss.name}",
         f"The allocator makes {_many(loss, 'call', how_often)} to the driver, for {duration(loss.spent_us)}, and the "
-        f"GPU idles for {duration(loss.us)} in and after them. In a steady job its cache makes none.",
+        f"{device} idles for {duration(loss.us)} in and after them. In a steady job its cache makes none.",
         "Allocate pinned buffers once, and use them again."
         if "Host" in loss.name
-        else "Remove torch.cuda.empty_cache() from the loop, and if memory is nearly full, set "
-        "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+        else f"Remove torch.{module}.empty_cache() from the loop, and if memory is nearly full, set "
+        f"PYTORCH_{module.upper()}_ALLOC_CONF=expandable_segments:True.",
         Cause.HOST,
     )
 
 
-def _unfused_optimizer(loss: Loss, how_often: str) -> _Words:
+def _unfused_optimizer(loss: Loss, how_often: str, device: str) -> _Words:
     name = loss.name.removesuffix(_FOREACH)
     saving = thresholds.FOREACH_SAVING if name != loss.name else thresholds.FUSED_OPTIMIZER_SAVING
-    idle = f", and the GPU idles for {duration(loss.phases.total)} between them" if loss.phases.total else ""
+    idle = f", and the {device} idles for {duration(loss.phases.total)} between them" if loss.phases.total else ""
     return _Words(
         f"an unfused optimizer ({name})" if name else "an unfused optimizer",
         f"It launches {_many(loss, 'kernel', how_often)}, which run for {duration(loss.spent_us)}{idle}. The cost "
         f"assumes that fusing saves {percent(saving)} of the kernels' time{' and all of the gaps' if idle else ''}.",
-        f"Give {name} fused=True."
+        "Use a fused optimizer of torch_npu.optim, such as NpuFusedAdamW."
+        if device == "NPU"
+        else f"Give {name} fused=True."
         if name in _HAVE_FUSED
         else "Use a fused optimizer (fused=True in torch.optim), or wrap its step in torch.compile.",
         Cause.OPTIMIZER,
     )
 
 
-def _unfused_attention(loss: Loss, how_often: str) -> _Words:
+def _unfused_attention(loss: Loss, how_often: str, device: str) -> _Words:
     return _Words(
         "unfused attention",
         f"Between attention's matrix products, {_many(loss, 'kernel', how_often)} ({loss.name} and those around it) "
@@ -116,7 +119,7 @@ def _unfused_attention(loss: Loss, how_often: str) -> _Words:
     )
 
 
-def _no_tensor_cores(loss: Loss, how_often: str) -> _Words:
+def _no_tensor_cores(loss: Loss, how_often: str, device: str) -> _Words:
     return _Words(
         "multiplying matrices without tensor cores",
         f"{_many(loss, 'such kernel', how_often)} run for {duration(loss.spent_us)}; the longest is {loss.name}. The "
@@ -128,7 +131,7 @@ def _no_tensor_cores(loss: Loss, how_often: str) -> _Words:
     )
 
 
-def _small_messages(loss: Loss, how_often: str) -> _Words:
+def _small_messages(loss: Loss, how_often: str, device: str) -> _Words:
     return _Words(
         f"sending many small messages ({loss.name})",
         f"{_many(loss, 'collective', how_often)} of under {size(thresholds.SMALL_MESSAGE_BYTES)} "
@@ -141,7 +144,7 @@ def _small_messages(loss: Loss, how_often: str) -> _Words:
     )
 
 
-_WORDS: dict[FindingReason, Callable[[Loss, str], _Words]] = {
+_WORDS: dict[FindingReason, Callable[[Loss, str, str], _Words]] = {
     FindingReason.SYNCHRONIZATION: _synchronization,
     FindingReason.PAGEABLE_COPY: _pageable_copy,
     FindingReason.ALLOCATOR_CHURN: _allocator_churn,
@@ -172,7 +175,8 @@ def _finding(by_rank: list[RankBreakdown], reason: FindingReason, ledger: StepLe
     )
     if not (loss := breakdowns.worth_a_finding(usual.breakdown).get(reason)):
         return None
-    words, scale = _WORDS[reason](loss, usual.how_often), ledger.window_step_us / usual.breakdown.step_us
+    words = _WORDS[reason](loss, usual.how_often, usual.rank.digest.device_word)
+    scale = ledger.window_step_us / usual.breakdown.step_us
     wanted = {part: us * scale for part, us in _parts(loss).items()}
     if not (cost := ledger.claim(Owner(FindingType.INEFFICIENCY, words.cause), wanted, (*WORK, Part.UNEVEN))):
         return None

@@ -100,7 +100,7 @@ def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> 
     repeated = {
         found.rank.number: found
         for found in without_worst
-        if found.slow_steps * found.rank.digest.steps >= thresholds.STRAGGLER_REPEATS
+        if found.slow_steps * found.rank.digest.steps >= min(thresholds.STRAGGLER_REPEATS, found.rank.digest.steps)
     }
     over_all_steps = {
         found.rank.number: found

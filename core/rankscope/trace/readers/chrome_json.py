@@ -15,11 +15,12 @@ from typing import Any, BinaryIO, TypeVar
 import msgspec
 from isal import isal_zlib
 
+from rankscope.trace.readers.compression import CUT_OFF as CUT_OFF
+from rankscope.trace.readers.compression import GZIP, MAX_BYTES
 from rankscope.trace.readers.format import TraceError
 
 T = TypeVar("T")
 
-MAX_BYTES = 64 << 30  # after decompression
 MAX_EVENT_BYTES = 8 << 20
 MAX_METADATA_BYTES = 16 << 20  # before the events, and again after them
 
@@ -35,20 +36,20 @@ _NOT_A_NUMBER = re.compile(r"(?<=[:,\[])(\s*)-?(?:nan|inf)\b(?=\s*[,\]}])", re.I
 _STRICT, _FORGIVING = json.JSONDecoder(), json.JSONDecoder(strict=False)
 OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive; unpack it first",
-    b"BZh": "compressed with bzip2; only gzip is read",
-    b"\xfd7zXZ": "compressed with xz; only gzip is read",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd; only gzip is read",
+    b"7z\xbc\xaf": "a 7z archive; unpack it first",
+    b"Rar!": "a RAR archive; unpack it first",
+    b"\x04\x22\x4d\x18": "compressed with LZ4; unpack it first",
     b"version https://git-lfs": "a Git LFS pointer; run git lfs pull",
     b"\x80": "a Python pickle, such as a memory snapshot",
 }
+OTHER_SUFFIXES = (".7z", ".rar", ".lz4")  # these may well hold traces, so they are not passed over in silence
 
-CUT_OFF = "it is cut off"
 BAD_TEXT = "it holds bad UTF-8, control characters, stray backslashes or nan"
 
 
 def _raw(file: BinaryIO, damage: list[str]) -> Iterator[bytes]:
     data = file.read(_CHUNK)
-    if not data.startswith(b"\x1f\x8b"):
+    if not data.startswith(GZIP):
         yield data
         yield from iter(lambda: file.read(_CHUNK), b"")
         return

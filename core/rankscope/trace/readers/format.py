@@ -6,15 +6,17 @@ their kinds itself, and hands `Gathered.add` whole columns.
 
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from io import BufferedReader, FileIO
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import BinaryIO
 
-from rankscope.records.summary import Platform
+from msgspec import structs
+
+from rankscope.records.summary import Platform, Summary, Transport
 from rankscope.trace.gathering import Gathered
 
 MAX_EVENTS = 1_000_000  # of one kind, that a reader by columns holds at once
@@ -40,22 +42,52 @@ class RankEvents:
     group_size: int = 0  # that all of the rank's process groups have, or 0
     damage: Sequence[str] = ()  # clauses
     platform: Platform | None = None
+    transports: Sequence[Transport] = ()
+
+
+@dataclass(frozen=True)
+class Beside:
+    """The other files of a rank, where a profiler writes several."""
+
+    folder: str = ""  # its name
+    files: Mapping[str, BinaryIO] = field(default_factory=dict)  # by their names
+
+
+ALONE = Beside()
 
 
 class TraceFormat(ABC):
     suffixes: tuple[str, ...]  # of the files that are read when a folder is named
+    reads_gzip = False  # True if it is given a gzipped file as it is
+
+    def is_named(self, name: str) -> bool:
+        """Whether a file of this name, in lower case, is read when its folder is named."""
+        return name.endswith(self.suffixes)
 
     @abstractmethod
     def matches(self, head: bytes) -> bool:
-        """By the first bytes of the file as it is stored."""
+        """By the first bytes of the file after its decompression. Of SQLite, its magic and its tables' names."""
 
     @abstractmethod
     def read(self, file: BinaryIO) -> Iterator[RankEvents]:
         """One for each process. Raises TraceError."""
 
+    def read_with(self, file: BinaryIO, beside: Beside) -> Iterator[RankEvents | Summary]:
+        """For a format of several files. Those that hold totals, and no events, give a Summary at once."""
+        return self.read(file)
+
+    def files_beside(self, path: Path) -> Iterable[Path]:
+        """Those that `read_with` wants."""
+        return ()
+
     def stands_for(self, path: Path) -> Iterable[Path]:
         """The files beside this one that hold the same events, or that are read with it. They need not exist."""
         return ()
+
+
+def with_damage(rank: RankEvents | Summary, damage: Sequence[str]) -> RankEvents | Summary:
+    whole = list(dict.fromkeys((*rank.damage, *damage)))
+    return replace(rank, damage=whole) if isinstance(rank, RankEvents) else structs.replace(rank, damage=whole)
 
 
 @contextmanager

@@ -16,7 +16,8 @@ _KINETOS_KEYS = ("schemaVersion", "deviceProperties", "distributedInfo")
 
 
 class Kineto(TraceFormat):
-    suffixes: tuple[str, ...] = (".json", ".gz", ".trace")
+    suffixes: tuple[str, ...] = (".json", ".trace")
+    reads_gzip = True
 
     def matches(self, head: bytes) -> bool:
         """JSON has no magic number, and its own errors say best what is wrong with a file."""

@@ -60,8 +60,7 @@ def test_the_time_between_two_cycles_in_one_file_is_no_step():
     ("category", "name", "device"),
     [
         ("mtia_ccp_events", "job_exe", "MTIA"),
-        ("", "aclnnMatmul_MatMulV2", "Ascend"),
-        ("dequeue", "Dequeue@Add", "Ascend"),
+        ("hpu_op", "fused_matmul", "Gaudi"),
     ],
 )
 def test_a_device_whose_events_are_not_read_is_noted(tmp_path, category, name, device):

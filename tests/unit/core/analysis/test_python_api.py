@@ -32,7 +32,7 @@ def test_bad_input_is_a_user_error_that_names_the_cause(traces):
         "Name a trace": lambda: rankscope.analyze([]),
         "no file or folder": lambda: rankscope.analyze(traces / "absent"),
         "read its verdict": lambda: rankscope.analyze(result),
-        "use open_run": lambda: rankscope.analyze("s3://b/run"),
+        "not a bucket's URL": lambda: rankscope.analyze("ftp://host/run"),
         "jobs is 0": lambda: rankscope.analyze(traces, jobs=0),
         "this is a NoneType": lambda: rankscope.compare(traces, None),
         "holds no run": lambda: rankscope.open_run(traces),

@@ -2,10 +2,8 @@
 
 import os
 import shutil
-import sqlite3
 import subprocess
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -16,6 +14,7 @@ from rankscope.messages.wording import clip
 from rankscope.records.summary import NSYS, Platform
 from rankscope.trace import siblings
 from rankscope.trace.kinds import Kind
+from rankscope.trace.readers import sqlite
 from rankscope.trace.readers.format import RankEvents, TraceError, TraceFormat, on_disk, only_the_start
 from rankscope.trace.readers.nsys import cuda, process, ranks, tables
 from rankscope.trace.readers.nsys.cuda import Rows
@@ -33,14 +32,13 @@ class NsysExport(TraceFormat):
     suffixes: tuple[str, ...] = (".sqlite", ".sqlite3")
 
     def matches(self, head: bytes) -> bool:
-        return head.startswith(b"SQLite format 3\0")
+        return head.startswith(sqlite.MAGIC)
 
     def stands_for(self, path: Path) -> Iterable[Path]:
         return [path.with_suffix(REPORT)] if path.suffix in self.suffixes else []
 
     def read(self, file: BinaryIO) -> Iterator[RankEvents]:
-        with on_disk(file) as path:
-            yield from _read_export(path)
+        return _read_export(file)
 
 
 class NsysReport(TraceFormat):
@@ -73,21 +71,16 @@ class NsysReport(TraceFormat):
                     errors="replace",
                 )
                 if not done.returncode and Path(folder, "report.sqlite").exists():
-                    yield from _read_export(Path(folder, "report.sqlite"))
+                    with Path(folder, "report.sqlite").open("rb") as export:
+                        yield from _read_export(export)
                     return
         said = clip(" ".join(f"{done.stdout} {done.stderr}".split()), 300)
         raise TraceError(f"could not be exported by nsys, which may be older than the one that made it: {said}")
 
 
-def _read_export(path: Path) -> Iterator[RankEvents]:
-    try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?immutable=1", uri=True)) as connection:
-            connection.execute("PRAGMA trusted_schema = OFF")
-            yield from _processes(Tables(connection))
-    except (sqlite3.Error, UnicodeDecodeError) as error:
-        raise TraceError(
-            f"is a damaged SQLite database: {error}. If it was cut off, export or copy it again."
-        ) from None
+def _read_export(file: BinaryIO) -> Iterator[RankEvents]:
+    with sqlite.opened(file) as database:
+        yield from _processes(Tables(database))
 
 
 def _processes(export: Tables) -> Iterator[RankEvents]:

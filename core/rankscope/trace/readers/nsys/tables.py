@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rankscope.trace.readers import format
+from rankscope.trace.readers import format, sqlite
 
 Numbers = NDArray[np.int64]
 
@@ -33,12 +33,8 @@ def taken_apart(ids: Numbers) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
 
 
 class Tables:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
-        connection.text_factory = lambda raw: raw.decode(errors="replace")
-        # A view or a virtual table could compute for ever.
-        names = connection.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")
-        self._names = {name for (name,) in names}
+    def __init__(self, database: sqlite.Tables) -> None:
+        self._connection, self._names = database.connection, database.names
         self.horizon_ns = min(self._horizon(table) for table in (KERNELS, COPIES, FILLS, GRAPHS, CALLS, RANGES))
 
     def __contains__(self, table: str) -> bool:
