@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+import rankscope
 from tests.e2e.tenant import outcomes, sleeper, trainer_container
 from tests.waiting import eventually
 
@@ -62,7 +63,7 @@ def test_nsys(tenant):
     assert all("running" in pod["status"]["containerStatuses"][0]["state"] for pod in pods)
 
 
-def test_ascend(tenant):
+def test_ascend(tenant, tmp_path):
     container, volumes = with_tools(tenant, sleeper(), npu=(FAKES / "torch_npu.py").read_text())
     for name, ranks, security in (("npu-0", "01", {}), ("npu-1", "23", {"runAsUser": 1000})):
         command = {"command": ["python", "-S", "/tools/npu", *ranks], "securityContext": security}
@@ -77,8 +78,15 @@ def test_ascend(tenant):
     assert sorted(folders) == [0, 1, 2, 3]
     for folder in folders.values():
         assert f"{folder}/ASCEND_PROFILER_OUTPUT/analyse.done" in keys
-        assert tenant.read(status["url"], f"{folder}/ASCEND_PROFILER_OUTPUT/trace_view.json") == b"trace_view.json"
-    assert all(item["path"].startswith(folders[item["rank"]]) for item in tenant.manifest(status)["artifacts"])
+        assert tenant.read(status["url"], f"{folder}/ASCEND_PROFILER_OUTPUT/step_trace_time.csv").startswith(b"Step,")
+    raw = [item for item in tenant.manifest(status)["artifacts"] if item["path"].startswith("ascend/")]
+    assert all(item["path"].startswith(folders[item["rank"]]) for item in raw)
+    assert [(finding["type"], finding["rank"]) for finding in status["findings"]] == [("Straggler", 1)]
+    for key in keys:
+        (tmp_path / key).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / key).write_bytes(tenant.read(status["url"], key))
+    again = rankscope.analyze(tmp_path)
+    assert (again.verdict, len(again.ranks)) == (status["verdict"], 4)
 
 
 def test_files_from_a_torch_profiler_schedule(tenant):

@@ -7,11 +7,13 @@ step that has passed, and closes its files to other users. Unknown keys and valu
 would block the step.
 
 FAKE_NPU holds words: `old` for 2.5.1, which does not know start_step -1; `never-parses`; `stuck-<rank>`.
+Parsing gives only the steps' totals, in which rank 1 computes longest; or the files in $FAKE_NPU_OUTPUT/<rank>.
 """
 
 import itertools
 import json
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -20,7 +22,7 @@ from pathlib import Path
 
 MODE = os.environ.get("FAKE_NPU", "").split()
 FLAGS = {"analyse", "async_mode", "record_shapes", "profile_memory", "with_stack", "with_flops", "with_modules"}
-OUTPUT = ("step_trace_time.csv", "trace_view.json", "kernel_details.csv", "communication.json")
+HEADER = "Step,Computing,Communication(Not Overlapped),Overlapped,Communication,Free\n"
 
 
 def check(config):
@@ -52,9 +54,13 @@ def profile(config, rank):
     write(folder / f"profiler_info_{rank}.json", json.dumps({"config": config, "rank_id": rank}))
     write(folder / "profiler_metadata.json", "{}")
     if config["analyse"] and "never-parses" not in MODE:
-        for name in OUTPUT:
-            time.sleep(0.2)
-            write(folder / "ASCEND_PROFILER_OUTPUT" / name, name)
+        time.sleep(0.4)
+        row = "90000,4000,0,4000,1000" if rank == 1 else "60000,34000,0,34000,1000"
+        rows = "".join(f"{step},{row}\n" for step in range(config["active"]))
+        write(folder / "ASCEND_PROFILER_OUTPUT/step_trace_time.csv", HEADER + rows)
+        if (given := Path(os.environ.get("FAKE_NPU_OUTPUT", "/absent"), str(rank))).is_dir():
+            shutil.copytree(given, folder / "ASCEND_PROFILER_OUTPUT", symlinks=True, dirs_exist_ok=True)
+        time.sleep(0.4)
         write(folder / "ASCEND_PROFILER_OUTPUT/analyse.done")
 
 

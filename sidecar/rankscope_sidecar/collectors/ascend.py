@@ -8,6 +8,7 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from rankscope import durations, names
@@ -16,17 +17,24 @@ from rankscope.messages.problems import problem_of, warning_fields
 from rankscope.messages.text import Text, join
 from rankscope.messages.wording import clip, count, some
 from rankscope.records.outcomes import Outcome
-from rankscope.records.protocol import MAX_PROCESSES, CollectorResult, Plan, Problem, Trainer
+from rankscope.records.protocol import MAX_PROCESSES, RANK_SUMMARY, CollectorResult, Plan, Problem, Trainer
 from rankscope.storage.manifest import RankSource
 from rankscope_sidecar.capture import Capture
 from rankscope_sidecar.files import cleanup, untrusted
 from rankscope_sidecar.files.disk_space import Disk
 from rankscope_sidecar.pacing import Pace
+from rankscope_sidecar.summary.runner import Summarised, attach, summaries_of
 from rankscope_sidecar.upload import UploadError
 from rankscope_sidecar.upload.object_names import safe_name
 
 _CONFIG = "profiler_config.json"
 _PARSED = "ASCEND_PROFILER_OUTPUT/analyse.done"
+# The first of the timelines is summarised, with the small files. If it is too large, the next one is.
+_TIMELINES = ("trace_view.json", r"ascend_pytorch_profiler(_\d{1,7})?\.db", "step_trace_time.csv", "analysis.db")
+_SMALL = re.compile(
+    r"profiler_(info(_\d{1,7})?|metadata)\.json|ASCEND_PROFILER_OUTPUT/(communication(_matrix)?\.json|analysis\.db)"
+)
+_MAX_SMALL = _MAX_WARNINGS = 8
 _RANK_FOLDER = re.compile(r".*_((\d{1,10})_\d{17}_ascend_pt)", re.ASCII)
 _INFO = re.compile(r"profiler_info(?:_(\d{1,7}))?\.json", re.ASCII)
 _POLL_SECONDS = 0.5
@@ -178,6 +186,40 @@ async def _deliver(capture: Capture, ranks: list[_Rank], pace: Pace) -> list[Pro
     return problems
 
 
+async def _summary_of(capture: Capture, rank: _Rank) -> tuple[Summarised | None, str]:
+    """Also why a richer file gave none, if one did not."""
+    files = {name: untrusted.SharedFile(rank.place, f"{rank.path}/{name}") for name in sorted(rank.files)}
+    small = {name.rpartition("/")[2]: files[name] for name in list(filter(_SMALL.fullmatch, files))[:_MAX_SMALL]}
+    failure = ""
+    for pattern in _TIMELINES:
+        for name in [name for name in files if re.fullmatch(f"ASCEND_PROFILER_OUTPUT/{pattern}", name)][:1]:
+            async with capture.heavy:
+                found = await summaries_of(capture, partial(untrusted.open_regular, *files[name]), beside=small)
+            if not isinstance(found, str) and len(found) == 1:
+                return found[0], failure
+            failure = (
+                failure or f"{name.rpartition('/')[2]}: {found if isinstance(found, str) else 'it is not of one rank.'}"
+            )
+    return None, failure or "torch_npu left no timeline."
+
+
+async def _deliver_summaries(capture: Capture, ranks: list[_Rank]) -> list[str]:
+    """A file for each rank, by which the run is diagnosed again. Returns warnings."""
+    made, warnings = {}, []
+    for rank in ranks:
+        found, failure = await _summary_of(capture, rank)
+        if failure:
+            warnings.append(f"The verdict {'uses a poorer file of' if found else 'lacks'} {rank}. {failure}")
+        if found:
+            name = f"{rank.container}-{rank.pid}{RANK_SUMMARY}"
+            try:
+                await capture.deliver_bytes(name, found.summary, container=rank.container, pid=rank.pid)
+            except UploadError as error:
+                return [f"The summaries of ascend's profile were not uploaded: {clip(str(error), 300)}"]
+            made[name] = found
+    return warnings[:_MAX_WARNINGS] + await attach(capture, made)
+
+
 def _unreadable(paths: list[str]) -> Problem:
     detail = about_collectors.SIDECAR_MAY_NOT_READ(paths=clip(some(paths, 2), 300))
     return problem_of(Outcome.UNREADABLE, detail)
@@ -228,7 +270,7 @@ async def collect(capture: Capture) -> CollectorResult:
         detail = f"ascend's {count(plan.steps or 1, 'step')} did not end in {some(late)}."
         fix = None if pace.ending else about_collectors.ASK_FOR_FEWER_STEPS()
         problems.append(problem_of(Outcome.POD_GONE if pace.ending else Outcome.TIMED_OUT, detail, fix))
-    warnings: list[Text | str] = []
+    warnings: list[Text | str] = [*await _deliver_summaries(capture, [rank for rank in whole if rank.parsed])]
     unparsed = [rank for rank in whole if capture.options["parse"] and not rank.parsed]
     if unparsed:
         warnings.append(

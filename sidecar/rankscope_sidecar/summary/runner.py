@@ -3,7 +3,8 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import BinaryIO, NamedTuple
 
@@ -45,10 +46,14 @@ class Summarised(NamedTuple):
         return msgspec.json.decode(self.summary, type=Summary)
 
 
-async def summarise(file: BinaryIO, give_up: asyncio.Future[None], held_bytes: int = 0) -> list[Summarised]:
-    """`held_bytes` of the cap are taken by something else."""
+async def summarise(
+    file: BinaryIO, give_up: asyncio.Future[None], held_bytes: int = 0, beside: Mapping[str, BinaryIO] = {}
+) -> list[Summarised]:
+    """`held_bytes` of the cap are taken by something else. `beside` are the rank's other files, by their names."""
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "rankscope_sidecar.summary.worker", str(max(0, memory_cap() - held_bytes))),
+        *(f"{other.fileno()}={name}" for name, other in beside.items()),
+        pass_fds=[other.fileno() for other in beside.values()],
         stdin=file,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,
@@ -74,13 +79,17 @@ async def _end_of_grace(capture: Capture) -> None:
 
 
 async def summaries_of(
-    capture: Capture, open_the_trace: Callable[[], BinaryIO], held_bytes: int = 0
+    capture: Capture,
+    open_the_trace: Callable[[], BinaryIO],
+    held_bytes: int = 0,
+    beside: Mapping[str, untrusted.SharedFile] = {},
 ) -> list[Summarised] | str:
     """Or why there are none, as the end of a sentence. The caller holds `capture.heavy`."""
     give_up = asyncio.create_task(_end_of_grace(capture))
     try:
-        with open_the_trace() as file:
-            return await summarise(file, give_up, held_bytes)
+        with open_the_trace() as file, ExitStack() as opened:
+            others = {name: opened.enter_context(untrusted.open_regular(*other)) for name, other in beside.items()}
+            return await summarise(file, give_up, held_bytes, others)
     except (NoSummary, OSError) as error:
         return clip(redact(str(error)), 200)
     finally:

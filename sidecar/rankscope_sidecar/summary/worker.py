@@ -1,5 +1,6 @@
 """A child process that summarises the trace on its standard input: python -m rankscope_sidecar.summary.worker BYTES
 
+Further arguments are the rank's other files, each as DESCRIPTOR=NAME.
 For each process in the trace, it prints a line with the digest and one with the summary.
 It caps its own memory, because an OOM kill would take the whole container and count as a restart of the pod.
 """
@@ -17,12 +18,13 @@ def main() -> None:
     import msgspec
 
     from rankscope.trace.digest import digest
-    from rankscope.trace.readers.format import TraceError
+    from rankscope.trace.readers.format import Beside, TraceError
     from rankscope.trace.summarise import summaries
 
     try:
+        others = (argument.partition("=") for argument in sys.argv[2:])
         with open(0, "rb") as file:
-            found = summaries(file)
+            found = summaries(file, Beside(files={name: os.fdopen(int(number), "rb") for number, _, name in others}))
     except TraceError as error:
         sys.exit(f"it {error}")
     except MemoryError:
