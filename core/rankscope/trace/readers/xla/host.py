@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -14,7 +15,7 @@ from rankscope.trace.readers.xla.xspace import ABSENT, Events, Meaning, Plane
 
 _DISPATCH = re.compile(r"PjitFunction\(|JaxCompiledFunction\(|ExecuteReplicated|StepMarker|EagerExecute")
 _COMPILES = re.compile(r"backend_compile|trace_to_jaxpr|lower_sharding_computation|XlaCompile|\w+::Compile$")
-_INPUT = re.compile(r"DevicePut|batched_device_put|shard_args|IteratorGetNext|TransferTo(Server|Device)")
+_INPUT = re.compile(r"DevicePut|batched_device_put|shard_args|IteratorGetNext|(\w+::)?TransferTo(Server|Device)$")
 _XLA_S_OWN = re.compile(r".*::|Wait for \w+ holds|np\.asarray\(|ParseArguments|RecordUsage|Memory\w+llocation|end: ")
 _PYTHON = re.compile(r"\$(\S+\.py):(\d{1,9}) (.*)", re.DOTALL)
 _NEXT_BATCH = re.compile(r"\$\w*(data|loader|iterator)\w*\.py:\d+ __next__$")
@@ -109,17 +110,22 @@ def _is_the_user_s(meaning: Meaning) -> bool:
 
 
 def _compiled_again(plane: Plane, recompiles: Events, traced: Events) -> Iterator[str]:
-    """Where the caller is not known, the jitted function is named. It has a line if JAX's tracing of it was recorded."""
-    frames = (_as_python(plane.meaning(id).name) for id in np.unique(traced.ids).tolist())
-    by_function = {frame.rpartition(": ")[2]: frame for frame in frames}
+    """Where the caller is not known, the jitted function is named: with its line, if only one call has that name."""
+    by_function = defaultdict(list)
+    for frame in (_as_python(plane.meaning(id).name) for id in np.unique(traced.ids).tolist()):
+        by_function[frame.rpartition(": ")[2]].append(frame)
     for id in recompiles.ids.tolist():
         function = plane.meaning(id).name.partition("(")[2].removesuffix(")")
-        yield by_function.get(function, f"jit(0): {function}")
+        yield by_function[function][0] if len(by_function[function]) == 1 else f"jit(0): {function}"
 
 
 def add(plane: Plane, origin_ns: int, until: float, events: Gathered) -> Steps | None:
     """Returns the steps that the job has annotated."""
-    threads = [line for line in plane.lines if not line.name.startswith(("tf_XLA", "tf_pjrt", "py_xla_execute"))]
+    threads = [
+        line
+        for line in plane.lines
+        if not line.name.startswith(("tf_XLA", "tf_pjrt", "tf_pytorchxla", "py_xla_execute"))
+    ]
     seen = plane.read(
         threads, origin_ns, ("step_num", "hlo_module", "correlation_id"), _is_wanted, until, _is_the_host_s
     )
