@@ -173,6 +173,8 @@ SLOW_LINK: OfAStep = 0.04
 """The least that is reported."""
 SLOW_LINK_RATIO: Times = 1.3
 """Its transfers take this much longer than those of like groups."""
+MINOR_LINK: OfTheBytes = 0.1
+"""A link with less, against the rank's busiest, is not named as its slowest. Small messages are slow on any link."""
 LIKE_GROUPS_BYTES: Times = 1.5
 """Groups whose bytes differ more are not compared: large messages are faster."""
 

@@ -108,6 +108,17 @@ def test_a_rank_s_files_are_one_rank_however_they_are_named(tmp_path):
         assert not any("skipped" in note or "More than one" in note for note in result.notes)
 
 
+def test_compare_finds_the_kernels_that_grew_also_across_the_two_forms(tmp_path):
+    before = written(tmp_path / "before", "text")
+    after = written(tmp_path / "after", "database", backward=dict.fromkeys(range(4), 25))
+    change = rankscope.compare(before, after)
+    assert change.comparison.step.change_us == pytest.approx(25_000, abs=100)
+    assert "aclnnMm_backward" in change.to_html()
+    one_step = written(tmp_path / "short", "text", steps=1)
+    with pytest.raises(UserError, match="no steps to compare"):
+        rankscope.compare(before, one_step)
+
+
 def test_a_process_with_two_devices_has_the_figures_of_the_busier(tmp_path):
     first, second = (
         ascend_profile.sections(steps, device=at) for at, steps in enumerate(timeline(2, 4, forward={1: 30}))
@@ -145,6 +156,7 @@ HEADER = "Step,Computing,Communication(Not Overlapped),Overlapped,Free\n"
         ("step_trace_time.csv", f"{HEADER}1,nan,2,3,4", "'nan' as computing in line 2"),
         ("step_trace_time.csv", f"{HEADER}1,5,2", "3 cells in line 2"),
         ("step_trace_time.csv", f"{HEADER}1,5,2,3,4\n1,5,2,3,4", "a step twice"),
+        ("step_trace_time.csv", f"Device_id,{HEADER}0,1,5,2,3,4\nall,1,5,2,3,4", "'all' as a device"),
         ("cluster_step_trace_time.csv", f"Type,Index,{HEADER}", "merged from several ranks"),
     ],
 )
@@ -156,5 +168,6 @@ def test_what_cannot_be_used_is_refused_with_its_cause(tmp_path, name, text, cau
 
 def test_a_spreadsheet_s_copy_of_the_steps_reads_the_same(tmp_path):
     path = tmp_path / "step_trace_time.csv"
-    path.write_text(f"Steps\n\n{HEADER}2,50.5,20,3,4\n,,,,\n1,60,10,3,4\n".replace(",", ";"), "utf-16", newline="\r\n")
+    text = f"Steps\n\n{HEADER}2,50.5,20,3,4\n,,,,\n1,60,10,3,4\nTotal,110.5,30,6,8\n"
+    path.write_text(text.replace(",", ";").replace(".", ","), "utf-16", newline="\r\n")
     assert [step.phases.values for step in summary_of(path).steps] == [(0, 60, 0, 0, 10, 4), (0, 50.5, 0, 0, 20, 4)]

@@ -1,6 +1,5 @@
 """torch_npu's profiler. A rank is a folder, whose richest file is read with the small ones beside it."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ from rankscope.records.summary import Summary
 from rankscope.trace.readers import compression
 from rankscope.trace.readers.ascend import communication, database, layout, step_times, trace_view
 from rankscope.trace.readers.ascend.identity import identity_of
+from rankscope.trace.readers.ascend.small_files import as_text
 from rankscope.trace.readers.format import ALONE, Beside, MergedTrace, RankEvents, TraceError, TraceFormat
 from rankscope.trace.readers.sqlite import MAGIC, opened
 
@@ -22,7 +22,7 @@ _TRACE_VIEW = re.compile(
     r'|"name":\s*"(Ascend Hardware|CANN|Overlap Analysis)"'
 )
 _OF_CANN = re.compile(r"msprof_.*\.db")  # the same tables, without torch's
-_STEP_TIMES = re.compile(r"Communication ?\(Not Overlapped\)", re.IGNORECASE)
+_STEP_TIMES = re.compile(r"Communication[\W_]{1,2}Not[ _]Overlapped", re.IGNORECASE)
 _COMMUNICATION = re.compile(r'\{\s*"step\d*":\s*\{\s*"(p2p|collective)"')
 _INFO = re.compile(r'\{\s*"config":\s*\{\s*"common_config"')
 
@@ -42,7 +42,7 @@ class Ascend(TraceFormat):
     def matches(self, head: bytes) -> bool:
         if head.startswith(MAGIC):
             return bool(_TABLES.search(head))
-        text = _text(head)
+        text = as_text(head).lstrip()
         if text.startswith(("[", "{")):
             return bool(_TRACE_VIEW.search(text) or _COMMUNICATION.match(text) or _INFO.match(text))
         return bool(_STEP_TIMES.search(text))
@@ -52,7 +52,7 @@ class Ascend(TraceFormat):
 
     def read_with(self, file: BinaryIO, beside: Beside) -> Iterator[RankEvents | Summary]:
         head, damage = compression.head_of(file), list[str]()
-        text, identity = _text(head), identity_of(beside, damage)
+        text, identity = as_text(head).lstrip(), identity_of(beside, damage)
         if _INFO.match(text):
             raise TraceError(
                 "is of an Ascend profile that has not been parsed. Run torch_npu.profiler.profiler.analyse on its "
@@ -74,7 +74,3 @@ class Ascend(TraceFormat):
             yield trace_view.read(file, traffic, identity, damage)
         else:
             yield step_times.summary(step_times.in_csv(file), traffic, identity, damage)
-
-
-def _text(head: bytes) -> str:
-    return head.decode(json.detect_encoding(head), "replace").lstrip()

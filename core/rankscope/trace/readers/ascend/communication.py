@@ -7,6 +7,7 @@ from typing import Annotated, BinaryIO, NamedTuple
 
 import msgspec
 
+from rankscope import thresholds
 from rankscope.records.summary import Transport
 from rankscope.trace.events import Call
 from rankscope.trace.readers.ascend.identity import Group, Identity
@@ -23,7 +24,6 @@ _TOTAL = "Total"
 # The number after the kind is the last three digits of the communicator's key.
 _OPERATION = re.compile(r"(?:hcom_|Hccl)([A-Za-z]+)(?:_+(\d{1,3})_\d)?", re.ASCII)
 _LINK = re.compile(r"(\d{1,7})-(\d{1,7})", re.ASCII)
-_MINOR_LINK = 0.1  # of the bytes of the busiest. Small messages are slow on any link.
 
 
 class _Times(msgspec.Struct, gc=False):
@@ -101,7 +101,8 @@ class Traffic:
         """The rank at the other end of the slowest link. A link's ends are places in its group."""
         links = {key[1:]: sums for key, sums in self._links.items() if key[0] == transport and all(sums)}
         most = max((size for size, _ in links.values()), default=0)
-        if not (speeds := {key: size / ms for key, (size, ms) in links.items() if size >= _MINOR_LINK * most}):
+        least = thresholds.MINOR_LINK * most
+        if not (speeds := {key: size / ms for key, (size, ms) in links.items() if size >= least}):
             return None
         group, *places = min(speeds, key=speeds.__getitem__)
         members = sorted(identity.groups.get(group, Group()).global_ranks)

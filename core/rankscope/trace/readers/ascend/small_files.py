@@ -12,21 +12,23 @@ from rankscope.trace.readers.format import Beside, TraceError
 
 T = TypeVar("T")
 
-MAX_BYTES = 100 << 20  # of one, which is held in memory
+MAX_BYTES = 64 << 20  # of one, which is held in memory
 
 
-def body_of(file: BinaryIO) -> bytes:
-    """As UTF-8."""
+def as_text(body: bytes) -> str:
+    return body.decode(json.detect_encoding(body), "replace")
+
+
+def text_of(file: BinaryIO) -> str:
     if len(body := file.read(MAX_BYTES + 1)) > MAX_BYTES:
         raise TraceError(f"is larger than the limit of {MAX_BYTES >> 20} MiB.")
-    codec = json.detect_encoding(body)
-    return body if codec == "utf-8" else body.decode(codec, "replace").encode()
+    return as_text(body)
 
 
 def decoded(file: BinaryIO, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(body_of(file), type=kind, strict=False)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return msgspec.json.decode(text_of(file), type=kind, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
         raise TraceError(f"is not as torch_npu writes it: {error}.") from None
 
 

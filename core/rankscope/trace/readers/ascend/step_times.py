@@ -18,7 +18,7 @@ from rankscope.trace.events import Call
 from rankscope.trace.kinds import POINT_TO_POINT
 from rankscope.trace.readers.ascend.communication import Calls, Traffic
 from rankscope.trace.readers.ascend.identity import Identity
-from rankscope.trace.readers.ascend.small_files import body_of
+from rankscope.trace.readers.ascend.small_files import text_of
 from rankscope.trace.readers.ascend.timeline import DEVICE
 from rankscope.trace.readers.format import MergedTrace, TraceError
 from rankscope.trace.readers.sqlite import Tables
@@ -28,6 +28,7 @@ TABLE = "StepTraceTime"
 _MAX_ROWS = 20_000
 _MAX_GROUPS = 8
 _MAX_US = 1e10
+_TOTALS = re.compile(r"\s*(total|sum|mean|average|合计|总计|平均)", re.IGNORECASE)  # a row added in a spreadsheet
 _NEEDED = ("step", "computing", "communication_not_overlapped", "overlapped", "free")
 
 
@@ -52,17 +53,22 @@ def _row(where: str, cells: dict[str, object]) -> Row:
             pass
         raise TraceError(f"has {cells.get(column)!r} as {column} in {where}, where microseconds such as 1234.5 belong.")
 
-    step = "" if cells.get("step") is None else str(cells["step"]).strip().removesuffix(".0")
+    device, step = (
+        "" if cells.get(column) is None else str(cells[column]).strip().removesuffix(".0")
+        for column in ("device_id", "step")
+    )
     preparing = figure("preparing", -math.inf) if cells.get("preparing") else 0
-    device = str(cells.get("device_id", "")).strip()
     return Row(device, step, *(figure(column) for column in _NEEDED[1:]), preparing)  # type: ignore[call-arg]
 
 
 def in_csv(file: BinaryIO) -> Iterator[Row]:
-    lines = enumerate(io.StringIO(body_of(file).decode(errors="replace"), newline=None), 1)
+    lines = enumerate(io.StringIO(text_of(file), newline=None), 1)
     numbered = list(islice(dropwhile(lambda line: "overlapped" not in line[1].lower(), lines), _MAX_ROWS))
     try:
-        rows = csv.reader([line for _, line in numbered], delimiter=max(",;\t|", key=numbered[0][1].count))
+        delimiter = max(",;\t|", key=numbered[0][1].count)
+        # A spreadsheet writes semicolons where its decimal mark is the comma.
+        texts = [line.replace(",", ".") if delimiter == ";" else line for _, line in numbered]
+        rows = csv.reader(texts, delimiter=delimiter)
         header = ["_".join(re.findall("[a-z]+", cell.lower())) for cell in next(rows)]
         if "type" in header and "index" in header:
             raise MergedTrace("is merged from several ranks. Name the ranks' own folders.")
@@ -70,7 +76,7 @@ def in_csv(file: BinaryIO) -> Iterator[Row]:
             raise TraceError(f"is not as torch_npu writes it: it has no column for {missing[0]}.")
         for cells in rows:
             where = f"line {numbered[rows.line_num - 1][0]}"
-            if not any(map(str.strip, cells)):
+            if not any(map(str.strip, cells)) or _TOTALS.match(cells[0]):
                 continue
             if len(cells) < len(header) or any(map(str.strip, cells[len(header) :])):
                 raise TraceError(f"has {len(cells)} cells in {where}, and {len(header)} in its header.")
@@ -90,6 +96,8 @@ def _of_the_busiest(rows: Iterable[Row]) -> tuple[list[Row], str]:
     for row in rows:
         if row.step and not row.step.isdecimal():
             raise TraceError(f"has {row.step[:40]!r} as a step, where its number belongs.")
+        if row.device and not row.device.isdecimal():
+            raise TraceError(f"has {row.device[:40]!r} as a device, where its number belongs.")
         by_device[row.device].append(row)
     if not by_device:
         raise TraceError("has no step.")
