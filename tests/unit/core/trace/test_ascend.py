@@ -128,13 +128,20 @@ def test_a_process_with_two_devices_has_the_figures_of_the_busier(tmp_path):
     assert summary.platform.busiest == "NPU 1" and summary.device.compute_us == pytest.approx(4 * 124_000, abs=10)
 
 
-def test_a_long_database_is_read_up_to_the_limit_with_whole_steps(tmp_path, monkeypatch):
+@pytest.mark.parametrize("form", ["database", "text", "text in any order"])
+def test_a_long_timeline_is_read_up_to_the_limit_with_whole_steps(tmp_path, monkeypatch, form):
     monkeypatch.setattr(format, "MAX_EVENTS", 90)
-    ascend_profile.write_database(tmp_path / "a.db", timeline(1)[0])
-    summary = summary_of(tmp_path / "a.db")
-    assert [round(step.phases.total, -2) for step in summary.steps] == [
-        100_000
-    ] * 3 and "only its first" in summary.damage[0]
+    [steps] = timeline(1, steps=12)
+    if form == "database":
+        ascend_profile.write_database(tmp_path / "long", steps)
+    else:
+        host, tasks, arrows = ascend_profile.sections(steps)
+        order = 1 if form == "text" else -1
+        (tmp_path / "long").write_text(json.dumps([*host[::order], *tasks[:4], *tasks[4:][::order], *arrows]))
+    summary = summary_of(tmp_path / "long")
+    usual = pytest.approx((1000, 30_000, 60_000, 4000, 4000, 1000), abs=100)
+    assert [step.phases.values for step in summary.steps] in ([usual] * 3, [usual] * 4)
+    assert "only its first" in summary.damage[0]
 
 
 def test_a_damaged_small_file_costs_only_what_it_adds(tmp_path):

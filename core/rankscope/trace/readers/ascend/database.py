@@ -31,12 +31,10 @@ def read(tables: Tables, traffic: Traffic, identity: Identity, damage: list[str]
     # Its rows are about in the order of their times.
     past = f"WHERE startNs LIMIT 1 OFFSET {format.MAX_EVENTS}"
     horizon = next(tables.rows("TASK", _START, past), [_NEVER])[0]
+    if horizon < _NEVER:
+        timeline.horizon.us = horizon / 1000
     _add_work(timeline, tables, horizon)
     _add_launches(timeline, tables, horizon)
-    if horizon < _NEVER:
-        first = next(tables.rows("TASK", f"min({_START})", "WHERE startNs"))[0]
-        damage.append(format.only_the_start((horizon - first) / 1e9))
-        horizon = int(min(horizon, timeline.last_launch() * 1000))  # so that no step lacks its last kernels
     _add_calls(timeline, tables, horizon)
     model = next(tables.rows("NPU_INFO", "ifnull(name, '') || ''"), [""])[0]
     return timeline.rank(damage, ascii(model)[1:-1][:60])

@@ -1,8 +1,7 @@
 """One process's events, from either form of its timeline, as a rank's."""
 
 import re
-from array import array
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -13,7 +12,9 @@ from rankscope.trace.events import whole
 from rankscope.trace.gathering import Gathered
 from rankscope.trace.intervals import Floats, Intervals
 from rankscope.trace.kinds import Kind, kind_of
+from rankscope.trace.readers import format
 from rankscope.trace.readers.ascend.communication import Calls, Traffic
+from rankscope.trace.readers.ascend.earliest import Earliest, Horizon
 from rankscope.trace.readers.ascend.identity import Identity
 from rankscope.trace.readers.format import RankEvents
 
@@ -67,7 +68,10 @@ class Timeline:
     def __init__(self, traffic: Traffic, identity: Identity) -> None:
         self.events = Gathered(queues_launches=True)
         self._identity, self._transports, self._calls = identity, traffic.transports(identity), Calls(traffic, identity)
-        self._host, self._launches, self._work = array("d"), array("d"), array("d")  # rows, one after another
+        self.horizon = Horizon()
+        self._host = Earliest(5, 2 * format.MAX_EVENTS, self.horizon)  # end, start, length, name, thread
+        self._launches = Earliest(3, 2 * format.MAX_EVENTS, self.horizon)  # time, key, thread
+        self._work = Earliest(6, format.MAX_EVENTS, self.horizon)  # start, length, name, key, device, amount
         self._threads: dict[object, int] = {}
         self._devices: dict[object, int] = {}
         self._origin: float | None = None
@@ -78,12 +82,10 @@ class Timeline:
 
     def add_call(self, category: str, name: str, start: float, length: float, thread: object) -> None:
         if kind := _on_the_host(category, name):
-            self._host.extend((self.events.names.number(kind, name), start, length, self._thread(thread)))
-            if len(self._host) >= 4 * _BLOCK:
-                self._settle()
+            self._host.add(start + length, start, length, self.events.names.number(kind, name), self._thread(thread))
 
     def add_launch(self, key: float, time: float, thread: object) -> None:
-        self._launches.extend((key, time, self._thread(thread)))
+        self._launches.add(time, key, self._thread(thread))
 
     def add_task(
         self, name: str, start: float, length: float, key: float, device: object, size: object = 0, direction: str = ""
@@ -111,11 +113,7 @@ class Timeline:
 
     def _add_work(self, name: int, start: float, length: float, key: float, device: object, amount: int) -> None:
         if device in self._devices or len(self._devices) < _MAX_DEVICES:
-            self._work.extend((name, start, length, key, self._devices.setdefault(device, len(self._devices)), amount))
-
-    def _settle(self) -> None:
-        (names, starts, lengths, threads), self._host = _columns(self._host, 4), array("d")
-        self._add(names, starts, lengths, threads.astype(np.intp))
+            self._work.add(start, length, name, key, self._devices.setdefault(device, len(self._devices)), amount)
 
     def _add(self, names: Floats, starts: Floats, lengths: Floats, *others: np.ndarray | int) -> None:
         """A Unix time in microseconds has only quarters of one, so times count from the first."""
@@ -124,40 +122,40 @@ class Timeline:
             starts = starts - self._origin
             self.events.add(names.astype(np.intp), starts, starts + lengths, *others)
 
-    def last_launch(self) -> float:
-        """Of the work so far. Infinite if no launch is known."""
-        keys, times, _ = _columns(self._launches, 3)
-        return float(times[np.isin(keys, _columns(self._work, 6)[3])].max(initial=0)) or np.inf
-
     def _busiest(self, work: list[Floats]) -> tuple[int, float]:
-        kinds = np.frombuffer(self.events.names.kinds, np.int8)[work[0].astype(np.intp)]
+        kinds = np.frombuffer(self.events.names.kinds, np.int8)[work[2].astype(np.intp)]
         loads = {}
         for device in self._devices.values():
             computes, own = kinds == Kind.KERNEL, work[4] == device
-            starts, lengths = work[1][own & computes], work[2][own & computes]
+            starts, lengths = work[0][own & computes], work[1][own & computes]
             talks = bool((kinds[own] == Kind.COLLECTIVE_KERNEL).any())
             loads[device] = siblings.Load(len(starts), Intervals.of(starts, starts + lengths).length, talks)
         return siblings.busiest(loads)
 
+    def _own_launches(self, keys: Floats) -> list[Floats]:
+        """An event's record, or another device's kernel, has a launch too."""
+        launches, known = self._launches.take(self.horizon.us), np.sort(np.append(keys, np.inf))
+        own = known[known.searchsorted(launches[1]).clip(max=len(keys))] == launches[1]
+        return [column[own] for column in launches]
+
     def rank(self, damage: Iterable[str], model: str = "") -> RankEvents:
-        self._settle()
-        work, self._work = _columns(self._work, 6), array("d")
+        work, until = self._work.take(self.horizon.us), self.horizon.us
         busiest, ahead = "", 0.0
         if len(self._devices) > 1:
             device, ahead = self._busiest(work)
             busiest, work = str(list(self._devices)[device]), [column[work[4] == device] for column in work]
-        for at in range(0, len(work[0]), _BLOCK):
-            names, starts, lengths, keys, _, amounts = (column[at : at + _BLOCK].copy() for column in work)
+        launches = self._own_launches(work[3])
+        if until < np.inf and len(launches[0]):
+            until = launches[0].max()  # so that no step lacks its last kernels
+        for _, starts, lengths, names, threads in _blocks(self._host.take(until)):
+            self._add(names, starts, lengths, threads.astype(np.intp))
+        for starts, lengths, names, keys, _, amounts in _blocks(work):
             self._add(names, starts, lengths, 0, keys, amounts)
-        known = np.sort(work[3])
-        del work
-        launches, self._launches = _columns(self._launches, 3), array("d")
         launch = self.events.names.number(Kind.LAUNCH, "launch")
-        for at in range(0, len(launches[0]) if len(known) else 0, _BLOCK):
-            keys, times, threads = (column[at : at + _BLOCK] for column in launches)
-            # An event's record, or another device's kernel, has a launch too.
-            own = known[known.searchsorted(keys).clip(max=len(known) - 1)] == keys
-            self._add(np.full(own.sum(), launch), times[own], np.zeros(1), threads[own].astype(np.intp), keys[own])
+        for times, keys, threads in _blocks(launches):
+            self._add(np.full(len(keys), launch), times, np.zeros(1), threads.astype(np.intp), keys)
+        if until < np.inf:
+            damage = [*damage, format.only_the_start((until - (self._origin or until)) / 1e6)]
         has_phases, identity = not _PHASES.isdisjoint(self.events.names.kinds), self._identity
         return RankEvents(
             self.events,
@@ -173,5 +171,7 @@ class Timeline:
         )
 
 
-def _columns(rows: "array[float]", width: int) -> list[Floats]:
-    return list(np.frombuffer(rows).reshape(-1, width).T)
+def _blocks(columns: list[Floats]) -> Iterator[list[Floats]]:
+    """Copies, so that nothing holds on to the whole table."""
+    for at in range(0, len(columns[0]), _BLOCK):
+        yield [column[at : at + _BLOCK].copy() for column in columns]
