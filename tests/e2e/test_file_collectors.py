@@ -6,7 +6,6 @@ import re
 import sys
 from pathlib import Path
 
-import rankscope
 from tests.e2e.tenant import outcomes, sleeper, trainer_container
 from tests.waiting import eventually
 
@@ -63,7 +62,7 @@ def test_nsys(tenant):
     assert all("running" in pod["status"]["containerStatuses"][0]["state"] for pod in pods)
 
 
-def test_ascend(tenant, tmp_path):
+def test_ascend(tenant, rankscope):
     container, volumes = with_tools(tenant, sleeper(), npu=(FAKES / "torch_npu.py").read_text())
     for name, ranks, security in (("npu-0", "01", {}), ("npu-1", "23", {"runAsUser": 1000})):
         command = {"command": ["python", "-S", "/tools/npu", *ranks], "securityContext": security}
@@ -82,11 +81,9 @@ def test_ascend(tenant, tmp_path):
     raw = [item for item in tenant.manifest(status)["artifacts"] if item["path"].startswith("ascend/")]
     assert all(item["path"].startswith(folders[item["rank"]]) for item in raw)
     assert [(finding["type"], finding["rank"]) for finding in status["findings"]] == [("Straggler", 1)]
-    for key in keys:
-        (tmp_path / key).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / key).write_bytes(tenant.read(status["url"], key))
-    again = rankscope.analyze(tmp_path)
-    assert (again.verdict, len(again.ranks)) == (status["verdict"], 4)
+    again = json.loads(rankscope("analyze", status["url"], "--json"))
+    assert (again["verdict"], len(again["ranks"])) == (status["verdict"], 4)
+    assert rankscope("compare", status["url"], status["url"]).startswith("no regression")
 
 
 def test_files_from_a_torch_profiler_schedule(tenant):
