@@ -1,4 +1,4 @@
-"""One of two JAX processes with no profiler server: python jax_pair.py ADDRESS POD. The second pod is process 0, and slow."""
+"""One of two JAX processes with no profiler server: jax_pair.py ADDRESS POD. The second pod is process 0, and slow."""
 
 import os
 import sys

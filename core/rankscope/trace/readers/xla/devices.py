@@ -104,7 +104,7 @@ def of_a_gpu(plane: Plane, origin_ns: int, until: float, launches: Events | None
 def _unnumbered_runs(
     plane: Plane, events: Events, which: Places, issued: Floats, done: Floats
 ) -> tuple[Places, list[str]]:
-    """For events that do not say which run of their program they are of. The host went on with each once it was `done`."""
+    """For events that do not name the run of their program. The host went on with each once it was `done`."""
     runs, names = np.full(len(events), -1), list[str]()
     for module in np.unique(events.stats["hlo_module"]).tolist():
         if module != ABSENT:
