@@ -73,7 +73,7 @@ def test_the_commands_and_compare_take_prefixes(prefix, tmp_path):
 
 
 def test_an_empty_prefix_and_one_past_a_limit_are_refused(prefix, monkeypatch):
-    with pytest.raises(UserError, match="There is nothing at"):
+    with pytest.raises(UserError, match="and no other file"):
         prefix.analyze()
     prefix.put(TRACES)
     monkeypatch.setattr(scratch, "MAX_FILES", 1)

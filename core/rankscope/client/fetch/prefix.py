@@ -46,7 +46,7 @@ def copy_of(url: str, endpoint: str | None, scratch: Scratch) -> Path:
     except NoSuchObject:
         sizes = {}
     if not sizes:
-        raise NotInBucket(f"There is nothing at {url}.")
+        raise NotInBucket(f"{url} has no {MANIFEST} and no other file. A run's URL is its ProfileSession's status.url.")
     is_one = location.prefix in sizes
     root = location.prefix.rpartition("/")[0] if is_one else location.prefix
     folder = scratch.folder_for(Location(scheme, bucket, root).url)

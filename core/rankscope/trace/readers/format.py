@@ -81,7 +81,10 @@ class TraceFormat(ABC):
         return ()
 
     def stands_for(self, path: Path) -> Iterable[Path]:
-        """The files beside this one that hold the same events, or that are read with it. They need not exist."""
+        """The files beside this one that hold the same events, or that are read with it. They need not exist.
+
+        All names are without the suffix of their compression.
+        """
         return ()
 
 

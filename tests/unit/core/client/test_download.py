@@ -18,6 +18,9 @@ class Bucket(dict):
     def get(self, key):
         return b"".join(self.stream(key))
 
+    def sizes(self, prefix):
+        return {key: len(body) for key, body in self.items() if key.startswith(prefix)}
+
     def stream(self, key):
         if self.failure:
             raise self.failure

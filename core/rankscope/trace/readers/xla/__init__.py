@@ -36,9 +36,7 @@ class Xla(TraceFormat):
         """JAX writes a part of the same events for Perfetto."""
         if not path.name.endswith(XPLANE):
             return ()
-        return path.with_name(f"{path.name.removesuffix(XPLANE)}.trace.json.gz"), path.with_name(
-            "perfetto_trace.json.gz"
-        )
+        return path.with_name(f"{path.name.removesuffix(XPLANE)}.trace.json"), path.with_name("perfetto_trace.json")
 
     def read(self, file: BinaryIO) -> Iterator[RankEvents]:
         with on_disk(file) as path, path.open("rb") as stored:
