@@ -9,6 +9,7 @@ import pytest
 import rankscope
 from rankscope import UserError
 from rankscope.trace.readers import format
+from rankscope.trace.readers.ascend import Ascend
 from rankscope.trace.summarise import summarise
 from tests.fakes import ascend_profile
 from tests.fakes.ascend_profile import OUTPUT
@@ -142,6 +143,12 @@ def test_a_long_timeline_is_read_up_to_the_limit_with_whole_steps(tmp_path, monk
     usual = pytest.approx((1000, 30_000, 60_000, 4000, 4000, 1000), abs=100)
     assert [step.phases.values for step in summary.steps] in ([usual] * 3, [usual] * 4)
     assert "only its first" in summary.damage[0]
+
+
+def test_a_trace_of_kineto_with_its_times_as_text_is_not_taken_for_ascend_s():
+    event = '{"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1, "ts": "5", "dur": 2}'
+    assert Ascend().matches(f"[{event}]".encode())
+    assert not Ascend().matches(f'{{"schemaVersion": 1, "traceEvents": [{event}]}}'.encode())
 
 
 def test_a_damaged_small_file_costs_only_what_it_adds(tmp_path):

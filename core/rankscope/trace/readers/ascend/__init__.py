@@ -43,6 +43,8 @@ class Ascend(TraceFormat):
         if head.startswith(MAGIC):
             return bool(_TABLES.search(head))
         text = as_text(head).lstrip()
+        if '"schemaVersion"' in text:  # Kineto's, even if another tool has saved it in torch_npu's style
+            return False
         if text.startswith(("[", "{")):
             return bool(_TRACE_VIEW.search(text) or _COMMUNICATION.match(text) or _INFO.match(text))
         return bool(_STEP_TIMES.search(text))

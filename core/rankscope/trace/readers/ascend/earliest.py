@@ -7,6 +7,7 @@ import numpy as np
 from rankscope.trace.intervals import Floats
 
 _SLACK = 1.25  # so that a table is not thinned out again for each row
+_BLOCK = 50_000  # rows
 
 
 class Horizon:
@@ -26,15 +27,25 @@ class Earliest:
         if row[0] < self._horizon.us:
             self._rows.extend(row)
             if len(self._rows) > self._full:
-                table = self._table()
-                self._horizon.us = min(self._horizon.us, float(np.partition(table[:, 0], self._most)[self._most]))
-                self._rows = array("d")
-                self._rows.frombytes(table[table[:, 0] < self._horizon.us].view(np.uint8).ravel().data)
+                first_left_out = float(np.partition(self._table()[:, 0], self._most)[self._most])
+                self._horizon.us = min(self._horizon.us, first_left_out)
+                self._keep(self._horizon.us)
 
     def _table(self) -> Floats:
         return np.frombuffer(self._rows).reshape(-1, self._width)
 
+    def _keep(self, before: float) -> None:
+        """In place, since a copy of a full table would not fit beside it in the sidecar."""
+        table, size = self._table(), 0
+        for at in range(0, len(table), _BLOCK):
+            kept = table[at : at + _BLOCK][table[at : at + _BLOCK, 0] < before]
+            table[size : size + len(kept)] = kept
+            size += len(kept)
+        del table  # an array cannot shrink while numpy looks at it
+        del self._rows[size * self._width :]
+
     def take(self, before: float) -> list[Floats]:
         """Its columns."""
+        self._keep(before)
         table, self._rows = self._table(), array("d")
-        return list((table[table[:, 0] < before] if before < np.inf else table).T)
+        return list(table.T)
