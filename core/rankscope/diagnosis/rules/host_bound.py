@@ -80,7 +80,9 @@ def _losses(timings: Timings, lost_us: float) -> Iterator[_Loss]:
     if breakdown := timings.ranks[0].digest.breakdown:
         least = breakdowns.min_idle_share(breakdown)
     if left >= least:
-        how = "py-spy" if timings.pacer.digest.platform else "The stacks option, or py-spy,"
+        how = (
+            "A capture with the probe, or py-spy," if timings.pacer.digest.platform else "The stacks option, or py-spy,"
+        )
         yield _Loss(left, None, measured, further="" if samples else f"{how} shows what it is.")
 
 
