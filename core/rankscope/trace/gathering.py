@@ -120,6 +120,7 @@ class Gathered:
     details: Details = field(default_factory=Details)
     kernel_phases: Columns | None = None  # a column of Phases for each kernel, if kernels tell that themselves
     queues_launches: bool = False  # True if a launch only reaches a queue on the host, which another thread works off
+    shows_launches: bool = True  # False if a launch only stands for the start of a program on the device
     process: int | None = None
     has_spans: bool = False  # of any category, in one event or in two
     _pending: list[_Read] = field(default_factory=list)

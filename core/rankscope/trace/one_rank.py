@@ -92,7 +92,8 @@ class OneRank:
         kernels = own_times.of_kernels(device, own_us, names, window)
         computes = kinds != Kind.COLLECTIVE_KERNEL.value
         launched, own_us = self._launched[computes], own_us[computes]
-        if not calls.size or own_us[np.isfinite(launched)].sum() < own_us.sum() / 2:  # as on a TPU
+        knows_launches = self._gathered.shows_launches and own_us[np.isfinite(launched)].sum() >= own_us.sum() / 2
+        if not calls.size or not knows_launches:
             return kernels, []
         taken = device.union() | (host.waiting - host.data)
         return kernels, own_times.of_operators(calls, taken, launched, own_us, names, window)
@@ -133,7 +134,7 @@ class OneRank:
     def _annotations(self, spans: Spans, window: Window) -> list[Annotation]:
         """The longest first, by the host's time or the device's."""
         totals = np.bincount(spans.names, window.time.before(spans.ends) - window.time.before(spans.starts))
-        order = window.holds(self._launched).nonzero()[0]
+        order = (window.holds(self._launched) & self._gathered.shows_launches).nonzero()[0]
         order = order[self._launched[order].argsort(kind="stable")]
         launched, starts, ends = self._launched[order], self._device.starts[order], self._device.ends[order]
         found = []

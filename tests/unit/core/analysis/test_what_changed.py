@@ -11,6 +11,7 @@ from rankscope.diagnosis.comparison import compare
 from rankscope.records.analysis import Rank
 from rankscope.records.summary import MAX_DIGEST_BYTES, Digest
 from rankscope.trace.digest import digest
+from rankscope.trace.summarise import summaries
 from tests.fakes import nsys_export, xspace
 from tests.fakes.lockstep import timeline
 from tests.unit.core.diagnosis import gpu_model
@@ -108,7 +109,7 @@ def test_other_profilers_runs_are_explained_too(tmp_path, write):
     assert [(name.split("_")[0], ms) for name, ms in in_ms(found.kernels)] == [("backward", 10)] * 2 + [
         ("(the rest)", 0)
     ]
-    assert write is of_xla or in_ms(found.operators)[0] == ("backward", 20)
+    assert in_ms(found.operators)[:1] == ([] if write is of_xla else [("backward", 20)])
 
 
 def test_runs_of_two_profilers_are_refused(tmp_path):
@@ -118,3 +119,21 @@ def test_runs_of_two_profilers_are_refused(tmp_path):
         rankscope.compare(before, after)
     with pytest.raises(rankscope.UserError, match=refusal):
         rankscope.analyze(after, baseline=before)
+
+
+def test_a_program_whose_launch_is_not_recorded_belongs_to_no_range_of_the_host(tmp_path):
+    """The host has gone on to its logging by the time that the device begins."""
+
+    def run(name, **more):
+        [steps] = timeline(1, **more)
+        host = xspace.host(steps)
+        for step in steps:
+            host.add("python", "logging", (step["forward"][0] - 150, step["optimizer"][1]))
+        (path := tmp_path / f"{name}.xplane.pb").write_bytes(xspace.space(xspace.tpu(steps, size=2), host))
+        return path
+
+    found = rankscope.compare(run("a"), after := run("b", backward={0: 20})).comparison.explanation
+    assert found.kernels and not found.operators
+    with after.open("rb") as file:
+        [summary] = summaries(file)
+    assert [(row.name, row.device_us) for row in summary.annotations] == [("logging", 0)]

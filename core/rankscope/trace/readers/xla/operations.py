@@ -103,7 +103,7 @@ def add(operations: Operations, events: Gathered, annotated: Steps | None) -> No
     )[operations.which]
     amounts[kinds == Kind.KERNEL] = _phases(operations)[kinds == Kind.KERNEL]
     names = np.array([events.names.number(one.kind, one.name) for one in known], np.intp)[operations.which]
-    events.kernel_phases = Columns(1)
+    events.kernel_phases, events.shows_launches = Columns(1), operations.launches is not None
     events.add(names, operations.starts, operations.ends, 0, correlations, amounts)
     if steps := _steps(operations, launched, annotated):
         steps.add_to(events)
