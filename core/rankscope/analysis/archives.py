@@ -139,6 +139,8 @@ def _unpack(archive: Path, scratch: Scratch, beside_its_files: bool) -> Path:
 
 def _of_a_zip(file: BinaryIO, admit: Callable[[int, int], None]) -> Iterator[_Member]:
     """zipfile gives no more of a member than its header states."""
+    if not zipfile.is_zipfile(file):
+        raise zipfile.BadZipFile("it is cut off, and a zip file's index is at its end. Copy it again")
     with zipfile.ZipFile(file) as archive:
         entries = archive.infolist()
         admit(len(entries), sum(entry.file_size for entry in entries if _is_taken(entry.filename, entry.file_size)))

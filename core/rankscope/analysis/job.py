@@ -15,7 +15,7 @@ from rankscope.analysis.discovery import Discovery, Source, StoredRun, discover
 from rankscope.analysis.dumps import dumps_among, read_dumps
 from rankscope.analysis.gathering import Candidate, evidence_of_run, one_per_rank, ranks_of_run
 from rankscope.analysis.logs import first_failure, logs_among
-from rankscope.analysis.numbering import Trace, doubts, is_rank, number
+from rankscope.analysis.numbering import Trace, doubts, is_rank, number, of_one_profiler
 from rankscope.analysis.reading import Refusal, read_all
 from rankscope.analysis.run import problems_of
 from rankscope.analysis.scratch import Scratch
@@ -112,7 +112,8 @@ def _load(named: Sequence[Path], jobs: int | None, scratch: Scratch) -> Job:
     read, empty, skipped = _summarise(found.sources, set(logs), jobs)
     failure, cut_short = first_failure(logs, name_of) if logs and not read else (None, [])
     skipped = cut_short if failure else skipped + cut_short  # beside its logs, a job's other files are no news
-    skipped = [*scratch.notes, *skipped]
+    read, of_other_profilers = of_one_profiler(read)
+    skipped = [*scratch.notes, *skipped, *of_other_profilers]
     notes, whole = [*found.notes, *skipped], found.run if found.is_whole_run else None
     still, unread = read_dumps(dumps, name_of) if dumps else ([], [])
     notes, skipped = notes + unread, skipped + unread

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankscope.analysis.discovery import Source
+from rankscope.messages.phrases import profiler_named
 from rankscope.messages.wording import count, some
 from rankscope.records.summary import Summary
 from rankscope.storage.manifest import RankSource
@@ -32,6 +33,24 @@ def is_rank(source: Source, summary: Summary) -> bool:
     """Launchers and loader workers leave traces too, with nothing in them."""
     worked = summary.operators or summary.kernels or summary.steps or summary.device
     return bool(worked or source.artifact or summary.rank is not None)
+
+
+def of_one_profiler(read: Sequence[_Read]) -> tuple[list[_Read], list[str]]:
+    """The traces of a stored run, or of the profiler with most ranks, and a note on each other profiler's.
+
+    Two profilers' files are of two jobs, or show the same ranks twice.
+    """
+    stored = {summary.profiler for source, summary in read if source.artifact}
+    ranks = Counter(summary.profiler for _, summary in read)
+    kept = stored or {profiler for profiler, _ in ranks.most_common(1)}
+    notes = []
+    for other in sorted(ranks.keys() - kept):
+        files = dict.fromkeys(source.name for source, summary in read if summary.profiler == other)
+        notes.append(
+            f"The verdict uses only the traces of {some(map(profiler_named, sorted(kept)))}. Those of "
+            f"{profiler_named(other)} are left out: {some(files)}. To read them, name them alone."
+        )
+    return [(source, summary) for source, summary in read if summary.profiler in kept], notes
 
 
 def _number_in(path: Path, word: str) -> int | None:
@@ -114,6 +133,12 @@ def doubts(traces: Sequence[Trace], chosen: Sequence[Trace]) -> list[str]:
             f"The traces are of different jobs, with world sizes {some(sizes)}, so their ranks do not compare."
         )
     if guessed := [trace for trace in chosen if trace.inferred and not trace.source.artifact]:
-        order = some(f"{trace.source.name} as rank {trace.rank}" for trace in guessed)
+        processes = Counter(trace.source.path for trace in traces)
+
+        def named(trace: Trace) -> str:
+            shares_its_file = processes[trace.source.path] > 1 and trace.summary.process is not None
+            return f"PID {trace.summary.process} in {trace.source.name}" if shares_its_file else trace.source.name
+
+        order = some(f"{named(trace)} as rank {trace.rank}" for trace in guessed)
         notes.append(f"The rank of {count(len(guessed), 'trace')} is inferred from the files' order: {order}.")
     return notes

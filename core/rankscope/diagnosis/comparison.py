@@ -10,7 +10,7 @@ from rankscope import thresholds
 from rankscope.diagnosis import differences, throughput
 from rankscope.diagnosis.lines import Sampled
 from rankscope.diagnosis.stragglers.lateness import loader_takes_the_cores
-from rankscope.messages.phrases import IN_CAUSE, as_stored, by_cause, duration, percent
+from rankscope.messages.phrases import IN_CAUSE, as_stored, by_cause, duration, percent, profiler_named
 from rankscope.records.analysis import (
     Cause,
     Change,
@@ -22,10 +22,9 @@ from rankscope.records.analysis import (
     Profile,
     Rank,
 )
-from rankscope.records.summary import ASCEND, NO_WORK, NSYS, PHASE_NAMES, XLA, Phases
+from rankscope.records.summary import NO_WORK, PHASE_NAMES, Phases
 
 _FULL_LIST = 8  # a digest that is short of room keeps fewer than twelve
-_PROFILERS = {"": "PyTorch's profiler", XLA: "XLA's profiler", NSYS: "Nsight Systems", ASCEND: "Ascend's profiler"}
 
 
 def profile(ranks: list[Rank], means: dict[int, Phases], sampled: Mapping[int, Sampled]) -> Profile:
@@ -52,7 +51,7 @@ def of_another_profiler(baseline: Profile, profilers: Iterable[str]) -> str | No
     """Why a run of these profilers cannot be compared with it. Samples are no profiler's, and compare with any."""
     if baseline.is_sampled or not (used := set(profilers)) or baseline.profiler in used:
         return None
-    then, now = (_PROFILERS.get(profiler, profiler) for profiler in (baseline.profiler, min(used)))
+    then, now = profiler_named(baseline.profiler), profiler_named(min(used))
     return (
         f"the baseline was recorded with {then}, and this run with {now}. Each slows a job by its own amount, and has "
         "its own names for the work. Record both runs with one profiler."

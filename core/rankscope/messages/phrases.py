@@ -3,7 +3,7 @@
 from rankscope.messages.wording import some
 from rankscope.records.analysis import Cause
 from rankscope.records.gpu import GpuId
-from rankscope.records.summary import Phases
+from rankscope.records.summary import ASCEND, NSYS, XLA, Phases
 
 _SMALLEST_PART = 0.02  # of a step, that its breakdown names
 
@@ -104,3 +104,8 @@ def as_stored(share: float) -> float:
     """Three decimals, which give the same percentage as the finding's message has."""
     near = round(share, 3)
     return near if percent(near) == percent(share) else round(near + (0.001 if share > near else -0.001), 3)
+
+
+def profiler_named(profiler: str) -> str:
+    names = {"": "PyTorch's profiler", XLA: "XLA's profiler", NSYS: "Nsight Systems", ASCEND: "Ascend's profiler"}
+    return names.get(profiler, profiler)

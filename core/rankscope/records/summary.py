@@ -259,6 +259,11 @@ class Summary(Record, frozen=True):
     def has_phases(self) -> bool:
         return _has_phases(self.step_mark, self.platform)
 
+    @property
+    def profiler(self) -> str:
+        """Empty for PyTorch's own."""
+        return self.platform.profiler if self.platform else ""
+
 
 class Band(Row, frozen=True):
     """Steps with about the same amount of work."""

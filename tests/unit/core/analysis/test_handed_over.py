@@ -6,6 +6,7 @@ import io
 import json
 import lzma
 import os
+import re
 import shutil
 import struct
 import tarfile
@@ -218,7 +219,7 @@ def with_stated_size(archive, size):
         (lambda: zip_of({f"{at}.json": b"" for at in range(21)}), "more files than the limit of 20"),
         (lambda: tar_of({f"{at}.json": b"" for at in range(21)}), "more files than the limit of 20"),
         (lambda: zip_of({"a.json": bytes(1 << 19), "b.json": bytes(1 << 20)}), "more than the limit of 1 MiB"),
-        (lambda: zip_of(TRACES)[:-30], "not an archive that can be read"),
+        (lambda: zip_of(TRACES)[:-30], "not an archive that can be read: it is cut off"),
         (lambda: zip_of({"b.zip": zip_of({"c.zip": zip_of(TRACES)})}), r"t/b\.zip/c\.zip lies inside 2 archives"),
     ],
 )
@@ -233,3 +234,17 @@ def test_a_tar_that_is_cut_off_gives_what_it_has(tmp_path):
     whole = tar_of(TRACES | {"last.bin": bytes(200_000)})
     result = rankscope.analyze(put(tmp_path, {"t.tar": whole[:-100_000]}) / "t.tar")
     assert slow_rank(result) == 1 and "t.tar could not be read to its end" in " ".join(result.notes)
+
+
+def test_two_profilers_traces_in_one_folder_are_not_ranks_of_one_job(tmp_path):
+    alone = rankscope.analyze(put(tmp_path, TRACES))
+    nsys_export.write(tmp_path / "job/report.sqlite", timeline(1, steps=5))
+    mixed = rankscope.analyze(tmp_path)
+    assert (mixed.verdict, len(mixed.ranks)) == (alone.verdict, 2)
+    assert any("Those of Nsight Systems are left out" in note and "report.sqlite" in note for note in mixed.notes)
+
+
+def test_a_guessed_rank_is_told_by_its_pid_where_a_file_holds_several(tmp_path):
+    nsys_export.write(tmp_path / "report.sqlite", STEPS)
+    [note] = (note for note in rankscope.analyze(tmp_path).notes if "inferred" in note)
+    assert len(set(re.findall(r"PID (\d+) in \S+report.sqlite as rank", note))) == 2
