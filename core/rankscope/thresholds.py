@@ -488,7 +488,9 @@ LINE_SAMPLES: Count = 30
 LINE_LOSS: OfAStep = 0.05
 """A line that takes less is not listed, once its share's error is taken off."""
 SUMMARY_LOSS: OfAStep = 0.1
-"""A watch's summary says so beside Healthy if a job loses this much."""
+"""A watch's summary says so beside Healthy if a job loses this much, and the page no longer shows it green."""
+GRAVE_LOSS: OfAStep = 0.25
+"""The page shows a job red if it loses this much, whatever its state."""
 
 # Roles and uneven work
 

@@ -1098,6 +1098,45 @@ spec:
                       - index
                       type: object
                       description: As in a finding.
+                    readings:
+                      properties:
+                        clockMhz:
+                          type: integer
+                          description: Its clock.
+                        maxClockMhz:
+                          type: integer
+                          description: Its highest possible clock.
+                        celsius:
+                          type: integer
+                          description: Its temperature.
+                        watts:
+                          type: integer
+                          description: The power that it draws.
+                        limitWatts:
+                          type: integer
+                          description: Its power limit.
+                        uncorrected:
+                          type: integer
+                          description: Uncorrectable ECC errors since its last reset.
+                        newCorrected:
+                          type: integer
+                          description: Corrected ECC errors in the last five minutes.
+                        newPcieReplays:
+                          type: integer
+                          description: PCIe replays in that time.
+                        newNvlinkErrors:
+                          type: integer
+                          description: NVLink errors in that time.
+                        xids:
+                          items:
+                            type: integer
+                          type: array
+                          description: Its Xids in that time.
+                      type: object
+                      description: Of that GPU when it was blamed, if NVML showed any trouble.
+                    share:
+                      type: number
+                      description: As in a finding.
                     fault:
                       type: string
                       description: For a Crash or a Hang, whose fault it is. This release writes Code, Data, Limit, Hardware,
@@ -1146,6 +1185,9 @@ spec:
                     count:
                       type: integer
                       description: How often the same crash came, if more than once.
+                    exception:
+                      type: string
+                      description: For a crash, the class of the exception that the rank at fault raised.
                     signature:
                       type: string
                       description: 'For a crash, what tells it from others: a hash of its kind, its line and its error without
@@ -1220,6 +1262,10 @@ spec:
                 maxItems: 40
                 type: array
                 description: At most 40 incidents, the latest first. Those that have ended go first when there are more.
+              url:
+                type: string
+                description: Its folder in the bucket, once it has more jobs or open incidents than it can list. watch.json
+                  there has all.
               captures:
                 items:
                   properties:

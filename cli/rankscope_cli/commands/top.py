@@ -36,7 +36,8 @@ def top(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """List the watched jobs by the GPU-hours that they lose."""
-    from rankscope.client.fleet import faulty_nodes, fleet_of, list_all
+    from rankscope.client.faulty_nodes import faulty_nodes
+    from rankscope.client.fleet import fleet_of, list_all
     from rankscope_cli.output import fleet as shown
 
     cluster = Connection(KubeOptions(namespace, context, kubeconfig))

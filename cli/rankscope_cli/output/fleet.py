@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from rankscope.api.watch import JobState, LossBasis
-from rankscope.client.fleet import CREATE_A_WATCH, FaultyNode, Fleet, FleetJob, basis_of, reference
+from rankscope.client.faulty_nodes import FaultyNode
+from rankscope.client.fleet import CREATE_A_WATCH, Fleet, FleetJob, basis_of, reference
 from rankscope.cluster import Json
 from rankscope.messages.phrases import duration, percent
 from rankscope.messages.wording import clip, count, plain, some

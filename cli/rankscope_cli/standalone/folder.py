@@ -9,7 +9,9 @@ from pathlib import Path
 import msgspec
 
 from rankscope.api.job_report import JOB
+from rankscope.api.watch import WHOLE_WATCH
 from rankscope.errors import UserError
+from rankscope.records.job_history import HISTORY
 from rankscope.run.decisions.ids import AgentKind
 from rankscope.storage.layout import BUCKET, EARLIER, MERGED, OWN
 from rankscope.storage.location import MANIFEST, PLAN, REPORT, is_safe_name
@@ -64,10 +66,17 @@ class OutFolder:
 
     @property
     def watch_status(self) -> Path:
-        return self.root / "watch.json"
+        return self.root / WHOLE_WATCH
+
+    @property
+    def incidents(self) -> Path:
+        return self.root / "incidents"
 
     def incident(self, name: str) -> Path:
-        return self.root / "incidents" / name
+        return self.incidents / name
+
+    def capture(self, incident: str) -> Path:
+        return self.incident(incident) / "capture"
 
     def output(self, launcher: str) -> Path:
         """For the job's own profiler."""
@@ -78,7 +87,8 @@ class OutFolder:
         of_a_run = [*self._report_of_a_run(), *self.root.glob(_RANK_TRACES)]
         of_a_run += (path for path in self.bucket.glob("*") if path.suffix != ".part")
         in_the_way = of_a_run if self._earlier_run() is None else []
-        in_the_way += self.root.glob(JOB) if is_watched and self._earlier_job() is None else ()
+        if is_watched and self._earlier_job() is None:
+            in_the_way += [*self.root.glob(JOB), *self.root.glob(HISTORY)]
         if in_the_way and in_the_way[0].exists():
             raise UserError(f"{in_the_way[0]} is not from Rankscope, and would be written over. Name another --out.")
 
@@ -98,7 +108,7 @@ class OutFolder:
         if (job := self._earlier_job()) is None:
             return None
         (target := self.root / EARLIER / job).mkdir(parents=True, exist_ok=True)
-        for path in (*self.root.glob(REPORT), self.root / JOB):
+        for path in (*self.root.glob(REPORT), *self.root.glob(HISTORY), self.root / JOB):
             path.rename(target / path.name)
         return target
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import shlex
 import stat
 import time
 from contextlib import suppress
@@ -138,7 +139,7 @@ class FolderPorts:
         async with self._bucket:
             self._driver = Driver(incident.id, ports, machine.start(setting, spec, time.time(), time.time()))
             await self._driver.run()
-            target = folder.incident(incident.id) / "capture"
+            target = folder.capture(incident.id)
             folder.set_aside_earlier_run(target)
         if not sink.status.has_ended:
             message = "The command ended before it began."
@@ -154,6 +155,10 @@ class FolderPorts:
 
     async def read(self, incident: Incident, name: str) -> bytes | None:
         return _read(self._site.folder.incident(incident.id) / name)
+
+    async def store_watch(self, files: dict[str, File]) -> str:
+        """Its one job is in the status, and each incident has its folder."""
+        return f"{self._site.folder.root}/"
 
     async def created(self, job: JobName) -> None:
         return None
@@ -226,6 +231,8 @@ async def lead(site: Site, server: MailboxServer, resumes: bool, began: float, a
     driver = WatchDriver("watch", watcher, stored, server.agents, ports)
     driver.generation = 1
     running = asyncio.create_task(driver.run())
+    if not resumes:
+        messages.say(f"To follow it in a browser: rankscope ui {shlex.quote(str(site.folder.root))}")
     try:
         await agents_ended.wait()
         ports.withdraw()

@@ -30,8 +30,8 @@ async def locate(request: web.Request) -> web.Response:
         raise UserError((await asyncio.to_thread(site.namespaces.operator, cluster)).why_silent())
     if not session.status.url:
         raise UserError(session.message)
-    site.namespaces.learn_places(cluster, [session.body])
-    return web.json_response({"page": f"{site.home(cluster.namespace)}/runs"})
+    site.namespaces.learn_places(cluster.namespace, [session.body])
+    return web.json_response({})
 
 
 async def check(request: web.Request) -> web.StreamResponse:

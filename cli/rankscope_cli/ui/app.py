@@ -11,10 +11,11 @@ from rankscope.errors import UserError
 from rankscope.messages.text import render, text_of
 from rankscope.messages.voices import PAGE
 from rankscope.messages.wording import redact
+from rankscope.report.page import theme
 from rankscope_cli.output.terminal import tell
 from rankscope_cli.ui import actions, downloads
 from rankscope_cli.ui.auth import FILES, HEADERS
-from rankscope_cli.ui.pages import RETRY_SECONDS, fleet, incidents, runs, workloads
+from rankscope_cli.ui.pages import RETRY_SECONDS, fleet, incidents, job, nodes, runs
 from rankscope_cli.ui.site import SITE, Site, show, show_without_the_token
 
 
@@ -24,14 +25,15 @@ def application(site: Site) -> web.Application:
     app.on_response_prepare.append(_add_headers)
     root, home = f"/{site.auth.token}", site.home("{namespace}")
     workload = home + "/workloads/{kind}/{name}"
+    has_cluster = site.scope().cluster is not None
     readers = {
-        root: workloads.enter,
-        f"{root}/": workloads.enter,
-        f"{root}/namespaces": workloads.namespace_names,
-        home: workloads.overview,
-        workload: workloads.workload,
-        f"{home}/everywhere": fleet.everywhere,
-        f"{home}/nodes": fleet.nodes,
+        root: fleet.enter,
+        f"{root}/": fleet.enter,
+        f"{root}/theme.css": _theme,
+        home: fleet.overview if has_cluster else fleet.everywhere,
+        workload: job.workload,
+        f"{home}/nodes": nodes.nodes,
+        f"{home}/incidents": incidents.all_incidents,
         f"{home}/incidents/{{name}}": incidents.incident,
         f"{home}/runs": runs.all_runs,
         f"{home}/runs/{{name}}": runs.one_run,
@@ -39,15 +41,21 @@ def application(site: Site) -> web.Application:
         f"{home}/compare": runs.comparison,
         f"/{FILES}/{{key}}/{{namespace}}/{{name}}/{{run}}/{{path:.+}}": downloads.artifact,
     }
-    app.add_routes(web.get(path, handler, allow_head=False) for path, handler in readers.items())
-    app.router.add_post(f"{workload}/profile", actions.profile)
-    app.router.add_post(f"{workload}/check", actions.check)
-    app.router.add_post(f"{home}/check", actions.check)
+    if has_cluster:
+        readers |= {f"{root}/namespaces": fleet.namespace_names, f"{home}/everywhere": fleet.everywhere}
+        app.router.add_post(f"{workload}/profile", actions.profile)
+        app.router.add_post(f"{workload}/check", actions.check)
+        app.router.add_post(f"{home}/check", actions.check)
+        app.router.add_post(f"{home}/locate", actions.locate)
     app.router.add_post(f"{home}/runs/{{name}}/merged", downloads.merged)
     app.router.add_post(f"{home}/runs/{{name}}/{{run}}/merged", downloads.merged)
-    app.router.add_post(f"{home}/locate", actions.locate)
+    app.add_routes(web.get(path, handler, allow_head=False) for path, handler in readers.items())
     app.router.add_static(f"{root}/static", Path(__file__).with_name("static"))
     return app
+
+
+async def _theme(request: web.Request) -> web.Response:
+    return web.Response(text=theme(), content_type="text/css")
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:

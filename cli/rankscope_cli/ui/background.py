@@ -15,6 +15,7 @@ _LONGEST_SECONDS = 300.0  # a Secret's keys may be replaced
 class _Read(Generic[_Value]):
     task: asyncio.Task[_Value]
     earlier: asyncio.Task[_Value] | None
+    earlier_began: float
     began: float = field(default_factory=time.monotonic)
     is_told: bool = False
 
@@ -28,7 +29,7 @@ class _Read(Generic[_Value]):
 
 class Background(Generic[_Value]):
     def __init__(self, kept: int = 8, shows_earlier: bool = False) -> None:
-        """With `shows_earlier`, the last value stands in while it is read again."""
+        """With `shows_earlier`, the last value stands in while it is read again. A recent one does so at once."""
         self._kept, self._shows_earlier = kept, shows_earlier
         self._reads: dict[Hashable, _Read[_Value]] = {}
 
@@ -40,7 +41,8 @@ class Background(Generic[_Value]):
     ) -> _Value | None:
         """None if it takes longer. The last failure stands meanwhile, so that a page does not flicker."""
         begun = self._begun(key, read, fresh_seconds)
-        await asyncio.wait([begun.task], timeout=seconds)
+        is_recent = fresh_seconds and begun.earlier and time.monotonic() - begun.earlier_began < 2 * fresh_seconds + 10
+        await asyncio.wait([begun.task], timeout=0 if self._shows_earlier and is_recent else seconds)
         if begun.task.done():
             return await _told(begun)
         if begun.earlier and (self._shows_earlier or begun.earlier.exception()):
@@ -51,7 +53,7 @@ class Background(Generic[_Value]):
         if (last := self._reads.get(key)) is None or last.is_spent(fresh_seconds):
             task = asyncio.create_task(asyncio.to_thread(read))
             task.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody may come back for it
-            self._reads[key] = last = _Read(task, last.task if last else None)
+            self._reads[key] = last = _Read(task, last.task if last else None, last.began if last else 0)
             if len(self._reads) > self._kept:
                 del self._reads[min(self._reads, key=lambda old: self._reads[old].began)]
         return last

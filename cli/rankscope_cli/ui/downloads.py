@@ -1,4 +1,4 @@
-"""The files of a run or an incident, from the bucket to the browser, a chunk at a time."""
+"""The files of a run, an incident or a job, from the bucket to the browser, a chunk at a time."""
 
 import asyncio
 from collections.abc import Iterator
@@ -7,36 +7,41 @@ from tempfile import TemporaryDirectory
 
 from aiohttp import web
 
+from rankscope.api.job_report import JOB
+from rankscope.client.fetch.places import IncidentName
 from rankscope.storage.location import REPORT
 from rankscope.watch.files import INCIDENT
 from rankscope_cli.ui.addresses import address_of, open_run
 from rankscope_cli.ui.auth import FILE_POLICY
 from rankscope_cli.ui.run_store import checked_chunks, merged_trace
-from rankscope_cli.ui.site import SITE, cluster_of
-from rankscope_cli.ui.views.files import download_name, listed_files, shown_as
-from rankscope_cli.ui.views.incidents import INCIDENT_FILES
+from rankscope_cli.ui.site import scope_of
+from rankscope_cli.ui.views.files import INCIDENT_FILES, JOB_FILES, download_name, listed_files, shown_as
 
 
 async def artifact(request: web.Request) -> web.StreamResponse:
     name, path = request.match_info["name"], request.match_info["path"]
-    if name.startswith(INCIDENT_FILES):
-        return await _of_an_incident(request, name.removeprefix(INCIDENT_FILES), path)
+    if name.startswith((JOB_FILES, INCIDENT_FILES)):
+        return await _of_a_watch(request, name, path)
     run = await open_run(request, address_of(request))
     if (listed := listed_files(run.manifest).get(path)) is None:
         raise web.HTTPNotFound(text=f"The run {name} has no such file. Its page lists those that it has.")
     return await _send(request, checked_chunks(run, listed), listed.bytes, shown_as(path), download_name(name, listed))
 
 
-async def _of_an_incident(request: web.Request, watch: str, path: str) -> web.StreamResponse:
-    """An incident has no manifest, since its files are written again while it lasts."""
-    if path not in (REPORT, INCIDENT):
-        raise web.HTTPNotFound(text=f"An incident has only {REPORT} and {INCIDENT}.")
-    archive, incident = (
-        await asyncio.to_thread(request.app[SITE].archives.of, cluster_of(request)),
-        request.match_info["run"],
-    )
-    body = await asyncio.to_thread(archive.incident_file, watch, incident, path)
-    return await _send(request, iter([body]), len(body), shown_as(path), f"{incident}_{path}")
+async def _of_a_watch(request: web.Request, name: str, path: str) -> web.StreamResponse:
+    """A job or an incident has no manifest, since its files are written again while it lasts."""
+    folder, own = request.match_info["run"], (REPORT, JOB) if name == JOB_FILES else (REPORT, INCIDENT)
+    if path not in own:
+        raise web.HTTPNotFound(text=f"There are only {' and '.join(own)} here.")
+
+    def read() -> bytes:
+        archive = scope_of(request).archive()
+        if name == JOB_FILES:
+            return archive.job_file(folder, path)
+        return archive.incident_file(IncidentName(name.removeprefix(INCIDENT_FILES), folder), path)
+
+    body = await asyncio.to_thread(read)
+    return await _send(request, iter([body]), len(body), shown_as(path), f"{folder}_{path}")
 
 
 async def merged(request: web.Request) -> web.StreamResponse:

@@ -10,7 +10,6 @@ from rankscope.client.fetch.places import Place, places_of
 from rankscope.client.kube.connection import ApiRefused, Connection
 from rankscope.cluster import Json
 from rankscope_cli.doctor.install import Operator, find_operator
-from rankscope_cli.ui.records import Records, listed
 from rankscope_cli.ui.views.buttons import Rights
 
 _Value = TypeVar("_Value")
@@ -45,18 +44,14 @@ class Namespaces:
     def operator(self, cluster: Connection) -> Operator:
         return self._remembered("/operator", lambda: find_operator(cluster), _OPERATOR_SECONDS)
 
-    def records(self, cluster: Connection) -> Records:
-        found = Records(listed(cluster, names.SESSIONS), listed(cluster, names.WATCHES))
-        self.learn_places(cluster, found.sessions.items, found.watches.items)
-        return found
-
-    def places(self, cluster: Connection) -> list[Place]:
+    def places(self, namespace: str) -> list[Place]:
         """Where its runs were seen to go. They stay known when the last of those runs is deleted."""
-        return self._places.get(cluster.namespace, [])
+        return self._places.get(namespace, [])
 
-    def learn_places(self, cluster: Connection, sessions: Iterable[Json], watches: Iterable[Json] = ()) -> None:
-        found = places_of(cluster.namespace, sessions, watches)
-        self._places[cluster.namespace] = list(dict.fromkeys([*self.places(cluster), *found]))
+    def learn_places(self, namespace: str, sessions: Iterable[Json], watches: Iterable[Json] = ()) -> None:
+        self._places[namespace] = list(
+            dict.fromkeys([*self.places(namespace), *places_of(namespace, sessions, watches)])
+        )
 
     def _remembered(self, key: str, ask: Callable[[], _Value], seconds: float = _FRESH_SECONDS) -> _Value:
         if key not in self._known or time.monotonic() > self._known[key][0]:

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from threading import Thread
+from urllib.parse import quote
 
 from aiohttp import web
 
@@ -33,7 +34,7 @@ def listen(port: int) -> socket.socket:
         ) from None
 
 
-async def serve(site: Site, listener: socket.socket, opens: bool) -> None:
+async def serve(site: Site, listener: socket.socket, opens: bool, incident: str | None = None) -> None:
     logging.disable()  # the libraries would print tracebacks, and addresses with the token
     loop, stopped = asyncio.get_running_loop(), asyncio.Event()
     loop.set_default_executor(ThreadPoolExecutor(32))  # these wait for the network, so cores are no measure
@@ -43,8 +44,10 @@ async def serve(site: Site, listener: socket.socket, opens: bool) -> None:
     await runner.setup()
     await web.SockSite(runner, listener).start()
 
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}/{site.auth.token}/"
-    tell(f"The page for {site.cluster.context} is at this address. Keep it private: it acts as you. Ctrl-C ends it.")
+    scope = site.scope()
+    path = f"{site.home(scope.namespace)}/incidents/{quote(incident, safe='')}" if incident else f"/{site.auth.token}/"
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}{path}"
+    tell(f"The page for {site.title} is at this address. Keep it private: it acts as you. Ctrl-C ends it.")
     print(plain(url), flush=True)
     with ExitStack() as stack:
         if opens:
@@ -55,7 +58,8 @@ async def serve(site: Site, listener: socket.socket, opens: bool) -> None:
     for ending in endings():  # a call to the cluster may take a while yet, and a second Ctrl-C need not wait for it
         loop.remove_signal_handler(ending)
         signal.signal(ending, signal.SIG_DFL)
-    tell("The page has stopped. Runs that have begun go on in the cluster, and will be there at its next start.")
+    runs = " Runs that have begun go on in the cluster, and will be there at its next start."
+    tell("The page has stopped." + runs * bool(scope.cluster))
     await runner.cleanup()
 
 

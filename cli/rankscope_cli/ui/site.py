@@ -1,10 +1,12 @@
 """What every handler has at hand."""
 
 import asyncio
+import shlex
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
+import msgspec
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -15,31 +17,50 @@ from rankscope.client.targets.inventory import Entry
 from rankscope.client.targets.lookup import resolve
 from rankscope.client.targets.naming import parse_kind, workload_target
 from rankscope.errors import UserError
-from rankscope.messages.findings import next_step
+from rankscope.messages.findings import is_the_verdict, next_step
+from rankscope.messages.labels import label
+from rankscope.messages.phrases import lasting, percent
 from rankscope.messages.text import Text, render
 from rankscope.messages.voices import PAGE
 from rankscope.messages.wording import count, size
-from rankscope.report.units import duration
+from rankscope.report.page import theme
+from rankscope.report.units import duration, growth
+from rankscope_cli.standalone.folder import OutFolder
 from rankscope_cli.ui.archives import Archives
 from rankscope_cli.ui.auth import FILE_POLICY, Auth
 from rankscope_cli.ui.namespaces import Namespaces
 from rankscope_cli.ui.run_store import RunStore
+from rankscope_cli.ui.scopes import FolderScope, NamespaceScope, Scope
 from rankscope_cli.ui.starter import Starter
-from rankscope_cli.ui.views import buttons, files, fleet, incidents, progress, runs
+from rankscope_cli.ui.stored_watches import StoredWatches
+from rankscope_cli.ui.views import bars, buttons, files, fleet, incidents, nodes, progress, runs
+from rankscope_cli.ui.views.headlines import headline
 
 
 @dataclass(frozen=True)
 class Site:
-    cluster: Connection
+    origin: Connection | OutFolder
     run_store: RunStore
     perfetto: str
     auth: Auth = field(default_factory=Auth)
     namespaces: Namespaces = field(default_factory=Namespaces)
     starter: Starter = field(default_factory=Starter)
+    archives: Archives = field(default_factory=Archives)
+    stored: StoredWatches = field(default_factory=StoredWatches)
 
-    @cached_property
-    def archives(self) -> Archives:
-        return Archives(self.namespaces, self.run_store.endpoint)
+    @property
+    def title(self) -> str:
+        return str(self.origin.root) if isinstance(self.origin, OutFolder) else self.origin.context
+
+    def scope(self, namespace: str | None = None) -> Scope:
+        if isinstance(self.origin, OutFolder):
+            return FolderScope(self.origin)
+        cluster = self.origin.in_namespace(namespace or self.origin.namespace)
+        return NamespaceScope(cluster, self.namespaces, self.run_store.endpoint)
+
+    def opened_by(self, namespace: str) -> list[str]:
+        """The arguments of `rankscope ui` with which somebody else gets there. A kubeconfig is the user's own."""
+        return [self.title] if isinstance(self.origin, OutFolder) else ["-n", namespace]
 
     def home(self, namespace: str) -> str:
         return f"/{self.auth.token}/n/{namespace}"
@@ -48,9 +69,15 @@ class Site:
 SITE = web.AppKey("site", Site)
 
 
+def scope_of(request: web.Request) -> Scope:
+    return request.app[SITE].scope(request.match_info.get("namespace"))
+
+
 def cluster_of(request: web.Request) -> Connection:
-    cluster = request.app[SITE].cluster
-    return cluster.in_namespace(request.match_info.get("namespace", cluster.namespace))
+    """For the routes that a folder does not have."""
+    cluster = scope_of(request).cluster
+    assert cluster
+    return cluster
 
 
 def target_of(request: web.Request) -> Target:
@@ -71,19 +98,37 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"ago": runs.ago, "counted": count, "duration": duration, "size": size}
-    environment.filters |= {"is_timeline": files.is_timeline, "shown_as": files.shown_as}
     environment.filters |= {
-        "next_step": partial(next_step, voice=PAGE),
+        "ago": runs.ago,
         "answer": progress.answer,
         "basis": basis_of,
+        "counted": count,
+        "duration": duration,
+        "folder_name": runs.folder_name,
+        "growth": growth,
+        "headline": headline,
+        "hours": fleet.hours,
+        "is_timeline": files.is_timeline,
+        "job_mark": fleet.job_mark,
+        "json": lambda value: msgspec.json.encode(value).decode(),
+        "label": label,
+        "lasting": lasting,
+        "ledger_bar": bars.ledger_bar,
+        "line": incidents.line_of,
+        "next_step": partial(next_step, voice=PAGE),
+        "percent": percent,
+        "reading": nodes.reading_text,
         "reference": reference,
+        "shown_as": files.shown_as,
+        "size": size,
+        "sparkline": bars.sparkline,
     }
-    environment.globals["create_a_watch"] = CREATE_A_WATCH
-    environment.filters |= {"hours": fleet.hours, "job_mark": fleet.job_mark, "incident_mark": incidents.incident_mark}
-    environment.filters |= {"lasted": incidents.lasted, "line": incidents.line_of, "stale": fleet.stale_incidents}
-    environment.filters |= {"folder_name": runs.folder_name}
-    environment.globals |= {"windows": buttons.WINDOWS, "default_window": buttons.DEFAULT_WINDOW}
+    environment.globals |= {
+        "create_a_watch": CREATE_A_WATCH,
+        "default_window": buttons.DEFAULT_WINDOW,
+        "is_the_verdict": is_the_verdict,
+        "windows": buttons.WINDOWS,
+    }
     return environment
 
 
@@ -91,19 +136,21 @@ def show(request: web.Request, template: str, status: int = 200, refresh: int = 
     """A whole page. It fetches itself again every `refresh` seconds."""
     site = request.app[SITE]
     try:
-        cluster = cluster_of(request)
+        scope = scope_of(request)
     except UserError:
-        cluster = site.cluster
+        scope = site.scope()
     page = (
         _templates()
         .get_template(f"{template}.html")
         .render(
             root=f"/{site.auth.token}",
-            home=site.home(cluster.namespace),
-            context=site.cluster.context,
-            namespace=cluster.namespace,
-            first_namespace=site.cluster.namespace,
-            flags=cluster.kubectl_flags,
+            home=site.home(scope.namespace),
+            context=site.title,
+            has_cluster=scope.cluster is not None,
+            namespace=scope.namespace,
+            first_namespace=site.scope().namespace,
+            watch_into_the_folder=shlex.join(["rankscope", "run", "--watch", "--out", site.title, "--"]),
+            flags=scope.cluster.kubectl_flags if scope.cluster else "",
             perfetto=site.perfetto,
             now=datetime.now(UTC),
             refresh=refresh,
@@ -114,6 +161,8 @@ def show(request: web.Request, template: str, status: int = 200, refresh: int = 
 
 
 def show_without_the_token(status: int, sentence: str) -> web.Response:
-    page = _templates().get_template("file_problem.html").render(sentence=sentence).encode(errors="replace")
+    page = (
+        _templates().get_template("file_problem.html").render(sentence=sentence, theme=theme()).encode(errors="replace")
+    )
     headers = {"Content-Security-Policy": FILE_POLICY}
     return web.Response(body=page, status=status, headers=headers, content_type="text/html", charset="utf-8")

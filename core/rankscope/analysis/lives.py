@@ -10,6 +10,7 @@ from rankscope import report
 from rankscope.api.job_report import Cost, JobReport, Loss, Price
 from rankscope.api.watch import JobState
 from rankscope.messages.extras import require
+from rankscope.messages.labels import label
 from rankscope.messages.phrases import duration, lasting, percent
 from rankscope.messages.wording import count, sentence
 from rankscope.records.analysis import Analysis
@@ -60,7 +61,7 @@ class Job(JobReport):
         time = self.time or {}
         kept = f"{lasting(time.get(TRAINING, 0))} of its {lasting(sum(time.values()))} went to steps that were kept"
         largest = (
-            f" The largest loss is {percent(loss.share)}: {self._what(loss)}."
+            f" The largest loss is {percent(loss.share)}: {self.what(loss)}."
             if (loss := next(iter(self.losses), None))
             else ""
         )
@@ -112,7 +113,7 @@ class Job(JobReport):
         hours = _hours(cost.gpu_hours) if self.gpu_hours else ""
         return {"Time": lasting(cost.seconds), "GPU-hours": hours, "Money": self._money(cost.money)}
 
-    def _what(self, loss: Loss) -> str:
+    def what(self, loss: Loss) -> str:
         is_named = loss.where is None or str(loss.where.where) in loss.message
         return (
             loss.message
@@ -167,7 +168,7 @@ class Job(JobReport):
             for part, seconds in time.items()
         ]
         losses = [
-            {"Share": percent(loss.share, 1), **self._costs(loss), "Loss": self._what(loss), "What to do": loss.advice}
+            {"Share": percent(loss.share, 1), **self._costs(loss), "Loss": self.what(loss), "What to do": loss.advice}
             for loss in self.losses
         ]
         restarts = [
@@ -180,7 +181,7 @@ class Job(JobReport):
             for restart in self.restarts[::-1][:_SHOWN]
         ]
         incidents = [
-            {"When": _clock(incident.start), "Type": str(incident.type), "Verdict": sentence(incident.verdict)}
+            {"When": _clock(incident.start), "Type": label(incident.type), "Verdict": sentence(incident.verdict)}
             for incident in self.incidents[:_SHOWN]
         ]
         return [

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from rankscope.api.collectors import Collectors
 from rankscope.api.conditions import Condition
+from rankscope.api.gpu_readings import GpuReadings
 from rankscope.api.message_parts import MessageParts
 from rankscope.api.model import Model, duration_within
 from rankscope.api.roles import Iteration, RoleStatus
@@ -289,6 +290,10 @@ class Incident(Model):
     """As in a finding."""
     gpu: GpuName | None = None
     """As in a finding."""
+    readings: GpuReadings | None = None
+    """Of that GPU when it was blamed, if NVML showed any trouble."""
+    share: float | None = None
+    """As in a finding."""
     fault: Fault | None = None
     """For a Crash or a Hang, whose fault it is."""
     retry_may_help: bool | None = None
@@ -301,6 +306,8 @@ class Incident(Model):
     """For a MemoryGrowth, its figures."""
     count: int | None = None
     """How often the same crash came, if more than once."""
+    exception: str | None = None
+    """For a crash, the class of the exception that the rank at fault raised."""
     signature: str | None = None
     """For a crash, what tells it from others: a hash of its kind, its line and its error without the numbers."""
     session: str | None = None
@@ -366,7 +373,21 @@ class WatchStatus(Model):
     """At most 100 jobs, those with trouble first, and then those that lose most."""
     incidents: Annotated[list[Incident], Field(max_length=MAX_INCIDENTS)] | None = None
     """At most 40 incidents, the latest first. Those that have ended go first when there are more."""
+    url: str | None = None
+    """Its folder in the bucket, once it has more jobs or open incidents than it can list. watch.json there has all."""
     captures: Annotated[list[CaptureRecord], Field(max_length=MAX_CAPTURES)] | None = None
     """The captures of the last 24 hours, which the cooldown and the budget count."""
     updated_at: datetime | None = None
     """When the controller last wrote this. While a job trains, it does so at least once a minute."""
+
+
+WATCHES_FOLDER = "_watches"  # below a namespace's. No ProfileSession can have this name.
+WHOLE_WATCH = "watch.json"
+
+
+class WholeWatch(Model):
+    """What a status would list if it had room. It is stored, so fields are only ever added."""
+
+    jobs: list[JobStatus] = []
+    incidents: list[Incident] = []
+    updated_at: datetime | None = None

@@ -1,16 +1,14 @@
-"""The watched jobs of a namespace or a cluster, and the nodes that were at fault in them."""
+"""The watched jobs of a namespace or a cluster."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 
 from pydantic import ValidationError
 
 from rankscope import names
-from rankscope.api.status import Status
 from rankscope.api.watch import (
     Incident,
     IncidentType,
@@ -19,8 +17,8 @@ from rankscope.api.watch import (
     JobState,
     JobStatus,
     LossBasis,
-    Resolution,
     WatchStatus,
+    WholeWatch,
 )
 from rankscope.client.kube.connection import Connection
 from rankscope.cluster import Json
@@ -103,7 +101,8 @@ def list_all(cluster: Connection, plural: str, all_namespaces: bool) -> Iterator
         query["continue"] = rest
 
 
-def fleet_of(watches: Sequence[Json]) -> Fleet:
+def fleet_of(watches: Sequence[Json], wholes: Mapping[tuple[str, str], WholeWatch] = {}) -> Fleet:
+    """`wholes` has what the bucket adds to a status that lacks room, by the watch's namespace and name."""
     jobs, notes, incidents = [], list[Text | str](), []
     for watch in watches:
         namespace, name = watch["metadata"]["namespace"], watch["metadata"]["name"]
@@ -112,7 +111,9 @@ def fleet_of(watches: Sequence[Json]) -> Fleet:
         except ValidationError:
             notes.append(f"ProfileWatch {namespace}/{name} has a status that needs a later release of this command.")
             continue
-        incidents += [(namespace, incident) for incident in status.incidents or ()]
+        whole = wholes.get((namespace, name), WholeWatch()) if status.url else WholeWatch()
+        own = {incident.id: incident for incident in (*whole.incidents, *(status.incidents or ()))}.values()
+        incidents += [(namespace, incident) for incident in own]
         if stalled := next(
             (
                 condition
@@ -127,11 +128,14 @@ def fleet_of(watches: Sequence[Json]) -> Fleet:
             notes.append(
                 join(f"No controller has taken up ProfileWatch {namespace}/{name} yet.", about_lookups.RUN_THE_DOCTOR())
             )
-        if (omitted := (status.job_count or 0) - len(status.jobs or ())) > 0:
+        if (omitted := (status.job_count or 0) - len(status.jobs or ())) > 0 and not whole.jobs:
             notes.append(f"ProfileWatch {namespace}/{name} has {count(omitted, 'more job')} than its status can list.")
-        for job in status.jobs or ():
-            own = [incident for incident in status.incidents or () if incident.workload == job.workload]
-            jobs.append(FleetJob(namespace, name, job, own, status.updated_at))
+        by_job = defaultdict[JobName, list[Incident]](list)
+        for incident in sorted(own, key=lambda incident: incident.start, reverse=True):
+            by_job[incident.workload].append(incident)
+        listed = {job.workload: (job, whole.updated_at) for job in whole.jobs}
+        listed |= {job.workload: (job, status.updated_at) for job in status.jobs or ()}
+        jobs += [FleetJob(namespace, name, job, by_job[job.workload], written) for job, written in listed.values()]
 
     def order(job: FleetJob) -> tuple[float, bool, int, str, str]:
         is_fine = job.status.state is not JobState.CRASHED
@@ -140,90 +144,6 @@ def fleet_of(watches: Sequence[Json]) -> Fleet:
     return Fleet(sorted(jobs, key=order), len(watches), notes, incidents)
 
 
-@dataclass(frozen=True)
-class Fault:
-    namespace: str
-    job: str  # as kind/name
-    type: str
-    rank: int | None
-    time: datetime
-    is_open: bool
-    message: str
-    source: str  # the incident or the ProfileSession
-
-
-@dataclass
-class FaultyNode:
-    name: str
-    faults: list[Fault] = field(default_factory=list)  # the latest first
-    lost_gpu_hours_per_day: float = 0  # by the jobs whose largest loss lies on it now
-
-    @property
-    def jobs(self) -> list[str]:
-        return list(dict.fromkeys(f"{fault.namespace}/{fault.job}" for fault in self.faults))
-
-
 def reference(job: JobName) -> str:
     """As the commands take it."""
     return f"{job.kind.lower()}/{job.name}"
-
-
-def _faults_in(session: Json) -> Iterator[tuple[str, Fault]]:
-    metadata, status = session["metadata"], Status.read(session)
-    workload = session["spec"]["target"].get("workload")
-    job = f"{workload['kind'].lower()}/{workload['name']}" if workload else f"the pods of {metadata['name']}"
-    if time := status.window.start if status.window else status.requested_at:
-        # A node with several slow ranks is at fault once.
-        for node, finding in {other.node: other for other in reversed(status.findings or ()) if other.node}.items():
-            source = f"ProfileSession {metadata['name']}"
-            yield (
-                node,
-                Fault(metadata["namespace"], job, finding.type, finding.rank, time, False, finding.message, source),
-            )
-
-
-def _is_part_of_an_incident(fault: Fault, node: str, fleet: Fleet) -> bool:
-    """A capture that somebody made during an incident shows the same fault again."""
-    return any(
-        (namespace, reference(incident.workload), incident.node) == (fault.namespace, fault.job, node)
-        and incident.resolution is not Resolution.WITHDRAWN
-        and incident.start <= fault.time <= (incident.end or fault.time)
-        for namespace, incident in fleet.incidents
-    )
-
-
-def faulty_nodes(fleet: Fleet, sessions: Sequence[Json]) -> list[FaultyNode]:
-    """Those that were at fault in most jobs first: one job's code can blame any node, but several jobs' hardly do."""
-    faults = defaultdict(list)
-    for namespace, incident in fleet.incidents:
-        if incident.node and incident.resolution is not Resolution.WITHDRAWN:
-            about = (
-                incident.type,
-                incident.rank,
-                incident.start,
-                incident.end is None,
-                incident.verdict,
-                f"incident {incident.id}",
-            )
-            faults[incident.node].append(Fault(namespace, reference(incident.workload), *about))
-    told = {
-        (namespace, other.session)
-        for namespace, other in fleet.incidents
-        if other.node or other.resolution is Resolution.WITHDRAWN
-    }
-    for session in sessions:
-        if (session["metadata"]["namespace"], session["metadata"]["name"]) not in told:
-            with suppress(ValidationError):
-                for node, fault in _faults_in(session):
-                    if not _is_part_of_an_incident(fault, node, fleet):
-                        faults[node].append(fault)
-    nodes = {
-        name: FaultyNode(name, sorted(found, key=lambda fault: fault.time, reverse=True))
-        for name, found in faults.items()
-    }
-    for job in fleet.jobs:
-        if job.status.loss and job.status.loss.node in nodes:
-            nodes[job.status.loss.node].lost_gpu_hours_per_day += job.lost_gpu_hours_per_day or 0
-    return sorted(
-        nodes.values(), key=lambda node: (-len(node.jobs), -node.lost_gpu_hours_per_day, -len(node.faults), node.name)
-    )

@@ -15,7 +15,7 @@ from rankscope.api.job_report import FORMAT_VERSION, JOB, JOBS_FOLDER
 from rankscope.api.model import causes
 from rankscope.api.spec import Destination
 from rankscope.client.fetch.keys import OWN_KEYS, BucketError, NotInBucket, own_access, ways_to, with_any_key
-from rankscope.client.fetch.places import Place, places_of
+from rankscope.client.fetch.places import JOB_FOLDER, Place, places_of
 from rankscope.client.fetch.remote import parse_url
 from rankscope.client.fleet import CREATE_A_WATCH, fleet_of, list_all
 from rankscope.client.kube.checks import ask_for_a_check
@@ -33,10 +33,9 @@ _Found = TypeVar("_Found")
 
 MAX_BYTES = 8 << 20
 _READS_AT_ONCE = 16
-_FOLDER = re.compile(r"(?P<name>[a-z0-9][-a-z0-9._]*)\.(?P<kind>[a-z]+)\.(?P<created>\d{8}-\d{6})")
 
 
-def _parsed(body: bytes, place: object) -> Job:
+def parse_job(body: bytes, place: object) -> Job:
     try:
         job = Job.model_validate_json(body.decode("utf-8-sig"), extra="ignore")
     except (ValidationError, UnicodeError) as error:
@@ -62,17 +61,17 @@ def job_in_folder(path: Path) -> Job:
         raise UserError(f"Cannot read {file}: {error.strerror}.") from None
     if len(body) > MAX_BYTES:
         raise UserError(f"{file} is larger than {MAX_BYTES >> 20} MiB, which no job's ledger is.")
-    return _parsed(body, file)
+    return parse_job(body, file)
 
 
 def _read(store: Store, folder: Location) -> Job:
-    job = _parsed(read_at_most(store, folder.key(JOB), MAX_BYTES), folder.url + JOB)
+    job = parse_job(read_at_most(store, folder.key(JOB), MAX_BYTES), folder.url + JOB)
     return job.model_copy(update={"url": folder.url})
 
 
 def _folders(store: Store, above: Location) -> list[re.Match[str]]:
     """The latest first."""
-    found = filter(None, map(_FOLDER.fullmatch, store.folders(f"{above.key()}/")))
+    found = filter(None, map(JOB_FOLDER.fullmatch, store.folders(f"{above.key()}/")))
     return sorted(found, key=lambda folder: folder["created"], reverse=True)
 
 
@@ -160,7 +159,7 @@ class StoredJobs:
         urls, stored = [job.status.url or "" for job in listed], list[str]()
 
         def attempt(store: Store, above: Location) -> Job:
-            told = [_FOLDER.fullmatch(url.removeprefix(above.url).rstrip("/")) for url in urls]
+            told = [JOB_FOLDER.fullmatch(url.removeprefix(above.url).rstrip("/")) for url in urls]
             folders = list(filter(None, told)) or _folders(store, above)  # a key may lack the right to list
             stored.extend(folder["name"] for folder in folders)
             for folder in folders:

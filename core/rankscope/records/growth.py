@@ -42,3 +42,4 @@ class Peers(Record, frozen=True, omit_defaults=True):
     """The pod's ranks that show no steady growth. The sample's value is their number."""
 
     fastest: Annotated[list[Amount], Meta(max_length=64)] = []  # a second, in each window that they have run for
+    most: Amount = 0  # that any rank of the pod holds; of the host's memory, with its workers

@@ -67,6 +67,7 @@ class Arrival(Row, frozen=True):
 
 
 LOADER_WAIT = "loaderWait"  # a gauge: the share of its time that a rank waits for batches
+GPU_READINGS, CELSIUS, CLOCK_MHZ = "gpu", "celsius", "clockMhz"  # a gauge, and what its samples are of
 
 
 class Sample(Row, frozen=True):

@@ -36,7 +36,7 @@ def as_markdown(title: str, verdict: str, notes: Sequence[str], sections: Sequen
             *(map(_escaped, row) for row in section.rows),
         ]
         blocks += [f"## {section.title}", _escaped(section.intro), "\n".join(f"| {' | '.join(row)} |" for row in rows)]
-    return "\n\n".join(blocks)
+    return "\n\n".join(filter(None, blocks))
 
 
 def _escaped(text: str) -> str:

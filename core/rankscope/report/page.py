@@ -11,6 +11,7 @@ from urllib.parse import quote
 from jinja2 import Environment, StrictUndefined, Template
 
 from rankscope.messages.findings import is_the_verdict
+from rankscope.messages.labels import label
 from rankscope.messages.wording import count, some
 from rankscope.records.analysis import Analysis, FindingType, Rank
 from rankscope.records.summary import phase_names
@@ -28,11 +29,18 @@ _SHORT_NAMES = {"data loading": "loading", "outside any operator": "outside"}
 
 
 @cache
+def theme() -> str:
+    """The colours, which the stored reports share with `rankscope ui`."""
+    return (files("rankscope.report") / "theme.css").read_text("utf-8")
+
+
+@cache
 def _template() -> Template:
     folder = files("rankscope.report")
-    style = (folder / "page.css").read_text("utf-8")
+    style = theme() + (folder / "page.css").read_text("utf-8")
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"duration": duration, "share": share, "counted": count, "some": some, "url": _url}
+    environment.filters["label"] = label
     environment.globals["is_the_verdict"] = is_the_verdict
     constants = {"levels": LEVELS, "style": style}
     constants["style_hash"] = b64encode(hashlib.sha256(style.encode()).digest()).decode()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from statistics import median
 
+from rankscope.messages.labels import in_a_sentence, label
 from rankscope.records.pulses import Steps
 from rankscope.report.units import duration
 
@@ -66,9 +67,13 @@ def step_chart(
         for steps in part
     ]
     plain = {name: [steps for steps in part if not steps.is_captured] for name, part in parts.items()}
-    ending = "It goes on." if end is None else f"It ended at {_clock(end)}{f' ({resolution})' if resolution else ''}."
+    ending = (
+        "It goes on."
+        if end is None
+        else f"It ended at {_clock(end)}{f' ({in_a_sentence(resolution)})' if resolution else ''}."
+    )
     return StepChart(
-        f"{kind} from {datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M:%S} UTC. {ending}",
+        f"{label(kind)} from {datetime.fromtimestamp(start, UTC):%Y-%m-%d %H:%M:%S} UTC. {ending}",
         bars,
         (x_of(start), max(2, round(x_of(until) - x_of(start), 1))),
         [(x_of(at), _clock(at)) for tick in range(_TICKS) for at in [first + (last - first) * (tick + 0.5) / _TICKS]],

@@ -7,6 +7,7 @@ from typing import Any
 
 from rankscope.api.job_report import JobReport
 from rankscope.records.phases import Span, joined
+from rankscope.watch.history import History
 from rankscope.watch.ledger import JobLedger, StepLoss
 from rankscope.watch.members import Member
 
@@ -20,6 +21,7 @@ _MAX_SIZES = 256
 class Books:
     def __init__(self, ledger: JobLedger) -> None:
         self.ledger = ledger  # as far as it is settled
+        self.history = History()
         self.shown: dict[str, Any] = {}  # its time, as the status last had it
         self.settled_at = 0.0
         self.stored: JobReport | None = None  # what the bucket has

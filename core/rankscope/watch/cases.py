@@ -1,11 +1,13 @@
 """An incident while it is being worked on, and each change that it can go through. No I/O."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
+from rankscope.api.gpu_readings import GpuReadings
 from rankscope.api.message_parts import parts_of
 from rankscope.api.status import CodePlace, ConditionType, FindingEntry, GpuName, Reason, Status
 from rankscope.api.watch import CaptureState, Incident, IncidentType, JobName, Recovery, Resolution
@@ -22,6 +24,7 @@ from rankscope.watch import repeats
 from rankscope.watch.episode import Crash
 from rankscope.watch.last_output import Output
 from rankscope.watch.lateness import Late
+from rankscope.watch.members import PodView
 from rankscope.watch.roles import Roles
 from rankscope.watch.step_changes import Slowdown
 
@@ -57,6 +60,7 @@ class Case:
     is_bucket_away: bool = False  # by the last try
     capture_after: float = 0
     role_named_for: object = None
+    gpu_read_for: object = None
     is_capture_unused: bool = False  # its latest never reached the job, and so does not count against the budget
 
     @property
@@ -96,7 +100,7 @@ class Case:
 
     def blame(self, finding: Finding | None) -> None:
         if finding is None:
-            return self.change(rank=None, pod=None, node=None, cause=None, gpu=None)
+            return self.change(rank=None, pod=None, node=None, cause=None, gpu=None, share=None)
         self.change(
             rank=finding.rank,
             pod=finding.pod,
@@ -105,6 +109,7 @@ class Case:
             reason=finding.reason,
             where=CodePlace.of(finding.where),
             gpu=GpuName.of(finding.gpu),
+            share=finding.share,
         )
         if self.incident.type in (IncidentType.HANG, IncidentType.CRASH):
             fault = finding.fault or Fault.UNKNOWN
@@ -126,6 +131,18 @@ class Case:
             if name or not self.is_restored:
                 self.change(role=name)
             self.role_named_for = blamed if name or not self.is_open or incident.rank is None else None
+
+    def note_the_readings(self, pods: Iterable[PodView]) -> None:
+        """Once for each GPU and reason that is blamed. A pod tells only of a GPU that has some trouble."""
+        incident, culprit = self.incident, self.culprit
+        if (blamed := (incident.pod, incident.gpu, incident.reason)) == self.gpu_read_for:
+            return
+        self.gpu_read_for, gpu = blamed, incident.gpu and incident.gpu.id
+        own = (pod for pod in pods if gpu and (pod.member.pod, pod.member.node) == (incident.pod, incident.node))
+        told = (read.health for pod in own for read in pod.gpus if read.gpu == gpu and self.is_open)
+        health = gpu and ((culprit and culprit.ending.health) or next(told, None))
+        if health or not gpu:
+            self.change(readings=GpuReadings.of(health) if health else None)
 
     def close(self, at: float, resolution: Resolution, now: float, preface: str = "") -> None:
         verdict = clip(f"{preface}{self.incident.verdict}", _MAX_VERDICT)
@@ -192,7 +209,8 @@ class Case:
             self.ended = crash.ended
             self._store_again()
         self._explained_by(crash.finding)
-        self.change(signature=repeats.signature(crash))
+        exception = self.culprit.ending.exception if self.culprit else None
+        self.change(signature=repeats.signature(crash), exception=exception or None)
         self.went_on_until(crash.ended[-1].ending.at)
 
     def _explained_by(self, finding: Finding) -> None:

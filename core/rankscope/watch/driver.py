@@ -10,7 +10,17 @@ import msgspec
 
 from rankscope.analysis.collected import File
 from rankscope.api.status import Status
-from rankscope.api.watch import CaptureState, Incident, IncidentType, JobName, JobState, WatchSpec, WatchStatus
+from rankscope.api.watch import (
+    WHOLE_WATCH,
+    CaptureState,
+    Incident,
+    IncidentType,
+    JobName,
+    JobState,
+    WatchSpec,
+    WatchStatus,
+    WholeWatch,
+)
 from rankscope.cluster import Json
 from rankscope.messages import about_watches
 from rankscope.messages.text import Text, join
@@ -18,6 +28,7 @@ from rankscope.records.hang_state import RankState
 from rankscope.records.protocol import Pulse, Watch
 from rankscope.run.agents import AgentRegistry
 from rankscope.run.decisions.ids import AgentId, AgentKind
+from rankscope.run.decisions.status import moment
 from rankscope.storage.location import MANIFEST
 from rankscope.storage.manifest import read_manifest
 from rankscope.watch import captures, files, last_output, loss
@@ -25,7 +36,7 @@ from rankscope.watch.cases import Case, noted
 from rankscope.watch.episode import Stop
 from rankscope.watch.job_keeper import JobKeeper, JobPorts
 from rankscope.watch.members import Member
-from rankscope.watch.status import pause_before_writing, stamped, status_of
+from rankscope.watch.status import job_status, lacks_room, pause_before_writing, stamped, status_of, with_its_time
 from rankscope.watch.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -38,6 +49,7 @@ _STORE_SECONDS = 30.0
 _LOG_SECONDS = 3.0  # a pod that has crashed waits only a few for its incident to be stored
 _CAPTURED_SECONDS = 10.0
 _REDRAW_SECONDS = 300.0  # while an incident lasts
+_WHOLE_SECONDS = 45.0  # between two writes of all its jobs
 _CREATE_SECONDS = 30.0  # a ProfileSession that is missing later than this was deleted
 
 
@@ -70,6 +82,9 @@ class WatchPorts(JobPorts, Protocol):
     async def read(self, incident: Incident, name: str) -> bytes | None:
         """None if there is no such file."""
 
+    async def store_watch(self, files: dict[str, File]) -> str:
+        """Returns the folder's URL."""
+
     async def read_captured(self, report: str, path: str) -> bytes:
         """A file of the capture that has this report, by its path in the manifest."""
 
@@ -93,6 +108,7 @@ class WatchDriver:
         self.generation = written.observed_generation
         self._title = title
         self._written = written
+        self._url = written.url
         self._agents = agents
         self._ports = ports
         self._keeper = JobKeeper(watcher, ports, bool(written.jobs), time.time)
@@ -172,7 +188,24 @@ class WatchDriver:
             self._start(f"survey {name}", self._ports.start_survey, name, captures.spec_for(watcher.spec, surveyed))
         self._announce_the_unwatched()
         self._start("see what is queued", self._see_the_queued)
+        if lacks_room(self.status) and now - self._began >= _SETTLE_SECONDS:
+            self._start("store the list of all its jobs", self._store_the_whole)
         self._start("publish", self.publish)
+
+    async def _store_the_whole(self) -> None:
+        watcher, began, jobs = self.watcher, time.time(), []
+        for job in list(watcher.jobs.values()):
+            if listed := job_status(watcher, job, now := time.time()):
+                jobs.append(with_its_time(listed, watcher, now))
+            await asyncio.sleep(0)  # for the pulses
+        whole = WholeWatch(jobs=jobs, incidents=[case.incident for case in watcher.cases], updated_at=moment(began))
+        body = whole.model_dump_json(exclude_none=True).encode()
+        try:
+            async with asyncio.timeout(_STORE_SECONDS):
+                self._url = await self._ports.store_watch({WHOLE_WATCH: (body, "application/json")})
+        except Exception as error:
+            log.warning("The watch %s could not store the list of all its jobs: %r", self._title, error)
+        await asyncio.sleep(_WHOLE_SECONDS)
 
     async def store_the_jobs(self) -> None:
         """As they are now, since nothing will look at them again."""
@@ -252,7 +285,7 @@ class WatchDriver:
                 "conditions": written.conditions,
             }
             status = status.model_copy(update=kept)
-        self.status = status
+        self.status = status = status.model_copy(update={"url": self._url if lacks_room(status) else None})
         if at_once or now - self._written_at >= pause_before_writing(status, written):
             status = stamped(status, self.watcher, now)
             await self._ports.publish(status)

@@ -66,7 +66,7 @@ class WatchedJob:
         self.is_surveyed = False
         self._past = past
         self._seen_at = now
-        self._captures: list[tuple[float, float]] = []  # from when until when any of its pods was captured
+        self.captured_spans: list[tuple[float, float]] = []  # from when until when any of its pods was captured
         self._attached: list[float] = []  # when captures left a profiler attached, until the steps have come so far
 
     @property
@@ -166,6 +166,14 @@ class WatchedJob:
         holder = max(holders, key=lambda pod: pod.heard_at, default=None)
         return (holder.member.pod, holder.member.node) if holder else (None, None)
 
+    def note_its_history(self, now: float) -> None:
+        self.books.history.read(self.pods, now)
+        if compared := self.lateness.take_compared():
+            start, shares = compared
+            pods = sorted(self.pods.values(), key=lambda pod: pod.heard_at) if shares else ()
+            nodes = {rank: pod.member.node or "" for pod in pods for rank in shares.keys() & pod.rank_numbers}
+            self.books.history.compared(start, now, shares, lambda rank: nodes.get(rank, ""))
+
     def heard(self, pod: PodView, pulse: Pulse, now: float) -> None:
         if pulse.attached_at > (pod.pulse.attached_at if pod.pulse else 0) + 1:  # the clock's offset varies a little
             self._attached = [*self._attached, pulse.attached_at][-_MAX_CAPTURES:]
@@ -199,12 +207,14 @@ class WatchedJob:
     def captured(self, start: float, end: float) -> None:
         """A capture of one pod slows them all."""
         end += thresholds.AFTER_A_CAPTURE_SECONDS
-        joined = [(start, end), *(span for span in self._captures if span[0] <= end and start <= span[1])]
+        joined = [(start, end), *(span for span in self.captured_spans if span[0] <= end and start <= span[1])]
         whole = min(span[0] for span in joined), max(span[1] for span in joined)
-        self._captures = sorted([*(span for span in self._captures if span not in joined), whole])[-_MAX_CAPTURES:]
+        self.captured_spans = sorted([*(span for span in self.captured_spans if span not in joined), whole])[
+            -_MAX_CAPTURES:
+        ]
 
     def _is_captured(self, start: float, end: float) -> bool:
-        return any(span[0] <= end and start < span[1] for span in self._captures)
+        return any(span[0] <= end and start < span[1] for span in self.captured_spans)
 
     def excused_seconds(self, step_seconds: float) -> dict[int, float]:
         """By how much each rank may be later than its peers for a profiler that only some of them have attached."""
@@ -260,6 +270,7 @@ class WatchedJob:
         past = self._past
         steps = replace(steps, is_captured=steps.is_captured or self._is_captured(steps.start, steps.end))
         self.timeline.add(steps)
+        self.books.history.stepped(steps)
         if steps.is_first:
             self.restarted_at = steps.start
             self.lateness.waits.forget()

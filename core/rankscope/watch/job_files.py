@@ -1,4 +1,4 @@
-"""What is stored of a job: job.json, and the report that is drawn from it. No I/O."""
+"""What is stored of a job: job.json, the report that is drawn from it, and its history. No I/O."""
 
 from contextlib import suppress
 
@@ -8,10 +8,11 @@ from rankscope.analysis.collected import File
 from rankscope.analysis.lives import Job
 from rankscope.api.job_report import JOB, JobReport, Price, Week
 from rankscope.api.watch import JobName, JobStatus
+from rankscope.records.job_history import HISTORY, JobHistory, Stretch
 from rankscope.records.phases import TRAINING
 from rankscope.run.decisions.status import moment
 from rankscope.storage.location import REPORT
-from rankscope.watch import advice, goodput
+from rankscope.watch import advice, goodput, placement
 from rankscope.watch.job_view import JobView
 from rankscope.watch.ledger import JobLedger, as_shown
 
@@ -77,8 +78,30 @@ def _hours(seconds: float) -> float:
     return round(seconds / 3600, 4)
 
 
-def files_of(report: JobReport) -> dict[str, File]:
+def history_of(view: JobView, now: float) -> JobHistory:
+    job, phases = view.job, list(map(_as_shown, goodput.at_present(view, now).stretches))
+    known = JobHistory(phases, captures=job.captured_spans, groups=placement.groups_of(job))
+    return job.books.history.as_stored(known)
+
+
+def _as_shown(stretch: Stretch) -> Stretch:
+    shown = as_shown({part: (seconds, 0) for part, seconds in stretch.parts.items()})
+    return Stretch(stretch.start, stretch.end, {part: round(seconds, 2) for part, (seconds, _) in shown.items()})
+
+
+def read_history(body: bytes, since: float, now: float) -> JobHistory:
+    """It is empty if the file is damaged, or is not of this job's time."""
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+        history = msgspec.json.decode(body, type=JobHistory)
+        ends = [series[-1].end for series in (history.steps, history.readings, history.lateness) if series]
+        if all(since <= end < now + _SLACK_SECONDS for end in ends):
+            return history
+    return JobHistory()
+
+
+def files_of(report: JobReport, history: JobHistory) -> dict[str, File]:
     return {
+        HISTORY: (msgspec.json.encode(history), "application/json"),
         JOB: (msgspec.json.format(msgspec.json.encode(report.as_json())), "application/json"),
         REPORT: (Job.model_construct(**dict(report)).to_html().encode(), "text/html; charset=utf-8"),
     }

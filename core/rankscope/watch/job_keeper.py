@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 from rankscope.analysis.collected import File
 from rankscope.api.job_report import JOB, Price
 from rankscope.api.watch import JobName, JobState
+from rankscope.records.job_history import HISTORY
 from rankscope.storage.store import ReadDenied
 from rankscope.watch import goodput, job_files
 from rankscope.watch.books import Books
@@ -110,13 +111,16 @@ class JobKeeper:
             body = await self._ports.read_job(job_files.folder_of(job.name, since), JOB)
         books.stored, stored = job_files.read(body or b"", since, self._clock()) or (None, None)
         if stored:
+            with suppress(ReadDenied):
+                body = await self._ports.read_job(job_files.folder_of(job.name, since), HISTORY)
+                books.history.take_up(job_files.read_history(body or b"", since, self._clock()))
             books.ledger = goodput.taken_up(self._watcher.view(job), stored)
 
     async def _store(self, job: WatchedJob, now: float) -> None:
         watcher, ports, books = self._watcher, self._ports, job.books
         if (listed := job_status(watcher, job, now)) and listed.state is not JobState.UNWATCHED:
-            report = job_files.report_of(watcher.view(job), listed, ports.namespace, ports.price, now)
-            files = await asyncio.to_thread(job_files.files_of, report)
+            report = job_files.report_of(view := watcher.view(job), listed, ports.namespace, ports.price, now)
+            files = await asyncio.to_thread(job_files.files_of, report, job_files.history_of(view, now))
             books.url = await ports.store_job(job_files.folder_of(job.name, books.ledger.since), files)
             books.stored = report.model_copy(update={"ledger": {}, "restarts": [], "steps": None, "weeks": {}})
 

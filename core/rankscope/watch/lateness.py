@@ -43,6 +43,8 @@ class Lateness:
         self.behind: list[Late] = []  # the latest first, however many they are
         self.ever_late: set[int] = set()
         self._behind_streaks: dict[int, tuple[int, float]] = {}
+        self._compared: tuple[float, dict[int, float]] | None = None  # until it is taken
+        self._compared_at = 0.0
 
     def interrupt(self) -> None:
         self._round.clear()
@@ -74,7 +76,18 @@ class Lateness:
     ) -> list[Late]:
         """The latest first. `excused` has seconds by which a rank may be later."""
         by_waits = [Late(*found) for found in self.waits.late(step_seconds, min_share, now)]
-        return self._by_arrivals(ranks, step_seconds, min_share, followed, now, excused) or by_waits
+        late = self._by_arrivals(ranks, step_seconds, min_share, followed, now, excused) or by_waits
+        has_no_rounds = self._began is None and now - self._compared_at >= thresholds.ROUND_SECONDS
+        if self._compared or (has_no_rounds and self.waits.are_compared):
+            since, shares = self._compared or (now - thresholds.ROUND_SECONDS, {})
+            self._compared = since, shares or {rank.rank: rank.seconds / step_seconds for rank in by_waits}
+            self._compared_at = now
+        return late
+
+    def take_compared(self) -> tuple[float, dict[int, float]] | None:
+        """If a round has just ended: when it began, and by what share of a step each late rank was late."""
+        compared, self._compared = self._compared, None
+        return compared
 
     def _by_arrivals(
         self,
@@ -103,6 +116,8 @@ class Lateness:
         late = {rank: late[rank] for rank in _beyond(in_optimizers, least, excused)} or late
         causes = _causes(by_rank, late, step_seconds) if late else {}
         self.ever_late.update(late)
+        if delays:
+            self._compared = began, {rank: seconds / step_seconds for rank, seconds in late.items()}
         self._behind_streaks = {rank: _longer(self._behind_streaks, rank, began) for rank in late}
         self.behind = _lasting(late, causes, self._behind_streaks, thresholds.LATE_ROUNDS_IN_A_SLOWDOWN)
         late = late if len(late) <= max(1, thresholds.MAX_LATE_RANKS * seen) else {}

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from rankscope import thresholds
 from rankscope.records.frame import Frame
+from rankscope.records.job_history import Stretch
 from rankscope.records.phases import (
     CHECKPOINTING,
     COMPILING,
@@ -29,6 +30,7 @@ from rankscope.records.phases import (
     TRAINING,
 )
 from rankscope.run.decisions.status import moment
+from rankscope.watch import stretches
 
 BEGAN = "Began"  # a mark: a container or a rank starts
 WASTED = "Wasted"  # steps that taught nothing. They are shown as Redone.
@@ -98,15 +100,19 @@ class JobLedger(Struct, rename="camel"):
     began_at: float = 0  # its latest attempt
     setbacks: list[Setback] = []  # the latest that it has started again after
     down: Setback | None = None  # until it trains again
+    stretches: list[Stretch] = []
 
     def __post_init__(self) -> None:
         self.until = max(self.since, self.until)
+        if not self.stretches:
+            stretches.extend(self.stretches, self.since, self.until, self.seconds)
 
     @classmethod
     def of(cls, since: float, seconds: Mapping[str, float]) -> Self:
         ledger = cls(since, since + sum(seconds.values()))
         for part, spent in seconds.items():
             ledger.add(part, (spent, 0))
+        stretches.extend(ledger.stretches, since, ledger.until, seconds)
         return ledger
 
     @property
@@ -129,8 +135,9 @@ class JobLedger(Struct, rename="camel"):
         return Setback(self.down.at, {part: spent for part, spent in self.down.spent.items() if part in _OF_A_SETBACK})
 
     def copy(self) -> Self:
-        """Its lists are only ever replaced."""
-        return replace(self, weeks={name: dict(week) for name, week in self.weeks.items()}, lines=dict(self.lines))
+        """Its other lists are only ever replaced."""
+        weeks = {name: dict(week) for name, week in self.weeks.items()}
+        return replace(self, weeks=weeks, lines=dict(self.lines), stretches=self.stretches[:])
 
     def add(self, part: str, spent: Spent) -> None:
         week = self.weeks.setdefault(f"{moment(self.until):%G-W%V}", {})
@@ -140,6 +147,7 @@ class JobLedger(Struct, rename="camel"):
         """The time from where it has come to."""
         spent = until - self.until, (until - self.until) * gpus
         self.add(part, spent)
+        stretches.extend(self.stretches, self.until, until, {part: spent[0]})
         self.until = until
         if line:
             seconds = dict(self.lines.get(part, ()))
@@ -197,6 +205,7 @@ class JobLedger(Struct, rename="camel"):
         if not (left := spent[0]):
             return
         self._charge(target, spent)
+        stretches.move(self.stretches, source, target, left)
         for week in reversed(self.weeks.values()):
             if share := min(left, week.get(source, _NOTHING)[0]) / spent[0]:
                 week[source] = _plus(week[source], spent, -share)
@@ -235,19 +244,19 @@ def account(
 
     `losses` has those inside the step, by when they began.
     """
-    ledger, since, marks, stretches = earlier.copy(), earlier.until, defaultdict(list), []
+    ledger, since, marks, lasting = earlier.copy(), earlier.until, defaultdict(list), []
     for event in events:
         if event.part not in (*MARKS, BEGAN):
-            stretches += [event] if event.end > since and event.start < now else []
+            lasting += [event] if event.end > since and event.start < now else []
         elif since < event.end <= now:
             marks[event.end].append(event)
     mondays = range(
         ceil((since - _FIRST_MONDAY) / _WEEK_SECONDS) * _WEEK_SECONDS + _FIRST_MONDAY, int(now), _WEEK_SECONDS
     )
-    edges = {at for event in stretches for at in (event.start, event.end) if since < at < now}
+    edges = {at for event in lasting for at in (event.start, event.end) if since < at < now}
     edges.update(at for at in losses if since < at < now)
     for start, end in pairwise(sorted({since, max(since, now), *edges, *marks, *mondays})):
-        owner = next((event for event in stretches if event.start <= start < event.end), JobEvent(OTHER, start, end))
+        owner = next((event for event in lasting if event.start <= start < event.end), JobEvent(OTHER, start, end))
         ledger.give(owner.part, owner.line, end, gpus_at(start))
         if owner.part == TRAINING and (began := [at for at in losses if at <= start]):
             ledger.judge_steps(end - start, losses[max(began)])
@@ -272,5 +281,8 @@ def resumed(stored: JobLedger, known: JobLedger) -> JobLedger:
         stepped = after.get(TRAINING, 0) - before.get(TRAINING, 0)
         ledger.unsaved = _NOTHING if grown & {CHECKPOINTING, REDONE} else _plus(ledger.unsaved, (1, gpus), stepped)
         ledger.failures += bool(grown & {RESTARTING, REDONE})
+        more = {part: after.get(part, 0) - before.get(part, 0) for part in after}
+        stretches.move(ledger.stretches, TRAINING, REDONE, undone := max(0, -stepped))
+        stretches.extend(ledger.stretches, ledger.until, known.until, more | {REDONE: more.get(REDONE, 0) - undone})
         ledger.until, ledger.down = known.until, None
     return ledger

@@ -42,7 +42,7 @@ class Roles:
     def __init__(self) -> None:
         self.troupes: list[Troupe] = []  # the one whose steps are the job's first; none until a trainer has stepped
         self._beside: set[str] = set()  # the UIDs of the pods that have only other roles
-        self._last_known: list[Troupe] = []  # for a job that is ending, or has ended
+        self.last_known: list[Troupe] = []  # for a job that is ending, or has ended
         self._other_ranks: set[int] = set()  # the numbers that no trainer has
         self.has_several = False
         self._fed_at = 0.0  # when another role last worked for trainers that waited
@@ -69,13 +69,13 @@ class Roles:
         self._beside |= {pod.member.uid for troupe in self.troupes[1:] for pod, _ in troupe.parts}
         self._beside -= peers
         # A rank that evaluated before its first step was taken for a worker, until that step was heard of.
-        all_train = self.troupes[0].ranks >= _size(self._last_known) and len(self._last_known) > 1
+        all_train = self.troupes[0].ranks >= _size(self.last_known) and len(self.last_known) > 1
         self.has_several = len(self.troupes) > 1 or (self.has_several and not all_train)
         if self.trainers_await_input:
             self._fed_at = max([self._fed_at, *(part.busy_at for part in self._others())])
-        earlier = self._last_known
+        earlier = self.last_known
         if not earlier or _size(self.troupes) >= _size(earlier) or _has_gone_on(self.troupes[0], earlier[0]):
-            self._last_known = self.troupes
+            self.last_known = self.troupes
 
     def is_beside_the_trainers(self, pod: PodView) -> bool:
         return pod.member.uid in self._beside
@@ -110,7 +110,7 @@ class Roles:
 
     def name_of(self, rank: int, pod: str | None, role: str | None = None) -> str | None:
         """Where several worlds have that rank and nothing tells them apart, it is the trainers'."""
-        troupes = self._last_known
+        troupes = self.last_known
         for troupe in troupes:
             for view, part in troupe.parts:
                 member = next((member for member in part.members if member.rank == rank), None)
@@ -120,12 +120,12 @@ class Roles:
         return role if self.has_several else None
 
     def axes_of(self, rank: int) -> Axes:
-        members = self._last_known[0].members if self._last_known else ()
+        members = self.last_known[0].members if self.last_known else ()
         return next((member.axes for member in members if member.rank == rank), ())
 
     def statuses(self) -> list[RoleStatus] | None:
         """None for a job whose ranks are all alike, and wait for nothing."""
-        if not (troupes := self._last_known):
+        if not (troupes := self.last_known):
             return None
         found = [status for troupe in troupes for status in _by_stage(troupe, self._status(troupe))]
         found[1:] = [status.model_copy(update={"axes": None}) for status in found[1:]]
@@ -149,13 +149,13 @@ class Roles:
         )
 
     def iteration(self) -> Iteration | None:
-        if not self._last_known:
+        if not self.last_known:
             return None
-        trainers, spent = self._last_known[0], self._last_known[0].spent
+        trainers, spent = self.last_known[0], self.last_known[0].spent
         generation = self._idle_seconds(spent) + spent.generating
         seconds = sorted(part.iteration_seconds for _, part in trainers.parts)[len(trainers.parts) // 2]
         is_known = seconds and spent.total and spent.total >= thresholds.ROLE_SHARE_SECONDS * trainers.ranks
-        has_rollouts = any(troupe.role.kind == ROLLOUT for troupe in self._last_known)
+        has_rollouts = any(troupe.role.kind == ROLLOUT for troupe in self.last_known)
         if not is_known or not (has_rollouts or generation >= thresholds.GENERATION_OF_AN_ITERATION * spent.total):
             return None
         shares = [round(part / spent.total, 2) for part in (generation, spent.syncing, spent.other)]

@@ -133,17 +133,22 @@ def _summary(job: JobStatus) -> str:
     )
 
 
+def with_its_time(listed: JobStatus, watcher: Watcher, now: float) -> JobStatus:
+    """As it is written. Its series and its ledger take too long to make for each look."""
+    if (job := watcher.jobs.get(listed.workload)) is None:
+        return listed
+    steps = job.timeline.series(min(now, job.timeline.end + 32) if listed.state in _OVER else now)
+    job.books.shown = time_of(goodput.at_present(watcher.view(job), now))
+    return listed.model_copy(update={"steps": steps or listed.steps, **job.books.shown})
+
+
 def stamped(status: WatchStatus, watcher: Watcher, now: float) -> WatchStatus:
-    """As it is written. The series take too long to make for each look."""
+    jobs = [with_its_time(listed, watcher, now) for listed in status.jobs or ()]
+    return status.model_copy(update={"jobs": jobs, "updated_at": moment(int(now))})
 
-    def with_steps(listed: JobStatus) -> JobStatus:
-        job = watcher.jobs.get(listed.workload)
-        steps = job and job.timeline.series(min(now, job.timeline.end + 32) if listed.state in _OVER else now)
-        if job:
-            job.books.shown = time_of(goodput.at_present(watcher.view(job), now))
-        return listed.model_copy(update={"steps": steps or listed.steps, **(job.books.shown if job else {})})
 
-    return status.model_copy(update={"jobs": list(map(with_steps, status.jobs or ())), "updated_at": moment(int(now))})
+def lacks_room(status: WatchStatus) -> bool:
+    return (status.job_count or 0) > MAX_JOBS or (status.open_incidents or 0) > MAX_INCIDENTS
 
 
 def with_conditions(status: WatchStatus, generation: int, now: float, **told: tuple[bool, str, str]) -> WatchStatus:
@@ -194,7 +199,7 @@ def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: floa
 
 def pause_before_writing(status: WatchStatus, written: WatchStatus) -> float:
     """Seconds since the last write. An incident waits for nothing, and a step time that drifts waits longest."""
-    prompt = ("incidents", "observed_generation", "captures")
+    prompt = ("incidents", "observed_generation", "captures", "url")
     if any(getattr(status, field) != getattr(written, field) for field in prompt):
         return 0
     before, after = (

@@ -52,6 +52,10 @@ class Waits:
         found = ((rank, self._gaps[rank] * step_seconds, self._ranks[rank].since) for rank in self._clear)
         return [(rank, seconds, since) for rank, seconds, since in found if seconds >= thresholds.LATE_SECONDS]
 
+    @property
+    def are_compared(self) -> bool:
+        return bool(self._gaps)
+
     def share_behind(self, rank: int) -> float:
         """Of a step, for a rank that was found late. It takes less to stay late than to be found so."""
         gap = self._gaps.get(rank, 0)

@@ -212,9 +212,11 @@ class Watcher:
                 self._apply(change, now)
         for case in view.cases():
             case.name_the_role(job.roles)
+            case.note_the_readings(job.pods.values())
         loss.take_captures(job, self.readings, now)
         loss.judge(job, [case.incident for case in view.cases()], now)
         job.count_its_gpus(now)
+        job.note_its_history(now)
         job.books.ledger = goodput.settled(view, now)
         if not job.pods and not job.episodes and now - max(job.last_alive, job.books.queued_at) > _KEPT_SECONDS:
             self._drop(job.name)

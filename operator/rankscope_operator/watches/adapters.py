@@ -15,7 +15,7 @@ from rankscope.api.job_report import JOBS_FOLDER, Price
 from rankscope.api.schedule import TemplateMetadata
 from rankscope.api.status import Status
 from rankscope.api.target import Selector, WorkloadKind
-from rankscope.api.watch import CaptureState, Incident, JobName, JobState, WatchSpec, WatchStatus
+from rankscope.api.watch import WATCHES_FOLDER, CaptureState, Incident, JobName, JobState, WatchSpec, WatchStatus
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.fates import main_container
 from rankscope.cluster.workloads import PodSet
@@ -44,7 +44,6 @@ from rankscope_operator.watches import membership, queued
 
 log = logging.getLogger(__name__)
 
-FOLDER = "_watches"  # no ProfileSession can have this name
 _LIST_SECONDS = 120.0  # at most, to see labels that have changed, and pods that do not start
 _PODS_A_SECOND = 10
 _STARTING_LIST_SECONDS = 10.0  # while a sidecar runs and its job's container does not, to see that start or fail
@@ -199,10 +198,13 @@ class ClusterPorts:
             return None
 
     async def store(self, incident: Incident, files: dict[str, File]) -> str:
-        return await self._write(files, FOLDER, self._key.name, incident.id)
+        return await self._write(files, WATCHES_FOLDER, self._key.name, incident.id)
 
     async def read(self, incident: Incident, name: str) -> bytes | None:
-        return await self._read(name, FOLDER, self._key.name, incident.id)
+        return await self._read(name, WATCHES_FOLDER, self._key.name, incident.id)
+
+    async def store_watch(self, files: dict[str, File]) -> str:
+        return await self._write(files, WATCHES_FOLDER, self._key.name)
 
     async def store_job(self, folder: str, files: dict[str, File]) -> str:
         return await self._write(files, JOBS_FOLDER, folder)

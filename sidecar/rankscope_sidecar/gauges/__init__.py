@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from rankscope.records.pulses import Sample
-from rankscope_sidecar.gauges import loader_wait, memory, throughput, wasted_steps
+from rankscope_sidecar.gauges import gpu_readings, loader_wait, memory, throughput, wasted_steps
 from rankscope_sidecar.probes.status import ProbeStatus
 
 
@@ -22,6 +22,7 @@ class Gauge(Protocol):
 
 
 GAUGES: list[Callable[[], Gauge]] = [
+    gpu_readings.GpuReadings,
     loader_wait.LoaderWait,
     memory.Memory,
     throughput.Throughput,

@@ -105,6 +105,9 @@ class _Process:
             if is_recent and kind in self.amounts and (more := self.amounts[kind].held - held) >= 0:
                 self.trends[kind] = trend._replace(grown=trend.grown + more)
 
+    def held(self, resource: Resource) -> int:
+        return sum(amount.held for kind, amount in self.amounts.items() if kind.resource is resource)
+
     def fills_shared_memory(self, trend: Trend) -> bool:
         rates = self.own_shm.rates()
         return bool(rates) and rates[min(trend.window, len(rates) - 1)] > trend.per_second * 2 / 3
@@ -183,4 +186,5 @@ def _others(alive: list[_Process]) -> Iterator[Sample]:
         rates = (rates for process in level for kind, rates in process.rates.items() if kind.resource is resource)
         fastest = [float(f"{max(window):.2g}") for window in zip_longest(*rates, fillvalue=0)]
         if read:
-            yield Sample(len(level), resource, peers=Peers(fastest if any(fastest) else []))
+            most = max(process.held(resource) for process in read)
+            yield Sample(len(level), resource, peers=Peers(fastest if any(fastest) else [], float(f"{most:.3g}")))

@@ -5,7 +5,8 @@ import re
 
 import yaml
 
-from rankscope.client.fleet import faulty_nodes, fleet_of
+from rankscope.client.faulty_nodes import faulty_nodes
+from rankscope.client.fleet import fleet_of
 from rankscope_cli.output.fleet import show_jobs, show_nodes
 from tests.manual import ROOT
 

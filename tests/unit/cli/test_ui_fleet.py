@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 import pytest
+from rankscope_cli.ui.views.chart import step_chart
 
 from rankscope import names
 from rankscope.client.fleet import fleet_of
@@ -14,7 +15,6 @@ from rankscope.client.kube.sessions import Session
 from rankscope.diagnosis import diagnose
 from rankscope.storage.store import StorageRefused
 from rankscope_cli.doctor import preflight
-from rankscope_cli.ui.views.chart import step_chart
 from tests.unit.cli.page import MARKUP, TRACE, pod, session
 from tests.unit.cli.test_ui_faults import AWAY, DENIED, ago, ready
 from tests.unit.core.diagnosis import test_diagnosis

@@ -1,59 +1,82 @@
-"""The watched jobs of all namespaces, and the nodes at fault."""
+"""The first page: the jobs of a namespace, or the watched ones of all."""
 
 import asyncio
-import time
 from asyncio import to_thread
-from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
 
 from aiohttp import web
 
-from rankscope import names
-from rankscope.client.fleet import FleetJob, faulty_nodes, fleet_of
-from rankscope_cli.ui.records import listed
-from rankscope_cli.ui.site import SITE, cluster_of, show
+from rankscope.client.targets.lookup import survey
+from rankscope_cli.ui.pages import pace, unless_forbidden
+from rankscope_cli.ui.pages.watched import Watched, watched
+from rankscope_cli.ui.site import SITE, cluster_of, scope_of, show
 from rankscope_cli.ui.views import fleet as fleet_view
+from rankscope_cli.ui.views import runs, workloads
 from rankscope_cli.ui.views.listing import Listing
 
-_RECENT_INCIDENTS = 10
+_RECENT = 5
 
 
-async def why_stale(request: web.Request, jobs: Iterable[FleetJob]) -> str:
-    if not any(job.is_stale(time.time()) for job in jobs):
-        return ""
+async def enter(request: web.Request) -> web.Response:
     site = request.app[SITE]
-    return (await to_thread(site.namespaces.operator, site.cluster)).why_silent()
+    raise web.HTTPSeeOther(site.home(site.scope(request.query.get("namespace", "").strip() or None).namespace))
+
+
+async def namespace_names(request: web.Request) -> web.Response:
+    return web.json_response(await to_thread(request.app[SITE].namespaces.names, cluster_of(request)) or [])
+
+
+def _at_a_glance(request: web.Request, known: Watched) -> dict[str, Any]:
+    now = datetime.now(UTC)
+    return {
+        "watched": known,
+        "totals": fleet_view.totals_of(known.fleet, known.incidents, now),
+        "jobs": fleet_view.job_listing(known.fleet.jobs, request.query, now),
+        "incidents": sorted(known.incidents, key=lambda row: not row.is_open)[:_RECENT],
+    }
 
 
 async def everywhere(request: web.Request) -> web.Response:
-    site = request.app[SITE]
-    watches = await to_thread(listed, cluster_of(request), names.WATCHES, True)
-    fleet = fleet_of(watches.items)
+    """Also the first page of a folder, which has no other workloads."""
+    site, cluster = request.app[SITE], scope_of(request).cluster
+    known = await watched(request, everywhere=True)
+    is_refused = cluster and known.records.watches.problem
     return show(
         request,
         "fleet",
-        refresh=10,
-        fleet=fleet,
-        jobs=Listing("jobs", fleet.jobs, fleet_view.job_text, request.query),
-        no_watches=watches.problem,
-        ways_on=await to_thread(site.namespaces.open_to, site.cluster) if watches.problem else [],
-        why_stale=await why_stale(request, fleet.jobs),
-        incidents=fleet_view.latest_incidents(fleet)[:_RECENT_INCIDENTS],
+        refresh=1 if known.reading.goes_on else 10 if cluster else 3,
+        is_everywhere=cluster is not None,
+        ways_on=await to_thread(site.namespaces.open_to, cluster) if cluster and is_refused else [],
+        **_at_a_glance(request, known),
     )
 
 
-async def nodes(request: web.Request) -> web.Response:
-    cluster, is_everywhere = cluster_of(request), "everywhere" in request.query
-    watches, sessions = await asyncio.gather(
-        *(to_thread(listed, cluster, plural, is_everywhere) for plural in (names.WATCHES, names.SESSIONS))
+async def overview(request: web.Request) -> web.Response:
+    site, cluster, now = request.app[SITE], cluster_of(request), datetime.now(UTC)
+    entries, rights, known = await asyncio.gather(
+        to_thread(unless_forbidden, cluster, survey), to_thread(site.namespaces.rights, cluster), watched(request)
     )
-    fleet = fleet_of(watches.items)
+    past, everything = known.records.runs, "all" in request.query
+    namespaces = None if entries else await to_thread(site.namespaces.names, cluster)
+    training = workloads.listed(entries or (), everything)
+    unwatched = training if everything else fleet_view.unwatched(training, known.fleet, now)
+    listing = Listing("workloads", unwatched, workloads.workload_text, request.query, 25)
     return show(
         request,
-        "nodes",
-        refresh=30,
-        nodes=Listing("nodes", faulty_nodes(fleet, sessions.items), fleet_view.node_text, request.query, 20),
-        fleet=fleet,
-        is_everywhere=is_everywhere,
-        problems=[listed.problem for listed in (watches, sessions) if listed.problem],
-        why_stale=await why_stale(request, fleet.jobs),
+        "overview",
+        refresh=1 if known.reading.goes_on else pace(past),
+        **_at_a_glance(request, known),
+        listing=listing,
+        rows=[(workloads.workload_row(entry, rights), runs.runs_of(entry, past)[:1]) for entry in listing.rows],
+        everything=everything,
+        hidden=sum(not entry.is_part for entry in entries or ()) - len(training),
+        are_watched=len(training) - len(unwatched),
+        is_absent=namespaces is not None and cluster.namespace not in namespaces,
+        is_forbidden=entries is None,
+        ways_on=await to_thread(site.namespaces.open_to, cluster) if entries is None else [],
+        rights=rights,
+        runs=past[:_RECENT],
+        all_runs=len(past),
+        no_history=known.records.sessions.problem,
     )

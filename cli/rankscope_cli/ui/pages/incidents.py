@@ -1,65 +1,92 @@
-"""An incident: what the status says of it, and what the bucket adds."""
+"""The list of incidents, and each one: what the status says of it, and what the bucket adds."""
 
 from asyncio import to_thread
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from aiohttp import web
 
 from rankscope.api.watch import Incident
-from rankscope.client.fetch.keys import BucketAway, NotInBucket
-from rankscope.client.fleet import fleet_of
+from rankscope.client.fetch.keys import BucketAway, NoKey, NotInBucket
+from rankscope.client.fetch.places import IncidentName
 from rankscope.errors import UserError
 from rankscope.messages.text import text_of
 from rankscope_cli.ui import pages
-from rankscope_cli.ui.archives import StoredIncident
-from rankscope_cli.ui.site import SITE, cluster_of, show
-from rankscope_cli.ui.views.fleet import stale_incidents
-from rankscope_cli.ui.views.incidents import INCIDENT_FILES, find_incident, stored_incident
+from rankscope_cli.ui.pages.watched import watched, with_the_past
+from rankscope_cli.ui.records import Listed
+from rankscope_cli.ui.scopes import Scope
+from rankscope_cli.ui.site import SITE, scope_of, show
+from rankscope_cli.ui.stored_watches import StoredIncident, read_incident
+from rankscope_cli.ui.views.files import INCIDENT_FILES
+from rankscope_cli.ui.views.incidents import IncidentRow, find_incident, incident_listing, stored_incident
+from rankscope_cli.ui.views.tickets import command_for, facts_of, ticket
 
-_TIMEOUT_SECONDS = 60.0
+
+async def all_incidents(request: web.Request) -> web.Response:
+    is_everywhere = "everywhere" in request.query
+    known = await with_the_past(request, await watched(request, is_everywhere))
+    return show(
+        request,
+        "incidents",
+        refresh=1 if known.reading.goes_on else 10,
+        watched=known,
+        incidents=incident_listing(known.incidents, request.query, datetime.now(UTC)),
+        is_everywhere=is_everywhere,
+        knows_the_bucket=bool(scope_of(request).urls),
+    )
 
 
 async def incident(request: web.Request) -> web.Response:
-    site, cluster, name = request.app[SITE], cluster_of(request), request.match_info["name"]
-    records = await to_thread(site.namespaces.records, cluster)
-    stored, failure = None, None
-    if found := find_incident(records.watches.items, name):
-        watch, told = found
+    site, scope, id = request.app[SITE], scope_of(request), request.match_info["name"]
+    known, stored, failure = await watched(request), None, None
+    if found := find_incident(known.records.watches.items, id):
+        name, told = IncidentName(found[0], id), found[1]
         try:
-            stored = await site.archives.incident(cluster, watch, name, pages.BUCKET_SECONDS) if told.url else None
+            stored = await site.stored.incident(scope, name, pages.BUCKET_SECONDS) if told.url else None
         except UserError as error:
             failure = error
     else:
-        watches = [item["metadata"]["name"] for item in records.watches.items]
-        watch, told, stored = await _forgotten(request, watches, records.watches.problem)
-    run = next((run for run in records.runs if run.name == told.session), None)
+        name, told, stored = await to_thread(_forgotten, scope, known.records.watches, id)
+    row = next((row for row in known.incidents if row.incident.id == id), IncidentRow(scope.namespace, told, True))
+    run = next((run for run in known.records.runs if run.name == told.session), None)
+    findings = (stored and stored.record.findings) or (run and run.status.findings) or ()
     is_reading = bool(told.url) and stored is None and failure is None
     is_settled = told.end is not None and bool(told.url) and not (run and run.is_live)
+    command = command_for(id, site.opened_by(scope.namespace))
     return show(
         request,
         "incident",
         refresh=1 if is_reading else pages.RETRY_SECONDS if isinstance(failure, BucketAway) or not is_settled else 30,
-        incident=told,
-        is_stale=not found or name in stale_incidents(fleet_of(records.watches.items), datetime.now(UTC)),
+        row=row,
+        incident=row.incident,
+        facts=facts_of(row.incident),
         run=run,
         stored=stored,
-        findings=(stored and stored.record.findings) or (run and run.status.findings) or (),
-        folder=site.auth.files_of(cluster.namespace, INCIDENT_FILES + watch, name),
+        findings=findings,
+        command=command,
+        markdown=ticket(row, findings, command, scope.cluster is not None),
+        folder=site.auth.files_of(scope.namespace, INCIDENT_FILES + name.watch, id),
         no_files=failure and text_of(failure),
         is_reading=is_reading,
     )
 
 
-async def _forgotten(request: web.Request, watches: list[str], problem: str) -> tuple[str, Incident, StoredIncident]:
-    """A status holds only the latest incidents, and the bucket all."""
-    cluster, name = cluster_of(request), request.match_info["name"]
-    for watch in watches:
-        try:
-            stored = await request.app[SITE].archives.incident(cluster, watch, name, _TIMEOUT_SECONDS)
-        except NotInBucket:
-            continue
-        if stored is None:
-            raise BucketAway(f"The bucket did not answer in {_TIMEOUT_SECONDS:.0f} s.")
-        if told := stored_incident(stored.record.incident):
-            return watch, told, stored
-    raise NotInBucket(problem or f"No ProfileWatch of {cluster.namespace} has an incident {name}.")
+def _forgotten(scope: Scope, watches: Listed, id: str) -> tuple[IncidentName, Incident, StoredIncident]:
+    """A status holds only the latest incidents, and the bucket all. It blocks."""
+
+    def among(names: list[IncidentName]) -> tuple[IncidentName, Incident, StoredIncident] | None:
+        for name in names:
+            with suppress(NotInBucket):
+                stored = read_incident(scope, name)
+                if told := stored_incident(stored.record.incident):
+                    return name, told, stored
+        return None
+
+    found = among([IncidentName(watch["metadata"]["name"], id) for watch in watches.items])
+    with suppress(NoKey):  # its watch may have been deleted, and only a listing tells that one's name
+        found = found or among([name for name in scope.archive().incident_names() if name.id == id])
+    if found is None and not scope.urls and not watches.problem:
+        raise NotInBucket(f"Nothing in {scope.namespace} tells which bucket has {id}. The list of incidents can ask.")
+    if found is None:
+        raise NotInBucket(watches.problem or f"There is no incident {id} in {' or '.join(scope.urls)}.")
+    return found

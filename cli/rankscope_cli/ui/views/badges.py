@@ -5,12 +5,14 @@ from enum import StrEnum
 
 
 class Tone(StrEnum):
-    GOOD = "good"
-    WARNING = "warning"
+    """The most urgent first."""
+
     BAD = "bad"
-    BUSY = "busy"
-    QUIET = "quiet"
+    WARNING = "warning"
     STALE = "stale"
+    BUSY = "busy"
+    GOOD = "good"
+    QUIET = "quiet"
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from rankscope.storage.layout import first_traces
 from rankscope.storage.location import FLAME_GRAPH, REPORT, is_safe_name
 from rankscope.storage.manifest import Artifact, Manifest
 
+# In the address of a file, where a run has its ProfileSession's name. None of those begins so.
+JOB_FILES, INCIDENT_FILES = "__job", "_"  # the second leads a watch's name
 MERGE_BYTES = 256 * 2**20  # gzipped. The browser holds them, and Perfetto unpacks them to many times that.
 
 _RANKS_OFFERED = 8

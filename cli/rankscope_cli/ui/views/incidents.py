@@ -1,25 +1,117 @@
-"""Incidents, as the status or the bucket tells them."""
+"""Incidents as rows, whether the status or the bucket tells them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
 from pydantic import ValidationError
 
 from rankscope.api.status import CodePlace
-from rankscope.api.watch import Incident, Resolution, WatchStatus
+from rankscope.api.watch import Incident, WatchStatus
+from rankscope.client.fleet import Fleet, reference
 from rankscope.cluster import Json
+from rankscope.messages.labels import label
+from rankscope.messages.phrases import lasting
 from rankscope.records.frame import Where
 from rankscope_cli.ui.views.badges import Badge, Tone
+from rankscope_cli.ui.views.headlines import headline
+from rankscope_cli.ui.views.listing import Choice, Listing
 
-INCIDENT_FILES = "_"  # in the address of a file, it leads a watch's name; no ProfileSession's name begins so
-
-_ENDINGS = {
-    Resolution.RECOVERED: "Recovered",
-    Resolution.WITHDRAWN: "Withdrawn",
-    Resolution.BECAME_NORMAL: "Became normal",
-    Resolution.JOB_ENDED: "Job ended",
-    Resolution.JOB_LEFT: "Job left the watch",
+_SPANS = {
+    "Last hour": timedelta(hours=1),
+    "Last 12 hours": timedelta(hours=12),
+    "Last day": timedelta(days=1),
+    "Last week": timedelta(weeks=1),
+    "Last 30 days": timedelta(days=30),
 }
+
+
+@dataclass(frozen=True)
+class IncidentRow:
+    namespace: str
+    incident: Incident
+    is_stale: bool  # no watch says any longer whether it goes on
+
+    @property
+    def job(self) -> str:
+        return reference(self.incident.workload)
+
+    @property
+    def is_open(self) -> bool:
+        return self.incident.end is None and not self.is_stale
+
+    @property
+    def headline(self) -> str:
+        return headline(self.incident)
+
+    @property
+    def cause(self) -> str:
+        return label(self.incident.reason or self.incident.cause or "")
+
+    @property
+    def mark(self) -> Badge:
+        if self.incident.end is None:
+            return Badge("Stale, was open", Tone.STALE) if self.is_stale else Badge("Open", Tone.BAD)
+        return Badge(label(self.incident.resolution or "Ended"), Tone.QUIET)
+
+    def seconds(self, now: datetime) -> float:
+        end = self.incident.end or (self.incident.start if self.is_stale else now)
+        return (end - self.incident.start).total_seconds()
+
+    def lasted(self, now: datetime) -> str:
+        return lasting(seconds) if (seconds := self.seconds(now)) >= 1 else ""
+
+
+def incident_rows(fleet: Fleet, stored: Iterable[tuple[str, Incident]], now: datetime) -> list[IncidentRow]:
+    """The latest first. A watch knows its incidents better than the bucket does."""
+    stale = {incident.id for job in fleet.jobs if job.is_stale(now.timestamp()) for incident in job.incidents}
+    rows = [
+        *(IncidentRow(namespace, incident, is_stale=True) for namespace, incident in stored),
+        *(IncidentRow(namespace, incident, incident.id in stale) for namespace, incident in fleet.incidents),
+    ]
+    known = {(row.namespace, row.incident.id): row for row in rows}.values()
+    return sorted(known, key=lambda row: row.incident.start, reverse=True)
+
+
+def incident_listing(
+    rows: Sequence[IncidentRow], query: Mapping[str, str], now: datetime, size: int = 50, of_one_job: bool = False
+) -> Listing[IncidentRow]:
+    def spans(row: IncidentRow) -> list[str]:
+        ended = now if row.is_open else row.incident.end or row.incident.start
+        return [name for name, span in _SPANS.items() if now - ended <= span]
+
+    choices = {
+        "time": Choice[IncidentRow]("Any time", spans, list(_SPANS)),
+        "state": Choice[IncidentRow]("Any state", lambda row: [row.mark.text]),
+        "type": Choice[IncidentRow]("Any type", lambda row: [label(row.incident.type)]),
+        "job": Choice[IncidentRow]("Any job", lambda row: [row.incident.workload.name]),
+        "node": Choice[IncidentRow]("Any node", lambda row: [row.incident.node or ""]),
+        "cause": Choice[IncidentRow]("Any cause", lambda row: [row.cause]),
+    }
+    return Listing(
+        "incidents",
+        rows,
+        _text,
+        query,
+        size,
+        orders={
+            "time": lambda row: row.incident.start,
+            "type": lambda row: label(row.incident.type),
+            "job": lambda row: row.incident.workload.name,
+            "node": lambda row: row.incident.node,
+            "cause": lambda row: row.cause or None,
+            "lasted": lambda row: row.seconds(now),
+        },
+        falling=("time", "lasted"),
+        choices={} if of_one_job else choices,
+    )
+
+
+def _text(row: IncidentRow) -> str:
+    incident = row.incident
+    about = incident.id, label(incident.type), row.cause, row.headline, incident.verdict, incident.node or ""
+    return " ".join((row.namespace, row.job, *about, str(incident.gpu.id if incident.gpu else "")))
 
 
 def find_incident(watches: Iterable[Json], name: str) -> tuple[str, Incident] | None:
@@ -33,24 +125,11 @@ def find_incident(watches: Iterable[Json], name: str) -> tuple[str, Incident] | 
 
 
 def stored_incident(fields: Json) -> Incident | None:
+    """None for one that is damaged, as by a time with no zone."""
     with suppress(ValidationError):
-        return Incident.model_validate(fields, extra="ignore")
+        incident = Incident.model_validate(fields, extra="ignore")
+        return incident if incident.start.tzinfo and (incident.end or incident.start).tzinfo else None
     return None
-
-
-def incident_mark(incident: Incident, is_stale: bool = False) -> Badge:
-    if incident.end is None:
-        return Badge("Stale, was open", Tone.STALE) if is_stale else Badge("Open", Tone.BAD)
-    resolution = incident.resolution
-    return Badge(_ENDINGS.get(resolution, resolution) if resolution else "Ended", Tone.QUIET)
-
-
-def lasted(incident: Incident) -> str:
-    if incident.end is None or (seconds := (incident.end - incident.start).total_seconds()) < 1:
-        return ""
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
 def line_of(place: CodePlace | Where) -> str:

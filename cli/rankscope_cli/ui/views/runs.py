@@ -15,6 +15,7 @@ from rankscope.client.targets.inventory import Entry
 from rankscope.client.targets.naming import reference
 from rankscope.cluster import Json
 from rankscope.errors import UserError
+from rankscope.messages.labels import label
 from rankscope.messages.text import render
 from rankscope.messages.voices import PAGE
 from rankscope.messages.wording import count
@@ -63,7 +64,9 @@ class Run:
 
     @property
     def phase_mark(self) -> Badge:
-        return _MARKS.get(self.phase, Badge(self.phase, Tone.QUIET)) if self.phase else Badge("Unknown", Tone.QUIET)
+        return (
+            _MARKS.get(self.phase, Badge(label(self.phase), Tone.QUIET)) if self.phase else Badge("Unknown", Tone.QUIET)
+        )
 
     @property
     def id(self) -> str:
@@ -170,9 +173,10 @@ def wrong_number_ticked(number: int) -> str:
 
 
 def comparable(past: Sequence[Run], stored: Iterable[Run]) -> list[Run]:
+    """With the stored runs that have not been read yet."""
     in_cluster = {(run.name, run.id) for run in past}
     runs = [*past, *(run for run in stored if (run.name, run.id) not in in_cluster)]
-    return [run for run in _newest_first(runs) if run.is_comparable]
+    return [run for run in _newest_first(runs) if run.is_comparable or (run.is_stored and run.phase is None)]
 
 
 def _newest_first(runs: Iterable[Run]) -> list[Run]:

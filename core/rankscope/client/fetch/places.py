@@ -5,32 +5,33 @@ looked for below such a place and nowhere else, so neither can lead the user's k
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import TypeVar
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
 from rankscope.api.job_report import JOBS_FOLDER
 from rankscope.api.spec import Destination
 from rankscope.api.status import Status
+from rankscope.api.watch import WATCHES_FOLDER, WHOLE_WATCH
 from rankscope.client.fetch.keys import BucketError, NotInBucket, ways_to, with_any_key
 from rankscope.client.fetch.remote import RemoteRun, open_with
 from rankscope.client.kube.connection import Connection
 from rankscope.cluster import Json
 from rankscope.storage import Location, Store
 from rankscope.storage.location import REPORT
-from rankscope.storage.store import NoSuchObject, read_at_most
+from rankscope.storage.store import NoSuchObject, StorageRefused, read_at_most
 
 _Found = TypeVar("_Found")
 
+JOB_FOLDER = re.compile(r"(?P<name>[a-z0-9][-a-z0-9._]*)\.(?P<kind>[a-z]+)\.(?P<created>\d{8}-\d{6})")
 _NAME = r"[a-z0-9][-a-z0-9.]{0,252}"
 _RUN = r"[A-Za-z0-9][-A-Za-z0-9]{0,62}"
-_WATCHES = "_watches"
-_MAX_INCIDENT_BYTES = 32 * 2**20
+MAX_FILE_BYTES = 32 * 2**20
 _LISTINGS_AT_ONCE = 16
 
 
@@ -59,6 +60,25 @@ class RunName:
         return f"{self.name}/{self.id}"
 
 
+class IncidentName(NamedTuple):
+    watch: str
+    id: str
+
+    @property
+    def is_valid(self) -> bool:
+        return all(re.fullmatch(_NAME, part) for part in self)
+
+
+def latest_first(names: Iterable[IncidentName], now: datetime) -> list[IncidentName]:
+    """By their ids, which hold the day and the time, but not the year."""
+
+    def age(name: IncidentName) -> tuple[bool, str]:
+        began = found[1] if (found := re.search(r"-(\d{4}-\d{6})-\w+$", name.id)) else ""
+        return "" < began <= f"{now + timedelta(hours=1):%m%d-%H%M%S}", began
+
+    return sorted(names, key=age, reverse=True)
+
+
 def _above(url: str | None, namespace: str, tail: str) -> Location | None:
     with suppress(ValueError):
         if found := re.fullmatch(rf"(.+/{re.escape(namespace)})/{tail}/", url or ""):
@@ -79,8 +99,8 @@ def places_of(namespace: str, sessions: Iterable[Json], watches: Iterable[Json])
         asked = ((watch["spec"].get("template") or {}).get("spec") or {}).get("destination") or {}
         told = watch.get("status") or {}
         jobs = told.get("jobs") or ()
-        for resource in *(told.get("incidents") or ()), *(job.get("loss") or {} for job in jobs), *jobs:
-            tail = f"(?:{_WATCHES}/{_NAME}/{_NAME}|{JOBS_FOLDER}/[^/]+|{_NAME}/{_RUN})"
+        for resource in told, *(told.get("incidents") or ()), *(job.get("loss") or {} for job in jobs), *jobs:
+            tail = f"(?:{WATCHES_FOLDER}/{_NAME}(?:/{_NAME})?|{JOBS_FOLDER}/[^/]+|{_NAME}/{_RUN})"
             location = _above(resource.get("url"), namespace, tail)
             if location and all(place.location != location for place in places.values()):
                 keys = {key: asked[key] for key in ("secretRef", "region") if key in asked}
@@ -131,25 +151,79 @@ class Archive:
                 found = pool.map(lambda name: _runs_named(store, place, name), sorted(names)[-max_names:])
                 return [run for runs in found for run in runs], max(0, len(names) - max_names)
 
-        lists, failures = {}, []
+        lists = self._in_each(listed)
+        runs = {run for found, _ in lists for run in found}
+        return sorted(runs, key=lambda run: (run.id, run.name), reverse=True), sum(omitted for _, omitted in lists)
+
+    def capture_of(self, report: str | None) -> RunName | None:
+        return run_named_by(report, self.places)
+
+    def incident_names(self) -> list[IncidentName]:
+        """Also of watches that have been deleted. It takes the right to list."""
+
+        def listed(store: Store, place: Place) -> list[IncidentName]:
+            above = place.location.key(WATCHES_FOLDER)
+            watches = (watch for watch in store.folders(f"{above}/") if re.fullmatch(_NAME, watch))
+            return [IncidentName(watch, id) for watch in watches for id in store.folders(f"{above}/{watch}/")]
+
+        return list(dict.fromkeys(name for names in self._in_each(listed) for name in names if name.is_valid))
+
+    def incident_file(self, incident: IncidentName, name: str) -> bytes:
+        return self._file([WATCHES_FOLDER, *incident, name], f"{name} of the incident {incident.id}", incident.is_valid)
+
+    def of_incidents(
+        self, incidents: Sequence[IncidentName], name: str, parse: Callable[[bytes], _Found]
+    ) -> dict[IncidentName, _Found]:
+        """That file of each, with one connection. One that is missing or too large is left out."""
+
+        def read(store: Store, place: Place, incident: IncidentName) -> dict[IncidentName, _Found]:
+            with suppress(StorageRefused):
+                key = place.location.key(WATCHES_FOLDER, *incident, name)
+                return {incident: parse(read_at_most(store, key, MAX_FILE_BYTES))}
+            return {}
+
+        def read_all(store: Store, place: Place) -> list[dict[IncidentName, _Found]]:
+            with ThreadPoolExecutor(_LISTINGS_AT_ONCE) as pool:
+                return list(pool.map(lambda incident: read(store, place, incident), incidents))
+
+        found = (one for some in self._in_each(read_all) for one in some) if incidents else ()
+        return {incident: parsed for one in found for incident, parsed in one.items()}
+
+    def whole_watch(self, watch: str) -> bytes:
+        is_valid = bool(re.fullmatch(_NAME, watch))
+        return self._file([WATCHES_FOLDER, watch, WHOLE_WATCH], f"list of the jobs of {watch}", is_valid)
+
+    def job_folder(self, url: str | None, kind: str, name: str) -> str:
+        """With no URL, that of the latest workload of this name. That takes the right to list."""
+        if url:
+            return url.rstrip("/").rpartition("/")[2]
+        lists = self._in_each(lambda store, place: store.folders(f"{place.location.key(JOBS_FOLDER)}/"))
+        found = filter(None, (JOB_FOLDER.fullmatch(folder) for folders in lists for folder in folders))
+        if not (own := [folder[0] for folder in found if (folder["kind"], folder["name"]) == (kind.lower(), name)]):
+            raise NotInBucket(f"No {kind} {name} is stored for the namespace {self.cluster.namespace}.")
+        return max(own)
+
+    def job_file(self, folder: str, name: str) -> bytes:
+        return self._file([JOBS_FOLDER, folder, name], f"{name} of {folder}", bool(JOB_FOLDER.fullmatch(folder)))
+
+    def _file(self, parts: list[str], what: str, is_valid: bool) -> bytes:
+        def attempt(place: Place) -> bytes:
+            return self._ask(place, lambda store: read_at_most(store, place.location.key(*parts), MAX_FILE_BYTES))
+
+        return self._in_any(attempt, what, is_valid)
+
+    def _in_each(self, attempt: Callable[[Store, Place], _Found]) -> list[_Found]:
+        """Raises only if no place can be read."""
+        found, failures = {}, []
         for place in self.places:
             try:
-                if place.location not in lists:
-                    lists[place.location] = self._ask(place, lambda store: listed(store, place))  # noqa: B023
+                if place.location not in found:
+                    found[place.location] = self._ask(place, lambda store: attempt(store, place))  # noqa: B023
             except BucketError as error:
                 failures.append(error)
-        if failures and not lists:
+        if failures and not found:
             raise failures[0]
-        runs = {run for found, _ in lists.values() for run in found}
-        return sorted(runs, key=lambda run: (run.id, run.name), reverse=True), sum(n for _, n in lists.values())
-
-    def incident_file(self, watch: str, incident: str, name: str) -> bytes:
-        def attempt(place: Place) -> bytes:
-            key = place.location.key(_WATCHES, watch, incident, name)
-            return self._ask(place, lambda store: read_at_most(store, key, _MAX_INCIDENT_BYTES))
-
-        is_valid = all(re.fullmatch(_NAME, part) for part in (watch, incident, name))
-        return self._in_any(attempt, f"{name} of the incident {incident}", is_valid)
+        return list(found.values())
 
     def _ask(self, place: Place, attempt: Callable[[Store], _Found]) -> _Found:
         ways = ways_to(self.cluster, place.location, place.destination, self.endpoint)

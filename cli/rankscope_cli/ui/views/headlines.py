@@ -1,0 +1,48 @@
+"""An incident in one short line, from its fields: who, where, and what it costs."""
+
+from rankscope.api.watch import Incident, IncidentType, Resolution
+from rankscope.messages.labels import in_a_sentence
+from rankscope.messages.phrases import IN_CAUSE, lasting, percent
+from rankscope.messages.wording import clip, count
+from rankscope.records.analysis import Cause
+
+_LONGEST = 160
+
+
+def headline(incident: Incident) -> str:
+    if (what := _what(incident)) is None:
+        return clip(incident.verdict, _LONGEST)
+    where = f", at {incident.where.where}" if incident.where else ""
+    cost = _cost(incident) if incident.resolution is not Resolution.WITHDRAWN else "it was a false alarm"
+    return f"{what[0].upper()}{what[1:]}{where}" + (f": {cost}" if cost else "")
+
+
+def _what(incident: Incident) -> str | None:
+    rank = None if incident.rank is None else " ".join(filter(None, [incident.role, f"rank {incident.rank}"]))
+    why = incident.exception or in_a_sentence(incident.reason or "")
+    because = f" ({why})" if why else ""
+    phase = f" {IN_CAUSE[incident.cause]}" if incident.cause in IN_CAUSE and incident.cause is not Cause.UNKNOWN else ""
+    match incident.type:
+        case IncidentType.SLOWDOWN | IncidentType.STRAGGLER:
+            return f"{rank or 'the job'} is slow{because or phase}"
+        case IncidentType.HANG:
+            return f"{rank or 'the job'} hangs{because}"
+        case IncidentType.CRASH:
+            return f"{rank or 'the job'} crashed{because}"
+        case IncidentType.DEVICE_FAULT if incident.gpu:
+            return f"GPU {incident.gpu.index}{f' of {rank}' if rank else ''} is at fault{because}"
+        case IncidentType.MEMORY_GROWTH if incident.growth:
+            return f"{rank or 'the job'} holds more and more {in_a_sentence(incident.growth.resource)}"
+        case IncidentType.WASTED_STEPS:
+            return f"steps teach nothing{because}"
+    return None
+
+
+def _cost(incident: Incident) -> str:
+    if incident.share:
+        return f"costs {percent(incident.share)} of each step"
+    if incident.before_micros and incident.during_micros:
+        return f"steps take {percent(incident.during_micros / incident.before_micros - 1)} longer"
+    if incident.growth and incident.growth.limit_at and incident.growth.seconds_left is not None:
+        return f"{lasting(incident.growth.seconds_left)} were left until the limit"
+    return count(incident.count, "time") if incident.count else ""

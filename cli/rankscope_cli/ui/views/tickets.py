@@ -1,0 +1,57 @@
+"""An incident's facts, and the same as Markdown for a ticket."""
+
+import shlex
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from rankscope.api.watch import Incident
+from rankscope.messages.findings import Found, next_step
+from rankscope.messages.labels import label
+from rankscope.messages.phrases import duration
+from rankscope.messages.voices import PAGE
+from rankscope.messages.wording import sentence
+from rankscope.report import Section
+from rankscope.report.documents import as_markdown
+from rankscope.storage.location import REPORT
+from rankscope_cli.ui.views.incidents import IncidentRow
+from rankscope_cli.ui.views.nodes import reading_text
+
+
+def command_for(incident: str, arguments: Sequence[str]) -> str:
+    """It opens the incident's page for as long as its files are kept, whatever the page's address is by then."""
+    return shlex.join(["rankscope", "ui", *arguments, "--incident", incident])
+
+
+def facts_of(incident: Incident) -> dict[str, str]:
+    """Those that its verdict may not have."""
+    retry = {True: "; a retry may help", False: "; a retry alone will not help", None: ""}[incident.retry_may_help]
+    before, during = incident.before_micros, incident.during_micros
+    facts = {
+        "GPU": incident.gpu and str(incident.gpu.id),
+        "Its readings": incident.readings and reading_text(incident.readings),
+        "Fault": incident.fault and f"{label(incident.fault)}{retry}",
+        "Step": before and during and f"{duration(before)} before, {duration(during)} when it was noticed",
+    }
+    return {name: text for name, text in facts.items() if text}
+
+
+def _clock(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def ticket(row: IncidentRow, findings: Sequence[Found], command: str, has_a_namespace: bool) -> str:
+    incident = row.incident
+    facts = {
+        "Began": _clock(incident.start),
+        "State": row.mark.text + (f", {_clock(incident.end)}" if incident.end else ""),
+        "Namespace": has_a_namespace and row.namespace,
+        "Node": incident.node,
+        "Line": incident.where and str(incident.where.where),
+        **facts_of(incident),
+        "Note": incident.note,
+        "Report": incident.url and f"{incident.url}{REPORT}",
+    }
+    sections = [Section("Facts", "", ("", ""), [(name, text) for name, text in facts.items() if text])]
+    advice = [f"Next step: {step}" for step in dict.fromkeys(next_step(finding, PAGE) for finding in findings)]
+    page = as_markdown(f"{label(incident.type)} in {row.job}", sentence(incident.verdict), advice, sections)
+    return f"{page}\n\nTo open it:\n\n    {' '.join(command.splitlines())}\n"
