@@ -35,7 +35,7 @@ def test_the_verdict_and_the_stragglers_are_on_the_first_screen_without_scripts(
     page = visit(render("ml/slow-step", analysis, ranks, [rank.file for rank in ranks]), scripts=False)
     page.screenshot(path=tmp_path / "report.png", full_page=True)
 
-    assert page.inner_text("#verdict") == analysis.verdict
+    assert page.text_content("#verdict") == analysis.verdict
     assert sorted(int(text.split()[2]) for text in page.locator(".straggler th").all_inner_texts()) == slow
     hot = page.locator("#map rect.more5" if size > 16 else "td.more5")
     assert hot.count() == len(slow)
@@ -57,6 +57,6 @@ def test_every_rank_can_be_looked_up(visit):
 
 def test_markup_in_names_is_shown_as_text(visit):
     page = visit(page_full_of(MARKUP))
-    assert page.inner_text("#verdict") == MARKUP
+    assert page.text_content("#verdict") == MARKUP
     assert page.locator("img, script").count() == 0
     assert page.eval_on_selector_all("a", "links => links.map(link => link.protocol)") == ["file:", "file:"]

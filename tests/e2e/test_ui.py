@@ -148,11 +148,11 @@ def test_a_double_click_gives_one_gpu_profile_its_report_and_a_comparison(job, h
     [name] = specs(job).keys() - before
     spec, status = specs(job)[name], job.status(name)
     assert (list(spec["collectors"]), spec["window"]["duration"]) == (["torch"], "2s")
-    assert page.inner_text("#verdict") == status["verdict"]
+    assert page.text_content("#verdict") == status["verdict"]
     assert page.locator("#pod-table .mark").all_inner_texts() == ["Captured", "Captured"]
 
     report = opened_by(page, page.locator("#report"))
-    assert (report.inner_text("#verdict"), report.evaluate("origin")) == (status["verdict"], "null")
+    assert (report.text_content("#verdict"), report.evaluate("origin")) == (status["verdict"], "null")
     with report.expect_download() as download:
         report.locator("a[href$='.trace.json.gz']").first.click()
     stored = {artifact["sha256"] for artifact in job.manifest(status)["artifacts"]}
@@ -284,7 +284,7 @@ def test_a_user_with_few_rights_and_no_key_is_told_what_to_ask_for(job, page, tm
         expect(page.locator("[id='job/train']")).to_contain_text("pods/ephemeralcontainers")
         page.goto(f"{page.url}/runs/first")
         expect(page.locator("#no-files")).to_contain_text("rankscope-reader")
-        assert page.inner_text("#verdict") == job.status("first")["verdict"]
+        assert page.text_content("#verdict") == job.status("first")["verdict"]
         page.shoot("no-key")
         page.get_by_label("Namespace").fill("default")
         page.keyboard.press("Enter")
@@ -336,15 +336,17 @@ def test_from_the_list_to_an_incident_and_its_pruned_capture_also_while_the_buck
         return next((one for one in status.get("incidents", ()) if one.get("where") and one.get("url")), None)
 
     incident = job.await_watch("all", explained)
-    band = page.locator(f"[id='band:{incident['id']}'] circle")
+    band = page.locator("#lane-events .u-over")
     expect(band).to_be_visible()
     expect(page.locator("#incident-table")).to_contain_text("__getitem__")
-    assert page.evaluate("window.notReloaded") and page.locator("#steps polyline").count() and fits_a_phone(page, "job")
+    assert (
+        page.evaluate("window.notReloaded") and page.locator("#lane-steps canvas").count() and fits_a_phone(page, "job")
+    )
     job.kubectl("delete", "prof", incident["session"], "first", "--ignore-not-found")
     eventually(lambda: json.loads(job.read(incident["url"], "incident.json"))["captureReport"], "the capture's URL")
-    band.click()
+    band.click(position={"x": band.bounding_box()["width"] - 3, "y": 8})
     expect(page.locator("#line")).to_contain_text("__getitem__ (trainer.py:")
-    assert "rank 1" in opened_by(page, page.locator("#report")).inner_text("#verdict")
+    assert "rank 1" in opened_by(page, page.locator("#report")).text_content("#verdict")
     assert fits_a_phone(page, "incident")
 
     with faults.away(job.sandbox, "minio"):
@@ -353,7 +355,7 @@ def test_from_the_list_to_an_incident_and_its_pruned_capture_also_while_the_buck
         )
         page.reload()
         expect(page.locator("#no-files")).to_contain_text("The bucket is unavailable")
-        assert "rank 1" in page.inner_text("#verdict")
+        assert "rank 1" in page.text_content("#verdict")
     page.locator("#capture").click()
     expect(page.locator("#run")).to_contain_text("only in the bucket")
     with page.expect_download() as download:
@@ -366,6 +368,20 @@ def test_from_the_list_to_an_incident_and_its_pruned_capture_also_while_the_buck
     assert fits_a_phone(page, "stored")
     button(page, "Compare the ticked runs").click()
     expect(page.locator(".changes").first).to_contain_text("data loading")
-    for name, path in ("fleet", "/everywhere"), ("nodes", "/nodes"):
+    for name, path in ("fleet", "/everywhere"), ("nodes", "/nodes"), ("incidents", "/incidents"):
         page.goto(home + path)
         assert "train" in page.inner_text("main") and fits_a_phone(page, name)
+
+
+def test_an_incident_and_its_jobs_life_outlast_the_job_the_watch_and_the_page(job, page, tmp_path):
+    incident = job.await_watch("all", lambda status: status["jobs"][0].get("url") and status["incidents"][0])
+    job.kubectl("delete", "profilewatch/all", "job/train", "--wait=false")
+    job.kubectl("delete", "prof", "--all")
+    with serving(job, tmp_path, "--no-open", "--incident", incident["id"]) as printed:
+        page.goto(printed())
+        button(page, "Ask the controller").click()
+        expect(page.locator("#line")).to_contain_text("__getitem__")
+        page.get_by_role("link", name="On the time line").click()
+        expect(page.locator("#lane-phases")).to_contain_text("Training")
+        page.get_by_role("link", name="Incidents", exact=True).click()
+        expect(page.locator(f"[id='incident:{job.name}/{incident['id']}']")).to_contain_text("Rank 1 is slow")

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 _Value = TypeVar("_Value")
 
 _LONGEST_SECONDS = 300.0  # a Secret's keys may be replaced
+_RECENT = 3  # times as long as a value is fresh
 
 
 @dataclass
@@ -41,8 +42,9 @@ class Background(Generic[_Value]):
     ) -> _Value | None:
         """None if it takes longer. The last failure stands meanwhile, so that a page does not flicker."""
         begun = self._begun(key, read, fresh_seconds)
-        is_recent = fresh_seconds and begun.earlier and time.monotonic() - begun.earlier_began < 2 * fresh_seconds + 10
-        await asyncio.wait([begun.task], timeout=0 if self._shows_earlier and is_recent else seconds)
+        has_earlier = self._shows_earlier and begun.earlier and not begun.earlier.exception()
+        is_recent = time.monotonic() - begun.earlier_began < _RECENT * fresh_seconds
+        await asyncio.wait([begun.task], timeout=0 if has_earlier and is_recent else seconds)
         if begun.task.done():
             return await _told(begun)
         if begun.earlier and (self._shows_earlier or begun.earlier.exception()):

@@ -17,7 +17,8 @@ from rankscope.client.targets.inventory import Entry
 from rankscope.client.targets.lookup import resolve
 from rankscope.client.targets.naming import parse_kind, workload_target
 from rankscope.errors import UserError
-from rankscope.messages.findings import is_the_verdict, next_step
+from rankscope.messages import phrases
+from rankscope.messages.findings import next_step
 from rankscope.messages.labels import label
 from rankscope.messages.phrases import lasting, percent
 from rankscope.messages.text import Text, render
@@ -102,6 +103,7 @@ def _templates() -> Environment:
         "ago": runs.ago,
         "answer": progress.answer,
         "basis": basis_of,
+        "brief": phrases.duration,
         "counted": count,
         "duration": duration,
         "folder_name": runs.folder_name,
@@ -126,7 +128,6 @@ def _templates() -> Environment:
     environment.globals |= {
         "create_a_watch": CREATE_A_WATCH,
         "default_window": buttons.DEFAULT_WINDOW,
-        "is_the_verdict": is_the_verdict,
         "windows": buttons.WINDOWS,
     }
     return environment

@@ -112,7 +112,8 @@ def fleet_of(watches: Sequence[Json], wholes: Mapping[tuple[str, str], WholeWatc
             notes.append(f"ProfileWatch {namespace}/{name} has a status that needs a later release of this command.")
             continue
         whole = wholes.get((namespace, name), WholeWatch()) if status.url else WholeWatch()
-        own = {incident.id: incident for incident in (*whole.incidents, *(status.incidents or ()))}.values()
+        told = {incident.id for incident in status.incidents or ()}
+        own = [*(status.incidents or ()), *(incident for incident in whole.incidents if incident.id not in told)]
         incidents += [(namespace, incident) for incident in own]
         if stalled := next(
             (

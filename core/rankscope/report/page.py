@@ -10,7 +10,6 @@ from urllib.parse import quote
 
 from jinja2 import Environment, StrictUndefined, Template
 
-from rankscope.messages.findings import is_the_verdict
 from rankscope.messages.labels import label
 from rankscope.messages.wording import count, some
 from rankscope.records.analysis import Analysis, FindingType, Rank
@@ -41,7 +40,6 @@ def _template() -> Template:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"duration": duration, "share": share, "counted": count, "some": some, "url": _url}
     environment.filters["label"] = label
-    environment.globals["is_the_verdict"] = is_the_verdict
     constants = {"levels": LEVELS, "style": style}
     constants["style_hash"] = b64encode(hashlib.sha256(style.encode()).digest()).decode()
     return environment.from_string((folder / "page.html").read_text("utf-8"), constants)

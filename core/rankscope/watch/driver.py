@@ -11,7 +11,6 @@ import msgspec
 from rankscope.analysis.collected import File
 from rankscope.api.status import Status
 from rankscope.api.watch import (
-    WHOLE_WATCH,
     CaptureState,
     Incident,
     IncidentType,
@@ -19,7 +18,6 @@ from rankscope.api.watch import (
     JobState,
     WatchSpec,
     WatchStatus,
-    WholeWatch,
 )
 from rankscope.cluster import Json
 from rankscope.messages import about_watches
@@ -28,7 +26,6 @@ from rankscope.records.hang_state import RankState
 from rankscope.records.protocol import Pulse, Watch
 from rankscope.run.agents import AgentRegistry
 from rankscope.run.decisions.ids import AgentId, AgentKind
-from rankscope.run.decisions.status import moment
 from rankscope.storage.location import MANIFEST
 from rankscope.storage.manifest import read_manifest
 from rankscope.watch import captures, files, last_output, loss
@@ -36,8 +33,9 @@ from rankscope.watch.cases import Case, noted
 from rankscope.watch.episode import Stop
 from rankscope.watch.job_keeper import JobKeeper, JobPorts
 from rankscope.watch.members import Member
-from rankscope.watch.status import job_status, lacks_room, pause_before_writing, stamped, status_of, with_its_time
+from rankscope.watch.status import lacks_room, pause_before_writing, stamped, status_of
 from rankscope.watch.watcher import Watcher
+from rankscope.watch.whole import whole_of
 
 log = logging.getLogger(__name__)
 
@@ -193,16 +191,10 @@ class WatchDriver:
         self._start("publish", self.publish)
 
     async def _store_the_whole(self) -> None:
-        watcher, began, jobs = self.watcher, time.time(), []
-        for job in list(watcher.jobs.values()):
-            if listed := job_status(watcher, job, now := time.time()):
-                jobs.append(with_its_time(listed, watcher, now))
-            await asyncio.sleep(0)  # for the pulses
-        whole = WholeWatch(jobs=jobs, incidents=[case.incident for case in watcher.cases], updated_at=moment(began))
-        body = whole.model_dump_json(exclude_none=True).encode()
+        whole = await whole_of(self.watcher, time.time)
         try:
             async with asyncio.timeout(_STORE_SECONDS):
-                self._url = await self._ports.store_watch({WHOLE_WATCH: (body, "application/json")})
+                self._url = await self._ports.store_watch(whole)
         except Exception as error:
             log.warning("The watch %s could not store the list of all its jobs: %r", self._title, error)
         await asyncio.sleep(_WHOLE_SECONDS)

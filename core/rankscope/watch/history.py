@@ -17,7 +17,7 @@ _Span = TypeVar("_Span", bound=Span)
 _STEPS_SECONDS = 2.0  # shorter spans of steps are joined at once
 _READ_SECONDS = 5.0
 _PODS_A_SECOND = 500  # that are read, so that a large job is read less often
-_LATE_SECONDS = 4.0
+_LATE_SECONDS = 5.0  # a shorter gap between two rounds is none
 _MAX_CAPTURES = 100
 
 
@@ -38,7 +38,7 @@ class History:
         """`shares` has the ranks that were late in that time."""
         latest = nlargest(MAX_LATE_RANKS, shares, key=shares.__getitem__)
         last = self._lateness[-1] if self._lateness else LateSpan(0, 0)
-        follows = start - last.end < _LATE_SECONDS
+        follows = start - last.end < max(_LATE_SECONDS, (end - start) / 2)
         ranks = tuple(LateRank(rank, shares[rank], node_of(rank)) for rank in latest)
         span = LateSpan(last.end if follows else start, end, ranks)
         _add(self._lateness, span, joins=follows and not ranks and not last.ranks)

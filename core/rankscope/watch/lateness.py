@@ -117,7 +117,11 @@ class Lateness:
         causes = _causes(by_rank, late, step_seconds) if late else {}
         self.ever_late.update(late)
         if delays:
-            self._compared = began, {rank: seconds / step_seconds for rank, seconds in late.items()}
+            steps = sum(arrival.steps for arrival in next(iter(by_rank.values())))
+            self._compared = (
+                min(began, now - steps * step_seconds),
+                {rank: seconds / step_seconds for rank, seconds in late.items()},
+            )
         self._behind_streaks = {rank: _longer(self._behind_streaks, rank, began) for rank in late}
         self.behind = _lasting(late, causes, self._behind_streaks, thresholds.LATE_ROUNDS_IN_A_SLOWDOWN)
         late = late if len(late) <= max(1, thresholds.MAX_LATE_RANKS * seen) else {}

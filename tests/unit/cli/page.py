@@ -156,14 +156,15 @@ def ui(monkeypatch):
             run=run,
             opened=opened,
             text=lambda path: visible(ask(home + path).text),
-            cluster=site.cluster.held,
+            cluster=site.origin.held,
             token=site.auth.token,
             host=host,
         )
 
 
 def visible(page):
-    return " ".join(html.unescape(re.sub("<[^>]*>", "", page.replace("<", " <"))).split())
+    shown = re.sub("<title>.*?</title>|<select.*?</select>", "", page, flags=re.DOTALL)
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", shown.replace("<", " <"))).split())
 
 
 def add_file(run, path, data):

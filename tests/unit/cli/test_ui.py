@@ -10,7 +10,9 @@ from contextlib import closing
 from http.client import HTTPConnection, IncompleteRead
 from pathlib import Path
 from threading import Event
+from urllib.error import HTTPError
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 
 import msgspec
 import pytest
@@ -18,8 +20,11 @@ import pytest
 from rankscope import names
 from rankscope.client.kube.connection import Unreachable
 from rankscope.errors import UserError
+from rankscope_cli.standalone.folder import OutFolder
 from rankscope_cli.ui import pages, run_store, server
-from tests.unit.cli.page import MARKUP, TRACE, add_file, pod, session
+from rankscope_cli.ui.run_store import RunStore
+from rankscope_cli.ui.site import Site
+from tests.unit.cli.page import MARKUP, TRACE, add_file, pod, serving, session
 
 
 @pytest.mark.parametrize(
@@ -190,7 +195,7 @@ def test_the_verdict_waits_for_no_bucket(ui, monkeypatch):
         ({"pods": []}, "/workloads/job/llama", "There is no Job llama in ml now"),
         ({"pods": []}, "/workloads/job/llama", "/runs/first"),
         ({}, "/runs/frist", "Did you mean first?"),
-        ({}, "/compare", "ml has none"),
+        ({}, "/compare", "and there are none"),
         ({}, "/compare?run=a&run=b&run=c", "a comparison takes two"),
         ({}, "/elsewhere", "no such page"),
     ],
@@ -223,3 +228,24 @@ def test_a_start_that_cannot_work_gets_a_sentence(rankscope):
         assert "another program has it" in rankscope("ui", "--port", taken.getsockname()[1]).stderr
     assert "There is no kubeconfig" in rankscope("ui").stderr
     assert rankscope("ui", "--perfetto", "javascript:alert(1)").returncode == 2
+
+
+def test_a_folder_that_cannot_be_shown_gets_a_sentence(rankscope, tmp_path):
+    assert "There is no folder" in rankscope("ui", tmp_path / "absent").stderr
+    assert "needs no cluster" in rankscope("ui", tmp_path, "-n", "ml").stderr
+
+
+@pytest.mark.parametrize(
+    ("status", "said"), [(None, "No job has been watched"), ("{", "Cannot read"), ("[]", "Watched jobs")]
+)
+def test_an_empty_or_damaged_folder_has_every_page(tmp_path, status, said):
+    if status:
+        (tmp_path / "watch.json").write_text(status)
+    site = Site(OutFolder(tmp_path), RunStore(None), "http://127.0.0.1")
+    with serving(site) as host:
+        paths = "", "/incidents", "/nodes", "/runs", "/compare", "/workloads/job/train"
+        shown = [urlopen(f"http://{host}{site.home('local')}{path}").read().decode() for path in paths]
+        for path in "/incidents/..%2F..", "/runs/..%2Fx", "/runs/a/b", "/everywhere":
+            with pytest.raises(HTTPError, match="404"):
+                urlopen(f"http://{host}{site.home('local')}{path}")
+    assert said in shown[0] and not any("Namespace" in page or "bucket" in page for page in shown)

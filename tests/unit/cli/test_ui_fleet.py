@@ -1,16 +1,14 @@
 """Watched jobs, their incidents, and runs that only the bucket has."""
 
 import hashlib
+import html
 import json
 import re
-from datetime import UTC, datetime, timedelta
 
 import msgspec
 import pytest
-from rankscope_cli.ui.views.chart import step_chart
 
 from rankscope import names
-from rankscope.client.fleet import fleet_of
 from rankscope.client.kube.sessions import Session
 from rankscope.diagnosis import diagnose
 from rankscope.storage.store import StorageRefused
@@ -58,6 +56,10 @@ def store_incident(ui, capture_report=f"s3://profiles/ml/llama-slow/{RUN_ID}/rep
     ui.run.store[f"{FOLDER}report.html"] = b"<p>The incident"
 
 
+def timeline(ui, job):
+    return json.loads(html.unescape(re.search('data-life="(.*?)"', ui.ask(f"{ui.home}/workloads/job/{job}").text)[1]))
+
+
 def link(ui, path, name):
     found = re.search(f'id="{name}"[^>]* href="([^"]*)"', ui.ask(ui.home + path).text)
     return found and found[1]
@@ -68,7 +70,7 @@ def test_a_job_that_is_over_shows_its_crash_and_no_advice_to_profile_it(ui):
     jobs = watched("llama", 0, state="Crashed"), watched("done", 0, state="Ended")
     ui.cluster.watches = [watch(*jobs, incidents=[crash])]
     page = ui.text("")
-    assert re.search(r"llama .* rank 1 failed first The crash.* done .* No rank is running", page)
+    assert re.search(r"llama Job Crashed .*Rank 1 crashed, at decode .* done .* No rank is running", page)
     assert "None measured" not in page
 
 
@@ -80,7 +82,7 @@ def test_the_first_page_ranks_the_jobs_says_what_each_figure_rests_on_and_keeps_
         watch(watched("elsewhere", 64, 0.9), namespace="vision"),
     ]
     page = ui.text("")
-    assert re.search(r"llama .* 1,229 \(10%\) 512 222.0 ms llama waits By arrival times, 2 minutes ago", page)
+    assert re.search(r"llama .* 1,229 \(10%\) 512 222 ms llama waits By arrival times, .* \(2 minutes ago\)", page)
     assert re.search(r"llama waits .* 24.0 \(50%\) .* unknown .* None measured", page)
     assert "elsewhere" not in page and "Nothing watches" not in page
     assert re.findall('<article id="(.*?)"', ui.ask(ui.home).text) == ["job/other"]
@@ -93,28 +95,15 @@ def test_a_stale_status_looks_stale(ui):
     ui.cluster.watches = [watch(watched("llama"), incidents=[incident()], age=600)]
     for path in "", "/everywhere", "/workloads/job/llama":
         page = ui.text(path)
-        assert "Stale, was Healthy" in page and "as of 10 minutes ago" in page and "The controller may be" in page
+        assert "Stale, was healthy" in page and "(10 minutes ago)" in page and "The controller may be" in page
         assert "Stale, was open" in page and 'mark good">Healthy' not in ui.ask(ui.home + path).text
     assert "Stale, was open" in ui.text("/incidents/llama-slow")
 
 
 def test_nodes_lead_to_what_blames_them(ui):
     ui.cluster.watches = [watch(watched("llama", 10, 0.5), incidents=[incident()])]
-    assert re.search("gpu-1 At fault 1 time, in 1 job · 120 GPU-hours .* rank 1 decodes slowly", ui.text("/nodes"))
+    assert re.search("gpu-1 At fault 1 time, in 1 job · 120 GPU-hours .* Rank 1 is slow", ui.text("/nodes"))
     assert f'href="{ui.home}/incidents/llama-slow"' in ui.ask(f"{ui.home}/nodes?everywhere").text
-
-
-def test_the_chart_leaves_gaps_cuts_a_pause_off_and_places_the_incidents():
-    now = datetime.now(UTC)
-    before = lambda seconds: (now - timedelta(seconds=seconds)).isoformat()  # noqa: E731
-    steps = {"end": before(0), "intervalSeconds": 10, "micros": "100000,100000,,100000,9000000"}
-    incidents = [incident(start=before(10)), incident(start=before(40), end=before(30))]
-    incidents.append(incident(start=before(900), end=before(800)))
-    [job] = fleet_of([watch(watched("llama", steps=steps), incidents=incidents)]).jobs
-    chart = step_chart(job, job.incidents, now)
-    assert chart.lines == ["0.0,82.61 20.0,82.61 20.0,82.61 40.0,82.61", "60.0,82.61 80.0,82.61 80.0,0 100.0,0"]
-    assert [(band.number, band.x, band.width) for band in chart.bands] == [(2, 20, 20), (3, 80, 20)]
-    assert "longest 9,000.0 ms, which is cut off" in chart.summary
 
 
 @pytest.mark.parametrize(("failure", "said"), [(AWAY, "The bucket is unavailable"), (DENIED, "rankscope-reader")])
@@ -122,11 +111,11 @@ def test_the_chart_and_an_incident_need_no_bucket_no_session_and_no_job(ui, fail
     steps = {"end": ago(0), "intervalSeconds": 30, "micros": "200000,300000,300000"}
     ui.cluster.watches = [watch(watched("llama", steps=steps), incidents=[incident()])]
     ui.run.store.failure = failure
-    chart = re.search("<figure.*</figure>", ui.ask(f"{ui.home}/workloads/job/llama").text, re.DOTALL)[0]
-    assert "<polyline" in chart and f'href="{ui.home}/incidents/llama-slow"' in chart and not ui.opened
+    drawn = timeline(ui, "llama")
+    assert [span[2] for span in drawn["steps"]] == [0.2, 0.3, 0.3] and drawn["incidents"][0][3].endswith("/llama-slow")
     ui.cluster.watches, ui.cluster.pods, ui.cluster.sessions = [watch(incidents=[incident()])], [], {}
     for path in "", "/workloads/job/llama", "/incidents/llama-slow":
-        assert re.search(r"rank 1 decodes slowly.* decode \(data.py:17\)", ui.text(path))
+        assert re.search(r"(?i)rank 1 .*slow.* decode \(data.py:17\)", ui.text(path))
     assert said in ui.text("/incidents/llama-slow")
 
 
@@ -169,7 +158,7 @@ def test_a_loss_leads_to_its_pruned_capture(ui):
     verdict, job = store_run(ui, "survey", data_loading=55).verdict, watched("llama", share=0.4)
     job["loss"] |= {"basis": "Capture", "session": "survey", "url": f"s3://profiles/ml/survey/{RUN_ID}/"}
     ui.cluster.watches, ui.cluster.sessions = [watch(job)], {}
-    assert f'href="{ui.home}/runs/survey/{RUN_ID}">capture survey' in ui.ask(ui.home).text
+    assert f'href="{ui.home}/runs/survey/{RUN_ID}">a capture' in ui.ask(ui.home).text
     assert verdict in ui.text(f"/runs/survey/{RUN_ID}")
 
 
@@ -204,7 +193,7 @@ def test_what_a_watch_and_its_files_say_stays_text(ui):
     steps = {"end": ago(0), "intervalSeconds": 30, "micros": f"1000,{MARKUP},1000"}
     told = incident(verdict=MARKUP, note=MARKUP, node=MARKUP, pod=MARKUP, type=MARKUP, where=where)
     ui.cluster.watches = [watch(watched("llama", state=MARKUP, loss=loss, steps=steps), incidents=[told])]
-    for path in "", "/everywhere", "/nodes", "/workloads/job/llama", "/incidents/llama-slow":
+    for path in "", "/everywhere", "/nodes", "/workloads/job/llama", "/incidents", "/incidents/llama-slow":
         page = ui.ask(ui.home + path).text
         assert page.count("<img") == 1 and "&lt;img src=x" in page, path
 

@@ -27,6 +27,11 @@ async def namespace_names(request: web.Request) -> web.Response:
     return web.json_response(await to_thread(request.app[SITE].namespaces.names, cluster_of(request)) or [])
 
 
+async def _ways_on(request: web.Request) -> list[str]:
+    site = request.app[SITE]
+    return await to_thread(site.namespaces.open_to, first) if (first := site.scope().cluster) else []
+
+
 def _at_a_glance(request: web.Request, known: Watched) -> dict[str, Any]:
     now = datetime.now(UTC)
     return {
@@ -39,15 +44,14 @@ def _at_a_glance(request: web.Request, known: Watched) -> dict[str, Any]:
 
 async def everywhere(request: web.Request) -> web.Response:
     """Also the first page of a folder, which has no other workloads."""
-    site, cluster = request.app[SITE], scope_of(request).cluster
+    cluster = scope_of(request).cluster
     known = await watched(request, everywhere=True)
-    is_refused = cluster and known.records.watches.problem
     return show(
         request,
         "fleet",
         refresh=1 if known.reading.goes_on else 10 if cluster else 3,
         is_everywhere=cluster is not None,
-        ways_on=await to_thread(site.namespaces.open_to, cluster) if cluster and is_refused else [],
+        ways_on=await _ways_on(request) if known.records.watches.problem else [],
         **_at_a_glance(request, known),
     )
 
@@ -74,7 +78,7 @@ async def overview(request: web.Request) -> web.Response:
         are_watched=len(training) - len(unwatched),
         is_absent=namespaces is not None and cluster.namespace not in namespaces,
         is_forbidden=entries is None,
-        ways_on=await to_thread(site.namespaces.open_to, cluster) if entries is None else [],
+        ways_on=await _ways_on(request) if entries is None else [],
         rights=rights,
         runs=past[:_RECENT],
         all_runs=len(past),

@@ -45,6 +45,8 @@ async def incident(request: web.Request) -> web.Response:
             stored = await site.stored.incident(scope, name, pages.BUCKET_SECONDS) if told.url else None
         except UserError as error:
             failure = error
+    elif not scope.urls and not known.records.watches.problem:
+        return show(request, "no_place", name=id)
     else:
         name, told, stored = await to_thread(_forgotten, scope, known.records.watches, id)
     row = next((row for row in known.incidents if row.incident.id == id), IncidentRow(scope.namespace, told, True))
@@ -85,8 +87,6 @@ def _forgotten(scope: Scope, watches: Listed, id: str) -> tuple[IncidentName, In
     found = among([IncidentName(watch["metadata"]["name"], id) for watch in watches.items])
     with suppress(NoKey):  # its watch may have been deleted, and only a listing tells that one's name
         found = found or among([name for name in scope.archive().incident_names() if name.id == id])
-    if found is None and not scope.urls and not watches.problem:
-        raise NotInBucket(f"Nothing in {scope.namespace} tells which bucket has {id}. The list of incidents can ask.")
     if found is None:
         raise NotInBucket(watches.problem or f"There is no incident {id} in {' or '.join(scope.urls)}.")
     return found

@@ -8,7 +8,7 @@ const LABEL_PIXELS = 12;
 const percent = (share) => `${Math.round(100 * share)}%`;
 const digits = (number) => Number(number.toPrecision(3)).toLocaleString("en");
 const duration = (seconds) => (seconds >= 1 ? `${digits(seconds)} s` : `${digits(1000 * seconds)} ms`);
-const bytes = (amount) => (amount >= 2 ** 30 ? `${digits(amount / 2 ** 30)} GiB` : `${digits(amount / 2 ** 20)} MiB`);
+const gibibytes = (amount) => `${digits(amount)} GiB`;
 const at = (spans, time, slack = 0) => spans.filter(([start, end]) => start - slack <= time && time <= end + slack);
 
 // Each span is a level. The line breaks where nothing is known for longer than the spans beside it.
@@ -96,7 +96,7 @@ function heat({ heat: { rows, spans } }) {
   return {
     id: "ranks",
     title: "Ranks, later than their peers by",
-    key: [["even", "on time"], ...LATE.map((least, place) => [shade(least), place ? `${percent(least)} of a step` : "a little"])],
+    key: [["blank", "not compared"], ["even", "on time"], ...LATE.map((least, place) => [shade(least), place ? `${percent(least)} of a step` : "a little"])],
     height: rowPixels * rows.length,
     draw(pen) {
       let free = 0;
@@ -150,7 +150,7 @@ export function lanesOf(life) {
     life.phases.length && phases(life),
     events(life),
     life.heat && heat(life),
-    readings(life, "memory", "Memory", [2, "largest rank's host", bytes], [3, "fullest GPU", bytes]),
+    readings(life, "memory", "Memory", [2, "a rank's host, at most", gibibytes], [3, "a rank's GPU, at most", gibibytes]),
     readings(life, "gpus", "GPU health", [4, "hottest", (celsius) => `${digits(celsius)} °C`], [5, "slowest clock", (mhz) => `${Math.round(mhz)} MHz`]),
   ].filter((lane) => lane?.height);
 }

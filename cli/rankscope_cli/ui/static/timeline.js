@@ -132,7 +132,9 @@ function plotOf(lane, lanes) {
   const lines = lane.lines ?? [];
   const hasAxis = lane === lanes[0] || lane === lanes.at(-1);
   const look = { font: FONT, stroke: colour("", "--faint"), grid: { stroke: colour("", "--rule"), width: 1 }, ticks: { show: false } };
-  const axes = lines.slice(0, right > 8 ? 2 : 1).map((line, place) => ({
+  // Lines with one unit share their axis.
+  const units = lines.filter((line, place) => line.format !== lines[place - 1]?.format);
+  const axes = units.slice(0, right > 8 ? 2 : 1).map((line, place) => ({
     ...look,
     scale: `y${place}`,
     side: place ? 1 : 3,
@@ -151,8 +153,8 @@ function plotOf(lane, lanes) {
       height: lane.height + 2 * margin + (hasAxis ? AXIS_PIXELS : 0),
       padding: [margin, axes.length > 1 ? 0 : right, margin, axes.length ? 0 : left],
       legend: { show: false },
-      scales: { x: { auto: false, ...range() }, ...Object.fromEntries(lines.map((line, place) => [`y${place}`, scale(line)])) },
-      series: [{}, ...lines.map((line, place) => ({ scale: `y${place}`, stroke: colour(line.shade), width: 2, points: { show: false } }))],
+      scales: { x: { auto: false, ...range() }, ...Object.fromEntries(units.map((line, place) => [`y${place}`, scale(line)])) },
+      series: [{}, ...lines.map((line, place) => ({ scale: `y${Math.min(place, units.length - 1)}`, stroke: colour(line.shade), width: 2, points: { show: false } }))],
       axes: [{ ...look, show: hasAxis, size: AXIS_PIXELS, space: 90, values: TICKS }, ...axes],
       cursor: { y: false, points: { show: false }, sync: { key: "life" }, drag: { setScale: false, dist: 4 }, bind: { dblclick: () => () => setRange({}) } },
       hooks: {

@@ -117,7 +117,7 @@ def as_stored(job: JobReport, namespace: str, incidents: Iterable[IncidentRow]) 
 
 
 def hours(number: float) -> str:
-    return f"{number:,.{0 if number >= 100 else 1}f}"
+    return f"{number:,.{0 if number >= 100 else 2 if 0 < number < 1 else 1}f}"
 
 
 def unwatched(entries: Iterable[Entry], fleet: Fleet, now: datetime) -> list[Entry]:

@@ -23,7 +23,7 @@ def command_for(incident: str, arguments: Sequence[str]) -> str:
 
 
 def facts_of(incident: Incident) -> dict[str, str]:
-    """Those that its verdict may not have."""
+    """Those that its headline does not have."""
     retry = {True: "; a retry may help", False: "; a retry alone will not help", None: ""}[incident.retry_may_help]
     before, during = incident.before_micros, incident.during_micros
     facts = {

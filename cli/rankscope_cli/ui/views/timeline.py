@@ -15,6 +15,7 @@ from rankscope_cli.ui.views.heat import heat_of
 from rankscope_cli.ui.views.incidents import IncidentRow
 
 _MAX_INCIDENTS = 500
+_GIB = 2**30
 
 
 def timeline_of(
@@ -55,7 +56,15 @@ def timeline_of(
         ],
         "heat": heat_of(history),
         "readings": [
-            (read.start, read.end, read.host_bytes, read.device_bytes, read.celsius, read.clock_mhz, read.faulty_gpus)
+            (
+                read.start,
+                read.end,
+                read.host_bytes / _GIB,
+                read.device_bytes / _GIB,
+                read.celsius,
+                read.clock_mhz,
+                read.faulty_gpus,
+            )
             for read in history.readings
         ],
     }

@@ -1,0 +1,219 @@
+"""The fleet's totals, the list of incidents, GPUs at fault and a job's time line, from what a watch really stores."""
+
+import html
+import json
+import re
+from datetime import UTC, datetime
+
+import pytest
+
+from rankscope.api.watch import Incident, IncidentType, Resolution
+from rankscope.client.fetch.places import IncidentName, latest_first
+from rankscope.messages.labels import label
+from rankscope.records.analysis import Cause, FindingReason, FindingType
+from rankscope.records.job_history import JobHistory, LateRank, LateSpan, RankGroup
+from rankscope.storage.store import StorageRefused
+from rankscope_cli.ui.views.headlines import headline
+from rankscope_cli.ui.views.heat import heat_of
+from tests.unit.cli import fleets
+from tests.unit.cli.page import MARKUP
+from tests.unit.cli.test_ui_faults import ago
+from tests.unit.cli.test_ui_fleet import RUN_ID, incident, store_incident, store_run, timeline, watch, watched
+
+
+@pytest.fixture(scope="module")
+def stored_night():
+    return fleets.a_night(bucket := {}), bucket
+
+
+@pytest.fixture
+def night(ui, stored_night):
+    ui.cluster.watches = [stored_night[0]]
+    ui.run.store.update(stored_night[1])
+    return ui
+
+
+def rows(ui, path, kind):
+    return re.findall(f'<tr id="{kind}:[^"]*/([^"/]*)"', ui.ask(ui.home + path).text)
+
+
+def kinds(ui, query=""):
+    return [name.rsplit("-", 3)[0] for name in rows(ui, f"/incidents{query}", "incident")]
+
+
+def test_the_totals_come_first_and_leave_out_what_is_stale(ui):
+    hours = {"gpuHours": {"Training": 30, "Hung": 10}, "time": {"Training": 3, "Hung": 1}, "goodput": 0.75}
+    ui.cluster.watches = [
+        watch(watched("a", 64, 0.5, **hours), watched("b", 8, gpuHours={"Training": 60}), incidents=[incident()]),
+        watch(watched("old", 512, 0.9), namespace="vision", age=900),
+    ]
+    said = "GPUs 72 in 2 running jobs Goodput 90% .* lost a day 768 .* 10.0 so far .* Open incidents 1 .* Hung 10%"
+    assert re.search(said, ui.text("/everywhere"))
+
+
+@pytest.mark.parametrize(
+    ("state", "share", "mark"),
+    [
+        ("Healthy", 0.02, 'good">Healthy'),
+        ("Healthy", 0.12, 'warning">Loses 12%'),
+        ("Healthy", 0.32, 'bad">Loses 32%'),
+        ("Slow", 0.32, 'bad">Slow'),
+        ("Starting", 0.12, 'warning">Starting'),
+    ],
+)
+def test_a_jobs_colour_follows_its_loss(ui, state, share, mark):
+    ui.cluster.watches = [watch(watched("llama", share=share, state=state))]
+    assert all(f'class="mark {mark}<' in ui.ask(ui.home + path).text for path in ("", "/workloads/job/llama"))
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ("", "vision llama bert"),
+        ("?jobs-sort=name", "bert llama vision"),
+        ("?jobs-sort=-name", "vision llama bert"),
+        ("?jobs-sort=-lost", "llama vision bert"),
+        ("?jobs-sort=gpus&jobs=gpu-1", "llama vision"),
+        ("?jobs-state=Losing+time", "vision"),
+        ("?jobs-sort=nothing&jobs-page=x", "vision llama bert"),
+        ("?jobs-state=Gone", ""),
+    ],
+)
+def test_the_address_holds_the_order_and_the_filters(ui, query, names):
+    ui.cluster.watches = [watch(watched("bert"), watched("llama", 16, 0.05), watched("vision", 8, 0.4))]
+    assert rows(ui, query, "job") == names.split()
+
+
+def test_jobs_beyond_the_status_come_from_the_bucket_and_are_missed_aloud_without_it(ui):
+    ui.cluster.watches = [fleets.many_jobs(ui.run.store, 130)]
+    ui.run.store.failure = StorageRefused("Could not read it: 403.")
+    assert re.search("list of all jobs cannot be read.* has 30 more jobs than its status can list", ui.text(""))
+    ui.run.store.failure = None
+    page = ui.text("")
+    assert "GPUs 1,040 in 130 running jobs" in page and "1 to 50 of 130" in page and "more jobs" not in page
+    assert timeline(ui, rows(ui, "?jobs-page=3", "job")[-1])["phases"]
+
+
+def test_the_nights_incidents_are_listed_by_time_type_job_node_and_cause(night):
+    whole = ["llama-devicefault", "llama-slowdown", "llama-crash", "llama-slowdown", "vision-devicefault"]
+    assert kinds(night) == whole and kinds(night, "?incidents-sort=-time") == whole[::-1]
+    assert kinds(night, "?incidents-type=Crash") == kinds(night, "?incidents-node=gpu-0") == ["llama-crash"]
+    assert kinds(night, "?incidents=ValueError") == ["llama-crash"]
+    assert kinds(night, "?incidents-cause=Throttled&incidents-job=vision") == ["vision-devicefault"]
+    assert kinds(night, "?incidents-state=Open") == whole[:2]
+
+
+def test_a_span_of_time_takes_what_went_on_in_it(ui):
+    times = {"open": (9e4, None), "long": (9e4, 60), "old": (9e4, 8e4)}
+    told = [incident(id=name, start=ago(start), end=end and ago(end)) for name, (start, end) in times.items()]
+    ui.cluster.watches = [watch(incidents=told)]
+    assert set(rows(ui, "/incidents?incidents-time=Last+12+hours", "incident")) == {"open", "long"}
+
+
+def test_incidents_and_jobs_outlive_their_watch(night):
+    night.run.store["ml/_watches/all/broken-0101-000000-aaaa/incident.json"] = b'{"incident": {"id": 3}}'
+    night.cluster.watches, night.cluster.pods = [], []
+    page, [latest, *_] = night.text("/incidents"), rows(night, "/incidents", "incident")
+    assert len(kinds(night)) == 5 and "1 incident in s3://profiles/ml/ cannot be read" in page
+    assert page.count("Stale, was open") == 2 and "is throttled by heat" in night.text(f"/incidents/{latest}")
+    assert len(timeline(night, "llama")["incidents"]) == 4 and "Stale, was slow" not in night.text("")
+
+
+def test_a_key_that_may_not_list_still_shows_the_statuss_incidents(night):
+    night.run.store.failure_to_list = StorageRefused("Could not list it: the service answered 403 AccessDenied.")
+    assert len(kinds(night)) == 5 and "no key of yours may list the bucket" in night.text("/incidents")
+    assert timeline(night, "llama")["heat"]
+
+
+def test_the_latest_incidents_are_found_across_the_turn_of_the_year():
+    ids = ["a-hang-0102-030000-aa", "b-crash-1231-235900-bb", "c-hang-0615-120000-cc", "odd"]
+    names = [IncidentName("all", id) for id in reversed(ids)]
+    assert [name.id for name in latest_first(names, datetime(2027, 1, 2, 8, tzinfo=UTC))] == ids
+
+
+def test_a_ticket_has_the_facts_and_a_lasting_link_and_keeps_text_as_text(ui):
+    store_incident(ui)
+    ui.cluster.watches = [watch(incidents=[incident(verdict=f"rank 1 | {MARKUP} @here", fault="Code")])]
+    page = ui.ask(f"{ui.home}/incidents/llama-slow").text
+    ticket = html.unescape(re.search('data-copy="([^"]*)">Copy as Markdown', page)[1])
+    assert ticket.startswith("# Slowdown in job/llama\n\n**rank 1 \\| \\<img") and "\\@here" in ticket
+    assert (
+        "| Node | gpu-1 |" in ticket and "| Report | s3://profiles/ml/\\_watches/all/llama-slow/report.html |" in ticket
+    )
+    assert ticket.endswith("    rankscope ui -n ml --incident llama-slow\n") and ui.token not in ticket
+
+
+def test_a_gpu_has_its_readings_and_its_history_across_jobs(night):
+    page = night.text("/nodes?node=gpu-2")
+    assert re.search(r"GPU 3 GPU-00000002\S* Copy at fault 2 times, in 2 jobs .* job/llama .* job/vision", page)
+    assert page.count("92 °C · 540 of 1,980 MHz") == 2 and "gpu-0" not in page
+
+
+def test_the_time_line_has_the_whole_life(night):
+    drawn = timeline(night, "llama")
+    assert drawn["until"] - drawn["since"] > 3600 and drawn["until"] - drawn["steps"][-1][1] < 120
+    assert {"Starting", "Checkpointing", "Evaluating", "Redone"} <= {
+        part for *_, parts in drawn["phases"] for part in parts
+    }
+    late = {tuple(drawn["heat"]["rows"][cell[0]][:2]) for *_, cells in drawn["heat"]["spans"] for cell in cells}
+    assert (late, len(drawn["heat"]["rows"]), len(drawn["restarts"])) == ({("rank 19", "gpu-2")}, 32, 1)
+
+
+def test_a_large_jobs_heat_map_has_a_row_for_each_group_and_for_the_latest_ranks():
+    groups = [RankGroup("trainer", f"gpu-{at}", 512, [(8 * at, 8 * at + 4095)]) for at in (0, 512)]
+    groups.append(RankGroup("rollout", "cpu-0", 1, [(0, 7)], is_compared=False))
+    heat = heat_of(
+        JobHistory(lateness=[LateSpan(0, 5, (LateRank(3, 0.4, "gpu-0"), LateRank(9, 0.1, "gpu-1")))], groups=groups)
+    )
+    assert [row[0] for row in heat["rows"]] == ["rank 3", "rank 9", "ranks 0-4095", "ranks 4096-8191", "ranks 0-7"]
+    assert {cell[0]: cell[2] for cell in heat["spans"][0][2]} == {0: 3, 1: 9, 2: 3}
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        (
+            {"cause": "DataLoading", "share": 0.4},
+            "Rank 1 is slow in data loading, at decode (data.py:17): costs 40% of each step",
+        ),
+        (
+            {"rank": None, "where": None, "beforeMicros": 100, "duringMicros": 150},
+            "The job is slow: steps take 50% longer",
+        ),
+        ({"type": "Crash", "exception": "KeyError", "count": 3, "where": None}, "Rank 1 crashed (KeyError): 3 times"),
+        (
+            {"type": "Hang", "reason": "NeverArrives", "role": "rollout", "where": None},
+            "Rollout rank 1 hangs (never arrives)",
+        ),
+        ({"type": "Hang", "resolution": "Withdrawn", "where": None}, "Rank 1 hangs: it was a false alarm"),
+        ({"type": "FromALaterRelease"}, "rank 1 decodes slowly"),
+    ],
+)
+def test_headlines(fields, said):
+    assert headline(Incident.model_validate(incident(**fields))) == said
+
+
+def test_no_name_of_an_enum_is_shown_raw(night):
+    names = [*IncidentType, *Resolution, *FindingType, *FindingReason, *Cause]
+    raw = [name for name in names if re.search("[a-z][A-Z]", name)]
+    assert not any(name in label(name) for name in raw)
+    paths = ["", "/nodes", "/incidents", "/workloads/job/llama"]
+    paths += [f"/incidents/{name}" for name in rows(night, "/incidents", "incident")]
+    assert [(path, name) for path in paths for page in [night.text(path)] for name in raw if name in page] == []
+
+
+def test_compare_offers_every_stored_run_at_once_and_gives_one_figure_for_before(ui):
+    before = store_run(ui, "old").profile.phases.total
+    store_run(ui, "new", later := "20260102T000000Z-bb", data_loading=55)
+    offered = re.findall('<option id="before:(.*?)"', ui.ask(f"{ui.home}/compare").text)
+    assert offered == [f"new/{later}", f"old/{RUN_ID}"]
+    page = ui.ask(f"{ui.home}/compare?before=old/{RUN_ID}&after=new/{later}").text
+    bars = [float(width) for width in re.findall(r'<rect class="\w+"[^>]* width="([\d.]+)"', page)]
+    assert bars[1] == 100 and 0 < bars[0] < 100 and "A step took" not in page
+    assert re.search(r'<td>step</td><td class="figure">([\d.]+) ms', page)[1] == f"{before / 1000:.1f}"
+
+
+def test_a_damaged_history_leaves_the_rest_of_the_page(night):
+    key = next(key for key in night.run.store if "/llama." in key and key.endswith("history.json"))
+    night.run.store[key] = json.dumps({"steps": [[1, 2, 1, 0, 1]]}).encode()
+    assert timeline(night, "llama")["steps"] and "What it has lost" in night.text("/workloads/job/llama")
