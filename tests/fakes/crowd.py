@@ -88,6 +88,7 @@ class Crowd:
             self.watcher.set_members([member for _, _, member in self._places.values()], self.now)
         for uid in self._places:
             self.watcher.set_connected(uid, True)
+        self._look()
         return self
 
     @contextmanager
@@ -209,12 +210,6 @@ class Crowd:
         return self
 
     def _hear(self):
-        with self._timed("look"):
-            orders = list(self.watcher.orders(self.now))
-        for uid, order in orders:
-            self._orders[uid] = order
-            self._told[uid].pop("steps", None)
-            self._due.setdefault(uid, self.now + self._dice.uniform(-1, 0) * order.seconds)
         has_news = {job.name for job in self.jobs.values() if job.ending and job.ending.at >= self.now - 2}
         due = [uid for uid, at in self._due.items() if at <= self.now or self._places[uid][0].name in has_news]
         sent = [(uid, self._pulse(uid)) for uid in due]
@@ -232,6 +227,10 @@ class Crowd:
             for _, episode in watcher.due_episodes(now):
                 episode.is_job_stopped = False
             watcher.look(now)
+            orders = list(watcher.orders(now))
+        for uid, order in orders:
+            self._orders[uid], self._due[uid] = order, now + self._dice.random() * order.seconds
+            self._told[uid].pop("steps", None)
         with self._timed("store"):
             for case in watcher.cases:
                 self._store_incident(case)
