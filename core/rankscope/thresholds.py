@@ -67,7 +67,7 @@ SILENT_DEVICE: MeanSteps = 1.5
 # Straggler
 
 STRAGGLER_ON_GPUS: OfAStep = 0.04
-"""The least that is reported. On CPUs too, if only that rank runs the line."""
+"""The least that is reported. On CPUs too, if only that rank runs the line, or only its workers never rest."""
 STRAGGLER_ON_CPUS: OfAStep = 0.08
 """Healthy ranks differ more when they compete for cores."""
 DEVICES_DIFFER: OfAStep = 0.06
@@ -90,6 +90,8 @@ SINGLE_STALL: OfTheTime = 0.3
 """A single bad step counts if it takes this much of the window."""
 SINGLE_STALL_US: Microseconds = 250_000
 """That step must also lose this long."""
+BEAT: Count = 3
+"""So many slow steps at equal distances are a beat, and cost the same wherever the window's ends fall."""
 INTERMITTENT: OfTheSteps = 0.6
 """A rank that is slow in fewer is said to be slow now and then."""
 MAIN_CAUSE: OfALoss = 0.45
@@ -124,7 +126,7 @@ IMBALANCE_ON_CPUS: OfAStep = 0.35
 UNEXPLAINED_ON_CPUS_US: Microseconds = 50_000
 """A shorter loss with no line may be the scheduler's."""
 IMBALANCE_AT_A_LINE: OfALoss = 0.7
-"""On CPUs, the line's phase must have grown by this much."""
+"""On CPUs, the line's phase must have grown by this much. If computing hides that, the line must take this much."""
 IMBALANCE_LATE_STEPS: Steps = 3
 """Fewer late steps are hiccups."""
 PASSES_AGREE: Correlation = 0.8
@@ -158,6 +160,8 @@ STALL: OfTheTime = 0.03
 """The least that is reported of a stall that recurs."""
 STALLS_IN_A_WINDOW: Count = 3
 """If a window holds so many, its traces tell more than the probe's record."""
+STALLS_MISSED: Times = 1.5
+"""If a window's samples have this much more of a stall than the probe's record allows, the record has missed some."""
 STALL_MIN_PERIOD: MeanSteps = 1.5
 """What comes more often is a part of the step."""
 STALL_OVERDUE: Times = 2.2
@@ -183,6 +187,8 @@ SLOW_LINK: OfAStep = 0.04
 """The least that is reported."""
 SLOW_LINK_RATIO: Times = 1.3
 """Its transfers take this much longer than those of like groups."""
+MINOR_LINK: OfTheBytes = 0.1
+"""A link with less, against the rank's busiest, is not named as its slowest. Small messages are slow on any link."""
 LIKE_GROUPS_BYTES: Times = 1.5
 """Groups whose bytes differ more are not compared: large messages are faster."""
 

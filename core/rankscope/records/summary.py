@@ -195,6 +195,16 @@ class Bandwidth(Row, frozen=True):
     us: Micros
 
 
+class Transport(Row, frozen=True):
+    """What a rank moved over one kind of link in a mean step, as its library measured it: without any waiting."""
+
+    name: Label  # RDMA, ...
+    bytes: Amount
+    us: Micros  # summed over its links, which may work side by side
+    blocking_us: Micros  # the part of its collectives' own time that this took
+    peer: Count | None = None  # the rank at the other end of its slowest link
+
+
 class Annotation(Row, frozen=True):
     """One of the user's own record_function ranges, in a mean step, or in a window that has no step."""
 
@@ -241,6 +251,7 @@ class Summary(Record, frozen=True):
     lacks_device: bool = False  # True if the process has or uses a GPU, and the trace holds none of its events
     python_us: Micros = 0  # on a CPU: the median step's long stretches with no operator, those inside the model too
     platform: Platform | None = None
+    transports: list[Transport] = []
     own_kernels: list[OwnTime] = []
     own_operators: list[OwnTime] = []
 
@@ -300,6 +311,7 @@ class Digest(Record, frozen=True):
     lacks_device: bool = False
     python_us: Micros = 0
     platform: Platform | None = None
+    transports: Annotated[list[Transport], Meta(max_length=8)] = []
     own_kernels: Annotated[list[OwnTime], Meta(max_length=32)] = []
     own_operators: Annotated[list[OwnTime], Meta(max_length=32)] = []
 
@@ -329,6 +341,10 @@ class Digest(Record, frozen=True):
     @property
     def is_of_xla(self) -> bool:
         return self.platform is not None and self.platform.profiler == XLA
+
+    @property
+    def is_of_ascend(self) -> bool:
+        return self.platform is not None and self.platform.profiler == ASCEND
 
     @property
     def steps(self) -> int:
