@@ -17,6 +17,7 @@ NAMES = (
     "control",
     "watch",
     "goodput",
+    "page",
 )
 
 for name in NAMES:
