@@ -193,7 +193,7 @@ class Crowd:
 
     def _sampled(self, job, rank, samples):
         return Sampled(
-            rank, samples, [Place(LINE.function, LINE.file, LINE.line, OTHER, job.loses)] if job.loses else []
+            rank, samples, [Place(LINE.function, LINE.file, LINE.line, OTHER, job.loses)] if job.loses else [], 0
         )
 
     # What the controller does.

@@ -2,6 +2,8 @@
 
 from rankscope.records.analysis import Change
 
+_MOST_GROWTH = 20  # times: beyond it, a percentage only says that there was next to nothing before
+
 
 def duration(us: float, beside: float = 0) -> str:
     """With the unit and decimals of the time that it stands beside, so that a table's figures line up."""
@@ -19,7 +21,7 @@ def growth(change: Change) -> str:
     if (difference := change.change_us) is None:
         return ""
     text = ("+" if difference > 0 else "") + duration(difference)
-    if not change.before_us:
+    if not change.before_us or difference > _MOST_GROWTH * change.before_us:
         return text
     percent = round(100 * difference / change.before_us)
     return f"{text} ({percent:{'+' * bool(percent)}d}%)"

@@ -45,6 +45,7 @@ class Lateness:
         self._behind_streaks: dict[int, tuple[int, float]] = {}
         self._compared: tuple[float, dict[int, float]] | None = None  # until it is taken
         self._compared_at = 0.0
+        self._has_rounds = False  # then its waits, which are of the last minutes, say nothing of a time between them
 
     def interrupt(self) -> None:
         self._round.clear()
@@ -77,8 +78,8 @@ class Lateness:
         """The latest first. `excused` has seconds by which a rank may be later."""
         by_waits = [Late(*found) for found in self.waits.late(step_seconds, min_share, now)]
         late = self._by_arrivals(ranks, step_seconds, min_share, followed, now, excused) or by_waits
-        has_no_rounds = self._began is None and now - self._compared_at >= thresholds.ROUND_SECONDS
-        if self._compared or (has_no_rounds and self.waits.are_compared):
+        is_due = not self._has_rounds and now - self._compared_at >= thresholds.ROUND_SECONDS
+        if self._compared or (is_due and self.waits.are_compared):
             since, shares = self._compared or (now - thresholds.ROUND_SECONDS, {})
             self._compared = since, shares or {rank.rank: rank.seconds / step_seconds for rank in by_waits}
             self._compared_at = now
@@ -117,6 +118,7 @@ class Lateness:
         causes = _causes(by_rank, late, step_seconds) if late else {}
         self.ever_late.update(late)
         if delays:
+            self._has_rounds = True
             steps = sum(arrival.steps for arrival in next(iter(by_rank.values())))
             self._compared = (
                 min(began, now - steps * step_seconds),

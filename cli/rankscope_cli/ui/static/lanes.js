@@ -2,7 +2,7 @@
 
 const PARTS = ["Queued", "Starting", "Compiling", "Training", "Evaluating", "Checkpointing", "Redone", "Hung", "Restarting", "Waiting", "Other"];
 const LATE = [0, 0.1, 0.2, 0.35, 0.5]; // of a step: where each shade begins
-const MAX_OVER_USUAL = 5; // a pause must not flatten the rest
+const MAX_OVER_PLAIN = 1.5; // a pause must not flatten the rest
 const LABEL_PIXELS = 12;
 
 const percent = (share) => `${Math.round(100 * share)}%`;
@@ -28,13 +28,15 @@ function levels(spans, ...columns) {
 }
 
 function steps(life) {
-  const usual = life.steps.map((span) => span[2]).sort((a, b) => a - b)[life.steps.length >> 1];
+  const isPause = ([start, end, mean], place) => end - start < 3 * mean && [place - 1, place + 1].every((other) => mean > 2 * (life.steps[other]?.[2] ?? 0));
+  const plain = life.steps.filter((span, place) => !isPause(span, place));
+  const highest = ({ min, max }) => Math.max(0, ...plain.filter(([start, end]) => start < max && min < end).map((span) => span[2]));
   return {
     id: "steps",
     title: "Step time",
     height: 170,
     data: levels(life.steps, 2),
-    lines: [{ shade: "first", format: duration, top: (least, most) => Math.min(most, MAX_OVER_USUAL * Math.max(usual, least)) }],
+    lines: [{ shade: "first", format: duration, top: (range) => MAX_OVER_PLAIN * highest(range) }],
     draw: (pen) => life.incidents.forEach(([start, end]) => pen.box("mark-incident", start, end, 0, 1, 0.1)),
     tell: (time) =>
       at(life.steps, time)

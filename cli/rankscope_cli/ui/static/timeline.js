@@ -143,7 +143,7 @@ function plotOf(lane, lanes) {
     grid: { ...look.grid, show: !place },
     values: (_, ticks) => ticks.map((tick) => (tick ? line.format(tick) : "0")),
   }));
-  const scale = (line) => ({ range: (_, least, most) => [0, 1.15 * ((line.top?.(least, most) ?? most) || 1)] });
+  const scale = (line) => ({ range: (_, least, most) => [0, 1.15 * (Math.min(most, line.top?.(range()) || most) || 1)] });
   const holder = figure.appendChild(Object.assign(document.createElement("div"), { id: `lane-${lane.id}` }));
   holder.append(heading(lane));
   const margin = lines.length ? 6 : 2;

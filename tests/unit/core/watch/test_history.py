@@ -89,6 +89,14 @@ def test_a_late_rank_and_a_hot_gpu_are_where_and_when_they_were(fails_over):
     }
 
 
+def test_no_rank_is_said_to_be_on_time_while_none_is_compared():
+    job = Job("train", 2, 1.0, late={11: 0.5})
+    with closing(Crowd([job], START)) as crowd:
+        history = stored(crowd.run(200, 2).pause("train", "Evaluating", 100).run(300, 2))
+    assert all(span.ranks for span in history.lateness if span.start > START + 30)
+    assert not any(span.start < START + 250 < span.end for span in history.lateness)
+
+
 def test_a_large_job_has_few_groups_that_hold_every_rank():
     with closing(Crowd([Job("train", 100)], START)) as crowd:
         groups = stored(crowd.run(60, 10)).groups
