@@ -120,7 +120,7 @@ def _bandwidths(rank: Rank) -> Section:
 
 
 def _annotations(rank: Rank, whose: str) -> Section:
-    on_gpu = rank.digest.device is not None
+    on_gpu = any(annotation.device_us for annotation in rank.digest.annotations)
     return Section(
         "Your annotations",
         f"{whose} The longest ranges that the job has named, each with all that is inside it.",

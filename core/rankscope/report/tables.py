@@ -150,6 +150,7 @@ def missing(problems: Sequence[tuple[str, str]]) -> list[Section]:
 
 def of_one_rank(ranks: Sequence[Rank]) -> list[Section]:
     """Of the rank that sets the pace, which is the one that waits least."""
+    ranks = [rank for rank in ranks if not rank.digest.lacks_device] or ranks
     stepping = [rank for rank in ranks if rank.digest.bands]
     pacer = min(stepping, key=lambda rank: rank.digest.mean.collectives) if stepping else next(iter(ranks), None)
     return device_sections(pacer) if pacer else []

@@ -26,6 +26,11 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     explained = _without_kernels(evidence)
     for word, numbers in explained.items():
         yield Note(f"No GPU kernels were recorded on {ranks_named(sorted(numbers))}: {about_kernels.why(word)}")
+    if evidence.without_device:
+        yield Note(f"Left out, with none of the GPU's events: {ranks_named(sorted(evidence.without_device))}.")
+    damaged = {rank.number for rank in evidence.ranks if rank.digest.damaged} - evidence.without_device
+    if damaged:
+        yield Note(f"Read only in part, being damaged: {ranks_named(sorted(damaged))}.")
     if timings := evidence.timings:
         several = len(timings.ranks) > 1
         without_phases = [rank for rank in timings.ranks if not rank.digest.has_phases]
@@ -34,12 +39,6 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
                 rank.number
                 for rank in evidence.ranks
                 if rank.number not in timings.means and rank.number not in evidence.without_device
-            ],
-            "Left out, with none of the GPU's events": list(evidence.without_device),
-            "Read only in part, being damaged": [
-                rank.number
-                for rank in evidence.ranks
-                if rank.digest.damaged and rank.number not in evidence.without_device
             ],
             "Host operators are missing, so steps go by the kernels' beat and have no phases": [
                 rank.number for rank in without_phases if rank.digest.step_mark == BY_KERNELS

@@ -12,6 +12,8 @@ from rankscope.messages.phrases import IN_CAUSE, duration, percent, ranks_named
 from rankscope.records.analysis import Cause, Finding, FindingType
 from rankscope.records.summary import Phases
 
+_FIRST_MICRO_BATCH = " The first micro-batch gains nothing by that, as it passes through every stage in turn."
+
 
 def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
     if not (timings := evidence.timings) or len(sets := timings.peer_sets) < 2 or not timings.is_pipelined:
@@ -44,7 +46,7 @@ def find(evidence: Evidence, ledger: StepLedger) -> Iterator[Statement]:
         f"the pipeline waits for the stage of {stage}, which costs {cost} of each step",
         f"It works {duration(most)} a step, against {duration(usual.work)} for the other stages. With the same work "
         f"shared out evenly, each would work {duration(fmean(work))}, which gains "
-        f"{percent(cost.share * by_moving_layers / share)}.",
+        f"{percent(cost.share * by_moving_layers / share)}." + _FIRST_MICRO_BATCH * (first > 0),
         "Make that stage's work cheaper, or move layers from it to the others."
         if computes
         else "Take that work off the stage, or give it fewer layers.",

@@ -12,6 +12,8 @@ from rankscope.trace.readers import ascend, chrome_json, compression, kineto, ns
 from rankscope.trace.readers.format import ALONE, Beside, RankEvents, TraceError, TraceFormat, on_disk, with_damage
 
 # The first that matches reads the file.
+_TEXT_SUFFIXES = (".csv", ".log", ".txt")
+
 FORMATS: list[TraceFormat] = [
     xla.Xla(),
     ascend.Ascend(),
@@ -73,8 +75,10 @@ def without_copies(paths: Sequence[Path]) -> list[Path]:
 
 
 def is_searched_for(name: str) -> bool:
-    """Whether a file of this name is read when its folder is named. What is compressed may be anything."""
+    """Whether a file of this name is read when its folder is named. What is compressed may be anything but text."""
     name = name.lower()
+    if (plain := compression.plain_name(name)).endswith(_TEXT_SUFFIXES):
+        return any(format.is_named(plain) for format in FORMATS)
     return name.endswith((*compression.SUFFIXES, *chrome_json.OTHER_SUFFIXES)) or any(
         format.is_named(name) for format in FORMATS
     )

@@ -119,12 +119,14 @@ def test_every_format_is_read_from_an_archive_and_through_a_link(tmp_path, forma
 @pytest.mark.parametrize("format", WRITERS)
 def test_every_format_is_read_in_every_compression(tmp_path, format, suffix):
     WRITERS[format](tmp_path)
+    (tmp_path / "kernel_details.csv").write_text("name,us")
     plain = rankscope.analyze(tmp_path)
     for file in [file for file in tmp_path.rglob("*") if file.is_file()]:
         file.with_name(f"{file.name}.{suffix}").write_bytes(PACKERS[suffix](file.read_bytes()))
         file.unlink()
     packed = rankscope.analyze(tmp_path)
     assert slow_rank(packed) == 1 and [rank.digest for rank in packed.ranks] == [rank.digest for rank in plain.ranks]
+    assert len(packed.notes) == len(plain.notes)
 
 
 def test_a_stream_that_is_cut_off_is_read_as_far_as_it_goes(tmp_path):

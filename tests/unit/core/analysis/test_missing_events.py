@@ -8,6 +8,7 @@ import pytest
 
 import rankscope
 from rankscope.analysis.job import load_job
+from rankscope.report import tables
 from rankscope_cli.output.analysis import phases_of, print_analysis
 from tests.shared import TRACES
 from tests.unit.core.trace.timelines import cpu_steps
@@ -31,6 +32,18 @@ def test_a_rank_without_the_gpu_s_events_is_left_out(tmp_path):
     found = rewritten("gpu_backlog_20_steps", tmp_path, lambda rank, trace: rank == 1 and drop_kernels(trace))
     assert found.findings == [] and "no straggler among 3 of 4 ranks" in found.verdict and "87 ms" in found.verdict
     assert found.notes == ["Left out, with none of the GPU's events: rank 1."]
+
+
+def test_a_rank_without_kernels_is_named_and_not_shown_also_where_no_ranks_are_compared(tmp_path, capsys):
+    def keep_the_start(rank, trace):
+        times = sorted(event["ts"] for event in trace["traceEvents"] if event.get("cat") == "kernel")
+        trace["traceEvents"] = [event for event in trace["traceEvents"] if event.get("ts", 0) < times[len(times) // 12]]
+        if rank == 0:
+            drop_kernels(trace)
+
+    found = rewritten("gpu_backlog_20_steps", tmp_path, keep_the_start)
+    assert "Left out, with none of the GPU's events: rank 0." in found.notes and "straggler" not in found.verdict
+    assert all("Rank 0" not in section.intro for section in tables.of_one_rank(found.ranks))
 
 
 @pytest.mark.parametrize("copies", [False, True])

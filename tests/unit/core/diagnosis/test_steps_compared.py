@@ -164,7 +164,7 @@ def test_a_slow_stage_costs_what_it_adds_and_even_stages_gain_nothing_on_the_fir
     [finding] = diagnose(ranks).findings
     assert (finding.type, finding.rank) == ("StageImbalance", 1)
     assert finding.share == pytest.approx(1 - (batches + 2) * 10e3 / step, abs=0.005)
-    assert finding.evidence.endswith(f"which gains {1 - even / step:.0%}.")
+    assert f"which gains {1 - even / step:.0%}. The first micro-batch gains nothing" in finding.evidence
 
 
 def test_a_host_that_falls_behind_in_a_sharded_optimizer_takes_no_turns():
