@@ -412,6 +412,8 @@ LEVEL_SHARE: OfTheTime = 0.33
 """Or after this much of the time for which it grew, since a slow leak may come in stairs."""
 SUSPECT_MEMORY_SECONDS: Seconds = 3 * 86400.0
 """A kill of unknown cause is not put down to growth whose limit was further off."""
+SUSPECT_FILES_SECONDS: Seconds = 120.0
+"""The same for open files, whose count is exact. It allows for two readings, a minute apart."""
 
 # A watch's WastedSteps
 

@@ -62,6 +62,9 @@ def verdict(
         who = f"the loader workers of {who}"
     if resource is Resource.SHARED and growth.rank is None:
         text = f"/dev/shm{f' of pod {pod}' * bool(pod)} grows by {rate(resource, growth.per_second)}"
+    elif resource is Resource.FILES:
+        verb = "open" if growth.is_in_workers else "opens"
+        text = f"{who} {verb} {rate(resource, growth.per_second)} without closing them"
     else:
         verb = "grow" if growth.is_in_workers else "grows"
         text = f"{who} {verb} by {rate(resource, growth.per_second)} in {_WHAT[resource]}"
@@ -71,7 +74,9 @@ def verdict(
         peers = "its peer does not" if level == 1 else f"its {level:,} peers do not"
         text += f"; {count(level, 'other rank')} {'does' if level == 1 else 'do'} not" if alike else f", and {peers}"
     if growth.seconds_left is not None:
-        text += f"; at this rate {_LIMITS.get(growth.limit, _LIMITS.get(resource, 'it reaches its limit'))}"
+        limit = _LIMITS.get(growth.limit, _LIMITS.get(resource, "it reaches its limit"))
+        is_a_worker_s = growth.is_in_workers and resource is Resource.FILES
+        text += f"; at this rate {'a worker reaches its limit of open files' if is_a_worker_s else limit}"
         text += f" in about {span(growth.seconds_left)}"
     return text
 
@@ -90,4 +95,5 @@ def before_a_crash(resource: Resource, growth: Growth, is_the_same_rank: bool, i
     if resource is Resource.SHARED:
         who = "/dev/shm"
     text = f"{who} had grown by {amount(resource, growth.grown)} in {span(growth.seconds)}"
-    return text + (", so suspect a leak" if is_certain else ", so suspect its memory")
+    suspect = "a leak" if is_certain else "the limit of open files" if resource is Resource.FILES else "its memory"
+    return f"{text}, so suspect {suspect}"

@@ -21,6 +21,7 @@ _LACKS = {
     Resource.SHARED: re.compile(r"shared memory|/dev/shm|</torch_|Bus error"),
     Resource.HOST: re.compile(r"^MemoryError|ArrayMemoryError|(can't|Cannot) allocate memory|std::bad_alloc"),
 }
+_RECEIVES_TENSORS = "torch/multiprocessing/reductions.py"
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ def is_much(grower: Grower) -> bool:
     return grower.growth.grown >= min(least, thresholds.GROWTH_OF_THE_LIMIT * whole)
 
 
+def _takes_a_shared_tensor(ending: Ending) -> bool:
+    """The worker that sends it keeps its own error, and the rank sees only a connection that has closed."""
+    return bool(ending.exception) and any(frame.file.endswith(_RECEIVES_TENSORS) for frame in ending.stack)
+
+
 def _lacked(ending: Ending, reason: FindingReason | None) -> tuple[set[Resource], bool]:
     """What a rank that ended so may have run out of, and whether it is certain that it ran out."""
     if ending.gpu_memory or (ending.caught and "OutOfMemoryError" in ending.caught.exception):
@@ -66,6 +72,8 @@ def _lacked(ending: Ending, reason: FindingReason | None) -> tuple[set[Resource]
             return {resource}, True
     if reason is FindingReason.OUT_OF_MEMORY:
         return {Resource.HOST, Resource.SHARED}, True
+    if _takes_a_shared_tensor(ending):
+        return {Resource.FILES, Resource.HOST, Resource.SHARED}, False
     signals = {ending.worker_signal, -(ending.exit_code or 0)}
     if signal.SIGBUS in signals:
         return {Resource.SHARED}, False
@@ -74,11 +82,18 @@ def _lacked(ending: Ending, reason: FindingReason | None) -> tuple[set[Resource]
     return {Resource.HOST, Resource.SHARED} if is_killed or has_lost_a_worker else set(), False
 
 
+def _suspicion(grower: Grower) -> tuple[bool, float]:
+    """Files and bytes cannot be compared, and a count of files is exact about its limit."""
+    return grower.resource is Resource.FILES, grower.growth.grown
+
+
 def behind(crash: Crash, pods: Iterable[PodView], incidents: list[Incident]) -> Crash:
     """The same crash, with the growth that led to it if there was one. `incidents` are the job's of that type."""
     finding = crash.finding
     blamed = (rank.ending for rank in crash.ended if (rank.ending.rank, rank.pod) == (finding.rank, finding.pod))
-    if (ending := next(blamed, None)) is None or finding.fault not in (None, Fault.UNKNOWN, Fault.LIMIT):
+    if (ending := next(blamed, None)) is None:
+        return crash
+    if finding.fault not in (None, Fault.UNKNOWN, Fault.LIMIT) and not _takes_a_shared_tensor(ending):
         return crash
     resources, is_certain = _lacked(ending, finding.reason)
 
@@ -87,12 +102,14 @@ def behind(crash: Crash, pods: Iterable[PodView], incidents: list[Incident]) -> 
         is_of_this_attempt = grower.read_at - growth.seconds < ending.at and grower.read_at > ending.born
         # The kernel kills the largest process, and a full /dev/shm fails whoever comes next.
         is_shared = grower.resource is Resource.SHARED or (is_certain and grower.resource is Resource.HOST)
-        is_near = is_certain or grower.seconds_left <= thresholds.SUSPECT_MEMORY_SECONDS
+        is_of_files = grower.resource is Resource.FILES
+        horizon = thresholds.SUSPECT_FILES_SECONDS if is_of_files else thresholds.SUSPECT_MEMORY_SECONDS
+        is_near = is_certain or grower.seconds_left <= horizon
         return is_of_this_attempt and is_near and (growth.rank == ending.rank or is_shared) and is_much(grower)
 
     own = among(pod for pod in pods if pod.member.pod == finding.pod)
     found = [grower for grower in own if grower.resource in resources and explains(grower)]
-    if (grower := max(found, key=lambda grower: grower.growth.grown, default=None)) is None:
+    if (grower := max(found, key=_suspicion, default=None)) is None:
         return crash
     growth = grower.growth
     clause = wording.before_a_crash(grower.resource, growth, growth.rank == ending.rank, is_certain)

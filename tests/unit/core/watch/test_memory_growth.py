@@ -6,6 +6,7 @@ import random
 import pytest
 
 from rankscope.records import protocol
+from rankscope.records.frame import Frame
 from rankscope.records.gpu_memory import GpuMemory
 from rankscope.records.growth import MEMORY
 from rankscope_sidecar.gauges.memory import Memory
@@ -69,6 +70,25 @@ def test_one_rank_s_leak_is_told_once_with_its_rate_and_its_limit_and_its_kill_r
     assert crash.fault == "Limit" and job.stay_silent(10).seen[0] == ("MemoryGrowth", "JobEnded")
 
 
+@pytest.mark.parametrize("exception", ["EOFError", "ConnectionRefusedError", "FileNotFoundError"])
+@pytest.mark.parametrize(
+    ("holds", "suspect"),
+    [
+        (lambda age: {"worker_files": 40 + 12 * age}, "the limit of open files"),
+        (lambda age: {"workers": 200 * MIB * age, "host": 80 * MIB * age}, "its memory"),
+        (lambda age: {"worker_files": 40 + 2 * age}, None),  # its limit is minutes away
+        (lambda age: {}, None),
+    ],
+)
+def test_a_rank_that_cannot_take_a_batch_from_its_worker_refers_to_the_growth(exception, holds, suspect):
+    stack = [Frame("main", "train.py", 25), Frame("rebuild_storage_fd", "/lib/torch/multiprocessing/reductions.py", 9)]
+    crash = Job(lambda rank, age: holds(age)).train(80).crash(exception=exception, message="", stack=stack)
+    if suspect:
+        assert crash.verdict.endswith(f"so suspect {suspect}") and crash.fault == "Limit"
+    else:
+        assert "grown" not in crash.verdict and crash.fault != "Limit"
+
+
 @pytest.mark.parametrize("fields", [{}, {"rank": 1, **KILLED}])
 def test_another_error_or_another_rank_s_kill_is_not_put_down_to_it(fields):
     assert "grown" not in Job(leak).train(60).crash(**fields).verdict
@@ -90,7 +110,7 @@ def test_another_error_or_another_rank_s_kill_is_not_put_down_to_it(fields):
         ),
         (
             lambda age: {"files": 40 + 5 * age},
-            "5 files a second in open files",
+            "opens 5 files a second without closing them",
             {"exception": "OSError", "message": "[Errno 24] Too many open files"},
         ),
     ],
