@@ -40,7 +40,11 @@ _PARTS = {
         "Write them in the background, as torch.distributed.checkpoint.async_save and Orbax do, or to faster storage.",
     ),
     REDONE: ("steps that a restart threw away", "Save checkpoints more often, and one more on SIGTERM."),
-    WASTED: ("steps that taught it nothing", "Stop it, and resume from a checkpoint before its WastedSteps began."),
+    WASTED: (
+        "steps that taught it nothing",
+        "Check the data, the learning rate and the precision. Unless it has recovered, resume it from a checkpoint "
+        "before its WastedSteps began.",
+    ),
     phases.HUNG: ("hung", "Fix the line that its Hang names, and give its collectives a shorter timeout."),
     phases.RESTARTING: (
         "down, between a failure and the next start",
@@ -52,6 +56,9 @@ _PARTS = {
     ),
     phases.OTHER: ("in no known phase", "If it has a line, move that work out of the training loop."),
 }
+_WITH_ENOUGH_SAVES = (
+    "Fix what restarts it, and save a checkpoint on SIGTERM. Saving more often would cost more than it gains."
+)
 _OF_A_RANK = "The other ranks wait for this one. Its incident, or a capture, says more."
 _OF_A_LINE = "Move that work into the DataLoader's workers or a thread, do it ahead of time, or do it less often."
 _OF_THE_STEP = "Capture the job to see where its step goes."
@@ -87,13 +94,22 @@ def _share(seconds: float, ledger: JobLedger) -> float:
     return round(seconds / (ledger.until - ledger.since), 4)
 
 
+def _about_saving(ledger: JobLedger, saving: Checkpoints | None) -> dict[str, str]:
+    """By part. The interval goes with the loss that it makes smaller: rarer saves throw more steps away."""
+    if not (saving and saving.advice):
+        return {}
+    is_too_often = (saving.best_interval_seconds or 0) > (saving.interval_seconds or 0)
+    if is_too_often and (saving.gain or 0) >= _GOOD_ENOUGH:
+        return {CHECKPOINTING: f"{saving.advice} {_PARTS[CHECKPOINTING][1]}", REDONE: _WITH_ENOUGH_SAVES}
+    return {REDONE if REDONE in ledger.spent else CHECKPOINTING: saving.advice}
+
+
 def _outside_the_step(ledger: JobLedger, price: Price | None, saving: Checkpoints | None) -> Iterator[Loss]:
-    lines = lines_of(ledger)
+    lines, about_saving = lines_of(ledger), _about_saving(ledger, saving)
     for part, spent in ledger.spent.items():
         if part in _PARTS:
             message, advice = _PARTS[part]
-            if saving and saving.advice and part == (REDONE if REDONE in ledger.spent else CHECKPOINTING):
-                advice = saving.advice
+            advice = about_saving.get(part, advice)
             about: dict[str, Any] = {"message": message, "advice": advice, "where": lines.get(part)}
             yield Loss(
                 part=REDONE if part == WASTED else part, share=_share(spent[0], ledger), **about, **_cost(spent, price)
@@ -152,11 +168,12 @@ def checkpoints_of(ledger: JobLedger) -> Checkpoints | None:
     known = Checkpoints(count=ledger.saves, save_seconds=round(save, 2), interval_seconds=round(interval, 1))
     if not to_fail:
         return known
+    takes = lasting(save) if save >= _LEAST_SAVE_SECONDS else f"under {lasting(_LEAST_SAVE_SECONDS)}"
     save = max(save, _LEAST_SAVE_SECONDS)
     best = min((2 * save * to_fail) ** 0.5, to_fail)
     now, at_best = (save / every + min(every, 2 * to_fail) / (2 * to_fail) for every in (interval, best))
     gain = max(0, (now - at_best) / (1 + now))
-    basis = f"with saves of {lasting(save)}, and {count(failures, 'restart')} in {lasting(stepped)} of steps"
+    basis = f"with saves of {takes}, and {count(failures, 'restart')} in {lasting(stepped)} of steps"
     advice = (
         f"Save every {lasting(best)} of steps, not every {lasting(interval)}: {basis}, "
         f"that gains about {percent(gain, 1)}."

@@ -75,6 +75,16 @@ def test_a_crash_has_its_cost_and_the_losses_are_ranked_in_gpu_hours_and_money(l
     assert saving["bestIntervalSeconds"] == pytest.approx((2 * 8 * 300) ** 0.5, rel=0.03)
 
 
+@pytest.mark.parametrize(("save_seconds", "gains"), [(8, "Checkpointing"), (0.01, "Redone")])
+def test_the_advised_interval_goes_with_the_loss_that_it_makes_smaller(life, save_seconds, gains):
+    starts(life.runs()).trains(100).saves(save_seconds).trains(100).saves(save_seconds).trains(90).ends(RAISES)
+    report = starts(life.does("Restarting", 4).starts_a_rank()).trains(100).saves(save_seconds).trains(20).finishes()
+    advice = {loss["part"]: loss["advice"] for loss in report["losses"]}
+    assert [part for part, text in advice.items() if report["checkpoints"]["advice"] in text] == [gains]
+    assert not advice["Redone"].startswith("Save checkpoints more often")
+    assert ("saves of under 0.1 s" in advice[gains]) == (save_seconds < 0.1)
+
+
 @pytest.mark.parametrize("away", [0, 100])
 def test_a_failover_loses_no_second_and_no_checkpoint(life, away):
     def fails_over():
