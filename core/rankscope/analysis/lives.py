@@ -100,9 +100,10 @@ class Job(JobReport):
             money = f", or {self._money(hours * self.price.gpu_hour)}" if self.price else ""
             notes.append(f"It has held up to {count(self.gpus or 0, 'GPU')}: {_hours(hours)} GPU-hours{money}.")
         if self.step_micros:
-            notes.append(
-                f"A step takes {duration(self.step_micros)}" + (f": {self.throughput}." if self.throughput else ".")
+            speed = (
+                f" Its latest half minute, with any pauses, trained on {self.throughput}." if self.throughput else ""
             )
+            notes.append(f"A step takes {duration(self.step_micros)}.{speed}")
         return [*notes, *filter(None, [self.note])]
 
     def _money(self, money: float | None) -> str:

@@ -22,7 +22,7 @@ _TOTAL = (IncidentType.HANG, IncidentType.WASTED_STEPS)
 _WHAT = {
     LossBasis.STEPS: "steps that had become slower",
     LossBasis.ARRIVALS: "waiting for a rank that is late",
-    LossBasis.LOADER: "waiting for batches, at the most",
+    LossBasis.LOADER: "waiting for batches (an upper bound)",
 }
 _NO_LOSS = {FindingType.REGRESSION, FindingType.HANG, FindingType.CRASH}  # the first is the sum of the others
 
