@@ -17,6 +17,7 @@ from .turning_points import Point
 
 _SECONDS = 1.0
 _GOLDEN = 0.618  # of a step: samples that move on by this much cover it more evenly than random ones
+_SPREAD = 0.25  # of that second. At a fixed rate, an iteration of whole seconds is always seen at the same places.
 _OUTER_FRAMES, _INNER_FRAMES = 48, 24
 _MAX_POINTS = 3
 _MAX_CODE_BYTES = 20_000
@@ -28,11 +29,23 @@ _OURS = (_HERE, f"{os.path.dirname(_HERE)}/sitecustomize.py")
 _CAN_ASK = sys.version_info >= (3, 9)  # before that, a question that waits for the main thread slows all others
 
 
-def seconds_until_the_next(step_seconds: float) -> float:
+class Draws:
+    """Numbers between -1 and 1. The `random` module is the job's, and so is its state."""
+
+    _state = 0
+
+    def next(self) -> float:
+        self._state = (self._state * 6364136223846793005 + 1442695040888963407) % 2**64
+        return self._state / 2**63 - 1
+
+
+def seconds_until_the_next(step_seconds: float, draw: float) -> float:
+    """`draw` varies the number of whole steps between two samples, so it leaves their places in a step as they are."""
+    seconds = _SECONDS * (1 + _SPREAD * draw)
     if not step_seconds:
-        return _SECONDS
+        return seconds
     if step_seconds <= _SECONDS:
-        return step_seconds * (max(1, round(_SECONDS / step_seconds - _GOLDEN)) + _GOLDEN)
+        return step_seconds * (max(1, round(seconds / step_seconds - _GOLDEN)) + _GOLDEN)
     return step_seconds / (max(1, round(step_seconds / _SECONDS - _GOLDEN)) + _GOLDEN)
 
 

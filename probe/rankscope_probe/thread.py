@@ -34,6 +34,7 @@ class ProbeThread:
         self._reporter = reporter
         self._is_unwanted = self._had_a_capture = False
         self._reported, self._sampled, self._trim_at = 0.0, 0.0, inf
+        self._draws = sampler.Draws()
         self._last_stacks = ""
 
     def start(self) -> None:
@@ -101,7 +102,8 @@ class ProbeThread:
             self._sampled = self._reported if is_due else self._sampled
             probe.act(reporter.report, is_due)
         is_quiet = reporter.channel.is_connected and reporter.is_worker
-        idle = _QUIET_REPORT_SECONDS if is_quiet else sampler.seconds_until_the_next(probe.stalls.usual_seconds)
+        until_a_sample = sampler.seconds_until_the_next(probe.stalls.usual_seconds, self._draws.next())
+        idle = _QUIET_REPORT_SECONDS if is_quiet else until_a_sample
         return reporter.channel.descriptor, capture.seconds_to_next_tick() if capture else idle
 
     def _answer(self, request: orders.Request | None) -> None:

@@ -2,6 +2,8 @@
 
 import sys
 from collections import OrderedDict
+from itertools import accumulate
+from statistics import fmean
 
 import pytest
 import torch
@@ -66,6 +68,21 @@ def test_the_main_thread_answers_for_itself_and_no_tracer_sees_that():
 
 @pytest.mark.parametrize("step", [0.003, 0.1, 0.25, 0.5, 1, 2, 30])
 def test_samples_cover_a_steady_step_evenly(step):
-    interval = sampler.seconds_until_the_next(step)
-    places = [at * interval % step / step for at in range(max(100, round(10 * step)))]
-    assert 0.5 < interval < 1.7 and sum(place < 0.25 for place in places) / len(places) == pytest.approx(0.25, abs=0.03)
+    gaps = intervals(step, max(100, round(10 * step)))
+    assert all(0.5 < gap < 1.7 for gap in gaps)
+    assert fmean(at % step < step / 4 for at in accumulate(gaps)) == pytest.approx(0.25, abs=0.03)
+
+
+@pytest.mark.parametrize("step", [0, 0.003, 1 / 19.618, 1 / 9.618])
+@pytest.mark.parametrize("iteration", [1, 2, 4])
+def test_samples_cover_an_iteration_of_whole_seconds(step, iteration):
+    gaps = intervals(step, 600)
+    assert fmean(gaps) == pytest.approx(1, abs=0.03)
+    for start in 0, 0.3, 0.6:
+        seen = ((start + at) % iteration < iteration / 5 for at in accumulate(gaps))
+        assert fmean(seen) == pytest.approx(0.2, abs=0.07)
+
+
+def intervals(step, count):
+    draws = sampler.Draws()
+    return [sampler.seconds_until_the_next(step, draws.next()) for _ in range(count)]
