@@ -117,6 +117,30 @@ SUITES = {
         sizes=(0.05, 0.1, 0.2, 0.3, 0.5, 1.0),
         healthy=17,
     ),
+    "blind": Suite(
+        "bench.accuracy.jobs.blind",
+        [
+            Workload("ddp_translator", (*_ANYWHERE, "loader", "length", "recompile", "allreduce")),
+            Workload("fsdp_vit", (*_ANYWHERE, "worker", "allreduce")),
+            Workload("pipeline_convolutions", ("stage", "host")),
+            Workload("lightning_vae", (*_ANYWHERE, "worker", "recompile", "allreduce")),
+            Workload("trainer_gpt2", (*_ANYWHERE, "loader", "length", "allreduce")),
+            Workload("zero_sleeping", (*_ANYWHERE, "loader", "length"), ranks=4),
+        ],
+        {
+            "loader": "parse_records",
+            "worker": "stream_object",
+            "forward": "spectral_prior",
+            "optimizer": "orthogonalise",
+            "host": "render_progress",
+            "gc": "drop_cycles",
+            "checkpoint": "write_snapshot",
+            "recompile": "scale_logits",
+        },
+        every={"gc": 4, "checkpoint": 5},
+        sizes=(0.1, 0.2, 0.3, 0.5, 1.0),
+        healthy=10,
+    ),
 }
 _LIKE_TUNING = replace(
     SUITES["tuning"], package="bench.accuracy.jobs.other_profilers", sizes=(0.1, 0.2, 0.5, 1.0), healthy=10

@@ -1,0 +1,1 @@
+"""The workloads that were written after the rules. They share no model or faulty function with the others."""
