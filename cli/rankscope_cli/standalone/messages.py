@@ -75,7 +75,8 @@ def tell_watched(incidents: Sequence[Incident], folder: Path) -> None:
     """At the end, since the job's output has buried them."""
     told = [incident for incident in incidents if incident.resolution is not Resolution.WITHDRAWN]
     if not told:
-        return say("The watch saw no incident.")
+        withdrawn = f", apart from {len(incidents)} that it withdrew" if incidents else ""
+        return say(f"The watch saw no incident{withdrawn}.")
     lines = (
         f"  {incident.start.astimezone():%H:%M:%S} {incident.type}: {incident.verdict}"
         for incident in reversed(told[:5])

@@ -75,11 +75,20 @@ _BY_WORDS = [
 ]
 _IN_A_LOADER = re.compile(r"(^|/)torch/utils/data/_utils/(fetch|collate|worker)\.py")
 _NEVER_THE_DATA = ("NameError", "UnboundLocalError", "ImportError", "ModuleNotFoundError", "NotImplementedError")
+_RECEIVES_TENSORS = "torch/multiprocessing/reductions.py"
+_OF_THE_SENDER = Blame(
+    Fault.UNKNOWN,
+    "The process that sent this tensor, such as a loader's worker, has failed or ended. Look for its error earlier in "
+    "the log, and check the limits on open files and /dev/shm.",
+)
 
 
 def of_an_exception(ending: Ending) -> Blame:
     text = f"{ending.exception}: {ending.message}"
-    if found := next((blame for words, blame in _BY_WORDS if words.search(text)), None):
+    found = next((blame for words, blame in _BY_WORDS if words.search(text)), None)
+    if takes_a_shared_tensor(ending) and not (found and found.fault is Fault.LIMIT):
+        return _OF_THE_SENDER
+    if found:
         return found
     # A reader may give None for a file that it cannot decode.
     is_a_typo = ending.exception == "AttributeError" and "'NoneType' object" not in ending.message
@@ -90,3 +99,8 @@ def of_an_exception(ending: Ending) -> Blame:
 
 def is_in_a_loader(ending: Ending) -> bool:
     return any(_IN_A_LOADER.search(frame.file) for frame in ending.stack)
+
+
+def takes_a_shared_tensor(ending: Ending) -> bool:
+    """The worker that sends it keeps its own error, and the rank sees only a connection that has closed."""
+    return bool(ending.exception) and any(frame.file.endswith(_RECEIVES_TENSORS) for frame in ending.stack)

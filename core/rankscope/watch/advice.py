@@ -48,7 +48,7 @@ _PARTS = {
     phases.HUNG: ("hung", "Fix the line that its Hang names, and give its collectives a shorter timeout."),
     phases.RESTARTING: (
         "down, between a failure and the next start",
-        "Restart ranks in place, as torchrun's --max-restarts does, and keep a spare node.",
+        "If new pods are made, restart the ranks in place, as torchrun's --max-restarts does. Keep a spare node.",
     ),
     phases.WAITING: (
         "waiting for another role or a service",

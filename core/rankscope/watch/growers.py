@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rankscope import thresholds
 from rankscope.api.watch import Incident
+from rankscope.diagnosis.faults import takes_a_shared_tensor
 from rankscope.messages import growth as wording
 from rankscope.records.analysis import Fault, FindingReason
 from rankscope.records.growth import MEMORY, Growth, Resource
@@ -21,7 +22,6 @@ _LACKS = {
     Resource.SHARED: re.compile(r"shared memory|/dev/shm|</torch_|Bus error"),
     Resource.HOST: re.compile(r"^MemoryError|ArrayMemoryError|(can't|Cannot) allocate memory|std::bad_alloc"),
 }
-_RECEIVES_TENSORS = "torch/multiprocessing/reductions.py"
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,6 @@ def is_much(grower: Grower) -> bool:
     return grower.growth.grown >= min(least, thresholds.GROWTH_OF_THE_LIMIT * whole)
 
 
-def _takes_a_shared_tensor(ending: Ending) -> bool:
-    """The worker that sends it keeps its own error, and the rank sees only a connection that has closed."""
-    return bool(ending.exception) and any(frame.file.endswith(_RECEIVES_TENSORS) for frame in ending.stack)
-
-
 def _lacked(ending: Ending, reason: FindingReason | None) -> tuple[set[Resource], bool]:
     """What a rank that ended so may have run out of, and whether it is certain that it ran out."""
     if ending.gpu_memory or (ending.caught and "OutOfMemoryError" in ending.caught.exception):
@@ -72,7 +67,7 @@ def _lacked(ending: Ending, reason: FindingReason | None) -> tuple[set[Resource]
             return {resource}, True
     if reason is FindingReason.OUT_OF_MEMORY:
         return {Resource.HOST, Resource.SHARED}, True
-    if _takes_a_shared_tensor(ending):
+    if takes_a_shared_tensor(ending):
         return {Resource.FILES, Resource.HOST, Resource.SHARED}, False
     signals = {ending.worker_signal, -(ending.exit_code or 0)}
     if signal.SIGBUS in signals:
@@ -93,7 +88,7 @@ def behind(crash: Crash, pods: Iterable[PodView], incidents: list[Incident]) -> 
     blamed = (rank.ending for rank in crash.ended if (rank.ending.rank, rank.pod) == (finding.rank, finding.pod))
     if (ending := next(blamed, None)) is None:
         return crash
-    if finding.fault not in (None, Fault.UNKNOWN, Fault.LIMIT) and not _takes_a_shared_tensor(ending):
+    if finding.fault not in (None, Fault.UNKNOWN, Fault.LIMIT) and not takes_a_shared_tensor(ending):
         return crash
     resources, is_certain = _lacked(ending, finding.reason)
 

@@ -86,7 +86,7 @@ def test_a_rank_that_cannot_take_a_batch_from_its_worker_refers_to_the_growth(ex
     if suspect:
         assert crash.verdict.endswith(f"so suspect {suspect}") and crash.fault == "Limit"
     else:
-        assert "grown" not in crash.verdict and crash.fault != "Limit"
+        assert "grown" not in crash.verdict and crash.fault == "Unknown"
 
 
 @pytest.mark.parametrize("fields", [{}, {"rank": 1, **KILLED}])
