@@ -14,6 +14,7 @@ NAMES = (
     "formats",
     "accuracy",
     "scale",
+    "fleet",
     "control",
     "watch",
     "goodput",

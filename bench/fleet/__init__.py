@@ -1,1 +1,1 @@
-"""A large job for bench/scale.py: real pods, tokens and agents, with simulated trainers."""
+"""A watched fleet of real pods and tokens, with simulated sidecars. bench/scale.py shares its pods and its trainers."""

@@ -47,6 +47,8 @@ class DirectClient(ControllerClient):
         self._cluster = cluster
 
     async def _converse(self, http, target, handle) -> None:
+        if self._cluster.controller_ip is None:
+            raise ConnectionRefusedError("The Service has no endpoint.")
         await super()._converse(http, self._cluster.controller_ip, handle)
 
 
@@ -83,18 +85,21 @@ async def create_pods(cluster: Cluster, size: int, at_once: int, more_labels=lam
     return await each(range(size), pod, at_once)
 
 
+async def address_for(cluster: Cluster, pod: dict) -> ControllerAddress:
+    bound = {"kind": "Pod", "apiVersion": "v1", "name": pod["metadata"]["name"]}
+    request = {"spec": {"audiences": [names.TOKEN_AUDIENCE], "boundObjectRef": bound}}
+    path = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/default/token"
+    token = (await cluster.call("POST", path, request))["status"]["token"]
+    env = {item["name"]: item.get("value") for item in pod["spec"]["initContainers"][-1]["env"]}
+    where = env[names.HUB_HOST_VARIABLE], None, int(env[names.HUB_PORT_VARIABLE])
+    return ControllerAddress(*where, env[names.HUB_CA_VARIABLE], lambda: token)
+
+
 async def start_agents(cluster: Cluster, pods: list[dict], slow_rank: int) -> list[Member]:
     async def start(numbered):
         index, pod = numbered
-        bound = {"kind": "Pod", "apiVersion": "v1", "name": pod["metadata"]["name"]}
-        request = {"spec": {"audiences": [names.TOKEN_AUDIENCE], "boundObjectRef": bound}}
-        path = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/default/token"
-        token = (await cluster.call("POST", path, request))["status"]["token"]
-        env = {item["name"]: item.get("value") for item in pod["spec"]["initContainers"][-1]["env"]}
-        where = env[names.HUB_HOST_VARIABLE], None, int(env[names.HUB_PORT_VARIABLE])
         simulated = trainers.Trainers(index, len(pods) * trainers.RANKS, slow_rank)
-        address = ControllerAddress(*where, env[names.HUB_CA_VARIABLE], lambda: token)
-        agent = Agent(DirectClient(address, cluster), simulated, CheckpointFile(None))
+        agent = Agent(DirectClient(await address_for(cluster, pod), cluster), simulated, CheckpointFile(None))
         agent.state = simulated.state
         return Member(simulated, agent, asyncio.create_task(agent.serve()))
 

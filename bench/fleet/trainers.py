@@ -24,7 +24,7 @@ SOURCE = TRACES / "a100-ddp.json.gz"
 TRACE_BYTES = 64_000
 DELAY_US = 40_000
 _uploading = asyncio.Semaphore(32)  # pods. One process plays all, and with more it would miss its own timeouts.
-_VARIANTS = 64
+VARIANTS = 64
 _MIB = random.Random(0).randbytes(1 << 20)
 
 
@@ -56,7 +56,7 @@ def summary_and_digest(variant: int, is_slow: bool) -> tuple[bytes, str]:
 
 
 def prepare() -> None:
-    for variant in range(_VARIANTS):
+    for variant in range(VARIANTS):
         summary_and_digest(variant, False)
 
 
@@ -90,7 +90,7 @@ async def _deliver(capture: Capture, pod: Trainers) -> CollectorResult:
     trainers, summaries = [], {}
     for local in range(RANKS):
         rank, pid = pod.index * RANKS + local, local + 2
-        summary, short = summary_and_digest(rank % _VARIANTS, rank == pod.slow_rank)
+        summary, short = summary_and_digest(rank % VARIANTS, rank == pod.slow_rank)
         name = trace_name("trainer", pid)
         about = {"container": "trainer", "pid": pid, "digest": short}
         if pod.large_mib and local == 0:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench.watch import cost, dumps, failures, fleet, quiet, real, simulated
+from bench.watch import cost, dumps, failures, quiet, real, simulated
 
 
 def main() -> int:
@@ -20,7 +20,6 @@ def main() -> int:
         "quiet": lambda: quiet.measure(root, given.minutes),
         "simulated": lambda: simulated.measure(given.hours, given.seed),
         "cost": cost.measure,
-        "fleet": lambda: fleet.measure(given.pods, given.jobs),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; the default is all")
@@ -29,8 +28,6 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=60, help="of each healthy or quiet job")
     parser.add_argument("--hours", type=int, default=1000, help="of simulated jobs")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--pods", type=int, default=1024)
-    parser.add_argument("--jobs", type=int, default=8, help="that share those pods")
     given = parser.parse_args()
     if unknown := set(given.parts) - parts.keys():
         parser.error(f"There is no part {min(unknown)}.")

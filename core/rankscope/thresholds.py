@@ -352,6 +352,12 @@ MAX_LATE_RANKS: OfTheRanks = 0.25
 """If more are late, they differ by design."""
 ROUND_QUORUM: OfTheRanks = 0.9
 """A round waits for so many ranks, and uses only the marks that they have."""
+ROUND_RANKS: Count = 1024
+"""So many show what is usual, so a larger job's round does not wait for the others."""
+ARRIVALS_BEFORE_A_CAPTURE_SECONDS: Seconds = 20.0
+"""A large job's capture takes a minute and stops the rounds, so its arrivals first get this long to name a rank."""
+LARGE_JOB_PODS: Count = 1024
+"""A job of more pods is such a large one."""
 ARRIVALS_SETTLE_SECONDS: Seconds = 20.0
 """After an incident's end, the rounds may still be its own."""
 ATTACHED_PROFILER: OfAStep = 0.25

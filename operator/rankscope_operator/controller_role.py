@@ -64,7 +64,9 @@ class Controller:
         kube, settings, agents = self._kube, self._runtime.settings, AgentRegistry()
         sessions = SessionController(settings, kube, self._runtime.tls, agents, self._buckets)
         scheduler = Scheduler(kube, settings.limits.schedules, agents.job_identities)
-        watches = WatchController(kube, agents, self._buckets, settings.limits.watches, settings.price)
+        watches = WatchController(
+            kube, agents, self._buckets, sessions.namespaces, settings.limits.watches, settings.price
+        )
         REGISTRY.register(series := JobSeries(watches.statuses))
         metrics.start_at_zero()
         metrics.ACTIVE.set(1)

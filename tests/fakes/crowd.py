@@ -26,6 +26,7 @@ from rankscope.stacks.frames import OTHER
 from rankscope.watch import files, status
 from rankscope.watch.job_keeper import JobKeeper
 from rankscope.watch.members import Member
+from rankscope.watch.pace import Pace
 from rankscope.watch.watcher import Watcher
 from rankscope.watch.whole import whole_of
 
@@ -66,7 +67,7 @@ class Crowd:
             namespace,
             {} if bucket is None else bucket,
         )
-        self.status, self.writes, self.cpu_seconds = WatchStatus(), 0, Counter()
+        self.status, self.writes, self.jobs_stored, self.cpu_seconds = WatchStatus(), 0, 0, Counter()
         self._dice, self._loop, self._written_at, self._places = random.Random(1), asyncio.new_event_loop(), 0, {}
         for job in jobs:
             job.born, job.starts_at = began, began + 10
@@ -79,15 +80,16 @@ class Crowd:
     def close(self):
         self._loop.close()
 
-    def fail_over(self):
+    def fail_over(self, back_within=0):
+        """The sidecars connect one after another over so many seconds."""
         stored = WatchStatus.model_validate(self.status.as_json())
         self.watcher = Watcher("uid", WatchSpec(captures_per_day=0), stored, self.began, self.now)
-        self._keeper = JobKeeper(self.watcher, self, bool(stored.jobs), lambda: self.now)
+        self._pace = Pace()
+        self._keeper = JobKeeper(self.watcher, self, bool(stored.jobs), lambda: self.now, self._pace)
         self._orders, self._due, self._told = {}, {}, defaultdict(dict)
         with self._timed("members"):
             self.watcher.set_members([member for _, _, member in self._places.values()], self.now)
-        for uid in self._places:
-            self.watcher.set_connected(uid, True)
+        self._away = {uid: self.now + back_within * at / len(self._places) for at, uid in enumerate(self._places)}
         self._look()
         return self
 
@@ -103,6 +105,7 @@ class Crowd:
         return self.began
 
     async def store_job(self, folder, stored):
+        self.jobs_stored += 1
         return self._store(f"_jobs/{folder}", stored)
 
     async def read_job(self, folder, name):
@@ -220,6 +223,9 @@ class Crowd:
 
     def _look(self):
         watcher, now = self.watcher, self.now
+        for uid in [uid for uid, back in self._away.items() if back <= now]:
+            del self._away[uid]
+            watcher.set_connected(uid, True)
         with self._timed("look"):
             watcher.needs_fresh_members(now)
             for episode in (episode for job in watcher.jobs.values() for episode in job.episodes):
@@ -228,6 +234,7 @@ class Crowd:
                 episode.is_job_stopped = False
             watcher.look(now)
             orders = list(watcher.orders(now))
+            self._pace.looked(watcher, 0, len(watcher.jobs))
         for uid, order in orders:
             self._orders[uid], self._due[uid] = order, now + self._dice.random() * order.seconds
             self._told[uid].pop("steps", None)

@@ -172,6 +172,9 @@ def _still_ranks(manifest: Manifest, collected: Collected) -> list[StillRank]:
     traces = (artifact for artifact in manifest.artifacts if artifact.collector in _OF_TORCH)
     if any(trace.pod not in sent and (trace.role_kind in (TRAINER, None) or not has_trainers) for trace in traces):
         return []
+    stacks = collected.sent_by_pods(hang_state.STACKS, hang_state.Stack)
+    for states in sent.values():
+        states[:] = (replace(state, stack=stacks.get(state.stack_name, state.stack)) for state in states)
     pods = [(entry.pod if manifest.namespace else None, entry.node, sent.get(entry.pod, [])) for entry in manifest.pods]
     return numbered(pods)
 

@@ -1,5 +1,6 @@
-"""Keep a large job's digests small. Decoded, one takes four times the size of its JSON."""
+"""Keep a large job's digests and stacks small. Decoded, a digest takes four times the size of its JSON."""
 
+import hashlib
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -113,3 +114,16 @@ def read_digests(texts: Mapping[str, str]) -> dict[str, Digest]:
         with suppress(msgspec.DecodeError, RecursionError):
             found[name] = _compact(_decode_digest(text))
     return found
+
+
+def without_stacks(states: str) -> tuple[str, dict[str, str]]:
+    """A pod's RankStates with a name for each stack, and the stacks by their names. Most ranks of a job share one."""
+    try:
+        ranks, stacks = msgspec.json.decode(states, type=list[dict[str, msgspec.Raw]]), {}
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return states, {}
+    for rank in ranks:
+        if stack := bytes(rank.pop("stack", b"")):
+            stacks[name := hashlib.sha256(stack).hexdigest()[:16]] = sys.intern(stack.decode())
+            rank["stackName"] = msgspec.Raw(f'"{name}"')
+    return msgspec.json.encode(ranks).decode(), stacks

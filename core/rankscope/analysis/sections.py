@@ -12,6 +12,7 @@ from rankscope.diagnosis.hangs.findings import StillRank
 from rankscope.messages.phrases import ranks_named
 from rankscope.messages.wording import count, some
 from rankscope.records.analysis import Analysis, FindingType
+from rankscope.records.hang_state import RankState
 from rankscope.records.traffic import Traffic
 from rankscope.report import Section
 from rankscope.stacks import formats
@@ -38,23 +39,35 @@ def sections(manifest: Manifest, collected: Collected, evidence: Evidence, analy
 
 def where_ranks_are(ranks: Sequence[StillRank]) -> list[Section]:
     """Of a job that stands still. The rarest places come first, since the fault is among them."""
-    alike = defaultdict(list)
+    alike = defaultdict[object, list[StillRank]](list)
     for rank in ranks:
         state, call = rank.state, rank.state.call
-        lines = list(map(str, state.stack))
-        if place := state.worker_place:
-            lines.append(f"A loader's worker is in {place}")
-        if call:
-            which = "Its first open call" if call.is_open else "Its last call"
-            lines.append(f"{which}: {call.kind} #{call.number} of group {call.group} {call.sizes}".strip())
-        otherwise = (
-            f"It {state.ended}." if state.ended else "It does not answer." if state.is_silent else "No open call."
-        )
-        alike["\n".join(lines) or otherwise].append(rank.number)
-    rarest = sorted(alike, key=lambda text: len(alike[text]))[: 2 * _GROUPS_SHOWN]
-    blocks = [(ranks_named(alike[text]).capitalize(), text) for text in rarest]
+        # The ranks of a layout wait in thousands of groups at once, all in the same call.
+        doing = call and (call.kind, call.number, call.sizes, call.is_open, bool(state.stack) or call.group)
+        worker = state.worker_place and str(state.worker_place)
+        alike[tuple(state.stack), worker, doing, None if state.stack or doing else _without_a_place(state)].append(rank)
+    groups = sorted(alike.values(), key=len)
+    shown = [*groups[:-1][: 2 * _GROUPS_SHOWN - 1], *groups[-1:]]
+    blocks = [(ranks_named([rank.number for rank in group]).capitalize(), _place_of(group)) for group in shown]
     intro = "The rarest places first, and in a stack the innermost call last."
     return [Section("Where each rank is", intro, blocks=blocks, urgent=True)] if blocks else []
+
+
+def _without_a_place(state: RankState) -> str:
+    return f"It {state.ended}." if state.ended else "It does not answer." if state.is_silent else "No open call."
+
+
+def _place_of(alike: Sequence[StillRank]) -> str:
+    state = alike[0].state
+    lines = list(map(str, state.stack))
+    if place := state.worker_place:
+        lines.append(f"A loader's worker is in {place}")
+    if call := state.call:
+        which = "Its first open call" if call.is_open else "Its last call"
+        groups = {rank.state.call.group for rank in alike if rank.state.call}
+        group = f"group {call.group}" if len(groups) == 1 else count(len(groups), "group")
+        lines.append(f"{which}: {call.kind} #{call.number} of {group} {call.sizes}".strip())
+    return "\n".join(lines) or _without_a_place(state)
 
 
 def flame_graph(collected: Collected, evidence: Evidence) -> bytes:

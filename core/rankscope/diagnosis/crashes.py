@@ -2,6 +2,7 @@
 
 import re
 import signal
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from rankscope.diagnosis.deaths import error_of, signal_name
 from rankscope.diagnosis.disruptions import LostPod
 from rankscope.diagnosis.gpu_crashes import Account
 from rankscope.messages.phrases import ranks_named, whereabouts
+from rankscope.messages.wording import some
 from rankscope.records.analysis import Fault, Finding, FindingReason, FindingType
 from rankscope.records.frame import Where
 from rankscope.records.pulses import Ending
@@ -27,6 +29,7 @@ _OF_A_PEER = re.compile(
 )
 _OF_TORCH = re.compile(r"gloo|nccl|c10d|TCPStore|monitoredBarrier", re.IGNORECASE)
 _LAUNCHER_SECONDS = 0.2  # more than a peer's error can overtake the news of the death that caused it
+_MANY_RANKS = 16
 _GRACE_SECONDS = 2.0  # a launcher's SIGKILL follows a signal that the rank has not heeded
 _PASSED_ON = ("WorkerGroupError", "TrainingFailedError", "ActorDiedError", "RayActorError")  # by a driver of Ray
 _STOPS = ("KeyboardInterrupt", "SignalException")
@@ -39,6 +42,7 @@ class EndedRank:
     pod: str | None = None
     node: str | None = None
     is_deleted: bool = False  # somebody had asked for the end of its pod before it ended
+    more: int = 0  # how many others ended in the same way, and were only counted
 
     def __str__(self) -> str:
         if self.is_a_container:
@@ -83,6 +87,12 @@ class EndedRank:
         return deaths.where_of(self.ending.stack)
 
     @property
+    def how(self) -> str:
+        ending = self.ending
+        otherwise = "killed" if ending.was_killed else "exited"
+        return ending.exception or (otherwise if ending.exit_code is None else f"exit code {ending.exit_code}")
+
+    @property
     def with_what_it_caught(self) -> "EndedRank":
         """As if it had not caught the exception that it handled last."""
         if (caught := self.ending.caught) is None:
@@ -113,7 +123,7 @@ def explain(
     if failed := [rank for rank in failed if not (victims and _is_stopped_later(rank, victims[0]))]:
         first = _first_to_fail(failed, ended)
         if had_hung and _is_aborted(first) and not gpu_errors.fault_of_the_device(first.ending):
-            message = f"the hang ended in SIGABRT for {_named(failed)}, as when a collective's timeout runs out"
+            message = f"the hang ended in SIGABRT for {named(failed)}, as when a collective's timeout runs out"
             advice = "See the hang for the rank at fault."
             return Finding(FindingType.CRASH, message, _others(None, ended), advice, fault=Fault.UNKNOWN)
         return _of_a_mismatch(first, ended) or _of_a_rank(first, ended)
@@ -131,7 +141,7 @@ def explain(
         if raised := next((rank for rank in hidden if rank.has_failed_itself), None):
             return _of_a_rank(raised, ended)
         if victims and len(others) == 1:
-            what = f"was stopped by its launcher after {_named(victims)} gave up waiting for it"
+            what = f"was stopped by its launcher after {named(victims)} gave up waiting for it"
             advice = "Look for a hang before it. If this rank has long work of its own, raise the group's timeout."
             return _of_a_rank(others[0], ended, Account(what, FindingReason.NEVER_ARRIVES, advice))
         others = [] if victims else others
@@ -143,7 +153,7 @@ def explain(
     if lost:
         return disruptions.of_lost_pods(lost, those_that_ended(ended))
     error = error_of(victims[0].ending)
-    message = f"{_named(victims)} gave up waiting for a peer, and no rank is seen to have failed: {error}"
+    message = f"{named(victims)} gave up waiting for a peer, and no rank is seen to have failed: {error}"
     advice = "Look for a hang before it, or for a fault of the network."
     fault = Fault.CLUSTER if faults.of_an_exception(victims[0].ending).fault is Fault.CLUSTER else Fault.UNKNOWN
     return Finding(FindingType.CRASH, message, _others(None, ended), advice, where=victims[0].where, fault=fault)
@@ -215,9 +225,35 @@ def _is_alone(ended: Sequence[EndedRank]) -> bool:
     return len(ended) > 1 and ended[1].ending.at - ended[0].ending.at > thresholds.SIGNALLED_AT_ONCE_SECONDS
 
 
-def _named(ranks: Sequence[EndedRank]) -> str:
+def named(ranks: Sequence[EndedRank]) -> str:
     numbers = sorted({rank.ending.rank for rank in ranks if rank.ending.rank is not None})
-    return ranks_named(numbers) if numbers else "a trainer"
+    return ranks_named(numbers, sum(rank.more for rank in ranks)) if numbers else "a trainer"
+
+
+def with_equal_stacks(ended: Sequence[EndedRank]) -> list[list[EndedRank]]:
+    """Those that ended in the same way and at the same place. The smallest group comes first."""
+    groups = defaultdict[object, list[EndedRank]](list)
+    for rank in ended:
+        groups[rank.how, *rank.ending.stack].append(rank)
+    return sorted(groups.values(), key=_size)
+
+
+def _size(group: Sequence[EndedRank]) -> int:
+    return sum(1 + rank.more for rank in group)
+
+
+def _the_few_that_differ(ended: Sequence[EndedRank]) -> str:
+    """A sentence, where there are too many ranks to look at each."""
+    *others, usual = with_equal_stacks(ended) or [[]]
+    if _size(usual) < _MANY_RANKS or not usual[0].ending.stack:
+        return ""
+
+    def told(group: list[EndedRank]) -> str:
+        return group[0].how + (f" in {where}" if (where := group[0].where) else "")
+
+    few = [f"{named(group)} ({told(group)})" for group in others if _size(group) * _MANY_RANKS <= _size(usual)]
+    differ = f" Those that differ: {some(few, 3)}." if few else ""
+    return f"{_size(usual):,} ranks have the same stack ({told(usual)}).{differ}"
 
 
 def _key(rank: EndedRank) -> tuple[object, ...]:
@@ -228,13 +264,15 @@ def _others(first: EndedRank | None, ended: Sequence[EndedRank]) -> str:
     others = [rank for rank in ended if first is None or _key(rank) != _key(first)]
     error = (first.ending.exception, first.where) if first and first.ending.exception else None
     alike = [rank for rank in others if (rank.ending.exception, rank.where) == error]
-    failed = [rank for rank in others if rank.has_failed_itself and rank.ending.exception and rank not in alike]
-    rest = [rank for rank in others if rank not in alike and rank not in failed]
+    unlike = [rank for rank in others if (rank.ending.exception, rank.where) != error]
+    failed = [rank for rank in unlike if rank.ending.exception and rank.has_failed_itself]
+    rest = [rank for rank in unlike if not (rank.ending.exception and rank.has_failed_itself)]
     sentences = [
         f"It had made {first.ending.step:,} steps." if first and first.ending.step else "",
-        f"The same error then came on {_named(alike)}." if alike else "",
-        f"Another came on {_named(failed)}: {error_of(failed[0].ending)}." if failed else "",
-        f"Ended with it: {_named(rest)}." if rest else "",
+        f"The same error then came on {named(alike)}." if alike else "",
+        f"Another came on {named(failed)}: {error_of(failed[0].ending)}." if failed else "",
+        f"Ended with it: {named(rest)}." if rest else "",
+        _the_few_that_differ(rest),
     ]
     return " ".join(filter(None, sentences)) or "No other rank has ended."
 

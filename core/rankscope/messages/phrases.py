@@ -79,8 +79,8 @@ def duration(us: float) -> str:
     return f"{us / 1000:.{0 if us >= 20_000 else 1}f} ms" if us >= 1000 else f"{us:.0f} us"
 
 
-def ranks_named(numbers: list[int]) -> str:
-    return f"{'rank' if len(numbers) == 1 else 'ranks'} {some(numbers)}"
+def ranks_named(numbers: list[int], more: int = 0) -> str:
+    return f"{'rank' if len(numbers) + more == 1 else 'ranks'} {some(numbers, more=more)}"
 
 
 def whereabouts(rank: int | None, pod: str | None, node: str | None, place: str = "") -> str:

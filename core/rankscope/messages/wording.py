@@ -39,10 +39,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun if number == 1 else plural}"
 
 
-def some(items: Iterable[object], limit: int = 4) -> str:
-    words = [str(item) for item in items]
-    more = f" and {len(words) - limit:,} more" if len(words) > limit else ""
-    return ", ".join(words[:limit]) + more
+def some(items: Iterable[object], limit: int = 4, more: int = 0) -> str:
+    """`more` counts others, which are not among the items."""
+    listed = list(items)
+    more += max(0, len(listed) - limit)
+    return ", ".join(map(str, listed[:limit])) + (f" and {more:,} more" if more else "")
 
 
 def size(number: float) -> str:

@@ -16,6 +16,7 @@ from rankscope.records.probe_evidence import Moment
 from rankscope.records.roles import Role
 
 KEY = "standstill"  # of this evidence in a run, beside the collectors' names
+STACKS = "standstillStacks"  # beside it in a run's evidence, each stack once, by its name
 MAX_GROUPS = 64
 MAX_SPANS = 256
 MAX_RANKS = 1 << 20
@@ -24,6 +25,7 @@ SHORT_WINDOW_SECONDS = 2  # so short a window outlasts no pause. Only the whole 
 
 RankNumber = Annotated[int, Meta(ge=0, lt=MAX_RANKS)]
 Span = tuple[RankNumber, Annotated[int, Meta(ge=0, le=MAX_RANKS)], Annotated[int, Meta(ge=1)]]  # as for `range`
+Stack = Annotated[list[Frame], Meta(max_length=64)]  # the outermost first
 
 
 class Call(Record, frozen=True, omit_defaults=True):
@@ -86,14 +88,14 @@ class ExitHolder(Record, frozen=True, omit_defaults=True):
     """A thread or a child that Python waits for before it exits."""
 
     name: Label
-    stack: Annotated[list[Frame], Meta(max_length=64)] = []  # of a child, only its target
+    stack: Stack = []  # of a child, only its target
 
 
 class DeadThread(Record, frozen=True, omit_defaults=True):
     """A thread that an exception ended, at about the time when the rank stopped."""
 
     error: Label
-    stack: Annotated[list[Frame], Meta(max_length=64)] = []
+    stack: Stack = []
 
 
 class RankState(Record, frozen=True, omit_defaults=True):
@@ -103,7 +105,7 @@ class RankState(Record, frozen=True, omit_defaults=True):
     groups: Annotated[list[GroupState], Meta(max_length=MAX_GROUPS)] = []
     call: Call | None = None  # the first that is open, or else the last
     # The rest comes from the probe.
-    stack: Annotated[list[Frame], Meta(max_length=64)] = []  # of the training thread, the outermost first
+    stack: Stack = []  # of the training thread
     place: Place | None = None
     worker_place: Place | None = None  # of a loader's worker that stands still in the user's code
     is_waiting: bool = False  # its stack is in a call that waits for other ranks or for the device
@@ -129,6 +131,7 @@ class RankState(Record, frozen=True, omit_defaults=True):
     role: Role | None = None
     awaits_input: bool = False  # a trainer waits where its input comes from
     is_in_its_work: bool = False  # a rank of another role neither waits nor polls
+    stack_name: Label = ""  # in a run's evidence, in place of `stack`
 
 
 def hang_timeout_seconds(

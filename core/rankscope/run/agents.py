@@ -3,6 +3,7 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Collection
 from typing import Protocol
 
@@ -28,8 +29,9 @@ _REQUESTS_AT_ONCE = 4
 
 
 class AgentConnection(ABC):
-    def __init__(self, agent: AgentId) -> None:
+    def __init__(self, agent: AgentId, namespace: str = "") -> None:
         self.agent = agent
+        self.namespace = namespace
         self.requests: set[asyncio.Task[None]] = set()
         self.probes: set[asyncio.Future[State]] = set()
 
@@ -65,6 +67,7 @@ class WatchHandler(Protocol):
 class AgentRegistry:
     def __init__(self) -> None:
         self.connections: dict[AgentId, AgentConnection] = {}
+        self.by_namespace = defaultdict[str, set[AgentId]](set)  # those that are connected
         self.handlers: dict[AgentId, RunHandler] = {}
         self.watches: dict[AgentId, WatchHandler] = {}
         self.job_identities: dict[str, JobIdentity] = {}  # of the connected sidecars, by the pod's UID
@@ -73,12 +76,14 @@ class AgentRegistry:
     def add(self, connection: AgentConnection) -> None:
         """It takes the place of the agent's earlier connection."""
         self.connections[connection.agent] = connection
+        self.by_namespace[connection.namespace].add(connection.agent)
         for holder in self._holders(connection.agent):
             holder.connected(connection.agent)
 
     def remove(self, connection: AgentConnection) -> None:
         if self.connections.get(connection.agent) is connection:
             del self.connections[connection.agent]
+            self.by_namespace[connection.namespace].discard(connection.agent)
             if connection.agent.kind is AgentKind.SIDECAR:
                 self.job_identities.pop(connection.agent.pod_uid, None)
             for holder in self._holders(connection.agent):

@@ -14,11 +14,13 @@ from rankscope.run.states.events import Event
 from rankscope.run.states.model import Ended, State, Step
 
 SLOW_STORAGE_SECONDS = 2.0
+_MANY_AGENTS = 256
+_BATCH_SECONDS = 0.05
 _USES_THE_FOLDER = (actions.SignUploads, actions.StoreFiles, actions.ReadFile, actions.ListUploads, actions.Analyze)
 
 
 class Driver:
-    """An event is handled at once, with no await. So no other run can take an agent that was just found free."""
+    """An event is handled with no await. So no other run can take an agent that was just found free."""
 
     def __init__(self, name: str, ports: Ports, first: Step) -> None:
         self.name = name
@@ -26,6 +28,7 @@ class Driver:
         self._calls = Calls(ports)
         self._state: State = first[0]
         self._first_actions = first[1]
+        self._said: list[tuple[AgentId, Progress | PodReport | None]] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Future[Ended] = asyncio.get_running_loop().create_future()
 
@@ -54,13 +57,25 @@ class Driver:
         self._handle(events.AgentDisconnected(agent))
 
     def heard(self, agent: AgentId, message: Progress | PodReport) -> None:
-        self._handle(events.AgentSpoke(agent, message))
+        self._hear(agent, message)
 
     async def answer(self, agent: AgentId, request: Request) -> Answer:
         if refusal := machine.refusal(self._state, agent, request):
             return refusal
-        self._handle(events.AgentSpoke(agent, None))
+        self._hear(agent, None)
         return await self._calls.folder.answer(self._calls.held[agent], request)
+
+    def _hear(self, agent: AgentId, message: Progress | PodReport | None) -> None:
+        """Each event copies the run's state, so what a large run's agents say is handled in batches."""
+        self._said.append((agent, message))
+        if len(self._calls.held) < _MANY_AGENTS:
+            self._handle_what_was_said()
+        elif len(self._said) == 1:
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._handle_what_was_said)
+
+    def _handle_what_was_said(self) -> None:
+        said, self._said = self._said, []
+        self._handle(events.AgentsSpoke(said))
 
     def _handle(self, event: Event) -> None:
         try:

@@ -33,6 +33,7 @@ from rankscope.watch.cases import Case, noted
 from rankscope.watch.episode import Stop
 from rankscope.watch.job_keeper import JobKeeper, JobPorts
 from rankscope.watch.members import Member
+from rankscope.watch.pace import Pace
 from rankscope.watch.status import lacks_room, pause_before_writing, stamped, status_of
 from rankscope.watch.watcher import Watcher
 from rankscope.watch.whole import whole_of
@@ -40,8 +41,8 @@ from rankscope.watch.whole import whole_of
 log = logging.getLogger(__name__)
 
 QUEUED_SECONDS = 30.0  # between two looks at what does not start
-_LOOK_SECONDS = 0.5
 _SETTLE_SECONDS = 10.0  # after a restart, before the status may say that a job is no longer there
+_LONGEST_SETTLE_SECONDS = 300.0
 _RETRY_SECONDS = 15.0
 _STORE_SECONDS = 30.0
 _LOG_SECONDS = 3.0  # a pod that has crashed waits only a few for its incident to be stored
@@ -99,17 +100,26 @@ class WatchPorts(JobPorts, Protocol):
 
 class WatchDriver:
     def __init__(
-        self, title: str, watcher: Watcher, written: WatchStatus, agents: AgentRegistry, ports: WatchPorts
+        self,
+        title: str,
+        watcher: Watcher,
+        written: WatchStatus,
+        agents: AgentRegistry,
+        ports: WatchPorts,
+        pace: Pace | None = None,
     ) -> None:
+        self._pace = pace or Pace()
+        self._status_seconds = 0.0  # that the latest took to make
         self.watcher = watcher
         self.status = written  # as it would be written now
         self.generation = written.observed_generation
         self._title = title
         self._written = written
         self._url = written.url
+        self._has_unlisted_jobs = lacks_room(written)  # whose ledgers are only in the bucket
         self._agents = agents
         self._ports = ports
-        self._keeper = JobKeeper(watcher, ports, bool(written.jobs), time.time)
+        self._keeper = JobKeeper(watcher, ports, bool(written.jobs), time.time, self._pace)
         self._held: set[str] = set()
         self._unwatched = {job.workload for job in written.jobs or () if job.state is JobState.UNWATCHED}  # and told
         self._lists_asked = self._lists_made = 0
@@ -149,8 +159,9 @@ class WatchDriver:
                 except Exception:
                     log.exception("The watch %s failed, and goes on", self._title)
                     await asyncio.sleep(5)
-                await asyncio.sleep(_LOOK_SECONDS + len(self._held) / 2000)
+                await asyncio.sleep(self._pace.pause_seconds)
         finally:
+            self._pace.forget(self)
             for task in self._working.values():
                 task.cancel()
             await self._hold(set())
@@ -159,11 +170,13 @@ class WatchDriver:
         watcher = self.watcher
         now = time.time()
         await self._list_members(now)
+        began = time.thread_time()
         if runs := self._agents.handlers:
             captured = (uid for uid in self._held for kind in AgentKind if AgentId(uid, kind) in runs)
             watcher.being_captured(captured, now)
         watcher.look(now)  # by the earlier time, so that no episode is judged on what is not fresh
-        orders = watcher.orders(now, len(self._agents.watches))
+        orders = list(watcher.orders(now, len(self._agents.watches)))
+        self._pace.looked(self, time.thread_time() - began + self._status_seconds, len(watcher.jobs))
         await asyncio.gather(*(self._send(uid, order) for uid, order in orders))
         for case in watcher.cases:
             name = case.incident.id
@@ -186,9 +199,16 @@ class WatchDriver:
             self._start(f"survey {name}", self._ports.start_survey, name, captures.spec_for(watcher.spec, surveyed))
         self._announce_the_unwatched()
         self._start("see what is queued", self._see_the_queued)
-        if lacks_room(self.status) and now - self._began >= _SETTLE_SECONDS:
+        if lacks_room(self.status) and not self._is_settling(now):
             self._start("store the list of all its jobs", self._store_the_whole)
         self._start("publish", self.publish)
+
+    def _is_settling(self, now: float) -> bool:
+        """Whether it may know less of its jobs than an earlier controller has written."""
+        returning = self.watcher.returning
+        awaits_pods = not returning.is_listed or now - returning.since < _SETTLE_SECONDS
+        awaits_ledgers = self._has_unlisted_jobs and not self._keeper.has_tried_all
+        return (awaits_pods or awaits_ledgers) and now - self._began < _LONGEST_SETTLE_SECONDS
 
     async def _store_the_whole(self) -> None:
         whole = await whole_of(self.watcher, time.time)
@@ -267,9 +287,10 @@ class WatchDriver:
             await connection.send(order)
 
     async def publish(self, at_once: bool = False) -> None:
-        now, written = time.time(), self._written
+        now, written, began = time.time(), self._written, time.thread_time()
         status = status_of(self.watcher, written, self.generation, now)
-        if written.jobs and now - self._began < _SETTLE_SECONDS and not at_once:
+        self._status_seconds = time.thread_time() - began
+        if written.jobs and self._is_settling(now) and not at_once:
             kept = {
                 "jobs": written.jobs,
                 "summary": written.summary,

@@ -11,11 +11,12 @@ from rankscope.diagnosis.crashes import EndedRank
 from rankscope.diagnosis.disruptions import LostPod
 from rankscope.records.analysis import Finding
 from rankscope.records.pulses import Ending, Eviction
+from rankscope.watch.endings import Endings
 from rankscope.watch.members import PodView
 
 _MAX_WAIT_SECONDS = 5.0  # a pod that ends waits for that answer, for twice as long at most
 _AGAIN_SECONDS = 5.0  # exit codes come later
-_MAX_ENDINGS = 512
+_MAX_EXITS = 512
 
 
 class Stop(NamedTuple):
@@ -49,7 +50,7 @@ class Episode:
         self.first = self.latest = first  # of the endings
         self._began = self._heard_at = now
         self._judged_at: float | None = None
-        self._endings: dict[tuple[str, str, int], tuple[PodView, Ending]] = {}
+        self._endings = Endings()
         self._exits: dict[tuple[str, str], tuple[PodView, ContainerExit]] = {}
 
     @property
@@ -69,21 +70,17 @@ class Episode:
 
     def takes(self, pod: PodView, ending: Ending) -> bool:
         """False for a process of another attempt."""
-        if known := self._endings.get((pod.member.uid, ending.container, ending.pid)):
-            return abs(known[1].born - ending.born) < ROUNDING_SECONDS
+        if known := self._endings.known(pod, ending):
+            return abs(known.born - ending.born) < ROUNDING_SECONDS
         _, exit = self._exits.get((pod.member.uid, ending.container), (pod, None))
         if exit and not has_ended_inside(ending, exit):
             return False
-        takes_a_place = any(
-            other.rank == ending.rank and (ending.born > other.at if ending.born else ending.rank is not None)
-            for _, other in self._endings.values()
-        )
-        return not takes_a_place and self._is_of_its_time(ending.born, ending.at)
+        return not self._endings.is_of_a_successor(ending) and self._is_of_its_time(ending.born, ending.at)
 
     def takes_exit(self, pod: PodView, container: str, exit: ContainerExit) -> bool:
         if known := self._exits.get((pod.member.uid, container)):
             return known[1].at == exit.at or _adds_an_eviction(exit, known[1])
-        if endings := self._endings_in(pod, container):
+        if endings := self._endings.of(pod, container):
             return any(has_ended_inside(ending, exit) for ending in endings)
         return self._is_of_its_time(exit.started, exit.at)
 
@@ -93,23 +90,19 @@ class Episode:
             and abs(ended - self.first) <= thresholds.CRASH_LASTS_SECONDS
         )
 
-    def _endings_in(self, pod: PodView, container: str) -> list[Ending]:
-        return [ending for key, (_, ending) in self._endings.items() if key[:2] == (pod.member.uid, container)]
-
     def add(self, pod: PodView, ending: Ending, now: float) -> None:
-        key = pod.member.uid, ending.container, ending.pid
         self.first, self.latest = min(self.first, ending.at), max(self.latest, ending.at)
-        has_room = len(self._endings) < _MAX_ENDINGS * (2 if EndedRank(ending).has_failed_itself else 1)
-        if self._endings.get(key, (pod, None))[1] != ending and (has_room or key in self._endings):
-            self._endings[key], self._heard_at = (pod, ending), now
+        if self._endings.add(pod, ending):
+            self._heard_at = now
 
     def has(self, pod: PodView, ending: Ending) -> bool:
-        return (pod.member.uid, ending.container, ending.pid) in self._endings
+        return self._endings.known(pod, ending) is not None
 
     def add_exit(self, pod: PodView, container: str, exit: ContainerExit, now: float) -> None:
         self.latest = max(self.latest, exit.at)
         known = self._exits.get((pod.member.uid, container))
-        if _adds_an_eviction(exit, known[1]) if known else len(self._exits) < _MAX_ENDINGS:
+        has_room = len(self._exits) < _MAX_EXITS * (2 if exit.eviction or exit.is_out_of_memory else 1)
+        if _adds_an_eviction(exit, known[1]) if known else has_room:
             self._exits[pod.member.uid, container], self._heard_at = (pod, exit), now
 
     @property
@@ -117,7 +110,7 @@ class Episode:
         """Whether each rank has left of its own accord, and with no error."""
         return not any(exit.code or exit.eviction for _, exit in self._exits.values()) and not any(
             pod.is_deleted or ending.was_killed or ending.exception or ending.exit_code
-            for pod, ending in self._endings.values()
+            for pod, ending in self._endings.kept.values()
             if not ending.may_be_a_helper
         )
 
@@ -149,7 +142,7 @@ class Episode:
             return None
         if self.deadline and not _has_raised_before(float("inf"), ended):
             return Crash(disruptions.of_a_deadline(self.deadline, evidence), ended)
-        own = {key[0] for key in (*self._endings, *self._exits)}
+        own = self._endings.pod_uids | {uid for uid, _ in self._exits}
         disrupted = (pod for pod in pods if pod.member.disruption and (pod.member.uid in own or pod.ranks))
         first = min(disrupted, key=lambda pod: pod.stopped_at or 0, default=None)
         if first is None or not first.member.disruption or _has_raised_before(first.stopped_at or 0, ended):
@@ -173,22 +166,22 @@ class Episode:
 
     def _was_stopped(self, pods: Collection[PodView], ended: list[EndedRank], now: float) -> bool:
         """A job that failed just before it was stopped has crashed all the same."""
-        stops = [pod.stopped_at for pod, _ in self._endings.values() if pod.stopped_at is not None]
+        stops = [pod.stopped_at for pod, _ in self._endings.kept.values() if pod.stopped_at is not None]
         # When one pod is evicted, the others are deleted too, but only after that.
         have_all_gone = all(rank.is_deleted for rank in ended) and all(pod.is_deleted for pod in pods if pod.ranks)
         went_at_once = bool(ended) and have_all_gone and max(stops) - min(stops) < thresholds.DELETED_AT_ONCE_SECONDS
         is_asked = all(pod.is_deleted for pod in pods) if self.is_job_stopped is None else self.is_job_stopped
-        is_asked |= any(pod.member.is_stopped_by_its_queue for pod, _ in self._endings.values())
+        is_asked |= any(pod.member.is_stopped_by_its_queue for pod, _ in self._endings.kept.values())
         troubled = min((rank.ending.at for rank in ended if not rank.is_deleted and rank.is_untidy), default=now)
         return (is_asked or went_at_once) and any(pod.was_stopped_before(troubled) for pod in pods)
 
     def _ranks(self) -> Iterator[EndedRank]:
-        for pod, ending in self._endings.values():
+        for pod, ending, more in self._endings.with_the_counted():
             exit = pod.member.exits.get(ending.container)
             _, exit = self._exits.get((pod.member.uid, ending.container), (pod, exit))
-            ending = with_its_exit(ending, exit, is_alone=len(self._endings_in(pod, ending.container)) == 1)
+            ending = with_its_exit(ending, exit, is_alone=len(self._endings.of(pod, ending.container)) == 1)
             if not ending.may_be_a_helper:
-                yield EndedRank(ending, pod.member.pod, pod.member.node, pod.was_stopped_before(ending.at))
+                yield EndedRank(ending, pod.member.pod, pod.member.node, pod.was_stopped_before(ending.at), more)
 
     def _failed_containers(self) -> Iterator[EndedRank]:
         for (_, name), (pod, exit) in self._exits.items():

@@ -8,7 +8,7 @@ import msgspec
 
 from rankscope import report
 from rankscope.analysis.collected import File
-from rankscope.diagnosis.crashes import EndedRank
+from rankscope.diagnosis.crashes import EndedRank, named, with_equal_stacks
 from rankscope.records.analysis import Analysis, Finding
 from rankscope.records.base import Record
 from rankscope.records.pulses import Steps
@@ -22,6 +22,7 @@ from rankscope.watch.timeline import Timeline
 INCIDENT = "incident.json"
 _BEFORE_SECONDS, _AFTER_SECONDS = 300.0, 130.0
 _ENDINGS_STORED, _ENDINGS_SHOWN = 256, 24
+_STORED_OF_A_GROUP, _GROUPS_SHOWN = 4, 6
 
 
 class Stored(Record, frozen=True):
@@ -51,7 +52,7 @@ def files_of(case: Case, title: str, timeline: Timeline | None, earlier: Stored 
     stored = Stored(
         incident.as_json(),
         case.findings or earlier.findings,
-        [_without_output(rank) for rank in case.ended[:_ENDINGS_STORED]] or earlier.ended,
+        list(map(_without_output, _bounded(case.ended))) or earlier.ended,
         case.capture_report or earlier.capture_report,
         [*(steps for steps in earlier.steps if steps.end <= first), *steps],
         output=earlier.output or case.output,
@@ -70,6 +71,16 @@ def files_of(case: Case, title: str, timeline: Timeline | None, earlier: Stored 
     }
 
 
+def _bounded(ended: list[EndedRank]) -> list[EndedRank]:
+    """The earliest, and a few with each other stack. The last of those counts the rest."""
+    kept = ended[:_ENDINGS_STORED]
+    for group in with_equal_stacks(ended[_ENDINGS_STORED:]):
+        *first, last = group[:_STORED_OF_A_GROUP]
+        more = last.more + sum(1 + rank.more for rank in group[_STORED_OF_A_GROUP:])
+        kept += [*first, dataclasses.replace(last, more=more)]
+    return sorted(kept, key=lambda rank: rank.ending.at)
+
+
 def _without_output(rank: EndedRank) -> EndedRank:
     """Only the culprit's is kept."""
     return dataclasses.replace(rank, ending=msgspec.structs.replace(rank.ending, output=""))
@@ -84,21 +95,17 @@ def _output(output: Output | None) -> list[Section]:
 
 
 def _endings(ended: list[EndedRank]) -> list[Section]:
-    def how(rank: EndedRank) -> str:
-        ending = rank.ending
-        otherwise = "killed" if ending.was_killed else "exited"
-        return ending.exception or (otherwise if ending.exit_code is None else f"exit code {ending.exit_code}")
-
-    def traceback(rank: EndedRank) -> str:
-        return "\n".join([*map(str, rank.ending.stack), ": ".join(filter(None, (how(rank), rank.ending.message)))])
+    def block(group: list[EndedRank]) -> tuple[str, str]:
+        first, who = group[0], str(group[0]) if len(group) == 1 else named(group)
+        error = ": ".join(filter(None, (first.how, first.ending.message)))
+        return who[0].upper() + who[1:], "\n".join([*map(str, first.ending.stack), error])
 
     if not ended:
         return []
-    rows = [(str(rank), f"+{rank.ending.at - ended[0].ending.at:.2f} s", how(rank)) for rank in ended[:_ENDINGS_SHOWN]]
+    rows = [(str(rank), f"+{rank.ending.at - ended[0].ending.at:.2f} s", rank.how) for rank in ended[:_ENDINGS_SHOWN]]
     uncovered = (rank if rank.ending.exception else rank.with_what_it_caught for rank in ended)
-    raised = sorted(
-        (rank for rank in uncovered if rank.ending.exception or rank.ending.stack),
-        key=lambda rank: not rank.has_failed_itself,
-    )
-    blocks = [(text[0].upper() + text[1:], traceback(rank)) for rank in raised[:2] for text in [str(rank)]]
-    return [Section("How the ranks ended", "The earliest first.", ("Rank", "When", "How"), rows, blocks)]
+    groups = with_equal_stacks([rank for rank in uncovered if rank.ending.exception or rank.ending.stack])
+    groups.sort(key=lambda group: not group[0].has_failed_itself)
+    shown = [*groups[:-1][: _GROUPS_SHOWN - 1], *groups[-1:]]
+    intro = "The earliest first. Ranks with equal stacks share one, and the rarest come first."
+    return [Section("How the ranks ended", intro, ("Rank", "When", "How"), rows, list(map(block, shown)))]

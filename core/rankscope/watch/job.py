@@ -160,6 +160,12 @@ class WatchedJob:
             return self.roles.troupes[0].ranks
         return sum(pod.ranks for pod in self.pods.values() if self.is_a_peer_of_the_lead(pod))
 
+    @property
+    def suspected_pods(self) -> set[str]:
+        if not (ranks := self.lateness.suspects):
+            return set()
+        return {uid for uid, pod in self.pods.items() if not ranks.isdisjoint(pod.rank_numbers)}
+
     def place_of(self, rank: int) -> tuple[str | None, str | None]:
         """Its pod and its node."""
         holders = [pod for pod in self.pods.values() if rank in pod.rank_numbers]

@@ -16,6 +16,7 @@ from rankscope.watch import goodput, job_files
 from rankscope.watch.books import Books
 from rankscope.watch.job import WatchedJob
 from rankscope.watch.ledger import JobLedger
+from rankscope.watch.pace import Pace
 from rankscope.watch.status import job_status, state_of
 from rankscope.watch.watcher import Watcher
 
@@ -56,21 +57,37 @@ class _Kept:
 
 
 class JobKeeper:
-    def __init__(self, watcher: Watcher, ports: JobPorts, is_resumed: bool, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, watcher: Watcher, ports: JobPorts, is_resumed: bool, clock: Callable[[], float], pace: Pace | None = None
+    ) -> None:
+        self._pace = pace or Pace()
+        self._jobs_url: str | None = None  # of the folder that has all jobs' own
         self._clock = clock
         self._watcher = watcher
         self._ports = ports
-        self._from = watcher.began + _REPLAY_SECONDS * is_resumed
+        self._is_resumed = is_resumed
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._kept = WeakKeyDictionary[WatchedJob, _Kept]()
 
+    @property
+    def has_tried_all(self) -> bool:
+        """To read what the bucket has of each job."""
+        known = (self._kept.get(job) for job in self._watcher.jobs.values() if _is_kept(job))
+        return all(kept and (kept.is_read or kept.failures) for kept in known)
+
     def is_due(self, job: WatchedJob, now: float) -> bool:
-        kept = self._kept.setdefault(job, _Kept(not_before=self._from))
-        if now < kept.not_before or not (job.may_train or job.books.queued_at):
+        kept = self._kept.setdefault(job, _Kept())
+        is_replaying = self._is_resumed and now < self._watcher.returning.since + _REPLAY_SECONDS
+        if now < kept.not_before or is_replaying or not _is_kept(job):
             return False
         kept.not_before = now + _CHANGE_SECONDS
         wait = min(max(_LEAST_SECONDS, _OF_ITS_AGE * (now - job.books.ledger.since)), _MOST_SECONDS)
-        return kept.news != self._news(job, now) or (now - kept.at >= wait and _goes_on(job, now))
+        is_old = now - kept.at >= max(wait, self._pace.round_seconds) and _goes_on(job, now)
+        return (is_old or kept.news != self._news(job, now)) and (not kept.is_read or self._has_its_turn(job, now))
+
+    def _has_its_turn(self, job: WatchedJob, now: float) -> bool:
+        """One that has ended is soon forgotten."""
+        return not _goes_on(job, now) or self._pace.take_a_store(now)
 
     def _news(self, job: WatchedJob, now: float) -> object:
         cases = [(case.incident.verdict, case.incident.url, case.is_open) for case in self._watcher.cases_of(job.name)]
@@ -88,6 +105,9 @@ class JobKeeper:
             if not kept.is_read:
                 await self._take_up(job)
                 kept.is_read = True
+                if not self._has_its_turn(job, self._clock()):
+                    kept.not_before, kept.failures = 0, 0
+                    return
             news = self._news(job, now := self._clock())
             # After a failover, the bucket knows more than this controller of a job that had ended.
             if not job.books.stored or job.has_trained or _goes_on(job, now):
@@ -115,6 +135,7 @@ class JobKeeper:
                 body = await self._ports.read_job(job_files.folder_of(job.name, since), HISTORY)
                 books.history.take_up(job_files.read_history(body or b"", since, self._clock()))
             books.ledger = goodput.taken_up(self._watcher.view(job), stored)
+            books.url = books.url or (self._jobs_url and f"{self._jobs_url}/{job_files.folder_of(job.name, since)}/")
 
     async def _store(self, job: WatchedJob, now: float) -> None:
         watcher, ports, books = self._watcher, self._ports, job.books
@@ -122,7 +143,12 @@ class JobKeeper:
             report = job_files.report_of(view := watcher.view(job), listed, ports.namespace, ports.price, now)
             files = await asyncio.to_thread(job_files.files_of, report, job_files.history_of(view, now))
             books.url = await ports.store_job(job_files.folder_of(job.name, books.ledger.since), files)
+            self._jobs_url = books.url.rstrip("/").rpartition("/")[0]
             books.stored = report.model_copy(update={"ledger": {}, "restarts": [], "steps": None, "weeks": {}})
+
+
+def _is_kept(job: WatchedJob) -> bool:
+    return job.may_train or bool(job.books.queued_at)
 
 
 def _goes_on(job: WatchedJob, now: float) -> bool:

@@ -19,7 +19,7 @@ class JobView:
     spec: WatchSpec
     watch_uid: str
     watch_created: float
-    listening_since: float  # when this controller took up the watch
+    listening_since: float  # when this controller took up the watch, or the last sidecars found it
     all_cases: Callable[[], list[Case]]  # of the job, the latest first
 
     @cached_property

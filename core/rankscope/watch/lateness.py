@@ -5,7 +5,7 @@ their waits in the stack samples may.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from math import log2
 from statistics import fmean, median_low
@@ -19,6 +19,9 @@ from rankscope.records.gpu import GpuId
 from rankscope.records.pulses import Arrival
 from rankscope.records.step_marks import MARKS, OPTIMIZER, StepMarks
 from rankscope.watch.waits import Waits
+
+_MAX_SUSPECTS = 16
+_UNHEARD_SECONDS = 25.0  # for which a late rank stays so without another arrival
 
 _Blame = tuple[Cause | None, GpuId | None]
 
@@ -39,6 +42,7 @@ class Lateness:
         self._streaks: dict[int, tuple[int, float]] = {}  # each rank's rounds, and when the first began
         self._on_time: dict[int, tuple[int, float]] = {}  # the same for ranks that are followed
         self._late: dict[int, float] = {}  # by how many seconds, in the last round
+        self._found: dict[int, tuple[float, _Blame, float]] = {}  # the same, however many, with why and when
         self.waits = Waits()
         self.behind: list[Late] = []  # the latest first, however many they are
         self.ever_late: set[int] = set()
@@ -56,6 +60,12 @@ class Lateness:
             self._began = self._began or now
             if len(found := self._round[arrival.rank]) < 32:
                 found.append(arrival)
+
+    @property
+    def suspects(self) -> set[int]:
+        """The few ranks that were late, but not yet in enough rounds."""
+        found = {rank for rank, (rounds, _) in self._streaks.items() if rounds < thresholds.LATE_ROUNDS}
+        return found if len(found) <= _MAX_SUSPECTS else set()
 
     def back_on_time(self, rank: int) -> float | None:
         """Since when, for the rank that `judge` was told to follow."""
@@ -101,11 +111,8 @@ class Lateness:
     ) -> list[Late]:
         """It is empty until a round is over."""
         began, seen = self._began, len(self._round)
-        if (
-            began is None
-            or now - began < thresholds.ROUND_SECONDS
-            or (seen < thresholds.ROUND_QUORUM * ranks and now - began < 60)
-        ):
+        quorum = min(thresholds.ROUND_QUORUM * ranks, thresholds.ROUND_RANKS)
+        if began is None or now - began < thresholds.ROUND_SECONDS or (seen < quorum and now - began < 60):
             return []
         by_rank = dict(self._round)
         self.interrupt()
@@ -117,6 +124,14 @@ class Lateness:
         late = {rank: late[rank] for rank in _beyond(in_optimizers, least, excused)} or late
         causes = _causes(by_rank, late, step_seconds) if late else {}
         self.ever_late.update(late)
+        are_few = len(late) <= max(1, thresholds.MAX_LATE_RANKS * seen)
+        self._found = {
+            rank: found
+            for rank, found in self._found.items()
+            if rank not in by_rank and now - found[2] < _UNHEARD_SECONDS
+        } | {rank: (seconds, causes.get(rank, (None, None)), now) for rank, seconds in late.items()}
+        late = {rank: found[0] for rank, found in self._found.items()}
+        causes = {rank: found[1] for rank, found in self._found.items()}
         if delays:
             self._has_rounds = True
             steps = sum(arrival.steps for arrival in next(iter(by_rank.values())))
@@ -124,15 +139,14 @@ class Lateness:
                 min(began, now - steps * step_seconds),
                 {rank: seconds / step_seconds for rank, seconds in late.items()},
             )
-        self._behind_streaks = {rank: _longer(self._behind_streaks, rank, began) for rank in late}
+        self._behind_streaks = _longer(self._behind_streaks, late, by_rank, began)
         self.behind = _lasting(late, causes, self._behind_streaks, thresholds.LATE_ROUNDS_IN_A_SLOWDOWN)
-        late = late if len(late) <= max(1, thresholds.MAX_LATE_RANKS * seen) else {}
-        self._late = late
-        self._streaks = {rank: _longer(self._streaks, rank, began) for rank in late}
-        is_on_time = followed is not None and followed in delays and delays[followed][0] < least / 2
-        self._on_time = (
-            {followed: _longer(self._on_time, followed, began)} if followed is not None and is_on_time else {}
-        )
+        self._late = late = late if are_few else {}
+        self._streaks = _longer(self._streaks, late, by_rank, began)
+        on_time = [] if followed is None else [followed]
+        if followed in by_rank and not (followed in delays and delays[followed][0] < least / 2):
+            on_time = []
+        self._on_time = _longer(self._on_time, on_time, by_rank, began)
         return _lasting(late, causes, self._streaks, thresholds.LATE_ROUNDS)
 
 
@@ -176,9 +190,12 @@ def _beyond(delays: dict[int, tuple[float, bool]], least: float, excused: Mappin
     }
 
 
-def _longer(streaks: dict[int, tuple[int, float]], rank: int, began: float) -> tuple[int, float]:
-    rounds, since = streaks.get(rank, (0, began))
-    return rounds + 1, since
+def _longer(
+    streaks: dict[int, tuple[int, float]], ranks: Iterable[int], heard: Container[int], began: float
+) -> dict[int, tuple[int, float]]:
+    """A round that lacks a rank neither adds to its streak nor ends it."""
+    known = ((rank, *streaks.get(rank, (0, began))) for rank in ranks if rank in heard or rank in streaks)
+    return {rank: (rounds + (rank in heard), since) for rank, rounds, since in known}
 
 
 def _delays(by_rank: dict[int, list[Arrival]], marks: Iterable[int]) -> dict[int, tuple[float, bool]]:

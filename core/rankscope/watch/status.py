@@ -71,7 +71,7 @@ def state_of(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
         if job.has_trained:
             is_silent = any(pod.ranks and not pod.is_deleted and not pod.member.exits for pod in job.pods.values())
             return JobState.UNKNOWN if is_silent else JobState.ENDED
-        if unwatched.note(job, watcher.began, now):
+        if unwatched.note(job, watcher.returning.since, now):
             return JobState.UNWATCHED
         is_mute = any(pod.is_connected and not pod.pulse and pod.seconds for pod in job.pods.values())
         return JobState.UNKNOWN if is_mute and now - job.started > 60 else None
@@ -88,7 +88,7 @@ def job_status(watcher: Watcher, job: WatchedJob, now: float) -> JobStatus | Non
     pods, seconds = job.training(now), job.timeline.step_seconds()
     step = round(seconds * 1e6) if seconds and pods and state not in (JobState.HUNG, JobState.PAUSED) else None
     is_unwatched = state is JobState.UNWATCHED
-    note = join(unwatched.note(job, watcher.began, now) if is_unwatched else _held_because(watcher, job, now))
+    note = join(unwatched.note(job, watcher.returning.since, now) if is_unwatched else _held_because(watcher, job, now))
     return JobStatus(
         workload=job.name,
         state=state,

@@ -27,9 +27,10 @@ from rankscope.watch.job import Past, WatchedJob
 from rankscope.watch.job_view import JobView
 from rankscope.watch.ledger import JobLedger
 from rankscope.watch.members import Member, PodView
+from rankscope.watch.returning import Returning
 
 _PULSES_A_SECOND = 100  # from the leads, and as many from the other pods
-_LONGEST_PULSE_SECONDS = 10.0
+_SHORT_PULSE_SECONDS, _LONGEST_PULSE_SECONDS = 2, 10.0
 _REPLAYED_CRASH_SECONDS = 900.0
 _UNWRITTEN_SECONDS = 120.0  # before a status was last written, a crash may not have been in it yet
 _GONE_SECONDS = 90.0  # for which a pod that is no longer listed is remembered
@@ -49,6 +50,7 @@ class Watcher:
         self._uid = uid
         self._created = created
         self.began = now
+        self.returning = Returning(now)
         self._written_at = stored.updated_at.timestamp() if stored.updated_at else 0
         self._elsewhere: set[JobName] = set()  # jobs that run, and that this watch does not cover
         self._pods: dict[str, tuple[WatchedJob, PodView]] = {}
@@ -66,7 +68,7 @@ class Watcher:
         return [case for case in own if not kinds or case.incident.type in kinds]
 
     def view(self, job: WatchedJob) -> JobView:
-        return JobView(job, self.spec, self._uid, self._created, self.began, partial(self.cases_of, job.name))
+        return JobView(job, self.spec, self._uid, self._created, self.returning.since, partial(self.cases_of, job.name))
 
     # What it is told.
 
@@ -74,6 +76,7 @@ class Watcher:
         """`now` is when the list was asked for."""
         listed = {member.uid: member for member in members}
         own = {uid: member for uid, member in listed.items() if not member.is_elsewhere}
+        self.returning.listed(own.values(), now)
         self._elsewhere = {member.job for member in listed.values() if member.running_since} - {
             member.job for member in own.values()
         }
@@ -147,6 +150,7 @@ class Watcher:
         """A node may tell of its next Slurm job before it is listed as a pod of that. It then tells it all again."""
         if found := self._pods.get(uid):
             job, pod = found
+            self.returning.heard(uid, now)
             if job.name.kind != WorkloadKind.SLURM_JOB or slurm_job in ("", job.name.name):
                 job.heard(pod, pulse, now)
 
@@ -160,12 +164,15 @@ class Watcher:
         """Those that have changed. `all_pods` counts those of every watch, whose pulses share one controller."""
         pods = max(all_pods, len(self._pods), 1)
         of_leads = max(1, round(len(self.jobs) * pods / max(len(self._pods), 1) / _PULSES_A_SECOND))
-        of_others = max(2, round(pods / _PULSES_A_SECOND))
+        of_others = max(_SHORT_PULSE_SECONDS, round(pods / _PULSES_A_SECOND))
+        suspects = set[str]()  # whose lateness the next round confirms, however seldom the others pulse
         for job in self.jobs.values():
             job.choose_a_lead(now)
+            suspects |= job.suspected_pods
         for uid, (job, pod) in self._pods.items():
             is_lead = pod is job.lead
-            wanted = min(of_leads if is_lead else of_others, _LONGEST_PULSE_SECONDS), is_lead, pod.stored_until
+            longest = _SHORT_PULSE_SECONDS if uid in suspects else _LONGEST_PULSE_SECONDS
+            wanted = min(of_leads if is_lead else of_others, longest), is_lead, pod.stored_until
             if pod.is_connected and self._told.get(uid) != wanted:
                 self._told[uid], pod.seconds = wanted, wanted[0]
                 yield uid, Watch(pod.seconds, job.timeline.end if is_lead else None, pod.stored_until)
@@ -238,7 +245,7 @@ class Watcher:
 
     def _has_ended(self, name: JobName, now: float) -> bool:
         job = self.jobs.get(name)
-        quiet = now - ((job and job.last_alive) or self.began)
+        quiet = now - ((job and job.last_alive) or self.returning.since)
         if job is None or not job.pods:
             return quiet > (5 if job else thresholds.JOB_SILENT_SECONDS)
         if job.is_idle(now):

@@ -33,7 +33,7 @@ setattr(asyncio.sslproto.SSLProtocol, "max_size", property(_read_size))  # noqa:
 
 class WebSocketConnection(AgentConnection):
     def __init__(self, identity: Identity, socket: web.WebSocketResponse) -> None:
-        super().__init__(identity.agent)
+        super().__init__(identity.agent, identity.namespace)
         self.identity = identity
         self.socket = socket
         self._allowance, self._counted_at = float(MESSAGE_BURST), time.monotonic()

@@ -7,7 +7,7 @@ import asyncio
 import os
 import re
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -123,7 +123,7 @@ class Kube:
 
     async def pages(
         self, path: str, query: dict[str, str] | None = None, items: int = _PAGE_ITEMS, accept: str = _JSON
-    ) -> AsyncIterator[Page]:
+    ) -> AsyncGenerator[Page, None]:
         query, get = {**(query or {}), "limit": str(items)}, partial(self.raw, "GET", path, accept=accept)
         page = msgspec.json.decode(await get(query=query), type=Page)
         while page.metadata.rest:

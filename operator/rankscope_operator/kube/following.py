@@ -1,6 +1,6 @@
 """List one namespace's pods page by page, and then watch them.
 
-Kopf watches a fixed set of namespaces, and pods are watched only where a run waits.
+Kopf watches a fixed set of namespaces, and pods are watched only where a run waits, or where they are too many to list.
 """
 
 import asyncio

@@ -13,9 +13,9 @@ from rankscope_operator.fairness import Slots, session_quota
 from rankscope_operator.generations import is_at_work, needs_a_run, readable_status
 from rankscope_operator.kube.client import Kube
 from rankscope_operator.kube.keys import Key
+from rankscope_operator.kube.namespaces import Namespaces
 from rankscope_operator.kube.statuses import StoredStatus
 from rankscope_operator.sessions.context import SessionContext
-from rankscope_operator.sessions.namespaces import Namespaces
 from rankscope_operator.sessions.reconcile import Reconciler
 from rankscope_operator.sessions.status_writer import StatusWriter
 from rankscope_operator.settings import Settings

@@ -17,10 +17,10 @@ from rankscope.run.ports import CallFailed
 from rankscope.run.states.events import Failed, PodsFound, Retry
 from rankscope_operator.agents.ephemeral import ensure_agent
 from rankscope_operator.kube.client import ApiError
+from rankscope_operator.kube.namespaces import Interest
 from rankscope_operator.kube.targets import find_pod_set, list_pods
 from rankscope_operator.sessions.candidates import candidates_of, for_ephemeral_agents
 from rankscope_operator.sessions.context import SessionContext
-from rankscope_operator.sessions.namespaces import Interest
 
 log = logging.getLogger(__name__)
 

@@ -48,7 +48,7 @@ class BucketFolder:
     async def put(self, path: str, body: bytes, content_type: str) -> None:
         await self._reopen(_REOPEN_EVERY_SECONDS)
         namespace, key = self._context.key.namespace, self._location.key(path)
-        await self._context.buckets.write(namespace, self._signer.store, key, body, content_type)
+        await self._context.buckets.write(namespace, self._signer.store, {key: (body, content_type)})
 
     async def put_by_grant(self, path: str, body: bytes, content_type: str) -> None:
         await self._context.buckets.fence.held()

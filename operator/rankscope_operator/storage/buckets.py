@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+from rankscope.analysis.collected import File
 from rankscope.api.spec import Destination
 from rankscope.cluster import Json
 from rankscope.storage import Access, Location, Store, open_store
@@ -54,20 +56,23 @@ class Buckets:
         async with self._threads.of(namespace):
             return await asyncio.to_thread(work, *arguments)
 
-    async def write(self, namespace: str, store: Store, key: str, body: bytes, content_type: str) -> None:
-        """It replaces only a version that was read before the Lease was confirmed, and so none of a successor's."""
+    async def write(self, namespace: str, store: Store, files: Mapping[str, File]) -> None:
+        """It replaces only versions that were read before the Lease was confirmed, and so none of a successor's."""
+        left = dict(files)
         for _ in range(_CONTESTED_WRITES):
             await self.fence.held()
-            if version := await self.call(namespace, store.version, key):
+            versions = {key: await self.call(namespace, store.version, key) for key in left}
+            if known := next((key for key, version in versions.items() if version), None):
                 try:
                     await self.fence.confirm()
                 except ApiError as error:
-                    raise StorageUnavailable(f"{key} may be another controller's. {error}") from None
-            try:
-                return await self.call(namespace, store.put_over, version, key, body, content_type)
-            except VersionChanged:
-                continue
-        raise StorageUnavailable(f"Someone else keeps writing {key}.")
+                    raise StorageUnavailable(f"{known} may be another controller's. {error}") from None
+            with suppress(VersionChanged):
+                for key, version in versions.items():
+                    await self.call(namespace, store.put_over, version, key, *left[key])
+                    del left[key]
+                return
+        raise StorageUnavailable(f"Someone else keeps writing {next(iter(left))}.")
 
     async def open(self, requested: Destination | None, namespace: str) -> Bucket:
         """Reads the Secret each time, so that new keys are used. Raises DestinationRefused, StorageError, ApiError."""

@@ -18,7 +18,6 @@ from rankscope.api.target import Selector, WorkloadKind
 from rankscope.api.watch import WATCHES_FOLDER, CaptureState, Incident, JobName, JobState, WatchSpec, WatchStatus
 from rankscope.cluster import Json, workloads
 from rankscope.cluster.fates import main_container
-from rankscope.cluster.workloads import PodSet
 from rankscope.messages.text import Text
 from rankscope.run.agents import AgentRegistry
 from rankscope.run.decisions.ids import AgentId
@@ -32,15 +31,14 @@ from rankscope.watch.episode import Stop
 from rankscope.watch.event_text import news
 from rankscope.watch.members import Member
 from rankscope_operator import metrics
-from rankscope_operator.agents.server import WebSocketConnection
 from rankscope_operator.generations import has_ended, readable_status
 from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.kube.events import post_event
 from rankscope_operator.kube.keys import Key
 from rankscope_operator.kube.statuses import Gone, StoredStatus, Superseded
-from rankscope_operator.kube.targets import list_pods
 from rankscope_operator.storage.buckets import Buckets
 from rankscope_operator.watches import membership, queued
+from rankscope_operator.watches.pods import WatchedPods
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +47,7 @@ _PODS_A_SECOND = 10
 _STARTING_LIST_SECONDS = 10.0  # while a sidecar runs and its job's container does not, to see that start or fail
 _MIN_LIST_SECONDS = 2.0
 _PAUSE_PER_LIST = 3  # times its length, since a watch decides nothing while it lists a large namespace
-_LIST_TIMEOUT_SECONDS = 5.0  # for each page
+_LOOKUP_SECONDS = 5.0
 _MAX_FILE_BYTES = 8 << 20
 
 
@@ -64,7 +62,9 @@ class ClusterPorts:
         taken_by: Callable[[], list[Selector | None]],
         status: StoredStatus,
         start_again: Callable[[], None],
+        pods: WatchedPods,
     ) -> None:
+        self._pods = pods
         self._status = status
         self._start_again = start_again
         self.spec = spec
@@ -86,25 +86,20 @@ class ClusterPorts:
         self._sessions = names.api_path(key.namespace, names.SESSIONS)
 
     async def members(self, fresh: bool) -> list[Member] | None:
-        """Pods are listed when a sidecar of the namespace comes, goes or names a job, and are not watched."""
+        """They are made anew when a sidecar of the namespace comes, goes or names a job."""
         namespace, since = self._key.namespace, time.monotonic() - self._listed_at
         if since < self._pause and not fresh:
             return None
-        connections = (
-            connection
-            for connection in self._agents.connections.values()
-            if isinstance(connection, WebSocketConnection)
-        )
-        agents = {socket.agent for socket in connections if socket.identity.namespace == namespace}
-        identities = self._agents.job_identities
+        agents, identities = set(self._agents.by_namespace[namespace]), self._agents.job_identities
         told = {agent.pod_uid: identities[agent.pod_uid] for agent in agents if agent.pod_uid in identities}
         wanted = agents, told, self.spec.selector, self._taken_by()
-        if wanted == self._listed_for and since < self._list_every and not fresh:
+        if wanted == self._listed_for and since < self._list_every and not (fresh or self._pods.have_changed):
             return None
         self._listed_at = time.monotonic()
         try:
-            # All of them, to see where a pod has gone.
-            pods = await list_pods(self._kube, namespace, PodSet(Selector()), _LIST_TIMEOUT_SECONDS + len(agents) / 200)
+            if (pods := await self._pods.now()) is None:
+                return None
+            members = await asyncio.to_thread(self._membership.members, pods, *wanted[1:])
         except (ApiError, TimeoutError) as error:
             log.warning("Could not list the pods of %s: %r", namespace, error)
             return None
@@ -112,7 +107,6 @@ class ClusterPorts:
             self._pause = max(_MIN_LIST_SECONDS, _PAUSE_PER_LIST * (time.monotonic() - self._listed_at))
         self._listed_for = wanted
         self._containers = {pod.metadata.name: main_container(pod) for pod in pods if len(pod.spec.containers) > 1}
-        members = self._membership.members(pods, *wanted[1:])
         starting = (AgentId(member.uid) for member in members if not (member.running_since or member.is_elsewhere))
         usual = min(_LIST_SECONDS, max(QUEUED_SECONDS, len(pods) / _PODS_A_SECOND))
         self._list_every = usual if agents.isdisjoint(starting) else _STARTING_LIST_SECONDS
@@ -127,7 +121,7 @@ class ClusterPorts:
         if not (paths := workloads.list_paths(kind := WorkloadKind(job.kind), self._key.namespace)):
             return Stop()
         try:
-            async with asyncio.timeout(_LIST_TIMEOUT_SECONDS):
+            async with asyncio.timeout(_LOOKUP_SECONDS):
                 found = [workload for path in paths if (workload := await self._kube.find(f"{path}/{job.name}"))]
         except (ApiError, TimeoutError):
             return Stop()
@@ -186,8 +180,7 @@ class ClusterPorts:
 
     async def _write(self, files: dict[str, File], *parts: str) -> str:
         store, folder = await self._folder(*parts)
-        for name, (body, content_type) in files.items():
-            await self._buckets.write(self.namespace, store, folder.key(name), body, content_type)
+        await self._buckets.write(self.namespace, store, {folder.key(name): file for name, file in files.items()})
         return folder.url
 
     async def _read(self, name: str, *parts: str) -> bytes | None:

@@ -20,15 +20,18 @@ from rankscope.cluster import Json
 from rankscope.retry import CONTROLLER
 from rankscope.run.agents import AgentRegistry
 from rankscope.watch.driver import WatchDriver
+from rankscope.watch.pace import Pace
 from rankscope.watch.status import with_conditions
 from rankscope.watch.watcher import Watcher
 from rankscope_operator.fairness import Quota
 from rankscope_operator.generations import is_accepted
 from rankscope_operator.kube.client import MERGE_PATCH, ApiError, Kube
 from rankscope_operator.kube.keys import Key
+from rankscope_operator.kube.namespaces import Namespaces
 from rankscope_operator.kube.statuses import StoredStatus
 from rankscope_operator.storage.buckets import Buckets
 from rankscope_operator.watches.adapters import ClusterPorts
+from rankscope_operator.watches.pods import WatchedPods
 from rankscope_operator.watches.readings import Readings
 
 log = logging.getLogger(__name__)
@@ -45,7 +48,11 @@ class _Running:
 
 
 class WatchController:
-    def __init__(self, kube: Kube, agents: AgentRegistry, buckets: Buckets, most: int, price: Price) -> None:
+    def __init__(
+        self, kube: Kube, agents: AgentRegistry, buckets: Buckets, namespaces: Namespaces, most: int, price: Price
+    ) -> None:
+        self._namespaces = namespaces
+        self._pace = Pace()
         self._price = price if price.gpu_hour else None
         self._kube = kube
         self._agents = agents
@@ -108,12 +115,14 @@ class WatchController:
             created = datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
             status = StoredStatus(self._kube, names.api_path(key.namespace, names.WATCHES, key.name), body)
             rivals, start_again = partial(self._before, key.uid), partial(self._read_again, key.namespace, key.name)
-            ports = ClusterPorts(self._kube, self._agents, self._buckets, key, spec, rivals, status, start_again)
+            pods = WatchedPods(self._kube, self._namespaces, key.namespace)
+            ports = ClusterPorts(self._kube, self._agents, self._buckets, key, spec, rivals, status, start_again, pods)
             ports.price = self._price
             watcher = Watcher(key.uid, spec, stored, created, time.time())
             watcher.readings = self.readings.by_pod[key.namespace]
-            driver = WatchDriver(f"{key.namespace}/{key.name}", watcher, stored, self._agents, ports)
+            driver = WatchDriver(f"{key.namespace}/{key.name}", watcher, stored, self._agents, ports, self._pace)
             task = asyncio.create_task(driver.run())
+            task.add_done_callback(lambda _: pods.close())
             running = self._running[key.uid] = _Running(
                 key, metadata["creationTimestamp"], generation, task, driver, ports
             )

@@ -118,6 +118,7 @@ class Membership:
     def __init__(self) -> None:
         self._told: dict[str, JobIdentity] = {}
         self._shared: dict[str, JobName] = {}  # the pods that were last in a rendezvous
+        self._made: dict[str, tuple[tuple[object, ...], Member]] = {}  # each with what it was made from
 
     def members(
         self, pods: Sequence[Pod], told: Identities, selector: Selector | None, taken_by: Sequence[Selector | None]
@@ -134,11 +135,12 @@ class Membership:
         jobs |= {uid: job for uid, job in self._shared.items() if uid in jobs and jobs[uid].kind == Kind.POD}
         self._shared = {uid: job for uid, job in jobs.items() if job.kind == Kind.RENDEZVOUS}
         held = _held(list(prepared.values()), jobs, time.time())
-        return [
-            replace(
-                _member(pod, jobs[uid], self._told.get(uid)),
-                is_elsewhere=not is_own(selector, taken_by, pod.metadata.labels),
-                held_because=held.get(uid),
-            )
-            for uid, pod in prepared.items()
-        ]
+        earlier, self._made = self._made, {}
+        for uid, pod in prepared.items():
+            is_elsewhere = not is_own(selector, taken_by, pod.metadata.labels)
+            made_from = pod, jobs[uid].kind, jobs[uid].name, self._told.get(uid), is_elsewhere, held.get(uid)
+            if (made := earlier.get(uid)) is None or made[0] != made_from:
+                member = _member(pod, jobs[uid], self._told.get(uid))
+                made = made_from, replace(member, is_elsewhere=is_elsewhere, held_because=held.get(uid))
+            self._made[uid] = made
+        return [member for _, member in self._made.values()]

@@ -60,6 +60,7 @@ class Node:
                 self._schedule(pods)
                 self._run_pods(pods)
                 await self._route()
+                await asyncio.sleep(len(pods) / 10_000)  # each round goes through all of them
 
     def _schedule(self, pods: dict[str, Json]) -> None:
         own = [found for name in scheduling.NODE_NAMES if (found := self._mirrors["nodes"].items.get(("", name)))]

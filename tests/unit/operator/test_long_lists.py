@@ -10,7 +10,9 @@ from rankscope.api.target import Selector, Target
 from rankscope.client.targets.lookup import look_up
 from rankscope.cluster.workloads import PodSet
 from rankscope_operator.kube.client import Kube
+from rankscope_operator.kube.namespaces import Namespaces
 from rankscope_operator.kube.targets import list_pods
+from rankscope_operator.watches import pods as watched
 
 PAGES = 12
 
@@ -42,3 +44,39 @@ def test_the_controller_waits_for_as_long_as_pages_come():
 def test_the_command_line_reads_every_page():
     cluster = SimpleNamespace(namespace="ml", path=str, raw=lambda action, path, query: page(query))
     assert len(look_up(cluster, Target(selector=Selector(match_labels={"a": "b"}))).all_pods) == PAGES
+
+
+class FollowedKube(SlowKube):
+    def __init__(self):
+        super().__init__(0)
+        self.lists, self.events = 0, asyncio.Queue()
+
+    async def raw(self, method, path, query, accept):
+        self.lists += "continue" not in query
+        return await super().raw(method, path, query, accept)
+
+    async def watch(self, path, version):
+        while True:
+            yield await self.events.get()
+
+
+def test_a_watch_follows_many_pods_and_does_not_list_them_again(monkeypatch):
+    monkeypatch.setattr(watched, "_MANY", PAGES - 1)
+
+    async def names(pods):
+        async with asyncio.timeout(30):
+            while not pods.have_changed or (found := await pods.now()) is None:
+                await asyncio.sleep(0.01)
+        return {pod.metadata.name for pod in found}
+
+    async def follow():
+        kube = FollowedKube()
+        pods = watched.WatchedPods(kube, namespaces := Namespaces(kube), "ml")
+        assert await pods.now() is None
+        before, lists = await names(pods), kube.lists
+        kube.events.put_nowait(json.dumps({"type": "DELETED", "object": {"metadata": {"name": "3"}}}).encode())
+        assert before - await names(pods) == {"3"} and (len(before), kube.lists) == (PAGES, lists)
+        pods.close()
+        assert not namespaces.followed("ml").interests
+
+    asyncio.run(follow())

@@ -11,7 +11,7 @@ def test_the_log_is_that_of_the_attempt_that_failed():
         assert (path, query["container"]) == ("/api/v1/namespaces/ml/pods/train-1/log", "trainer")
         return logs[query["previous"]]
 
-    ports = ClusterPorts(SimpleNamespace(raw=raw), None, None, SimpleNamespace(namespace="ml"), None, None, None, None)
+    ports = ClusterPorts(SimpleNamespace(raw=raw), None, None, SimpleNamespace(namespace="ml"), *[None] * 5)
     incident = SimpleNamespace(pod="train-1")
     assert asyncio.run(ports.log(incident, "trainer", 10, 31)) == "the failure"
     assert asyncio.run(ports.log(incident, "trainer", 100, 121)) == "the next attempt"

@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from functools import cached_property
+from itertools import count, islice
 
 from msgspec.structs import replace
 
@@ -103,6 +104,11 @@ def explain(ranks: Sequence[StillRank], opening: str = "the job is stuck") -> li
     ]
 
 
+def _first(*sources: Iterable[Finding]) -> list[Finding]:
+    """Each finding goes through all ranks, and a whole hall of them may be at fault."""
+    return [finding for source in sources for finding in islice(source, _MAX_FINDINGS)]
+
+
 def _fault_by_reason(finding: Finding) -> Fault:
     is_of_the_code = finding.reason in (Reason.MISMATCHED_COLLECTIVE, Reason.NEVER_ARRIVES)
     return Fault.CODE if is_of_the_code else Fault.UNKNOWN
@@ -141,13 +147,13 @@ class _Hang:
             return []  # the job is ending, and a rank still saves or uploads
         if not self._waiting and (exiting := [rank for rank in self._ranks.values() if rank.state.is_exiting]):
             return [self._at_rest(exiting)]
-        found = [*self._left_behind(), *self._mismatched()]
-        found += self._stopped_devices(devices.behind_their_peers(self._states, self._chain) if not found else [])
-        found += self._not_waiting()
-        found = found or [*self._stopped_devices(devices.holding_up_their_hosts(self._states, self._chain))]
+        found = _first(self._left_behind(), self._mismatched())
+        found = found or _first(self._stopped_devices(devices.behind_their_peers(self._states, self._chain)))
+        found += _first(self._not_waiting())
+        found = found or _first(self._stopped_devices(devices.holding_up_their_hosts(self._states, self._chain)))
         found = sorted(found or self._silent(), key=lambda finding: finding.rank or 0)
-        found += self._missing(bool(found))
-        return found or [*self._waiting_elsewhere(), *self._in_another_call()] or list(self._nobody_at_fault())
+        found += _first(self._missing(bool(found)))
+        return found or _first(self._waiting_elsewhere(), self._in_another_call()) or list(self._nobody_at_fault())
 
     def _told(self, call: Call) -> str:
         description = self._descriptions.get(call.group, "")
@@ -155,13 +161,19 @@ class _Hang:
         group = "the default group" if description == "default_pg" else group
         return f"a {call.kind} in {group}" if call.is_direct else f"{call.kind} #{call.number} of {group}"
 
-    def _victims(self, culprit: int | None = None) -> str:
-        others = [
-            rank for rank in self._waiting if rank.number != culprit and rank.number not in self._chain.left_behind
-        ]
+    @cached_property
+    def _since(self) -> str:
         still = min((rank.state.still_seconds for rank in self._ranks.values() if not rank.state.ended), default=0)
-        since = f"No rank has made progress for {still:.0f} s. " if self._is_live else ""
-        if silent := [rank for rank in self._ranks.values() if rank.may_wait_in_silence and rank.number != culprit]:
+        return f"No rank has made progress for {still:.0f} s. " if self._is_live else ""
+
+    @cached_property
+    def _silent_on_gpus(self) -> list[StillRank]:
+        return [rank for rank in self._ranks.values() if rank.may_wait_in_silence]
+
+    def _victims(self, culprit: int | None = None) -> str:
+        left_behind, since = self._chain.left_behind, self._since
+        others = [rank for rank in self._waiting if rank.number != culprit and rank.number not in left_behind]
+        if silent := [rank for rank in self._silent_on_gpus if rank.number != culprit]:
             since += f"Silent, perhaps waiting for the GPU with the GIL held: {_named(silent)}. "
         if not others:
             return f"{since}No other rank is seen to wait."
@@ -240,7 +252,7 @@ class _Hang:
 
     def _silent(self) -> Iterator[Finding]:
         """On GPUs, if nothing else explains the hang. Of several, all but one may only be waiting."""
-        if len(silent := [rank for rank in self._ranks.values() if rank.may_wait_in_silence]) == 1:
+        if len(silent := self._silent_on_gpus) == 1:
             yield self._does_not_answer(silent[0])
         elif silent:
             homes = {(rank.pod, rank.node) for rank in silent}

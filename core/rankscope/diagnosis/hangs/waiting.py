@@ -32,19 +32,28 @@ class _Job:
         self._states = states
         self._groups = {rank: {group.name: group for group in state.groups} for rank, state in states.items()}
         self._members: dict[str, list[int]] = {}
+        self._users = defaultdict[str, list[int]](list)  # of each group
+        for rank, groups in self._groups.items():
+            for name in groups:
+                self._users[name].append(rank)
 
     def members(self, name: str) -> list[int]:
         """gloo's dumps list none. Then they are those that have used the group; of the default one, all."""
         if name not in self._members:
-            seen = {rank: groups[name] for rank, groups in self._groups.items() if name in groups}
+            seen = {rank: self._groups[rank][name] for rank in self._users[name]}
             spans = next((group.members for group in seen.values() if group.members), [])
             listed = list(islice(chain.from_iterable(range(*span) for span in spans), _MAX_MEMBERS))
-            is_default = any(group.description == "default_pg" for group in seen.values())
-            everyone = range(min(max(self._states) + 1, _MAX_MEMBERS))
-            # One rank does not wait for itself. Its peers are among those with no dump, or have not used the group yet.
-            unseen = ([peer for peer in everyone if peer not in self._states] or everyone) if len(seen) == 1 else ()
-            self._members[name] = listed or sorted(everyone if is_default else {*seen, *unseen})
+            self._members[name] = listed or self._unlisted_members(seen)
         return self._members[name]
+
+    def _unlisted_members(self, seen: Mapping[int, GroupState]) -> list[int]:
+        is_default = any(group.description == "default_pg" for group in seen.values())
+        if not is_default and len(seen) != 1:
+            return sorted(seen)
+        everyone = range(min(max(self._states) + 1, _MAX_MEMBERS))
+        # One rank does not wait for itself. Its peers are among those with no dump, or have not used the group yet.
+        unseen = [] if is_default else [peer for peer in everyone if peer not in self._states]
+        return sorted({*seen, *unseen} if unseen else everyone)
 
     def _meeting(self, call: Call) -> Meeting:
         if call.peer is None or call.peer >= len(members := self.members(call.group)):

@@ -16,7 +16,8 @@ from rankscope.storage.location import POD_PROBE, POD_SUMMARIES
 
 _SPARE_POLL_SECONDS = 1.0  # on a busy node one poll can go unanswered
 _ARMING_SECONDS = 0.1
-_ARMING_SECONDS_PER_POD = 0.002
+_ARMING_SECONDS_PER_POD = 0.0005
+_SPARE_SECONDS_PER_POD, _MOST_SPARE_SECONDS = 0.0015, 1.5  # for a controller that has other work
 
 
 class PlannedPod(msgspec.Struct, rename="camel", frozen=True, omit_defaults=True):
@@ -73,6 +74,7 @@ def run_name(now: float, nonce: str) -> str:
 def min_lead(window: Window, states: Sequence[State]) -> float:
     """How long before the start the plans must leave: each process has to poll once, and Kineto to tick."""
     arming = _ARMING_SECONDS + _ARMING_SECONDS_PER_POD * len(states)
+    arming += min(_SPARE_SECONDS_PER_POD * len(states), _MOST_SPARE_SECONDS)
     poll = min(max((process.poll_seconds for state in states for process in state.processes), default=1.0), 5.0)
     if window.steps:
         return arming + (poll if _has_probes(states) else 0)  # without one, the ranks are asked only at the start

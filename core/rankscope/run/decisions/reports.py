@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from rankscope.analysis.packing import read_digests
+from rankscope.analysis.packing import read_digests, without_stacks
 from rankscope.records import hang_state
 from rankscope.records.protocol import CollectorResult, PodReport, Problem
 from rankscope.records.summary import Digest
@@ -21,14 +21,24 @@ _PART_OF = {hang_state.KEY: "torch"}  # evidence with a name of its own, and the
 
 class _PackedReport(PodReport, frozen=True):
     digests: dict[str, Digest] = {}  # by the upload's name
+    stacks: dict[str, str] = {}  # that its results name
 
 
 def packed(report: PodReport) -> PodReport:
     """For a run to hold. Its digests are read as it arrives, while the other pods still upload."""
-    if not (texts := {upload.name: upload.digest for upload in report.uploads if upload.digest}):
+    if isinstance(report, _PackedReport):
         return report
-    fields: dict[str, Any] = asdict(report) | {"uploads": [replace(upload, digest=None) for upload in report.uploads]}
-    return _PackedReport(**fields, digests=read_digests(texts))
+    texts = {upload.name: upload.digest for upload in report.uploads if upload.digest}
+    results, stacks = list(report.results), dict[str, str]()
+    for at, result in enumerate(results):
+        if result.collector == hang_state.KEY and result.data:
+            states, own = without_stacks(result.data)
+            results[at], stacks = replace(result, data=states), stacks | own
+    if not (texts or stacks):
+        return report
+    uploads = [replace(upload, digest=None) for upload in report.uploads]
+    fields: dict[str, Any] = asdict(report) | {"uploads": uploads, "results": results}
+    return _PackedReport(**fields, digests=read_digests(texts), stacks=stacks)
 
 
 def by_pod(
@@ -79,4 +89,6 @@ def collector_data(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, di
         for result in report.results:
             if result.data and _PART_OF.get(result.collector, result.collector) in asked:
                 data[result.collector][pod] = result.data
+        if isinstance(report, _PackedReport) and report.stacks and "torch" in asked:
+            data[hang_state.STACKS] |= report.stacks
     return dict(data)

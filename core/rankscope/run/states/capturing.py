@@ -19,7 +19,7 @@ from rankscope.run.states.calling import call
 from rankscope.run.states.events import (
     AgentDisconnected,
     AgentsConnected,
-    AgentSpoke,
+    AgentsSpoke,
     DeparturesFound,
     Event,
     Observed,
@@ -61,17 +61,9 @@ def advance(state: Capturing, event: Event, now: float) -> Step:
             return replace(state, open={**state.open, **back}), [_plan_for(state, agent) for agent in back]
         case _, AgentDisconnected(agent) if agent in state.open and state.open[agent].away_since is None:
             return replace(state, open={**state.open, agent: replace(state.open[agent], away_since=now)}), []
-        case _, AgentSpoke(agent, PodReport() as report):
-            return _settle(_reported(state, {agent: report}), [], now)
-        case _, AgentSpoke(agent, Progress() | None as message) if agent in state.open and (
-            not message or message.run == state.run.plan.run
-        ):
-            progress = _heard(
-                state.open[agent], message, min(now, state.run.plan.start + deadlines.LONGEST_RUN_SECONDS)
-            )
-            if progress is state.open[agent]:
-                return state, []
-            return _settle(replace(state, open={**state.open, agent: progress}), [], now)
+        case _, AgentsSpoke():
+            heard = _having_heard(state, event, now)
+            return (state, []) if heard is state else _settle(heard, [], now)
         case _, StorageTried():
             return _settle(replace(state, storage_trouble=event.trouble, storage_tried_at=now), [], now)
         case _, Observed() if state.observations is None:
@@ -128,6 +120,19 @@ def _plan_for(state: Capturing, agent: AgentId) -> SendPlan:
         known_ranks=list(pod.known_ranks),
     )
     return SendPlan(agent, message)
+
+
+def _having_heard(state: Capturing, event: AgentsSpoke, now: float) -> Capturing:
+    at = min(now, state.run.plan.start + deadlines.LONGEST_RUN_SECONDS)
+    changed, reported = dict[AgentId, AgentProgress](), dict[AgentId, PodReport]()
+    for agent, message in event.said:
+        if agent not in state.open or (message and message.run != state.run.plan.run):
+            continue
+        if isinstance(message, PodReport):
+            reported.setdefault(agent, message)
+        elif (progress := _heard(changed.get(agent, state.open[agent]), message, at)) is not state.open[agent]:
+            changed[agent] = progress
+    return _reported(replace(state, open={**state.open, **changed}) if changed else state, reported)
 
 
 def _heard(progress: AgentProgress, message: Progress | None, now: float) -> AgentProgress:

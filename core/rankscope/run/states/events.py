@@ -107,9 +107,8 @@ class AgentDisconnected:
 
 
 @dataclass(frozen=True)
-class AgentSpoke:
-    agent: AgentId
-    message: Progress | PodReport | None  # None for a request about an upload
+class AgentsSpoke:
+    said: Sequence[tuple[AgentId, Progress | PodReport | None]]  # None for a request about an upload
 
 
 @dataclass(frozen=True)
@@ -162,7 +161,7 @@ Event = (
     | StatusFlushed
     | AgentsConnected
     | AgentDisconnected
-    | AgentSpoke
+    | AgentsSpoke
     | DeparturesFound
     | FatesFound
     | ReportsRead

@@ -28,7 +28,10 @@ def _by_the_steps(view: JobView, now: float) -> Iterator[Opened | Closed]:
             is_known = any(change.start <= end.timestamp() for end in ends)
             is_recent = change.start >= view.watch_created - thresholds.BEFORE_THE_WATCH_SECONDS
             if trigger.enabled and not is_known and (is_recent or change is job.step_changes.slowdown):
-                yield Opened(cases.of_a_slowdown(view.watch_uid, job.name, change))
+                new = cases.of_a_slowdown(view.watch_uid, job.name, change)
+                if len(job.pods) > thresholds.LARGE_JOB_PODS:
+                    new.capture_after = now + thresholds.ARRIVALS_BEFORE_A_CAPTURE_SECONDS
+                yield Opened(new)
         elif case := view.open_case(IncidentType.SLOWDOWN):
             yield Closed(case, change.at, Resolution.RECOVERED if change.has_recovered else Resolution.BECAME_NORMAL)
     job.changes.clear()

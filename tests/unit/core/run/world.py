@@ -210,7 +210,7 @@ class World:
         if agent.report is None:
             agent.report = self.deliver(agent, self.bucket.setdefault(agent.folder, {}))
         if agent.connected and agent.id in self.held:
-            self.tell(events.AgentSpoke(agent.id, agent.report))
+            self.tell(events.AgentsSpoke([(agent.id, agent.report)]))
 
     def deliver(self, agent, files):
         plan, name = agent.plan, f"{agent.id.folder}trace"
@@ -273,13 +273,13 @@ class World:
             case "stray":
                 pending = type(getattr(self.state, "pending", None))
                 others = [answer for kind, answer in ANSWERS.items() if kind is not pending]
-                self.tell(chance.choice([*others, events.AgentSpoke(agent.id, PodReport("another run", []))]))
+                self.tell(chance.choice([*others, events.AgentsSpoke([(agent.id, PodReport("another run", []))])]))
             case "connect" if agent.exists:
                 agent.connected = True
                 if agent.id in self.held:
                     self.tell(events.AgentsConnected([agent.id]))
             case "progress" if agent.plan and agent.connected and agent.id in self.held:
-                self.tell(events.AgentSpoke(agent.id, chance.choice([Progress(agent.plan.run), None])))
+                self.tell(events.AgentsSpoke([(agent.id, chance.choice([Progress(agent.plan.run), None]))]))
             case "restart":
                 self.restart()
             case "disconnect":

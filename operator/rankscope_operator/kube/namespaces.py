@@ -1,4 +1,4 @@
-"""What the waiting ProfileSessions of a namespace share: one watch of its pods, and turns to look at them."""
+"""One watch of a namespace's pods, and turns to look at them, for waiting ProfileSessions and a large ProfileWatch."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ _decode_pod = msgspec.json.Decoder(Pod).decode
 
 @dataclass(eq=False)
 class Interest:
-    """One ProfileSession's, in the pods of its target."""
+    """One ProfileSession's, in the pods of its target. With no target it is in all of them."""
 
     target: Target | None = None  # None before its first look
     pods: PodSet | None = None  # None while its workload cannot be found

@@ -1,0 +1,42 @@
+"""How often the watches of one controller look at their jobs, and store them. They share its one thread. No I/O."""
+
+_LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS = 0.5, 4.0
+_PAUSE_PER_LOOK = 4  # times its length, so that looks take a fifth of the time
+_STORES_A_SECOND, _STORES_AT_ONCE = 10, 100
+_LONGEST_ROUND_SECONDS = 600.0  # sidecars can tell of the last 15 minutes again
+
+
+class Pace:
+    def __init__(self) -> None:
+        self._looks: dict[object, tuple[float, int]] = {}  # each watch's latest: its seconds, and its jobs
+        self._seconds, self._jobs = 0.0, 0
+        self._allowance, self._counted_at = float(_STORES_AT_ONCE), 0.0
+
+    def looked(self, watch: object, seconds: float, jobs: int) -> None:
+        self.forget(watch)
+        self._looks[watch] = seconds, jobs
+        self._seconds += seconds
+        self._jobs += jobs
+
+    def forget(self, watch: object) -> None:
+        seconds, jobs = self._looks.pop(watch, (0, 0))
+        self._seconds -= seconds
+        self._jobs -= jobs
+
+    @property
+    def pause_seconds(self) -> float:
+        """Between two looks of a watch."""
+        return min(max(_LEAST_PAUSE_SECONDS, _PAUSE_PER_LOOK * self._seconds), _MOST_PAUSE_SECONDS)
+
+    @property
+    def round_seconds(self) -> float:
+        """In which each job can be stored once, with as much room again for those that have news."""
+        return min(2 * self._jobs / _STORES_A_SECOND, _LONGEST_ROUND_SECONDS)
+
+    def take_a_store(self, now: float) -> bool:
+        """False if it has to wait."""
+        earned, self._counted_at = max(0, now - self._counted_at) * _STORES_A_SECOND, now
+        self._allowance = min(self._allowance + earned, _STORES_AT_ONCE)
+        if is_allowed := self._allowance >= 1:
+            self._allowance -= 1
+        return is_allowed
