@@ -14,5 +14,5 @@ def test_each_threshold_is_in_the_manual_with_its_value_unit_and_reason():
 
 
 def test_each_threshold_decides_something():
-    sources = (path.read_text() for folder in ("core", "sidecar") for path in (ROOT / folder).rglob("*.py"))
+    sources = (path.read_text() for folder in ("core", "sidecar", "cli") for path in (ROOT / folder).rglob("*.py"))
     assert {name for source in sources for name in re.findall(r"\bthresholds\.([A-Z]\w+)", source)} == NAMES

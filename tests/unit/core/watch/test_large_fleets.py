@@ -20,7 +20,7 @@ from tests.fakes.crowd import Crowd, Job
 
 START = 1.8e9
 JOB = JobName(kind="Job", name="large")
-WAITS = [Frame("train", "/app/train.py", 9), Frame("all_reduce", "/lib/torch/distributed/distributed_c10d.py", 20)]
+WAITS = [Frame("train", "/app/train.py", 9), Frame("all_reduce", "/lib/site-packages/torch/distributed/c10d.py", 20)]
 READS = [Frame("train", "/app/train.py", 7), Frame("read_shard", "/app/data.py", 54)]
 OF_A_PEER = {"exception": "DistBackendError", "message": "NCCL error: remote process exited", "exit_code": 1}
 
