@@ -40,7 +40,6 @@ TARGETS = {"armSeconds": 10, "verdictSeconds": 30, "controllerMiB": 2048, "named
 class Fleet:
     def __init__(self, cluster: Cluster, jobs: list[Job], sidecars: list[Sidecar], bucket: reports.Bucket) -> None:
         self.cluster, self.jobs, self.sidecars, self.bucket = cluster, jobs, sidecars, bucket
-        self.peak_mib = 0
 
     async def status(self) -> dict:
         return (await self.cluster.call("GET", f"{WATCHES}/all")).get("status", {})
@@ -131,12 +130,13 @@ async def slowdown(fleet: Fleet) -> dict:
 
 
 async def failover(fleet: Fleet) -> dict:
-    """The active controller is killed. A slowdown begins at that moment, and may be over before its pods are back."""
+    """The active controller is killed, and does not come back. A slowdown begins at that moment."""
     cluster, slow, before = fleet.cluster, fleet.jobs[0], await fleet.status()
     orders, requests = [sidecar.orders for sidecar in fleet.sidecars], await fleet.own_requests()
     sockets, earlier = [sidecar.client._socket for sidecar in fleet.sidecars], cluster.controller_ip
-    fleet.peak_mib = cluster.controller_mib()
+    doomed = (await asyncio.to_thread(faults.active_pod, cluster.sandbox))["metadata"]["name"]
     faults.kill(cluster.controller)
+    await cluster.call("DELETE", f"/api/v1/namespaces/{SYSTEM}/pods/{doomed}?gracePeriodSeconds=0")
     killed, cluster.controller_ip = time.time(), None
     slow.slow.append((killed, killed + SLOW_SECONDS))
     while cluster.controller_ip is None:
@@ -216,6 +216,7 @@ async def measure(sandbox: Sandbox, size: int, count: int, parts: list[str]) -> 
     cluster, is_met, began = Cluster(sandbox), True, time.time()
     async with cluster.http:
         fleet = await start(cluster, size, count)
+        weighing = asyncio.create_task(cluster.weigh())
         gc.freeze()
         gc.set_threshold(2_000_000)  # or this process stops for seconds
         serving = []
@@ -230,13 +231,14 @@ async def measure(sandbox: Sandbox, size: int, count: int, parts: list[str]) -> 
         for name in parts:
             sockets, used = [sidecar.client._socket for sidecar in fleet.sidecars], fleet.cpu_seconds()
             found = await PARTS[name](fleet)
-            found["controllerMiB"] = max(fleet.peak_mib, cluster.controller_mib())
+            found |= {"controllerMiB": cluster.peak_mib, "ownProcessMiB": cluster.own_peak_mib}
             if name != "failover":
                 dropped = sum(one.client._socket is not old for one, old in zip(fleet.sidecars, sockets, strict=True))
                 found |= {"cpuSeconds": round(fleet.cpu_seconds() - used, 1), "droppedConnections": dropped}
             missed = [key for key, most in TARGETS.items() if found.get(key, 0) > most]
             is_met &= found["isRight"] and not missed and not any(task.done() for task in serving)
             print(json.dumps({"part": name, **found, "missed": missed}), flush=True)
+        weighing.cancel()
     return is_met
 
 
@@ -256,8 +258,7 @@ def main() -> int:
     max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     trainers.prepare()
-    values = {"controller": {"resources": {"limits": {"memory": "4Gi"}}}}
-    with tempfile.TemporaryDirectory() as folder, Sandbox(Path(folder), values=values) as sandbox:
+    with tempfile.TemporaryDirectory() as folder, Sandbox(Path(folder)) as sandbox:
         parts = [name for name in PARTS if name in (given.parts or PARTS)]
         return int(not asyncio.run(measure(sandbox, given.pods, given.jobs, parts)))
 

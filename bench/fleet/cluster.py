@@ -7,9 +7,11 @@ import ssl
 import time
 from base64 import b64decode
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
+import psutil
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
@@ -63,6 +65,7 @@ class Cluster:
             raise_for_status=True,
             read_bufsize=1 << 20,
         )
+        self.peak_mib = self.own_peak_mib = 0
         self.find_controllers()
 
     def find_controllers(self) -> None:
@@ -95,6 +98,16 @@ class Cluster:
     def controller_mib(self, field: str = "VmHWM") -> int:
         """Of the larger replica."""
         return max(mib(process.pid, field) for process in self.replicas)
+
+    async def weigh(self) -> None:
+        """Keeps the active controller's peak, with and without the process that analyses a large run."""
+        while True:
+            with suppress(psutil.Error, OSError, TypeError):  # one of them has just ended
+                family = [self.controller, *self.controller.children()]
+                self.peak_mib = max(self.peak_mib, sum(mib(process.pid, "VmRSS") for process in family))
+                self.own_peak_mib = max(self.own_peak_mib, mib(self.controller.pid))
+                self.peak_mib = max(self.peak_mib, self.own_peak_mib)
+            await asyncio.sleep(0.5)
 
     async def run(
         self, name: str, labels: dict[str, str], pods: int, window: dict, **more

@@ -124,8 +124,8 @@ controller:
   resources:
     # What the scheduler sets aside.
     requests: {cpu: 100m, memory: 256Mi}
-    # No CPU limit: throttling would delay the start of a window.
-    limits: {memory: 1Gi}
+    # The memory is for a capture of 16,384 pods. No CPU limit: throttling would delay the start of a window.
+    limits: {memory: 4Gi}
   # The pods' nodeSelector.
   nodeSelector: {}
   # The pods' tolerations.

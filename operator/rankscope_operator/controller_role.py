@@ -10,7 +10,7 @@ from prometheus_client import REGISTRY
 from rankscope import names
 from rankscope.cluster import Json
 from rankscope.run.agents import AgentRegistry
-from rankscope_operator import metrics
+from rankscope_operator import garbage, metrics
 from rankscope_operator.agents.auth import Authenticator
 from rankscope_operator.agents.server import AgentServer
 from rankscope_operator.election.lease import Lease, LeaseLost
@@ -82,6 +82,7 @@ class Controller:
             tasks.create_task(self._lease.keep(self._replicas.standby_seconds_of_others))
             tasks.create_task(self._server.admit(agents, sessions.namespaces.agent_connected))
             tasks.create_task(self._replicas.keep_labels())
+            tasks.create_task(garbage.collect_between_runs(agents))
             # Those that hold room in a quota go first, or one that was refused would find their room still free.
             follow = self._runtime.framework.follow
             tasks.create_task(follow(names.SESSIONS, session_changed, first=is_at_work))

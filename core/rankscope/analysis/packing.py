@@ -2,9 +2,10 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
 import msgspec
 from msgspec.structs import asdict, replace
@@ -46,15 +47,12 @@ _OF_A_DIGEST = _decoders(
 _OF_A_BREAKDOWN = _decoders(losses=list[Loss], copies=list[Copies], products=list[Products])
 
 
-class _PackedRows(Sequence[_Row]):
+class _PackedRows(msgspec.Struct, Generic[_Row], gc=False, eq=False):
     """They are unpacked for each use."""
 
-    __slots__ = ("_body", "_length", "_unpack")
-
-    def __init__(self, length: int, body: object, unpack: Callable[[Any], list[_Row]]) -> None:
-        self._length = length
-        self._body = body
-        self._unpack = unpack
+    _length: int
+    _body: object
+    _unpack: Callable[[Any], list[_Row]]
 
     def __iter__(self) -> Iterator[_Row]:
         return iter(self._unpack(self._body))
@@ -87,9 +85,14 @@ class _CompactDigest(Digest, frozen=True):
         return self.known_mean
 
 
+def _exactly(encoded: bytes) -> bytes:
+    """msgspec leaves up to half as much again unused at the end of what it encodes."""
+    return memoryview(encoded).tobytes()
+
+
 def _packed(record: object, decoders: _Decoders) -> dict[str, Any]:
     found = ((name, getattr(record, name), decode) for name, decode in decoders.items())
-    return {name: _PackedRows(len(rows), _encode(rows), decode) for name, rows, decode in found if rows}
+    return {name: _PackedRows(len(rows), _exactly(_encode(rows)), decode) for name, rows, decode in found if rows}
 
 
 def _tallies(body: tuple[Any, ...]) -> list[Tally]:
@@ -99,7 +102,7 @@ def _tallies(body: tuple[Any, ...]) -> list[Tally]:
 def _compact(digest: Digest) -> Digest:
     fields = _packed(digest, _OF_A_DIGEST)
     if kernels := digest.kernels:  # their names are most of them, and the same on all ranks
-        figures = _encode(([tally.count for tally in kernels], [tally.us for tally in kernels]))
+        figures = _exactly(_encode(([tally.count for tally in kernels], [tally.us for tally in kernels])))
         fields["kernels"] = _PackedRows(
             len(kernels), (figures, *(sys.intern(tally.name) for tally in kernels)), _tallies
         )
@@ -107,10 +110,15 @@ def _compact(digest: Digest) -> Digest:
     return _CompactDigest(**asdict(digest) | fields, known_steps=digest.steps, known_mean=digest.mean)
 
 
-def read_digests(texts: Mapping[str, str]) -> dict[str, Digest]:
+def compressed(texts: Mapping[str, str]) -> bytes:
+    """A pod's digests, by the name of each one's trace. They are much alike, so they shrink to a sixth."""
+    return zlib.compress(_encode(texts), 1)
+
+
+def read_digests(body: bytes) -> dict[str, Digest]:
     """They can be read, but not encoded again. A bad one is left out, and the analysis says how many ranks it used."""
     found = {}
-    for name, text in texts.items():
+    for name, text in msgspec.msgpack.decode(zlib.decompress(body)).items():
         with suppress(msgspec.DecodeError, RecursionError):
             found[name] = _compact(_decode_digest(text))
     return found

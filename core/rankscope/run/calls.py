@@ -13,6 +13,7 @@ from rankscope.cluster.fates import Fate
 from rankscope.records import protocol
 from rankscope.records.analysis import Analysis
 from rankscope.records.protocol import PodReport
+from rankscope.run.apart import analyze_apart
 from rankscope.run.decisions.ids import AgentId
 from rankscope.run.decisions.reports import packed
 from rankscope.run.ports import CallFailed, Ports, RunFolder
@@ -26,6 +27,7 @@ from rankscope.storage.store import StorageUnavailable
 log = logging.getLogger(__name__)
 
 _MAX_PLAN_BYTES = 64 << 20
+_PODS_ON_A_THREAD = 512  # their analysis takes as long as a process needs to start
 _READ_REPORTS_SECONDS = 60.0
 _READ_STACKS_SECONDS = 3.0  # for each of a few files, which only the report uses
 
@@ -143,7 +145,8 @@ class Calls:
             parts.append(Contribution(notes=plan.notes, history=call.history, is_in_a_long_step=plan.is_in_a_long_step))
             if observers := self._ports.observers:
                 parts += observers.contribute(call.plan, call.spec, call.data, call.observations)
-            return analyze_run(call.manifest, call.digests, call.data, parts, read)
+            analyze = analyze_apart if len(call.manifest.pods) > _PODS_ON_A_THREAD else analyze_run
+            return analyze(call.manifest, call.digests, call.data, parts, read)
         except Exception as error:
             log.exception("The analysis of %s failed", self.folder.url)
             verdict = f"no answer: the analysis failed with {type(error).__name__}; the traces are whole"

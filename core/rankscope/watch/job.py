@@ -65,6 +65,7 @@ class WatchedJob:
         self.loss: JobLoss | None = None  # the latest that was known
         self.is_surveyed = False
         self._past = past
+        self._training: tuple[float, list[PodView]] | None = None
         self._seen_at = now
         self.captured_spans: list[tuple[float, float]] = []  # from when until when any of its pods was captured
         self._attached: list[float] = []  # when captures left a profiler attached, until the steps have come so far
@@ -131,7 +132,13 @@ class WatchedJob:
         return sum(0 < member.started < stopped_at - 1 and not member.may_hold_no_rank for member in staying)
 
     def training(self, now: float) -> list[PodView]:
-        return [pod for pod in self.pods.values() if pod.ranks and pod.is_fresh(now)]
+        """A look asks for these two dozen times."""
+        if self._training is None or self._training[0] != now:
+            self._training = now, [pod for pod in self.pods.values() if pod.ranks and pod.is_fresh(now)]
+        return self._training[1]
+
+    def a_pod_has_changed(self) -> None:
+        self._training = None
 
     def choose_a_lead(self, now: float) -> None:
         self.roles.look(self.pods.values(), self.lead, self.timeline.end)
@@ -187,6 +194,7 @@ class WatchedJob:
         pod.pulse = replace(pulse, **lists, sign_at=min(pulse.sign_at, now))
         pod.devices = max(pod.devices, pulse.devices)
         pod.heard_at = now
+        self.a_pod_has_changed()
         if pulse.gpus is not None:
             pod.told_of(pulse.gpus)
         self.has_trained |= pulse.ranks > 0 or any(not ending.may_be_a_helper for ending in pulse.endings)

@@ -11,7 +11,7 @@ from rankscope.records.protocol import Pulse
 from rankscope.records.pulses import Ending, Eviction
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Member:
     uid: str
     job: JobName
@@ -40,7 +40,7 @@ class Member:
     part: str = ""  # its replicated job or its group of workers, which may name its role
 
 
-@dataclass
+@dataclass(slots=True)
 class PodView:
     member: Member
     seconds: float = 0  # between the pulses that it was asked for

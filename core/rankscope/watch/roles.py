@@ -1,8 +1,9 @@
 """A watched job's roles, from what each of its pods tells of its own ranks. No I/O."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import astuple
 
@@ -25,17 +26,17 @@ class Troupe:
     role: Role
     parts: Sequence[tuple[PodView, PodRole]]
 
-    @property
+    @cached_property
     def ranks(self) -> int:
         return sum(part.size for _, part in self.parts)
 
-    @property
+    @cached_property
     def spent(self) -> Spent:
         return Spent(*map(sum, zip(*(astuple(part.spent) for _, part in self.parts), strict=True)))
 
     @property
-    def members(self) -> list[Member]:
-        return [member for _, part in self.parts for member in part.members]
+    def members(self) -> Iterator[Member]:
+        return (member for _, part in self.parts for member in part.members)
 
 
 class Roles:
@@ -56,9 +57,11 @@ class Roles:
         if not trainers:
             self.troupes = []
             return
-        self._other_ranks = _numbers(parts) - _numbers(trainers)
+        others = _numbers([pair for pair in parts if not pair[1].role.trains])
+        self._other_ranks = others and others - _numbers(trainers)
         main = next((pair for pair in trainers if pair[0] is lead), None) or min(trainers, key=_by_name)
-        names = RoleNames(list(map(_claim, trainers)), _claim(main))
+        is_one_part = all(pod.member.part == main[0].member.part for pod, _ in trainers)
+        names = RoleNames(list(map(_claim, [main] if is_one_part else trainers)), _claim(main))
         by_name = defaultdict[str, list[tuple[PodView, PodRole]]](list, {main[1].role.name: []})
         for pod, part in parts:
             if part.role.kind != WORKER or stepped_at > part.since + thresholds.ROLE_SETTLED_SECONDS:
@@ -202,10 +205,10 @@ def _stage(axes: Axes) -> str | None:
 
 def _by_stage(troupe: Troupe, whole: RoleStatus) -> list[RoleStatus]:
     """A pipeline with too many stages to list stays one role, whose axes tell their number."""
-    stages = defaultdict[str | None, int](int)
-    for member in troupe.members:
-        stages[_stage(member.axes)] += 1
-    if None in stages or not troupe.role.trains or not 1 < len(stages) < MAX_ROLES - 1:
+    if not (troupe.role.trains and whole.axes):
+        return [whole]
+    stages = Counter(_stage(member.axes) for member in troupe.members)
+    if None in stages or not 1 < len(stages) < MAX_ROLES - 1:
         return [whole]
     return [
         RoleStatus(name=str(name), kind=whole.kind, ranks=stages[name], axes=whole.axes)

@@ -13,7 +13,7 @@ from rankscope import thresholds
 from rankscope.records.phases import Sampled
 
 
-@dataclass
+@dataclass(slots=True)
 class _Tally:
     since: float
     heard_at: float = 0

@@ -96,7 +96,7 @@ class Watcher:
             if member.job not in self.jobs:
                 self._take_up(member.job, first_starts[member.job], now)
             job = self.jobs[member.job]
-            pod = job.pods.setdefault(uid, PodView(member, is_connected=uid in connected))
+            pod = job.pods[uid] = job.pods.get(uid) or PodView(member, is_connected=uid in connected)
             self._pods[uid] = job, pod
             pod.listed(member, now)
             job.read_the_status_of(pod, now)
@@ -119,6 +119,7 @@ class Watcher:
     def _forget(self, uid: str) -> None:
         job, _ = self._pods.pop(uid)
         del job.pods[uid]
+        job.a_pod_has_changed()
         self._told.pop(uid, None)
 
     def _past(self, job: JobName, now: float) -> Past:
@@ -144,7 +145,9 @@ class Watcher:
         """A new connection needs its order again."""
         self._told.pop(uid, None)
         if found := self._pods.get(uid):
-            found[1].is_connected = is_connected
+            job, pod = found
+            pod.is_connected = is_connected
+            job.a_pod_has_changed()
 
     def heard(self, uid: str, pulse: Pulse, now: float, slurm_job: str = "") -> None:
         """A node may tell of its next Slurm job before it is listed as a pod of that. It then tells it all again."""
@@ -175,6 +178,7 @@ class Watcher:
             wanted = min(of_leads if is_lead else of_others, longest), is_lead, pod.stored_until
             if pod.is_connected and self._told.get(uid) != wanted:
                 self._told[uid], pod.seconds = wanted, wanted[0]
+                job.a_pod_has_changed()
                 yield uid, Watch(pod.seconds, job.timeline.end if is_lead else None, pod.stored_until)
 
     def due_episodes(self, now: float) -> list[tuple[WatchedJob, Episode]]:

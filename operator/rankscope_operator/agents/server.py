@@ -93,7 +93,10 @@ class AgentServer:
         socket = web.WebSocketResponse(
             heartbeat=_HEARTBEAT_SECONDS, max_msg_size=protocol.MAX_MESSAGE_BYTES, compress=False, timeout=1
         )
-        await socket.prepare(request)
+        try:
+            await socket.prepare(request)
+        except ConnectionError:  # it has given up while its token was reviewed, as thousands may after a failover
+            raise web.HTTPServiceUnavailable from None
         connection, earlier = WebSocketConnection(identity, socket), agents.connections.get(identity.agent)
         try:
             agents.add(connection)
@@ -102,13 +105,16 @@ class AgentServer:
                 await earlier.socket.close(drain=False)
             if self._tls.has_replaced_a_ca:
                 await connection.send(Trust(self._tls.ca))
-            await self._listen(connection, agents)
+            with suppress(ConnectionError):  # from the answer to a heartbeat
+                await self._listen(connection, agents)
         finally:
             agents.remove(connection)
         return socket
 
     async def _listen(self, connection: WebSocketConnection, agents: AgentRegistry) -> None:
         async for frame in connection.socket:
+            if frame.type is WSMsgType.ERROR and isinstance(frame.data, TimeoutError):  # it has missed a heartbeat
+                return
             try:
                 if frame.type is not WSMsgType.BINARY:
                     raise protocol.ProtocolError(f"a frame of type {frame.type.name}")

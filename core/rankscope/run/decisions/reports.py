@@ -6,13 +6,11 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from rankscope.analysis.packing import read_digests, without_stacks
+from rankscope.analysis.packing import compressed, without_stacks
 from rankscope.records import hang_state
 from rankscope.records.protocol import CollectorResult, PodReport, Problem
-from rankscope.records.summary import Digest
 from rankscope.run.decisions.ids import AgentId
 from rankscope.run.decisions.plan import RunPlan
-from rankscope.storage.location import artifact_path
 
 Ending = PodReport | Problem  # an agent's report, or the reason why none will come
 
@@ -20,12 +18,12 @@ _PART_OF = {hang_state.KEY: "torch"}  # evidence with a name of its own, and the
 
 
 class _PackedReport(PodReport, frozen=True):
-    digests: dict[str, Digest] = {}  # by the upload's name
+    digests: bytes = b""  # compressed
     stacks: dict[str, str] = {}  # that its results name
 
 
 def packed(report: PodReport) -> PodReport:
-    """For a run to hold. Its digests are read as it arrives, while the other pods still upload."""
+    """For a run to hold."""
     if isinstance(report, _PackedReport):
         return report
     texts = {upload.name: upload.digest for upload in report.uploads if upload.digest}
@@ -38,7 +36,7 @@ def packed(report: PodReport) -> PodReport:
         return report
     uploads = [replace(upload, digest=None) for upload in report.uploads]
     fields: dict[str, Any] = asdict(report) | {"uploads": uploads, "results": results}
-    return _PackedReport(**fields, digests=read_digests(texts), stacks=stacks)
+    return _PackedReport(**fields, digests=compressed(texts), stacks=stacks)
 
 
 def by_pod(
@@ -70,13 +68,12 @@ def _by_name(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, PodRepor
     return {pod.name: report for pod in plan.chosen if isinstance(report := endings.get(pod.uid), PodReport)}
 
 
-def digests(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, Digest]:
-    """By the path of each trace in the run."""
+def digests(plan: RunPlan, endings: Mapping[str, Ending]) -> dict[str, bytes]:
+    """Compressed, by the pod's name."""
     return {
-        artifact_path(pod, plan.run, name): digest
+        pod: report.digests
         for pod, ending in _by_name(plan, endings).items()
         if isinstance(report := packed(ending), _PackedReport)
-        for name, digest in report.digests.items()
     }
 
 

@@ -9,7 +9,6 @@ from rankscope.api.status import Phase, Reason
 from rankscope.messages.text import Text
 from rankscope.records import protocol
 from rankscope.records.analysis import Finding, FindingType, History
-from rankscope.records.summary import Digest
 from rankscope.run.decisions.ids import AgentId
 from rankscope.run.decisions.plan import RunPlan
 from rankscope.run.decisions.status import StatusFields
@@ -106,7 +105,7 @@ class Analyze:
     plan: RunPlan
     spec: Spec
     manifest: Manifest
-    digests: Mapping[str, Digest]
+    digests: Mapping[str, bytes]
     data: Mapping[str, dict[str, str]]
     observations: Mapping[str, Observation]
     history: History | None = None

@@ -1,0 +1,116 @@
+"""One round of a job's arrivals, and by how much each rank was later in it than its peers. No I/O."""
+
+from array import array
+from collections.abc import Collection, Iterable, Sequence
+from math import log2, nan
+
+import numpy as np
+
+from rankscope import thresholds
+from rankscope.diagnosis import late_device
+from rankscope.records.analysis import Cause
+from rankscope.records.gpu import GpuId
+from rankscope.records.pulses import Arrival, Lead
+from rankscope.records.step_marks import MARKS, StepMarks
+
+Blame = tuple[Cause | None, GpuId | None]
+Delays = dict[int, tuple[float, bool]]  # by rank: its seconds, and whether they stand out from the noise
+
+_MAX_ARRIVALS = 32  # of a rank
+_UNKNOWN = nan, nan
+
+
+class _Leads:
+    """Each rank's mean lead at each mark, and the variance of that mean. NaN where one of its arrivals lacks it."""
+
+    def __init__(self, rows: "array[float]") -> None:
+        table = np.frombuffer(rows).reshape(-1, 2 + 2 * len(MARKS))
+        self.ranks, row = np.unique(table[:, 0].astype(int), return_inverse=True)
+        steps = np.bincount(row, table[:, 1])
+        means = np.array([np.bincount(row, table[:, 1] * column) for column in table.T[2:]]) / steps
+        self.seconds = means[::2]
+        self.variances = means[1::2] / steps / 0.8**2  # that of a trimmed mean is larger than a plain one's
+
+    def delays_at(self, mark: int, asked: Collection[int]) -> Delays:
+        """Of the usual rank, those that were asked for, and those above the noise, which grows with the ranks."""
+        is_known = ~np.isnan(self.seconds[mark])
+        ranks, seconds = self.ranks[is_known], self.seconds[mark, is_known]
+        if len(ranks) < max(2, thresholds.ROUND_QUORUM * len(self.ranks)):
+            return {}
+        delays = seconds - np.quantile(seconds, 0.5, method="lower")
+        noise = (self.variances[mark, is_known].mean() * (1 + 2 / len(ranks))) ** 0.5
+        is_clear = delays > (thresholds.LATE_ABOVE_NOISE + log2(len(self.ranks)) / 8) * noise
+        told = is_clear | np.isin(ranks, [*asked, ranks[np.abs(delays).argmin()]])
+        figures = zip(delays[told].tolist(), is_clear[told].tolist(), strict=True)
+        return dict(zip(ranks[told].tolist(), figures, strict=True))
+
+
+def _row(arrival: Arrival, leads: Sequence[Lead | None]) -> list[float]:
+    row: list[float] = [arrival.rank, arrival.steps]
+    for lead in leads[: len(MARKS)]:
+        row += (lead.seconds, lead.variance) if lead else _UNKNOWN
+    return row + [*_UNKNOWN] * (len(MARKS) - len(leads))
+
+
+class Round:
+    """It holds numbers in arrays, since a large job's round has 100,000 arrivals."""
+
+    def __init__(self) -> None:
+        self.heard: dict[int, int] = {}  # how many arrivals of each rank
+        self._rows, self._rows_without_sends = array("d"), array("d")
+        self._has_sends = False
+        self._of_devices: dict[int, Arrival] = {}  # each rank's latest
+
+    def add(self, arrival: Arrival) -> None:
+        if (count := self.heard.get(arrival.rank, 0)) >= _MAX_ARRIVALS:
+            return
+        self.heard[arrival.rank] = count + 1
+        self._rows.fromlist(row := _row(arrival, arrival.leads))
+        self._rows_without_sends.fromlist(_row(arrival, arrival.own_leads) if arrival.own_leads else row)
+        self._has_sends |= bool(arrival.own_leads)
+        if arrival.device:
+            self._of_devices[arrival.rank] = arrival
+
+    @property
+    def steps(self) -> int:
+        """Of the rank that was heard first."""
+        table = np.frombuffer(self._rows).reshape(-1, 2 + 2 * len(MARKS))
+        return int(table[table[:, 0] == table[0, 0], 1].sum())
+
+    def delays(self, marks: Iterable[int], asked: Collection[int]) -> Delays:
+        """Each rank's at its worst mark. It has the ranks of `_Leads.delays_at`.
+
+        A rank that waits in `recv` is late only by what it adds itself, and only as far as its peers then wait for it.
+        """
+        delays: Delays = {}
+        own, with_sends = _Leads(self._rows_without_sends), _Leads(self._rows) if self._has_sends else None
+        for mark in marks:
+            found = own.delays_at(mark, asked)
+            if with_sends:
+                whole = with_sends.delays_at(mark, found)
+                found = {rank: (min(whole[rank][0], found[rank][0]), found[rank][1]) for rank in found if rank in whole}
+            for rank, delay in found.items():
+                if rank not in delays or delay[::-1] > delays[rank][::-1]:
+                    delays[rank] = delay
+        return delays
+
+    def causes(self, late: Iterable[int], step_seconds: float) -> dict[int, Blame]:
+        """Of those that have a device."""
+        arrivals = self._of_devices
+        some = list(arrivals.values())[:: len(arrivals) // thresholds.ROUND_RANKS | 1]
+        if not (peers := [marks for arrival in some if (marks := _of_a_device(arrival, step_seconds))]):
+            return {}
+        usual = late_device.typical(peers)
+        marked = ((rank, _of_a_device(arrivals[rank], step_seconds)) for rank in late if rank in arrivals)
+        causes = {rank: late_device.cause_of(marks, usual) for rank, marks in marked if marks}
+        return {rank: (cause, arrivals[rank].gpu if cause is Cause.COMPUTE else None) for rank, cause in causes.items()}
+
+
+def _of_a_device(arrival: Arrival, step_seconds: float) -> StepMarks | None:
+    if not (device := arrival.device) or min(len(arrival.leads), len(device.idle)) < len(MARKS):
+        return None
+    batch, backward, collective, optimizer, gradients = (
+        lead.seconds if lead else None for lead in arrival.leads[: len(MARKS)]
+    )
+    idle = tuple(device.idle)
+    return StepMarks(step_seconds, batch, backward, collective, optimizer, device.loading, gradients, idle, device.busy)
