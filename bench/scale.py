@@ -30,7 +30,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from bench.commits import THIS_CHECKOUT, checked_out
 from bench.fleet import job, trainers
-from bench.fleet.cluster import NAMESPACE, SESSIONS, Cluster, until
+from bench.fleet.cluster import NAMESPACE, SESSIONS, Cluster, mib, until
 from rankscope import names
 from rankscope_sandbox.cluster import Sandbox
 from tests.e2e import faults
@@ -51,7 +51,7 @@ async def one_window(cluster: Cluster, members: list[job.Member], slow_rank: int
         "captured": status["pods"]["captured"],
         "armSeconds": round(max(member.trainers.armed_at for member in members) - applied, 2),
         "finishSeconds": round(ended - job.last_upload[0], 2),
-        "controllerMiB": cluster.controller_mib(),
+        "controllerMiB": cluster.peak_mib,
         "statusBytes": len(json.dumps(status, separators=(",", ":"))),
         "statusWrites": await cluster.requests('resource="profilesessions"', 'subresource="status"'),
         "stragglerFound": stragglers == [slow_rank],
@@ -115,7 +115,7 @@ async def in_a_row(cluster: Cluster, members: list[job.Member]) -> dict:
         phases[status["phase"]] += 1
         await cluster.call("DELETE", f"{SESSIONS}/row-{number}")
         if number % 50 == 0 or number == 10:
-            memory[number] = cluster.controller_mib("VmRSS")
+            memory[number] = mib(cluster.controller.pid, "VmRSS")
     return {"inARowPods": size, "inARow": dict(phases), "inARowMiB": memory}
 
 
@@ -152,7 +152,7 @@ async def in_parts(cluster: Cluster, members: list[job.Member]) -> dict:
         "partsMultipartUploads": job.multipart_uploads[0],
         "partsUploadSeconds": round(job.last_upload[0] - window_end, 1),
         "partsFinishSeconds": round(ended - job.last_upload[0], 2),
-        "partsControllerMiB": cluster.controller_mib(),
+        "partsControllerMiB": cluster.peak_mib,
     }
 
 
@@ -188,10 +188,12 @@ async def measure(sandbox: Sandbox, gcs: Google, arguments: argparse.Namespace) 
     async with cluster.http:
         pods = await job.create_pods(cluster, arguments.pods, arguments.creators)
         members = await job.start_agents(cluster, pods, slow_rank)
+        weighing = asyncio.create_task(cluster.weigh())
         results = await one_window(cluster, members, slow_rank) | await burst_of(cluster, pods, arguments.creators)
         for name in SCENARIOS:
             if name in arguments.also:
                 results |= await SCENARIOS[name](cluster, members)
+        weighing.cancel()
     return results
 
 

@@ -71,9 +71,6 @@ class Cluster:
     def find_controllers(self) -> None:
         active = faults.active_pod(self.sandbox)
         self.controller_ip, self.controller = active["status"]["podIP"], faults.process_of(self.sandbox, active)
-        self.replicas = [
-            faults.process_of(self.sandbox, pod) for pod in faults.operator_pods(self.sandbox, "controller")
-        ]
 
     async def call(self, method: str, path: str, body: object = None) -> dict:
         async with self.http.request(method, path, json=body) as response:
@@ -94,10 +91,6 @@ class Cluster:
 
     async def requests(self, *words: str) -> int:
         return round(sum(sample.value for sample in await self.metric("apiserver_request_total", *words)))
-
-    def controller_mib(self, field: str = "VmHWM") -> int:
-        """Of the larger replica."""
-        return max(mib(process.pid, field) for process in self.replicas)
 
     async def weigh(self) -> None:
         """Keeps the active controller's peak, with and without the process that analyses a large run."""

@@ -18,12 +18,12 @@ def is_due(seconds: float, is_in_a_large_run: bool, was_in_one: bool) -> bool:
 
 async def collect_between_runs(agents: AgentRegistry) -> None:
     """Until it is cancelled. A small fleet leaves the choice to Python."""
-    *young, old = gc.get_threshold()
+    young, middle, old = gc.get_threshold()
     collected_at, was_in_one = time.monotonic(), False
     while True:
         await asyncio.sleep(1)
         is_large, is_in_one = len(agents.connections) > _MANY_AGENTS, len(agents.handlers) > _MANY_AGENTS
-        gc.set_threshold(*young, _NEVER if is_large else old)
+        gc.set_threshold(young, middle, _NEVER if is_large else old)
         if not is_large:
             collected_at = time.monotonic()
         elif is_due(time.monotonic() - collected_at, is_in_one, was_in_one):

@@ -28,6 +28,7 @@ def finished_run(
     collector="torch",
     world_size=None,
     roles=None,
+    analyze=analyze_run,
 ):
     """`traces` has each pod's (rank, trace) pairs, and `data` what it sends for other collectors."""
     store, data, lost = FolderStore(folder), data or {}, lost or {}
@@ -67,7 +68,8 @@ def finished_run(
             case actions.ReadBaseline():
                 event = events.BaselineRead(baseline)
             case actions.Analyze():
-                event = events.Analyzed(made := analyze_run(call.manifest, call.digests, call.data, contributions))
+                made = analyze(call.manifest, call.digests, call.data, contributions, lambda path: None)
+                event = events.Analyzed(made)
             case actions.StoreFiles():
                 for path, file in call.files.items():
                     store.put(path, *file)
