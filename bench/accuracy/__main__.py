@@ -1,6 +1,6 @@
 """python -m bench.accuracy [collect SET --keep DIR | score DIR]
 
-With no command, it collects and scores the held-out and the GPU set. __init__.py has the method.
+With no command, it collects and scores the blind and the GPU set. __init__.py has the method.
 """
 
 import argparse
@@ -53,7 +53,7 @@ def collect_and_score() -> bool:
     from tests.shared import TRACES
 
     met = []
-    for name in ("held-out", "gpu"):
+    for name in ("blind", "gpu"):
         if name == "gpu" and not TRACES.is_dir():
             print(f"The GPU set is skipped, since the real traces are not in {TRACES}.")
             continue

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from functools import partial
 
 from aiohttp import web
 from prometheus_client import REGISTRY
@@ -79,7 +80,8 @@ class Controller:
             series.session_changed(body, deleted)
 
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._lease.keep(self._replicas.standby_seconds_of_others))
+            connect = partial(Kube, settings.service_account_dir)
+            tasks.create_task(self._lease.keep(connect, self._replicas.standby_seconds_of_others))
             tasks.create_task(self._server.admit(agents, sessions.namespaces.agent_connected))
             tasks.create_task(self._replicas.keep_labels())
             tasks.create_task(garbage.collect_between_runs(agents))

@@ -19,7 +19,7 @@ from rankscope_sidecar.clock_offset import ClockOffset
 log = logging.getLogger(__name__)
 
 _PINGS_IN_A_BURST = 4
-_BURST_EVERY_SECONDS = 60
+_HEARTBEATS_BETWEEN_BURSTS = 7.5
 
 Handler = Callable[[Probe | Plan | Watch], Envelope | None]
 
@@ -35,6 +35,7 @@ class Channel(ABC):
         self._ids = itertools.count()
         self._waiting: dict[int, asyncio.Future[Answer]] = {}
         self._pings_left = 0
+        self._heartbeat_seconds = protocol.HEARTBEAT_SECONDS
 
     @abstractmethod
     async def run(self, handle: Handler) -> None:
@@ -78,7 +79,7 @@ class Channel(ABC):
     async def _measure_the_clock_now_and_then(self) -> None:
         while True:
             await self._measure_the_clock()
-            await asyncio.sleep(_BURST_EVERY_SECONDS * random.uniform(0.75, 1.25))
+            await asyncio.sleep(_HEARTBEATS_BETWEEN_BURSTS * self._heartbeat_seconds * random.uniform(0.75, 1.25))
 
     async def _receive(self, data: bytes, handle: Handler) -> None:
         try:
@@ -89,6 +90,7 @@ class Channel(ABC):
         match message:
             case Pong():
                 self.clock.add(message.sent, message.now, time.time())
+                self._heartbeat_seconds = message.heartbeat_seconds
                 if self._pings_left:
                     self._pings_left -= 1
                     await self.send(Ping(time.time()))

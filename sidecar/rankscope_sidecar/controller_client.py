@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import aiohttp
 
@@ -21,8 +22,7 @@ from rankscope_sidecar.channel import Channel, Handler
 log = logging.getLogger(__name__)
 
 _STABLE_SECONDS = 35.0  # a connection that lasted longer than an attempt can was no failure
-# With half as long again for the answer, a frozen controller is left by the time that a standby has taken over.
-_HEARTBEAT_SECONDS = 8.0
+_ENDS = (aiohttp.WSMsgType.CLOSE, aiohttp.WSMsgType.CLOSING, aiohttp.WSMsgType.CLOSED)
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class ControllerClient(Channel):
             ssl=self._tls,
             server_hostname=self._address.host,
             headers={"Authorization": f"Bearer {token}", protocol.VERSION_HEADER: str(protocol.VERSION)},
-            heartbeat=_HEARTBEAT_SECONDS,
+            timeout=aiohttp.ClientWSTimeout(ws_close=1),
             max_msg_size=4 * protocol.MAX_MESSAGE_BYTES,
         ) as socket:
             log.info("Connected to the controller at %s.", target)
@@ -85,7 +85,7 @@ class ControllerClient(Channel):
             pinging = asyncio.create_task(self._measure_the_clock_now_and_then())
             try:
                 await self.greet()
-                async for frame in socket:
+                while (frame := await self._next_frame(socket)) and frame.type not in _ENDS:
                     if frame.type is aiohttp.WSMsgType.BINARY:
                         await self._receive(frame.data, handle)
             finally:
@@ -93,6 +93,16 @@ class ControllerClient(Channel):
                 self._socket = None
                 self._fail_open_requests()
             log.info("The connection to the controller has closed (%s).", socket.close_code)
+
+    async def _next_frame(self, socket: "aiohttp.ClientWebSocketResponse[bool]") -> Any:
+        """None if the controller does not answer a heartbeat. aiohttp's own could not be slowed while it runs."""
+        with suppress(TimeoutError):
+            return await socket.receive(self._heartbeat_seconds)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._heartbeat_seconds / 2):
+                await self.send(protocol.Ping(time.time()))
+                return await socket.receive()
+        return None
 
     async def send(self, message: Envelope) -> bool:
         with suppress(OSError, aiohttp.ClientError):

@@ -34,6 +34,8 @@ NO_SUCH_RUN = "the controller has no such run."  # an Answer's error
 DEFAULT_SECONDS = 5.0
 # Kineto looks at a request on a one-second tick, and drops it unless the whole warm-up still fits after that.
 TICK_SECONDS = 1.03
+# With half as long again for the answer, a frozen controller is left by the time that a standby has taken over.
+HEARTBEAT_SECONDS = 8.0
 MAX_MESSAGE_BYTES = 1 << 20
 PART_BYTES = 8 << 20  # of an upload: a multiple of 256 KiB, for GCS, and at least 5 MiB, for S3
 MAX_DATA_CHARACTERS = 64 << 10
@@ -136,6 +138,7 @@ class CollectorResult(Value, frozen=True):
 class Pong(Envelope, frozen=True):
     sent: float
     now: float
+    heartbeat_seconds: float = HEARTBEAT_SECONDS  # of silence, after which the agent pings again
 
 
 class Probe(Envelope, frozen=True):

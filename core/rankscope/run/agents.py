@@ -9,6 +9,7 @@ from typing import Protocol
 
 from rankscope.records.job_identity import JobIdentity
 from rankscope.records.protocol import (
+    HEARTBEAT_SECONDS,
     NO_SUCH_RUN,
     Answer,
     Envelope,
@@ -26,6 +27,12 @@ from rankscope.records.protocol import (
 from rankscope.run.decisions.ids import AgentId, AgentKind
 
 _REQUESTS_AT_ONCE = 4
+_HEARTBEATS_A_SECOND, _LONGEST_HEARTBEAT_SECONDS = 512, 24.0
+
+
+def heartbeat_seconds(agents: int) -> float:
+    """A large fleet asks less often, and is more patient: to connect again costs far more than to wait."""
+    return min(max(HEARTBEAT_SECONDS, agents / _HEARTBEATS_A_SECOND), _LONGEST_HEARTBEAT_SECONDS)
 
 
 class AgentConnection(ABC):
@@ -113,7 +120,7 @@ class AgentRegistry:
             case Hello() if message.job and connection.agent.kind is AgentKind.SIDECAR:
                 self.job_identities[connection.agent.pod_uid] = message.job
             case Ping():
-                await connection.send(Pong(message.sent, time.time()))
+                await connection.send(Pong(message.sent, time.time(), heartbeat_seconds(len(self.connections))))
             case State():
                 while connection.probes:
                     connection.probes.pop().set_result(message)

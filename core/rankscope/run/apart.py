@@ -6,6 +6,7 @@ agents, the loop would then miss their heartbeats and the Lease. The process als
 
 import gc
 import multiprocessing
+import os
 from collections.abc import Mapping, Sequence
 from multiprocessing.connection import Connection
 
@@ -46,5 +47,6 @@ def _serve(controller: Connection) -> None:
         return body
 
     gc.disable()
+    os.nice(5)  # where cores are short, the controller comes first
     manifest, digests, data, contributions = controller.recv()
     controller.send(analyze_run(manifest, digests, data, contributions, read))
