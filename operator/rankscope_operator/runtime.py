@@ -16,9 +16,9 @@ from rankscope_operator.kube.framework import Framework
 from rankscope_operator.settings import Settings
 from rankscope_operator.tls.rotation import Tls
 
-# After a failover all sidecars connect at once. Their handshakes must leave the event loop free to renew the Lease, and
+# After a failover all sidecars connect at once. Their handshakes must leave the event loop free for the others, and
 # none may queue for so long that its sidecar has given up. The kernel drops the rest at no cost, and they try again.
-_ACCEPTS_AT_ONCE = 8
+_ACCEPTS_AT_ONCE = 64
 _QUEUED_CONNECTIONS = 256
 
 

@@ -54,20 +54,25 @@ class ControllerClient(Channel):
     async def run(self, handle: Handler) -> None:
         targets = itertools.cycle(filter(None, (self._address.address, self._address.host)))
         target, failures, complaints = next(targets), 0, set[str]()
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=30, sock_connect=5)) as http:
-            while True:
-                began = time.monotonic()
-                try:
+        while True:
+            began, limits = time.monotonic(), aiohttp.ClientTimeout(total=30, sock_connect=5 * self._patience)
+            try:
+                async with aiohttp.ClientSession(timeout=limits) as http:
                     await self._converse(http, target, handle)
-                    complaints.clear()
-                except Exception as error:
-                    complaint = f"{target}:{self._address.port}: {_describe(error)}"
-                    if complaint not in complaints and len(complaints) < 32:
-                        log.warning("Could not reach the controller at %s. Trying again until it works.", complaint)
-                        complaints.add(complaint)
-                    target = next(targets)
-                failures = 1 if time.monotonic() - began > _STABLE_SECONDS else failures + 1
-                await asyncio.sleep(RECONNECTING.jittered(failures))
+                complaints.clear()
+            except Exception as error:
+                complaint = f"{target}:{self._address.port}: {_describe(error)}"
+                if complaint not in complaints and len(complaints) < 32:
+                    log.warning("Could not reach the controller at %s. Trying again until it works.", complaint)
+                    complaints.add(complaint)
+                target = next(targets)
+            failures = 1 if time.monotonic() - began > _STABLE_SECONDS else failures + 1
+            await asyncio.sleep(RECONNECTING.jittered(failures) * self._patience)
+
+    @property
+    def _patience(self) -> float:
+        """Above 1 in a large fleet, whose sidecars all come at once after a failover."""
+        return max(1, self._heartbeat_seconds / protocol.HEARTBEAT_SECONDS)
 
     async def _converse(self, http: aiohttp.ClientSession, target: str, handle: Handler) -> None:
         token = self._address.token()

@@ -120,7 +120,8 @@ class AgentRegistry:
             case Hello() if message.job and connection.agent.kind is AgentKind.SIDECAR:
                 self.job_identities[connection.agent.pod_uid] = message.job
             case Ping():
-                await connection.send(Pong(message.sent, time.time(), heartbeat_seconds(len(self.connections))))
+                fleet = max(len(self.connections), len(self.watches))  # after a failover, most have yet to come
+                await connection.send(Pong(message.sent, time.time(), heartbeat_seconds(fleet)))
             case State():
                 while connection.probes:
                     connection.probes.pop().set_result(message)
