@@ -2,7 +2,8 @@
 
 The server and Chromium are real. The watch's own code has written the status and the files, from simulated pulses
 (tests/fakes/crowd.py). The API server and the bucket are in memory, so their time is left out. A page counts as drawn
-once it has loaded and Chromium has begun the frame after that. The first visit also reads and parses the stored files.
+once it has loaded and Chromium has begun the frame after that. The first visit also reads and parses the stored files,
+and is drawn without the pods and their buttons, which are listed meanwhile. The later ones have those.
 """
 
 import argparse
@@ -23,7 +24,7 @@ from rankscope_cli.ui.run_store import RunStore
 from rankscope_cli.ui.site import Site
 from tests.e2e.chromium import CHROMIUM
 from tests.unit.cli import fleets
-from tests.unit.cli.page import Cluster, serving
+from tests.unit.cli.page import Cluster, pod, serving
 from tests.unit.core.client.test_download import Bucket
 
 TARGET_SECONDS, VISITS = 1.0, 5
@@ -31,9 +32,10 @@ _NEXT_FRAME = "new Promise((done) => requestAnimationFrame(() => requestAnimatio
 
 
 @contextmanager
-def page_of(make, *arguments) -> Iterator[str]:
+def page_of(jobs: dict[str, int], make, *arguments) -> Iterator[str]:
     bucket, cluster = Bucket({}), Cluster()
-    cluster.held.pods, cluster.held.sessions, cluster.held.watches = [], {}, [make(bucket, *arguments)]
+    cluster.held.sessions, cluster.held.watches = {}, [make(bucket, *arguments)]
+    cluster.held.pods = [pod(f"{job}-{at}", job=job) for job, pods in jobs.items() for at in range(pods)]
     site = Site(cluster, RunStore(None), "http://127.0.0.1")
     with patch.object(keys, "open_store", lambda *_: bucket), serving(site) as host:
         yield f"http://{host}{site.home('ml')}"
@@ -51,7 +53,7 @@ def seconds_to_draw(page: Page, url: str, shown: str) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=2000)
-    parser.add_argument("--pods", type=int, default=16384, help="of the large job")
+    parser.add_argument("--pods", type=int, default=16384, help="of the large job, and of the many in all")
     parser.add_argument("--pictures", type=Path, help="gets a screenshot of each page")
     given, worst = parser.parse_args(), 0.0
     last = f"#jobs-pages:has-text('of {given.jobs:,}')"
@@ -62,17 +64,21 @@ def main() -> int:
         "nodes": ("/nodes", "article"),
     }
     job = {"job": ("/workloads/job/frontier", "#lane-ranks canvas")}
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, chromium_sandbox=os.geteuid() != 0)
-        page = browser.new_page(viewport={"width": 1400, "height": 900})
-        for make, size, paths in (fleets.many_jobs, given.jobs, fleet), (fleets.one_large_job, given.pods, job):
-            with page_of(make, size) as home:
-                for name, (path, shown) in paths.items():
-                    first, *later = (seconds_to_draw(page, home + path, shown) for _ in range(VISITS + 1))
-                    print(json.dumps({"page": name, "firstSeconds": first, "laterSeconds": statistics.median(later)}))
-                    worst = max(worst, first, *later)
-                    if given.pictures:
-                        page.screenshot(path=given.pictures / f"{name}.png", full_page=True)
+    each = given.pods // given.jobs
+    many = {f"job-{at:04}": each for at in range(given.jobs)}, fleets.many_jobs, given.jobs, each
+    for simulated, paths in (many, fleet), (({"frontier": given.pods}, fleets.one_large_job, given.pods), job):
+        with page_of(*simulated) as home, sync_playwright() as playwright:
+            browser = playwright.chromium.launch(executable_path=CHROMIUM, chromium_sandbox=os.geteuid() != 0)
+            page = browser.new_page(viewport={"width": 1400, "height": 900})
+            for name, (path, shown) in paths.items():
+                first = seconds_to_draw(page, home + path, shown)
+                page.locator("#listing").wait_for(state="detached")
+                later = [seconds_to_draw(page, home + path, shown) for _ in range(VISITS)]
+                print(json.dumps({"page": name, "firstSeconds": first, "laterSeconds": statistics.median(later)}))
+                worst = max(worst, first, *later)
+                if given.pictures:
+                    given.pictures.mkdir(parents=True, exist_ok=True)
+                    page.screenshot(path=given.pictures / f"{name}.png", full_page=True)
     return int(worst > TARGET_SECONDS)
 
 

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache, partial
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -29,6 +30,7 @@ from rankscope.report.units import duration, growth
 from rankscope_cli.standalone.folder import OutFolder
 from rankscope_cli.ui.archives import Archives
 from rankscope_cli.ui.auth import FILE_POLICY, Auth
+from rankscope_cli.ui.background import Background
 from rankscope_cli.ui.namespaces import Namespaces
 from rankscope_cli.ui.run_store import RunStore
 from rankscope_cli.ui.scopes import FolderScope, NamespaceScope, Scope
@@ -48,6 +50,7 @@ class Site:
     starter: Starter = field(default_factory=Starter)
     archives: Archives = field(default_factory=Archives)
     stored: StoredWatches = field(default_factory=StoredWatches)
+    pods: Background[Any] = field(default_factory=partial(Background, 4, shows_earlier=True))
 
     @property
     def title(self) -> str:

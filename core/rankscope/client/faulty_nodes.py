@@ -12,6 +12,9 @@ from rankscope.api.status import GpuName, Status
 from rankscope.api.watch import Incident, Resolution
 from rankscope.client.fleet import Fleet, reference
 from rankscope.cluster import Json
+from rankscope.records import analysis
+
+_OF_THE_JOB = (analysis.Fault.CODE, analysis.Fault.DATA)  # they would come on any node
 
 
 @dataclass(frozen=True)
@@ -92,7 +95,7 @@ def faulty_nodes(fleet: Fleet, sessions: Sequence[Json]) -> list[FaultyNode]:
     """Those that were at fault in most jobs first: one job's code can blame any node, but several jobs' hardly do."""
     faults = defaultdict(list)
     for namespace, incident in fleet.incidents:
-        if incident.node and incident.resolution is not Resolution.WITHDRAWN:
+        if incident.node and incident.resolution is not Resolution.WITHDRAWN and incident.fault not in _OF_THE_JOB:
             about = (
                 incident.type,
                 incident.rank,

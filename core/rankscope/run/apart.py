@@ -4,10 +4,11 @@ On a thread it would take the interpreter from the event loop at each of that lo
 agents, the loop would then miss their heartbeats and the Lease. The process also gives all its memory back.
 """
 
+import asyncio
 import gc
 import multiprocessing
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection
 
 from rankscope.analysis.collected import Contribution
@@ -22,6 +23,7 @@ def analyze_apart(
     data: Mapping[str, Mapping[str, str]],
     contributions: Sequence[Contribution],
     read: Read,
+    is_wanted: Callable[[], bool] = lambda: True,
 ) -> RunAnalysis:
     """As `analyze_run`. Raises EOFError or ConnectionError if the process fails, which then logs why."""
     context = multiprocessing.get_context("spawn")  # a fork would copy each page in which it counts a reference
@@ -32,9 +34,12 @@ def analyze_apart(
     try:
         with ours:
             ours.send((manifest, digests, data, contributions))
-            while not isinstance(asked := ours.recv(), RunAnalysis):
-                ours.send(read(asked))
-            return asked
+            while is_wanted():
+                if ours.poll(0.5):
+                    if isinstance(asked := ours.recv(), RunAnalysis):
+                        return asked
+                    ours.send(read(asked))
+            raise asyncio.CancelledError
     finally:
         process.kill()
         process.join()

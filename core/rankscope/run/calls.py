@@ -89,7 +89,9 @@ class Calls:
             case actions.Analyze():
                 async with asyncio.TaskGroup() as tasks, ports.analysis_slot():
                     listing = call.meanwhile and tasks.create_task(self._list_uploads(call.meanwhile))
-                    analysis = await asyncio.to_thread(self._analyze, call, asyncio.get_running_loop())
+                    task = asyncio.current_task()
+                    assert task
+                    analysis = await asyncio.to_thread(self._analyze, call, task)
                 return events.Analyzed(analysis, listing.result() if listing else None)
             case actions.TryStorage():
                 return events.StorageTried(await self.folder.trouble())
@@ -130,8 +132,9 @@ class Calls:
             return await asyncio.wait_for(self.folder.get(path, MAX_BYTES), _READ_STACKS_SECONDS)
         return None
 
-    def _analyze(self, call: actions.Analyze, loop: asyncio.AbstractEventLoop) -> RunAnalysis:
-        """On a thread. Nothing here can fail the run."""
+    def _analyze(self, call: actions.Analyze, task: asyncio.Task[object]) -> RunAnalysis:
+        """On a thread, for which the task waits. Nothing here can fail the run."""
+        loop = task.get_loop()
 
         def read(path: str) -> bytes | None:
             with suppress(TimeoutError):  # the loop has stopped
@@ -145,8 +148,9 @@ class Calls:
             parts.append(Contribution(notes=plan.notes, history=call.history, is_in_a_long_step=plan.is_in_a_long_step))
             if observers := self._ports.observers:
                 parts += observers.contribute(call.plan, call.spec, call.data, call.observations)
-            analyze = analyze_apart if len(call.manifest.pods) > _PODS_ON_A_THREAD else analyze_run
-            return analyze(call.manifest, call.digests, call.data, parts, read)
+            if len(call.manifest.pods) > _PODS_ON_A_THREAD:
+                return analyze_apart(call.manifest, call.digests, call.data, parts, read, lambda: not task.done())
+            return analyze_run(call.manifest, call.digests, call.data, parts, read)
         except Exception as error:
             log.exception("The analysis of %s failed", self.folder.url)
             verdict = f"no answer: the analysis failed with {type(error).__name__}; the traces are whole"

@@ -107,5 +107,5 @@ def _endings(ended: list[EndedRank]) -> list[Section]:
     groups = with_equal_stacks([rank for rank in uncovered if rank.ending.exception or rank.ending.stack])
     groups.sort(key=lambda group: not group[0].has_failed_itself)
     shown = [*groups[:-1][: _GROUPS_SHOWN - 1], *groups[-1:]]
-    intro = "The earliest first. Ranks with equal stacks share one, and the rarest come first."
+    intro = "The earliest first. Ranks with equal stacks share one stack below, where the rarest come first."
     return [Section("How the ranks ended", intro, ("Rank", "When", "How"), rows, list(map(block, shown)))]

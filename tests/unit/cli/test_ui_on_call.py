@@ -4,6 +4,7 @@ import html
 import json
 import re
 from datetime import UTC, datetime
+from threading import Event
 
 import pytest
 
@@ -16,7 +17,7 @@ from rankscope.storage.store import StorageRefused
 from rankscope_cli.ui.views.headlines import headline
 from rankscope_cli.ui.views.heat import heat_of
 from tests.unit.cli import fleets
-from tests.unit.cli.page import MARKUP
+from tests.unit.cli.page import MARKUP, Cluster, pod
 from tests.unit.cli.test_ui_faults import ago
 from tests.unit.cli.test_ui_fleet import RUN_ID, incident, store_incident, store_run, timeline, watch, watched
 
@@ -217,3 +218,28 @@ def test_a_damaged_history_leaves_the_rest_of_the_page(night):
     key = next(key for key in night.run.store if "/llama." in key and key.endswith("history.json"))
     night.run.store[key] = json.dumps({"steps": [[1, 2, 1, 0, 1]]}).encode()
     assert timeline(night, "llama")["steps"] and "What it has lost" in night.text("/workloads/job/llama")
+
+
+@pytest.mark.parametrize(("path", "shown"), [("", 'id="job/other"'), ("/workloads/job/llama", 'id="pod-table"')])
+def test_a_large_fleets_page_does_not_wait_for_its_pods_or_list_them_each_time(ui, monkeypatch, path, shown):
+    ui.cluster.watches = [watch(watched("llama", pods=16384))]
+    ui.cluster.pods.append(pod("other-0", job="other"))
+    may_answer, lists, raw = Event(), [], Cluster.raw
+
+    def slowly(cluster, action, api_path, *more, **named):
+        if api_path.endswith("/pods"):
+            lists.append(may_answer.wait(60))
+        return raw(cluster, action, api_path, *more, **named)
+
+    monkeypatch.setattr(Cluster, "raw", slowly)
+    page = ui.text(path)
+    assert "222 ms" in page and re.search("Listing (the|its) pods", page) and "There is no" not in page
+    may_answer.set()
+    assert any(shown in ui.ask(ui.home + path).text for _ in range(1000))
+    assert shown in ui.ask(ui.home + path).text and lists == [True]
+
+
+@pytest.mark.parametrize(("fault", "is_blamed"), [("Code", False), ("Data", False), ("Hardware", True), (None, True)])
+def test_a_fault_of_the_job_itself_is_not_its_nodes(ui, fault, is_blamed):
+    ui.cluster.watches = [watch(watched("llama"), incidents=[incident(type="Crash", fault=fault)])]
+    assert ("gpu-1" in ui.text("/nodes")) is is_blamed

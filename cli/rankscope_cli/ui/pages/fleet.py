@@ -8,7 +8,8 @@ from typing import Any
 from aiohttp import web
 
 from rankscope.client.targets.lookup import survey
-from rankscope_cli.ui.pages import pace, unless_forbidden
+from rankscope_cli.ui.pages import pace
+from rankscope_cli.ui.pages.pods import pods_of
 from rankscope_cli.ui.pages.watched import Watched, watched
 from rankscope_cli.ui.site import SITE, cluster_of, scope_of, show
 from rankscope_cli.ui.views import fleet as fleet_view
@@ -58,27 +59,27 @@ async def everywhere(request: web.Request) -> web.Response:
 
 async def overview(request: web.Request) -> web.Response:
     site, cluster, now = request.app[SITE], cluster_of(request), datetime.now(UTC)
-    entries, rights, known = await asyncio.gather(
-        to_thread(unless_forbidden, cluster, survey), to_thread(site.namespaces.rights, cluster), watched(request)
-    )
-    past, everything = known.records.runs, "all" in request.query
-    namespaces = None if entries else await to_thread(site.namespaces.names, cluster)
-    training = workloads.listed(entries or (), everything)
+    rights, known = await asyncio.gather(to_thread(site.namespaces.rights, cluster), watched(request))
+    pods = await pods_of(request, known.fleet.jobs, None, survey)
+    entries, past, everything = pods.entries, known.records.runs, "all" in request.query
+    namespaces = None if entries or pods.is_pending else await to_thread(site.namespaces.names, cluster)
+    training = workloads.listed(entries, everything)
     unwatched = training if everything else fleet_view.unwatched(training, known.fleet, now)
     listing = Listing("workloads", unwatched, workloads.workload_text, request.query, 25)
     return show(
         request,
         "overview",
-        refresh=1 if known.reading.goes_on else pace(past),
+        refresh=1 if known.reading.goes_on or pods.is_pending else pace(past),
         **_at_a_glance(request, known),
         listing=listing,
         rows=[(workloads.workload_row(entry, rights), runs.runs_of(entry, past)[:1]) for entry in listing.rows],
         everything=everything,
-        hidden=sum(not entry.is_part for entry in entries or ()) - len(training),
+        hidden=sum(not entry.is_part for entry in entries) - len(training),
         are_watched=len(training) - len(unwatched),
         is_absent=namespaces is not None and cluster.namespace not in namespaces,
-        is_forbidden=entries is None,
-        ways_on=await _ways_on(request) if entries is None else [],
+        is_forbidden=pods.is_forbidden,
+        is_pending=pods.is_pending,
+        ways_on=await _ways_on(request) if pods.is_forbidden else [],
         rights=rights,
         runs=past[:_RECENT],
         all_runs=len(past),

@@ -14,6 +14,7 @@ from rankscope.client.targets.lookup import look_up
 from rankscope.errors import UserError
 from rankscope.messages.text import join, text_of
 from rankscope_cli.ui import pages
+from rankscope_cli.ui.pages.pods import Pods, pods_of
 from rankscope_cli.ui.pages.watched import Reading, watched, with_the_past
 from rankscope_cli.ui.site import SITE, scope_of, show, target_of
 from rankscope_cli.ui.stored_watches import Life
@@ -28,12 +29,12 @@ from rankscope_cli.ui.views.timeline import timeline_of
 _WATCHED_SECONDS = 5
 
 
-async def _in_the_cluster(request: web.Request) -> tuple[Entry | None, Rights]:
+async def _in_the_cluster(request: web.Request, job: FleetJob | None) -> tuple[Pods, Rights]:
     site, cluster, target = request.app[SITE], scope_of(request).cluster, target_of(request)
     if cluster is None:
-        return Entry(target, []), Rights("")
+        return Pods(), Rights("")
     return await asyncio.gather(
-        to_thread(pages.unless_forbidden, cluster, lambda _: look_up(cluster, target)),
+        pods_of(request, [job] if job else [], str(target), lambda cluster: [look_up(cluster, target)]),
         to_thread(site.namespaces.rights, cluster),
     )
 
@@ -55,10 +56,11 @@ async def _life(request: web.Request, name: JobName, listed: FleetJob | None, re
 
 async def workload(request: web.Request) -> web.Response:
     site, namespace, now = request.app[SITE], scope_of(request).namespace, datetime.now(UTC)
-    (found, rights), known = await asyncio.gather(_in_the_cluster(request), watched(request))
-    entry = found or Entry(target_of(request), [])  # a deleted one still has its past
-    row, own = workloads.workload_row(entry, rights), runs.runs_of(entry, known.records.runs)
+    known, entry = await watched(request), Entry(target_of(request), [])  # a deleted one still has its past
     job = next((job for job in known.fleet.jobs if reference(job.status.workload) == entry.reference), None)
+    found, rights = await _in_the_cluster(request, job)
+    entry = found.entries[0] if found.entries else entry
+    row, own = workloads.workload_row(entry, rights), runs.runs_of(entry, known.records.runs)
     name = job.status.workload if job else JobName(kind=row.kind, name=row.name)
     known, life = await asyncio.gather(with_the_past(request, known), _life(request, name, job, known.reading))
     incidents = [incident for incident in known.incidents if incident.job == entry.reference]
@@ -66,13 +68,15 @@ async def workload(request: web.Request) -> web.Response:
     if life and not job:
         job = fleet_view.as_stored(life.job, namespace, incidents)
     stored = (life.job, life.history) if life else None
+    seconds = min(pages.pace(own), _WATCHED_SECONDS) if job else pages.pace(own)
     return show(
         request,
         "workload",
-        refresh=1 if known.reading.goes_on else min(pages.pace(own), _WATCHED_SECONDS) if job else pages.pace(own),
+        refresh=1 if known.reading.goes_on or found.is_pending else seconds,
         row=row,
         is_absent=not entry.exists,
-        is_forbidden=found is None,
+        is_forbidden=found.is_forbidden,
+        is_pending=found.is_pending,
         rights=rights,
         watched=known,
         job=job,

@@ -4,12 +4,14 @@ const PARTS = ["Queued", "Starting", "Compiling", "Training", "Evaluating", "Che
 const LATE = [0, 0.1, 0.2, 0.35, 0.5]; // of a step: where each shade begins
 const MAX_OVER_PLAIN = 1.5; // a pause must not flatten the rest
 const LABEL_PIXELS = 12;
+const MAX_INCIDENT_ROWS = 3;
 
 const percent = (share) => `${Math.round(100 * share)}%`;
 const digits = (number) => Number(number.toPrecision(3)).toLocaleString("en");
 const duration = (seconds) => (seconds >= 1 ? `${digits(seconds)} s` : `${digits(1000 * seconds)} ms`);
 const gibibytes = (amount) => `${digits(amount)} GiB`;
 const at = (spans, time, slack = 0) => spans.filter(([start, end]) => start - slack <= time && time <= end + slack);
+const incidentAt = (life) => (time, slack) => at(life.incidents, time, slack).toSorted((one, other) => one[1] - one[0] - (other[1] - other[0]))[0]?.[3];
 
 // Each span is a level. The line breaks where nothing is known for longer than the spans beside it.
 function levels(spans, ...columns) {
@@ -38,6 +40,7 @@ function steps(life) {
     data: levels(life.steps, 2),
     lines: [{ shade: "first", format: duration, top: (range) => MAX_OVER_PLAIN * highest(range) }],
     draw: (pen) => life.incidents.forEach(([start, end]) => pen.box("mark-incident", start, end, 0, 1, 0.1)),
+    link: incidentAt(life),
     tell: (time) =>
       at(life.steps, time)
         .slice(0, 1)
@@ -70,9 +73,20 @@ function phases(life) {
   };
 }
 
+// Spans that overlap get rows of their own, as a crash does during a slowdown.
+function apart(spans) {
+  const rows = [];
+  for (const span of spans.toSorted((one, other) => one[0] - other[0])) {
+    const row = rows.find((found) => found.at(-1)[1] < span[0]) ?? rows[MAX_INCIDENT_ROWS - 1];
+    if (row) row.push(span);
+    else rows.push([span]);
+  }
+  return rows;
+}
+
 function events(life) {
   const rows = [
-    ["Incidents", "mark-incident", life.incidents],
+    ...apart(life.incidents).map((spans, place) => [place ? "" : "Incidents", "mark-incident", spans]),
     ["Restarts", "mark-restart", life.restarts.map(([time, text]) => [time, time, text])],
     ["Captures", "mark-capture", life.captures.map(([start, end]) => [start, end, "A capture, which slows the steps"])],
   ].filter(([, , spans]) => spans.length);
@@ -87,7 +101,7 @@ function events(life) {
       });
     },
     tell: (time, slack) => rows.flatMap(([, , spans]) => at(spans, time, slack).slice(0, 3).map((span) => span[2])),
-    link: (time, slack) => at(life.incidents, time, slack)[0]?.[3],
+    link: incidentAt(life),
   };
 }
 

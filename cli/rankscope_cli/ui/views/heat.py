@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from rankscope.cluster import Json
-from rankscope.messages.wording import count, some
+from rankscope.messages.wording import some
 from rankscope.records.job_history import JobHistory, LateRank, RankGroup
 
 _ROW_FOR_EACH = 64  # ranks
@@ -44,7 +44,7 @@ def heat_of(history: JobHistory) -> Json | None:
 
 
 def _rows(group: RankGroup, has_one_for_each: bool) -> list[_Row]:
-    nodes = group.node if group.nodes == 1 else f"{count(group.nodes, 'node')} from {group.node}"
+    nodes = group.node if group.nodes == 1 else f"{group.node} +{group.nodes - 1:,}"
     place = " · ".join(filter(None, [group.role, nodes]))
     if has_one_for_each:
         ranks = (rank for first, last in group.ranks for rank in range(first, last + 1))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 
 import msgspec
 
@@ -66,18 +67,18 @@ class Entry:
     def exists(self) -> bool:
         return bool(self.body or self.all_pods or self.may_be_unseen)
 
-    @property
+    @cached_property
     def pods(self) -> list[Pod]:
         return [pod for pod in self.all_pods if not pod.is_leaving]
 
-    @property
+    @cached_property
     def workers(self) -> list[Pod]:
         found = [pod for pod in self.pods if not role_of(pod).may_hold_no_rank]
         if workloads.size_includes_the_launcher(self.target, self.size, len(found)):
             return self.pods
         return found or self.pods
 
-    @property
+    @cached_property
     def tracer(self) -> str | None:
         """The collector for GPUs that its pods are prepared for."""
         return next((pod.tracer for pod in self.workers if pod.tracer), None)
@@ -102,7 +103,7 @@ class Entry:
     def is_suspended(self) -> bool:
         return self.body is not None and workloads.is_suspended(self.body)
 
-    @property
+    @cached_property
     def crash(self) -> Crash | None:
         """The first one of a workload that has failed, or of the latest attempt of one that keeps crashing."""
         if self.has_failed:
@@ -121,7 +122,7 @@ class Entry:
         previous = " --previous" if crash.is_previous else ""
         return f"See why with kubectl logs {crash.pod} -c {crash.container}{previous}{flags}."
 
-    @property
+    @cached_property
     def looks_like_training(self) -> bool:
         if self.target.workload and self.target.workload.kind not in _ANY_PURPOSE:
             return True
@@ -132,7 +133,7 @@ class Entry:
             has_inject_label(template) or _trains(msgspec.convert(template["spec"], PodSpec)) for template in templates
         ) or any(pod.is_injected or _trains(pod.spec) for pod in self.all_pods)
 
-    @property
+    @cached_property
     def readiness(self) -> tuple[Readiness, str]:
         """As far as the pods' specs can say. Whether their processes poll is for `doctor` to find."""
         workers = self.workers

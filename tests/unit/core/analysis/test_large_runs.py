@@ -1,7 +1,9 @@
 """What is done otherwise for a run of thousands of pods."""
 
+import asyncio
 import multiprocessing
 import re
+from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -37,6 +39,12 @@ def test_that_process_reads_through_the_controller(tmp_path):
 def test_its_failure_is_raised_and_not_waited_for():
     with pytest.raises((EOFError, ConnectionError)):
         analyze_apart(None, {"pod": b"not compressed"}, {}, [], print)
+    assert not multiprocessing.active_children()
+
+
+def test_it_is_ended_once_nobody_waits_for_it(tmp_path):
+    with pytest.raises(asyncio.CancelledError):
+        finished_run(tmp_path, SLOW, analyze=partial(analyze_apart, is_wanted=lambda: False))
     assert not multiprocessing.active_children()
 
 
