@@ -3,6 +3,8 @@
 import json
 import signal
 import subprocess
+import sys
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -24,7 +26,7 @@ PIXEL = """(canvas, [x, y]) => [...canvas.getContext("2d").getImageData(x, y, 1,
 @pytest.fixture(scope="module")
 def night():
     watches = []
-    with page_of(lambda bucket: watches.append(fleets.a_night(bucket)) or watches[0]) as home:
+    with page_of({}, lambda bucket: watches.append(fleets.a_night(bucket)) or watches[0]) as home:
         yield home, watches[0]["status"]
 
 
@@ -147,7 +149,7 @@ def test_a_watched_command_has_the_same_page_while_it_runs(page, tmp_path):
     run = Watched(tmp_path, "job", torchrun(2), ["--watch"], "out", SLOW_RANK="1")
     try:
         run.await_text(f"rankscope ui {tmp_path / 'out'}")
-        command = ["rankscope", "ui", tmp_path / "out", "--no-open"]
+        command = [Path(sys.executable).with_name("rankscope"), "ui", tmp_path / "out", "--no-open"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
                 page.goto(server.stdout.readline())

@@ -20,6 +20,7 @@ from tests.unit.cli import fleets
 from tests.unit.cli.page import MARKUP, Cluster, pod
 from tests.unit.cli.test_ui_faults import ago
 from tests.unit.cli.test_ui_fleet import RUN_ID, incident, store_incident, store_run, timeline, watch, watched
+from tests.waiting import eventually
 
 
 @pytest.fixture(scope="module")
@@ -235,7 +236,7 @@ def test_a_large_fleets_page_does_not_wait_for_its_pods_or_list_them_each_time(u
     page = ui.text(path)
     assert "222 ms" in page and re.search("Listing (the|its) pods", page) and "There is no" not in page
     may_answer.set()
-    assert any(shown in ui.ask(ui.home + path).text for _ in range(1000))
+    eventually(lambda: shown in ui.ask(ui.home + path).text, "the pods", 60)
     assert shown in ui.ask(ui.home + path).text and lists == [True]
 
 

@@ -1,9 +1,9 @@
 """What a page needs of the pods. Many are listed seldom and in the background, which spares the API server too."""
 
+import time
 from asyncio import to_thread
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
 
 from aiohttp import web
 
@@ -14,6 +14,7 @@ from rankscope_cli.ui.site import SITE, cluster_of
 
 _MANY = 500
 _PODS_A_SECOND = 100  # so 16,384 pods are listed about every three minutes
+_DRAWING_SECONDS = 1.0  # the page and its scripts are served first, since parsing the pods holds the interpreter
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,12 @@ async def pods_of(
 ) -> Pods:
     """`jobs` are those of a watch that `ask` will find."""
     cluster, many = cluster_of(request), sum(job.status.pods or 0 for job in jobs)
-    read = partial(_ask, cluster, ask)
     if many <= _MANY:
-        return await to_thread(read)
+        return await to_thread(_ask, cluster, ask)
+
+    def read() -> Pods:
+        time.sleep(_DRAWING_SECONDS)
+        return _ask(cluster, ask)
+
     found = await request.app[SITE].pods.peek((cluster.namespace, key), read, 0, many / _PODS_A_SECOND)
     return found or Pods(is_pending=True)
