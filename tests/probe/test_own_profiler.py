@@ -27,7 +27,7 @@ def test_during_ours_and_after_it(site, method):
     site.await_recording(captured)
     assert own(trainer, site)
     assert (captured.wait().outcomes, captured.methods) == ([], {method})
-    assert "ends where the job started its own torch.profiler" in captured.told
+    assert "ends where the job started its own profiler" in captured.told
     assert own(trainer, site)
     again = site.capture(METHODS[method], steps=3)
     assert (again.told, again.methods, len(again.summaries[0].steps)) == ("", {method}, 3)
