@@ -21,6 +21,8 @@ EVALUATION = "evaluation"
 _EVALUATES = re.compile(
     r"(?!.*train)(.*_)?(eval|evaluate|evaluation|val|valid|validate|validation)(_|$)", re.IGNORECASE
 )
+_ANONYMOUS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>", "<lambda>")
+_LINES_OF_A_STATEMENT = 5
 _OPERATOR = re.compile(r"(^|/)torch/(_ops\.py|_library/|autograd/)")
 _BASE = frozenset(
     {"torch", "functorch", "triton", "jax", "jaxlib", "rankscope_probe", "sitecustomize", "typing_extensions"}
@@ -98,20 +100,31 @@ def called_by(frame: Frame, stack: Sequence[Frame]) -> Sequence[Frame]:
     return stack[len(stack) - list(reversed(stack)).index(frame) :]
 
 
+def _named(own: Sequence[Frame]) -> Frame:
+    """The innermost. A comprehension or a lambda tells nobody where it is, so the statement that holds it stands in."""
+    at = len(own) - 1
+    while at and own[at].function.endswith(_ANONYMOUS) and own[at].file == own[at - 1].file:
+        if abs(own[at].line - own[at - 1].line) > _LINES_OF_A_STATEMENT:
+            break
+        at -= 1
+    return own[at]
+
+
 def place_of(stack: Sequence[Frame]) -> tuple[Frame, str] | None:
     """The innermost frame of the user's own code, and the activity."""
     if not (own := own_frames(stack)):
         return None
+    named = _named(own)
     if any((found := _COLLECTIVE.search(frame.file)) and found["api"] for frame in called_by(own[-1], stack)[:1]):
-        return own[-1], COLLECTIVE
+        return named, COLLECTIVE
     for activity, files, functions in ACTIVITIES:
         if any(files.search(frame.file) for frame in stack) or any(functions.search(frame.function) for frame in own):
             if activity == INPUT and (found := _COLLECTIVE.search(stack[-1].file)) and found["api"]:
-                return own[-1], COLLECTIVE  # another rank reads the batch, and sends it
+                return named, COLLECTIVE  # another rank reads the batch, and sends it
             # The model's own lines are the same in training, so an evaluation is known only by its caller.
             callers = (frame for frame in reversed(own) if activity == MODEL and _EVALUATES.match(frame.function))
-            return (caller, EVALUATION) if (caller := next(callers, None)) else (own[-1], activity)
-    return own[-1], OTHER
+            return (caller, EVALUATION) if (caller := next(callers, None)) else (named, activity)
+    return named, OTHER
 
 
 def resting_place(stack: Sequence[Frame]) -> Place | None:

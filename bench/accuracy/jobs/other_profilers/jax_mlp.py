@@ -73,9 +73,9 @@ def loss_of(weights, batch):
     return jnp.mean((hidden - batch) ** 2)
 
 
-@jax.jit
 def update(weights, batch):
-    loss, gradient = jax.value_and_grad(loss_of)(weights, batch)
+    """Left to itself, XLA on CPUs reduces the gradient once for each use of the weights, which is no healthy job."""
+    loss, gradient = jax.lax.pmean(jax.value_and_grad(loss_of)(weights, batch), "data")
     return weights - 1e-3 * gradient, loss
 
 
@@ -88,13 +88,15 @@ def main():
         address, plant.WORLD, plant.RANK, cluster_detection_method="deactivate", coordinator_bind_address=address
     )
     rows = NamedSharding(Mesh(np.array(jax.devices()), ("data",)), PartitionSpec("data"))
+    whole = PartitionSpec()
+    step = jax.jit(jax.shard_map(update, mesh=rows.mesh, in_specs=(whole, rows.spec), out_specs=whole, check_vma=False))
     weights, batches, table = np.eye(256, dtype=np.float32), Batches(), _squared(np.eye(384, dtype=np.float32))
     while True:
         plant.begin_step()
         batch = jax.make_array_from_process_local_data(rows, next(batches))
         rebuild_position_table(table)
         balance_penalty()
-        weights, loss = update(weights, batch)
+        weights, loss = step(weights, batch)
         float(loss)
         log_metrics()
         release_memory()
