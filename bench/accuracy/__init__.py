@@ -1,9 +1,8 @@
 """How often the diagnosis names the right rank and cause, and how often it blames a healthy job.
 
 `collect` stores each case's traces, probe.json and truth.json, skips those that it has, and takes about 10 s for a CPU
-case. Keep the machine idle, since a rank that loses its core is a true straggler. The rules may be tuned on `tuning`,
-on `held-out` and on one GPU seed, and never on `blind`, which was written after the last change to a rule. A change
-that its mistakes lead to needs a new set.
+case. Keep the machine idle, since a rank that loses its core is a true straggler. `blind` was written after the rules,
+and only its first score says what to expect of a new job. A new figure of that kind needs a new set.
 
 The targets are 95% right from 10% of a step up, 1 false alarm in 100, and a median cost error of 3 points. A fault's
 size is what it adds to the healthy step, and its gain is 1 - step without it / step with it. A reason that the fault
