@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
 from math import log2, nan
 
 import numpy as np
@@ -20,11 +21,16 @@ _MAX_ARRIVALS = 32  # of a rank
 _UNKNOWN = nan, nan
 
 
+def _table(rows: "array[float]") -> np.ndarray:
+    """A line for each `_row`."""
+    return np.frombuffer(rows).reshape(-1, 2 + 2 * len(MARKS))
+
+
 class _Leads:
     """Each rank's mean lead at each mark, and the variance of that mean. NaN where one of its arrivals lacks it."""
 
     def __init__(self, rows: "array[float]") -> None:
-        table = np.frombuffer(rows).reshape(-1, 2 + 2 * len(MARKS))
+        table = _table(rows)
         self.ranks, row = np.unique(table[:, 0].astype(int), return_inverse=True)
         steps = np.bincount(row, table[:, 1])
         means = np.array([np.bincount(row, table[:, 1] * column) for column in table.T[2:]]) / steps
@@ -74,8 +80,13 @@ class Round:
     @property
     def steps(self) -> int:
         """Of the rank that was heard first."""
-        table = np.frombuffer(self._rows).reshape(-1, 2 + 2 * len(MARKS))
+        table = _table(self._rows)
         return int(table[table[:, 0] == table[0, 0], 1].sum())
+
+    @cached_property
+    def _leads(self) -> tuple[_Leads, _Leads | None]:
+        """Without the sends, and with them if there are any. Only a round that is over is asked."""
+        return _Leads(self._rows_without_sends), _Leads(self._rows) if self._has_sends else None
 
     def delays(self, marks: Iterable[int], asked: Collection[int]) -> Delays:
         """Each rank's at its worst mark. It has the ranks of `_Leads.delays_at`.
@@ -83,7 +94,7 @@ class Round:
         A rank that waits in `recv` is late only by what it adds itself, and only as far as its peers then wait for it.
         """
         delays: Delays = {}
-        own, with_sends = _Leads(self._rows_without_sends), _Leads(self._rows) if self._has_sends else None
+        own, with_sends = self._leads
         for mark in marks:
             found = own.delays_at(mark, asked)
             if with_sends:
