@@ -1,7 +1,7 @@
 """A large run's analysis in a process of its own.
 
 On a thread it would take the interpreter from the event loop at each of that loop's system calls. With thousands of
-agents, the loop would then miss their heartbeats and the Lease. The process also gives all its memory back.
+agents, the loop would then miss their heartbeats. The process also gives all its memory back.
 """
 
 import asyncio
