@@ -199,7 +199,7 @@ class Watcher:
             self._forget(uid)
         for name in self.without_pods:
             if name not in self.jobs:
-                self._take_up(name, now, now)
+                self._take_up(name, int(now), now)  # whole seconds, as the workload's creation has
             self.jobs[name].books.queued_at = now
         for job in list(self.jobs.values()):
             self._look_at(job, now)

@@ -124,6 +124,13 @@ def test_a_workload_that_is_made_again_under_its_name_is_another_job(life):
     assert life.reports == [first, second] and is_true(second, life)
 
 
+def test_a_held_job_that_is_seen_within_its_first_second_begins_at_its_creation(life):
+    life._set_member(type(life.member)("none", JOB))
+    life.watcher.without_pods = {JobName(kind="Job", name="train"): "Kueue holds it."}
+    life.watcher.look(START + 0.97)
+    assert life.does("Queued", 20).listed.time_since.timestamp() == START
+
+
 def test_a_job_that_a_queue_holds_has_its_time_before_it_has_pods(life):
     life._set_member(type(life.member)("none", JOB))
     life.watcher.without_pods = {JobName(kind="Job", name="train"): "Kueue holds it."}
