@@ -209,7 +209,8 @@ class Capture:
             self.journal.write(opened=self.opened)
 
     def _is_over(self, now: float) -> bool:
-        return orders.is_over(self.order, self._edges, self._step_seconds, self._state.last_sign(self.order.start), now)
+        edges = orders.ended(self._edges, self._source.queued_seconds if self._source else 0, now)
+        return orders.is_over(self.order, edges, self._step_seconds, self._state.last_sign(self.order.start), now)
 
     def _is_overdue(self, now: float) -> bool:
         """Whether torch.profiler has waited too long for the end of a step, where it is best started and stopped."""

@@ -106,6 +106,11 @@ def has_waited_too_long(order: Order, now: float) -> bool:
     return now > order.start + _timeout(order)
 
 
+def ended(edges: Sequence[float], queued_seconds: float, now: float) -> Sequence[float]:
+    """Of steps that were only queued, as many as the device has had the time for, and one to spare."""
+    return edges[: int((now - edges[0]) / queued_seconds)] if edges and queued_seconds else edges
+
+
 def is_over(order: Order, edges: Sequence[float], step_seconds: float | None, last_sign: float, now: float) -> bool:
     """`edges` are the ends of steps in the window. `last_sign` is 0 for a process that is not expected to step."""
     if order.steps:

@@ -208,6 +208,8 @@ class Reporter:
             status.update(self._who(now, is_settled=capture is None and source is not None and source.step > 10))
             self.pace.set_the_hooks(source, is_captured=capture is not None)
             sample, device = partial(places_in_the_job, probe.training_thread), hooks.device
+            if source and probe.runs_jax:
+                source.look_for_bursts()
             probe.stalls.look(source, now, sample, self._has_work)
             if not status["isLauncher"] and not status["isWorker"]:
                 status.update(self._progress(sources, source is not None, now))

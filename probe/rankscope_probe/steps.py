@@ -17,10 +17,12 @@ _RAREST_COLLECTIVE_RATIO = 256  # once in a step, beside one in a loop over the 
 _LONGEST_PAUSE_SECONDS = 30.0  # after this, as in a long evaluation, the next kind of source takes over
 _LONGEST_FIRST_STEP_SECONDS = 300.0
 _MAX_MICRO_BATCHES = 512
+_LOOKS = 8
+_BURST_RATIO = 4  # of the mean step to the median one
 
 
 class Source:
-    __slots__ = ("calls", "every", "kind", "order", "since", "times")
+    __slots__ = ("calls", "every", "kind", "looks", "order", "queued_seconds", "since", "times")
 
     def __init__(self, kind: str, order: int, now: float, every: int = 1) -> None:
         self.kind = kind
@@ -29,6 +31,8 @@ class Source:
         self.every = every  # how many calls make one step
         self.calls = 0
         self.times: deque[float] = deque(maxlen=_RECENT + 1)  # when its latest steps ended
+        self.looks: deque[tuple[int, float]] | None = None  # a step and its end, about once a second
+        self.queued_seconds = 0.0  # of a step, if the host queues many at once and then waits for them all
 
     @property
     def step(self) -> int:
@@ -46,11 +50,28 @@ class Source:
     @property
     def usual_seconds(self) -> float | None:
         """Of a step. Pauses that recur count, and a single stall does not."""
+        return self.queued_seconds or _mean_step([(seconds, 1) for seconds in self._gaps()])
+
+    def _gaps(self) -> list[float]:
         times = list(self.times.copy())  # with no GIL, only a copy is taken in one piece
-        gaps = sorted(later - earlier for earlier, later in zip(times, times[1:]))
-        if len(gaps) > 1 and gaps[-1] > 3 * gaps[-2]:
-            gaps.pop()
-        return max(0.0, sum(gaps) / len(gaps)) if gaps else None
+        return sorted(later - earlier for earlier, later in zip(times, times[1:]))
+
+    def look_for_bursts(self) -> None:
+        """A burst may be longer than `times`, which then shows only how long a step takes to queue."""
+        looks = self.looks = self.looks or deque(maxlen=_LOOKS + 1)
+        if looks and looks[-1][0] == self.step:
+            return
+        looks.append((self.step, self.last))
+        spans = [(end - start, last - first) for (first, start), (last, end) in zip(looks, list(looks)[1:])]
+        mean, gaps = _mean_step(sorted(spans)) or 0.0, self._gaps()
+        self.queued_seconds = mean if len(spans) > 1 and mean > _BURST_RATIO * gaps[len(gaps) // 2] else 0.0
+
+
+def _mean_step(spans: list[tuple[float, int]]) -> float | None:
+    """Each has its seconds and its steps, and the longest is last. That one is left out if it is a stall."""
+    if len(spans) > 1 and spans[-1][0] > 3 * spans[-2][0]:
+        spans = spans[:-1]
+    return max(0.0, sum(seconds for seconds, _ in spans) / sum(count for _, count in spans)) if spans else None
 
 
 def choose(sources: Collection[Source], has_an_optimizer: bool) -> Source | None:

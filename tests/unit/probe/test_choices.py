@@ -116,3 +116,31 @@ def test_the_probe_s_evidence_alone_gives_an_answer():
     figures = figures_of(ProcessEvidence(rank=1, steps=ends, loads=[Load(90, 104), Load(120, 124)]))
     verdict = conclude(Evidence(by_probes=[figures])).verdict
     assert verdict.startswith("the job waits for its input 20% of each step; a step takes 20.00 s")
+
+
+def after_a_minute(ends):
+    """The probe's thread looks once a second."""
+    source = steps.Source(steps.OPTIMIZER, 0, 0)
+    for second in range(1, 61):
+        for end in (end for end in ends if second - 1 < end <= second):
+            source.calls += 1
+            source.times.append(end)
+        source.look_for_bursts()
+    return source
+
+
+@pytest.mark.parametrize("burst", [10, 20, 50, 150])
+def test_steps_that_are_queued_in_bursts_take_the_device_s_time(burst):
+    source = after_a_minute([0.5 + step // burst * burst * 0.1 + step % burst * 1e-4 for step in range(600)])
+    assert source.usual_seconds == source.queued_seconds == pytest.approx(0.1, rel=0.05)
+
+
+def test_one_long_pause_among_steady_steps_is_no_burst():
+    source = after_a_minute([0.5 + step * 0.1 + 40 * (step > 170) for step in range(600)])
+    assert (source.queued_seconds, source.usual_seconds) == (0, pytest.approx(0.1))
+
+
+def test_a_queued_step_counts_once_the_device_has_had_the_time_for_it():
+    edges = [10 + step * 1e-4 for step in range(20)]
+    assert [len(orders.ended(edges, 0.1, now)) for now in (10.01, 10.65, 20)] == [0, 6, 20]
+    assert orders.ended(edges, 0, 10.01) == edges
