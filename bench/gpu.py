@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
+from importlib.util import find_spec
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +35,7 @@ from rankscope_cli.doctor.model import Check, Result
 from tests.fakes.nvml import FakeNvml
 
 NOT_RUN = "Not run: it needs a real GPU."
+NO_JAX = Check("jax", Result.SKIPPED, "Not run: it needs JAX.")
 ONLY_REAL = {
     "speed",
     "cost",
@@ -73,6 +75,7 @@ def tasks(is_real, seconds):
         *(fault(name, "untimed") for name in ("stuck kernel", "out of memory", "assertion")),
         *(at_a_site(method, captures.check_a_method, method, **anywhere) for method in captures.METHODS),
         at_a_site("two ranks", captures.check_two_ranks, **anywhere),
+        at_a_site("jax", captures.check_jax, **anywhere) if find_spec("jax") else Task("jax", lambda *_: [NO_JAX]),
         at_a_site("visible devices", captures.check_visible_devices, group="untimed"),
         at_a_site("no context", captures.check_no_context, group="untimed"),
         *(fault(name, "sleeping") for name in ("slow loader", "slow host")),
@@ -82,7 +85,6 @@ def tasks(is_real, seconds):
         at_a_site("step, graphs", captures.step_times, seconds, GRAPHS="1"),
         *(at_a_site(reason or "healthy", captures.check_a_reason, reason) for reason in ("", *captures.REASONS)),
         at_a_site("step, no teardown", captures.step_times, seconds, TEARDOWN_CUPTI="0"),
-        at_a_site("step, both", captures.step_times, seconds, GRAPHS="1", TEARDOWN_CUPTI="0"),
     ]
 
 
@@ -161,8 +163,8 @@ def main():
     parser.add_argument("--device", choices=["cuda", "pretend"], default="cuda")
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME", help="; ".join(names))
     parser.add_argument("--save", type=Path, metavar="DIR", help="keep results.json, small traces and readings there")
-    parser.add_argument("--seconds", type=float, default=2, help="for each of the three step times")
-    parser.add_argument("--limit", type=float, default=560, metavar="SECONDS", help="for all the checks together")
+    parser.add_argument("--seconds", type=float, default=3, help="for each of the three step times")
+    parser.add_argument("--limit", type=float, default=720, metavar="SECONDS", help="for all the checks together")
     given, began = parser.parse_args(), time.monotonic()
     is_real, results = given.device == "cuda", []
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # Each task inherits it, and so ends its jobs.

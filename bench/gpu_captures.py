@@ -12,13 +12,14 @@ from rankscope.records.analysis import Rank
 from rankscope.trace.digest import digest
 
 JOB = Path(__file__).with_name("gpu_job.py")
+JAX_JOB = Path(__file__).with_name("gpu_jax_job.py")
 FAULTY_JOB = Path(__file__).with_name("gpu_faults.py")
 REASONS = [
     "Synchronization", "PageableCopy", "AllocatorChurn", "UnfusedOptimizer", "UnfusedAttention", "NoTensorCores",
     "SmallMessages",
 ]  # fmt: skip
 METHODS = {"daemon": {}, "torch.profiler": {"method": "profiler"}}
-SLOWER_AFTERWARDS = 1.05  # CUPTI that stays attached costs 10 to 20%
+SLOWER_AFTERWARDS = 1.1  # of the fastest tenth of the steps, since a shared host moves their median by more
 
 
 def tell(site, statements):
@@ -86,9 +87,24 @@ def step_times(site, device, seconds, **variables):
     again = site.capture(steps=3)  # CUPTI has to come back after a teardown
     assert not again.outcomes and (device != "cuda" or events_of(again.traces[0], "kernel")), again.told
     medians = {name: round(1000 * statistics.median(found), 3) for name, found in times.items()}
-    may_stay_slower = device != "cuda" or evidence["leftCupti"]
-    assert may_stay_slower or medians["after"] <= SLOWER_AFTERWARDS * medians["before"], medians
-    return medians | {"longest": round(1000 * longest), "peakGrowthMiB": grown >> 20}
+    before, after = (statistics.quantiles(times[name], n=10)[0] for name in ("before", "after"))
+    found = medians | {"fastestTenth": round(after / before, 3), "leftCupti": evidence["leftCupti"]}
+    assert device != "cuda" or evidence["leftCupti"] or after <= SLOWER_AFTERWARDS * before, found
+    return found | {"longest": round(1000 * longest), "peakGrowthMiB": grown >> 20}
+
+
+def check_jax(site, device):
+    """XLA's profiler stops while the host is far ahead, and the job goes on. A watch leaves it alone on a GPU."""
+    job, steps = site.start(JAX_JOB, JAX_PLATFORMS=device), []
+    site.await_trainers(steps=80)
+    for _ in range(3):
+        captured = site.capture(steps=5)
+        job.await_text("loss", job.stdout.count("loss") + 2)
+        [summary] = captured.summaries
+        assert len(summary.steps) >= 4 and (device != "cuda" or summary.kernels), (captured.told, summary.steps)
+        steps.append(len(summary.steps))
+    assert site.begin(automatic=True, duration="1s").wait().methods == (set() if device == "cuda" else {"jax.profiler"})
+    return {"steps": steps, "verdict": diagnose([Rank(0, digest(summary))]).verdict}
 
 
 def check_no_context(site, device):

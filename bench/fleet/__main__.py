@@ -10,6 +10,7 @@ rank has a line that loses time, and a capture's files are copied into MinIO's f
 
 import argparse
 import asyncio
+import asyncio.sslproto
 import gc
 import json
 import logging
@@ -258,6 +259,7 @@ def main() -> int:
     max_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     trainers.prepare()
+    asyncio.sslproto.SSLProtocol.max_size = 16 << 10  # or this process takes 0.5 MiB for each connection
     with tempfile.TemporaryDirectory() as folder, Sandbox(Path(folder)) as sandbox:
         parts = [name for name in PARTS if name in (given.parts or PARTS)]
         return int(not asyncio.run(measure(sandbox, given.pods, given.jobs, parts)))

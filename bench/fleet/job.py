@@ -45,6 +45,7 @@ class DirectClient(ControllerClient):
     def __init__(self, address: ControllerAddress, cluster: Cluster) -> None:
         super().__init__(address)
         self._cluster = cluster
+        self._tls.set_ecdh_curve("X25519")  # OpenSSL's own first choice. A machine may prefer one 8 times as costly.
 
     async def _converse(self, http, target, handle) -> None:
         if self._cluster.controller_ip is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from time import process_time, time
-from typing import Callable
+from typing import Callable, Sequence
 
 from . import exchanges, headroom, marks, native, orders, sends, stacks, torch_facts, xla_tracer
 from .budget import ENOUGH, Budget, Reading
@@ -88,7 +88,7 @@ class Capture:
             self.cut("server")
         elif not (runtime := xla_tracer.runtime(self._state.runs_jax)):
             self.cut("jax")
-        elif runtime.keeps_the_gil and self.order.is_automatic:  # for as long as it takes to copy every program
+        elif (runtime.keeps_the_gil or runtime.is_on_cuda) and self.order.is_automatic:  # its stop stalls the job
             self.cut("time")
         else:
             self.tracer = XlaProfiler(runtime, self._trace, self.order.options, make_way)
@@ -209,13 +209,19 @@ class Capture:
             self.journal.write(opened=self.opened)
 
     def _is_over(self, now: float) -> bool:
-        edges = orders.ended(self._edges, self._source.queued_seconds if self._source else 0, now)
+        edges: Sequence[float] = self._edges
+        if self._source and (seconds := self._source.queued_seconds):
+            if isinstance(self.tracer, XlaProfiler) and self.is_recording:
+                edges = list(filter(self.tracer.has_seen, edges))
+            edges = orders.ended(edges, seconds, now)
         return orders.is_over(self.order, edges, self._step_seconds, self._state.last_sign(self.order.start), now)
 
     def _is_overdue(self, now: float) -> bool:
         """Whether torch.profiler has waited too long for the end of a step, where it is best started and stopped."""
-        if not isinstance(self.tracer, Profiler) or self.tracer.phase >= self._wanted:
+        if isinstance(self.tracer, Daemon) or self.tracer.phase >= self._wanted:
             return False
+        if isinstance(self.tracer, XlaProfiler):
+            return self.is_recording and now > self._wanted_since + _PARKING_SECONDS
         longest = min(3 * (self._step_seconds or 1), self.order.seconds / 2, 5)
         timeout = 0 if self._source is None or self._cut else longest
         return now - self._wanted_since >= timeout
@@ -342,7 +348,11 @@ class Capture:
             # Kineto frees its events on a thread of its own, and an operator that is being recorded at that moment
             # writes into freed memory. So the job's thread stops the trace, and waits meanwhile.
             return self._state.interrupt_the_main_thread()
-        tracer.advance(self._wanted, is_safe and get_ident() == (self._owner or self._state.training_thread))
+        if isinstance(tracer, XlaProfiler):  # which any thread may start
+            is_its_turn = self._cut in ("exit", "profiler") and get_ident() != self._own_thread
+            tracer.advance(self._wanted, is_safe and (is_its_turn or get_ident() == self._state.training_thread))
+        else:
+            tracer.advance(self._wanted, is_safe and get_ident() == (self._owner or self._state.training_thread))
         if self._owner is None and isinstance(tracer, Daemon):
             is_late = self.order.steps or time() > self._ordered + _POLL_SECONDS
             if tracer.phase == PREPARING and self._wanted == RECORDING and is_late:
@@ -363,6 +373,7 @@ class Capture:
     def finish(self) -> None:
         if not self.is_finished:
             self.is_finished = True
+            self._kineto.cupti.note_the_end(time())
             self.journal.watch(False)
             exchanges.watch(False)
             stalls, was_idle = self._state.stalls, self._work_seen - {None} == {False}

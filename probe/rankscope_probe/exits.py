@@ -33,6 +33,7 @@ def at_exit(probe: Recorder, reporter: Reporter) -> None:
             _read_a_failed_gpu(probe, reporter)
         if capture := probe.capture:
             with probe.lock:
+                probe.act(probe.kineto.cupti.leave_attached)
                 if isinstance(capture.tracer, Daemon) and capture.tracer.phase < RECORDING:
                     probe.capture = None  # a warm-up does not harm an exit, and is left as it is
                 probe.act(capture.end, "exit")
@@ -40,6 +41,7 @@ def at_exit(probe: Recorder, reporter: Reporter) -> None:
         is_clean = probe.wait_for_the_tracer(TRACE_SECONDS)
         if capture:
             probe.act(capture.finish)
+        is_clean &= not probe.kineto.cupti.may_await_a_call(probe.stalls.stepped_at)
     finally:
         with probe.lock, suppress(Exception):
             probe.is_ending = True

@@ -109,6 +109,21 @@ def ignore_other_threads_graph_captures() -> None:
         driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_THREAD_LOCAL_CAPTURES)))
 
 
+def wait_for_the_gpus() -> None:
+    """For all the work that this process has queued. It starts no context."""
+    with suppress(OSError):
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        count, flags, is_active, context = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int(), ctypes.c_void_p()
+        driver.cuDeviceGetCount(ctypes.byref(count))
+        for device in range(count.value):
+            driver.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(is_active))
+            if is_active.value and driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) == 0:
+                driver.cuCtxPushCurrent_v2(context)
+                driver.cuCtxSynchronize()
+                driver.cuCtxPopCurrent_v2(None)
+                driver.cuDevicePrimaryCtxRelease_v2(device)
+
+
 class MainThreadCall:
     """Has the main thread call a function between two bytecodes, as it would a signal handler.
 

@@ -2,6 +2,9 @@
 
 To stop it takes seconds, in which JAX leaves the GIL to the job. So a thread of its own starts it, stops it and writes
 the profile, and holds no lock of the probe's meanwhile.
+
+On CUDA, XLA tears CUPTI down as it stops, which ends the job with an illegal address if traced work is still queued.
+So there the training thread waits while the GPUs finish that work and the profiler stops.
 """
 
 from __future__ import annotations
@@ -10,6 +13,7 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from time import monotonic, time
 from typing import Any, Callable, NamedTuple
 
 from . import native
@@ -18,6 +22,7 @@ from .unpatched import sleep, start_new_thread
 
 ENOUGH_BYTES = 48 << 20  # of events, which are about 300,000. More only lengthen the stop.
 _POLL_SECONDS = 0.01
+_LONGEST_WAIT_SECONDS = 120.0  # of the training thread
 
 
 class Runtime(NamedTuple):
@@ -28,6 +33,7 @@ class Runtime(NamedTuple):
     attribute: str
     job_s: Any  # the state of the job's own `start_trace`
     is_on_cpus: bool
+    is_on_cuda: bool
     keeps_the_gil: bool = False  # while it stops
 
 
@@ -40,8 +46,9 @@ def _of_torch_xla() -> Runtime | None:
     module, public = getattr(sys.modules["_XLAC"], "profiler", None), sys.modules.get("torch_xla.debug.profiler")
     if not hasattr(module, "TslProfilerSessionWrapper"):
         return None
-    is_on_cpus, job_s = os.environ.get("PJRT_DEVICE") == "CPU", getattr(public, "_profile_state", None)
-    return Runtime("torch_xla.profiler", module, "TslProfilerSessionWrapper", job_s, is_on_cpus, keeps_the_gil=True)
+    device, job_s = os.environ.get("PJRT_DEVICE"), getattr(public, "_profile_state", None)
+    sessions = "TslProfilerSessionWrapper"
+    return Runtime("torch_xla.profiler", module, sessions, job_s, device == "CPU", device == "CUDA", keeps_the_gil=True)
 
 
 def runtime(runs_jax: bool) -> Runtime | None:
@@ -51,8 +58,9 @@ def runtime(runs_jax: bool) -> Runtime | None:
     public = sys.modules.get("jax._src.profiler")
     module, job_s = getattr(public, "_profiler", None), getattr(public, "_profile_state", None)
     platforms = set(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", ()))
-    is_known = platforms and job_s and hasattr(module, "ProfileOptions")
-    return Runtime("jax.profiler", module, "ProfilerSession", job_s, platforms == {"cpu"}) if is_known else None
+    if not (platforms and job_s and hasattr(module, "ProfileOptions")):
+        return None
+    return Runtime("jax.profiler", module, "ProfilerSession", job_s, platforms == {"cpu"}, "cuda" in platforms)
 
 
 class XlaProfiler:
@@ -64,6 +72,7 @@ class XlaProfiler:
         self._make_way = make_way
         self._original = getattr(runtime.module, runtime.attribute)
         self._session: Any = None
+        self._began = float("inf")
         self._arguments = []
         if hasattr(runtime.module, "ProfileOptions"):
             self._arguments = [chosen := runtime.module.ProfileOptions()]
@@ -93,8 +102,18 @@ class XlaProfiler:
             finally:
                 if self.phase == READY:
                     self._offer(self._original)
-        elif self.phase == RECORDING and wanted == DONE:
-            self.phase = WRITING
+        elif self.phase == RECORDING and wanted == DONE and (is_safe or not self.runtime.is_on_cuda):
+            self.phase, deadline = WRITING, monotonic() + _LONGEST_WAIT_SECONDS
+            while self.runtime.is_on_cuda and not self._has_stopped and monotonic() < deadline:
+                sleep(_POLL_SECONDS)
+
+    @property
+    def _has_stopped(self) -> bool:
+        return self.phase == DONE or (self._session is None and self._began < float("inf"))
+
+    def has_seen(self, moment: float) -> bool:
+        """To start it may take as long as the work that is queued."""
+        return self._began <= moment
 
     def _after_ours(self) -> Any:
         """Python looks `__call__` up before it calls it, so the job's session starts with no frame of ours."""
@@ -111,8 +130,11 @@ class XlaProfiler:
         with suppress(BaseException):
             signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
             self._session = self._original(*self._arguments)
+            self._began = time()
             while self.phase != WRITING:
                 sleep(_POLL_SECONDS)
+            if self.runtime.is_on_cuda:
+                native.wait_for_the_gpus()
             profile, self._session = self._session.stop(), None
             with open(partial, "wb") as file:
                 file.write(profile)

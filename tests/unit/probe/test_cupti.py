@@ -1,4 +1,4 @@
-"""When CUPTI is torn down. This stands on torch's interface, and has not met a GPU."""
+"""When CUPTI is torn down. bench/gpu.py checks the same on a GPU."""
 
 import ctypes
 import os
@@ -27,12 +27,12 @@ def job(monkeypatch):
 @pytest.mark.parametrize(
     ("cuda", "has_graphs", "variable", "is_torn_down"),
     [
-        ("12.6", True, None, True),
-        ("12.10", True, None, True),
+        ("12.6", True, None, False),
+        ("13.0", True, None, False),
         ("13.0", False, None, True),
         ("12.4", False, None, True),
         ("12.4", True, None, False),
-        ("11.8", True, "1", True),
+        ("13.0", True, "1", False),
         ("12.8", False, "0", False),
     ],
 )
@@ -46,11 +46,30 @@ def test_an_automatic_capture_uses_cupti_only_if_it_is_torn_down(job, cuda, has_
     assert os.environ.get("TEARDOWN_CUPTI") == variable
 
 
-def test_on_an_old_cuda_cupti_is_not_started_again_once_the_job_has_a_graph(job):
-    cupti = job("11.8")
+@pytest.mark.parametrize(("cuda", "is_allowed"), [("11.8", False), ("12.10", True)])
+def test_on_an_old_cuda_cupti_is_not_started_again_once_the_job_has_a_graph(job, cuda, is_allowed):
+    cupti = job(cuda)
+    cupti.prepare()
+    cupti.note_the_end(100)
+    cupti.note_a_graph()
+    assert (cupti.allows_a_trace(is_automatic=False), getenv(b"TEARDOWN_CUPTI")) == (is_allowed, b"0")
+    assert not cupti.is_attached
+
+
+def test_a_graph_that_is_made_during_a_trace_calls_the_teardown_off(job):
+    cupti = job("13.0")
     cupti.prepare()
     cupti.note_a_graph()
-    assert (cupti.allows_a_trace(is_automatic=False), getenv(b"TEARDOWN_CUPTI")) == (False, None)
+    cupti.note_the_end(100)
+    assert (cupti.is_attached, getenv(b"TEARDOWN_CUPTI"), cupti.may_await_a_call(0)) == (True, b"0", False)
+
+
+def test_a_teardown_is_over_only_once_the_job_has_stepped_again(job):
+    cupti = job("13.0")
+    assert not cupti.may_await_a_call(stepped_at=0)
+    cupti.prepare()
+    cupti.note_the_end(100)
+    assert [cupti.may_await_a_call(stepped_at) for stepped_at in (99, 100.5, 110)] == [True, True, False]
 
 
 def test_a_torch_without_cuda_is_left_alone(job):
