@@ -72,7 +72,7 @@ def tasks(is_real, seconds):
         Task("capture", doctor.check_a_capture, 100),
         Task("graph", doctor.check_a_graph, 100),
         Task("compile", watching.check_compilation, 150, group="untimed"),
-        *(fault(name, "untimed") for name in ("stuck kernel", "out of memory", "assertion")),
+        *(fault(name, "untimed") for name in ("stuck kernel", "stuck host", "out of memory", "assertion")),
         *(at_a_site(method, captures.check_a_method, method, **anywhere) for method in captures.METHODS),
         at_a_site("two ranks", captures.check_two_ranks, **anywhere),
         at_a_site("jax", captures.check_jax, **anywhere) if find_spec("jax") else Task("jax", lambda *_: [NO_JAX]),

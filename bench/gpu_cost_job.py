@@ -1,4 +1,4 @@
-"""A job whose host does little but call the probe's hooks. After each step it prints all its threads' CPU time."""
+"""A job whose host does little but call the probe's hooks. After each step it prints its CPU time, and its loop's."""
 
 import runpy
 import sys
@@ -14,4 +14,4 @@ for _ in torch.utils.data.DataLoader(range(10**9), batch_size=None):
     model(inputs).sum().backward()
     optimizer.step()
     time.sleep(float(sys.argv[2]))  # A wait for the GPU would spin, and hide the cost.
-    print(time.process_time())
+    print(time.process_time(), time.thread_time())

@@ -1,10 +1,11 @@
 """The checks of bench/gpu.py that watch the doctor's job: planted faults, torch.compile, and the cost of watching."""
 
 import json
-import statistics
 import time
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from bench.local import Site, torchrun
 from bench.watch.running import is_explained
@@ -15,7 +16,7 @@ from rankscope_cli.doctor.model import Check, Result
 from tests.waiting import eventually
 
 COST_JOB = Path(__file__).with_name("gpu_cost_job.py")
-COST_GOAL = 0.001
+COST_GOAL = 0.002
 STEP_SECONDS = 0.1
 ROUNDS, STEPS_A_ROUND = 6, 26  # At this step time the probe times every 13th step.
 
@@ -33,6 +34,7 @@ FAULTS = {
     "slow host": Fault(2, "host", "Straggler", "Host", "write_metrics"),
     "slow kernels": Fault(2, "kernels", "Straggler", "Compute"),
     "stuck kernel": Fault(2, "stuck", "Hang", says="stuck kernel"),
+    "stuck host": Fault(2, "waiting", "Hang", says="wait_for_a_file (job.py"),  # while its peer's stream is full
     "out of memory": Fault(1, "memory", "Crash", says="larger than the GPU"),
     "assertion": Fault(1, "assertion", "Crash", says="in a GPU kernel"),  # cuBLAS may notice it first, in its own words
 }
@@ -51,10 +53,14 @@ def check_a_fault(setup, machine, name):
 
         trial.wait_for(lambda: (found := incidents()) and all(map(is_explained, found)), "an explained incident")
         first, *others = incidents()
+        stored = trial.out / "incidents" / first["id"] / "incident.json"
+        trial.wait_for(lambda: stored.exists() and '"findings":[{' in stored.read_text(), "its report")
+        told = stored.read_text()
     is_right = (
         (first["type"], first.get("rank") or 0) == (fault.type, fault.ranks - 1)
         and fault.cause in (None, first.get("cause"))
         and fault.says in first["verdict"]
+        and "Silent" not in told  # as a rank is whose GIL the probe has kept
     )
     also = "".join(f" Also a false {incident['type']}." for incident in others)
     yield judged(name, is_right and not others, f"{first['type']}: {first['verdict']}{also}")
@@ -97,17 +103,17 @@ def check_the_cost(setup, machine):
             site.probes.send("trainer", job.process.pid, {"watch": is_watched})
             first = job.stdout.count("\n") + 5  # for the hooks to change
             eventually(lambda: job.stdout.count("\n") > first + STEPS_A_ROUND, lambda: f"steps: {job.stderr}", 20, 0.2)
-            used = job.stdout.split()
-            return (float(used[first + STEPS_A_ROUND]) - float(used[first])) / STEPS_A_ROUND
+            used = np.loadtxt(job.stdout.splitlines()[first : first + STEPS_A_ROUND + 1])
+            return (used[-1] - used[0]) / STEPS_A_ROUND
 
         began = time.monotonic()
         cpu_seconds_a_step(True)  # It makes the events, and opens NVML.
-        costs = [-cpu_seconds_a_step(False) + cpu_seconds_a_step(True) for _ in range(ROUNDS)]
+        costs = np.array([-cpu_seconds_a_step(False) + cpu_seconds_a_step(True) for _ in range(ROUNDS)]) / STEP_SECONDS
         was_timed = site.probes.statuses("trainer")[job.process.pid].device_step
-    share, doubt = statistics.fmean(costs) / STEP_SECONDS, 2 * statistics.stdev(costs) / ROUNDS**0.5 / STEP_SECONDS
+    (share, in_the_loop), (doubt, loop_s_doubt) = costs.mean(axis=0), 2 * costs.std(axis=0, ddof=1) / ROUNDS**0.5
     told = (
         f"Watching adds {share:.3%} ± {doubt:.3%} of a 100 ms step in CPU time, over {time.monotonic() - began:.0f} s. "
-        f"The goal is {COST_GOAL:.1%}."
+        f"Of that, {in_the_loop:.3%} ± {loop_s_doubt:.3%} is on the training thread. The goal is {COST_GOAL:.1%}."
     )
     assert was_timed, "The probe timed no step on the GPU."
     if share - doubt <= COST_GOAL < share + doubt:

@@ -159,7 +159,7 @@ class Capture:
         device = self._state.device
         if not (device and device.source and self.opened):
             return
-        self._has_work = device.has_work()
+        self._has_work = device.has_work(may_block=True)  # a thread for each tick would cost too much
         self._work_seen.add(self._has_work)
         for row in device.take_rows():
             self.journal.add_device_step(row)

@@ -9,6 +9,7 @@ from typing import Any, Iterator, Tuple
 
 from . import graphs, native, shield, torch_facts
 from .accelerator import Accelerator
+from .default_stream import DefaultStream
 from .device_steps import Clock, Passed
 from .unpatched import get_ident
 
@@ -38,6 +39,8 @@ class DeviceEvents:
         self._stream: Any = None
         self._is_default = False
         self._asking_thread: int | None = None
+        self._is_nvidia_s = bool(torch_facts.cuda_release(torch))
+        self._of_the_driver: DefaultStream | None = None
 
     def record(self, place: Place, is_timed: bool) -> bool:
         """On a thread of the job's. False if there is no mark."""
@@ -139,14 +142,19 @@ class DeviceEvents:
                 waiting.append(place)
         return waiting
 
-    def has_work(self) -> bool | None:
+    def has_work(self, may_block: bool) -> bool | None:
         """While `asking`, and after `take_the_passed`. None if kernels may follow the last mark unseen.
 
         Of the streams only the default one is asked. Native code may be capturing any other, and not the default one.
         """
         if self.pending:
             return True
-        if (default := self._default_stream()) is not None and not default.query():
+        if self._is_nvidia_s:
+            self._of_the_driver = self._of_the_driver or DefaultStream.of(self._index)
+        if self._of_the_driver:
+            if self._of_the_driver.has_work(may_block):
+                return True
+        elif (default := self._default_stream()) is not None and not default.query():
             return True
         return False if self._is_default else None
 

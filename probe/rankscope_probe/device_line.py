@@ -127,14 +127,14 @@ class DeviceLine:
     def may_idle(self) -> bool:
         return sum(self._idle_steps.copy()) > 2
 
-    def has_work(self) -> bool | None:
+    def has_work(self, may_block: bool = False) -> bool | None:
         """Whether the device has kernels to run. None if that is unknown."""
         events, found = self.events, None
         pending, place = len(events.pending), (self._step, *list(self._counts.values()))
         with events.asking(from_outside=True) as may_ask:
             if may_ask:
                 self._read(from_outside=True)
-                found = events.has_work()
+                found = events.has_work(may_block)
         if place == self._looked_in and len(events.pending) < pending:
             self.moved_at = time()
         self._looked_in = place

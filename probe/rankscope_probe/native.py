@@ -14,7 +14,7 @@ from typing import Any, Callable, Iterator, TypeVar
 _T = TypeVar("_T")
 _LOG_LEVEL = "_ZN9libkineto6Logger14severityLevel_E"
 _ABOVE_EVERY_LEVEL = 99
-_THREAD_LOCAL_CAPTURES = 1  # CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+THREAD_LOCAL_CAPTURES = 1  # CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
 
 
 @functools.lru_cache(maxsize=None)
@@ -106,7 +106,7 @@ def ignore_other_threads_graph_captures() -> None:
     """For the calling thread, as NCCL's watchdog does. Native code may begin a capture unknown to Python."""
     with suppress(OSError, AttributeError):
         driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-        driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_THREAD_LOCAL_CAPTURES)))
+        driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(THREAD_LOCAL_CAPTURES)))
 
 
 def wait_for_the_gpus() -> None:

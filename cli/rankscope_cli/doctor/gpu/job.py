@@ -132,11 +132,16 @@ def write_metrics() -> None:
     time.sleep(_SLOW_SECONDS)
 
 
+def wait_for_a_file() -> None:
+    time.sleep(_LONGEST_SECONDS)
+
+
 def train(gpu: Gpu, folder: Path, mode: str = "", fault: str = "", steps: int = 10**9) -> dict[str, Any]:
     """The last rank has the fault."""
     slowness = 2 if fault == "stuck" else 1  # Steps of 0.11 s or less lack the marks that show whose GPU has stopped.
     fault = fault if int(os.environ.get("RANK", 0)) == int(os.environ.get("WORLD_SIZE", 1)) - 1 else ""
-    mishap = {"stuck": gpu.stick, "memory": gpu.run_out_of_memory, "assertion": gpu.fail_an_assertion}.get(fault)
+    of_the_gpu = {"stuck": gpu.stick, "memory": gpu.run_out_of_memory, "assertion": gpu.fail_an_assertion}
+    mishap = wait_for_a_file if fault == "waiting" else of_the_gpu.get(fault)
     before = _least_seconds(gpu.launch, 500)
     step = _make_a_step(gpu, mode, 3 if fault == "kernels" else slowness)
     loader = torch.utils.data.DataLoader(range(steps), collate_fn=decode_a_batch if fault == "loader" else None)
