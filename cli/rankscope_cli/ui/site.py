@@ -36,7 +36,7 @@ from rankscope_cli.ui.run_store import RunStore
 from rankscope_cli.ui.scopes import FolderScope, NamespaceScope, Scope
 from rankscope_cli.ui.starter import Starter
 from rankscope_cli.ui.stored_watches import StoredWatches
-from rankscope_cli.ui.views import bars, buttons, files, fleet, incidents, nodes, progress, runs
+from rankscope_cli.ui.views import bars, buttons, commands, files, fleet, incidents, nodes, progress, runs
 from rankscope_cli.ui.views.headlines import headline
 
 
@@ -122,6 +122,7 @@ def _templates() -> Environment:
         "line": incidents.line_of,
         "next_step": partial(next_step, voice=PAGE),
         "percent": percent,
+        "pieces": commands.pieces,
         "reading": nodes.reading_text,
         "reference": reference,
         "shown_as": files.shown_as,

@@ -14,3 +14,4 @@ class Section:
     rows: Sequence[Sequence[str]] = ()
     blocks: Sequence[tuple[str, str]] = ()  # a caption, and preformatted text such as a stack
     urgent: bool = False  # stands right under the verdict
+    is_a_log: bool = False  # its blocks open at their end

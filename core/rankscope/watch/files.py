@@ -91,7 +91,8 @@ def _output(output: Output | None) -> list[Section]:
         return []
     intro = "Other ranks write there too, so lines with no rank's mark may be theirs." if output.is_shared else ""
     who = "The job" if output.rank is None else f"Rank {output.rank}"
-    return [Section("Its last output", intro, blocks=[(who + f", pod {output.pod}" * bool(output.pod), output.text)])]
+    block = who + f", pod {output.pod}" * bool(output.pod), output.text
+    return [Section("Its last output", intro, blocks=[block], is_a_log=True)]
 
 
 def _endings(ended: list[EndedRank]) -> list[Section]:

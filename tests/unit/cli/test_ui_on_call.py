@@ -244,3 +244,11 @@ def test_a_large_fleets_page_does_not_wait_for_its_pods_or_list_them_each_time(u
 def test_a_fault_of_the_job_itself_is_not_its_nodes(ui, fault, is_blamed):
     ui.cluster.watches = [watch(watched("llama"), incidents=[incident(type="Crash", fault=fault)])]
     assert ("gpu-1" in ui.text("/nodes")) is is_blamed
+
+
+@pytest.mark.parametrize(("jobs", "come_first"), [(3, False), (60, True)])
+def test_incidents_go_before_a_long_list_of_jobs(ui, jobs, come_first):
+    ui.cluster.watches = [watch(*(watched(f"job-{at}") for at in range(jobs)), incidents=[incident()])]
+    page = ui.ask(ui.home).text
+    assert page.count('id="incident-table"') == 1
+    assert (page.index('id="incident-table"') < page.index('id="job-table"')) is come_first

@@ -18,7 +18,7 @@ from rankscope.messages import about_pods
 from rankscope.messages.problems import advice_on
 from rankscope.records.outcomes import Outcome
 from rankscope.run.decisions.status import pod_result
-from rankscope_cli.ui.views import files, progress, runs, workloads
+from rankscope_cli.ui.views import commands, files, progress, runs, workloads
 from rankscope_cli.ui.views.buttons import WINDOWS, Rights, buttons, manifest_for
 from rankscope_cli.ui.views.listing import Listing
 from tests.unit.cli.page import BEGAN, pod, session
@@ -175,3 +175,22 @@ def test_ages():
     now = datetime.now(UTC)
     ages = [runs.ago(now - timedelta(seconds=seconds), now) for seconds in (-5, 60, 7200, 86400)]
     assert ages == ["just now", "1 minute ago", "2 hours ago", "1 day ago"]
+
+
+@pytest.mark.parametrize(
+    ("sentence", "found"),
+    [
+        (
+            "See why with kubectl logs a.b-0 -c train --previous -n ml.",
+            ["kubectl logs a.b-0 -c train --previous -n ml"],
+        ),
+        ("No controller has taken it up. Run rankscope doctor.", ["rankscope doctor"]),
+        ("Check the cooling with nvidia-smi -q -d PERFORMANCE, or move it.", ["nvidia-smi -q -d PERFORMANCE"]),
+        ("Find them with nvidia-smi on the node.", []),
+        ("Open the address that rankscope ui printed.", []),
+        ("It raised: kubectl get pods; rm -r $HOME", ["kubectl get pods"]),
+    ],
+)
+def test_a_sentences_commands_can_be_copied(sentence, found):
+    pieces = commands.pieces(sentence)
+    assert (pieces[1::2], "".join(pieces)) == (found, sentence)
