@@ -121,8 +121,8 @@ class FolderStorage:
     async def get(self, path: str, max_bytes: int) -> bytes:
         return await asyncio.to_thread(read_at_most, self._store, path, max_bytes)
 
-    async def sizes(self) -> dict[str, int]:
-        return await asyncio.to_thread(self._store.sizes, "")
+    async def sizes(self, start: str) -> dict[str, int]:
+        return await asyncio.to_thread(self._store.sizes, start)
 
     async def grants(self, files: Sequence[tuple[str, str]]) -> list[Grant]:
         return []

@@ -104,12 +104,15 @@ class Calls:
                 return events.Tick()
 
     async def _list_uploads(self, call: actions.ListUploads) -> events.UploadsListed:
-        sizes, _ = await asyncio.gather(self._sizes(), self.folder.abort_unfinished(call.also_abort))
+        sizes, _ = await asyncio.gather(self._sizes(call.sample), self.folder.abort_unfinished(call.also_abort))
         return events.UploadsListed(sizes)
 
-    async def _sizes(self) -> dict[str, int] | None:
+    async def _sizes(self, sample: Sequence[tuple[str, int]]) -> dict[str, int] | None:
+        """None if the agents' word is to stand."""
         with suppress(StorageError):
-            return await self.folder.sizes()
+            found = await asyncio.gather(*(self.folder.sizes(path) for path, _ in sample))
+            if not sample or any(sizes.get(path) != size for sizes, (path, size) in zip(found, sample, strict=True)):
+                return await self.folder.sizes("")
         return None
 
     async def _read_reports(self, agents: Sequence[AgentId]) -> dict[AgentId, PodReport]:

@@ -58,7 +58,8 @@ class RunFolder(Protocol):
 
     async def get(self, path: str, max_bytes: int) -> bytes: ...
 
-    async def sizes(self) -> dict[str, int]: ...
+    async def sizes(self, start: str) -> dict[str, int]:
+        """By path, of the files whose path has that start."""
 
     async def grants(self, files: Sequence[tuple[str, str]]) -> list[Grant]:
         """For each pod's name and file's name; or none at all, where agents need no grant."""

@@ -69,9 +69,10 @@ class BucketFolder:
     async def get(self, path: str, max_bytes: int) -> bytes:
         return await self._on_a_thread(read_at_most, self._signer.store, self._location.key(path), max_bytes)
 
-    async def sizes(self) -> dict[str, int]:
+    async def sizes(self, start: str) -> dict[str, int]:
         root = self._location.key() + "/"
-        sizes = await self._on_a_thread(CONTROLLER.call, lambda: self._signer.store.sizes(root), StorageUnavailable)
+        listing = partial(self._signer.store.sizes, root + start)
+        sizes = await self._on_a_thread(CONTROLLER.call, listing, StorageUnavailable)
         return {key.removeprefix(root): size for key, size in sizes.items()}
 
     async def grants(self, files: Sequence[tuple[str, str]]) -> list[Grant]:

@@ -89,6 +89,7 @@ class ListUploads:
     """UploadsListed. It also aborts unfinished uploads, and never fails."""
 
     also_abort: Sequence[str]  # paths at which an earlier controller may have begun one
+    sample: tuple[tuple[str, int], ...] = ()  # paths and their sizes. If the bucket has these, the rest is not listed.
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ from rankscope.storage.location import MANIFEST, artifact_path, is_safe_name
 from rankscope.storage.manifest import Manifest
 
 _EARLIEST_SECONDS = 600.0  # before the planned start. A pod may send any time.
+_MAX_LISTED_FILES, _SAMPLED_FILES = 20_000, 128
 
 
 def enter(
@@ -123,7 +124,14 @@ def _list_uploads(state: Finalizing) -> Step:
     on_their_word = outcomes.conclude(run.plan, state.endings, None, state.departed, state.crash)
     if not on_their_word.artifacts:
         return call(state, ListUploads(large))
-    return _read_baseline(replace(state, result=on_their_word, listing=ListUploads(large)))
+    return _read_baseline(replace(state, result=on_their_word, listing=ListUploads(large, _sample(on_their_word))))
+
+
+def _sample(result: outcomes.RunResult) -> tuple[tuple[str, int], ...]:
+    """To list the files of a very large run would take longer than its analysis."""
+    files = [*result.artifacts, *result.derived]
+    spread = files[:: len(files) // _SAMPLED_FILES] if len(files) > _MAX_LISTED_FILES else []
+    return tuple((artifact.path, artifact.bytes) for artifact in spread)
 
 
 def _has_all(state: Finalizing, sizes: Mapping[str, int]) -> bool:
