@@ -75,7 +75,7 @@ injection:
   kinetoStart: late
   # Seconds that Kineto waits after torch is imported before it starts. null leaves torch's default.
   kinetoInitDelaySeconds: null
-  # By default the probe tears CUPTI down after a capture where that is safe. true sets TEARDOWN_CUPTI=1, which forces it.
+  # By default the probe tears CUPTI down after a capture where that is safe. true sets TEARDOWN_CUPTI=1, for the job's own profilers too.
   teardownCupti: false
   # The namespaces where a pod is injected merely because a ProfileSession targets it. Empty means all.
   # The label rankscope.dev/inject: enabled, on a pod or a namespace, works outside this list too.
