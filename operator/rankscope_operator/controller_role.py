@@ -23,6 +23,8 @@ from rankscope_operator.schedules.controller import Scheduler
 from rankscope_operator.sessions.controller import SessionController
 from rankscope_operator.storage.buckets import Buckets
 from rankscope_operator.watches.controller import WatchController
+from rankscope_operator.watches.departed import DepartedPods
+from rankscope_operator.watches.pods import WatchedPods
 from rankscope_operator.watches.series import JobSeries
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,7 @@ class Controller:
         self._replicas = Replicas(self._kube, runtime.tls, settings)
         self._buckets = Buckets(self._kube, settings, self._lease)
         self._server = AgentServer(Authenticator(runtime.kube, runtime.tls), runtime.tls)
+        self._departed = DepartedPods()
 
     async def serve(self) -> None:
         runtime, settings = self._runtime, self._runtime.settings
@@ -45,6 +48,7 @@ class Controller:
         with suppress(Exception):  # only to have the SDK loaded before a run needs it; that run reports any error
             async with asyncio.timeout(5):
                 await self._buckets.open(None, settings.namespace)
+        following = asyncio.create_task(self._departed.follow(self._kube))
         try:
             async with listening(app, settings.pod_ip, settings.hub_port, runtime.tls.context):
                 runtime.serving.set()
@@ -55,6 +59,7 @@ class Controller:
                 finally:
                     await self._lease.release()
         finally:
+            following.cancel()
             await self._kube.close()
 
     async def _tell_standby_seconds(self, _: web.Request) -> web.Response:
@@ -65,9 +70,8 @@ class Controller:
         kube, settings, agents = self._kube, self._runtime.settings, AgentRegistry()
         sessions = SessionController(settings, kube, self._runtime.tls, agents, self._buckets)
         scheduler = Scheduler(kube, settings.limits.schedules, agents.job_identities)
-        watches = WatchController(
-            kube, agents, self._buckets, sessions.namespaces, settings.limits.watches, settings.price
-        )
+        pods_of = partial(WatchedPods, kube, sessions.namespaces, self._departed)
+        watches = WatchController(kube, agents, self._buckets, pods_of, settings.limits.watches, settings.price)
         REGISTRY.register(series := JobSeries(watches.statuses))
         metrics.start_at_zero()
         metrics.ACTIVE.set(1)

@@ -35,7 +35,7 @@ class Channel(ABC):
         self._ids = itertools.count()
         self._waiting: dict[int, asyncio.Future[Answer]] = {}
         self._pings_left = 0
-        self._heartbeat_seconds = protocol.HEARTBEAT_SECONDS
+        self._heartbeat_seconds, self._ticket = protocol.HEARTBEAT_SECONDS, ""
 
     @abstractmethod
     async def run(self, handle: Handler) -> None:
@@ -90,7 +90,7 @@ class Channel(ABC):
         match message:
             case Pong():
                 self.clock.add(message.sent, message.now, time.time())
-                self._heartbeat_seconds = message.heartbeat_seconds
+                self._heartbeat_seconds, self._ticket = message.heartbeat_seconds, message.ticket
                 if self._pings_left:
                     self._pings_left -= 1
                     await self.send(Ping(time.time()))

@@ -81,7 +81,11 @@ class ControllerClient(Channel):
             f"wss://{host}:{self._address.port}{protocol.PATH}",
             ssl=self._tls,
             server_hostname=self._address.host,
-            headers={"Authorization": f"Bearer {token}", protocol.VERSION_HEADER: str(protocol.VERSION)},
+            headers={
+                "Authorization": f"Bearer {token}",
+                protocol.VERSION_HEADER: str(protocol.VERSION),
+                protocol.TICKET_HEADER: self._ticket,
+            },
             timeout=aiohttp.ClientWSTimeout(ws_close=1),
             max_msg_size=4 * protocol.MAX_MESSAGE_BYTES,
         ) as socket:

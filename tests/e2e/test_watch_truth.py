@@ -132,6 +132,25 @@ def test_crashes_while_no_controller_runs_are_reported_afterwards(tenant, cluste
     assert [crash.get("count") for crash in tenant.watched("all")["incidents"]] == [None, None]
 
 
+def test_a_crash_whose_pod_is_deleted_during_a_failover_is_reported(tenant, cluster):
+    tenant.watch("all", triggers=TRIGGERS)
+    [pod] = tenant.job("train", pods=1, ranks=2, script="job.py")
+    await_steps(tenant, "train")
+    faults.await_standby(cluster)
+    active = faults.controller(cluster)
+    [standby] = {faults.process_of(cluster, one) for one in faults.operator_pods(cluster, "controller")} - {active}
+    with faults.stopped(active):
+        with faults.stopped(standby):  # or it might take over before the pod has gone
+            plant(tenant.control(pod), "raise_an_error", 1)
+            assert faults.ending(tenant, pod, "rankscope") == 0
+            tenant.kubectl("delete", "pod", pod, "--timeout=60s")
+        crash = await_incident(tenant, "Crash", lambda crash: crash.get("url"))
+
+    assert (crash["rank"], crash["pod"], crash["where"]["function"]) == (1, pod, "raise_an_error")
+    eventually(lambda: not active.is_running(), "the woken controller to end")
+    faults.await_standby(cluster)
+
+
 @pytest.mark.long
 def test_top_blames_the_rank_that_is_slow_now(tenant, rankscope):
     tenant.watch("all", triggers=TRIGGERS)

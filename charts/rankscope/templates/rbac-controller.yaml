@@ -26,7 +26,7 @@ rules:
   - apiGroups: [kueue.x-k8s.io]
     resources: [workloads]
     verbs: [list]
-  # Find a target's pods, and tell which job a sidecar belongs to. They are watched where a run waits, or where there are many.
+  # Find a target's pods, and tell which job a sidecar belongs to. They are watched where a run waits, where there are many, and once they have failed.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]

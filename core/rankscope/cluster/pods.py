@@ -81,6 +81,7 @@ class Metadata(_Part, frozen=True):
     deletion_timestamp: str | None = None
     owner_references: list[Owner] = []
     deletion_grace_period_seconds: int | None = None
+    namespace: str = ""
 
 
 class Gate(_Part, frozen=True):

@@ -22,6 +22,7 @@ VERSION = 1
 OLDEST_VERSION = 1
 PATH = "/agent"
 VERSION_HEADER = "Rankscope-Protocol"
+TICKET_HEADER = "Rankscope-Ticket"
 
 XPLANE = ".xplane.pb"
 RANK_SUMMARY = ".summary.json"  # stands for a rank's part of a file that only its own profiler can read
@@ -139,6 +140,7 @@ class Pong(Envelope, frozen=True):
     sent: float
     now: float
     heartbeat_seconds: float = HEARTBEAT_SECONDS  # of silence, after which the agent pings again
+    ticket: str = ""  # for TICKET_HEADER, with which the next controller need not have its token reviewed
 
 
 class Probe(Envelope, frozen=True):

@@ -28,11 +28,7 @@ from rankscope.run.decisions.ids import AgentId, AgentKind
 
 _REQUESTS_AT_ONCE = 4
 _HEARTBEATS_A_SECOND, _LONGEST_HEARTBEAT_SECONDS = 512, 24.0
-
-
-def heartbeat_seconds(agents: int) -> float:
-    """A large fleet asks less often, and is more patient: to connect again costs far more than to wait."""
-    return min(max(HEARTBEAT_SECONDS, agents / _HEARTBEATS_A_SECOND), _LONGEST_HEARTBEAT_SECONDS)
+_NEW_SECONDS = 300.0
 
 
 class AgentConnection(ABC):
@@ -45,6 +41,9 @@ class AgentConnection(ABC):
     @abstractmethod
     async def send(self, message: Envelope) -> None:
         """An agent that has gone, or does not read, holds nobody up: it is sent its plan again when it is back."""
+
+    def ticket(self, fleet: int) -> str:
+        return ""
 
 
 class RunHandler(Protocol):
@@ -79,6 +78,21 @@ class AgentRegistry:
         self.watches: dict[AgentId, WatchHandler] = {}
         self.job_identities: dict[str, JobIdentity] = {}  # of the connected sidecars, by the pod's UID
         self.listening_since = time.time()
+        self.earlier_fleet = 0  # how many agents the controller before this one had
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the agents of an earlier controller may still be on their way."""
+        return time.time() - self.listening_since < _NEW_SECONDS
+
+    @property
+    def _fleet(self) -> int:
+        return max(len(self.connections), self.earlier_fleet if self.is_new else 0)
+
+    @property
+    def heartbeat_seconds(self) -> float:
+        """A large fleet asks less often, and is more patient: to connect again costs far more than to wait."""
+        return min(max(HEARTBEAT_SECONDS, self._fleet / _HEARTBEATS_A_SECOND), _LONGEST_HEARTBEAT_SECONDS)
 
     def add(self, connection: AgentConnection) -> None:
         """It takes the place of the agent's earlier connection."""
@@ -120,8 +134,8 @@ class AgentRegistry:
             case Hello() if message.job and connection.agent.kind is AgentKind.SIDECAR:
                 self.job_identities[connection.agent.pod_uid] = message.job
             case Ping():
-                fleet = max(len(self.connections), len(self.watches))  # after a failover, most have yet to come
-                await connection.send(Pong(message.sent, time.time(), heartbeat_seconds(fleet)))
+                ticket = connection.ticket(self._fleet)
+                await connection.send(Pong(message.sent, time.time(), self.heartbeat_seconds, ticket))
             case State():
                 while connection.probes:
                     connection.probes.pop().set_result(message)

@@ -1,7 +1,7 @@
 """Feeds the state machine its events and carries out its actions, until the run has ended."""
 
 import asyncio
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
 from rankscope.records.protocol import Answer, PodReport, Progress, Request
@@ -29,6 +29,7 @@ class Driver:
         self._state: State = first[0]
         self._first_actions = first[1]
         self._said: list[tuple[AgentId, Progress | PodReport | None]] = []
+        self._came: list[AgentId] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Future[Ended] = asyncio.get_running_loop().create_future()
 
@@ -51,9 +52,12 @@ class Driver:
         self._take((Ended(), []))
 
     def connected(self, agent: AgentId) -> None:
-        self._handle(events.AgentsConnected([agent]))
+        self._came.append(agent)
+        self._handle_soon(is_first=len(self._came) == 1, handle=self._handle_who_came)
 
     def disconnected(self, agent: AgentId) -> None:
+        if agent in self._came:
+            self._handle_who_came()
         self._handle(events.AgentDisconnected(agent))
 
     def heard(self, agent: AgentId, message: Progress | PodReport) -> None:
@@ -66,12 +70,19 @@ class Driver:
         return await self._calls.folder.answer(self._calls.held[agent], request)
 
     def _hear(self, agent: AgentId, message: Progress | PodReport | None) -> None:
-        """Each event copies the run's state, so what a large run's agents say is handled in batches."""
         self._said.append((agent, message))
+        self._handle_soon(is_first=len(self._said) == 1, handle=self._handle_what_was_said)
+
+    def _handle_soon(self, is_first: bool, handle: Callable[[], None]) -> None:
+        """Each event copies the run's state, so those of a large run's agents are handled in batches."""
         if len(self._calls.held) < _MANY_AGENTS:
-            self._handle_what_was_said()
-        elif len(self._said) == 1:
-            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._handle_what_was_said)
+            handle()
+        elif is_first:
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, handle)
+
+    def _handle_who_came(self) -> None:
+        came, self._came = self._came, []
+        self._handle(events.AgentsConnected(came))
 
     def _handle_what_was_said(self) -> None:
         said, self._said = self._said, []

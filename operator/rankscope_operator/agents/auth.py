@@ -16,6 +16,8 @@ from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.tls.rotation import Tls
 
 _TOKEN_PREFIX = "visitor:"  # of an ephemeral agent's token. Running containers hold such tokens, so it stays.
+_TICKET_PREFIX = "ticket:"
+_TICKET_SECONDS = 600  # a connected agent gets a new one at least every four minutes
 _REVIEWS_AT_ONCE = 8  # for the namespace that a token claims
 _REVIEWS_IN_ALL = 32
 _MAX_WAITING = 4096  # the rest are told to come back
@@ -36,18 +38,41 @@ class TryLater(Exception):
     pass
 
 
-def issue_token(namespace: str, pod: str, uid: str, secret: bytes) -> str:
-    claim = f"{_TOKEN_PREFIX}{namespace}:{pod}:{uid}"
+def _signed(claim: str, secret: bytes) -> str:
     return f"{claim}:{hmac.new(secret, claim.encode(), hashlib.sha256).hexdigest()}"
+
+
+def _fields(text: str, prefix: str, secret: bytes) -> list[str]:
+    """Empty unless we signed it."""
+    claim = text.rpartition(":")[0]
+    is_ours = text.isascii() and claim.startswith(prefix) and hmac.compare_digest(text, _signed(claim, secret))
+    return claim.removeprefix(prefix).split(":") if is_ours else []
+
+
+def issue_token(namespace: str, pod: str, uid: str, secret: bytes) -> str:
+    return _signed(f"{_TOKEN_PREFIX}{namespace}:{pod}:{uid}", secret)
 
 
 def read_token(token: str, secret: bytes) -> tuple[str, str, str] | None:
     """The namespace, pod and UID, if we issued it."""
-    match token.removeprefix(_TOKEN_PREFIX).split(":"):
-        case [namespace, pod, uid, _] if token.isascii() and hmac.compare_digest(
-            token, issue_token(namespace, pod, uid, secret)
-        ):
+    match _fields(token, _TOKEN_PREFIX, secret):
+        case [namespace, pod, uid]:
             return namespace, pod, uid
+    return None
+
+
+def issue_ticket(who: Identity, fleet: int, now: float, secret: bytes) -> str:
+    """It carries a connection over to the next controller, which would otherwise review every token at once."""
+    if who.agent.kind is not AgentKind.SIDECAR:
+        return ""
+    return _signed(f"{_TICKET_PREFIX}{who.namespace}:{who.pod}:{who.agent.pod_uid}:{fleet}:{now:.0f}", secret)
+
+
+def read_ticket(ticket: str, now: float, secret: bytes) -> tuple[Identity, int] | None:
+    """With the size of the fleet that it was in."""
+    match _fields(ticket, _TICKET_PREFIX, secret):
+        case [namespace, pod, uid, fleet, issued] if now - int(issued) < _TICKET_SECONDS:
+            return Identity(namespace, pod, AgentId(uid)), int(fleet)
     return None
 
 

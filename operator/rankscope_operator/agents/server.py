@@ -7,12 +7,19 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from aiohttp import WSCloseCode, WSMsgType, web
+from aiohttp import WebSocketError, WSCloseCode, WSMsgType, web
 
 from rankscope.records import protocol
 from rankscope.records.protocol import Envelope, Hello, Probe, Trust
 from rankscope.run.agents import AgentConnection, AgentRegistry
-from rankscope_operator.agents.auth import Authenticator, Identity, TryLater, Unauthenticated
+from rankscope_operator.agents.auth import (
+    Authenticator,
+    Identity,
+    TryLater,
+    Unauthenticated,
+    issue_ticket,
+    read_ticket,
+)
 from rankscope_operator.tls.rotation import Tls
 
 log = logging.getLogger(__name__)
@@ -20,7 +27,7 @@ log = logging.getLogger(__name__)
 MESSAGES_PER_SECOND = 50
 MESSAGE_BURST = 500
 _BYTES_PER_MESSAGE = 16 << 10  # a larger one counts as several
-_HEARTBEAT_SECONDS = 20
+_HEARTBEATS_OF_SILENCE = 2.5  # of the agent's, after which the server asks whether it is still there
 
 
 def _read_size(connection: object) -> int:
@@ -32,10 +39,11 @@ setattr(asyncio.sslproto.SSLProtocol, "max_size", property(_read_size))  # noqa:
 
 
 class WebSocketConnection(AgentConnection):
-    def __init__(self, identity: Identity, socket: web.WebSocketResponse) -> None:
+    def __init__(self, identity: Identity, socket: web.WebSocketResponse, tls: Tls) -> None:
         super().__init__(identity.agent, identity.namespace)
         self.identity = identity
         self.socket = socket
+        self._tls = tls
         self._allowance, self._counted_at = float(MESSAGE_BURST), time.monotonic()
 
     def within_rate(self, size: int) -> bool:
@@ -44,6 +52,9 @@ class WebSocketConnection(AgentConnection):
         self._allowance -= 1 + size // _BYTES_PER_MESSAGE
         self._counted_at = now
         return self._allowance >= 0
+
+    def ticket(self, fleet: int) -> str:
+        return issue_ticket(self.identity, fleet, time.time(), self._tls.token_secret)
 
     async def send(self, message: Envelope) -> None:
         self._allowance += isinstance(message, Probe)  # the answer is not the agent's doing
@@ -82,22 +93,15 @@ class AgentServer:
         version = request.headers.get(protocol.VERSION_HEADER, "")
         if not (version.isascii() and version.isdigit() and int(version[:9]) >= protocol.OLDEST_VERSION):
             raise web.HTTPUpgradeRequired(text=f"{protocol.VERSION_HEADER} must be {protocol.OLDEST_VERSION} or more.")
-        try:
-            token = request.headers.get("Authorization", "").removeprefix("Bearer ")
-            identity = await self._authenticator.identify(token)
-        except Unauthenticated:
-            raise web.HTTPUnauthorized(text="Expected a pod-bound token for this audience.") from None
-        except TryLater:
-            raise web.HTTPServiceUnavailable(text="The token cannot be reviewed now.") from None
-
+        identity, silence = await self._identify(request, agents), _HEARTBEATS_OF_SILENCE * agents.heartbeat_seconds
         socket = web.WebSocketResponse(
-            heartbeat=_HEARTBEAT_SECONDS, max_msg_size=protocol.MAX_MESSAGE_BYTES, compress=False, timeout=1
+            heartbeat=silence, max_msg_size=protocol.MAX_MESSAGE_BYTES, compress=False, timeout=1
         )
         try:
             await socket.prepare(request)
         except ConnectionError:  # it has given up while its token was reviewed, as thousands may after a failover
             raise web.HTTPServiceUnavailable from None
-        connection, earlier = WebSocketConnection(identity, socket), agents.connections.get(identity.agent)
+        connection, earlier = WebSocketConnection(identity, socket, self._tls), agents.connections.get(identity.agent)
         try:
             agents.add(connection)
             self._connected(identity.namespace, identity.pod)
@@ -111,9 +115,22 @@ class AgentServer:
             agents.remove(connection)
         return socket
 
+    async def _identify(self, request: web.Request, agents: AgentRegistry) -> Identity:
+        ticket = request.headers.get(protocol.TICKET_HEADER, "")
+        if agents.is_new and (known := read_ticket(ticket, time.time(), self._tls.token_secret)):
+            identity, fleet = known
+            agents.earlier_fleet = max(agents.earlier_fleet, fleet)
+            return identity
+        try:
+            return await self._authenticator.identify(request.headers.get("Authorization", "").removeprefix("Bearer "))
+        except Unauthenticated:
+            raise web.HTTPUnauthorized(text="Expected a pod-bound token for this audience.") from None
+        except TryLater:
+            raise web.HTTPServiceUnavailable(text="The token cannot be reviewed now.") from None
+
     async def _listen(self, connection: WebSocketConnection, agents: AgentRegistry) -> None:
         async for frame in connection.socket:
-            if frame.type is WSMsgType.ERROR and isinstance(frame.data, TimeoutError):  # it has missed a heartbeat
+            if frame.type is WSMsgType.ERROR and not isinstance(frame.data, WebSocketError):  # the line is dead
                 return
             try:
                 if frame.type is not WSMsgType.BINARY:

@@ -148,9 +148,9 @@ class Kube:
                 timeout.reschedule(page_seconds and asyncio.get_running_loop().time() + page_seconds)
         return found
 
-    async def watch(self, path: str, resource_version: str) -> AsyncIterator[bytes]:
+    async def watch(self, path: str, resource_version: str, only: dict[str, str]) -> AsyncIterator[bytes]:
         """Each event's JSON, until the server ends the watch."""
-        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+        query = only | {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
         options = {"params": query | {"resourceVersion": resource_version}, "read_bufsize": _LARGEST_EVENT_BYTES // 2}
         async with self._request("GET", path, _WATCH_SECONDS + 10, **options) as response:  # type: ignore[arg-type]
             async for line in response.content:

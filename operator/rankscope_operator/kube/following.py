@@ -5,7 +5,7 @@ Kopf watches a fixed set of namespaces, and pods are watched only where a run wa
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 import msgspec
 
@@ -32,6 +32,22 @@ class _Event(msgspec.Struct):
 Listener = Callable[[str, msgspec.Raw | None], None]  # a pod's name, and None if it has gone
 
 
+async def changes(
+    kube: Kube, path: str, version: str, only: dict[str, str]
+) -> AsyncIterator[tuple[str, msgspec.Raw, bool]]:
+    """Each pod's name, its body and whether it has gone, until the server has lost the changes since the last."""
+    while True:
+        async for line in kube.watch(path, version, only):
+            event = msgspec.json.decode(line, type=_Event)
+            if event.type == "ERROR":
+                return
+            identity = msgspec.json.decode(event.object, type=_Object).metadata
+            version = identity.resource_version
+            if event.type != "BOOKMARK":
+                yield identity.name, event.object, event.type == "DELETED"
+            await asyncio.sleep(0)  # lines that are buffered come with no pause for other work
+
+
 class Follower:
     def __init__(self, kube: Kube, namespace: str, listener: Listener) -> None:
         self.is_current = False  # True from the end of a list until the watch fails
@@ -49,8 +65,8 @@ class Follower:
                 await self._list()
                 self.is_current, failures = True, 0
                 listed()
-                while await self._watch():
-                    pass
+                async for name, body, is_deleted in changes(self._kube, self._path, self._version, {}):
+                    self._tell(name, None if is_deleted else body)
             except (ApiError, msgspec.DecodeError) as error:
                 failures += 1
                 if failures == 1:
@@ -68,19 +84,6 @@ class Follower:
                 self._tell(name, item)
         for name in unseen:
             self._tell(name, None)
-
-    async def _watch(self) -> bool:
-        """False if the server has lost the changes since the last one that we saw."""
-        async for line in self._kube.watch(self._path, self._version):
-            event = msgspec.json.decode(line, type=_Event)
-            if event.type == "ERROR":
-                return False
-            identity = msgspec.json.decode(event.object, type=_Object).metadata
-            self._version = identity.resource_version
-            if event.type != "BOOKMARK":
-                self._tell(identity.name, None if event.type == "DELETED" else event.object)
-            await asyncio.sleep(0)  # lines that are buffered come with no pause for other work
-        return True
 
     def _tell(self, name: str, body: msgspec.Raw | None) -> None:
         if body is None:

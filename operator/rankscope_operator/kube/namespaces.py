@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -29,6 +30,7 @@ class Interest:
     pods: PodSet | None = None  # None while its workload cannot be found
     changed: asyncio.Event = field(default_factory=asyncio.Event)  # since its last look
     size: int = 0  # of its last look
+    is_in_agents: bool = True  # that connect
 
     def is_in(self, pod: Pod) -> bool:
         name, labels = pod.metadata.name, pod.metadata.labels
@@ -62,14 +64,14 @@ class NamespacePods:
         if after:
             self._pods[name] = after
         if before != after:
-            self._wake(before, after)
+            self._wake(self.interests, before, after)
 
     def agent_connected(self, pod: str) -> None:
         """It can be ahead of its pod's status, which a kubelet may be unable to write."""
-        self._wake(self._pods.get(pod))
+        self._wake((interest for interest in self.interests if interest.is_in_agents), self._pods.get(pod))
 
-    def _wake(self, *pods: Pod | None) -> None:
-        for interest in self.interests:
+    def _wake(self, interests: Iterable[Interest], *pods: Pod | None) -> None:
+        for interest in interests:
             if not interest.changed.is_set() and any(map(interest.is_in, filter(None, pods))):
                 interest.changed.set()
 

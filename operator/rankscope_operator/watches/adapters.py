@@ -86,13 +86,13 @@ class ClusterPorts:
         self._sessions = names.api_path(key.namespace, names.SESSIONS)
 
     async def members(self, fresh: bool) -> list[Member] | None:
-        """They are made anew when a sidecar of the namespace comes, goes or names a job."""
+        """They are made anew when a pod changes or names a job. Of a few pods, a sidecar that comes or goes tells."""
         namespace, since = self._key.namespace, time.monotonic() - self._listed_at
         if since < self._pause and not fresh:
             return None
         agents, identities = set(self._agents.by_namespace[namespace]), self._agents.job_identities
         told = {agent.pod_uid: identities[agent.pod_uid] for agent in agents if agent.pod_uid in identities}
-        wanted = agents, told, self.spec.selector, self._taken_by()
+        wanted = None if self._pods.are_followed else agents, told, self.spec.selector, self._taken_by()
         if wanted == self._listed_for and since < self._list_every and not (fresh or self._pods.have_changed):
             return None
         self._listed_at = time.monotonic()

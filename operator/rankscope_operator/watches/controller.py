@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -27,7 +28,6 @@ from rankscope_operator.fairness import Quota
 from rankscope_operator.generations import is_accepted
 from rankscope_operator.kube.client import MERGE_PATCH, ApiError, Kube
 from rankscope_operator.kube.keys import Key
-from rankscope_operator.kube.namespaces import Namespaces
 from rankscope_operator.kube.statuses import StoredStatus
 from rankscope_operator.storage.buckets import Buckets
 from rankscope_operator.watches.adapters import ClusterPorts
@@ -49,9 +49,15 @@ class _Running:
 
 class WatchController:
     def __init__(
-        self, kube: Kube, agents: AgentRegistry, buckets: Buckets, namespaces: Namespaces, most: int, price: Price
+        self,
+        kube: Kube,
+        agents: AgentRegistry,
+        buckets: Buckets,
+        pods_of: Callable[[str], WatchedPods],
+        most: int,
+        price: Price,
     ) -> None:
-        self._namespaces = namespaces
+        self._pods_of = pods_of
         self._pace = Pace()
         self._price = price if price.gpu_hour else None
         self._kube = kube
@@ -115,7 +121,7 @@ class WatchController:
             created = datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
             status = StoredStatus(self._kube, names.api_path(key.namespace, names.WATCHES, key.name), body)
             rivals, start_again = partial(self._before, key.uid), partial(self._read_again, key.namespace, key.name)
-            pods = WatchedPods(self._kube, self._namespaces, key.namespace)
+            pods = self._pods_of(key.namespace)
             ports = ClusterPorts(self._kube, self._agents, self._buckets, key, spec, rivals, status, start_again, pods)
             ports.price = self._price
             watcher = Watcher(key.uid, spec, stored, created, time.time())

@@ -42,7 +42,7 @@ def is_own(selector: Selector | None, taken_by: Sequence[Selector | None], label
     return own and not any(others)
 
 
-def _last_words(pod: Pod) -> LastWords:
+def last_words_of(pod: Pod) -> LastWords:
     for status in pod.status.init_container_statuses:
         if status.name == names.SIDECAR and (message := status.state.get("terminated", {}).get("message")):
             with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
@@ -76,7 +76,7 @@ def _may_train(pod: Pod, job: JobName) -> bool:
 
 
 def _member(pod: Pod, job: JobName, identity: JobIdentity | None) -> Member:
-    fate, last_words, role, running = fate_of(pod), _last_words(pod).endings, role_of(pod), running_since(pod)
+    fate, last_words, role, running = fate_of(pod), last_words_of(pod).endings, role_of(pod), running_since(pod)
     since = identity.since if identity and job.kind in workloads.UNLABELLED else 0
     return Member(
         pod.metadata.uid,
@@ -128,7 +128,7 @@ class Membership:
         self._told = {
             uid: identity
             for uid, pod in prepared.items()
-            if (identity := told.get(uid) or self._told.get(uid) or _last_words(pod).job)
+            if (identity := told.get(uid) or self._told.get(uid) or last_words_of(pod).job)
         }
         jobs = jobs_of(pods, self._told)
         # The last pod of a rendezvous shares it with none.

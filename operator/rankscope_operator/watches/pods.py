@@ -1,6 +1,7 @@
 """All the pods of a watch's namespace, to see where one has gone. A few are listed each time, and many are followed."""
 
 import asyncio
+import time
 from contextlib import aclosing
 
 from rankscope.api.target import Selector
@@ -9,6 +10,7 @@ from rankscope.cluster.workloads import PodSet
 from rankscope_operator.kube.client import ONLY_METADATA, Kube
 from rankscope_operator.kube.namespaces import Interest, Namespaces
 from rankscope_operator.kube.targets import list_pods
+from rankscope_operator.watches.departed import DepartedPods
 
 _MANY = 500
 _PAGE_SECONDS = 5.0
@@ -16,12 +18,17 @@ _ALL = PodSet(Selector())
 
 
 class WatchedPods:
-    def __init__(self, kube: Kube, namespaces: Namespaces, namespace: str) -> None:
+    def __init__(self, kube: Kube, namespaces: Namespaces, departed: DepartedPods, namespace: str) -> None:
         self._kube = kube
         self._namespaces = namespaces
+        self._departed, self._departed_until = departed, -float("inf")
         self._namespace = namespace
-        self._interest = Interest()
+        self._interest = Interest(is_in_agents=False)
         self._are_many: bool | None = None
+
+    @property
+    def are_followed(self) -> bool:
+        return bool(self._are_many)
 
     @property
     def have_changed(self) -> bool:
@@ -29,7 +36,18 @@ class WatchedPods:
         return self._interest.changed.is_set()
 
     async def now(self) -> list[Pod] | None:
-        """None while the API server has not told all of them. Raises ApiError or TimeoutError."""
+        """None while the API server has not told all of them. Raises ApiError or TimeoutError.
+
+        One that has gone with a crash that no controller heard of is among them once more.
+        """
+        if (pods := await self._present()) is None:
+            return None
+        since, self._departed_until = self._departed_until, time.monotonic()
+        gone = self._departed.since(self._namespace, since, self._departed_until)
+        listed = {pod.metadata.uid for pod in pods} if gone else set()
+        return pods + [pod for pod in gone if pod.metadata.uid not in listed]
+
+    async def _present(self) -> list[Pod] | None:
         if self._are_many is None:
             self._are_many = await self._has_a_second_page()
         if not self._are_many:

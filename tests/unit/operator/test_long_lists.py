@@ -13,6 +13,7 @@ from rankscope_operator.kube.client import Kube
 from rankscope_operator.kube.namespaces import Namespaces
 from rankscope_operator.kube.targets import list_pods
 from rankscope_operator.watches import pods as watched
+from rankscope_operator.watches.departed import DepartedPods
 
 PAGES = 12
 
@@ -55,7 +56,7 @@ class FollowedKube(SlowKube):
         self.lists += "continue" not in query
         return await super().raw(method, path, query, accept)
 
-    async def watch(self, path, version):
+    async def watch(self, path, version, only):
         while True:
             yield await self.events.get()
 
@@ -71,7 +72,7 @@ def test_a_watch_follows_many_pods_and_does_not_list_them_again(monkeypatch):
 
     async def follow():
         kube = FollowedKube()
-        pods = watched.WatchedPods(kube, namespaces := Namespaces(kube), "ml")
+        pods = watched.WatchedPods(kube, namespaces := Namespaces(kube), DepartedPods(), "ml")
         assert await pods.now() is None
         before, lists = await names(pods), kube.lists
         kube.events.put_nowait(json.dumps({"type": "DELETED", "object": {"metadata": {"name": "3"}}}).encode())

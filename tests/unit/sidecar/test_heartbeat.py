@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from rankscope.records import protocol
-from rankscope.run.agents import heartbeat_seconds
+from rankscope.run.agents import AgentRegistry
 from rankscope_operator.tls.certificates import chain, renewed
 from rankscope_sidecar.controller_client import ControllerAddress, ControllerClient
 
@@ -18,7 +18,11 @@ BEATS = 8  # more than the pings that measure the clock
 
 @pytest.mark.parametrize(("agents", "seconds"), [(1, 8), (4096, 8), (8192, 16), (16384, 24), (10**6, 24)])
 def test_a_large_fleet_beats_more_slowly(agents, seconds):
-    assert heartbeat_seconds(agents) == seconds
+    registry = AgentRegistry()
+    registry.earlier_fleet = agents
+    assert registry.heartbeat_seconds == seconds
+    registry.listening_since -= 3600  # those that have not come by now never will
+    assert registry.heartbeat_seconds == 8
 
 
 def test_it_stays_while_its_heartbeats_are_answered_and_then_connects_again(tmp_path):
