@@ -159,7 +159,7 @@ class Capture:
         device = self._state.device
         if not (device and device.source and self.opened):
             return
-        self._has_work = device.has_work(may_block=True)  # a thread for each tick would cost too much
+        self._has_work = device.has_work(may_block=self._has_work is False)  # an idle stream is not full a tick later
         self._work_seen.add(self._has_work)
         for row in device.take_rows():
             self.journal.add_device_step(row)
@@ -384,6 +384,7 @@ class Capture:
             self.journal.finish(
                 lastStep=stalls.step,
                 usualSeconds=stalls.usual_seconds,
+                queuedSeconds=self._source.queued_seconds if self._source else 0,
                 opened=self.opened,
                 closed=self.closed,
                 stepSource=self._source and self._source.kind,

@@ -23,6 +23,7 @@ class Cupti:
         self._torch = torch
         self._release = torch_facts.cuda_release(torch)
         self._has_made_a_graph = self._is_tracing = self._was_torn_down = False
+        self._may_be_torn_down = False  # after this trace. To call that off may come too late.
         self._torn_down_at = 0.0
 
     def note_a_graph(self) -> None:
@@ -61,11 +62,12 @@ class Cupti:
         """Before a trace. Kineto reads the variable after it, and again at the next one, so it stays set."""
         if self.is_needed:
             self._is_tracing, self.is_attached = True, not self._will_be_torn_down
+            self._may_be_torn_down = not self.is_attached
             os.putenv(_VARIABLE, "0" if self.is_attached else "1")
 
     def note_the_end(self, now: float) -> None:
         """Of a capture, whose trace has been written."""
-        if self._is_tracing and not self.is_attached:
+        if self._is_tracing and self._may_be_torn_down:
             self._was_torn_down, self._torn_down_at = True, now
         self._is_tracing = False
 

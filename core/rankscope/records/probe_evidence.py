@@ -118,6 +118,7 @@ class ProcessEvidence(Record, frozen=True):
     work: Work | None = None
     exchanges: list[Exchange] = []  # in the order of a step
     role: Role | None = None
+    queued_seconds: Moment = 0  # of a step, if the host queues them in bursts, so that `steps` does not show it
 
 
 class PodEvidence(Record, frozen=True):

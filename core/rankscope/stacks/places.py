@@ -253,7 +253,7 @@ def _of_its_steps(evidence: ProcessEvidence) -> StepFigures | None:
     in_workers = sum((_micros_by_place(process, start, end, _WORKER_LOOP) for process in workers), Counter[_Spot]())
     sampled = sum(max(0, min(process.samples[-1].at, end) - max(process.samples[0].at, start)) for process in workers)
     loading, collecting = _inside(evidence.loads, start, end), _inside(evidence.collections, start, end)
-    step_seconds = (end - start) / steps
+    step_seconds = max(0.0, evidence.queued_seconds) or (end - start) / steps
     if device:
         lengths = [max(0.0, step.seconds) for step in evidence.device_steps]
         step_seconds = fmean(lengths)

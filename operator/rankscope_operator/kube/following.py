@@ -6,6 +6,7 @@ Kopf watches a fixed set of namespaces, and pods are watched only where a run wa
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
 
 import msgspec
 
@@ -32,10 +33,15 @@ class _Event(msgspec.Struct):
 Listener = Callable[[str, msgspec.Raw | None], None]  # a pod's name, and None if it has gone
 
 
-async def changes(
-    kube: Kube, path: str, version: str, only: dict[str, str]
-) -> AsyncIterator[tuple[str, msgspec.Raw, bool]]:
-    """Each pod's name, its body and whether it has gone, until the server has lost the changes since the last."""
+class Change(NamedTuple):
+    version: str
+    name: str  # empty if only the version has moved on
+    body: msgspec.Raw
+    has_gone: bool
+
+
+async def changes(kube: Kube, path: str, version: str, only: dict[str, str]) -> AsyncIterator[Change]:
+    """Until the server has lost the changes since the last."""
     while True:
         async for line in kube.watch(path, version, only):
             event = msgspec.json.decode(line, type=_Event)
@@ -43,8 +49,9 @@ async def changes(
                 return
             identity = msgspec.json.decode(event.object, type=_Object).metadata
             version = identity.resource_version
-            if event.type != "BOOKMARK":
-                yield identity.name, event.object, event.type == "DELETED"
+            yield Change(
+                version, "" if event.type == "BOOKMARK" else identity.name, event.object, event.type == "DELETED"
+            )
             await asyncio.sleep(0)  # lines that are buffered come with no pause for other work
 
 
@@ -65,8 +72,9 @@ class Follower:
                 await self._list()
                 self.is_current, failures = True, 0
                 listed()
-                async for name, body, is_deleted in changes(self._kube, self._path, self._version, {}):
-                    self._tell(name, None if is_deleted else body)
+                async for change in changes(self._kube, self._path, self._version, {}):
+                    if change.name:
+                        self._tell(change.name, None if change.has_gone else change.body)
             except (ApiError, msgspec.DecodeError) as error:
                 failures += 1
                 if failures == 1:

@@ -6,8 +6,10 @@ Each replica follows the cluster's failed pods from its start, so a standby has 
 import asyncio
 import logging
 import time
-from collections import defaultdict
+from bisect import insort
 from contextlib import aclosing
+from operator import attrgetter
+from typing import NamedTuple
 
 import msgspec
 
@@ -22,38 +24,51 @@ log = logging.getLogger(__name__)
 _PODS = "/api/v1/pods"
 _FAILED = {"fieldSelector": "status.phase=Failed"}
 _KEPT_SECONDS = 300.0
-_MOST_IN_A_NAMESPACE = 2048  # the first to go, since a culprit ends before its peers
+_MOST_IN_A_NAMESPACE = 2048  # those whose ranks ended first, since a culprit ends before its peers
+_SWEEP_SECONDS = 10.0
+
+
+class _Departure(NamedTuple):
+    ended: float  # its first rank, by its node's clock
+    went: float
+    pod: Pod
 
 
 class DepartedPods:
     def __init__(self) -> None:
-        self._kept = defaultdict[str, list[tuple[float, Pod]]](list)  # by namespace, with when each went
+        self._kept: dict[str, list[_Departure]] = {}  # by namespace
+        self._swept_at = 0.0
 
     def add(self, pod: Pod, now: float) -> None:
-        if not last_words_of(pod).endings:  # a controller has stored its crash, or it had none
+        if not (endings := last_words_of(pod).endings):  # a controller has stored its crash, or it had none
             return
-        for namespace in [name for name, pods in self._kept.items() if pods[-1][0] < now - _KEPT_SECONDS]:
-            del self._kept[namespace]
-        pods = self._kept[pod.metadata.namespace]
-        while pods and pods[0][0] < now - _KEPT_SECONDS:
-            del pods[0]
-        if len(pods) < _MOST_IN_A_NAMESPACE:
-            pods.append((now, pod))
+        if now - self._swept_at > _SWEEP_SECONDS:
+            recent = {
+                name: [one for one in some if one.went > now - _KEPT_SECONDS] for name, some in self._kept.items()
+            }
+            self._kept, self._swept_at = {name: some for name, some in recent.items() if some}, now
+        kept = self._kept.setdefault(pod.metadata.namespace, [])
+        insort(kept, _Departure(min(ending.at for ending in endings), now, pod), key=attrgetter("ended"))
+        del kept[_MOST_IN_A_NAMESPACE:]
 
     def since(self, namespace: str, moment: float, now: float) -> list[Pod]:
-        return [pod for went, pod in self._kept.get(namespace, ()) if went > max(moment, now - _KEPT_SECONDS)]
+        return [one.pod for one in self._kept.get(namespace, ()) if one.went > max(moment, now - _KEPT_SECONDS)]
 
     async def follow(self, kube: Kube) -> None:
-        """Until it is cancelled."""
-        failures = 0
+        """Until it is cancelled. After an outage of the API server it goes on where it was, if the server still can."""
+        version, failures = "", 0
         while True:
             try:
-                async with aclosing(kube.pages(_PODS, None, 1, ONLY_METADATA)) as pages:
-                    version, failures = (await anext(pages)).metadata.resource_version, 0
-                async for _, body, is_deleted in changes(kube, _PODS, version, _FAILED):
-                    if is_deleted:
-                        self.add(msgspec.json.decode(body, type=Pod), time.monotonic())
+                if not version:
+                    async with aclosing(kube.pages(_PODS, None, 1, ONLY_METADATA)) as pages:
+                        version = (await anext(pages)).metadata.resource_version
+                async for change in changes(kube, _PODS, version, _FAILED):
+                    version, failures = change.version, 0
+                    if change.has_gone:
+                        self.add(msgspec.json.decode(change.body, type=Pod), time.monotonic())
+                version = ""
             except (ApiError, msgspec.DecodeError) as error:
+                version = "" if isinstance(error, ApiError) and error.status == 410 else version
                 if (failures := failures + 1) == 1:
                     log.warning("Could not follow the pods that fail: %s", error)
             await asyncio.sleep(CONTROLLER.delay(max(failures, 1)))

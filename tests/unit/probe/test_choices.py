@@ -144,3 +144,8 @@ def test_a_queued_step_counts_once_the_device_has_had_the_time_for_it():
     edges = [10 + step * 1e-4 for step in range(20)]
     assert [len(orders.ended(edges, 0.1, now)) for now in (10.01, 10.65, 20)] == [0, 6, 20]
     assert orders.ended(edges, 0, 10.01) == edges
+
+
+def test_a_window_over_bursts_has_the_devices_step_time():
+    steps = [StepEnd(step, 100 + step // 30 * 1.8 + step % 30 * 1e-4) for step in range(90)]
+    assert figures_of(ProcessEvidence(steps=steps, queued_seconds=0.06)).step_us == 60_000

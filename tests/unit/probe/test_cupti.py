@@ -56,12 +56,12 @@ def test_on_an_old_cuda_cupti_is_not_started_again_once_the_job_has_a_graph(job,
     assert not cupti.is_attached
 
 
-def test_a_graph_that_is_made_during_a_trace_calls_the_teardown_off(job):
+def test_a_graph_that_is_made_during_a_trace_calls_the_teardown_off_unless_that_has_begun(job):
     cupti = job("13.0")
     cupti.prepare()
     cupti.note_a_graph()
     cupti.note_the_end(100)
-    assert (cupti.is_attached, getenv(b"TEARDOWN_CUPTI"), cupti.may_await_a_call(0)) == (True, b"0", False)
+    assert (cupti.is_attached, getenv(b"TEARDOWN_CUPTI"), cupti.may_await_a_call(0)) == (True, b"0", True)
 
 
 def test_a_teardown_is_over_only_once_the_job_has_stepped_again(job):
