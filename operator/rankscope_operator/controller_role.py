@@ -23,7 +23,7 @@ from rankscope_operator.schedules.controller import Scheduler
 from rankscope_operator.sessions.controller import SessionController
 from rankscope_operator.storage.buckets import Buckets
 from rankscope_operator.watches.controller import WatchController
-from rankscope_operator.watches.departed import DepartedPods
+from rankscope_operator.watches.failed_pods import FailedPods
 from rankscope_operator.watches.pods import WatchedPods
 from rankscope_operator.watches.series import JobSeries
 
@@ -39,7 +39,7 @@ class Controller:
         self._replicas = Replicas(self._kube, runtime.tls, settings)
         self._buckets = Buckets(self._kube, settings, self._lease)
         self._server = AgentServer(Authenticator(runtime.kube, runtime.tls), runtime.tls)
-        self._departed = DepartedPods()
+        self._failed = FailedPods()
 
     async def serve(self) -> None:
         runtime, settings = self._runtime, self._runtime.settings
@@ -48,7 +48,7 @@ class Controller:
         with suppress(Exception):  # only to have the SDK loaded before a run needs it; that run reports any error
             async with asyncio.timeout(5):
                 await self._buckets.open(None, settings.namespace)
-        following = asyncio.create_task(self._departed.follow(self._kube))
+        following = asyncio.create_task(self._failed.follow(self._kube))
         try:
             async with listening(app, settings.pod_ip, settings.hub_port, runtime.tls.context):
                 runtime.serving.set()
@@ -70,7 +70,7 @@ class Controller:
         kube, settings, agents = self._kube, self._runtime.settings, AgentRegistry()
         sessions = SessionController(settings, kube, self._runtime.tls, agents, self._buckets)
         scheduler = Scheduler(kube, settings.limits.schedules, agents.job_identities)
-        pods_of = partial(WatchedPods, kube, sessions.namespaces, self._departed)
+        pods_of = partial(WatchedPods, kube, sessions.namespaces, self._failed)
         watches = WatchController(kube, agents, self._buckets, pods_of, settings.limits.watches, settings.price)
         REGISTRY.register(series := JobSeries(watches.statuses))
         metrics.start_at_zero()

@@ -10,7 +10,7 @@ from rankscope.cluster.workloads import PodSet
 from rankscope_operator.kube.client import ONLY_METADATA, Kube
 from rankscope_operator.kube.namespaces import Interest, Namespaces
 from rankscope_operator.kube.targets import list_pods
-from rankscope_operator.watches.departed import DepartedPods
+from rankscope_operator.watches.failed_pods import FailedPods
 
 _MANY = 500
 _PAGE_SECONDS = 5.0
@@ -18,10 +18,10 @@ _ALL = PodSet(Selector())
 
 
 class WatchedPods:
-    def __init__(self, kube: Kube, namespaces: Namespaces, departed: DepartedPods, namespace: str) -> None:
+    def __init__(self, kube: Kube, namespaces: Namespaces, failed: FailedPods, namespace: str) -> None:
         self._kube = kube
         self._namespaces = namespaces
-        self._departed, self._departed_until = departed, -float("inf")
+        self._failed, self._failed_until = failed, -float("inf")
         self._namespace = namespace
         self._interest = Interest(is_in_agents=False)
         self._are_many: bool | None = None
@@ -42,8 +42,8 @@ class WatchedPods:
         """
         if (pods := await self._present()) is None:
             return None
-        since, self._departed_until = self._departed_until, time.monotonic()
-        gone = self._departed.since(self._namespace, since, self._departed_until)
+        since, self._failed_until = self._failed_until, time.monotonic()
+        gone = self._failed.since(self._namespace, since, self._failed_until)
         listed = {pod.metadata.uid for pod in pods} if gone else set()
         return pods + [pod for pod in gone if pod.metadata.uid not in listed]
 

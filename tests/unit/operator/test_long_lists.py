@@ -13,7 +13,7 @@ from rankscope_operator.kube.client import Kube
 from rankscope_operator.kube.namespaces import Namespaces
 from rankscope_operator.kube.targets import list_pods
 from rankscope_operator.watches import pods as watched
-from rankscope_operator.watches.departed import DepartedPods
+from rankscope_operator.watches.failed_pods import FailedPods
 
 PAGES = 12
 
@@ -72,7 +72,7 @@ def test_a_watch_follows_many_pods_and_does_not_list_them_again(monkeypatch):
 
     async def follow():
         kube = FollowedKube()
-        pods = watched.WatchedPods(kube, namespaces := Namespaces(kube), DepartedPods(), "ml")
+        pods = watched.WatchedPods(kube, namespaces := Namespaces(kube), FailedPods(), "ml")
         assert await pods.now() is None
         before, lists = await names(pods), kube.lists
         kube.events.put_nowait(json.dumps({"type": "DELETED", "object": {"metadata": {"name": "3"}}}).encode())

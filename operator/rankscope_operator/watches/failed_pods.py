@@ -1,4 +1,4 @@
-"""Pods that crashed and were deleted while no controller heard them, as a JobSet's are during a failover.
+"""Pods that crashed while no controller heard them. They may be deleted before one does, as a JobSet's are.
 
 Each replica follows the cluster's failed pods from its start, so a standby has them when it takes over.
 """
@@ -6,9 +6,8 @@ Each replica follows the cluster's failed pods from its start, so a standby has 
 import asyncio
 import logging
 import time
-from bisect import insort
+from bisect import bisect_left
 from contextlib import aclosing
-from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -28,31 +27,37 @@ _MOST_IN_A_NAMESPACE = 2048  # those whose ranks ended first, since a culprit en
 _SWEEP_SECONDS = 10.0
 
 
-class _Departure(NamedTuple):
+class _Failure(NamedTuple):
     ended: float  # its first rank, by its node's clock
-    went: float
+    uid: str
+    seen: float
     pod: Pod
 
 
-class DepartedPods:
+class FailedPods:
     def __init__(self) -> None:
-        self._kept: dict[str, list[_Departure]] = {}  # by namespace
+        self._kept: dict[str, list[_Failure]] = {}  # by namespace
         self._swept_at = 0.0
 
     def add(self, pod: Pod, now: float) -> None:
-        if not (endings := last_words_of(pod).endings):  # a controller has stored its crash, or it had none
+        """Each is kept as it was when it failed. Its last state no longer shows whether its deletion came first."""
+        endings = last_words_of(pod).endings  # none if a controller has stored its crash
+        if not endings or pod.metadata.deletion_grace_period_seconds == 0:
             return
         if now - self._swept_at > _SWEEP_SECONDS:
             recent = {
-                name: [one for one in some if one.went > now - _KEPT_SECONDS] for name, some in self._kept.items()
+                name: [one for one in some if one.seen > now - _KEPT_SECONDS] for name, some in self._kept.items()
             }
             self._kept, self._swept_at = {name: some for name, some in recent.items() if some}, now
         kept = self._kept.setdefault(pod.metadata.namespace, [])
-        insort(kept, _Departure(min(ending.at for ending in endings), now, pod), key=attrgetter("ended"))
-        del kept[_MOST_IN_A_NAMESPACE:]
+        failure = _Failure(min(ending.at for ending in endings), pod.metadata.uid, now, pod)
+        at = bisect_left(kept, failure[:2])
+        if not (at < len(kept) and kept[at].uid == failure.uid):
+            kept.insert(at, failure)
+            del kept[_MOST_IN_A_NAMESPACE:]
 
     def since(self, namespace: str, moment: float, now: float) -> list[Pod]:
-        return [one.pod for one in self._kept.get(namespace, ()) if one.went > max(moment, now - _KEPT_SECONDS)]
+        return [one.pod for one in self._kept.get(namespace, ()) if one.seen > max(moment, now - _KEPT_SECONDS)]
 
     async def follow(self, kube: Kube) -> None:
         """Until it is cancelled. After an outage of the API server it goes on where it was, if the server still can."""
@@ -64,7 +69,7 @@ class DepartedPods:
                         version = (await anext(pages)).metadata.resource_version
                 async for change in changes(kube, _PODS, version, _FAILED):
                     version, failures = change.version, 0
-                    if change.has_gone:
+                    if change.name and not change.has_gone:
                         self.add(msgspec.json.decode(change.body, type=Pod), time.monotonic())
                 version = ""
             except (ApiError, msgspec.DecodeError) as error:

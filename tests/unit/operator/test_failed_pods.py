@@ -1,4 +1,4 @@
-"""Failed pods that were deleted with a crash that no controller had stored."""
+"""Failed pods with a crash that no controller had stored."""
 
 import asyncio
 import json
@@ -11,7 +11,7 @@ from rankscope import names
 from rankscope.cluster.pods import Pod
 from rankscope.records.pulses import Ending, LastWords
 from rankscope_operator.kube.client import ApiError
-from rankscope_operator.watches import departed
+from rankscope_operator.watches import failed_pods
 
 
 def body_of(name, namespace="ml", has_crashed=True, at=1):
@@ -30,15 +30,15 @@ def told(kept, namespace, since, now):
 
 
 def test_a_watch_is_told_once_of_its_namespaces_crashes_for_five_minutes():
-    kept = departed.DepartedPods()
-    for one in pod("crashed"), pod("stored", has_crashed=False), pod("theirs", "other"):
+    kept = failed_pods.FailedPods()
+    for one in pod("crashed"), pod("crashed"), pod("stored", has_crashed=False), pod("theirs", "other"):
         kept.add(one, 100)
     assert [told(kept, "ml", since, now) for since, now in ((0, 101), (101, 102), (0, 401))] == [["crashed"], [], []]
 
 
 def test_a_namespace_keeps_the_pods_that_ended_first_and_takes_no_room_from_another(monkeypatch):
-    monkeypatch.setattr(departed, "_MOST_IN_A_NAMESPACE", 2)
-    kept = departed.DepartedPods()
+    monkeypatch.setattr(failed_pods, "_MOST_IN_A_NAMESPACE", 2)
+    kept = failed_pods.FailedPods()
     for one in pod("c", at=3), pod("b", at=2), pod("a"), pod("theirs", "other"):
         kept.add(one, 100)
     assert (told(kept, "ml", 0, 101), told(kept, "other", 0, 101)) == (["a", "b"], ["theirs"])
@@ -57,11 +57,11 @@ def test_after_an_outage_it_goes_on_where_it_was():
         if len(asked) == 1:
             yield json.dumps({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "7"}}})
             raise ApiError(0, "The API server did not answer.")
-        yield json.dumps({"type": "DELETED", "object": body_of("crashed")})
+        yield json.dumps({"type": "ADDED", "object": body_of("crashed")})
         await asyncio.Event().wait()
 
     async def follow():
-        kept = departed.DepartedPods()
+        kept = failed_pods.FailedPods()
         following = asyncio.create_task(kept.follow(SimpleNamespace(pages=pages, watch=watch)))
         async with asyncio.timeout(30):
             while not told(kept, "ml", 0, time.monotonic()):
