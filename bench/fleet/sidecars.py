@@ -133,6 +133,7 @@ class Sidecar:
             ranks=RANKS,
             trains=True,
             sign_at=job.stuck_at or now,
+            sent_at=now,
             step_seconds=STEP_SECONDS,
             steps=steps,
             arrivals=arrivals,

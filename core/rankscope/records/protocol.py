@@ -258,6 +258,7 @@ class Pulse(Envelope, frozen=True):
     usual_wait: Seconds = 0  # each trainer waits at a place where it has come back from a wait this long
     sampled: Annotated[list[Sampled], Meta(max_length=MAX_PROCESSES)] = []
     devices: Annotated[int, Meta(ge=0, le=MAX_PROCESSES)] = 0  # the GPUs that its ranks train on
+    sent_at: Seconds = 0  # a controller that is behind reads it much later
     # Where a pod has trainers beside other roles, all of the above but `ranks`, `devices` and `gpus` is the trainers'.
     roles: Annotated[list[PodRole], Meta(max_length=MAX_ROLES)] = []
 

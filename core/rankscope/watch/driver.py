@@ -30,6 +30,7 @@ from rankscope.storage.location import MANIFEST
 from rankscope.storage.manifest import read_manifest
 from rankscope.watch import captures, files, last_output, loss
 from rankscope.watch.cases import Case, noted
+from rankscope.watch.coarse_steps import coarse
 from rankscope.watch.episode import Stop
 from rankscope.watch.job_keeper import JobKeeper, JobPorts
 from rankscope.watch.members import Member
@@ -147,6 +148,8 @@ class WatchDriver:
         self.watcher.set_connected(agent.pod_uid, False)
 
     def pulsed(self, agent: AgentId, pulse: Pulse) -> None:
+        if pulse.steps and (seconds := self._pace.run_seconds):
+            pulse = msgspec.structs.replace(pulse, steps=list(coarse(pulse.steps, seconds)))
         identity = self._agents.job_identities.get(agent.pod_uid)
         self.watcher.heard(agent.pod_uid, pulse, time.time(), identity.slurm_job if identity else "")
 

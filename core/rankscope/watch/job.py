@@ -64,6 +64,7 @@ class WatchedJob:
         self.capture: JobLoss | None = None  # what the latest capture of it found
         self.loss: JobLoss | None = None  # the latest that was known
         self.is_surveyed = False
+        self.is_asked_for_steps = False
         self._past = past
         self._training: tuple[float, list[PodView]] | None = None
         self._seen_at = now
@@ -332,4 +333,4 @@ class WatchedJob:
             return False
         due = self.last_sign(now) + timeout
         # A pulse that is late must not pass for a job that is.
-        return now >= due and all(pod.heard_at >= due - min(pod.seconds + 1, timeout / 2) for pod in pods)
+        return now >= due and all(pod.known_at >= due - min(pod.seconds + 1, timeout / 2) for pod in pods)

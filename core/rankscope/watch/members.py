@@ -71,6 +71,11 @@ class PodView:
     def is_fresh(self, now: float) -> bool:
         return self.is_connected and now - self.heard_at <= 2 * self.seconds + 5
 
+    @property
+    def known_at(self) -> float:
+        """The time of which its latest pulse tells."""
+        return min(self.heard_at, (self.pulse and self.pulse.sent_at) or self.heard_at)
+
     def was_stopped_before(self, moment: float) -> bool:
         return self.stopped_at is not None and self.stopped_at <= moment
 

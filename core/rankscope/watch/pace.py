@@ -3,6 +3,7 @@
 _LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS = 0.5, 4.0
 _PAUSE_PER_LOOK = 4  # times its length, so that looks take a fifth of the time
 _STORES_A_SECOND, _STORES_AT_ONCE = 10, 100
+_RUNS_A_SECOND = 500  # of steps, of all jobs together
 _LONGEST_ROUND_SECONDS = 600.0  # sidecars can tell of the last 15 minutes again
 
 
@@ -32,6 +33,11 @@ class Pace:
     def round_seconds(self) -> float:
         """In which each job can be stored once, with as much room again for those that have news."""
         return min(2 * self._jobs / _STORES_A_SECOND, _LONGEST_ROUND_SECONDS)
+
+    @property
+    def run_seconds(self) -> float:
+        """Of steps that are taken together. 0 while each can be taken by itself."""
+        return self._jobs // _RUNS_A_SECOND
 
     def take_a_store(self, now: float) -> bool:
         """False if it has to wait."""

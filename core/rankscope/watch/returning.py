@@ -27,6 +27,10 @@ class Returning:
             self._awaited.remove(uid)
             self._latest = now
 
+    def goes_on(self, now: float) -> None:
+        """Some have yet to be asked what they remember."""
+        self._latest = now + _TOLD_SECONDS
+
     @property
     def since(self) -> float:
         """From when on a pod's silence says something of the pod."""

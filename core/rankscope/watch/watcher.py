@@ -31,6 +31,7 @@ from rankscope.watch.returning import Returning
 
 _PULSES_A_SECOND = 100  # from the leads, and as many from the other pods
 _SHORT_PULSE_SECONDS, _LONGEST_PULSE_SECONDS = 2, 10.0
+_REPLAYS_AT_ONCE = 125  # jobs whose leads tell all the steps that they remember. More would hold up the heartbeats.
 _REPLAYED_CRASH_SECONDS = 900.0
 _UNWRITTEN_SECONDS = 120.0  # before a status was last written, a crash may not have been in it yet
 _GONE_SECONDS = 90.0  # for which a pod that is no longer listed is remembered
@@ -172,8 +173,13 @@ class Watcher:
         for job in self.jobs.values():
             job.choose_a_lead(now)
             suspects |= job.suspected_pods
+        unasked = [job for job in self.jobs.values() if job.lead and not job.is_asked_for_steps]
+        for job in unasked[:_REPLAYS_AT_ONCE]:
+            job.is_asked_for_steps = True
+        if len(unasked) > _REPLAYS_AT_ONCE:
+            self.returning.goes_on(now)
         for uid, (job, pod) in self._pods.items():
-            is_lead = pod is job.lead
+            is_lead = pod is job.lead and job.is_asked_for_steps
             longest = _SHORT_PULSE_SECONDS if uid in suspects else _LONGEST_PULSE_SECONDS
             wanted = min(of_leads if is_lead else of_others, longest), is_lead, pod.stored_until
             if pod.is_connected and self._told.get(uid) != wanted:

@@ -170,6 +170,7 @@ class Watching:
         pulse = replace(
             progress.pulse_of(cast.whose_signs_count(processes), overhead.blocked_at(now), offset),
             ranks=len(alive),
+            sent_at=now + offset,
             roles=cast.report(offset),
             steps=shifted(steps, offset),
             arrivals=self._arrivals.take(),

@@ -9,13 +9,16 @@ import pytest
 
 from rankscope.api.watch import JobName
 from rankscope.records.frame import Frame
-from rankscope.records.pulses import Arrival, Ending, Lead
+from rankscope.records.protocol import Pulse
+from rankscope.records.pulses import Arrival, Ending, Lead, Steps
 from rankscope.watch import cases, files
+from rankscope.watch.coarse_steps import coarse
 from rankscope.watch.episode import Episode
 from rankscope.watch.lateness import Lateness
 from rankscope.watch.members import Member, PodView
 from rankscope.watch.pace import Pace
 from rankscope.watch.returning import Returning
+from rankscope.watch.step_changes import StepChanges
 from tests.fakes.crowd import Crowd, Job
 
 START = 1.8e9
@@ -128,3 +131,43 @@ def test_all_watches_look_less_often_once_their_looks_add_up():
     for watch in range(99):
         pace.forget(watch)
     assert (pace.pause_seconds, pace.round_seconds) == (0.5, 4)
+
+
+def steps_of(lengths):
+    end = START
+    return [Steps(end := end + seconds, seconds) for seconds in lengths]
+
+
+def test_like_steps_are_joined_and_a_pause_stays_by_itself():
+    runs = list(coarse(steps_of([0.5] * 10 + [3] + [0.5] * 3), 4))
+    assert [(run.count, run.seconds) for run in runs] == [(8, 4), (2, 1), (1, 3), (3, 1.5)]
+    first, captured = Steps(START, 0.5, is_first=True), Steps(START + 1, 0.5, is_captured=True)
+    apart = [first, Steps(START + 0.5, 0.5), captured, Steps(START + 9, 0.5, is_captured=True)]
+    assert list(coarse(apart, 4)) == apart
+
+
+@pytest.mark.parametrize("noise", [0.01, 0.05, 0.15])
+def test_joined_steps_show_a_slowdown_and_no_false_one(noise):
+    dice, changes = random.Random(0), StepChanges(0.1)
+    steps = steps_of([0.5 * (1.3 if at >= 7200 else 1) * dice.lognormvariate(0, noise) for at in range(7600)])
+    runs = (run for at in range(0, len(steps), 20) for run in coarse(steps[at : at + 20], 4))  # by the pulse
+    [slowdown] = filter(None, map(changes.add, runs))
+    assert slowdown.start == pytest.approx(steps[7200].start, abs=20)
+
+
+def test_many_jobs_tell_their_steps_in_turns_and_the_status_waits_for_the_last():
+    with closing(Crowd([Job(f"job-{at}", 1, first_node=at) for at in range(260)], START)) as crowd:
+        crowd.run(20, every=4).fail_over(back_within=0)
+        asked = [sum(job.is_asked_for_steps for job in crowd.run(4, every=4).watcher.jobs.values()) for _ in range(5)]
+        assert [count for count in dict.fromkeys(asked) if count] == [125, 250, 260]
+        assert crowd.watcher.returning.since >= START + 20 + 4 * (asked.index(250) + 1)
+
+
+@pytest.mark.parametrize(("sent_after", "hangs"), [(0, False), (100, True)])
+def test_a_pulse_that_is_read_late_is_no_hang(sent_after, hangs):
+    with closing(Crowd([Job("large", 1)], START)) as crowd:
+        [job] = crowd.run(60).watcher.jobs.values()
+        signed, read = crowd.now, crowd.now + 100
+        pulse = Pulse(ranks=8, trains=True, sign_at=signed, step_seconds=0.5, sent_at=signed + sent_after)
+        crowd.watcher.heard(next(iter(job.pods)), pulse, read)
+        assert job.is_stuck(20, read) is hangs
