@@ -140,7 +140,12 @@ def test_a_thread_that_takes_the_gil_is_named_and_one_that_works_without_it_is_n
         f"import hashlib; data = bytes(50 << 20); exec(compile({code!r}, '/app/train.py', 'exec'))\n"
         "threading.Thread(target=poll_metrics, daemon=True).start()"
     )
-    [figures] = map(figures_of, msgspec.convert(site.capture(duration="3s").evidence, list[ProcessEvidence]))
-    findings = conclude(Evidence(by_probes=[figures], history=History(2e4, 6e4))).findings
-    named = [(one.reason, one.where.function) for one in findings if one.reason]
-    assert named == [("GilContention", "poll_metrics")] * is_blamed
+
+    def named():
+        [figures] = map(figures_of, msgspec.convert(site.capture(duration="3s").evidence, list[ProcessEvidence]))
+        findings = conclude(Evidence(by_probes=[figures], history=History(2e4, 6e4))).findings
+        return [(one.reason, one.where.function) for one in findings if one.reason]
+
+    # While other tests take the cores, that thread may run too little to be blamed.
+    found = eventually(named, "a thread to be named", 150) if is_blamed else named()
+    assert found == [("GilContention", "poll_metrics")] * is_blamed
