@@ -22,13 +22,13 @@ class Cupti:
         self.is_attached = False  # by a trace of ours
         self._torch = torch
         self._release = torch_facts.cuda_release(torch)
-        self._has_made_a_graph = self._is_tracing = self._was_torn_down = False
+        self._has_made_a_graph = self._is_tracing = False
         self._may_be_torn_down = False  # after this trace. To call that off may come too late.
-        self._torn_down_at = 0.0
+        self._torn_down_at: float | None = None
 
     def note_a_graph(self) -> None:
         self._has_made_a_graph = True
-        if self._is_tracing or self._was_torn_down:  # or the job's own profiler would find our choice
+        if self._is_tracing or self._torn_down_at is not None:  # or the job's own profiler would find our choice
             self.leave_attached()
 
     def leave_attached(self) -> None:
@@ -55,7 +55,8 @@ class Cupti:
     def allows_a_trace(self, is_automatic: bool) -> bool:
         if not self.is_needed or self._will_be_torn_down:
             return True
-        would_crash = self._was_torn_down and self._has_graphs and self._release < _RESTARTS_WITH_GRAPHS_SINCE
+        is_a_restart = self._torn_down_at is not None
+        would_crash = is_a_restart and self._has_graphs and self._release < _RESTARTS_WITH_GRAPHS_SINCE
         return not is_automatic and not would_crash
 
     def prepare(self) -> None:
@@ -68,9 +69,9 @@ class Cupti:
     def note_the_end(self, now: float) -> None:
         """Of a capture, whose trace has been written."""
         if self._is_tracing and self._may_be_torn_down:
-            self._was_torn_down, self._torn_down_at = True, now
+            self._torn_down_at = now
         self._is_tracing = False
 
     def may_await_a_call(self, stepped_at: float) -> bool:
         """A teardown waits for the job's next call to CUDA. If none comes, Kineto's exit handler waits for ever."""
-        return self._was_torn_down and stepped_at < self._torn_down_at + _TEARDOWN_SECONDS
+        return self._torn_down_at is not None and stepped_at < self._torn_down_at + _TEARDOWN_SECONDS

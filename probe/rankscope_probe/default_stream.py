@@ -6,15 +6,13 @@ query would wait for it with the GIL held, and so stop every thread of the job, 
 
 from __future__ import annotations
 
-import ctypes
-import os
 from collections import deque
 from ctypes import byref, c_int, c_void_p
 from itertools import chain, starmap
 from time import monotonic
 from typing import Any
 
-from .native import THREAD_LOCAL_CAPTURES
+from .native import THREAD_LOCAL_CAPTURES, cuda_driver
 from .unpatched import get_ident, sleep, start_new_thread
 
 _NOT_READY = 600
@@ -33,7 +31,7 @@ class DefaultStream:
     @classmethod
     def of(cls, index: int) -> DefaultStream | None:
         try:
-            return cls(ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD), index)
+            return cls(cuda_driver(), index)
         except OSError:
             return None
 

@@ -102,17 +102,21 @@ def kept_for_ever(thing: _T) -> _T:
     return thing
 
 
+def cuda_driver() -> Any:
+    """Raises OSError unless the job has loaded it."""
+    return ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+
+
 def ignore_other_threads_graph_captures() -> None:
     """For the calling thread, as NCCL's watchdog does. Native code may begin a capture unknown to Python."""
     with suppress(OSError, AttributeError):
-        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-        driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(THREAD_LOCAL_CAPTURES)))
+        cuda_driver().cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(THREAD_LOCAL_CAPTURES)))
 
 
 def wait_for_the_gpus() -> None:
     """For all the work that this process has queued. It starts no context."""
     with suppress(OSError):
-        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        driver = cuda_driver()
         count, flags, is_active, context = ctypes.c_int(), ctypes.c_uint(), ctypes.c_int(), ctypes.c_void_p()
         driver.cuDeviceGetCount(ctypes.byref(count))
         for device in range(count.value):

@@ -3,8 +3,8 @@
 To stop it takes seconds, in which JAX leaves the GIL to the job. So a thread of its own starts it, stops it and writes
 the profile, and holds no lock of the probe's meanwhile.
 
-On CUDA, XLA tears CUPTI down as it stops, which ends the job with an illegal address if traced work is still queued.
-So there the training thread waits while the GPUs finish that work and the profiler stops.
+On CUDA, XLA tears CUPTI down as it stops, which can end a job that goes on launching.
+So there the training thread waits while the GPUs finish their work and the profiler stops.
 """
 
 from __future__ import annotations

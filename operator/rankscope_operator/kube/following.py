@@ -62,17 +62,16 @@ class Follower:
         self._path = f"/api/v1/namespaces/{namespace}/pods"
         self._listener = listener
         self._names: set[str] = set()
-        self._version = ""
 
     async def run(self, listed: Callable[[], None]) -> None:
         """Until it is cancelled. `listed` is called after each whole list."""
         failures = 0
         while True:
             try:
-                await self._list()
+                version = await self._list()
                 self.is_current, failures = True, 0
                 listed()
-                async for change in changes(self._kube, self._path, self._version, {}):
+                async for change in changes(self._kube, self._path, version, {}):
                     if change.name:
                         self._tell(change.name, None if change.has_gone else change.body)
             except (ApiError, msgspec.DecodeError) as error:
@@ -82,16 +81,18 @@ class Follower:
             self.is_current = False
             await asyncio.sleep(CONTROLLER.delay(max(failures, 1)))
 
-    async def _list(self) -> None:
-        unseen = set(self._names)
+    async def _list(self) -> str:
+        """Returns the version from which to watch."""
+        unseen, version = set(self._names), ""
         async for page in self._kube.pages(self._path):
-            self._version = page.metadata.resource_version
+            version = page.metadata.resource_version
             for item in page.items:
                 name = msgspec.json.decode(item, type=_Object).metadata.name
                 unseen.discard(name)
                 self._tell(name, item)
         for name in unseen:
             self._tell(name, None)
+        return version
 
     def _tell(self, name: str, body: msgspec.Raw | None) -> None:
         if body is None:
