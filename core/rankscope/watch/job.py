@@ -322,6 +322,8 @@ class WatchedJob:
         )
 
     def is_stuck(self, min_seconds: float, now: float) -> bool:
+        if now < (last_sign := self.last_sign(now)) + min_seconds:
+            return False
         pods = self.training(now)
         pulses = [pod.pulse for pod in pods if pod.pulse]
         is_stopping = any(pod.is_deleted for pod in pods) or any(pulse.is_terminating for pulse in pulses)
@@ -331,6 +333,6 @@ class WatchedJob:
         timeout = progress.timeout_seconds(own, min_seconds, self.step_changes.knows_the_normal)
         if is_stopping or timeout is None or self.held_because(now):
             return False
-        due = self.last_sign(now) + timeout
+        due = last_sign + timeout
         # A pulse that is late must not pass for a job that is.
         return now >= due and all(pod.known_at >= due - min(pod.seconds + 1, timeout / 2) for pod in pods)

@@ -49,9 +49,9 @@ class Lateness:
             self._round, self._began = Round(), None
 
     def add(self, arrivals: Iterable[Arrival], now: float) -> None:
-        for arrival in arrivals:
-            self._began = self._began or now
-            self._round.add(arrival)
+        self._round.add(arrivals)
+        if self._began is None and self._round.heard:
+            self._began = now
 
     @property
     def suspects(self) -> set[int]:

@@ -19,43 +19,50 @@ Delays = dict[int, tuple[float, bool]]  # by rank: its seconds, and whether they
 
 _MAX_ARRIVALS = 32  # of a rank
 _UNKNOWN = nan, nan
+_WIDTH = 2 + 2 * len(MARKS)
 
 
 def _table(rows: "array[float]") -> np.ndarray:
     """A line for each `_row`."""
-    return np.frombuffer(rows).reshape(-1, 2 + 2 * len(MARKS))
+    return np.frombuffer(rows).reshape(-1, _WIDTH)
 
 
 class _Leads:
-    """Each rank's mean lead at each mark, and the variance of that mean. NaN where one of its arrivals lacks it."""
+    """How far each rank's mean lead is behind the usual one, by mark and rank. NaN where one of its arrivals lacks it.
 
-    def __init__(self, rows: "array[float]") -> None:
-        table = _table(rows)
-        self.ranks, row = np.unique(table[:, 0].astype(int), return_inverse=True)
-        steps = np.bincount(row, table[:, 1])
-        means = np.array([np.bincount(row, table[:, 1] * column) for column in table.T[2:]]) / steps
-        self.seconds = means[::2]
-        self.variances = means[1::2] / steps / 0.8**2  # that of a trimmed mean is larger than a plain one's
+    All marks are worked out at once, since for a small job the calls to numpy cost more than the numbers.
+    """
+
+    def __init__(self, table: np.ndarray) -> None:
+        table = table[table[:, 0].argsort(kind="stable")]
+        firsts = np.flatnonzero(np.concatenate(([True], table[1:, 0] != table[:-1, 0])))
+        self.ranks, steps = table[firsts, 0].astype(int), np.add.reduceat(table[:, 1], firsts)
+        means = np.add.reduceat(table[:, 2:] * table[:, 1:2], firsts).T / steps
+        seconds, variances = means[::2], means[1::2] / steps / 0.8**2  # a trimmed mean's is larger than a plain one's
+        is_known = seconds == seconds
+        self._known = is_known.sum(axis=1)
+        known = np.maximum(self._known, 1)
+        self._delays = seconds - np.sort(seconds)[np.arange(len(MARKS)), (known - 1) // 2, None]
+        noise = (variances.sum(axis=1, where=is_known) / known * (1 + 2 / known)) ** 0.5
+        self._is_clear = self._delays > (thresholds.LATE_ABOVE_NOISE + log2(len(self.ranks)) / 8) * noise[:, None]
+        self._usual = (self._delays == 0).argmax(axis=1).tolist()
 
     def delays_at(self, mark: int, asked: Collection[int]) -> Delays:
         """Of the usual rank, those that were asked for, and those above the noise, which grows with the ranks."""
-        is_known = ~np.isnan(self.seconds[mark])
-        ranks, seconds = self.ranks[is_known], self.seconds[mark, is_known]
-        if len(ranks) < max(2, thresholds.ROUND_QUORUM * len(self.ranks)):
+        if self._known[mark] < max(2, thresholds.ROUND_QUORUM * len(self.ranks)):
             return {}
-        delays = seconds - np.quantile(seconds, 0.5, method="lower")
-        noise = (self.variances[mark, is_known].mean() * (1 + 2 / len(ranks))) ** 0.5
-        is_clear = delays > (thresholds.LATE_ABOVE_NOISE + log2(len(self.ranks)) / 8) * noise
-        told = is_clear | np.isin(ranks, [*asked, ranks[np.abs(delays).argmin()]])
+        delays, is_clear = self._delays[mark], self._is_clear[mark]
+        told = is_clear | (np.isin(self.ranks, list(asked)) & ~np.isnan(delays) if asked else False)
+        told[self._usual[mark]] = True
         figures = zip(delays[told].tolist(), is_clear[told].tolist(), strict=True)
-        return dict(zip(ranks[told].tolist(), figures, strict=True))
+        return dict(zip(self.ranks[told].tolist(), figures, strict=True))
 
 
 def _row(arrival: Arrival, leads: Sequence[Lead | None]) -> list[float]:
     row: list[float] = [arrival.rank, arrival.steps]
-    for lead in leads[: len(MARKS)]:
+    for lead in leads:
         row += (lead.seconds, lead.variance) if lead else _UNKNOWN
-    return row + [*_UNKNOWN] * (len(MARKS) - len(leads))
+    return row if len(leads) == len(MARKS) else [*row, *_UNKNOWN * len(MARKS)][:_WIDTH]
 
 
 class Round:
@@ -63,19 +70,22 @@ class Round:
 
     def __init__(self) -> None:
         self.heard: dict[int, int] = {}  # how many arrivals of each rank
-        self._rows, self._rows_without_sends = array("d"), array("d")
-        self._has_sends = False
+        self._rows = array("d")
+        self._senders, self._rows_without_sends = array("q"), array("d")  # where in the others each of these belongs
         self._of_devices: dict[int, Arrival] = {}  # each rank's latest
 
-    def add(self, arrival: Arrival) -> None:
-        if (count := self.heard.get(arrival.rank, 0)) >= _MAX_ARRIVALS:
-            return
-        self.heard[arrival.rank] = count + 1
-        self._rows.fromlist(row := _row(arrival, arrival.leads))
-        self._rows_without_sends.fromlist(_row(arrival, arrival.own_leads) if arrival.own_leads else row)
-        self._has_sends |= bool(arrival.own_leads)
-        if arrival.device:
-            self._of_devices[arrival.rank] = arrival
+    def add(self, arrivals: Iterable[Arrival]) -> None:
+        heard = self.heard
+        for arrival in arrivals:
+            if (count := heard.get(arrival.rank, 0)) >= _MAX_ARRIVALS:
+                continue
+            heard[arrival.rank] = count + 1
+            if arrival.own_leads:
+                self._senders.append(len(self._rows) // _WIDTH)
+                self._rows_without_sends.fromlist(_row(arrival, arrival.own_leads))
+            self._rows.fromlist(_row(arrival, arrival.leads))
+            if arrival.device:
+                self._of_devices[arrival.rank] = arrival
 
     @property
     def steps(self) -> int:
@@ -86,7 +96,12 @@ class Round:
     @cached_property
     def _leads(self) -> tuple[_Leads, _Leads | None]:
         """Without the sends, and with them if there are any. Only a round that is over is asked."""
-        return _Leads(self._rows_without_sends), _Leads(self._rows) if self._has_sends else None
+        table = _table(self._rows)
+        if not self._senders:
+            return _Leads(table), None
+        own = table.copy()
+        own[self._senders] = _table(self._rows_without_sends)
+        return _Leads(own), _Leads(table)
 
     def delays(self, marks: Iterable[int], asked: Collection[int]) -> Delays:
         """Each rank's at its worst mark. It has the ranks of `_Leads.delays_at`.

@@ -46,10 +46,10 @@ class _Parts:
         self._open: Block | None = None
         self._blocks = 0
 
-    def add(self, block: Block) -> Block | None:
+    def add(self, block: Block, blocks: int = 1) -> Block | None:
         part = self._open = self._open or Block(block.start)
         part.extend(block)
-        self._blocks += 1
+        self._blocks += blocks
         if self._blocks < self.size:
             return None
         self._open, self._blocks = None, 0
@@ -92,6 +92,7 @@ class _Scale:
         self.latest = deque[Block]()
         self.normals = {False: _Normal(), True: _Normal()}  # without pauses, and with them
         self._normal_seconds = 0.0
+        self._steps = {False: deque[float](), True: deque[float]()}  # the mean step of each of the latest
         self._bests = {False: Best(), True: Best()}
 
     @property
@@ -103,13 +104,14 @@ class _Scale:
 
     def forget_the_latest(self) -> None:
         self.parts = _Parts(self.parts.size)
-        self.latest.clear()
+        for latest in (self.latest, *self._steps.values()):
+            latest.clear()
 
-    def add(self, block: Block, least: float) -> Slowdown | None:
-        if (part := self.parts.add(block)) is None:
-            return None
+    def add(self, part: Block, least: float) -> Slowdown | None:
         latest = self.latest
         latest.append(part)
+        for with_pauses, steps in self._steps.items():
+            steps.append(part.step_seconds(with_pauses))
         seconds = sum(part.steady_seconds for part in latest)
         while (
             len(latest) > thresholds.SLOWDOWN_PARTS
@@ -119,7 +121,7 @@ class _Scale:
             seconds -= old.steady_seconds
             self._normal_seconds += old.steady_seconds
             for with_pauses, normal in self.normals.items():
-                normal.add(old.step_seconds(with_pauses))
+                normal.add(self._steps[with_pauses].popleft())
         if (
             len(latest) < thresholds.SLOWDOWN_PARTS
             or seconds < thresholds.SLOWDOWN_SECONDS
@@ -130,20 +132,19 @@ class _Scale:
 
     def _creep(self, least: float) -> Slowdown | None:
         for with_pauses, best in self._bests.items():
-            if best.is_far_behind([part.step_seconds(with_pauses) for part in self.latest], least):
+            if best.is_far_behind(list(self._steps[with_pauses]), least):
                 return self._since(best.seconds, with_pauses, least)
         return None
 
     def _slowdown(self, with_pauses: bool, least: float) -> Slowdown | None:
-        normal, latest = self.normals[with_pauses], self.latest
-        values = [part.step_seconds(with_pauses) for part in latest]
+        normal, values = self.normals[with_pauses], self._steps[with_pauses]
         if min(values) <= normal.centre or median(values) < normal.centre * (1 + least):
             return None
         return self._since(normal.centre, with_pauses, least) if min(values) > normal.limit(least) else None
 
     def _since(self, before: float, with_pauses: bool, least: float) -> Slowdown:
         latest = self.latest
-        during = median(part.step_seconds(with_pauses) for part in latest)
+        during = median(self._steps[with_pauses])
         # Small pauses that come by chance count for little.
         seconds, pause = sum(part.seconds for part in latest), median(part.longest for part in latest) - before
         pauses = (seconds - sum(part.steady_seconds for part in latest)) / pause
@@ -206,13 +207,22 @@ class StepChanges:
             return self._follow(self.slowdown, block) if block.start >= self.slowdown.start else None
         if self._post_pause.holds(block, self._scales[0].normals[False].centre * (1 + self.least / 2)):
             return None
-        found = [scale.add(block, self.least) for scale in self._scales]
-        if slowdown := next(filter(None, found), None):
+        if slowdown := next(filter(None, self._judge(block)), None):
             if self._ramps.explains(slowdown.start, slowdown.before, slowdown.during, self.least):
                 self._scales, self._has_ramped = list(map(_Scale, _SIZES)), True
                 return None
             self._open(slowdown)
         return slowdown
+
+    def _judge(self, block: Block) -> list[Slowdown | None]:
+        """Each scale's part is two of the one before it."""
+        found, blocks = [], 1
+        for scale in self._scales:
+            if (part := scale.parts.add(block, blocks)) is None:
+                break
+            found.append(scale.add(part, self.least))
+            block, blocks = part, scale.parts.size
+        return found
 
     def _follow(self, slowdown: Slowdown, block: Block) -> Over | None:
         if part := self._since.add(block):

@@ -2,6 +2,9 @@
 
 from array import array
 from bisect import bisect_left
+from math import inf
+
+import numpy as np
 
 from rankscope.api.watch import StepSeries
 from rankscope.records.pulses import Steps
@@ -49,21 +52,25 @@ class Timeline:
         span = now - (self._ends[0] - self._seconds[0])
         interval = next((seconds for seconds in _INTERVALS if seconds * _MAX_INTERVALS >= span), _INTERVALS[-1])
         end, size = now // interval * interval, min(int(span // interval) + 1, _MAX_INTERVALS)
-        start, seconds, steps = end - size * interval, [0.0] * size, [0.0] * size
-        for at in range(bisect_left(self._ends, start), len(self._ends)):
-            last, length = self._ends[at] - start, self._seconds[at]
-            for slot in range(max(int((last - length) // interval), 0), min(int(last // interval) + 1, size)):
-                overlap = min(last, (slot + 1) * interval) - max(last - length, slot * interval)
-                seconds[slot] += overlap
-                steps[slot] += overlap / length * abs(self._counts[at]) if length else 0
+        seconds, steps = np.diff(self._done_by(end - interval * np.arange(size, -1, -1))).tolist()
         micros = (
-            str(round(1e6 * time / count)) if count > 0 else "" for time, count in zip(seconds, steps, strict=True)
+            str(round(1e6 * time / count)) if time > 1e-4 else "" for time, count in zip(seconds, steps, strict=True)
         )
         return StepSeries(end=moment(end), interval_seconds=interval, micros=",".join(micros))
 
-    def step_seconds(self, before: float = float("inf")) -> float | None:
+    def _done_by(self, moments: np.ndarray) -> np.ndarray:
+        """The seconds of steps, and the steps, up to each moment."""
+        ends, points = np.array(self._ends), np.abs(np.array([self._seconds, self._counts], float))
+        at = np.minimum(ends.searchsorted(moments), len(ends) - 1)
+        left = ((ends[at] - moments) / np.maximum(points[0, at], 1e-9)).clip(0, 1)
+        return np.asarray(points.cumsum(axis=1)[:, at] - left * points[:, at])
+
+    def step_seconds(self, before: float = inf) -> float | None:
         """The median of the latest, without those of a capture."""
-        some = slice(max((last := bisect_left(self._ends, before)) - 60, 0), last)
-        latest = zip(self._seconds[some], self._counts[some], strict=True)
-        steps = sorted([seconds / count for seconds, count in latest if count > 0][-9:])
-        return steps[len(steps) // 2] if steps else None
+        last, steps = len(self._ends) if before == inf else bisect_left(self._ends, before), []
+        for at in range(last - 1, max(last - 60, 0) - 1, -1):
+            if (count := self._counts[at]) > 0:
+                steps.append(self._seconds[at] / count)
+                if len(steps) == 9:
+                    break
+        return sorted(steps)[len(steps) // 2] if steps else None
