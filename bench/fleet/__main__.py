@@ -166,9 +166,11 @@ async def failover(fleet: Fleet) -> dict:
 async def hang(fleet: Fleet) -> dict:
     stuck, session = fleet.jobs[-1], asyncio.create_task(fleet.next_session())
     stuck.stuck_at = time.time()
-    named = await fleet.incident("Hang", stuck, stuck.stuck_at, lambda incident: incident.get("capture") == "Done")
-    found = {"explainedSeconds": round(time.time() - stuck.stuck_at, 1)} | await session
-    return found | {"isRight": named.get("rank") == stuck.odd_rank}
+    named = await fleet.incident("Hang", stuck, stuck.stuck_at, lambda incident: "rank" in incident)
+    found = {"namedSeconds": round(time.time() - stuck.stuck_at, 1)}
+    explained = await fleet.incident("Hang", stuck, stuck.stuck_at, lambda incident: "explainedAt" in incident)
+    found |= {"explainedSeconds": round(time.time() - stuck.stuck_at, 1)} | await session
+    return found | {"isRight": named["rank"] == explained.get("rank") == stuck.odd_rank}
 
 
 async def crash(fleet: Fleet) -> dict:

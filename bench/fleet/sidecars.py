@@ -3,19 +3,23 @@
 import asyncio
 import random
 import time
+from bisect import bisect_right
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from bench.fleet import reports
 from bench.fleet.trainers import RANKS
 from rankscope.records.growth import MEMORY, Peers, Resource
 from rankscope.records.phases import FAILED, STARTING, STEPPED, Sampled, Span
 from rankscope.records.protocol import Plan, Probe, Process, Progress, Pulse, State, Watch
-from rankscope.records.pulses import CELSIUS, CLOCK_MHZ, GPU_READINGS, Arrival, Lead, Sample, Steps
+from rankscope.records.pulses import CELSIUS, CLOCK_MHZ, GPU_READINGS, Arrival, Holdout, Lead, Sample, Steps
 from rankscope.records.roles import TRAINER, Member, PodRole, Role
 from rankscope_sidecar.controller_client import ControllerClient
 
 STEP_SECONDS, LATE_SECONDS = 0.5, 0.15
 REPORTS_A_SECOND = 500  # of pods, as their uploads end
+_REMEMBERED_STEPS = 1800
+_STILL_SECONDS = 4.0  # before a sidecar tells which of its ranks do not wait
 _VARIANCE = 1e-4  # of one step's lead
 _GAUGES = {
     MEMORY: [Sample(RANKS, of.value, peers=Peers([], 2**35)) for of in (Resource.HOST, Resource.DEVICE)],
@@ -104,7 +108,8 @@ class Sidecar:
         seconds = None
         while True:
             try:
-                await asyncio.wait_for(self.news.wait(), seconds)
+                async with asyncio.timeout(seconds):
+                    await self.news.wait()
                 seconds = self._order.seconds * random.uniform(0.05, 1) or None
             except TimeoutError:
                 seconds = self._order.seconds or None
@@ -116,7 +121,7 @@ class Sidecar:
         job, order, steps = self.job, self._order, []
         if self._steps_after is not None:
             job.step(now)
-            steps = [one for one in job.steps[-1800:] if one.end > self._steps_after]
+            steps = job.steps[bisect_right(job.steps, self._steps_after, key=attrgetter("end")) :][-_REMEMBERED_STEPS:]
         pulse = self._of_a_crash(steps) if job.crashed_at else self._of_ranks(steps, now)
         if await self.client.send(pulse) and order is self._order:
             self._steps_after, self._spans, self._captures = steps[-1].end if steps else self._steps_after, [], []
@@ -134,6 +139,7 @@ class Sidecar:
             trains=True,
             sign_at=job.stuck_at or now,
             sent_at=now,
+            **(self._of_a_hang() if job.stuck_at and now - job.stuck_at > _STILL_SECONDS else {}),
             step_seconds=STEP_SECONDS,
             steps=steps,
             arrivals=arrivals,
@@ -145,6 +151,11 @@ class Sidecar:
             has_probe=True,
             devices=RANKS,
         )
+
+    def _of_a_hang(self) -> dict:
+        job = self.job
+        holdouts = [Holdout(job.odd_rank, reports.READS[-1])] if job.odd_rank in self._ranks else []
+        return {"holdouts": holdouts, "waiting_since": job.stuck_at, "is_blocked": True, "world_size": job.pods * RANKS}
 
     def _arrival(self, rank: int, steps: int, now: float) -> Arrival:
         late = self.job.late_seconds(self._told_at, now) if rank == self.job.odd_rank else 0

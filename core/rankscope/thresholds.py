@@ -282,6 +282,8 @@ HANG_USUAL_CALL_GAP: Times = 2
 """A collective is a usual one if it comes within so many times its longest earlier gap."""
 HANG_BUSY_ALONE_SECONDS: Seconds = 120.0
 """A rank that only computes for so long, while its peers wait, is in a loop."""
+HANG_HOLDOUTS: Count = 8
+"""Up to a node's worth of ranks that do not wait, while all others do, are named before any capture."""
 PROGRESS_JITTER_SECONDS: Seconds = 2.0
 """A sign of progress that moves by less is the same sign."""
 PAUSED_SECONDS: Seconds = 60.0

@@ -73,7 +73,8 @@ class Channel(ABC):
                 waiter.set_exception(ControllerAway())
 
     async def _measure_the_clock(self) -> None:
-        self._pings_left = _PINGS_IN_A_BURST - 1
+        """In a large fleet, bursts would be a third of the controller's messages. The heartbeats measure it too."""
+        self._pings_left = _PINGS_IN_A_BURST - 1 if self._heartbeat_seconds <= protocol.HEARTBEAT_SECONDS else 0
         await self.send(Ping(time.time()))
 
     async def _measure_the_clock_now_and_then(self) -> None:

@@ -5,46 +5,44 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any, Generic, TypeVar, overload
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from rankscope.records.summary import (
-    Annotation,
-    Band,
-    Bandwidth,
-    Collective,
-    Copies,
-    Digest,
-    Loss,
-    OwnTime,
-    Phases,
-    Products,
-    Tally,
-)
+from rankscope.records.summary import Band, Digest, Phases
 
 _Row = TypeVar("_Row")
-_Decoders = dict[str, Callable[[Any], list[Any]]]
+_Source = tuple[bytes, str]  # a pod's compressed digests, and the name of one
 
 _decode_digest = msgspec.json.Decoder(Digest).decode
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def _decoders(**kinds: Any) -> _Decoders:
-    return {name: msgspec.msgpack.Decoder(kind).decode for name, kind in kinds.items()}
+@lru_cache(maxsize=1)  # a pod's ranks are mostly read in a row
+def _texts(body: bytes) -> dict[str, str]:
+    return msgspec.msgpack.decode(zlib.decompress(body), type=dict[str, str])
 
 
-_OF_A_DIGEST = _decoders(
-    bands=list[Band],
-    step_times=list[float],
-    collectives=list[Collective],
-    bandwidths=list[Bandwidth],
-    annotations=list[Annotation],
-    own_kernels=list[OwnTime],
-    own_operators=list[OwnTime],
-)
-_OF_A_BREAKDOWN = _decoders(losses=list[Loss], copies=list[Copies], products=list[Products])
+@lru_cache(maxsize=1)
+def _whole(source: _Source) -> Digest:
+    return _decode_digest(_texts(source[0])[source[1]])
+
+
+def _read_again(rows: Callable[[Digest], list[Any]], source: _Source) -> list[Any]:
+    return rows(_whole(source))
+
+
+def _readers(path: str, *names: str) -> dict[str, Callable[[_Source], list[Any]]]:
+    return {name: partial(_read_again, attrgetter(path + name)) for name in names}
+
+
+# The first are read of every rank, and the others only of some.
+_PACKED = {"bands": msgspec.msgpack.Decoder(list[Band]).decode, "step_times": msgspec.msgpack.decode}
+_DETAILS = _readers("", "kernels", "collectives", "bandwidths", "annotations", "own_kernels", "own_operators")
+_OF_A_BREAKDOWN = _readers("breakdown.", "losses", "copies", "products")
 
 
 class _PackedRows(msgspec.Struct, Generic[_Row], gc=False, eq=False):
@@ -90,24 +88,20 @@ def _exactly(encoded: bytes) -> bytes:
     return memoryview(encoded).tobytes()
 
 
-def _packed(record: object, decoders: _Decoders) -> dict[str, Any]:
-    found = ((name, getattr(record, name), decode) for name, decode in decoders.items())
-    return {name: _PackedRows(len(rows), _exactly(_encode(rows)), decode) for name, rows, decode in found if rows}
+def _left_in(source: _Source, record: object, readers: Mapping[str, Callable[[_Source], list[Any]]]) -> dict[str, Any]:
+    return {
+        name: _PackedRows(size, source, read) for name, read in readers.items() if (size := len(getattr(record, name)))
+    }
 
 
-def _tallies(body: tuple[Any, ...]) -> list[Tally]:
-    return list(map(Tally, body[1:], *msgspec.msgpack.decode(body[0])))
-
-
-def _compact(digest: Digest) -> Digest:
-    fields = _packed(digest, _OF_A_DIGEST)
-    if kernels := digest.kernels:  # their names are most of them, and the same on all ranks
-        figures = _exactly(_encode(([tally.count for tally in kernels], [tally.us for tally in kernels])))
-        fields["kernels"] = _PackedRows(
-            len(kernels), (figures, *(sys.intern(tally.name) for tally in kernels)), _tallies
-        )
-    fields["breakdown"] = digest.breakdown and replace(digest.breakdown, **_packed(digest.breakdown, _OF_A_BREAKDOWN))
-    return _CompactDigest(**asdict(digest) | fields, known_steps=digest.steps, known_mean=digest.mean)
+def _compact(digest: Digest, source: _Source) -> Digest:
+    fields = asdict(digest) | _left_in(source, digest, _DETAILS)
+    for name, decode in _PACKED.items():
+        if rows := fields[name]:
+            fields[name] = _PackedRows(len(rows), _exactly(_encode(rows)), decode)
+    if breakdown := digest.breakdown:
+        fields["breakdown"] = replace(breakdown, **_left_in(source, breakdown, _OF_A_BREAKDOWN))
+    return _CompactDigest(**fields, known_steps=digest.steps, known_mean=digest.mean)
 
 
 def compressed(texts: Mapping[str, str]) -> bytes:
@@ -118,9 +112,9 @@ def compressed(texts: Mapping[str, str]) -> bytes:
 def read_digests(body: bytes) -> dict[str, Digest]:
     """They can be read, but not encoded again. A bad one is left out, and the analysis says how many ranks it used."""
     found = {}
-    for name, text in msgspec.msgpack.decode(zlib.decompress(body)).items():
+    for name, text in _texts(body).items():
         with suppress(msgspec.DecodeError, RecursionError):
-            found[name] = _compact(_decode_digest(text))
+            found[name] = _compact(_decode_digest(text), (body, name))
     return found
 
 

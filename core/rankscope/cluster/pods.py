@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -251,7 +252,8 @@ class Pod(_Part, frozen=True):
 
 def index_in(marks: Mapping[str, str]) -> int | None:
     """`marks` are a pod's annotations and labels."""
-    return next((int(marks[key]) for key in _INDEX_KEYS if re.fullmatch(r"[0-9]{1,6}", marks.get(key, ""))), None)
+    found = (marks[key] for key in _INDEX_KEYS if key in marks)
+    return next((int(text) for text in found if re.fullmatch(r"[0-9]{1,6}", text)), None)
 
 
 class _ListMetadata(_Part, frozen=True):
@@ -261,6 +263,19 @@ class _ListMetadata(_Part, frozen=True):
 class PodPage(_Part, frozen=True):
     items: list[Pod]
     metadata: _ListMetadata = _ListMetadata()
+
+
+@lru_cache(256)
+def _container(encoded: bytes) -> Container:
+    return msgspec.msgpack.decode(encoded, type=Container)
+
+
+def parse_to_keep(body: bytes | msgspec.Raw) -> Pod:
+    """Pods that come in a row share their equal containers, which are most of a pod's memory."""
+    pod = msgspec.json.decode(body, type=Pod)
+    for containers in (pod.spec.containers, pod.spec.init_containers):
+        containers[:] = (_container(msgspec.msgpack.encode(container)) for container in containers)
+    return pod
 
 
 def parse_page(body: bytes) -> PodPage:

@@ -15,7 +15,7 @@ from rankscope.records.job_identity import JobIdentity
 from rankscope.records.message import Message
 from rankscope.records.outcomes import Outcome
 from rankscope.records.phases import MAX_SPANS, Sampled, Span
-from rankscope.records.pulses import LOADER_WAIT, Arrival, Ending, Sample, Steps
+from rankscope.records.pulses import LOADER_WAIT, Arrival, Ending, Holdout, Sample, Steps
 from rankscope.records.roles import MAX_ROLES, Axes, PodRole, Role
 
 VERSION = 1
@@ -259,6 +259,8 @@ class Pulse(Envelope, frozen=True):
     sampled: Annotated[list[Sampled], Meta(max_length=MAX_PROCESSES)] = []
     devices: Annotated[int, Meta(ge=0, le=MAX_PROCESSES)] = 0  # the GPUs that its ranks train on
     sent_at: Seconds = 0  # a controller that is behind reads it much later
+    # None unless all its ranks stand still, and each one's probe has told where.
+    holdouts: Annotated[list[Holdout], Meta(max_length=MAX_PROCESSES)] | None = None
     # Where a pod has trainers beside other roles, all of the above but `ranks`, `devices` and `gpus` is the trainers'.
     roles: Annotated[list[PodRole], Meta(max_length=MAX_ROLES)] = []
 

@@ -66,6 +66,13 @@ class Arrival(Row, frozen=True):
     sends_to: Destinations = ()
 
 
+class Holdout(Row, frozen=True):
+    """A rank that stands still, and waits neither for its peers nor for its device."""
+
+    rank: RankNumber
+    line: Frame | None = None  # of the job's own code
+
+
 LOADER_WAIT = "loaderWait"  # a gauge: the share of its time that a rank waits for batches
 GPU_READINGS, CELSIUS, CLOCK_MHZ = "gpu", "celsius", "clockMhz"  # a gauge, and what its samples are of
 

@@ -369,6 +369,6 @@ def phase_names(has_phases: bool) -> tuple[str, ...]:
 
 
 def mean_of(bands: list[Band]) -> Phases:
-    weights, *columns = zip(*[(band.steps, *astuple(band.mean)) for band in bands], strict=True) if bands else [()]
-    steps = sum(weights)
+    weights = [band.steps for band in bands]
+    steps, columns = sum(weights), zip(*[astuple(band.mean) for band in bands], strict=True)
     return Phases(*[sum(map(mul, column, weights)) / steps for column in columns])

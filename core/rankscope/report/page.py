@@ -53,9 +53,12 @@ def _listing(heat: HeatMap) -> str:
     """Every rank as text, which a browser can search and lay out at any size of job."""
     heads = ("rank", "steps", "step", *(_SHORT_NAMES.get(name, name) for name in heat.names if name))
     lines = ["".join(f"{head:>12}" for head in heads)]
+    row = "%12d%12d" + "%12.2f" * (len(heads) - 2) + "  %s"
     for line in heat.lines:
-        times = "".join(f"{us / 1000:12.2f}" for us in (line.phases.total, *compress(line.phases.values, heat.names)))
-        lines.append(f"{line.rank.number:12}{line.rank.digest.steps:12}{times}  {line.rank}")
+        times = [us / 1000 for us in line.phases.values]
+        lines.append(
+            row % (line.rank.number, line.rank.digest.steps, sum(times), *compress(times, heat.names), line.rank)
+        )
     return "\n".join(lines)
 
 
@@ -83,6 +86,7 @@ def render(
         if finding.type is FindingType.STRAGGLER and finding.rank is not None
     }
     heat = HeatMap(stepping, stragglers) if stepping else None
+    tabled = tables.Ranks.among(ranks, {finding.rank for finding in analysis.findings})
     page = _template().render(
         title=title,
         phase_names=heat.names if heat else phase_names(not analysis.profile or analysis.profile.has_phases),
@@ -102,8 +106,8 @@ def render(
             *sections,
             *tables.missing(problems),
             *tables.devices(ranks),
-            *tables.kernels(ranks),
-            *tables.collectives(ranks),
+            *tables.kernels(tabled),
+            *tables.collectives(tabled),
             *tables.changes(analysis.comparison),
         ],
         links=links,

@@ -2,10 +2,13 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
+from rankscope.diagnosis.peers import sample_across_nodes
 from rankscope.messages.wording import figure, size, some
 from rankscope.records.analysis import Change, Comparison, Contribution, Explanation, Rank
 from rankscope.report.device_tables import device_sections
@@ -13,7 +16,24 @@ from rankscope.report.section import Section
 from rankscope.report.units import duration, growth, share
 
 _ROWS = 20
+_MAX_RANKS = 8192
 _SPREAD = ("Least", "Median", "Most")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Whose kernels and collectives are shown. To read those of a very large job's every rank would take seconds."""
+
+    some: Sequence[Rank]
+    remark: str
+
+    @classmethod
+    def among(cls, ranks: Sequence[Rank], named: Collection[int | None]) -> Self:
+        if len(ranks) <= _MAX_RANKS:
+            return cls(ranks, "")
+        numbers = {rank.number for rank in sample_across_nodes(ranks, about=_MAX_RANKS // 2)} | set(named)
+        some = [rank for rank in ranks if rank.number in numbers]
+        return cls(some, f" Of {len(some):,} of the {len(ranks):,} ranks, with those that a finding names.")
 
 
 class _Readings:
@@ -60,26 +80,26 @@ def devices(ranks: Sequence[Rank]) -> list[Section]:
     return [Section("Devices", "Over each rank's whole trace.", ("Figure", *_SPREAD), rows)] if rows else []
 
 
-def kernels(ranks: Sequence[Rank]) -> list[Section]:
+def kernels(ranks: Ranks) -> list[Section]:
     sections = []
     for on_device, noun, remark in (True, "Kernel", ""), (False, "Operator", " An operator includes those it calls."):
         found: dict[str, _Readings] = defaultdict(_Readings)
-        for rank in ranks:
+        for rank in ranks.some:
             if (rank.digest.device is not None) == on_device and (window := rank.digest.seconds * 1e6):
                 for tally in rank.digest.kernels:
                     found[tally.name].add(tally.us / window, rank)
         top = sorted(found, key=lambda name: -sum(found[name].values))[:_ROWS]
         if rows := [[name, f"{len(found[name].values):,}", *_spread(found[name], _percent)] for name in top]:
-            intro = f"Share of the window, on the ranks where it is among the longest.{remark}"
+            intro = f"Share of the window, on the ranks where it is among the longest.{remark}{ranks.remark}"
             sections.append(Section(f"{noun}s", intro, (noun, "Ranks", *_SPREAD), rows))
     return sections
 
 
-def collectives(ranks: Sequence[Rank]) -> list[Section]:
+def collectives(ranks: Ranks) -> list[Section]:
     calls: dict[tuple[str, int, int], _Readings] = defaultdict(_Readings)
     groups: dict[tuple[str, int, int], set[str]] = defaultdict(set)
     totals: dict[tuple[str, int, int], float] = defaultdict(float)
-    for rank in ranks:
+    for rank in ranks.some:
         for collective in rank.digest.collectives:
             if collective.count:
                 key = collective.kind, collective.group_size, collective.bytes
@@ -92,6 +112,7 @@ def collectives(ranks: Sequence[Rank]) -> list[Section]:
         about = [some(sorted(groups[key] - {""}), 2) or "-", f"{members:,}" if members else "-"]
         rows.append([kind, *about, size(payload) if payload else "-", *_spread(calls[key], duration)])
     intro = "The mean time of one call. It includes waiting, so the rank that comes last has the shortest."
+    intro += ranks.remark
     return [Section("Collectives", intro, ("Kind", "Group", "Members", "Size", *_SPREAD), rows)] if rows else []
 
 

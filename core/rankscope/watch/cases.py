@@ -100,7 +100,7 @@ class Case:
 
     def blame(self, finding: Finding | None) -> None:
         if finding is None:
-            return self.change(rank=None, pod=None, node=None, cause=None, gpu=None, share=None)
+            return self.change(rank=None, pod=None, node=None, cause=None, where=None, gpu=None, share=None)
         self.change(
             rank=finding.rank,
             pod=finding.pod,
@@ -200,9 +200,10 @@ class Case:
             rank=late.rank, pod=pod, node=node, gpu=GpuName.of(late.gpu), seemed_late=late.rank, verdict=verdict
         )
 
-    def has_grown_at(self, line: Frame, clause: str) -> None:
-        """For a slowdown, until a capture tells more."""
-        self.change(where=CodePlace.of(line.where), verdict=clip(f"{self.incident.verdict}; {clause}", _MAX_VERDICT))
+    def narrow(self, line: Frame | None, clause: str) -> None:
+        """Until a capture tells more."""
+        verdict = clip(f"{self.incident.verdict}; {clause}", _MAX_VERDICT)
+        self.change(where=CodePlace.of(line.where) if line else None, verdict=verdict)
 
     def crashed(self, crash: Crash) -> None:
         if crash.ended != self.ended:  # an exit code may come after the verdict

@@ -178,7 +178,7 @@ class WatchDriver:
             captured = (uid for uid in self._held for kind in AgentKind if AgentId(uid, kind) in runs)
             watcher.being_captured(captured, now)
         watcher.look(now)  # by the earlier time, so that no episode is judged on what is not fresh
-        orders = list(watcher.orders(now, len(self._agents.watches)))
+        orders = list(watcher.orders(now, len(self._agents.watches), self._pace.run_seconds))
         self._pace.looked(self, time.thread_time() - began + self._status_seconds, len(watcher.jobs))
         await asyncio.gather(*(self._send(uid, order) for uid, order in orders))
         for case in watcher.cases:

@@ -29,6 +29,8 @@ _AHEAD_SECONDS = 60.0  # a pod's times may lie so far in the future
 _TAKEN = ("steps", "arrivals", "endings", "captures", "spans", "sampled")  # from a pulse, and not kept with it
 _MAX_CAPTURES = 64
 _MAX_EPISODES = 32
+_SMALL_JOB_PODS = 64
+_ROLES_A_SECOND = 1000  # pods, of a job whose ranks all train. With other roles, a hang depends on their latest word.
 _QUEUED_SECONDS = 5.0  # longer than from one look to the next
 _GATHER_SECONDS = 10.0  # that the steps wait for every pod to tell when it was captured
 
@@ -67,7 +69,7 @@ class WatchedJob:
         self.is_asked_for_steps = False
         self._past = past
         self._training: tuple[float, list[PodView]] | None = None
-        self._seen_at = now
+        self._seen_at, self._roles_at = now, 0.0
         self.captured_spans: list[tuple[float, float]] = []  # from when until when any of its pods was captured
         self._attached: list[float] = []  # when captures left a profiler attached, until the steps have come so far
 
@@ -142,12 +144,15 @@ class WatchedJob:
         self._training = None
 
     def choose_a_lead(self, now: float) -> None:
-        self.roles.look(self.pods.values(), self.lead, self.timeline.end)
+        is_due = not 0 <= now - self._roles_at < len(self.pods) // _ROLES_A_SECOND
+        if is_due or self.roles.has_several or not (self.lead and self.lead.is_fresh(now)):
+            self.roles.look(self.pods.values(), self.lead, self.timeline.end)
+            self._roles_at = now
         if self.lead and self.roles.is_beside_the_trainers(self.lead):
             self.lead = None
         lead = self.lead
-        is_incomplete = any(not pod.pulse and not pod.member.exits for pod in self.pods.values())
-        if lead is None and is_incomplete and now - self._seen_at < _GATHER_SECONDS:
+        is_gathering = lead is None and now - self._seen_at < _GATHER_SECONDS
+        if is_gathering and any(not pod.pulse and not pod.member.exits for pod in self.pods.values()):
             return
         if not (lead and lead.ranks and lead.is_fresh(now) and lead.pulse and lead.pulse.step_seconds):
             stepping = [pod for pod in self.training(now) if pod.pulse and pod.pulse.step_seconds]
@@ -170,9 +175,13 @@ class WatchedJob:
 
     @property
     def suspected_pods(self) -> set[str]:
-        if not (ranks := self.lateness.suspects):
+        """Whose next pulses may confirm a slowdown, or a late rank. A small job's round needs all of its pods."""
+        ranks, lead = self.lateness.suspects, self.lead if self.step_changes.may_be_slowing else None
+        if not (ranks or lead):
             return set()
-        return {uid for uid, pod in self.pods.items() if not ranks.isdisjoint(pod.rank_numbers)}
+        if len(self.pods) <= _SMALL_JOB_PODS:
+            return set(self.pods)
+        return {uid for uid, pod in self.pods.items() if pod is lead or not ranks.isdisjoint(pod.rank_numbers)}
 
     def place_of(self, rank: int) -> tuple[str | None, str | None]:
         """Its pod and its node."""

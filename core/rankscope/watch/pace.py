@@ -3,7 +3,7 @@
 _LEAST_PAUSE_SECONDS, _MOST_PAUSE_SECONDS = 0.5, 4.0
 _PAUSE_PER_LOOK = 4  # times its length, so that looks take a fifth of the time
 _STORES_A_SECOND, _STORES_AT_ONCE = 10, 100
-_RUNS_A_SECOND = 500  # of steps, of all jobs together
+_RUNS_A_SECOND = 1000  # of steps, of all jobs together
 _LONGEST_ROUND_SECONDS = 600.0  # sidecars can tell of the last 15 minutes again
 
 
@@ -37,7 +37,7 @@ class Pace:
     @property
     def run_seconds(self) -> float:
         """Of steps that are taken together. 0 while each can be taken by itself."""
-        return self._jobs // _RUNS_A_SECOND
+        return (self._jobs + _RUNS_A_SECOND // 2) // _RUNS_A_SECOND
 
     def take_a_store(self, now: float) -> bool:
         """False if it has to wait."""

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median_high
 
 from msgspec.structs import astuple
 
@@ -31,8 +32,16 @@ class Troupe:
         return sum(part.size for _, part in self.parts)
 
     @cached_property
+    def iteration_seconds(self) -> float:
+        return median_high(part.iteration_seconds for _, part in self.parts)
+
+    @cached_property
     def spent(self) -> Spent:
         return Spent(*map(sum, zip(*(astuple(part.spent) for _, part in self.parts), strict=True)))
+
+    @cached_property
+    def axes(self) -> Axes:
+        return next((member.axes for _, part in self.parts for member in part.members if member.axes), ())
 
     @property
     def members(self) -> Iterator[Member]:
@@ -52,12 +61,13 @@ class Roles:
         """`stepped_at` is the end of the job's latest step."""
         parts = [(pod, part) for pod in pods if pod.pulse and pod.is_listed for part in pod.pulse.roles]
         trainers = [(pod, part) for pod, part in parts if part.role.trains]
-        self._beside &= {pod.member.uid for pod in pods}
-        self._beside -= {pod.member.uid for pod in pods if pod.pulse and pod.pulse.trains and not pod.pulse.roles}
+        if self._beside:
+            self._beside &= {pod.member.uid for pod in pods}
+            self._beside -= {pod.member.uid for pod in pods if pod.pulse and pod.pulse.trains and not pod.pulse.roles}
         if not trainers:
             self.troupes = []
             return
-        others = _numbers([pair for pair in parts if not pair[1].role.trains])
+        others = _numbers([pair for pair in parts if not pair[1].role.trains] if len(trainers) < len(parts) else ())
         self._other_ranks = others and others - _numbers(trainers)
         main = next((pair for pair in trainers if pair[0] is lead), None) or min(trainers, key=_by_name)
         is_one_part = all(pod.member.part == main[0].member.part for pod, _ in trainers)
@@ -68,9 +78,8 @@ class Roles:
                 name = names.of(part.role, pod.member.part)
                 by_name[part.role.name if name == main[1].role.name else name].append((pod, part))
         self.troupes = [Troupe(Role(own[0][1].role.kind, name), own) for name, own in by_name.items()]
-        peers = {pod.member.uid for pod, _ in self.troupes[0].parts}
         self._beside |= {pod.member.uid for troupe in self.troupes[1:] for pod, _ in troupe.parts}
-        self._beside -= peers
+        self._beside -= {pod.member.uid for pod, _ in self.troupes[0].parts if self._beside}
         # A rank that evaluated before its first step was taken for a worker, until that step was heard of.
         all_train = self.troupes[0].ranks >= _size(self.last_known) and len(self.last_known) > 1
         self.has_several = len(self.troupes) > 1 or (self.has_several and not all_train)
@@ -128,11 +137,11 @@ class Roles:
 
     def statuses(self) -> list[RoleStatus] | None:
         """None for a job whose ranks are all alike, and wait for nothing."""
-        if not (troupes := self.last_known):
+        if not (troupes := self.last_known) or not (len(troupes) > 1 or troupes[0].axes or self.iteration()):
             return None
         found = [status for troupe in troupes for status in _by_stage(troupe, self._status(troupe))]
         found[1:] = [status.model_copy(update={"axes": None}) for status in found[1:]]
-        return found[:MAX_ROLES] if len(found) > 1 or found[0].axes or self.iteration() else None
+        return found[:MAX_ROLES]
 
     def _idle_seconds(self, spent: Spent) -> float:
         return spent.waiting + spent.held_up * self.has_several
@@ -140,7 +149,6 @@ class Roles:
     def _status(self, troupe: Troupe) -> RoleStatus:
         spent, (_, busiest) = troupe.spent, max(troupe.parts, key=lambda pair: pair[1].spent.working)
         is_known = spent.total >= thresholds.ROLE_SHARE_SECONDS * troupe.ranks
-        axes = next((member.axes for member in troupe.members if member.axes), ())
         line = busiest.line and busiest.line.where
         return RoleStatus(
             name=troupe.role.name[:40],
@@ -148,7 +156,7 @@ class Roles:
             ranks=troupe.ranks,
             idle_share=round(self._idle_seconds(spent) / spent.total, 2) if is_known and spent.total else None,
             where=CodePlace(function=line.function[:40], file=line.file[-40:], line=line.line) if line else None,
-            axes={axis.name[:12]: axis.size for axis in axes[:_MAX_AXES]} or None,
+            axes={axis.name[:12]: axis.size for axis in troupe.axes[:_MAX_AXES]} or None,
         )
 
     def iteration(self) -> Iteration | None:
@@ -156,7 +164,7 @@ class Roles:
             return None
         trainers, spent = self.last_known[0], self.last_known[0].spent
         generation = self._idle_seconds(spent) + spent.generating
-        seconds = sorted(part.iteration_seconds for _, part in trainers.parts)[len(trainers.parts) // 2]
+        seconds = trainers.iteration_seconds
         is_known = seconds and spent.total and spent.total >= thresholds.ROLE_SHARE_SECONDS * trainers.ranks
         has_rollouts = any(troupe.role.kind == ROLLOUT for troupe in self.last_known)
         if not is_known or not (has_rollouts or generation >= thresholds.GENERATION_OF_AN_ITERATION * spent.total):

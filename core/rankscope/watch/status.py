@@ -83,8 +83,10 @@ def state_of(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
 
 
 def job_status(watcher: Watcher, job: WatchedJob, now: float) -> JobStatus | None:
-    if (state := state_of(watcher, job, now)) is None:
-        return None
+    return _in_its_state(watcher, job, state, now) if (state := state_of(watcher, job, now)) else None
+
+
+def _in_its_state(watcher: Watcher, job: WatchedJob, state: JobState, now: float) -> JobStatus:
     pods, seconds = job.training(now), job.timeline.step_seconds()
     step = round(seconds * 1e6) if seconds and pods and state not in (JobState.HUNG, JobState.PAUSED) else None
     is_unwatched = state is JobState.UNWATCHED
@@ -121,8 +123,16 @@ def _with_bounded_names(jobs: list[JobStatus]) -> list[JobStatus]:
     ]
 
 
-def _lost_ranks(job: JobStatus) -> float:
-    return (job.ranks or 0) * job.loss.share if job.loss else 0
+def _in_order(watcher: Watcher, now: float) -> list[tuple[WatchedJob, JobState]]:
+    """Those in trouble first, and then those that lose most."""
+
+    def place(job: WatchedJob, state: JobState) -> tuple[object, ...]:
+        lost_ranks = sum(pod.ranks for pod in job.training(now)) * job.loss.share if job.loss else 0
+        order = _ORDER.index(state)
+        return min(order, len(_TROUBLE)), -lost_ranks, order, job.name.name, job.name.kind
+
+    states = ((job, state) for job in watcher.jobs.values() if (state := state_of(watcher, job, now)))
+    return sorted(states, key=lambda pair: place(*pair))
 
 
 def _summary(job: JobStatus) -> str:
@@ -160,29 +170,21 @@ def with_conditions(status: WatchStatus, generation: int, now: float, **told: tu
 
 
 def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: float) -> WatchStatus:
-    jobs = list(filter(None, (job_status(watcher, job, now) for job in watcher.jobs.values())))
-    jobs.sort(
-        key=lambda job: (
-            min(_ORDER.index(job.state), len(_TROUBLE)),
-            -_lost_ranks(job),
-            _ORDER.index(job.state),
-            job.workload.name,
-            job.workload.kind,
-        )
-    )
+    everyone = _in_order(watcher, now)
+    jobs = [_in_its_state(watcher, job, state, now) for job, state in everyone[:MAX_JOBS]]
     # A capture is created only once the status names it.
     listed = sorted(
         watcher.cases,
         key=lambda case: (case.incident.capture is not CaptureState.RUNNING, case.is_told, not case.is_open),
     )[:MAX_INCIDENTS]
     told = list(map(_summary, jobs))
-    unwell = [text for text, job in zip(told, jobs, strict=True) if job.state in _TROUBLE]
+    unwell = sum(state in _TROUBLE for _, state in everyone)
     status = written.model_copy(
         update={
-            "summary": some(told) or None,
-            "job_count": len(jobs),
+            "summary": some(told, more=len(everyone) - len(told)) or None,
+            "job_count": len(everyone),
             "open_incidents": sum(case.is_open for case in watcher.cases),
-            "jobs": _with_bounded_names(jobs[:MAX_JOBS]),
+            "jobs": _with_bounded_names(jobs),
             "incidents": [case.incident for case in sorted(listed, key=lambda case: -case.start)],
             "captures": watcher.captures[:] or None,
         }
@@ -191,8 +193,10 @@ def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: floa
         status,
         generation,
         now,
-        Healthy=(False, "Incident", some(unwell)) if unwell else (True, "NoIncident", ""),
-        Ready=(True, "Watching", f"Watching {count(len(jobs), 'job')}."),
+        Healthy=(False, "Incident", some(told[:unwell], more=max(0, unwell - len(told))))
+        if unwell
+        else (True, "NoIncident", ""),
+        Ready=(True, "Watching", f"Watching {count(len(everyone), 'job')}."),
         Stalled=(False, "Watching", ""),
     )
 

@@ -130,6 +130,12 @@ class _Scale:
             return None
         return self._slowdown(False, least) or self._slowdown(True, least) or self._creep(least)
 
+    def is_above_the_normal(self, least: float) -> bool:
+        """Its latest part, which by itself may be chance."""
+        normal, steps = self.normals[False], self._steps[False]
+        is_longer = self.knows_the_normal and bool(steps) and steps[-1] >= normal.centre * (1 + least)
+        return is_longer and steps[-1] > normal.limit(least)
+
     def _creep(self, least: float) -> Slowdown | None:
         for with_pauses, best in self._bests.items():
             if best.is_far_behind(list(self._steps[with_pauses]), least):
@@ -189,6 +195,10 @@ class StepChanges:
     @property
     def knows_the_normal(self) -> bool:
         return self._has_ramped or self._scales[0].knows_the_normal
+
+    @property
+    def may_be_slowing(self) -> bool:
+        return self._scales[0].is_above_the_normal(self.least)
 
     def add(self, steps: Steps) -> Slowdown | Over | None:
         if steps.is_first:  # a restarted job may be another one

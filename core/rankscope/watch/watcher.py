@@ -31,6 +31,7 @@ from rankscope.watch.returning import Returning
 
 _PULSES_A_SECOND = 100  # from the leads, and as many from the other pods
 _SHORT_PULSE_SECONDS, _LONGEST_PULSE_SECONDS = 2, 10.0
+_MAX_SUSPECTED_PODS = 256  # that pulse more often. Slow storage can make every job slow in the same second.
 _REPLAYS_AT_ONCE = 125  # jobs whose leads tell all the steps that they remember. More would hold up the heartbeats.
 _REPLAYED_CRASH_SECONDS = 900.0
 _UNWRITTEN_SECONDS = 120.0  # before a status was last written, a crash may not have been in it yet
@@ -164,15 +165,19 @@ class Watcher:
 
     # What it wants.
 
-    def orders(self, now: float, all_pods: int = 0) -> Iterator[tuple[str, Watch]]:
-        """Those that have changed. `all_pods` counts those of every watch, whose pulses share one controller."""
+    def orders(self, now: float, all_pods: int = 0, run_seconds: float = 0) -> Iterator[tuple[str, Watch]]:
+        """Those that have changed. `all_pods` counts those of every watch, whose pulses share one controller.
+
+        A pulse has to hold a whole run of steps, or the runs would vary more than those that taught the normal.
+        """
         pods = max(all_pods, len(self._pods), 1)
         of_leads = max(1, round(len(self.jobs) * pods / max(len(self._pods), 1) / _PULSES_A_SECOND))
         of_others = max(_SHORT_PULSE_SECONDS, round(pods / _PULSES_A_SECOND))
-        suspects = set[str]()  # whose lateness the next round confirms, however seldom the others pulse
+        of_suspects, suspects = min(max(_SHORT_PULSE_SECONDS, run_seconds), _LONGEST_PULSE_SECONDS), set[str]()
         for job in self.jobs.values():
             job.choose_a_lead(now)
-            suspects |= job.suspected_pods
+            if len(suspects) < _MAX_SUSPECTED_PODS * len(self._pods) / pods:
+                suspects |= job.suspected_pods
         unasked = [job for job in self.jobs.values() if job.lead and not job.is_asked_for_steps]
         for job in unasked[:_REPLAYS_AT_ONCE]:
             job.is_asked_for_steps = True
@@ -180,7 +185,7 @@ class Watcher:
             self.returning.goes_on(now)
         for uid, (job, pod) in self._pods.items():
             is_lead = pod is job.lead and job.is_asked_for_steps
-            longest = _SHORT_PULSE_SECONDS if uid in suspects else _LONGEST_PULSE_SECONDS
+            longest = of_suspects if uid in suspects else _LONGEST_PULSE_SECONDS
             wanted = min(of_leads if is_lead else of_others, longest), is_lead, pod.stored_until
             if pod.is_connected and self._told.get(uid) != wanted:
                 self._told[uid], pod.seconds = wanted, wanted[0]

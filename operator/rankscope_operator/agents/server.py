@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 MESSAGES_PER_SECOND = 50
 MESSAGE_BURST = 500
 _BYTES_PER_MESSAGE = 16 << 10  # a larger one counts as several
+_SENT_AT_ONCE_BYTES = 32 << 10  # asyncio makes a writer wait only when it holds more
 _HEARTBEATS_OF_SILENCE = 2.5  # of the agent's, after which the server asks whether it is still there
 
 
@@ -39,10 +40,11 @@ setattr(asyncio.sslproto.SSLProtocol, "max_size", property(_read_size))  # noqa:
 
 
 class WebSocketConnection(AgentConnection):
-    def __init__(self, identity: Identity, socket: web.WebSocketResponse, tls: Tls) -> None:
+    def __init__(self, identity: Identity, socket: web.WebSocketResponse, request: web.Request, tls: Tls) -> None:
         super().__init__(identity.agent, identity.namespace)
         self.identity = identity
         self.socket = socket
+        self._request = request
         self._tls = tls
         self._allowance, self._counted_at = float(MESSAGE_BURST), time.monotonic()
 
@@ -58,9 +60,11 @@ class WebSocketConnection(AgentConnection):
 
     async def send(self, message: Envelope) -> None:
         self._allowance += isinstance(message, Probe)  # the answer is not the agent's doing
+        data, transport = protocol.encode(message), self._request.transport
+        may_wait = transport is None or transport.get_write_buffer_size() + len(data) > _SENT_AT_ONCE_BYTES
         with suppress(OSError):
-            async with asyncio.timeout(1):
-                await self.socket.send_bytes(protocol.encode(message))
+            async with asyncio.timeout(1 if may_wait else None):  # a timer for each message would double its cost
+                await self.socket.send_bytes(data)
 
 
 class AgentServer:
@@ -101,7 +105,10 @@ class AgentServer:
             await socket.prepare(request)
         except ConnectionError:  # it has given up while its token was reviewed, as thousands may after a failover
             raise web.HTTPServiceUnavailable from None
-        connection, earlier = WebSocketConnection(identity, socket, self._tls), agents.connections.get(identity.agent)
+        connection, earlier = (
+            WebSocketConnection(identity, socket, request, self._tls),
+            agents.connections.get(identity.agent),
+        )
         try:
             agents.add(connection)
             self._connected(identity.namespace, identity.pod)

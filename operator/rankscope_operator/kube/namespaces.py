@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from rankscope.api.target import Target
-from rankscope.cluster.pods import Pod
+from rankscope.cluster.pods import Pod, parse_to_keep
 from rankscope.cluster.workloads import PodSet, may_be_first_pod
 from rankscope_operator.kube.client import Kube
 from rankscope_operator.kube.following import Follower
@@ -18,8 +18,6 @@ _TURN_SECONDS = 0.05
 _TURN_SECONDS_PER_POD = 0.0005
 _RECHECK_SECONDS = 5.0  # between two lookups of a workload whose pods have not changed
 _UNUSED_SECONDS = 15.0
-
-_decode_pod = msgspec.json.Decoder(Pod).decode
 
 
 @dataclass(eq=False)
@@ -60,7 +58,7 @@ class NamespacePods:
             following.cancel()
 
     def _changed(self, name: str, body: msgspec.Raw | None) -> None:
-        before, after = self._pods.pop(name, None), None if body is None else _decode_pod(body)
+        before, after = self._pods.pop(name, None), None if body is None else parse_to_keep(body)
         if after:
             self._pods[name] = after
         if before != after:

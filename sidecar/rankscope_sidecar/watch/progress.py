@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from rankscope.records.protocol import Pulse
-from rankscope.records.pulses import Ending
+from rankscope.records.pulses import Ending, Holdout
+from rankscope.stacks import frames
 from rankscope_sidecar.probes.status import ProbeStatus
 
 _TEARDOWN_SECONDS = 20.0  # in which a process that has left Python usually ends
+_STILL_SECONDS = 4.0  # less than half of the shortest hang
 
 
 def alive(
@@ -30,6 +32,19 @@ def alive(
 def without_steps(status: ProbeStatus) -> ProbeStatus:
     """Of a rank whose steps are not the job's. Its memory and its device still count."""
     return replace(status, step_source=None, device_step=None, new_steps=(), work=None, learning=None)
+
+
+def holdouts(alive: Sequence[ProbeStatus], now: float) -> list[Holdout] | None:
+    """A probe that has fallen silent may be waiting for its device with the GIL held."""
+    found = []
+    for status in alive:
+        is_still = status.is_settled and now - (status.advanced_at or status.sign_at) >= _STILL_SECONDS
+        if not is_still or (rank := status.rank[0]) is None:
+            return None
+        if status.blocked_on != "peers":
+            place = frames.place_of(status.sample.stack) if status.sample else None
+            found.append(Holdout(rank, place[0] if place else None))
+    return found
 
 
 def pulse_of(alive: Sequence[ProbeStatus], held_up_at: float, offset: float) -> Pulse:

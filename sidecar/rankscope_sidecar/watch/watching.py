@@ -171,6 +171,7 @@ class Watching:
             progress.pulse_of(cast.whose_signs_count(processes), overhead.blocked_at(now), offset),
             ranks=len(alive),
             sent_at=now + offset,
+            holdouts=progress.holdouts(alive, now),
             roles=cast.report(offset),
             steps=shifted(steps, offset),
             arrivals=self._arrivals.take(),

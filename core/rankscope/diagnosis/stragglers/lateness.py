@@ -15,7 +15,7 @@ from msgspec import structs
 
 from rankscope import thresholds
 from rankscope.diagnosis.lines import MAX_PEERS, Sampled, only_here, workers_never_rest
-from rankscope.diagnosis.lineup import Lineup, float_type
+from rankscope.diagnosis.lineup import Lineup, Rows, float_type
 from rankscope.diagnosis.stragglers.turns import are_late_by_chance
 from rankscope.messages.phrases import by_cause
 from rankscope.records.analysis import Cause, Rank
@@ -23,7 +23,7 @@ from rankscope.records.summary import Phases
 from rankscope.trace.intervals import Floats
 
 _POINTS = 60  # at which the ranks' steps are compared
-_AT_ONCE = 256  # ranks, so that temporary arrays stay small
+_MOST_IN_THE_MEASURE = 2048  # ranks. More would not move its median.
 _PHASES = Phases.__struct_fields__
 _WAITING = _PHASES.index("collectives")
 _WORK = [cause for cause in by_cause(Phases()) if cause is not Cause.COMMUNICATION]
@@ -83,33 +83,41 @@ class Straggler:
         return (self.own.work - self.usual.work) / self.own.total
 
 
-def _curves(peers: list[Rank]) -> Iterator[Floats]:
-    """Each rank's Phases at evenly spaced points, from its heaviest step to its lightest.
+@dataclass(frozen=True)
+class _Bands:
+    """The ranks' steps, from each one's heaviest to its lightest."""
 
-    A point is the mean over its slice of the steps. The first table leaves the worst step out, and the second, which
-    has it, takes its place in memory.
-    """
-    table = np.zeros((len(peers), max(len(rank.digest.bands) for rank in peers), 1 + len(_PHASES)))
+    shares: Floats  # of a rank's steps, by rank and band
+    phases: Floats  # by rank, band and phase
+
+    @property
+    def means(self) -> Floats:
+        return np.asarray(np.einsum("rb,rbp->rp", self.shares, self.phases))
+
+    def curves(self, rows: Rows) -> Floats:
+        """These ranks' Phases at evenly spaced points. A point is the mean over its slice of the steps."""
+        widths = self.shares[rows, None, :]
+        covered = (np.linspace(0, 1, _POINTS + 1)[:, None] - (widths.cumsum(axis=2) - widths)).clip(0, widths)
+        return np.asarray(np.diff(covered, axis=1) @ self.phases[rows] * _POINTS)
+
+
+def _bands(peers: list[Rank]) -> Iterator[_Bands]:
+    """Without each rank's worst step, and then with it."""
+    table = np.zeros((len(peers), max(len(rank.digest.bands) for rank in peers), 1 + len(_PHASES)), float_type(peers))
     for rows, rank in zip(table, peers, strict=True):
         rows[: len(rank.digest.bands)] = [(band.steps, *band.mean.values) for band in rank.digest.bands]
-    steps, grid = table[:, :, 0], np.linspace(0, 1, _POINTS + 1)
+    steps = table[:, :, 0].astype(float)
     without_worst = steps.copy()
     without_worst[:, 0] -= steps.sum(axis=1) >= 5
-    curve = np.empty((len(peers), _POINTS, len(_PHASES)), float_type(peers))
     for weights in (without_worst, steps):
-        for first in range(0, len(peers), _AT_ONCE):
-            some = slice(first, first + _AT_ONCE)
-            widths = (weights[some] / weights[some].sum(axis=1, keepdims=True))[:, None, :]
-            covered = (grid[:, None] - (widths.cumsum(axis=2) - widths)).clip(0, widths)
-            curve[some] = np.diff(covered, axis=1) @ table[some, :, 1:] * _POINTS
-        yield curve
+        yield _Bands(weights / weights.sum(axis=1, keepdims=True), table[:, :, 1:])
 
 
 def among(peers: list[Rank], lineup: Lineup, sampled: Mapping[int, Sampled]) -> list[Straggler]:
     """One bad step is a hiccup, such as a collection of garbage, unless it takes much of the window."""
     if len(peers) < 2:
         return []
-    without_worst, with_worst = (_slow(peers, curves, sampled) for curves in _curves(peers))
+    without_worst, with_worst = (_slow(peers, bands, sampled) for bands in _bands(peers))
     repeated = {
         found.rank.number: found
         for found in without_worst
@@ -168,32 +176,29 @@ def _has_work_of_its_own(rank: Rank, healthy: list[Rank], sampled: Mapping[int, 
     return any(not usual and line.place.share >= max(share / 2, thresholds.OWN_LINE) for line, usual in lines)
 
 
-def _slow(peers: list[Rank], curves: Floats, sampled: Mapping[int, Sampled]) -> list[Straggler]:
-    work = curves.sum(axis=2) - curves[:, :, _WAITING]
+def _slow(peers: list[Rank], bands: _Bands, sampled: Mapping[int, Sampled]) -> list[Straggler]:
+    phases = bands.means
+    means, steps, waits = phases @ _CAUSES, phases.sum(axis=1), phases[:, _WAITING]
     # The lighter half is the measure, so that a whole slow node, or half of the job, still stands out.
-    lighter = np.argsort(work.mean(axis=1), kind="stable")[: max(1, len(peers) // 2)]
-    usual = np.median(curves[lighter], axis=0, overwrite_input=True).astype(float)
+    lighter = np.argsort(means[:, -1], kind="stable")[: max(1, len(peers) // 2)]
+    healthy = [peers[at] for at in lighter[:MAX_PEERS]]
+    measure = bands.curves(lighter[:: -(-len(lighter) // _MOST_IN_THE_MEASURE)])
+    usual = np.median(measure, axis=0)
     usual_work = usual.sum(axis=1) - usual[:, _WAITING]
     on_cpus = peers[0].digest.computes_on_cpus
     # One column for each cause, and a last one for all of the work. Each has its own noise: on a crowded node
     # computing is erratic, and a slow loader still stands out.
-    jitter, means = np.empty(_CAUSES.shape[1]), np.empty((len(peers), _CAUSES.shape[1]))
-    for column, phases in enumerate(_CAUSES.T.astype(curves.dtype)):  # all at once would double a large job's memory
-        part = curves @ phases
-        jitter[column] = np.subtract(*np.percentile(part[lighter], [84, 16], axis=1, overwrite_input=True)).mean() / 2
-        means[:, column] = part.mean(axis=1, dtype=float)
+    jitter = np.subtract(*np.percentile(measure @ _CAUSES, [84, 16], axis=1)).mean(axis=0) / 2
     among_ranks = np.subtract(*np.percentile(means, [50, 10], axis=0)) * (len(peers) > 4)
     growth = means - (usual @ _CAUSES).mean(axis=0)
 
-    steps, waits = curves.sum(axis=2).mean(axis=1), curves[:, :, _WAITING].mean(axis=1)
     # More work delays nobody unless the others wait that much longer.
     losses = np.minimum(growth[:, -1], (usual[:, _WAITING].mean() - waits) * thresholds.WAIT_SLACK)
-    healthy = [peers[at] for at in lighter[:MAX_PEERS]]
 
     found = []
     for at in np.flatnonzero((steps > 0) & (losses >= thresholds.STRAGGLER_ON_GPUS * steps)):
-        rank, curve, grown, step, lost = peers[at], curves[at], growth[at], steps[at], losses[at]
-        excess, least = work[at] - usual_work, thresholds.STRAGGLER_ON_GPUS
+        rank, [curve], grown, step, lost = peers[at], bands.curves(np.array([at])), growth[at], steps[at], losses[at]
+        excess, least = curve @ _CAUSES[:, -1] - usual_work, thresholds.STRAGGLER_ON_GPUS
         if on_cpus and not (
             rank.digest.steps >= thresholds.FEW_STEPS and _has_work_of_its_own(rank, healthy, sampled, lost / step)
         ):

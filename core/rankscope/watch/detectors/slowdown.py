@@ -67,4 +67,4 @@ def _by_the_samples(view: JobView) -> None:
         return
     steps = (case.incident.before_micros or 0) / 1e6, (case.incident.during_micros or 0) / 1e6
     if grown := job.sampled.grown(case.start, *steps, job.peers_of_the_lead):
-        case.has_grown_at(grown.line.place.frame, grown.describe())
+        case.narrow(grown.line.place.frame, grown.describe())
