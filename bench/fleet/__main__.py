@@ -25,13 +25,19 @@ from math import inf
 from pathlib import Path
 from unittest.mock import patch
 
+import msgspec
+
 from bench.fleet import job, reports, trainers
 from bench.fleet.cluster import NAMESPACE, PODS, SESSIONS, Cluster, each, until
 from bench.fleet.sidecars import Job, Sidecar
 from rankscope import names
+from rankscope.records.job_history import HISTORY, JobHistory
+from rankscope.records.phases import TRAINING
+from rankscope.storage import Location
 from rankscope_sandbox.cluster import NAMESPACE as SYSTEM
 from rankscope_sandbox.cluster import Sandbox
 from tests.e2e import faults
+from tests.e2e.tenant import s3_client
 
 WATCHES = f"/apis/rankscope.dev/v1alpha1/namespaces/{NAMESPACE}/profilewatches"
 IDLE_SECONDS, SLOW_SECONDS = 40, 25
@@ -160,7 +166,21 @@ async def failover(fleet: Fleet) -> dict:
         if (name := one["workload"]["name"]) in times
     ]
     found |= {"onsetOffBySeconds": round(seconds_of(incident["start"]) - killed, 1), "mostOtherSeconds": max(unknown)}
-    return found | {"isRight": after["jobCount"] == len(fleet.jobs) and abs(found["onsetOffBySeconds"]) < 5}
+    url = next(one["url"] for one in after["jobs"] if one["workload"]["name"] == slow.name)
+    found["unbookedSeconds"] = await asyncio.to_thread(not_training, cluster, url, killed - 5, killed + SLOW_SECONDS)
+    is_whole = after["jobCount"] == len(fleet.jobs) and found["unbookedSeconds"] < 1
+    others = [
+        one for one in after["incidents"] if one["id"] != incident["id"] and seconds_of(one["start"]) > killed - 5
+    ]
+    return found | {"isRight": is_whole and abs(found["onsetOffBySeconds"]) < 5 and not others}
+
+
+def not_training(cluster: Cluster, url: str, start: float, end: float) -> float:
+    """The seconds of that time which a job's stored ledger does not have as steps."""
+    folder = Location.parse(url)
+    body = s3_client(cluster.sandbox).get_object(Bucket=folder.bucket, Key=folder.key(HISTORY))["Body"].read()
+    stepped = (one for one in msgspec.json.decode(body, type=JobHistory).phases if one.parts.keys() == {TRAINING})
+    return round(end - start - sum(max(0, min(end, one.end) - max(start, one.start)) for one in stepped), 1)
 
 
 async def hang(fleet: Fleet) -> dict:

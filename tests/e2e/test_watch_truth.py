@@ -172,3 +172,13 @@ def test_top_blames_the_rank_that_is_slow_now(tenant, rankscope):
     tenant.await_watch("all", lambda status: status["jobs"][0]["loss"].get("session") == "both")
     shares = [finding["share"] for finding in status["findings"] if finding["type"] == "Straggler"]
     assert top(rankscope, tenant)["jobs"][0]["loss"]["share"] == pytest.approx(0.6, abs=0.12), shares
+
+
+def test_a_hang_that_may_not_be_captured_still_names_the_rank_that_does_not_wait(tenant):
+    tenant.watch("all", triggers=TRIGGERS, capturesPerDay=0)
+    pods = tenant.job("train", pods=2, ranks=1, script="job.py")
+    await_state(tenant, "train", "Healthy")
+    plant(tenant.control(pods[1]), "wait_for_a_file", 1)
+    hang = await_incident(tenant, "Hang", lambda hang: hang.get("url"))
+    assert (hang["rank"], hang["pod"], hang["where"]["function"]) == (1, pods[1], "wait_for_a_file"), hang
+    assert not tenant.get("profilesessions")["items"]

@@ -100,7 +100,7 @@ class Case:
 
     def blame(self, finding: Finding | None) -> None:
         if finding is None:
-            return self.change(rank=None, pod=None, node=None, cause=None, where=None, gpu=None, share=None)
+            return self.change(rank=None, pod=None, node=None, cause=None, gpu=None, share=None)
         self.change(
             rank=finding.rank,
             pod=finding.pod,
@@ -171,6 +171,7 @@ class Case:
         has_looked = incident.type is IncidentType.HANG or bool(status.step_micros)
         if kinds and not found and has_looked:
             self.blame(None)
+            self.change(where=None)
             if self.is_open:
                 self.change(verdict=clip(status.verdict, _MAX_VERDICT))
                 self.close(now, Resolution.WITHDRAWN, now, "withdrawn, since the capture found otherwise: ")

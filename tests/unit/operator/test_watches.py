@@ -4,7 +4,7 @@ import pytest
 
 from rankscope.api.target import WorkloadKind
 from rankscope.api.watch import WatchSpec
-from rankscope.cluster.pods import parse_page
+from rankscope.cluster.pods import parse_page, parse_to_keep
 from rankscope.records.job_identity import JobIdentity
 from rankscope_operator.watches.adapters import surplus
 from rankscope_operator.watches.membership import Membership, is_stopped
@@ -93,3 +93,15 @@ def test_an_idle_slurm_node_and_a_workflow_s_other_steps_are_not_expected_to_tra
     pods += [made("report", "python report.py", owner=WORKFLOW), made("train", "torchrun train.py", owner=WORKFLOW)]
     members = Membership().members(pods, {"busy": JobIdentity("12")}, None, [])
     assert [member.pod for member in members if member.may_train] == ["busy", "train"]
+
+
+def test_pods_that_are_kept_share_only_their_equal_containers():
+    def body(rank):
+        rank = {"name": "RANK", "value": rank}, {"name": "NODE", "valueFrom": {"fieldRef": {}}}
+        sidecar = {"name": "rankscope", "resources": {"limits": {"cpu": "1"}}, "restartPolicy": "Always"}
+        spec = {"containers": [{"name": "main", "env": rank}], "initContainers": [sidecar]}
+        return {"metadata": {"name": "pod", "uid": "uid"}, "spec": spec}
+
+    first, second = kept = [parse_to_keep(json.dumps(body(rank)).encode()) for rank in "01"]
+    assert kept == parse_page(json.dumps({"items": [body("0"), body("1")]}).encode()).items
+    assert first.spec.init_containers[0] is second.spec.init_containers[0]

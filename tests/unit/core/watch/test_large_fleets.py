@@ -39,6 +39,34 @@ def test_a_slow_rank_is_named_within_30_s_though_pods_pulse_only_every_10():
         assert crowd.now - onset <= 30
 
 
+def quick_pods(crowd):
+    return [
+        uid
+        for job in crowd.watcher.jobs.values()
+        for uid, pod in job.pods.items()
+        if pod.seconds == 2 and pod is not job.lead
+    ]
+
+
+def test_among_many_jobs_one_that_seems_slow_pulses_often_until_its_rank_is_named():
+    jobs = [Job(f"job-{at}", 8, first_node=8 * at) for at in range(130)]
+    with closing(Crowd(jobs, START)) as crowd:
+        assert not quick_pods(crowd.run(60, every=3))
+        jobs[7].late, onset = {13: 0.15}, crowd.now
+        crowd.run(15, until=lambda: quick_pods(crowd))
+        assert {uid.rpartition("-")[0] for uid in quick_pods(crowd)} == {"job-7"} and len(quick_pods(crowd)) == 7
+        crowd.run(30, until=lambda: any(incident.rank for incident in crowd.status.incidents or ()))
+        [incident] = crowd.status.incidents
+        assert (incident.type, incident.rank) == ("Slowdown", 13) and crowd.now - onset <= 20
+        assert not quick_pods(crowd.run(40, every=3))
+
+        for job in jobs:  # as when their storage is slow
+            job.late = {5: 0.3}
+        assert 200 < max(len(quick_pods(crowd.run(3, every=3))) for _ in range(6)) < 256 + 8
+        healthy = next(one for one in crowd.run(30, every=3).status.conditions if one.type == "Healthy")
+        assert healthy.message.endswith(" and 126 more") and crowd.status.summary == healthy.message
+
+
 def test_a_round_that_lacks_a_late_rank_neither_confirms_nor_clears_it():
     lateness, named = Lateness(), []
     for turn in range(6):

@@ -1,0 +1,72 @@
+"""A hang names the few ranks that do not wait, before any capture."""
+
+from contextlib import closing
+
+import pytest
+from msgspec.structs import replace
+
+from rankscope.records.frame import Frame
+from rankscope.records.protocol import Pulse
+from rankscope_sidecar.probes.status import ProbeStatus, Sight
+from rankscope_sidecar.watch import progress
+from tests.fakes.crowd import Crowd, Job
+
+START, PODS, RANKS = 1.8e9, 4, 8
+STEP = Frame("train", "/app/train.py", 9)
+READS = {"blocked_on": None, "sample": Sight(0, (STEP, Frame("read_shard", "/app/data.py", 54)))}
+SLEEPS = {"blocked_on": None, "sample": Sight(0, (STEP,))}
+SILENT = {"blocked_on": None, "is_settled": False}
+
+
+def hang_with(odd, without=(), change=lambda pulse: pulse):
+    """`odd` has what differs in each rank's status from that of one which waits."""
+    with closing(Crowd([Job("train", PODS)], START)) as crowd:
+        stopped, now = crowd.run(60, every=2).now, crowd.now + 21
+        waits = ProbeStatus(1, 1, has_optimizer=True, step_seconds=0.5, sign_at=stopped, blocked_on="peers")
+        for pod in range(PODS):
+            ranks = [rank for rank in range(pod * RANKS, (pod + 1) * RANKS) if rank not in without]
+            own = ({"is_settled": True, "group_rank": (rank, PODS * RANKS), **odd.get(rank, {})} for rank in ranks)
+            alive = [replace(waits, **fields) for fields in own]
+            pulse = replace(progress.pulse_of(alive, 0, 0), holdouts=progress.holdouts(alive, now))
+            crowd.watcher.heard(f"train-{pod}", change(pulse), now)
+        crowd.watcher.look(now)
+        [case] = crowd.watcher.cases
+        return case.incident
+
+
+def test_one_rank_is_named_with_its_line():
+    hang = hang_with({13: READS})
+    assert (hang.rank, hang.pod, hang.node, hang.where.line, hang.fault) == (13, "train-1", "gpu-1", 54, "Unknown")
+    assert hang.verdict == (
+        "no rank makes progress; of 32 ranks only rank 13 (pod train-1, node gpu-1) does not wait for the others, "
+        "and sits in read_shard (data.py:54)"
+    )
+
+
+def test_the_ranks_of_one_pod_name_the_pod_and_those_of_two_name_none():
+    hang = hang_with(dict.fromkeys(range(8, 16), READS))
+    assert (hang.rank, hang.pod, hang.where.line) == (None, "train-1", 54)
+    hang = hang_with({3: READS, 20: SLEEPS})
+    assert (hang.rank, hang.pod, hang.node, hang.where) == (None, None, None, None)
+    assert hang.verdict.endswith("of 32 ranks only ranks 3, 20 do not wait for the others")
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"odd": {}},
+        {"odd": dict.fromkeys(range(9), READS)},
+        {"odd": {13: READS, 20: SILENT}},
+        {"odd": {13: READS}, "without": [20]},
+        {"odd": {13: READS}, "change": lambda pulse: pulse if pulse.holdouts else replace(pulse, holdouts=None)},
+    ],
+    ids=["all wait", "many do not", "a probe is silent", "a rank is missing", "older sidecars"],
+)
+def test_nobody_is_named_unless_all_others_are_seen_to_wait(given):
+    hang = hang_with(**given)
+    assert (hang.verdict, hang.rank, hang.pod, hang.where) == ("no rank makes progress", None, None, None)
+
+
+def test_a_pod_that_makes_progress_tells_of_none():
+    status = ProbeStatus(1, 1, group_rank=(0, 2), is_settled=True, sign_at=START)
+    assert progress.holdouts([status], START + 1) is None is Pulse().holdouts
