@@ -3,9 +3,10 @@
 The API server, etcd, MinIO and the controller, as the chart deploys it, are real. So are the pods, their tokens, and
 each sidecar's connection with its heartbeats. One process on the same cores simulates the rest (sidecars.py).
 
-That leaves out: the network's delays and losses, the kubelets' writes, and the sidecars' own work. Steps are steady, no
-rank has a line that loses time, and a capture's files are copied into MinIO's folder, not uploaded. The pods report at
-500 a second. All jobs are in one namespace, under one ProfileWatch with the default spec.
+That leaves out: the network's delays and losses, the kubelets' writes, and the sidecars' own work. Pulses are those of
+ranks on GPUs, but steps are steady, no line loses time, and the jobs are only minutes old. A capture's files are copied
+into MinIO's folder, not uploaded, and the pods report at 500 a second. All jobs are in one namespace, under one
+ProfileWatch with the default spec.
 """
 
 import argparse
@@ -169,10 +170,8 @@ async def failover(fleet: Fleet) -> dict:
     url = next(one["url"] for one in after["jobs"] if one["workload"]["name"] == slow.name)
     found["unbookedSeconds"] = await asyncio.to_thread(not_training, cluster, url, killed - 5, killed + SLOW_SECONDS)
     is_whole = after["jobCount"] == len(fleet.jobs) and found["unbookedSeconds"] < 1
-    others = [
-        one for one in after["incidents"] if one["id"] != incident["id"] and seconds_of(one["start"]) > killed - 5
-    ]
-    return found | {"isRight": is_whole and abs(found["onsetOffBySeconds"]) < 5 and not others}
+    new = {one["id"] for one in after["incidents"]} - {one["id"] for one in before.get("incidents", ())}
+    return found | {"isRight": is_whole and abs(found["onsetOffBySeconds"]) < 5 and new == {incident["id"]}}
 
 
 def not_training(cluster: Cluster, url: str, start: float, end: float) -> float:

@@ -9,11 +9,27 @@ from operator import attrgetter
 
 from bench.fleet import reports
 from bench.fleet.trainers import RANKS
+from rankscope.records.frame import Place
+from rankscope.records.gpu import GpuId
 from rankscope.records.growth import MEMORY, Peers, Resource
 from rankscope.records.phases import FAILED, STARTING, STEPPED, Sampled, Span
 from rankscope.records.protocol import Plan, Probe, Process, Progress, Pulse, State, Watch
-from rankscope.records.pulses import CELSIUS, CLOCK_MHZ, GPU_READINGS, Arrival, Holdout, Lead, Sample, Steps
+from rankscope.records.pulses import (
+    CELSIUS,
+    CLOCK_MHZ,
+    GPU_READINGS,
+    LOADER_WAIT,
+    Arrival,
+    Holdout,
+    Lead,
+    OnTheDevice,
+    Sample,
+    Steps,
+)
 from rankscope.records.roles import TRAINER, Member, PodRole, Role
+from rankscope.records.wasted_steps import WASTED_STEPS
+from rankscope.records.work import READERS, SAMPLES, THROUGHPUT, TOKENS
+from rankscope.stacks import frames
 from rankscope_sidecar.controller_client import ControllerClient
 
 STEP_SECONDS, LATE_SECONDS = 0.5, 0.15
@@ -21,8 +37,13 @@ REPORTS_A_SECOND = 500  # of pods, as their uploads end
 _REMEMBERED_STEPS = 1800
 _STILL_SECONDS = 4.0  # before a sidecar tells which of its ranks do not wait
 _VARIANCE = 1e-4  # of one step's lead
+_DEVICE = OnTheDevice([0.001, 0.002, 0.002, 0.001, 0.002], 0.001, 0.49)
+_LINES = [Place("train_step", "/app/train.py", 170 + at, frames.OTHER, 0.1) for at in range(12)]  # its GPU idles there
 _GAUGES = {
-    MEMORY: [Sample(RANKS, of.value, peers=Peers([], 2**35)) for of in (Resource.HOST, Resource.DEVICE)],
+    MEMORY: [Sample(RANKS, of.value, peers=Peers([0.0] * 3, 2**35)) for of in Resource],
+    LOADER_WAIT: [Sample(0.002)],
+    THROUGHPUT: [Sample(64, SAMPLES), Sample(262144, TOKENS), Sample(RANKS, READERS)],
+    WASTED_STEPS: [Sample(RANKS)],
     GPU_READINGS: [Sample(64, CELSIUS), Sample(1980, CLOCK_MHZ)],
 }
 
@@ -65,6 +86,7 @@ class Sidecar:
         self._roles = [
             PodRole(Role(TRAINER, TRAINER), RANKS, list(map(Member, self._ranks)), job.pods * RANKS, job.born)
         ]
+        self._gpus = [GpuId(at, f"GPU-{index:08x}-4f2a-91c3-7be0-{at:012x}") for at in range(RANKS)]
         self._order, self._steps_after, self._spans = Watch(0), None, []
         self._told_at = self._sampled_at = time.time()
         self._captures: list[tuple[float, float]] = []
@@ -132,7 +154,8 @@ class Sidecar:
             arrivals = [self._arrival(rank, count, now) for rank in self._ranks]
             self._told_at = now
         if now - self._sampled_at >= 4 and not job.stuck_at:
-            sampled = [Sampled(rank, int(now - self._sampled_at), [], 0) for rank in self._ranks]
+            lines = {random.choice(self._ranks): [random.choice(_LINES)]}
+            sampled = [Sampled(rank, int(now - self._sampled_at), lines.get(rank, [])) for rank in self._ranks]
             self._sampled_at = now
         return Pulse(
             ranks=RANKS,
@@ -161,7 +184,7 @@ class Sidecar:
         late = self.job.late_seconds(self._told_at, now) if rank == self.job.odd_rank else 0
         late += random.gauss(0, (_VARIANCE / steps) ** 0.5)
         leads = [Lead(0.001, 1e-8), Lead(0.2 + late, _VARIANCE), Lead(0.25 + late, _VARIANCE), Lead(0.02, 1e-6), None]
-        return Arrival(rank, steps, leads)
+        return Arrival(rank, steps, leads, _DEVICE, self._gpus[rank % RANKS])
 
     def _of_a_crash(self, steps: list[Steps]) -> Pulse:
         job, is_news = self.job, self._roles

@@ -18,7 +18,7 @@ def main() -> int:
         "slowdowns": lambda: real.slowdowns(root),
         "healthy": lambda: real.healthy(root, given.minutes),
         "quiet": lambda: quiet.measure(root, given.minutes),
-        "simulated": lambda: simulated.measure(given.hours, given.seed),
+        "simulated": lambda: simulated.measure(given.hours, given.seed, given.fleet),
         "cost": cost.measure,
     }
     parser = argparse.ArgumentParser(description=__doc__)
@@ -27,6 +27,7 @@ def main() -> int:
     parser.add_argument("--only", default="", help="the failures whose names hold one of these texts, with commas")
     parser.add_argument("--minutes", type=float, default=60, help="of each healthy or quiet job")
     parser.add_argument("--hours", type=int, default=1000, help="of simulated jobs")
+    parser.add_argument("--fleet", type=int, default=1, help="how many jobs share the simulated ones' controller")
     parser.add_argument("--seed", type=int, default=1)
     given = parser.parse_args()
     if unknown := set(given.parts) - parts.keys():

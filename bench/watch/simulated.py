@@ -9,13 +9,17 @@ import random
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 from rankscope.api.watch import TimeTrigger
 from rankscope.records.pulses import Steps
+from rankscope.watch.coarse_steps import coarse
+from rankscope.watch.pace import Pace
 from rankscope.watch.step_changes import Slowdown, StepChanges
 
 MIN = TimeTrigger().percent / 100
 HOURS_OF_A_JOB = 4
+_PULSE_SECONDS = 10
 _MIN_REPORT_SECONDS = 0.2  # a sidecar takes quicker steps together
 
 
@@ -66,25 +70,31 @@ def steps_of(job: Job, dice: random.Random, seconds: float, loss=lambda number, 
             told, count = now, 0
 
 
-def slowdowns_in(steps: Iterator[Steps]) -> Iterator[tuple[float, Slowdown]]:
-    detector = StepChanges(MIN)
+def slowdowns_in(steps: Iterator[Steps], fleet: int = 1) -> Iterator[tuple[float, Slowdown]]:
+    """`fleet` is the number of jobs that the controller has. With many, it joins the steps of each pulse."""
+    detector, pace = StepChanges(MIN), Pace()
+    pace.looked(detector, 0, fleet)
+    if seconds := pace.run_seconds:
+        pulses = groupby(steps, key=lambda one: one.end // _PULSE_SECONDS)
+        steps = (run for _, pulse in pulses for run in coarse(pulse, seconds))
     return ((one.end, change) for one in steps if isinstance(change := detector.add(one), Slowdown))
 
 
-def false_slowdowns(hours: int, seed: int) -> list[tuple[Job, Slowdown]]:
+def false_slowdowns(hours: int, seed: int, fleet: int = 1) -> list[tuple[Job, Slowdown]]:
     dice = random.Random(seed)
     jobs = (Job.drawn(dice) for _ in range(hours // HOURS_OF_A_JOB))
-    return [(job, found) for job in jobs for _, found in slowdowns_in(steps_of(job, dice, HOURS_OF_A_JOB * 3600))]
+    seconds = HOURS_OF_A_JOB * 3600
+    return [(job, found) for job in jobs for _, found in slowdowns_in(steps_of(job, dice, seconds), fleet)]
 
 
-def seconds_to_see(job: Job, size: float, dice: random.Random, every: int = 1) -> float:
+def seconds_to_see(job: Job, size: float, dice: random.Random, every: int = 1, fleet: int = 1) -> float:
     onset = dice.uniform(600, 900)
     steps = steps_of(job, dice, onset + 3600, lambda number, now: size * every * (now > onset and number % every == 0))
-    return next((at - onset for at, _ in slowdowns_in(steps) if at > onset), math.inf)
+    return next((at - onset for at, _ in slowdowns_in(steps, fleet) if at > onset), math.inf)
 
 
-def measure(hours: int, seed: int) -> bool:
-    false = false_slowdowns(hours, seed)
+def measure(hours: int, seed: int, fleet: int) -> bool:
+    false = false_slowdowns(hours, seed, fleet)
     for job, slowdown in false:
         print(job, slowdown, sep="\n  ")
     print(f"{len(false)} false slowdowns in {hours:,} job-hours\n\nMedian seconds to see a loss, of 21 jobs:")
@@ -96,6 +106,6 @@ def measure(hours: int, seed: int) -> bool:
         ("Steps of 0.9 s that vary by 30%", Job(0.9, lengths=0.3), 1),
         ("Steps of 0.1 s, with the loss in every 40th", Job(0.1), 40),
     ]:
-        times = [statistics.median(seconds_to_see(job, size, dice, every) for _ in range(21)) for size in sizes]
+        times = [statistics.median(seconds_to_see(job, size, dice, every, fleet) for _ in range(21)) for size in sizes]
         print(f"{name}:", *(f"{size:.0%} in {seconds:.0f} s" for size, seconds in zip(sizes, times, strict=True)))
     return len(false) <= hours / 1000

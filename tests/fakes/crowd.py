@@ -60,7 +60,8 @@ class Job:
 class Crowd:
     price = Price(gpu_hour=2)
 
-    def __init__(self, jobs, began, namespace="ml", bucket=None):
+    def __init__(self, jobs, began, namespace="ml", bucket=None, all_pods=0):
+        self._all_pods = all_pods  # of its controller
         self.now = self.began = began
         self.jobs, self.namespace, self.bucket = (
             {job.name: job for job in jobs},
@@ -233,7 +234,7 @@ class Crowd:
             for _, episode in watcher.due_episodes(now):
                 episode.is_job_stopped = False
             watcher.look(now)
-            orders = list(watcher.orders(now))
+            orders = list(watcher.orders(now, self._all_pods))
             self._pace.looked(watcher, 0, len(watcher.jobs))
         for uid, order in orders:
             self._orders[uid], self._due[uid] = order, now + self._dice.random() * order.seconds

@@ -116,6 +116,7 @@ class WatchDriver:
         self.generation = written.observed_generation
         self._title = title
         self._written = written
+        self._incidents: list[Incident] = []  # when the status was last made
         self._url = written.url
         self._has_unlisted_jobs = lacks_room(written)  # whose ledgers are only in the bucket
         self._agents = agents
@@ -159,15 +160,24 @@ class WatchDriver:
             while True:
                 try:
                     await self.look()
+                    await self._pause(self._pace.pause_seconds)
                 except Exception:
                     log.exception("The watch %s failed, and goes on", self._title)
                     await asyncio.sleep(5)
-                await asyncio.sleep(self._pace.pause_seconds)
         finally:
             self._pace.forget(self)
             for task in self._working.values():
                 task.cancel()
             await self._hold(set())
+
+    async def _pause(self, seconds: float) -> None:
+        """An incident's capture takes four turns, and does not wait for a large fleet's next look at each."""
+        for turn in range(turns := max(1, int(seconds))):
+            if turn:
+                self._tend_the_cases(time.time())
+                if self._incidents != [case.incident for case in self.watcher.cases]:
+                    self._start("publish", self.publish)
+            await asyncio.sleep(seconds / turns)
 
     async def look(self) -> None:
         watcher = self.watcher
@@ -181,17 +191,7 @@ class WatchDriver:
         orders = list(watcher.orders(now, len(self._agents.watches), self._pace.run_seconds))
         self._pace.looked(self, time.thread_time() - began + self._status_seconds, len(watcher.jobs))
         await asyncio.gather(*(self._send(uid, order) for uid, order in orders))
-        for case in watcher.cases:
-            name = case.incident.id
-            if case.store_at and case.store_at[0] <= now:
-                self._start(f"store {name}", self._store, case)
-            # Only once the status names it, so that no restart can lose a capture or repeat one.
-            if case.incident.capture is CaptureState.RUNNING and any(
-                incident.session == case.incident.session for incident in self._written.incidents or ()
-            ):
-                self._start(f"capture {name}", self._follow, case)
-            if case.stage and case.stage != case.incident.announced:
-                self._start(f"announce {name}", self._announce, case)
+        self._tend_the_cases(now)
         for job in watcher.jobs.values():
             if (what := f"store {job.name.kind} {job.name.name}") not in self._working and self._keeper.is_due(
                 job, now
@@ -205,6 +205,19 @@ class WatchDriver:
         if lacks_room(self.status) and not self._is_settling(now):
             self._start("store the list of all its jobs", self._store_the_whole)
         self._start("publish", self.publish)
+
+    def _tend_the_cases(self, now: float) -> None:
+        for case in self.watcher.cases:
+            name = case.incident.id
+            if case.store_at and case.store_at[0] <= now:
+                self._start(f"store {name}", self._store, case)
+            # Only once the status names it, so that no restart can lose a capture or repeat one.
+            if case.incident.capture is CaptureState.RUNNING and any(
+                incident.session == case.incident.session for incident in self._written.incidents or ()
+            ):
+                self._start(f"capture {name}", self._follow, case)
+            if case.stage and case.stage != case.incident.announced:
+                self._start(f"announce {name}", self._announce, case)
 
     def _is_settling(self, now: float) -> bool:
         """Whether it may know less of its jobs than an earlier controller has written."""
@@ -293,6 +306,7 @@ class WatchDriver:
         now, written, began = time.time(), self._written, time.thread_time()
         status = status_of(self.watcher, written, self.generation, now)
         self._status_seconds = time.thread_time() - began
+        self._incidents = [case.incident for case in self.watcher.cases]
         if written.jobs and self._is_settling(now) and not at_once:
             kept = {
                 "jobs": written.jobs,

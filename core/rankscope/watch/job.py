@@ -183,6 +183,15 @@ class WatchedJob:
             return set(self.pods)
         return {uid for uid, pod in self.pods.items() if pod is lead or not ranks.isdisjoint(pod.rank_numbers)}
 
+    @property
+    def is_quiet(self) -> bool:
+        """Whether its lead would show trouble, and all its pods could then be asked at once."""
+        if not (self.lead and (pulse := self.lead.pulse) and pulse.step_seconds) or self.roles.has_several:
+            return False
+        patience = max(thresholds.HANG_MIN_SECONDS / 2, 2 * pulse.step_seconds)
+        is_stepping = self.lead.is_connected and self.lead.known_at - pulse.sign_at < patience
+        return is_stepping and len(self.pods) <= _SMALL_JOB_PODS and not self.episodes
+
     def place_of(self, rank: int) -> tuple[str | None, str | None]:
         """Its pod and its node."""
         holders = [pod for pod in self.pods.values() if rank in pod.rank_numbers]
@@ -203,7 +212,7 @@ class WatchedJob:
         lists: dict[str, list[object]] = {name: [] for name in _TAKEN}
         pod.pulse = replace(pulse, **lists, sign_at=min(pulse.sign_at, now))
         pod.devices = max(pod.devices, pulse.devices)
-        pod.heard_at = now
+        pod.heard_at, pod.heard_seconds = now, pod.seconds
         self.a_pod_has_changed()
         if pulse.gpus is not None:
             pod.told_of(pulse.gpus)

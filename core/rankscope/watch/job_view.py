@@ -21,6 +21,7 @@ class JobView:
     watch_created: float
     listening_since: float  # when this controller took up the watch, or the last sidecars found it
     all_cases: Callable[[], list[Case]]  # of the job, the latest first
+    all_pods: int  # that its controller watches
 
     @cached_property
     def spans(self) -> Callable[[float], list[Span]]:

@@ -46,6 +46,7 @@ class PodView:
     seconds: float = 0  # between the pulses that it was asked for
     pulse: Pulse | None = None  # its latest, without the lists
     heard_at: float = 0
+    heard_seconds: float = 0  # its `seconds` at that time. A new order takes a moment to be answered.
     is_connected: bool = False
     is_listed: bool = True
     stored_until: float = 0
@@ -69,7 +70,7 @@ class PodView:
         self.faulty_gpus = [read for read in gpus if any(trouble.is_a_fault for trouble in gpu_troubles.of(read))]
 
     def is_fresh(self, now: float) -> bool:
-        return self.is_connected and now - self.heard_at <= 2 * self.seconds + 5
+        return self.is_connected and now - self.heard_at <= 2 * max(self.seconds, self.heard_seconds) + 5
 
     @property
     def known_at(self) -> float:

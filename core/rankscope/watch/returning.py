@@ -1,16 +1,19 @@
 """Whether the sidecars are still finding their way to a new controller. A large fleet's take a minute. No I/O."""
 
+from collections import deque
 from collections.abc import Iterable
 
 from rankscope.watch.members import Member
 
-_LONGEST_SECONDS = 180.0
+_LONGEST_SECONDS = 240.0
+_MANY, _RUSH_SECONDS = 256, 10.0
 _TOLD_SECONDS = 5.0  # of each wait that counts from `since`, this much is for them to connect
 
 
 class Returning:
     def __init__(self, began: float) -> None:
         self._began = self._latest = began
+        self._came = deque[float](maxlen=_MANY)  # when the latest did
         self._awaited: set[str] | None = None  # the UIDs of the pods that were not heard; None until the first list
 
     @property
@@ -26,6 +29,11 @@ class Returning:
         if self._awaited and uid in self._awaited:
             self._awaited.remove(uid)
             self._latest = now
+            self._came.append(now)
+
+    def is_in_a_rush(self, now: float) -> bool:
+        """Whether many are still away, and come at a pace that keeps the controller busy."""
+        return len(self._awaited or ()) > _MANY and len(self._came) == _MANY and now - self._came[0] < _RUSH_SECONDS
 
     def goes_on(self, now: float) -> None:
         """Some have yet to be asked what they remember."""

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from math import log2, nan
 
+import msgspec
 import numpy as np
 
 from rankscope import thresholds
@@ -20,6 +21,7 @@ Delays = dict[int, tuple[float, bool]]  # by rank: its seconds, and whether they
 _MAX_ARRIVALS = 32  # of a rank
 _UNKNOWN = nan, nan
 _WIDTH = 2 + 2 * len(MARKS)
+_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Arrival).decode
 
 
 def _table(rows: "array[float]") -> np.ndarray:
@@ -72,7 +74,7 @@ class Round:
         self.heard: dict[int, int] = {}  # how many arrivals of each rank
         self._rows = array("d")
         self._senders, self._rows_without_sends = array("q"), array("d")  # where in the others each of these belongs
-        self._of_devices: dict[int, Arrival] = {}  # each rank's latest
+        self._of_devices: dict[int, bytes] = {}  # each rank's latest. Encoded, it takes a quarter of the memory.
 
     def add(self, arrivals: Iterable[Arrival]) -> None:
         heard = self.heard
@@ -85,7 +87,7 @@ class Round:
                 self._rows_without_sends.fromlist(_row(arrival, arrival.own_leads))
             self._rows.fromlist(_row(arrival, arrival.leads))
             if arrival.device:
-                self._of_devices[arrival.rank] = arrival
+                self._of_devices[arrival.rank] = _encode(arrival)
 
     @property
     def steps(self) -> int:
@@ -122,12 +124,12 @@ class Round:
 
     def causes(self, late: Iterable[int], step_seconds: float) -> dict[int, Blame]:
         """Of those that have a device."""
-        arrivals = self._of_devices
-        some = list(arrivals.values())[:: len(arrivals) // thresholds.ROUND_RANKS | 1]
+        some = map(_decode, list(self._of_devices.values())[:: len(self._of_devices) // thresholds.ROUND_RANKS | 1])
         if not (peers := [marks for arrival in some if (marks := _of_a_device(arrival, step_seconds))]):
             return {}
         usual = late_device.typical(peers)
-        marked = ((rank, _of_a_device(arrivals[rank], step_seconds)) for rank in late if rank in arrivals)
+        arrivals = {rank: _decode(self._of_devices[rank]) for rank in late if rank in self._of_devices}
+        marked = ((rank, _of_a_device(arrival, step_seconds)) for rank, arrival in arrivals.items())
         causes = {rank: late_device.cause_of(marks, usual) for rank, marks in marked if marks}
         return {rank: (cause, arrivals[rank].gpu if cause is Cause.COMPUTE else None) for rank, cause in causes.items()}
 

@@ -13,6 +13,7 @@ from rankscope.stacks import frames
 MAX_SHARE = 0.99  # that a job which makes steps can lose
 _BUCKET_SECONDS = 5.0
 _MAX_BUCKETS = 96
+_STALE_SHARE = 0.1  # of the time that the lines were worked out from
 _MAX_LINES = 24  # in a bucket
 _MAX_RANKS = 8  # a line that more of them run is the whole job's
 _OWN_SAMPLES = 8  # of one rank, to say that the line is that rank's
@@ -68,7 +69,7 @@ class SampledLines:
     def __init__(self) -> None:
         self.told_at = 0.0
         self._buckets = deque[_Bucket](maxlen=_MAX_BUCKETS)
-        self._latest: tuple[object, list[Line] | None] = None, None
+        self._latest: tuple[object, float, list[Line] | None] = None, 0, None
         self._compared: object = None
 
     def add(self, told: Iterable[Sampled], now: float) -> None:
@@ -85,10 +86,13 @@ class SampledLines:
                     ranks[rank] += round(place.share * sampled.samples)
 
     def since(self, start: float, ranks: int) -> list[Line] | None:
-        """It is asked at each look, and changes seldom."""
-        if self._latest[0] != (key := (start, ranks, self.told_at)):
-            self._latest = key, self.between(start, float("inf"), ranks)
-        return self._latest[1]
+        """It is asked at each look, and the last few samples hardly change what minutes of them have shown."""
+        asked, good_until, lines = self._latest
+        if asked != (start, ranks) or self.told_at > good_until:
+            lines = self.between(start, float("inf"), ranks)
+            seconds = self.told_at - max(start, self._buckets[0].at) if lines is not None else 0
+            self._latest = (start, ranks), self.told_at + _STALE_SHARE * seconds, lines
+        return lines
 
     def grown(self, at: float, step_before: float, step_after: float, ranks: int) -> Grown | None:
         """The line that explains why the step has become longer at that time."""

@@ -27,11 +27,9 @@ from rankscope.watch.job import Past, WatchedJob
 from rankscope.watch.job_view import JobView
 from rankscope.watch.ledger import JobLedger
 from rankscope.watch.members import Member, PodView
+from rankscope.watch.periods import MAX_SUSPECTED_PODS, Periods
 from rankscope.watch.returning import Returning
 
-_PULSES_A_SECOND = 100  # from the leads, and as many from the other pods
-_SHORT_PULSE_SECONDS, _LONGEST_PULSE_SECONDS = 2, 10.0
-_MAX_SUSPECTED_PODS = 256  # that pulse more often. Slow storage can make every job slow in the same second.
 _REPLAYS_AT_ONCE = 125  # jobs whose leads tell all the steps that they remember. More would hold up the heartbeats.
 _REPLAYED_CRASH_SECONDS = 900.0
 _UNWRITTEN_SECONDS = 120.0  # before a status was last written, a crash may not have been in it yet
@@ -50,6 +48,7 @@ class Watcher:
         self._stored_losses = {job.workload: job.loss for job in stored.jobs or () if job.loss and job.loss.session}
         self._stored_times = {job.workload: job for job in stored.jobs or ()}
         self._uid = uid
+        self._all_pods = 0  # of every watch
         self._created = created
         self.began = now
         self.returning = Returning(now)
@@ -70,7 +69,8 @@ class Watcher:
         return [case for case in own if not kinds or case.incident.type in kinds]
 
     def view(self, job: WatchedJob) -> JobView:
-        return JobView(job, self.spec, self._uid, self._created, self.returning.since, partial(self.cases_of, job.name))
+        cases_of_it = partial(self.cases_of, job.name)
+        return JobView(job, self.spec, self._uid, self._created, self.returning.since, cases_of_it, self._all_pods)
 
     # What it is told.
 
@@ -166,31 +166,34 @@ class Watcher:
     # What it wants.
 
     def orders(self, now: float, all_pods: int = 0, run_seconds: float = 0) -> Iterator[tuple[str, Watch]]:
-        """Those that have changed. `all_pods` counts those of every watch, whose pulses share one controller.
-
-        A pulse has to hold a whole run of steps, or the runs would vary more than those that taught the normal.
-        """
-        pods = max(all_pods, len(self._pods), 1)
-        of_leads = max(1, round(len(self.jobs) * pods / max(len(self._pods), 1) / _PULSES_A_SECOND))
-        of_others = max(_SHORT_PULSE_SECONDS, round(pods / _PULSES_A_SECOND))
-        of_suspects, suspects = min(max(_SHORT_PULSE_SECONDS, run_seconds), _LONGEST_PULSE_SECONDS), set[str]()
+        """Those that have changed. `all_pods` counts those of every watch, whose pulses share one controller."""
+        self._all_pods = pods = max(all_pods, len(self._pods), 1)
+        share = max(len(self._pods), 1) / pods
+        periods, suspects = Periods.among(pods, len(self.jobs) / share, run_seconds), 0
         for job in self.jobs.values():
             job.choose_a_lead(now)
-            if len(suspects) < _MAX_SUSPECTED_PODS * len(self._pods) / pods:
-                suspects |= job.suspected_pods
+        self._ask_for_steps(now)
+        for job in self.jobs.values():
+            suspected = job.suspected_pods if suspects < MAX_SUSPECTED_PODS * share else set()
+            suspects += len(suspected)
+            of_others = periods.of_a_quiet_job if job.is_quiet else periods.of_others
+            for uid, pod in job.pods.items():
+                is_lead = pod is job.lead and job.is_asked_for_steps
+                seconds = periods.of_leads if is_lead else of_others
+                wanted = min(seconds, periods.of_suspects) if uid in suspected else seconds, is_lead, pod.stored_until
+                if pod.is_connected and self._told.get(uid) != wanted:
+                    self._told[uid], pod.seconds = wanted, wanted[0]
+                    job.a_pod_has_changed()
+                    yield uid, Watch(pod.seconds, job.timeline.end if is_lead else None, pod.stored_until)
+
+    def _ask_for_steps(self, now: float) -> None:
+        """In a large fleet the handshakes go first: a sidecar that has to wait gives up, and costs another."""
         unasked = [job for job in self.jobs.values() if job.lead and not job.is_asked_for_steps]
-        for job in unasked[:_REPLAYS_AT_ONCE]:
-            job.is_asked_for_steps = True
         if len(unasked) > _REPLAYS_AT_ONCE:
+            unasked = [] if self.returning.is_in_a_rush(now) else unasked[:_REPLAYS_AT_ONCE]
             self.returning.goes_on(now)
-        for uid, (job, pod) in self._pods.items():
-            is_lead = pod is job.lead and job.is_asked_for_steps
-            longest = of_suspects if uid in suspects else _LONGEST_PULSE_SECONDS
-            wanted = min(of_leads if is_lead else of_others, longest), is_lead, pod.stored_until
-            if pod.is_connected and self._told.get(uid) != wanted:
-                self._told[uid], pod.seconds = wanted, wanted[0]
-                job.a_pod_has_changed()
-                yield uid, Watch(pod.seconds, job.timeline.end if is_lead else None, pod.stored_until)
+        for job in unasked:
+            job.is_asked_for_steps = True
 
     def due_episodes(self, now: float) -> list[tuple[WatchedJob, Episode]]:
         """Fresh exit codes, and what has been deleted, tell a crash from a job that was stopped."""

@@ -29,12 +29,17 @@ def _by_the_steps(view: JobView, now: float) -> Iterator[Opened | Closed]:
             is_recent = change.start >= view.watch_created - thresholds.BEFORE_THE_WATCH_SECONDS
             if trigger.enabled and not is_known and (is_recent or change is job.step_changes.slowdown):
                 new = cases.of_a_slowdown(view.watch_uid, job.name, change)
-                if len(job.pods) > thresholds.LARGE_JOB_PODS:
+                if len(job.pods) > thresholds.LARGE_JOB_PODS or _awaits_a_round(view):
                     new.capture_after = now + thresholds.ARRIVALS_BEFORE_A_CAPTURE_SECONDS
                 yield Opened(new)
         elif case := view.open_case(IncidentType.SLOWDOWN):
             yield Closed(case, change.at, Resolution.RECOVERED if change.has_recovered else Resolution.BECAME_NORMAL)
     job.changes.clear()
+
+
+def _awaits_a_round(view: JobView) -> bool:
+    """A capture stops the rounds, and a busy controller takes longer over it than over one more of those."""
+    return view.all_pods > thresholds.LARGE_JOB_PODS and bool(view.job.lateness.suspects)
 
 
 def _by_its_cause(view: JobView, now: float) -> Iterator[Opened | Closed]:
@@ -51,6 +56,8 @@ def _by_its_cause(view: JobView, now: float) -> Iterator[Opened | Closed]:
         yield Opened(cases.of_a_slowdown(view.watch_uid, job.name, replace(slowdown, start=since, during=step)))
     elif behind and incident.rank is None and incident.cause is None:
         case.seems_late(behind[0], *job.place_of(behind[0].rank), causes.clause(job, behind, now))
+        if not incident.failed_captures:
+            case.capture_after = 0
     elif incident.seemed_late is None and any(late.rank == incident.rank for late in behind):
         case.change(seemed_late=incident.rank)
 

@@ -67,6 +67,30 @@ def test_among_many_jobs_one_that_seems_slow_pulses_often_until_its_rank_is_name
         assert healthy.message.endswith(" and 126 more") and crowd.status.summary == healthy.message
 
 
+@pytest.mark.parametrize("fault", ["Slowdown", "Hang"])
+def test_in_a_very_large_fleet_a_quiet_job_pulses_seldom_and_its_trouble_is_still_seen_within_30_s(fault):
+    with closing(Crowd([job := Job("small", 8)], START, all_pods=16384)) as crowd:
+        [watched] = crowd.run(90, every=2).watcher.jobs.values()
+        assert sorted(pod.seconds for pod in watched.pods.values()) == [10] + [20] * 7
+        job.late, job.is_stuck, onset = {13: 0.15}, fault == "Hang", crowd.now
+        while not any(case.incident.rank or case.incident.type == "Hang" for case in crowd.watcher.cases):
+            assert crowd.run(2, every=2).now - onset <= 30 and len(watched.training(crowd.now)) == 8
+        assert [(case.incident.type, case.incident.rank) for case in crowd.watcher.cases] == [
+            (fault, None if job.is_stuck else 13)
+        ]
+
+
+def test_the_steps_are_asked_for_only_once_the_rush_of_sidecars_is_over():
+    returning = Returning(START)
+    returning.listed([Member(str(at), JOB, running_since=1) for at in range(1000)], START)
+    for at in range(700):
+        returning.heard(str(at), START + at / 100)
+    assert returning.is_in_a_rush(START + 8) and not returning.is_in_a_rush(START + 20)  # the rest may never come
+    for at in range(700, 800):
+        returning.heard(str(at), START + 8)
+    assert not returning.is_in_a_rush(START + 8)
+
+
 def test_a_round_that_lacks_a_late_rank_neither_confirms_nor_clears_it():
     lateness, named = Lateness(), []
     for turn in range(6):
@@ -141,7 +165,7 @@ def test_a_pod_that_never_returns_is_not_waited_for_long():
     returning.heard("a", 50)
     assert returning.since == 30
     returning.heard("b", 4000)
-    assert returning.since == 180
+    assert returning.since == 240
 
 
 def test_many_jobs_are_stored_at_a_bounded_rate_and_none_is_left_out():
