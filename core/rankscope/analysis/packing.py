@@ -40,7 +40,10 @@ def _readers(path: str, *names: str) -> dict[str, Callable[[_Source], list[Any]]
 
 
 # The first are read of every rank, and the others only of some.
-_PACKED = {"bands": msgspec.msgpack.Decoder(list[Band]).decode, "step_times": msgspec.msgpack.decode}
+_PACKED: dict[str, Callable[[bytes], list[Any]]] = {
+    "bands": msgspec.msgpack.Decoder(list[Band]).decode,
+    "step_times": msgspec.msgpack.decode,
+}
 _DETAILS = _readers("", "kernels", "collectives", "bandwidths", "annotations", "own_kernels", "own_operators")
 _OF_A_BREAKDOWN = _readers("breakdown.", "losses", "copies", "products")
 

@@ -104,8 +104,9 @@ class _Scale:
 
     def forget_the_latest(self) -> None:
         self.parts = _Parts(self.parts.size)
-        for latest in (self.latest, *self._steps.values()):
-            latest.clear()
+        self.latest.clear()
+        for steps in self._steps.values():
+            steps.clear()
 
     def add(self, part: Block, least: float) -> Slowdown | None:
         latest = self.latest
