@@ -26,7 +26,6 @@ from rankscope.stacks.frames import OTHER
 from rankscope.watch import files, status
 from rankscope.watch.job_keeper import JobKeeper
 from rankscope.watch.members import Member
-from rankscope.watch.pace import Pace
 from rankscope.watch.watcher import Watcher
 from rankscope.watch.whole import whole_of
 
@@ -62,6 +61,7 @@ class Crowd:
 
     def __init__(self, jobs, began, namespace="ml", bucket=None, all_pods=0):
         self._all_pods = all_pods  # of its controller
+        self.silent = set()  # the pods whose nodes have lost their power
         self.now = self.began = began
         self.jobs, self.namespace, self.bucket = (
             {job.name: job for job in jobs},
@@ -85,8 +85,8 @@ class Crowd:
         """The sidecars connect one after another over so many seconds."""
         stored = WatchStatus.model_validate(self.status.as_json())
         self.watcher = Watcher("uid", WatchSpec(captures_per_day=0), stored, self.began, self.now)
-        self._pace = Pace()
-        self._keeper = JobKeeper(self.watcher, self, bool(stored.jobs), lambda: self.now, self._pace)
+        self._pace = self.watcher.pace
+        self._keeper = JobKeeper(self.watcher, self, bool(stored.jobs), lambda: self.now)
         self._orders, self._due, self._told = {}, {}, defaultdict(dict)
         with self._timed("members"):
             self.watcher.set_members([member for _, _, member in self._places.values()], self.now)
@@ -216,7 +216,7 @@ class Crowd:
     def _hear(self):
         has_news = {job.name for job in self.jobs.values() if job.ending and job.ending.at >= self.now - 2}
         due = [uid for uid, at in self._due.items() if at <= self.now or self._places[uid][0].name in has_news]
-        sent = [(uid, self._pulse(uid)) for uid in due]
+        sent = [(uid, self._pulse(uid)) for uid in due if uid not in self.silent]
         self._due |= {uid: max(self._due[uid] + self._orders[uid].seconds, self.now) for uid in due}
         with self._timed("pulses"):
             for uid, data in sent:
@@ -237,7 +237,8 @@ class Crowd:
             orders = list(watcher.orders(now, self._all_pods))
             self._pace.looked(watcher, 0, len(watcher.jobs))
         for uid, order in orders:
-            self._orders[uid], self._due[uid] = order, now + self._dice.random() * order.seconds
+            self._due[uid] = now if uid in self._orders else now + self._dice.random() * order.seconds
+            self._orders[uid] = order
             self._told[uid].pop("steps", None)
         with self._timed("store"):
             for case in watcher.cases:

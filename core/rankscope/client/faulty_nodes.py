@@ -9,7 +9,7 @@ from datetime import datetime
 from pydantic import ValidationError
 
 from rankscope.api.status import GpuName, Status
-from rankscope.api.watch import Incident, Resolution
+from rankscope.api.watch import Incident, IncidentType, Resolution
 from rankscope.client.fleet import Fleet, reference
 from rankscope.cluster import Json
 from rankscope.records import analysis
@@ -95,7 +95,10 @@ def faulty_nodes(fleet: Fleet, sessions: Sequence[Json]) -> list[FaultyNode]:
     """Those that were at fault in most jobs first: one job's code can blame any node, but several jobs' hardly do."""
     faults = defaultdict(list)
     for namespace, incident in fleet.incidents:
-        if incident.node and incident.resolution is not Resolution.WITHDRAWN and incident.fault not in _OF_THE_JOB:
+        # Only a capture tells whether the rank that holds up a hang does so by the job's own fault.
+        is_open_to_doubt = incident.type is IncidentType.HANG and incident.reason is None
+        is_cleared = incident.resolution is Resolution.WITHDRAWN or incident.fault in _OF_THE_JOB
+        if incident.node and not (is_cleared or is_open_to_doubt):
             about = (
                 incident.type,
                 incident.rank,

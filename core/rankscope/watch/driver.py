@@ -30,11 +30,9 @@ from rankscope.storage.location import MANIFEST
 from rankscope.storage.manifest import read_manifest
 from rankscope.watch import captures, files, last_output, loss
 from rankscope.watch.cases import Case, noted
-from rankscope.watch.coarse_steps import coarse
 from rankscope.watch.episode import Stop
 from rankscope.watch.job_keeper import JobKeeper, JobPorts
 from rankscope.watch.members import Member
-from rankscope.watch.pace import Pace
 from rankscope.watch.status import lacks_room, pause_before_writing, stamped, status_of
 from rankscope.watch.watcher import Watcher
 from rankscope.watch.whole import whole_of
@@ -107,9 +105,8 @@ class WatchDriver:
         written: WatchStatus,
         agents: AgentRegistry,
         ports: WatchPorts,
-        pace: Pace | None = None,
     ) -> None:
-        self._pace = pace or Pace()
+        self._pace = watcher.pace
         self._status_seconds = 0.0  # that the latest took to make
         self.watcher = watcher
         self.status = written  # as it would be written now
@@ -121,7 +118,7 @@ class WatchDriver:
         self._has_unlisted_jobs = lacks_room(written)  # whose ledgers are only in the bucket
         self._agents = agents
         self._ports = ports
-        self._keeper = JobKeeper(watcher, ports, bool(written.jobs), time.time, self._pace)
+        self._keeper = JobKeeper(watcher, ports, bool(written.jobs), time.time)
         self._held: set[str] = set()
         self._unwatched = {job.workload for job in written.jobs or () if job.state is JobState.UNWATCHED}  # and told
         self._lists_asked = self._lists_made = 0
@@ -149,8 +146,6 @@ class WatchDriver:
         self.watcher.set_connected(agent.pod_uid, False)
 
     def pulsed(self, agent: AgentId, pulse: Pulse) -> None:
-        if pulse.steps and (seconds := self._pace.run_seconds):
-            pulse = msgspec.structs.replace(pulse, steps=list(coarse(pulse.steps, seconds)))
         identity = self._agents.job_identities.get(agent.pod_uid)
         self.watcher.heard(agent.pod_uid, pulse, time.time(), identity.slurm_job if identity else "")
 
@@ -171,10 +166,12 @@ class WatchDriver:
             await self._hold(set())
 
     async def _pause(self, seconds: float) -> None:
-        """An incident's capture takes four turns, and does not wait for a large fleet's next look at each."""
+        """To name a late rank takes four turns, and so does a capture. They do not wait for a large fleet's looks."""
         for turn in range(turns := max(1, int(seconds))):
             if turn:
-                self._tend_the_cases(time.time())
+                orders = self.watcher.look_at_the_suspected(now := time.time())
+                await asyncio.gather(*(self._send(uid, order) for uid, order in orders))
+                self._tend_the_cases(now)
                 if self._incidents != [case.incident for case in self.watcher.cases]:
                     self._start("publish", self.publish)
             await asyncio.sleep(seconds / turns)
@@ -188,7 +185,7 @@ class WatchDriver:
             captured = (uid for uid in self._held for kind in AgentKind if AgentId(uid, kind) in runs)
             watcher.being_captured(captured, now)
         watcher.look(now)  # by the earlier time, so that no episode is judged on what is not fresh
-        orders = list(watcher.orders(now, len(self._agents.watches), self._pace.run_seconds))
+        orders = list(watcher.orders(now, len(self._agents.watches)))
         self._pace.looked(self, time.thread_time() - began + self._status_seconds, len(watcher.jobs))
         await asyncio.gather(*(self._send(uid, order) for uid, order in orders))
         self._tend_the_cases(now)

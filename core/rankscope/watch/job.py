@@ -2,7 +2,7 @@
 
 import signal
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
 
@@ -16,6 +16,7 @@ from rankscope.records.protocol import Pulse
 from rankscope.records.pulses import Ending, Steps
 from rankscope.watch import progress, roles
 from rankscope.watch.books import Books
+from rankscope.watch.coarse_steps import coarse
 from rankscope.watch.episode import Episode
 from rankscope.watch.lateness import Lateness
 from rankscope.watch.ledger import JobLedger
@@ -30,6 +31,7 @@ _TAKEN = ("steps", "arrivals", "endings", "captures", "spans", "sampled")  # fro
 _MAX_CAPTURES = 64
 _MAX_EPISODES = 32
 _SMALL_JOB_PODS = 64
+_SUSPECTED_SECONDS = 30.0  # after its last step. With longer steps, a quicker pulse would gain nothing.
 _ROLES_A_SECOND = 1000  # pods, of a job whose ranks all train. With other roles, a hang depends on their latest word.
 _QUEUED_SECONDS = 5.0  # longer than from one look to the next
 _GATHER_SECONDS = 10.0  # that the steps wait for every pod to tell when it was captured
@@ -173,15 +175,18 @@ class WatchedJob:
             return self.roles.troupes[0].ranks
         return sum(pod.ranks for pod in self.pods.values() if self.is_a_peer_of_the_lead(pod))
 
-    @property
-    def suspected_pods(self) -> set[str]:
+    def suspected_pods(self, now: float) -> set[str]:
         """Whose next pulses may confirm a slowdown, or a late rank. A small job's round needs all of its pods."""
         ranks, lead = self.lateness.suspects, self.lead if self.step_changes.may_be_slowing else None
-        if not (ranks or lead):
+        if not (ranks or lead) or now - self.timeline.end > _SUSPECTED_SECONDS:
             return set()
-        if len(self.pods) <= _SMALL_JOB_PODS:
+        if self.is_small:
             return set(self.pods)
         return {uid for uid, pod in self.pods.items() if pod is lead or not ranks.isdisjoint(pod.rank_numbers)}
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.pods) <= _SMALL_JOB_PODS
 
     @property
     def is_quiet(self) -> bool:
@@ -190,7 +195,7 @@ class WatchedJob:
             return False
         patience = max(thresholds.HANG_MIN_SECONDS / 2, 2 * pulse.step_seconds)
         is_stepping = self.lead.is_connected and self.lead.known_at - pulse.sign_at < patience
-        return is_stepping and len(self.pods) <= _SMALL_JOB_PODS and not self.episodes
+        return is_stepping and self.is_small and not self.episodes
 
     def place_of(self, rank: int) -> tuple[str | None, str | None]:
         """Its pod and its node."""
@@ -206,13 +211,13 @@ class WatchedJob:
             nodes = {rank: pod.member.node or "" for pod in pods for rank in shares.keys() & pod.rank_numbers}
             self.books.history.compared(start, now, shares, lambda rank: nodes.get(rank, ""))
 
-    def heard(self, pod: PodView, pulse: Pulse, now: float) -> None:
+    def heard(self, pod: PodView, pulse: Pulse, now: float, run_seconds: float = 0) -> None:
         if pulse.attached_at > (pod.pulse.attached_at if pod.pulse else 0) + 1:  # the clock's offset varies a little
             self._attached = [*self._attached, pulse.attached_at][-_MAX_CAPTURES:]
         lists: dict[str, list[object]] = {name: [] for name in _TAKEN}
         pod.pulse = replace(pulse, **lists, sign_at=min(pulse.sign_at, now))
         pod.devices = max(pod.devices, pulse.devices)
-        pod.heard_at, pod.heard_seconds = now, pod.seconds
+        pod.heard_at = now
         self.a_pod_has_changed()
         if pulse.gpus is not None:
             pod.told_of(pulse.gpus)
@@ -220,10 +225,9 @@ class WatchedJob:
         for start, end in pulse.captures:
             self.captured(start, min(end, now))
         if pod is self.lead:
-            for steps in pulse.steps:
-                middle = steps.start + steps.seconds / 2
-                if max(self.timeline.end, pod.member.since) <= middle and steps.end <= now + _AHEAD_SECONDS:
-                    self._add(steps)
+            new = self._new_among(pulse.steps, pod.member.since, now)
+            for steps in coarse(new, run_seconds) if run_seconds else new:
+                self._add(steps)
         if arrivals := pulse.arrivals[: pulse.ranks] if self.is_a_peer_of_the_lead(pod) else []:
             pod.rank_numbers = {arrival.rank for arrival in arrivals}
         if self._is_captured(now, now):
@@ -236,6 +240,14 @@ class WatchedJob:
             self.lateness.waits.add(pulse.sampled, now)
         for ending in pulse.endings:
             self._ended(pod, ending, now)
+
+    def _new_among(self, told: Iterable[Steps], since: float, now: float) -> Iterator[Steps]:
+        """After an order, a pod tells again of those that were on their way."""
+        known = max(self.timeline.end, since)
+        for steps in told:
+            if known <= steps.start + steps.seconds / 2 and steps.end <= now + _AHEAD_SECONDS:
+                known = steps.end
+                yield steps
 
     def captured(self, start: float, end: float) -> None:
         """A capture of one pod slows them all."""

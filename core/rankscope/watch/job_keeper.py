@@ -16,7 +16,6 @@ from rankscope.watch import goodput, job_files
 from rankscope.watch.books import Books
 from rankscope.watch.job import WatchedJob
 from rankscope.watch.ledger import JobLedger
-from rankscope.watch.pace import Pace
 from rankscope.watch.status import job_status, state_of
 from rankscope.watch.watcher import Watcher
 
@@ -57,10 +56,8 @@ class _Kept:
 
 
 class JobKeeper:
-    def __init__(
-        self, watcher: Watcher, ports: JobPorts, is_resumed: bool, clock: Callable[[], float], pace: Pace | None = None
-    ) -> None:
-        self._pace = pace or Pace()
+    def __init__(self, watcher: Watcher, ports: JobPorts, is_resumed: bool, clock: Callable[[], float]) -> None:
+        self._pace = watcher.pace
         self._jobs_url: str | None = None  # of the folder that has all jobs' own
         self._clock = clock
         self._watcher = watcher

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import inf
 
 from rankscope.api.watch import JobName
 from rankscope.cluster.fates import ContainerExit
@@ -9,6 +10,8 @@ from rankscope.messages import gpu_troubles
 from rankscope.records.gpu_health import RankGpu
 from rankscope.records.protocol import Pulse
 from rankscope.records.pulses import Ending, Eviction
+
+_MISSED_SECONDS, _SLACK_SECONDS = 10.0, 5.0  # a pod may miss one pulse, or be this late with a rare one, and then some
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +49,6 @@ class PodView:
     seconds: float = 0  # between the pulses that it was asked for
     pulse: Pulse | None = None  # its latest, without the lists
     heard_at: float = 0
-    heard_seconds: float = 0  # its `seconds` at that time. A new order takes a moment to be answered.
     is_connected: bool = False
     is_listed: bool = True
     stored_until: float = 0
@@ -56,6 +58,7 @@ class PodView:
     gpus: Sequence[RankGpu] = ()
     faulty_gpus: Sequence[RankGpu] = ()
     _wanted_at: float = 0  # when it was last seen with no such request
+    _hurried_at: float = -inf  # when it was last asked to pulse more often
 
     def listed(self, member: Member | None, now: float) -> None:
         """With None if the list lacks it."""
@@ -70,7 +73,14 @@ class PodView:
         self.faulty_gpus = [read for read in gpus if any(trouble.is_a_fault for trouble in gpu_troubles.of(read))]
 
     def is_fresh(self, now: float) -> bool:
-        return self.is_connected and now - self.heard_at <= 2 * max(self.seconds, self.heard_seconds) + 5
+        due_at = max(self.heard_at + self.seconds + min(self.seconds, _MISSED_SECONDS), self._hurried_at)
+        return self.is_connected and now <= due_at + _SLACK_SECONDS
+
+    def ask_every(self, seconds: float, now: float) -> None:
+        """A sidecar answers an order at once."""
+        if seconds < self.seconds and now - self._hurried_at > _SLACK_SECONDS and self.is_fresh(now):
+            self._hurried_at = now
+        self.seconds = seconds
 
     @property
     def known_at(self) -> float:

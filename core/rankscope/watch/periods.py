@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Self
 
-MAX_SUSPECTED_PODS = 256  # Slow storage can make every job slow in the same second.
-
 _PULSES_A_SECOND = 100  # from the leads, and as many from the other pods
 _SHORT_SECONDS, _LONG_SECONDS = 2, 10.0
 _QUIET_PULSES_A_SECOND, _QUIET_SECONDS = 800, 20.0  # the ledger waits 30 s for each pod's word

@@ -132,10 +132,10 @@ class _Scale:
         return self._slowdown(False, least) or self._slowdown(True, least) or self._creep(least)
 
     def is_above_the_normal(self, least: float) -> bool:
-        """Its latest part, which by itself may be chance."""
-        normal, steps = self.normals[False], self._steps[False]
-        is_longer = self.knows_the_normal and bool(steps) and steps[-1] >= normal.centre * (1 + least)
-        return is_longer and steps[-1] > normal.limit(least)
+        """Its latest two parts, which may be chance, but are not one checkpoint."""
+        normal, steps = self.normals[True], self._steps[True]
+        step = min(steps[-1], steps[-2]) if len(steps) > 1 and self.knows_the_normal else 0
+        return step > normal.centre * (1 + least) and step > normal.limit(least)
 
     def _creep(self, least: float) -> Slowdown | None:
         for with_pauses, best in self._bests.items():

@@ -27,7 +27,8 @@ from rankscope.watch.job import Past, WatchedJob
 from rankscope.watch.job_view import JobView
 from rankscope.watch.ledger import JobLedger
 from rankscope.watch.members import Member, PodView
-from rankscope.watch.periods import MAX_SUSPECTED_PODS, Periods
+from rankscope.watch.pace import Pace
+from rankscope.watch.periods import Periods
 from rankscope.watch.returning import Returning
 
 _REPLAYS_AT_ONCE = 125  # jobs whose leads tell all the steps that they remember. More would hold up the heartbeats.
@@ -38,8 +39,11 @@ _KEPT_SECONDS = 600.0  # and a job that has none
 
 
 class Watcher:
-    def __init__(self, uid: str, spec: WatchSpec, stored: WatchStatus, created: float, now: float) -> None:
+    def __init__(
+        self, uid: str, spec: WatchSpec, stored: WatchStatus, created: float, now: float, pace: Pace | None = None
+    ) -> None:
         self.spec = spec
+        self.pace = pace or Pace()  # which all watches of a controller share
         self.jobs: dict[JobName, WatchedJob] = {}
         self.cases = [Case(incident, is_restored=True) for incident in stored.incidents or ()]  # the latest first
         self.captures = list(stored.captures or ())
@@ -56,6 +60,7 @@ class Watcher:
         self._elsewhere: set[JobName] = set()  # jobs that run, and that this watch does not cover
         self._pods: dict[str, tuple[WatchedJob, PodView]] = {}
         self._told: dict[str, tuple[float, bool, float]] = {}  # what each pod's last order was made from
+        self._suspected: set[JobName] = set()  # small jobs that may be slowing, or have a late rank
         self._detectors: dict[JobName, list[Detector]] = {}
         for case in self.cases:
             case.capture_began = now
@@ -157,7 +162,9 @@ class Watcher:
             job, pod = found
             self.returning.heard(uid, now)
             if job.name.kind != WorkloadKind.SLURM_JOB or slurm_job in ("", job.name.name):
-                job.heard(pod, pulse, now)
+                job.heard(pod, pulse, now, self.pace.run_seconds)
+                if pod is job.lead and job.is_small and job.step_changes.may_be_slowing:
+                    self._suspected.add(job.name)
 
     def being_captured(self, uids: Iterable[str], now: float) -> None:
         for job in {self._pods[uid][0] for uid in uids if uid in self._pods}:
@@ -165,26 +172,41 @@ class Watcher:
 
     # What it wants.
 
-    def orders(self, now: float, all_pods: int = 0, run_seconds: float = 0) -> Iterator[tuple[str, Watch]]:
+    def orders(self, now: float, all_pods: int = 0) -> Iterator[tuple[str, Watch]]:
         """Those that have changed. `all_pods` counts those of every watch, whose pulses share one controller."""
-        self._all_pods = pods = max(all_pods, len(self._pods), 1)
-        share = max(len(self._pods), 1) / pods
-        periods, suspects = Periods.among(pods, len(self.jobs) / share, run_seconds), 0
+        self._all_pods = max(all_pods, len(self._pods), 1)
         for job in self.jobs.values():
             job.choose_a_lead(now)
         self._ask_for_steps(now)
-        for job in self.jobs.values():
-            suspected = job.suspected_pods if suspects < MAX_SUSPECTED_PODS * share else set()
-            suspects += len(suspected)
+        return self._orders_for(list(self.jobs.values()), now)
+
+    def _orders_for(self, jobs: Iterable[WatchedJob], now: float) -> Iterator[tuple[str, Watch]]:
+        all_jobs = len(self.jobs) * self._all_pods / max(len(self._pods), 1)
+        periods = Periods.among(self._all_pods, all_jobs, self.pace.run_seconds)
+        for job in jobs:
+            suspected = job.suspected_pods(now)
+            if not self.pace.may_hurry(job, len(suspected)):
+                suspected = set()
+            (self._suspected.add if suspected and job.is_small else self._suspected.discard)(job.name)
             of_others = periods.of_a_quiet_job if job.is_quiet else periods.of_others
             for uid, pod in job.pods.items():
                 is_lead = pod is job.lead and job.is_asked_for_steps
                 seconds = periods.of_leads if is_lead else of_others
                 wanted = min(seconds, periods.of_suspects) if uid in suspected else seconds, is_lead, pod.stored_until
                 if pod.is_connected and self._told.get(uid) != wanted:
-                    self._told[uid], pod.seconds = wanted, wanted[0]
+                    self._told[uid] = wanted
+                    pod.ask_every(wanted[0], now)
                     job.a_pod_has_changed()
                     yield uid, Watch(pod.seconds, job.timeline.end if is_lead else None, pod.stored_until)
+
+    def look_at_the_suspected(self, now: float) -> list[tuple[str, Watch]]:
+        """Between two looks at a large fleet. Returns their orders. A hang and a crash wait for fresh members."""
+        self._suspected &= self.jobs.keys()
+        orders = list(self._orders_for([self.jobs[name] for name in self._suspected], now))
+        for job in [self.jobs[name] for name in self._suspected]:
+            if not job.episodes and not hang.is_new(self.view(job), now):
+                self._look_at(job, now)
+        return orders
 
     def _ask_for_steps(self, now: float) -> None:
         """In a large fleet the handshakes go first: a sidecar that has to wait gives up, and costs another."""

@@ -124,9 +124,9 @@ class WatchController:
             pods = self._pods_of(key.namespace)
             ports = ClusterPorts(self._kube, self._agents, self._buckets, key, spec, rivals, status, start_again, pods)
             ports.price = self._price
-            watcher = Watcher(key.uid, spec, stored, created, time.time())
+            watcher = Watcher(key.uid, spec, stored, created, time.time(), self._pace)
             watcher.readings = self.readings.by_pod[key.namespace]
-            driver = WatchDriver(f"{key.namespace}/{key.name}", watcher, stored, self._agents, ports, self._pace)
+            driver = WatchDriver(f"{key.namespace}/{key.name}", watcher, stored, self._agents, ports)
             task = asyncio.create_task(driver.run())
             task.add_done_callback(lambda _: pods.close())
             running = self._running[key.uid] = _Running(

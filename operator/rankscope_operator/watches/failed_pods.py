@@ -7,14 +7,13 @@ import asyncio
 import logging
 import time
 from bisect import bisect_left
-from contextlib import aclosing
 from typing import NamedTuple
 
 import msgspec
 
 from rankscope.cluster.pods import Pod
 from rankscope.retry import CONTROLLER
-from rankscope_operator.kube.client import ONLY_METADATA, ApiError, Kube
+from rankscope_operator.kube.client import ApiError, Kube
 from rankscope_operator.kube.following import changes
 from rankscope_operator.watches.membership import last_words_of
 
@@ -25,6 +24,8 @@ _FAILED = {"fieldSelector": "status.phase=Failed"}
 _KEPT_SECONDS = 300.0
 _MOST_IN_A_NAMESPACE = 2048  # those whose ranks ended first, since a culprit ends before its peers
 _SWEEP_SECONDS = 10.0
+_RECENT_SECONDS = 900.0  # older failures would crowd the new ones out
+_WITH_THOSE_SO_FAR = "0"  # a watch from this version begins with those that exist, from the API server's cache
 
 
 class _Failure(NamedTuple):
@@ -61,19 +62,18 @@ class FailedPods:
 
     async def follow(self, kube: Kube) -> None:
         """Until it is cancelled. After an outage of the API server it goes on where it was, if the server still can."""
-        version, failures = "", 0
+        version, failures = _WITH_THOSE_SO_FAR, 0
         while True:
             try:
-                if not version:
-                    async with aclosing(kube.pages(_PODS, None, 1, ONLY_METADATA)) as pages:
-                        version = (await anext(pages)).metadata.resource_version
                 async for change in changes(kube, _PODS, version, _FAILED):
                     version, failures = change.version, 0
                     if change.name and not change.has_gone:
-                        self.add(msgspec.json.decode(change.body, type=Pod), time.monotonic())
-                version = ""
+                        pod = msgspec.json.decode(change.body, type=Pod)
+                        if any(ending.at > time.time() - _RECENT_SECONDS for ending in last_words_of(pod).endings):
+                            self.add(pod, time.monotonic())
+                version = _WITH_THOSE_SO_FAR
             except (ApiError, msgspec.DecodeError) as error:
-                version = "" if isinstance(error, ApiError) and error.status == 410 else version
+                version = _WITH_THOSE_SO_FAR if isinstance(error, ApiError) and error.status == 410 else version
                 if (failures := failures + 1) == 1:
                     log.warning("Could not follow the pods that fail: %s", error)
             await asyncio.sleep(CONTROLLER.delay(max(failures, 1)))

@@ -35,15 +35,19 @@ def without_steps(status: ProbeStatus) -> ProbeStatus:
 
 
 def holdouts(alive: Sequence[ProbeStatus], now: float) -> list[Holdout] | None:
-    """A probe that has fallen silent may be waiting for its device with the GIL held."""
+    """None if a rank may wait for another unseen: through a lock, or for its device, perhaps with the GIL held."""
     found = []
     for status in alive:
         is_still = status.is_settled and now - (status.advanced_at or status.sign_at) >= _STILL_SECONDS
         if not is_still or (rank := status.rank[0]) is None:
             return None
-        if status.blocked_on != "peers":
-            place = frames.place_of(status.sample.stack) if status.sample else None
-            found.append(Holdout(rank, place[0] if place else None))
+        if status.blocked_on == "peers":
+            continue
+        if status.blocked_on == "lock" or not (sample := status.sample) or now - sample.at > _STILL_SECONDS:
+            return None
+        if status.gpu and sample.has_work is not False:
+            return None
+        found.append(Holdout(rank, place[0] if (place := frames.place_of(sample.stack)) else None))
     return found
 
 

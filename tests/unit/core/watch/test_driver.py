@@ -18,7 +18,7 @@ class Slowest(Pace):
 
 
 def test_a_capture_is_begun_and_its_answer_published_without_another_look():
-    ports, watcher = AsyncMock(), Watcher("uid", WatchSpec(), WatchStatus(), 0, time.time())
+    ports, watcher = AsyncMock(), Watcher("uid", WatchSpec(), WatchStatus(), 0, time.time(), Slowest())
     ports.members.return_value = ports.without_pods.return_value = None
     ports.store.return_value = "s3://profiles/hang/"
     ended = Status(phase=Phase.SUCCEEDED, verdict="nothing is stuck")
@@ -26,7 +26,7 @@ def test_a_capture_is_begun_and_its_answer_published_without_another_look():
     watcher.cases.append(case := cases.of_a_hang("uid", JobName(kind="Job", name="train"), time.time()))
     case.change(capture=CaptureState.RUNNING, session="hang")
     case.capture_began = time.time()
-    driver = WatchDriver("all", watcher, WatchStatus(), AgentRegistry(), ports, Slowest())
+    driver = WatchDriver("all", watcher, WatchStatus(), AgentRegistry(), ports)
 
     async def run():
         running = asyncio.create_task(driver.run())

@@ -5,17 +5,27 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
+from rankscope.api.watch import WatchStatus
+from rankscope.client.faulty_nodes import faulty_nodes
+from rankscope.client.fleet import fleet_of
+from rankscope.records.analysis import FindingReason
 from rankscope.records.frame import Frame
+from rankscope.records.gpu import GpuId
 from rankscope.records.protocol import Pulse
 from rankscope_sidecar.probes.status import ProbeStatus, Sight
 from rankscope_sidecar.watch import progress
 from tests.fakes.crowd import Crowd, Job
 
 START, PODS, RANKS = 1.8e9, 4, 8
+SEEN = START + 80
 STEP = Frame("train", "/app/train.py", 9)
-READS = {"blocked_on": None, "sample": Sight(0, (STEP, Frame("read_shard", "/app/data.py", 54)))}
-SLEEPS = {"blocked_on": None, "sample": Sight(0, (STEP,))}
-SILENT = {"blocked_on": None, "is_settled": False}
+READS = {
+    "blocked_on": None,
+    "sample": Sight(SEEN, (STEP, Frame("read_shard", "/app/data.py", 54)), has_work=False),
+    "gpu": GpuId(0),
+}
+SLEEPS = {"blocked_on": None, "sample": Sight(SEEN, (STEP,))}
+SILENT = {"blocked_on": None, "sample": Sight(SEEN - 10, (STEP,))}
 
 
 def hang_with(odd, without=(), change=lambda pulse: pulse):
@@ -57,14 +67,34 @@ def test_the_ranks_of_one_pod_name_the_pod_and_those_of_two_name_none():
         {"odd": {}},
         {"odd": dict.fromkeys(range(9), READS)},
         {"odd": {13: READS, 20: SILENT}},
+        {"odd": {13: SLEEPS | {"blocked_on": "lock"}}},
+        {"odd": {13: SLEEPS | {"gpu": GpuId(0)}}},
         {"odd": {13: READS}, "without": [20]},
         {"odd": {13: READS}, "change": lambda pulse: pulse if pulse.holdouts else replace(pulse, holdouts=None)},
     ],
-    ids=["all wait", "many do not", "a probe is silent", "a rank is missing", "older sidecars"],
+    ids=[
+        "all wait",
+        "many do not",
+        "a probe is silent",
+        "a lock",
+        "a GPU that may have work",
+        "a rank is missing",
+        "older sidecars",
+    ],
 )
 def test_nobody_is_named_unless_all_others_are_seen_to_wait(given):
     hang = hang_with(**given)
     assert (hang.verdict, hang.rank, hang.pod, hang.where) == ("no rank makes progress", None, None, None)
+
+
+def test_its_node_is_at_fault_only_once_a_capture_has_told_why():
+    def nodes(hang):
+        status = WatchStatus(incidents=[hang]).as_json()
+        fleet = fleet_of([{"metadata": {"name": "all", "namespace": "ml"}, "spec": {}, "status": status}])
+        return [faulty.node for faulty in faulty_nodes(fleet, [])]
+
+    assert nodes(hang := hang_with({13: READS})) == []
+    assert nodes(hang.model_copy(update={"reason": FindingReason.NEVER_ARRIVES})) == ["gpu-1"]
 
 
 def test_a_pod_that_makes_progress_tells_of_none():

@@ -6,6 +6,7 @@ import signal
 from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from rankscope.api.watch import JobName
 from rankscope.records.frame import Frame
@@ -62,7 +63,7 @@ def test_among_many_jobs_one_that_seems_slow_pulses_often_until_its_rank_is_name
 
         for job in jobs:  # as when their storage is slow
             job.late = {5: 0.3}
-        assert 200 < max(len(quick_pods(crowd.run(3, every=3))) for _ in range(6)) < 256 + 8
+        assert 200 < max(len(quick_pods(crowd.run(3, every=3))) for _ in range(6)) <= 256
         healthy = next(one for one in crowd.run(30, every=3).status.conditions if one.type == "Healthy")
         assert healthy.message.endswith(" and 126 more") and crowd.status.summary == healthy.message
 
@@ -78,6 +79,44 @@ def test_in_a_very_large_fleet_a_quiet_job_pulses_seldom_and_its_trouble_is_stil
         assert [(case.incident.type, case.incident.rank) for case in crowd.watcher.cases] == [
             (fault, None if job.is_stuck else 13)
         ]
+
+
+@pytest.mark.parametrize("seconds", range(60, 80, 4))
+def test_a_quiet_job_s_dead_node_delays_its_hang_little(seconds):
+    with closing(Crowd([job := Job("small", 4)], START, all_pods=16384)) as crowd:
+        onset = crowd.run(seconds, every=2).now
+        crowd.silent, job.is_stuck = {"small-2"}, True
+        assert crowd.run(60, every=2, until=lambda: crowd.watcher.cases).now - onset <= 28
+
+
+def test_a_suspected_job_is_looked_at_between_the_looks_and_is_none_once_it_has_stopped():
+    with closing(Crowd([job := Job("small", 4)], START, all_pods=16384)) as crowd:
+        watcher = crowd.run(60, every=2).watcher
+        [watched] = watcher.jobs.values()
+        assert watcher.look_at_the_suspected(crowd.now) == []
+        slower = [Steps(watched.timeline.end + 2.6 * runs, 2.6, 4) for runs in (1, 2)]
+        watcher.heard("small-0", replace(watched.lead.pulse, steps=slower), crowd.now)
+        assert [order.seconds for _, order in watcher.look_at_the_suspected(crowd.now)] == [2] * 4
+        job.is_stuck = True
+        assert watched.suspected_pods(crowd.now) and not watched.suspected_pods(crowd.run(40, every=2).now)
+
+
+def test_all_watches_share_the_pods_that_may_pulse_often():
+    pace, jobs = Pace(), [Lateness() for _ in range(5)]  # anything that can be referred to weakly
+    assert [pace.may_hurry(job, 64) for job in jobs * 2] == [True, True, True, True, False] * 2
+    assert not pace.may_hurry(jobs[0], 0) and pace.may_hurry(jobs[4], 64)
+
+
+def test_steps_that_are_told_twice_count_once_where_they_are_joined():
+    with closing(Crowd([Job("small", 1)], START)) as crowd:
+        [job] = crowd.run(20).watcher.jobs.values()
+        crowd.watcher.pace.looked("others", 0, 2000)
+        began = job.timeline.end
+        steps = [Steps(began + at / 2, 0.5) for at in range(1, 61)]
+        for told in steps[:21], steps:
+            crowd.watcher.heard("small-0", replace(job.lead.pulse, steps=told), began + 30)
+        runs = [run for run in job.timeline.between(began, began + 99) if run.end > began]
+        assert (sum(run.count for run in runs), max(run.count for run in runs)) == (60, 4)
 
 
 def test_the_steps_are_asked_for_only_once_the_rush_of_sidecars_is_over():
