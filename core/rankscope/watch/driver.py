@@ -33,7 +33,7 @@ from rankscope.watch.cases import Case, noted
 from rankscope.watch.episode import Stop
 from rankscope.watch.job_keeper import JobKeeper, JobPorts
 from rankscope.watch.members import Member
-from rankscope.watch.status import lacks_room, pause_before_writing, stamped, status_of
+from rankscope.watch.status import lacks_room, pause_before_writing, stamped, status_of, while_settling
 from rankscope.watch.watcher import Watcher
 from rankscope.watch.whole import whole_of
 
@@ -305,16 +305,10 @@ class WatchDriver:
         self._status_seconds = time.thread_time() - began
         self._incidents = [case.incident for case in self.watcher.cases]
         if written.jobs and self._is_settling(now) and not at_once:
-            kept = {
-                "jobs": written.jobs,
-                "summary": written.summary,
-                "job_count": written.job_count,
-                "conditions": written.conditions,
-            }
-            status = status.model_copy(update=kept)
+            status = while_settling(status, written, self.watcher, now)
         self.status = status = status.model_copy(update={"url": self._url if lacks_room(status) else None})
         if at_once or now - self._written_at >= pause_before_writing(status, written):
-            status = stamped(status, self.watcher, now)
+            status = stamped(status, self.watcher, now, written.jobs or ())
             await self._ports.publish(status)
             self._written, self._written_at = status, now
 

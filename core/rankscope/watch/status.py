@@ -1,5 +1,6 @@
 """A watch's status, and when it is worth a write. No I/O."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 
 from rankscope import thresholds
@@ -152,8 +153,10 @@ def with_its_time(listed: JobStatus, watcher: Watcher, now: float) -> JobStatus:
     return listed.model_copy(update={"steps": steps or listed.steps, **job.books.shown})
 
 
-def stamped(status: WatchStatus, watcher: Watcher, now: float) -> WatchStatus:
-    jobs = [with_its_time(listed, watcher, now) for listed in status.jobs or ()]
+def stamped(status: WatchStatus, watcher: Watcher, now: float, earlier: Sequence[JobStatus] = ()) -> WatchStatus:
+    """Those that are still as `earlier` keep their time. Until their steps are told again, the rest would be Other."""
+    kept = set(map(id, earlier))
+    jobs = [listed if id(listed) in kept else with_its_time(listed, watcher, now) for listed in status.jobs or ()]
     return status.model_copy(update={"jobs": jobs, "updated_at": moment(int(now))})
 
 
@@ -177,26 +180,40 @@ def status_of(watcher: Watcher, written: WatchStatus, generation: int, now: floa
         watcher.cases,
         key=lambda case: (case.incident.capture is not CaptureState.RUNNING, case.is_told, not case.is_open),
     )[:MAX_INCIDENTS]
-    told = list(map(_summary, jobs))
+    fields = {
+        "open_incidents": sum(case.is_open for case in watcher.cases),
+        "incidents": [case.incident for case in sorted(listed, key=lambda case: -case.start)],
+        "captures": watcher.captures[:] or None,
+    }
     unwell = sum(state in _TROUBLE for _, state in everyone)
-    status = written.model_copy(
-        update={
-            "summary": some(told, more=len(everyone) - len(told)) or None,
-            "job_count": len(everyone),
-            "open_incidents": sum(case.is_open for case in watcher.cases),
-            "jobs": _with_bounded_names(jobs),
-            "incidents": [case.incident for case in sorted(listed, key=lambda case: -case.start)],
-            "captures": watcher.captures[:] or None,
-        }
-    )
+    return _with_jobs(written.model_copy(update=fields), jobs, len(everyone), unwell, generation, now)
+
+
+def while_settling(status: WatchStatus, written: WatchStatus, watcher: Watcher, now: float) -> WatchStatus:
+    """After a failover, a job stays as it was listed until it is seen to be healthy, or in trouble."""
+    jobs = {listed.workload: listed for listed in written.jobs or ()}
+    known = [job_status(watcher, job, now) for name in jobs if (job := watcher.jobs.get(name))]
+    jobs |= {one.workload: one for one in known if one and one.state is JobState.HEALTHY}
+    jobs |= {one.workload: one for one in status.jobs or () if one.state in _TROUBLE}
+    in_order = sorted(jobs.values(), key=lambda listed: listed.state not in _TROUBLE)
+    unwell, everyone = sum(one.state in _TROUBLE for one in in_order), max(written.job_count or 0, len(jobs))
+    status = status.model_copy(update={"conditions": written.conditions})
+    return _with_jobs(status, in_order[:MAX_JOBS], everyone, unwell, status.observed_generation or 0, now)
+
+
+def _with_jobs(
+    status: WatchStatus, jobs: list[JobStatus], everyone: int, unwell: int, generation: int, now: float
+) -> WatchStatus:
+    """`jobs` are the first of `everyone`, and those that are `unwell` lead them."""
+    told = list(map(_summary, jobs))
+    summary = some(told, more=everyone - len(told)) or None
+    trouble = some(told[:unwell], more=max(0, unwell - len(told)))
     return with_conditions(
-        status,
+        status.model_copy(update={"summary": summary, "job_count": everyone, "jobs": _with_bounded_names(jobs)}),
         generation,
         now,
-        Healthy=(False, "Incident", some(told[:unwell], more=max(0, unwell - len(told))))
-        if unwell
-        else (True, "NoIncident", ""),
-        Ready=(True, "Watching", f"Watching {count(len(everyone), 'job')}."),
+        Healthy=(False, "Incident", trouble) if unwell else (True, "NoIncident", ""),
+        Ready=(True, "Watching", f"Watching {count(everyone, 'job')}."),
         Stalled=(False, "Watching", ""),
     )
 

@@ -91,7 +91,7 @@ def test_its_node_is_at_fault_only_once_a_capture_has_told_why():
     def nodes(hang):
         status = WatchStatus(incidents=[hang]).as_json()
         fleet = fleet_of([{"metadata": {"name": "all", "namespace": "ml"}, "spec": {}, "status": status}])
-        return [faulty.node for faulty in faulty_nodes(fleet, [])]
+        return [faulty.name for faulty in faulty_nodes(fleet, [])]
 
     assert nodes(hang := hang_with({13: READS})) == []
     assert nodes(hang.model_copy(update={"reason": FindingReason.NEVER_ARRIVES})) == ["gpu-1"]

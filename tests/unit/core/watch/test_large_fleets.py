@@ -12,7 +12,7 @@ from rankscope.api.watch import JobName
 from rankscope.records.frame import Frame
 from rankscope.records.protocol import Pulse
 from rankscope.records.pulses import Arrival, Ending, Lead, Steps
-from rankscope.watch import cases, files
+from rankscope.watch import cases, files, status
 from rankscope.watch.coarse_steps import coarse
 from rankscope.watch.episode import Episode
 from rankscope.watch.lateness import Lateness
@@ -195,6 +195,21 @@ def test_a_slow_return_of_the_sidecars_loses_no_second_and_no_incident():
     assert (incident.type, incident.workload.name, incident.resolution) == ("Slowdown", "job-11", "Recovered")
     assert incident.start.timestamp() == pytest.approx(onset, abs=5)
     assert len(status["jobs"]) == 12 and min(job["time"]["Training"] for job in status["jobs"]) >= 275
+
+
+def test_until_all_are_back_the_status_keeps_their_jobs_but_tells_of_new_trouble():
+    jobs = [Job(name, 1, first_node=at) for at, name in enumerate(["back", "stuck", "away"])]
+    with closing(Crowd(jobs, START)) as crowd:
+        written = crowd.run(60, every=2).status
+        crowd.fail_over().silent, jobs[1].is_stuck = {"away-0"}, True
+        watcher, now = crowd.run(30, every=2).watcher, crowd.now
+        told = status.while_settling(status.status_of(watcher, written, 1, now), written, watcher, now)
+        stuck, away, back = status.stamped(told, watcher, now, written.jobs).jobs
+        assert [one.state for one in (stuck, away, back)] == ["Hung", "Healthy", "Healthy"] and away == written.jobs[0]
+        assert sum(back.time.values()) == 90 and told.summary.startswith("stuck Hung, away Healthy")
+        assert [(one.status, one.message) for one in told.conditions if one.type == "Healthy"] == [
+            ("False", "stuck Hung")
+        ]
 
 
 def test_a_pod_that_never_returns_is_not_waited_for_long():
