@@ -70,16 +70,20 @@ class GcsStore:
     def _blob(self, key: str) -> Any:
         return self._bucket.blob(key, kms_key_name=self._kms_key)
 
-    def put(self, key: str, body: bytes, content_type: str, **condition: int) -> None:
+    def put(self, key: str, body: bytes, content_type: str) -> None:
+        self._put(key, body, content_type)
+
+    def _put(self, key: str, body: bytes, content_type: str, **condition: int) -> str | None:
         with self._errors("write", key):
-            self._blob(key).upload_from_string(body, content_type, **_ONCE, **condition)
+            (blob := self._blob(key)).upload_from_string(body, content_type, **_ONCE, **condition)
+        return str(blob.generation) if blob.generation else None
 
     def put_by_grant(self, key: str, body: bytes, content_type: str) -> None:
         """The service itself makes a grant, and has checked the right to write by then."""
         self.put(key, body, content_type)
 
-    def put_over(self, version: str | None, key: str, body: bytes, content_type: str) -> None:
-        self.put(key, body, content_type, if_generation_match=int(version or 0))
+    def put_over(self, version: str | None, key: str, body: bytes, content_type: str) -> str | None:
+        return self._put(key, body, content_type, if_generation_match=int(version or 0))
 
     def version(self, key: str) -> str | None:
         with self._errors("read", key):

@@ -172,11 +172,15 @@ class S3Store:
         except exceptions.BotoCoreError as error:
             raise StorageUnavailable(f"{failed}: {error}.") from None
 
-    def put(self, key: str, body: bytes, content_type: str, **condition: str) -> None:
+    def put(self, key: str, body: bytes, content_type: str) -> None:
+        self._put(key, body, content_type)
+
+    def _put(self, key: str, body: bytes, content_type: str, **condition: str) -> str | None:
         with self._errors("write", key):
-            self._client.put_object(
+            etag: str | None = self._client.put_object(
                 Bucket=self._bucket, Key=key, Body=body, ContentType=content_type, **self._encryption, **condition
-            )
+            ).get("ETag")
+        return etag
 
     def put_by_grant(self, key: str, body: bytes, content_type: str) -> None:
         grant = self.grant(key)
@@ -191,30 +195,30 @@ class S3Store:
             failed = f"Could not write s3://{self._bucket}/{key} through a signed URL, as pods do"
             raise _refusal(failed, response.status_code, code)
 
-    def put_over(self, version: str | None, key: str, body: bytes, content_type: str) -> None:
+    def put_over(self, version: str | None, key: str, body: bytes, content_type: str) -> str | None:
         changed = VersionChanged(f"Someone else has written s3://{self._bucket}/{key}.")
         try:
             if version is None:
-                self.put(key, body, content_type, IfNoneMatch="*")
-            else:
-                self._put_if_match(version, key, body, content_type)
+                return self._put(key, body, content_type, IfNoneMatch="*")
+            return self._put_if_match(version, key, body, content_type)
         except NoSuchObject:  # Amazon's answer to If-Match for an object that has been deleted
             raise changed from None
         except _NoConditions:
             if self.version(key) != version:
                 raise changed from None
-            self.put(key, body, content_type)
+            return self._put(key, body, content_type)
 
-    def _put_if_match(self, etag: str, key: str, body: bytes, content_type: str) -> None:
+    def _put_if_match(self, etag: str, key: str, body: bytes, content_type: str) -> str | None:
         """HTTP wants the ETag in quotes, but Ceph and Spaces then find that it never matches."""
         bare = etag.strip('"')
         try:
-            self.put(key, body, content_type, IfMatch=bare if self._wants_bare_etags else etag)
+            return self._put(key, body, content_type, IfMatch=bare if self._wants_bare_etags else etag)
         except VersionChanged:
             if self._wants_bare_etags or self.version(key) != etag:
                 raise
-            self.put(key, body, content_type, IfMatch=bare)
+            version = self._put(key, body, content_type, IfMatch=bare)
             self._wants_bare_etags = True
+            return version
 
     def version(self, key: str) -> str | None:
         with self._errors("read", key):

@@ -77,8 +77,11 @@ class Store(Protocol):
     def put_by_grant(self, key: str, body: bytes, content_type: str) -> None:
         """The same, and it fails if the holder of a grant would."""
 
-    def put_over(self, version: str | None, key: str, body: bytes, content_type: str) -> None:
-        """Only if the object still has this version, or for None, does not exist. Raises VersionChanged."""
+    def put_over(self, version: str | None, key: str, body: bytes, content_type: str) -> str | None:
+        """Only if the object still has this version, or for None, does not exist. Raises VersionChanged.
+
+        Returns its new version, if the service has told it.
+        """
 
     def version(self, key: str) -> str | None:
         """None if there is no such object."""

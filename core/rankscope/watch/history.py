@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from heapq import nlargest
+from math import inf
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from rankscope.watch.thinning import MAX_SPANS, Span, thinned
 _Span = TypeVar("_Span", bound=Span)
 
 _STEPS_SECONDS = 2.0  # shorter spans of steps are joined at once
+_SPARE_SECONDS, _ALIKE = 10.0, 0.03
 _READ_SECONDS = 5.0
 _PODS_A_SECOND = 500  # that are read, so that a large job is read less often
 _LATE_SECONDS = 5.0  # a shorter gap between two rounds is none
@@ -31,8 +33,12 @@ class History:
 
     def stepped(self, steps: Steps) -> None:
         span = StepSpan(steps.start, steps.end, steps.seconds, steps.count, steps.seconds / steps.count)
-        is_short = bool(self._steps) and span.end - self._steps[-1].start <= _STEPS_SECONDS
-        _add(self._steps, span, joins=is_short and not steps.is_first)
+        seconds = span.end - self._steps[-1].start if self._steps else inf
+        # Once the series is nearly full, like neighbours would soon be joined anyway, and at a far higher cost.
+        is_spare = len(self._steps) > MAX_SPANS * 0.8 and self._steps[-1].differs(span) < _ALIKE
+        _add(
+            self._steps, span, joins=seconds <= (_SPARE_SECONDS if is_spare else _STEPS_SECONDS) and not steps.is_first
+        )
 
     def compared(self, start: float, end: float, shares: Mapping[int, float], node_of: Callable[[int], str]) -> None:
         """`shares` has the ranks that were late in that time."""

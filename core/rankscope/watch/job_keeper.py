@@ -131,7 +131,9 @@ class JobKeeper:
             with suppress(ReadDenied):
                 body = await self._ports.read_job(job_files.folder_of(job.name, since), HISTORY)
                 books.history.take_up(job_files.read_history(body or b"", since, self._clock()))
-            books.ledger = goodput.taken_up(self._watcher.view(job), stored)
+            books.ledger, books.settled_at = goodput.taken_up(view := self._watcher.view(job), stored), 0
+            # The next write may be minutes away, and by another failover the sidecars would have forgotten this time.
+            books.ledger = goodput.settled(view, self._clock())
             books.url = books.url or (self._jobs_url and f"{self._jobs_url}/{job_files.folder_of(job.name, since)}/")
 
     async def _store(self, job: WatchedJob, now: float) -> None:

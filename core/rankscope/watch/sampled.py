@@ -1,8 +1,9 @@
 """The lines at which a job's steps are spent, by its ranks' stack samples of the last minutes. No I/O."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from rankscope import thresholds
 from rankscope.messages.phrases import duration, percent
@@ -58,11 +59,17 @@ def losses_among(lines: Iterable[Line]) -> list[Line]:
     return [line for line in losses if line.rank in (None, worst)]
 
 
-@dataclass
+@lru_cache(1 << 14)
+def _shared(place: Place) -> Place:
+    """Or each bucket would hold each line's texts again."""
+    return place
+
+
+@dataclass(slots=True)
 class _Bucket:
     at: float
     samples: int = 0
-    lines: dict[Place, Counter[int | None]] = field(default_factory=dict)  # by rank; None for those beyond the first
+    lines: dict[Place, dict[int | None, int]] = field(default_factory=dict)  # by rank; None for those beyond the first
 
 
 class SampledLines:
@@ -79,11 +86,11 @@ class SampledLines:
             bucket, self.told_at = self._buckets[-1], now
             bucket.samples += sampled.samples
             for place in sampled.lines:
-                key = place.as_place(place.activity)
+                key = _shared(place.as_place(place.activity))
                 if key in bucket.lines or len(bucket.lines) < _MAX_LINES:
-                    ranks = bucket.lines.setdefault(key, Counter())
+                    ranks = bucket.lines.setdefault(key, {})
                     rank = sampled.rank if sampled.rank in ranks or len(ranks) < _MAX_RANKS else None
-                    ranks[rank] += round(place.share * sampled.samples)
+                    ranks[rank] = ranks.get(rank, 0) + round(place.share * sampled.samples)
 
     def since(self, start: float, ranks: int) -> list[Line] | None:
         """It is asked at each look, and the last few samples hardly change what minutes of them have shown."""
@@ -112,10 +119,12 @@ class SampledLines:
         buckets = [bucket for bucket in self._buckets if start <= bucket.at and bucket.at + _BUCKET_SECONDS <= end]
         if (samples := sum(bucket.samples for bucket in buckets)) < least:
             return None
-        by_line: dict[Place, Counter[int | None]] = {}
+        by_line = defaultdict[Place, Counter[int | None]](Counter)
         for bucket in buckets:
             for place, counts in bucket.lines.items():
-                by_line.setdefault(place, Counter()).update(counts)
+                sums = by_line[place]
+                for rank, count in counts.items():
+                    sums[rank] += count
         lines = (_line(place, counts, samples, max(1, ranks)) for place, counts in by_line.items())
         return sorted(lines, key=lambda line: -line.place.share)
 

@@ -25,6 +25,7 @@ _THREADS = 32  # for one namespace
 _MAX_STORES = 8  # of tenants. One takes a tenth of a second and megabytes to make.
 _SHARED_SECRET_SECONDS = 1.0
 _CONTESTED_WRITES = 5
+_MAX_VERSIONS = 16384  # that are remembered. A job has three files.
 
 
 class Fence(Protocol):
@@ -49,6 +50,7 @@ class Buckets:
         self._settings = settings
         self._threads, self._making = Slots(_THREADS), Slots(1)
         self._stores = {is_tenants: OrderedDict[object, Store]() for is_tenants in (False, True)}
+        self._written = OrderedDict[tuple[int, str], str | None]()  # a wrong version costs only a second try
         self._shared_secret: tuple[float, asyncio.Task[Json | None]] | None = None
 
     async def call(self, namespace: str, work: Callable[..., _T], *arguments: object) -> _T:
@@ -57,19 +59,22 @@ class Buckets:
             return await asyncio.to_thread(work, *arguments)
 
     async def write(self, namespace: str, store: Store, files: Mapping[str, File]) -> None:
-        """It replaces only versions that were read before the Lease was confirmed, and so none of a successor's."""
+        """It replaces only its own versions, and those read before the Lease was confirmed: none of a successor's."""
         left = dict(files)
         for _ in range(_CONTESTED_WRITES):
             await self.fence.held()
-            versions = {key: await self.call(namespace, store.version, key) for key in left}
-            if known := next((key for key, version in versions.items() if version), None):
+            own = {key: version for key in left if (version := self._written.pop((id(store), key), None))}
+            versions = {key: own.get(key) or await self.call(namespace, store.version, key) for key in left}
+            if known := next((key for key, version in versions.items() if version and key not in own), None):
                 try:
                     await self.fence.confirm()
                 except ApiError as error:
                     raise StorageUnavailable(f"{known} may be another controller's. {error}") from None
             with suppress(VersionChanged):
                 for key, version in versions.items():
-                    await self.call(namespace, store.put_over, version, key, *left[key])
+                    self._written[id(store), key] = await self.call(namespace, store.put_over, version, key, *left[key])
+                    if len(self._written) > _MAX_VERSIONS:
+                        self._written.popitem(last=False)
                     del left[key]
                 return
         raise StorageUnavailable(f"Someone else keeps writing {next(iter(left))}.")

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from rankscope.api.watch import JobName
+from rankscope.api.watch import JobName, JobState, JobStatus, WatchStatus
 from rankscope.records.frame import Frame
 from rankscope.records.protocol import Pulse
 from rankscope.records.pulses import Arrival, Ending, Lead, Steps
@@ -195,6 +195,18 @@ def test_a_slow_return_of_the_sidecars_loses_no_second_and_no_incident():
     assert (incident.type, incident.workload.name, incident.resolution) == ("Slowdown", "job-11", "Recovered")
     assert incident.start.timestamp() == pytest.approx(onset, abs=5)
     assert len(status["jobs"]) == 12 and min(job["time"]["Training"] for job in status["jobs"]) >= 275
+
+
+def test_failovers_that_follow_one_another_between_two_rare_stores_lose_no_second():
+    of_another = WatchStatus(jobs=[JobStatus(workload=JOB, state=JobState.HEALTHY)])
+    with closing(Crowd([job := Job("rare", 1)], START)) as crowd:
+        crowd.run(120, every=4)
+        for _ in range(4):
+            job.steps, crowd.status = job.steps[-150:], of_another  # it remembers 10 minutes, and is not listed
+            crowd.fail_over().watcher.pace.looked("others", 0, 3000)
+            crowd.run(400, every=4)
+        [listed] = crowd.watch["status"]["jobs"]
+        assert listed["time"]["Training"] == pytest.approx(crowd.now - START - 10, abs=12), listed["time"]
 
 
 def test_until_all_are_back_the_status_keeps_their_jobs_but_tells_of_new_trouble():
