@@ -32,16 +32,16 @@ from bench.fleet import job, reports, trainers
 from bench.fleet.cluster import NAMESPACE, PODS, SESSIONS, Cluster, each, until
 from bench.fleet.sidecars import Job, Sidecar
 from rankscope import names
+from rankscope.api.watch import WHOLE_WATCH
 from rankscope.records.job_history import HISTORY, JobHistory
 from rankscope.records.phases import TRAINING
-from rankscope.storage import Location
 from rankscope_sandbox.cluster import NAMESPACE as SYSTEM
 from rankscope_sandbox.cluster import Sandbox
 from tests.e2e import faults
-from tests.e2e.tenant import s3_client
 
 WATCHES = f"/apis/rankscope.dev/v1alpha1/namespaces/{NAMESPACE}/profilewatches"
 IDLE_SECONDS, SLOW_SECONDS = 40, 25
+UNTOLD_SECONDS = 25  # the time since a job's last pulse is Other, until the next
 TARGETS = {"armSeconds": 10, "verdictSeconds": 30, "controllerMiB": 2048, "namedSeconds": 30, "backSeconds": 60}
 
 
@@ -158,27 +158,32 @@ async def failover(fleet: Fleet) -> dict:
     found |= {"watchedSeconds": round(time.time() - killed, 1), "requests": await fleet.own_requests() - requests}
     await asyncio.to_thread(cluster.find_controllers)
     incident = await fleet.incident("Slowdown", slow, killed, lambda incident: "end" in incident)
-    since = time.time() + 15
-    after = await fleet.wait_for(lambda status: seconds_of(status["updatedAt"]) > since and status)
-    times = {one["workload"]["name"]: one["time"] for one in before["jobs"]}
-    unknown = [
-        one["time"].get("Other", 0) - times[name].get("Other", 0)
-        for one in after["jobs"]
-        if (name := one["workload"]["name"]) in times
-    ]
-    found |= {"onsetOffBySeconds": round(seconds_of(incident["start"]) - killed, 1), "mostOtherSeconds": max(unknown)}
+    after = await whole_after(fleet, time.time() + 15)
+    most_other = max(one["time"].get("Other", 0) for one in after["jobs"])
+    found |= {"onsetOffBySeconds": round(seconds_of(incident["start"]) - killed, 1), "mostOtherSeconds": most_other}
+    found["currentSeconds"] = round(seconds_of(after["updatedAt"]) - killed)
     url = next(one["url"] for one in after["jobs"] if one["workload"]["name"] == slow.name)
-    found["unbookedSeconds"] = await asyncio.to_thread(not_training, cluster, url, killed - 5, killed + SLOW_SECONDS)
-    is_whole = after["jobCount"] == len(fleet.jobs) and found["unbookedSeconds"] < 1
+    history = msgspec.convert(await cluster.stored(url, HISTORY), JobHistory)
+    found["unbookedSeconds"] = not_training(history, killed - 5, killed + SLOW_SECONDS)
+    is_whole = len(after["jobs"]) == len(fleet.jobs) and found["unbookedSeconds"] < 1 and most_other < UNTOLD_SECONDS
     new = {one["id"] for one in after["incidents"]} - {one["id"] for one in before.get("incidents", ())}
     return found | {"isRight": is_whole and abs(found["onsetOffBySeconds"]) < 5 and new == {incident["id"]}}
 
 
-def not_training(cluster: Cluster, url: str, start: float, end: float) -> float:
+async def whole_after(fleet: Fleet, moment: float) -> dict:
+    """The watch's status, or where that lacks the room, its file with all jobs."""
+    async with asyncio.timeout(400):
+        while True:
+            if (told := await fleet.status())["jobCount"] > len(told["jobs"]):
+                told = await fleet.cluster.stored(told["url"], WHOLE_WATCH) if "url" in told else None
+            if told and seconds_of(told["updatedAt"]) > moment:
+                return told
+            await asyncio.sleep(2)
+
+
+def not_training(history: JobHistory, start: float, end: float) -> float:
     """The seconds of that time which a job's stored ledger does not have as steps."""
-    folder = Location.parse(url)
-    body = s3_client(cluster.sandbox).get_object(Bucket=folder.bucket, Key=folder.key(HISTORY))["Body"].read()
-    stepped = (one for one in msgspec.json.decode(body, type=JobHistory).phases if one.parts.keys() == {TRAINING})
+    stepped = (one for one in history.phases if one.parts.keys() == {TRAINING})
     return round(end - start - sum(max(0, min(end, one.end) - max(start, one.start)) for one in stepped), 1)
 
 

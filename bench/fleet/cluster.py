@@ -16,8 +16,10 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
+from rankscope.storage import Location
 from rankscope_sandbox.cluster import Sandbox
 from tests.e2e import faults
+from tests.e2e.tenant import s3_client
 
 NAMESPACE = "default"
 SESSIONS = f"/apis/rankscope.dev/v1alpha1/namespaces/{NAMESPACE}/profilesessions"
@@ -66,6 +68,7 @@ class Cluster:
             read_bufsize=1 << 20,
         )
         self.peak_mib = self.own_peak_mib = 0
+        self._s3 = s3_client(sandbox)
         self.find_controllers()
 
     def find_controllers(self) -> None:
@@ -75,6 +78,11 @@ class Cluster:
     async def call(self, method: str, path: str, body: object = None) -> dict:
         async with self.http.request(method, path, json=body) as response:
             return await response.json()
+
+    async def stored(self, folder_url: str, name: str) -> dict:
+        folder = Location.parse(folder_url)
+        found = await asyncio.to_thread(self._s3.get_object, Bucket=folder.bucket, Key=folder.key(name))
+        return json.loads(found["Body"].read())
 
     async def metric(self, name: str, *words: str) -> list[Sample]:
         """The API server's own series of that name, whose labels hold all the words."""

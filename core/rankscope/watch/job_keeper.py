@@ -25,7 +25,7 @@ _CHANGE_SECONDS = 2.0
 _REPLAY_SECONDS = 12.0  # after a failover, for the sidecars to do so
 _TIMEOUT_SECONDS = 30.0
 _RETRY_SECONDS = 15.0
-_AT_ONCE = 4
+_AT_ONCE = 8
 
 
 class JobPorts(Protocol):
@@ -102,7 +102,9 @@ class JobKeeper:
             if not kept.is_read:
                 await self._take_up(job)
                 kept.is_read = True
-                if not self._has_its_turn(job, self._clock()):
+                # After a failover all are read before any is written, since the status waits for that.
+                can_wait = self._turns.locked() and _goes_on(job, self._clock())
+                if can_wait or not self._has_its_turn(job, self._clock()):
                     kept.not_before, kept.failures = 0, 0
                     return
             news = self._news(job, now := self._clock())
