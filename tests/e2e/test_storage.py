@@ -205,7 +205,8 @@ def test_s3_writes_only_over_the_version_that_was_read(minio, dialect):
         relay.fault = DIALECTS[dialect]
         store, key = open_store(Location("s3", "profiles"), replace(minio, endpoint=relay.url)), uuid.uuid4().hex
         assert store.version(key) is None
-        assert store.put_over(None, key, b"first", "text/plain") == (first := store.version(key))
+        first = store.put_over(None, key, b"first", "text/plain")
+        assert first == store.version(key)
         assert store.put_over(first, key, b"second", "text/plain") == store.version(key)
         for stale in (None, first):
             with pytest.raises(VersionChanged):
@@ -221,7 +222,8 @@ def test_gcs_writes_only_over_the_generation_that_was_read(gcs):
     """The emulator ignores preconditions, so the relay answers as Google documents."""
     store, key = open_store(Location("gs", "profiles"), with_key(gcs)), uuid.uuid4().hex
     assert store.version(key) is None
-    assert store.put_over(None, key, b"first", "text/plain") == (generation := store.version(key))
+    generation = store.put_over(None, key, b"first", "text/plain")
+    assert generation == store.version(key)
     gcs.strike(lambda request: 412 if request.command == "POST" and f"Match={generation}" not in request.path else None)
     store.put_over(generation, key, b"second", "text/plain")
     with pytest.raises(VersionChanged):

@@ -45,6 +45,8 @@ def holdouts(alive: Sequence[ProbeStatus], now: float) -> list[Holdout] | None:
             continue
         if status.blocked_on == "lock" or not (sample := status.sample) or now - sample.at > _STILL_SECONDS:
             return None
+        if frames.waits_for_peers(sample.stack):  # the probe takes a broadcast in a loop for a server's
+            continue
         if status.gpu and sample.has_work is not False:
             return None
         found.append(Holdout(rank, place[0] if (place := frames.place_of(sample.stack)) else None))

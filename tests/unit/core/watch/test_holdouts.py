@@ -53,6 +53,14 @@ def test_one_rank_is_named_with_its_line():
     )
 
 
+@pytest.mark.parametrize("call", ["broadcast", "recv", "scatter"])
+def test_ranks_that_wait_to_be_sent_something_are_not_named(call):
+    stack = STEP, Frame(call, "/lib/site-packages/torch/distributed/distributed_c10d.py", 2700)
+    receives = {"blocked_on": None, "sample": Sight(SEEN, stack)}
+    assert hang_with({2: receives}).verdict == "no rank makes progress"
+    assert hang_with({2: receives, 13: READS}).rank == 13
+
+
 def test_the_ranks_of_one_pod_name_the_pod_and_those_of_two_name_none():
     hang = hang_with(dict.fromkeys(range(8, 16), READS))
     assert (hang.rank, hang.pod, hang.where.line) == (None, "train-1", 54)
