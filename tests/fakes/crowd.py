@@ -153,7 +153,7 @@ class Crowd:
         ranks, since = range(at * RANKS, (at + 1) * RANKS), told.get("at", 0)
         after = told.get("steps", order.steps_after)
         steps = [] if order.steps_after is None else [one for one in job.steps if one.end > after]
-        count = int(min(job.stepped_at - since, order.seconds * 2) / job.step) if job.steps else 0
+        count = int(min(job.steps[-1].end - since, order.seconds * 2) / job.step) if job.steps else 0
         hot = job.hot if job.hot in ranks else None
         gpus = [RankGpu(rank, self._gpu(job, rank), HOT) if rank == hot else RankGpu(rank) for rank in ranks]
         ending = job.ending if job.ending and job.ending.rank in ranks and job.ending.at >= since else None

@@ -206,10 +206,10 @@ class WatchedJob:
     def note_its_history(self, now: float) -> None:
         self.books.history.read(self.pods, now)
         if compared := self.lateness.take_compared():
-            start, shares = compared
+            start, end, shares = compared
             pods = sorted(self.pods.values(), key=lambda pod: pod.heard_at) if shares else ()
             nodes = {rank: pod.member.node or "" for pod in pods for rank in shares.keys() & pod.rank_numbers}
-            self.books.history.compared(start, now, shares, lambda rank: nodes.get(rank, ""))
+            self.books.history.compared(start, end, shares, lambda rank: nodes.get(rank, ""))
 
     def heard(self, pod: PodView, pulse: Pulse, now: float, run_seconds: float = 0) -> None:
         if pulse.attached_at > (pod.pulse.attached_at if pod.pulse else 0) + 1:  # the clock's offset varies a little

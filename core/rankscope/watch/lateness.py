@@ -32,6 +32,7 @@ class Lateness:
     def __init__(self) -> None:
         self._round = Round()
         self._began: float | None = None
+        self._heard_at = 0.0
         self._streaks: dict[int, tuple[int, float]] = {}  # each rank's rounds, and when the first began
         self._on_time: dict[int, tuple[int, float]] = {}  # the same for ranks that are followed
         self._late: dict[int, float] = {}  # by how many seconds, in the last round
@@ -40,7 +41,7 @@ class Lateness:
         self.behind: list[Late] = []  # the latest first, however many they are
         self.ever_late: set[int] = set()
         self._behind_streaks: dict[int, tuple[int, float]] = {}
-        self._compared: tuple[float, dict[int, float]] | None = None  # until it is taken
+        self._compared: tuple[float, float, dict[int, float]] | None = None  # until it is taken
         self._compared_at = 0.0
         self._has_rounds = False  # then its waits, which are of the last minutes, say nothing of a time between them
 
@@ -49,9 +50,9 @@ class Lateness:
             self._round, self._began = Round(), None
 
     def add(self, arrivals: Iterable[Arrival], now: float) -> None:
-        self._round.add(arrivals)
-        if self._began is None and self._round.heard:
-            self._began = now
+        if arrivals := list(arrivals):
+            self._round.add(arrivals)
+            self._began, self._heard_at = self._began or now, now
 
     @property
     def suspects(self) -> set[int]:
@@ -82,13 +83,13 @@ class Lateness:
         late = self._by_arrivals(ranks, step_seconds, min_share, followed, now, excused) or by_waits
         is_due = not self._has_rounds and now - self._compared_at >= thresholds.ROUND_SECONDS
         if self._compared or (is_due and self.waits.are_compared):
-            since, shares = self._compared or (now - thresholds.ROUND_SECONDS, {})
-            self._compared = since, shares or {rank.rank: rank.seconds / step_seconds for rank in by_waits}
+            since, until, shares = self._compared or (now - thresholds.ROUND_SECONDS, now, {})
+            self._compared = since, until, shares or {rank.rank: rank.seconds / step_seconds for rank in by_waits}
             self._compared_at = now
         return late
 
-    def take_compared(self) -> tuple[float, dict[int, float]] | None:
-        """If a round has just ended: when it began, and by what share of a step each late rank was late."""
+    def take_compared(self) -> tuple[float, float, dict[int, float]] | None:
+        """If a round has just ended: its start and end, and by what share of a step each late rank was late."""
         compared, self._compared = self._compared, None
         return compared
 
@@ -129,7 +130,8 @@ class Lateness:
         if delays:
             self._has_rounds = True
             self._compared = (
-                min(began, now - ended.steps * step_seconds),
+                min(began, self._heard_at - ended.steps * step_seconds),
+                self._heard_at,  # one that lacks ranks stays open for a minute, in which the job may not step at all
                 {rank: seconds / step_seconds for rank, seconds in late.items()},
             )
         self._behind_streaks = _longer(self._behind_streaks, late, heard, began)

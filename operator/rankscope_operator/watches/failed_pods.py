@@ -25,7 +25,6 @@ _KEPT_SECONDS = 300.0
 _MOST_IN_A_NAMESPACE = 2048  # those whose ranks ended first, since a culprit ends before its peers
 _SWEEP_SECONDS = 10.0
 _RECENT_SECONDS = 900.0  # older failures would crowd the new ones out
-_WITH_THOSE_SO_FAR = "0"  # a watch from this version begins with those that exist, from the API server's cache
 
 
 class _Failure(NamedTuple):
@@ -60,20 +59,27 @@ class FailedPods:
     def since(self, namespace: str, moment: float, now: float) -> list[Pod]:
         return [one.pod for one in self._kept.get(namespace, ()) if one.seen > max(moment, now - _KEPT_SECONDS)]
 
+    async def _list(self, kube: Kube) -> str:
+        """Those that failed before this replica began to follow. Returns the version from which to do so."""
+        async for page in kube.pages(_PODS, _FAILED):
+            for pod in (msgspec.json.decode(item, type=Pod) for item in page.items):
+                if any(ending.at > time.time() - _RECENT_SECONDS for ending in last_words_of(pod).endings):
+                    self.add(pod, time.monotonic())
+        return page.metadata.resource_version
+
     async def follow(self, kube: Kube) -> None:
         """Until it is cancelled. After an outage of the API server it goes on where it was, if the server still can."""
-        version, failures = _WITH_THOSE_SO_FAR, 0
+        version, failures = "", 0
         while True:
             try:
+                version = version or await self._list(kube)
                 async for change in changes(kube, _PODS, version, _FAILED):
                     version, failures = change.version, 0
                     if change.name and not change.has_gone:
-                        pod = msgspec.json.decode(change.body, type=Pod)
-                        if any(ending.at > time.time() - _RECENT_SECONDS for ending in last_words_of(pod).endings):
-                            self.add(pod, time.monotonic())
-                version = _WITH_THOSE_SO_FAR
+                        self.add(msgspec.json.decode(change.body, type=Pod), time.monotonic())
+                version = ""
             except (ApiError, msgspec.DecodeError) as error:
-                version = _WITH_THOSE_SO_FAR if isinstance(error, ApiError) and error.status == 410 else version
+                version = "" if isinstance(error, ApiError) and error.status == 410 else version
                 if (failures := failures + 1) == 1:
                     log.warning("Could not follow the pods that fail: %s", error)
             await asyncio.sleep(CONTROLLER.delay(max(failures, 1)))

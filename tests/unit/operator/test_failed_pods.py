@@ -49,23 +49,26 @@ def test_a_namespace_keeps_the_pods_that_ended_first_and_takes_no_room_from_anot
 def test_it_begins_with_the_recent_failures_and_after_an_outage_goes_on_where_it_was():
     asked = []
 
+    async def pages(*_):
+        items = [json.dumps(body_of(name, at=at)) for name, at in (("long ago", 1), ("lately", time.time()))]
+        yield SimpleNamespace(metadata=SimpleNamespace(resource_version="1"), items=items)
+
     async def watch(path, version, only):
         asked.append(version)
         if len(asked) == 1:
             yield json.dumps({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "7"}}})
             raise ApiError(0, "The API server did not answer.")
-        for name, at in ("long ago", 1), ("crashed", time.time()):
-            yield json.dumps({"type": "ADDED", "object": body_of(name, at=at)})
+        yield json.dumps({"type": "ADDED", "object": body_of("crashed")})
         await asyncio.Event().wait()
 
     async def follow():
         kept = failed_pods.FailedPods()
-        following = asyncio.create_task(kept.follow(SimpleNamespace(watch=watch)))
+        following = asyncio.create_task(kept.follow(SimpleNamespace(pages=pages, watch=watch)))
         async with asyncio.timeout(30):
-            while not told(kept, "ml", 0, time.monotonic()):
+            while "crashed" not in told(kept, "ml", 0, time.monotonic()):
                 await asyncio.sleep(0.01)
         following.cancel()
-        assert told(kept, "ml", 0, time.monotonic()) == ["crashed"]
+        assert told(kept, "ml", 0, time.monotonic()) == ["crashed", "lately"]
 
     asyncio.run(follow())
-    assert asked == ["0", "7"]
+    assert asked == ["1", "7"]
