@@ -129,9 +129,10 @@ class Lateness:
         causes = {rank: found[1] for rank, found in self._found.items()}
         if delays:
             self._has_rounds = True
+            end = now if seen >= quorum else self._heard_at  # it stayed open for a minute, perhaps with no step
             self._compared = (
-                min(began, self._heard_at - ended.steps * step_seconds),
-                self._heard_at,  # one that lacks ranks stays open for a minute, in which the job may not step at all
+                min(began, end - ended.steps * step_seconds),
+                end,
                 {rank: seconds / step_seconds for rank, seconds in late.items()},
             )
         self._behind_streaks = _longer(self._behind_streaks, late, heard, began)
