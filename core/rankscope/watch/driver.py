@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Iterable, Mapping
 from typing import Any, Protocol
 
 import msgspec
@@ -169,8 +169,7 @@ class WatchDriver:
         """To name a late rank takes four turns, and so does a capture. They do not wait for a large fleet's looks."""
         for turn in range(turns := max(1, int(seconds))):
             if turn:
-                orders = self.watcher.look_at_the_suspected(now := time.time())
-                await asyncio.gather(*(self._send(uid, order) for uid, order in orders))
+                await self._send(self.watcher.look_at_the_suspected(now := time.time()))
                 self._tend_the_cases(now)
                 if self._incidents != [case.incident for case in self.watcher.cases]:
                     self._start("publish", self.publish)
@@ -187,7 +186,7 @@ class WatchDriver:
         watcher.look(now)  # by the earlier time, so that no episode is judged on what is not fresh
         orders = list(watcher.orders(now, len(self._agents.watches)))
         self._pace.looked(self, time.thread_time() - began + self._status_seconds, len(watcher.jobs))
-        await asyncio.gather(*(self._send(uid, order) for uid, order in orders))
+        await self._send(orders)
         self._tend_the_cases(now)
         for job in watcher.jobs.values():
             if (what := f"store {job.name.kind} {job.name.name}") not in self._working and self._keeper.is_due(
@@ -293,11 +292,14 @@ class WatchDriver:
         for uid in new:
             agents.watches[AgentId(uid)] = self
             self.watcher.set_connected(uid, AgentId(uid) in agents.connections)
-        await asyncio.gather(*(self._send(uid, Watch(0)) for uid in released))
+        await self._send((uid, Watch(0)) for uid in released)
 
-    async def _send(self, uid: str, order: Watch) -> None:
-        if connection := self._agents.connections.get(AgentId(uid)):
-            await connection.send(order)
+    async def _send(self, orders: Iterable[tuple[str, Watch]]) -> None:
+        async def send(uid: str, order: Watch) -> None:
+            if connection := self._agents.connections.get(AgentId(uid)):
+                await connection.send(order)
+
+        await asyncio.gather(*(send(uid, order) for uid, order in orders))
 
     async def publish(self, at_once: bool = False) -> None:
         now, written, began = time.time(), self._written, time.thread_time()

@@ -225,8 +225,7 @@ class WatchedJob:
         for start, end in pulse.captures:
             self.captured(start, min(end, now))
         if pod is self.lead:
-            new = self._new_among(pulse.steps, pod.member.since, now)
-            for steps in coarse(new, run_seconds) if run_seconds else new:
+            for steps in coarse(self._new_among(pulse.steps, pod.member.since, now), run_seconds):
                 self._add(steps)
         if arrivals := pulse.arrivals[: pulse.ranks] if self.is_a_peer_of_the_lead(pod) else []:
             pod.rank_numbers = {arrival.rank for arrival in arrivals}

@@ -41,7 +41,7 @@ class Troupe:
 
     @cached_property
     def axes(self) -> Axes:
-        return next((member.axes for _, part in self.parts for member in part.members if member.axes), ())
+        return next((member.axes for member in self.members if member.axes), ())
 
     @property
     def members(self) -> Iterator[Member]:
@@ -67,7 +67,7 @@ class Roles:
         if not trainers:
             self.troupes = []
             return
-        others = _numbers([pair for pair in parts if not pair[1].role.trains] if len(trainers) < len(parts) else ())
+        others = _numbers([pair for pair in parts if not pair[1].role.trains])
         self._other_ranks = others and others - _numbers(trainers)
         main = next((pair for pair in trainers if pair[0] is lead), None) or min(trainers, key=_by_name)
         is_one_part = all(pod.member.part == main[0].member.part for pod, _ in trainers)
@@ -79,7 +79,8 @@ class Roles:
                 by_name[part.role.name if name == main[1].role.name else name].append((pod, part))
         self.troupes = [Troupe(Role(own[0][1].role.kind, name), own) for name, own in by_name.items()]
         self._beside |= {pod.member.uid for troupe in self.troupes[1:] for pod, _ in troupe.parts}
-        self._beside -= {pod.member.uid for pod, _ in self.troupes[0].parts if self._beside}
+        if self._beside:
+            self._beside -= {pod.member.uid for pod, _ in self.troupes[0].parts}
         # A rank that evaluated before its first step was taken for a worker, until that step was heard of.
         all_train = self.troupes[0].ranks >= _size(self.last_known) and len(self.last_known) > 1
         self.has_several = len(self.troupes) > 1 or (self.has_several and not all_train)

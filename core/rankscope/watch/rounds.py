@@ -41,7 +41,7 @@ class _Leads:
         self.ranks, steps = table[firsts, 0].astype(int), np.add.reduceat(table[:, 1], firsts)
         means = np.add.reduceat(table[:, 2:] * table[:, 1:2], firsts).T / steps
         seconds, variances = means[::2], means[1::2] / steps / 0.8**2  # a trimmed mean's is larger than a plain one's
-        is_known = seconds == seconds
+        is_known = ~np.isnan(seconds)
         self._known = is_known.sum(axis=1)
         known = np.maximum(self._known, 1)
         self._delays = seconds - np.sort(seconds)[np.arange(len(MARKS)), (known - 1) // 2, None]

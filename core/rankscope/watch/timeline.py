@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect_left
 from math import inf
+from statistics import median_high
 
 import numpy as np
 
@@ -67,10 +68,10 @@ class Timeline:
 
     def step_seconds(self, before: float = inf) -> float | None:
         """The median of the latest, without those of a capture."""
-        last, steps = len(self._ends) if before == inf else bisect_left(self._ends, before), []
+        last, steps = bisect_left(self._ends, before), []
         for at in range(last - 1, max(last - 60, 0) - 1, -1):
             if (count := self._counts[at]) > 0:
                 steps.append(self._seconds[at] / count)
                 if len(steps) == 9:
                     break
-        return sorted(steps)[len(steps) // 2] if steps else None
+        return median_high(steps) if steps else None
