@@ -1,7 +1,6 @@
 """What the page's scripts do in real Chromium, over a simulated night and a real folder. It needs no cluster."""
 
 import json
-import re
 import signal
 import subprocess
 import sys
@@ -113,7 +112,7 @@ def test_the_lanes_share_their_axis_with_hover_zoom_and_a_range(night, page):
 
     x, y = x_of((start + end) / 2), ranks["y"] + ranks["height"] * 19.5 / 32
     page.mouse.move(x, y)
-    expect(page.locator("#readout")).to_contain_text(re.compile("Rank 19 on gpu-2 is 3[12]% of a step late"))
+    expect(page.locator("#readout")).to_contain_text("Rank 19 on gpu-2 is 32% of a step late")
     canvas = page.locator("#lane-ranks canvas")
     corner = canvas.bounding_box()
     late, on_time = (canvas.evaluate(PIXEL, [x - corner["x"], y - corner["y"] + dy]) for dy in (0, 26))
