@@ -14,6 +14,7 @@ import yaml
 
 from rankscope_sandbox.directory import Layout
 from rankscope_sandbox.tools import ensure_tools
+from tests.e2e import crds
 from tests.ports import free_port
 from tests.waiting import eventually
 
@@ -52,9 +53,7 @@ def _webhooks(source, project, port, ca):
 @contextmanager
 def controller(sandbox, project, folder):
     source, layout, (health, webhook) = checkout(project), Layout(sandbox.directory), (free_port(), free_port())
-    sandbox.kubectl("apply", "--server-side", "-f", str(source / "config/components/crd/bases"))
-    established = "wait", "crd", "--all", "--for=condition=Established"
-    eventually(lambda: sandbox.kubectl(*established, check=False).returncode == 0, "the kinds to be served")
+    crds.install(sandbox, source / "config/components/crd/bases")
     for ours, theirs in ("server.crt", "tls.crt"), ("server.key", "tls.key"):
         shutil.copy(layout.pki(ours), folder / theirs)
     [(version, own)] = _WANTED[project].items()

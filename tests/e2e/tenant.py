@@ -11,6 +11,7 @@ from pathlib import Path
 import boto3
 import kubernetes
 
+from tests.e2e import crds
 from tests.waiting import eventually
 
 SYSTEM = "rankscope-system"
@@ -155,7 +156,7 @@ class Tenant:
         spec["versions"] = [{"name": version, "served": True, "storage": True, "schema": schema}]
         name = f"{plural}.{group}"
         head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-        self.apply(head | {"metadata": {"name": name}, "spec": spec})
+        crds.install(self.sandbox, "-", json.dumps(head | {"metadata": {"name": name}, "spec": spec}))
         return name
 
     def read_only_keys(self):

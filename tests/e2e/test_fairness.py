@@ -34,8 +34,7 @@ def job_lookups(sandbox):
 
 
 def test_waiting_sessions_ask_nothing_until_a_pod_comes_and_one_too_many_is_refused(tenant, tenants):
-    definition = tenant.stub_crd("ray.io/v1", "RayJob", "rayjobs")
-    tenant.kubectl("wait", "--for=condition=Established", f"crd/{definition}")
+    tenant.stub_crd("ray.io/v1", "RayJob", "rayjobs")
     before = job_lookups(tenant.sandbox)
     for number in range(LIMITS["sessions"] - 1):
         tenant.session(f"idle-{number}", {"workload": {"kind": "RayJob", "name": f"absent-{number}"}})

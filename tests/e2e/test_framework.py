@@ -16,7 +16,7 @@ from rankscope_operator.generations import is_accepted
 from rankscope_operator.kube import framework
 from rankscope_operator.kube.client import Kube
 from rankscope_sandbox.cluster import Sandbox
-from tests.e2e import faults
+from tests.e2e import crds, faults
 from tests.release.source import ROOT
 
 CRD = ROOT / "crds/profilewatches.yaml"
@@ -55,14 +55,9 @@ def following(bare, tmp_path, monkeypatch):
             await kube.close()
         assert task.cancelled()
 
-    install_the_crd(bare)
+    crds.install(bare, CRD)
     yield block
     bare.kubectl("delete", "--raw", names.api_path("default", names.WATCHES))
-
-
-def install_the_crd(sandbox):
-    sandbox.kubectl("apply", "--server-side", "-f", str(CRD))
-    sandbox.kubectl("wait", "--for=condition=Established", "-f", str(CRD))
 
 
 def create(sandbox, *watches, **metadata):
@@ -160,7 +155,7 @@ def test_a_crd_that_comes_late_or_comes_again_is_followed_and_other_tasks_live_o
         async with following(lambda body: runs.append(asyncio.create_task(asyncio.Event().wait()))) as told:
             for attempt, name in enumerate(["late", "again"], 1):
                 await until(lambda attempt=attempt: complaints() >= attempt)
-                install_the_crd(bare)
+                crds.install(bare, CRD)
                 create(bare, name)
                 await until(lambda name=name: (name, "here") in told)
                 create(bare, f"{name}-watched")

@@ -9,7 +9,7 @@ import pytest
 
 from rankscope_sandbox import assets
 from rankscope_sandbox.cluster import RELEASE, Sandbox
-from tests.e2e import faults
+from tests.e2e import crds, faults
 from tests.e2e.tenant import SYSTEM, Tenant, sleeper
 from tests.e2e.test_gitops import in_mid_capture, is_injected, named
 from tests.release.source import ROOT, python_path, released
@@ -68,8 +68,7 @@ def test_both_roles_work_before_the_crds_come_and_follow_each_one_when_it_does(t
         assert is_injected(tenant.pod("train"))
 
         for plural in "profilesessions", "profilewatches":
-            sandbox.kubectl("apply", "--server-side", "-f", crd := str(ROOT / f"crds/{plural}.yaml"))
-            sandbox.kubectl("wait", "--for=condition=Established", "-f", crd)
+            crds.install(sandbox, ROOT / f"crds/{plural}.yaml")
         tenant.session("early", {"selector": {"matchLabels": {"app": "new"}}})
         eventually(lambda: is_injected(tenant.pod("new", sleeper(), labels={"app": "new"}, dry_run="All")))
         tenant.await_training("train")
