@@ -159,23 +159,23 @@ def test_s3_with_a_missing_or_wrong_region(minio, region, size):
 def test_grants_are_fetched_early_and_renewed_so_that_no_controller_is_needed_later(minio, monkeypatch):
     monkeypatch.setattr(renewal, "RENEW_SECONDS", 0.01)
     folder = Location("s3", "profiles", uuid.uuid4().hex)
-    signer, signed = Signer(open_store(folder, minio), folder), set()
+    signer, signed, names = Signer(open_store(folder, minio), folder), [], ("late", "old", "older")
     plan = Plan(
         "run",
         0,
         0,
         0,
         {},
-        grants={"old": Grant(f"{minio.endpoint}/profiles/dead")},
+        grants=dict.fromkeys(["old", "older"], Grant(f"{minio.endpoint}/profiles/dead")),
         unsigned=["late"],
         upload_timeout=0,
     )
 
     async def ask(request, seconds):
-        if signed == {"old", "late"}:
+        if len(signed) == 2:  # one request renews all
             raise ControllerAway
         answer = await signer.answer("pod", request)
-        signed.add(request.name)
+        signed.append(request.name)
         return answer
 
     async def upload():
@@ -184,12 +184,12 @@ def test_grants_are_fetched_early_and_renewed_so_that_no_controller_is_needed_la
             keeping = asyncio.create_task(renewal.keep_grants(transfer, plan, 0))
             while len(signed) < 2:
                 await asyncio.sleep(0.01)
-            for name in signed:
+            for name in names:
                 await Uploader(transfer).send(name, lambda: [b"trace"])
             keeping.cancel()
 
     asyncio.run(upload())
-    assert signer.store.sizes(folder.key()) == {folder.key(f"pods/pod/{name}"): 5 for name in ("old", "late")}
+    assert signer.store.sizes(folder.key()) == {folder.key(f"pods/pod/{name}"): 5 for name in names}
 
 
 DIALECTS = {

@@ -185,6 +185,7 @@ class Watch(Envelope, frozen=True):
     seconds: float  # between two of them; 0 for none
     steps_after: float | None = None  # also send the steps that ended after this time, by the controller's clock
     stored_until: float = 0  # the endings up to this time have been dealt with
+    remembers: bool = False  # the spans, captures and GPUs that it was told, so they need not be told again
 
 
 class Trust(Envelope, frozen=True):
@@ -199,6 +200,7 @@ class Answer(Envelope, frozen=True):
     upload_id: str | None = None
     error: str | None = None
     final: bool = False  # asking again will not help
+    also: dict[str, Grant] = {}  # by name
 
 
 # From the sidecar.
@@ -299,7 +301,7 @@ class Request(Envelope, frozen=True):
 
 
 class Sign(Request, frozen=True):
-    pass
+    also: Annotated[list[Name], Meta(max_length=MAX_ARTIFACTS)] = []  # the Answer may leave some out
 
 
 class BeginParts(Request, frozen=True):

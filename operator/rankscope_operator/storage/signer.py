@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from rankscope.records.protocol import MAX_ARTIFACTS, Answer, BeginParts, FinishParts, Grant, Request, SignPart
+from rankscope.records.protocol import MAX_ARTIFACTS, Answer, BeginParts, FinishParts, Grant, Request, Sign, SignPart
 from rankscope.retry import CONTROLLER
 from rankscope.storage import Location, StorageError, Store
 from rankscope.storage.location import artifact_path, is_safe_name
@@ -37,16 +37,23 @@ class Signer:
     async def answer(self, pod: str, request: Request) -> Answer:
         if not is_safe_name(request.name):
             return Answer(request.id, error="that file name is not allowed.", final=True)
-        if request.name not in self._names[pod] and len(self._names[pod]) >= MAX_ARTIFACTS:
+        if not self._has_room(pod, request.name):
             return Answer(request.id, error=f"a pod may upload at most {MAX_ARTIFACTS} files in a run.", final=True)
-        self._names[pod].add(request.name)
+        more = filter(is_safe_name, request.also if isinstance(request, Sign) else ())
+        also = {name: self._key(pod, name) for name in more if self._has_room(pod, name)}
         try:
-            answer: Answer = await self._on_a_thread(self._act, self._key(pod, request.name), request)
+            answer: Answer = await self._on_a_thread(self._act, self._key(pod, request.name), request, also)
         except StorageError as error:
             return Answer(request.id, error=str(error), final=isinstance(error, StorageRefused))
         return answer
 
-    def _act(self, key: str, request: Request) -> Answer:
+    def _has_room(self, pod: str, name: str) -> bool:
+        """And if so, the name takes its place."""
+        if len(names := self._names[pod]) < MAX_ARTIFACTS:
+            names.add(name)
+        return name in names
+
+    def _act(self, key: str, request: Request, also: Mapping[str, str]) -> Answer:
         match request:
             case BeginParts():
                 self._begun[key] += 1
@@ -59,7 +66,8 @@ class Signer:
                 self._finished(key)
                 return Answer(request.id)
             case _:
-                return Answer(request.id, grant=self.store.grant(key))
+                grants = {name: self.store.grant(other) for name, other in also.items()}
+                return Answer(request.id, grant=self.store.grant(key), also=grants)
 
     def _finished(self, key: str) -> None:
         """A key that was begun twice may have a second upload, whose answer never reached the pod."""

@@ -5,7 +5,7 @@ import random
 import time
 from contextlib import suppress
 
-from rankscope.records.protocol import Plan, Sign
+from rankscope.records.protocol import MAX_ARTIFACTS, Plan, Sign
 from rankscope_sidecar.channel import ControllerAway
 from rankscope_sidecar.upload.transfer import Transfer
 
@@ -20,19 +20,20 @@ async def keep_grants(transfer: Transfer, plan: Plan, start: float) -> None:
     await asyncio.sleep(start - plan.warmup - time.time())  # until then the controller is arming the other pods
     while True:
         for name in sorted(wanted):
-            if await _sign(transfer, name):
-                wanted.remove(name)
+            if name in wanted:
+                wanted -= await _sign(transfer, name, (wanted & transfer.grants.keys()) - {name})
         await asyncio.sleep((_RETRY_SECONDS if wanted else RENEW_SECONDS) * random.uniform(0.5, 1))
         wanted = wanted or set(filter(transfer.may_expire, transfer.grants))
 
 
-async def _sign(transfer: Transfer, name: str) -> bool:
-    """False if it is worth asking again."""
+async def _sign(transfer: Transfer, name: str, also: set[str]) -> set[str]:
+    """Returns the names that need no more asking. A request for each would keep a large run's controller busy."""
     if not transfer.may_expire(name):
-        return True
+        return {name}
     with suppress(ControllerAway):
-        answer = await transfer.ask(Sign(0, transfer.run, name))
-        if answer.grant and transfer.may_expire(name):
-            transfer.grants[name] = answer.grant
-        return bool(answer.grant or answer.final)
-    return False
+        more = sorted(filter(transfer.may_expire, also))[:MAX_ARTIFACTS]
+        answer = await transfer.ask(Sign(0, transfer.run, name, more))
+        grants = answer.also | ({name: answer.grant} if answer.grant else {})
+        transfer.grants |= {signed: grant for signed, grant in grants.items() if transfer.may_expire(signed)}
+        return {*grants, name} if answer.final else set(grants)
+    return set()

@@ -56,9 +56,11 @@ class Watching:
         probes.listener = self
 
     def take(self, order: Watch) -> None:
-        self._order, self._sent_endings, self._sent_captures = order, [], []
-        self._gpus.tell_again()
-        self._phases.tell_again(time.time())
+        self._order, self._sent_endings = order, []
+        if not order.remembers:
+            self._sent_captures = []
+            self._gpus.tell_again()
+            self._phases.tell_again(time.time())
         self._steps_after = None if order.steps_after is None else order.steps_after - self._controller.clock.seconds
         self._news.set()
 

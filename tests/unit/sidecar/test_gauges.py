@@ -3,6 +3,8 @@
 import asyncio
 from types import SimpleNamespace
 
+import pytest
+
 from rankscope.records import protocol
 from rankscope.records.pulses import LOADER_WAIT, Sample
 from rankscope.records.step_marks import StepMarks
@@ -44,3 +46,20 @@ def test_a_new_gauge_is_one_class_and_one_line(monkeypatch):
     asyncio.run(watch.hand_over())
     assert [pulse.gauges for pulse in sent] == [{LOADER_WAIT: [Sample(0.25)], "steps": [Sample(30, "trainer")]}, {}]
     assert sent[0].loader_wait == 0.25
+
+
+@pytest.mark.parametrize("remembers", [False, True])
+def test_only_a_controller_that_does_not_remember_is_told_the_past_again(remembers):
+    sent = []
+
+    async def send(pulse):
+        sent.append(pulse)
+        return True
+
+    controller = SimpleNamespace(clock=SimpleNamespace(seconds=0), send=send)
+    watch = watching.Watching(controller, ProbeServer({"c": "/nowhere"}), lambda: True)
+    watch.heard("c", ProbeStatus(1, 7, has_optimizer=True))
+    for order in protocol.Watch(10), protocol.Watch(2, remembers=remembers):
+        watch.take(order)
+        asyncio.run(watch.hand_over())
+    assert [bool(pulse.captures) for pulse in sent] == [True, not remembers]

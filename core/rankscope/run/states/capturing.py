@@ -84,9 +84,10 @@ def refusal(state: Capturing, agent: AgentId, request: Request) -> str | None:
     """Why an agent's request about an upload is not served."""
     if agent not in state.open or request.run != state.run.plan.run:
         return protocol.NO_SUCH_RUN
-    if state.run.spec.check_only and not (isinstance(request, Sign) and request.name == agent.report_name):
+    names = [request.name, *(request.also if isinstance(request, Sign) else ())]
+    if state.run.spec.check_only and not (isinstance(request, Sign) and names == [agent.report_name]):
         return protocol.NO_SUCH_RUN
-    return None if request.name.startswith(agent.folder) else "that file name is not allowed."
+    return None if all(name.startswith(agent.folder) for name in names) else "that file name is not allowed."
 
 
 def _plan_for(state: Capturing, agent: AgentId) -> SendPlan:

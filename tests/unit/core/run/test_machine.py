@@ -146,10 +146,11 @@ def test_what_an_agent_may_ask_for():
         (sidecar, BeginParts(1, run, "trace")),
         (ephemeral, Sign(1, run, "pyspy/stacks.txt")),
         (ephemeral, Sign(1, run, "trace")),
+        (ephemeral, Sign(1, run, "pyspy/stacks.txt", also=["trace"])),
         (sidecar, Sign(1, "another run", "trace")),
         (AgentId("stranger"), Sign(1, run, "trace")),
     ]
-    assert [bool(machine.refusal(world.state, *one)) for one in asked] == [False, False, True, True, True]
+    assert [bool(machine.refusal(world.state, *one)) for one in asked] == [False, False, True, True, True, True]
 
     world.restart()
     assert isinstance(world.state, Resuming) and not machine.refusal(world.state, *asked[0]).final
