@@ -118,6 +118,10 @@ def test_the_lanes_share_their_axis_with_hover_zoom_and_a_range(night, page):
     late, on_time = (canvas.evaluate(PIXEL, [x - corner["x"], y - corner["y"] + dy]) for dy in (0, 26))
     assert late[0] > late[2] + 80 and abs(on_time[0] - on_time[2]) < 10
 
+    crashed, _, row, _ = min(life["heat"]["blamed"])
+    page.mouse.move(x_of(crashed) + 1, ranks["y"] + ranks["height"] * (row + 0.5) / 32)
+    expect(page.locator("#readout")).to_contain_text("rank 5: an incident names it")
+
     page.mouse.move(x_of(start), y)
     page.mouse.down()
     page.mouse.move(x_of(end), y, steps=4)

@@ -121,6 +121,9 @@ class IncidentType(OpenEnum):
     WASTED_STEPS = "WastedSteps"
 
 
+TOTAL_LOSSES = (IncidentType.HANG, IncidentType.WASTED_STEPS)  # while one lasts, the job keeps none of its time
+
+
 class Resolution(OpenEnum):
     RECOVERED = "Recovered"
     WITHDRAWN = "Withdrawn"

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from rankscope import names
 from rankscope.api.watch import (
+    TOTAL_LOSSES,
     Incident,
     IncidentType,
     JobLoss,
@@ -67,6 +68,12 @@ class FleetJob:
         return latest if self.status.state is JobState.CRASHED else None
 
     @property
+    def stopped_by(self) -> Incident | None:
+        """The open incident that costs it all its time."""
+        total = (incident for incident in self.incidents if incident.type in TOTAL_LOSSES and incident.end is None)
+        return next(total, None) if self.status.loss and self.status.loss.share == 1 else None
+
+    @property
     def degraded_by(self) -> Incident | None:
         """The latest open incident that does not show in the step time."""
         faults = (incident for incident in self.incidents if incident.type in _DEGRADING)
@@ -87,6 +94,8 @@ class Fleet:
 
 
 def basis_of(loss: JobLoss) -> str:
+    if loss.share == 1:  # it hangs, or its steps teach it nothing
+        return "its incident"
     return f"capture {loss.session}" if loss.basis is LossBasis.CAPTURE else _BASES.get(loss.basis, str(loss.basis))
 
 

@@ -3,6 +3,8 @@
 import html
 import json
 import re
+import time
+from contextlib import closing
 from datetime import UTC, datetime
 from threading import Event
 
@@ -15,7 +17,8 @@ from rankscope.records.analysis import Cause, FindingReason, FindingType
 from rankscope.records.job_history import JobHistory, LateRank, LateSpan, RankGroup
 from rankscope.storage.store import StorageRefused
 from rankscope_cli.ui.views.headlines import headline
-from rankscope_cli.ui.views.heat import heat_of
+from rankscope_cli.ui.views.heat import Blame, heat_of
+from tests.fakes.crowd import Crowd, Job
 from tests.unit.cli import fleets
 from tests.unit.cli.page import MARKUP, Cluster, pod
 from tests.unit.cli.test_ui_faults import ago
@@ -159,6 +162,30 @@ def test_the_time_line_has_the_whole_life(night):
     }
     late = {tuple(drawn["heat"]["rows"][cell[0]][:2]) for *_, cells in drawn["heat"]["spans"] for cell in cells}
     assert (late, len(drawn["heat"]["rows"]), len(drawn["restarts"])) == ({("rank 19", "gpu-2")}, 32, 1)
+
+
+def test_the_rank_that_a_crash_names_is_marked(night):
+    heat = timeline(night, "llama")["heat"]
+    marks = {(heat["rows"][row][0], link.rpartition("/")[2].split("-")[1]) for _, _, row, link in heat["blamed"]}
+    assert marks == {("rank 5", "crash"), ("rank 19", "devicefault")}
+
+
+def test_a_marked_rank_of_a_large_job_has_a_row_and_another_role_s_rank_is_no_trainer_s():
+    groups = [RankGroup("trainer", "gpu-0", 512, [(0, 4095)]), RankGroup("rollout", "cpu-0", 1, [(0, 7)], False)]
+    late = tuple(LateRank(rank, 0.4, "gpu-9") for rank in range(100, 110))
+    blames = [Blame(1, 2, "/a", 3, "gpu-0", "trainer"), Blame(3, 4, "/b", 5, "cpu-0", "rollout")]
+    heat = heat_of(JobHistory(lateness=[LateSpan(0, 5, late)], groups=groups), blames)
+    marks = [(link, heat["rows"][row][0]) for _, _, row, link in heat["blamed"]]
+    assert marks == [("/a", "rank 3"), ("/a", "ranks 0-4095"), ("/b", "ranks 0-7")]
+
+
+def test_a_hung_job_shows_its_hang_and_its_last_step(ui):
+    with closing(Crowd([job := Job("llama", 1, 2.0)], time.time() - 200, bucket=ui.run.store)) as crowd:
+        crowd.run(120, every=2)
+        job.is_stuck = True
+        ui.cluster.watches = [crowd.run(80, every=2).watch]
+    page = eventually(lambda: "Until" in (text := ui.text("/workloads/job/llama")) and text)
+    assert re.search(r"Last step (1\.9\d|2\.00?) s .* Largest loss now The job hangs.* All its time since", page)
 
 
 def test_a_large_jobs_heat_map_has_a_row_for_each_group_and_for_the_latest_ranks():

@@ -173,8 +173,8 @@ def test_the_timeline_offers_the_straggler_beside_others():
 
 def test_ages():
     now = datetime.now(UTC)
-    ages = [runs.ago(now - timedelta(seconds=seconds), now) for seconds in (-5, 60, 7200, 86400)]
-    assert ages == ["just now", "1 minute ago", "2 hours ago", "1 day ago"]
+    ages = [runs.ago(now - timedelta(seconds=seconds), now) for seconds in (-5, 9, 59, 60, 7200, 86400)]
+    assert ages == ["just now", "just now", "50 seconds ago", "1 minute ago", "2 hours ago", "1 day ago"]
 
 
 @pytest.mark.parametrize(

@@ -105,14 +105,16 @@ function events(life) {
   };
 }
 
-function heat({ heat: { rows, spans } }) {
+function heat({ heat: { rows, spans, blamed } }) {
   const rowPixels = rows.length <= 40 ? LABEL_PIXELS + 1 : 6;
   const shade = (share) => `more${LATE.findLastIndex((least) => share >= least) + 1}`;
   const edges = (place) => [place / rows.length, (place + 1 - 1 / rowPixels) / rows.length];
+  const placeAt = (height) => Math.min(Math.floor(height * rows.length), rows.length - 1);
+  const blamedAt = (time, slack, height) => at(blamed, time, slack).find((span) => span[2] === placeAt(height));
   return {
     id: "ranks",
     title: "Ranks, later than their peers by",
-    key: [["blank", "not compared"], ["even", "on time"], ...LATE.map((least, place) => [shade(least), place ? `${percent(least)} of a step` : "a little"])],
+    key: [["blank", "not compared"], ["even", "on time"], ...LATE.map((least, place) => [shade(least), place ? `${percent(least)} of a step` : "a little"]), ...(blamed.length ? [["mark-blamed", "named by an incident"]] : [])],
     height: rowPixels * rows.length,
     draw(pen) {
       let free = 0;
@@ -124,12 +126,15 @@ function heat({ heat: { rows, spans } }) {
         if (isCompared) for (const [start, end] of spans) pen.box("even", start, end, ...edges(place));
       });
       for (const [start, end, cells] of spans) for (const [place, share] of cells) pen.box(shade(share), start, end, ...edges(place));
+      for (const [start, end, place] of blamed) pen.box("mark-blamed", start, end, ...edges(place), 1, 4);
     },
+    link: (time, slack, height) => blamedAt(time, slack, height)?.[3],
     tell(time, slack, height) {
       const [span] = at(spans, time);
-      const place = Math.min(Math.floor(height * rows.length), rows.length - 1);
+      const place = placeAt(height);
       const late = (span?.[2] ?? []).filter(([row]) => height === undefined || row === place).slice(0, 3);
       const told = late.map(([, share, rank, node]) => `Rank ${rank}${node && ` on ${node}`} is ${percent(share)} of a step late`);
+      if (blamedAt(time, slack, height)) told.push(`${rows[place][0]}: an incident names it`);
       if (height === undefined || told.length) return [...new Set(told)];
       const [name, group, isCompared] = rows[place];
       return [`${[name, group].filter(Boolean).join(", ")}: ${isCompared && span ? "on time" : "not compared"}`];

@@ -102,17 +102,16 @@ function penFor(plot) {
 
 function pointedAt(plot) {
   const time = plot.posToVal(plot.cursor.left, "x");
-  return [time, plot.posToVal(plot.cursor.left + 4, "x") - time];
+  return [time, plot.posToVal(plot.cursor.left + 4, "x") - time, plot.cursor.top / plot.over.clientHeight];
 }
 
 function tell(plot, own, lanes) {
   if (!plot.over.matches(":hover")) return;
   readout.hidden = plot.cursor.left < 0;
-  const [time, slack] = pointedAt(plot);
-  const height = plot.cursor.top / plot.over.clientHeight;
+  const [time, slack, height] = pointedAt(plot);
   const lines = [clock(new Date(1000 * time)), ...lanes.flatMap((lane) => lane.tell(time, slack, lane === own && height >= 0 ? height : undefined))];
   readout.replaceChildren(...lines.map((textContent) => Object.assign(document.createElement("div"), { textContent })));
-  plot.over.style.cursor = own.link?.(time, slack) ? "pointer" : "crosshair";
+  plot.over.style.cursor = own.link?.(time, slack, height) ? "pointer" : "crosshair";
   const [inner, outer] = [plot.over, figure].map((element) => element.getBoundingClientRect());
   const left = inner.left - outer.left + plot.cursor.left;
   readout.style.left = `${Math.max(0, left + 16 + readout.offsetWidth > outer.width ? left - 16 - readout.offsetWidth : left + 16)}px`;

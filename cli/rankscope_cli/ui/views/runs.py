@@ -192,4 +192,4 @@ def ago(then: datetime, now: datetime) -> str:
     for unit, length in ("day", 86400), ("hour", 3600), ("minute", 60):
         if seconds >= length:
             return f"{count(seconds // length, unit)} ago"
-    return "just now"
+    return f"{seconds // 10 * 10} seconds ago" if seconds >= 10 else "just now"

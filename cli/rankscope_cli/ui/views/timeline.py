@@ -5,17 +5,18 @@ from datetime import datetime
 from urllib.parse import quote
 
 from rankscope.api.job_report import JobReport
-from rankscope.api.watch import JobState, StepSeries
+from rankscope.api.watch import IncidentType, JobState, StepSeries
 from rankscope.client.fleet import FleetJob
 from rankscope.cluster import Json
 from rankscope.messages.labels import label
 from rankscope.messages.phrases import lasting
 from rankscope.records.job_history import JobHistory, StepSpan
-from rankscope_cli.ui.views.heat import heat_of
+from rankscope_cli.ui.views.heat import Blame, heat_of
 from rankscope_cli.ui.views.incidents import IncidentRow
 
 _MAX_INCIDENTS = 500
 _GIB = 2**30
+_OF_LATENESS = IncidentType.SLOWDOWN, IncidentType.STRAGGLER  # which the heat map shows by its shades
 
 
 def timeline_of(
@@ -34,7 +35,21 @@ def timeline_of(
     is_over = job.status.state in (JobState.ENDED, JobState.CRASHED) or job.is_stale(now.timestamp())
     since = min(series[0].start for series in (steps, history.phases) if series)
     until = max(*ends, since + 1, 0 if is_over else now.timestamp())
-    own = [row for row in incidents if row.incident.start.timestamp() + row.seconds(now) >= since]
+    own = [row for row in incidents if row.incident.start.timestamp() + row.seconds(now) >= since][:_MAX_INCIDENTS]
+    spans = [
+        (
+            start := min(row.incident.start.timestamp(), until),
+            min(start + row.seconds(now), until),
+            f"{label(row.incident.type)}. {row.headline}",
+            f"{home}/incidents/{quote(row.incident.id, safe='')}",
+        )
+        for row in own
+    ]
+    blames = [
+        Blame(start, end, link, incident.rank, incident.node or "", incident.role or "")
+        for (start, end, _, link), incident in zip(spans, (row.incident for row in own), strict=True)
+        if incident.rank is not None and incident.type not in _OF_LATENESS
+    ]
     return {
         "since": since,
         "until": until,
@@ -45,16 +60,8 @@ def timeline_of(
             (restart.time.timestamp(), f"Restart, which cost {lasting(restart.seconds)}")
             for restart in (report.restarts if report else ())
         ],
-        "incidents": [
-            (
-                start := min(row.incident.start.timestamp(), until),
-                min(start + row.seconds(now), until),
-                f"{label(row.incident.type)}. {row.headline}",
-                f"{home}/incidents/{quote(row.incident.id, safe='')}",
-            )
-            for row in own[:_MAX_INCIDENTS]
-        ],
-        "heat": heat_of(history),
+        "incidents": spans,
+        "heat": heat_of(history, blames),
         "readings": [
             (
                 read.start,
