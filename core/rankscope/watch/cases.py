@@ -61,6 +61,7 @@ class Case:
     capture_after: float = 0
     role_named_for: object = None
     gpu_read_for: object = None
+    is_urgent: bool = False  # it names a rank, and its capture will take long
     is_capture_unused: bool = False  # its latest never reached the job, and so does not count against the budget
 
     @property
@@ -73,10 +74,12 @@ class Case:
 
     @property
     def stage(self) -> str | None:
-        """What an Event would tell. None while its capture runs, since that takes seconds and gives the answer."""
+        """What an Event would tell. It waits for a capture that takes seconds, since that gives the answer."""
         incident = self.incident
-        if incident.capture is CaptureState.RUNNING or not self.is_stored:
+        if not self.is_stored:
             return None
+        if incident.capture is CaptureState.RUNNING:
+            return "Narrowed" if self.is_urgent and not incident.announced else None
         if incident.resolution and (incident.announced or incident.resolution is Resolution.WITHDRAWN):
             return "Ended"
         if incident.capture is CaptureState.DONE:

@@ -19,7 +19,7 @@ from rankscope.watch.books import Books
 from rankscope.watch.coarse_steps import coarse
 from rankscope.watch.episode import Episode
 from rankscope.watch.lateness import Lateness
-from rankscope.watch.ledger import JobLedger
+from rankscope.watch.ledger import JobLedger, StepLoss
 from rankscope.watch.members import PodView
 from rankscope.watch.roles import Roles
 from rankscope.watch.sampled import SampledLines
@@ -34,6 +34,7 @@ _SMALL_JOB_PODS = 64
 _SUSPECTED_SECONDS = 30.0  # after its last step. With longer steps, a quicker pulse would gain nothing.
 _ROLES_A_SECOND = 1000  # pods, of a job whose ranks all train. With other roles, a hang depends on their latest word.
 _QUEUED_SECONDS = 5.0  # longer than from one look to the next
+_ANSWER_SECONDS = 30.0  # in which a lead tells its steps, if it has any
 _GATHER_SECONDS = 10.0  # that the steps wait for every pod to tell when it was captured
 
 
@@ -66,12 +67,13 @@ class WatchedJob:
         self.last_alive = 0.0  # when a rank was last heard of
         self.has_trained = False
         self.capture: JobLoss | None = None  # what the latest capture of it found
+        self.capture_losses: Sequence[StepLoss] = ()  # its findings, if this controller has read them
         self.loss: JobLoss | None = None  # the latest that was known
         self.is_surveyed = False
-        self.is_asked_for_steps = False
+        self.asked_for_steps_at = 0.0
         self._past = past
         self._training: tuple[float, list[PodView]] | None = None
-        self._seen_at, self._roles_at = now, 0.0
+        self.seen_at, self._roles_at = now, 0.0
         self.captured_spans: list[tuple[float, float]] = []  # from when until when any of its pods was captured
         self._attached: list[float] = []  # when captures left a profiler attached, until the steps have come so far
 
@@ -123,6 +125,12 @@ class WatchedJob:
         """Or was, in this attempt."""
         return any(pod.pulse and pod.pulse.step_seconds for pod in self.training(now))
 
+    def awaits_its_steps(self, now: float) -> bool:
+        """It takes some, and has not told them yet. Until it has, all its time would seem to be lost."""
+        has_no_turn_yet = self.lead is not None and not self.asked_for_steps_at
+        may_answer = has_no_turn_yet or now - max(self.asked_for_steps_at, self.seen_at) < _ANSWER_SECONDS
+        return may_answer and not self.timeline.end and self.is_stepping(now)
+
     def held_because(self, now: float) -> str | None:
         """Why some of its pods cannot start, unless it trains without them, as an elastic job does."""
         if not self.may_train or self.is_stepping(now):
@@ -153,7 +161,7 @@ class WatchedJob:
         if self.lead and self.roles.is_beside_the_trainers(self.lead):
             self.lead = None
         lead = self.lead
-        is_gathering = lead is None and now - self._seen_at < _GATHER_SECONDS
+        is_gathering = lead is None and now - self.seen_at < _GATHER_SECONDS
         if is_gathering and any(not pod.pulse and not pod.member.exits for pod in self.pods.values()):
             return
         if not (lead and lead.ranks and lead.is_fresh(now) and lead.pulse and lead.pulse.step_seconds):

@@ -75,7 +75,7 @@ class JobKeeper:
     def is_due(self, job: WatchedJob, now: float) -> bool:
         kept = self._kept.setdefault(job, _Kept())
         is_replaying = self._is_resumed and now < self._watcher.returning.since + _REPLAY_SECONDS
-        if now < kept.not_before or is_replaying or not _is_kept(job):
+        if now < kept.not_before or is_replaying or not _is_kept(job) or job.awaits_its_steps(now):
             return False
         kept.not_before = now + _CHANGE_SECONDS
         wait = min(max(_LEAST_SECONDS, _OF_ITS_AGE * (now - job.books.ledger.since)), _MOST_SECONDS)

@@ -70,6 +70,7 @@ class StepLoss(Struct, rename="camel", frozen=True):
     share: float  # of the steps in which it was last seen
     since: float  # when the step last changed
     seconds: float = 0
+    finding: str = ""  # tells it from the others of a capture. The largest has none: it was known before.
 
 
 def _plus(first: Spent, second: Spent, times: float = 1) -> Spent:
@@ -229,7 +230,7 @@ def _is_the_same(known: StepLoss, loss: StepLoss) -> bool:
     return (
         known.line.where == loss.line.where
         if known.line and loss.line
-        else not known.line and known.since == loss.since
+        else not known.line and (known.since, known.finding) == (loss.since, loss.finding)
     )
 
 

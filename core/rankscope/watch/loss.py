@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from rankscope import thresholds
-from rankscope.api.status import CodePlace, Status
-from rankscope.api.watch import Incident, IncidentType, JobLoss, LossBasis, Resolution
+from rankscope.api.status import CodePlace, FindingEntry, Status
+from rankscope.api.watch import TOTAL_LOSSES, Incident, IncidentType, JobLoss, LossBasis, Resolution
 from rankscope.messages.phrases import duration, percent
 from rankscope.messages.wording import clip
 from rankscope.records.analysis import FindingType
@@ -18,7 +20,6 @@ from rankscope.watch.job import WatchedJob
 from rankscope.watch.ledger import StepLoss
 from rankscope.watch.sampled import MAX_SHARE, Line, losses_among
 
-_TOTAL = (IncidentType.HANG, IncidentType.WASTED_STEPS)
 _WHAT = {
     LossBasis.STEPS: "steps that had become slower",
     LossBasis.ARRIVALS: "waiting for a rank that is late",
@@ -34,6 +35,7 @@ class Reading:
     loss: JobLoss  # with the step under the profiler
     pods: Sequence[str]  # a few that it captured, which tell the job
     matched: int
+    parts: Sequence[StepLoss]  # of the loss
 
 
 def reading_of(session: str, status: Status) -> Reading | None:
@@ -58,7 +60,19 @@ def reading_of(session: str, status: Status) -> Reading | None:
         **about,
     )
     pods = [result.pod for result in status.results or () if result.outcome is Outcome.CAPTURED]
-    return Reading(loss, pods[:4], status.pods.matched)
+    return Reading(loss, pods[:4], status.pods.matched, list(_parts_of(lost, findings)))
+
+
+def _parts_of(lost: float, findings: Sequence[FindingEntry]) -> Iterator[StepLoss]:
+    """Two stragglers cost the job only as much as the later one, so each finding gets what the larger ones leave."""
+    for place, finding in enumerate(findings):
+        if (share := min(finding.share or 0, lost)) > 0:
+            lost -= share
+            name = f"{finding.type}/{finding.cause}/{finding.reason}/{finding.rank}" if place else ""
+            line = finding.where.frame if finding.where else None
+            yield StepLoss(clip(finding.message, 300), line, finding.rank, share, 0, finding=name)
+    if findings and lost > 0:
+        yield StepLoss("a capture's smaller losses", None, None, lost, 0, finding="Others")
 
 
 def take_captures(job: WatchedJob, by_pod: Mapping[str, Reading], now: float) -> None:
@@ -68,11 +82,14 @@ def take_captures(job: WatchedJob, by_pod: Mapping[str, Reading], now: float) ->
 def take_the_latest(job: WatchedJob, found: Iterable[Reading | None], now: float) -> None:
     """Note the latest capture of the whole job, with the step that the job had just before it."""
     since = job.capture.time.timestamp() if job.capture else 0
-    newer = [reading for reading in found if reading and reading.loss.time.timestamp() > since]
-    if not (newer and (current := job.timeline.step_seconds())):
+    newer = [reading for reading in found if reading and reading.loss.time.timestamp() >= since]
+    whole = (reading for reading in newer if reading.matched >= len(job.training(now)))
+    if not (latest := max(whole, key=lambda reading: reading.loss.time, default=None)):
         return
-    whole = [reading.loss for reading in newer if reading.matched >= len(job.training(now))]
-    if not (loss := max(whole, key=lambda loss: loss.time, default=None)):
+    if (loss := latest.loss).time.timestamp() == since:  # after a failover, the status had only its sum
+        job.capture_losses = latest.parts
+        return
+    if not (current := job.timeline.step_seconds()):
         return
     profiled = (loss.step_micros or 0) / 1e6
     step = job.timeline.step_seconds(before=loss.time.timestamp())
@@ -80,6 +97,7 @@ def take_the_latest(job: WatchedJob, found: Iterable[Reading | None], now: float
         current if 1 / thresholds.PROFILED_STEP < profiled / current < thresholds.PROFILED_STEP else None
     ):
         job.capture = loss.model_copy(update={"step_micros": max(1, round(step * 1e6))})
+        job.capture_losses = latest.parts
 
 
 def judge(job: WatchedJob, incidents: Sequence[Incident], now: float) -> None:
@@ -94,6 +112,8 @@ def judge(job: WatchedJob, incidents: Sequence[Incident], now: float) -> None:
         losses = [
             StepLoss(line.describe(), line.place.frame, line.rank, line.place.share, changed_at) for line in lines
         ]
+    elif loss and loss.basis is LossBasis.CAPTURE and job.capture_losses:
+        losses = [replace(part, since=changed_at) for part in job.capture_losses]
     elif loss and loss.share:
         where = loss.where.frame if loss.where else None
         losses = [StepLoss(_WHAT.get(loss.basis, loss.message), where, loss.rank, loss.share, changed_at)]
@@ -154,7 +174,8 @@ def _show_more(lines: Sequence[Line], loss: JobLoss) -> bool:
 def _measured(job: WatchedJob, incidents: Sequence[Incident], now: float) -> JobLoss | None:
     """A capture names the line, and knows what the GPU hides. So it goes first, while the job is as it was then."""
     incidents = [incident for incident in incidents if incident.end is None or incident.end.timestamp() >= job.started]
-    if total := next((incident for incident in incidents if incident.type in _TOTAL and incident.end is None), None):
+    going_on = (incident for incident in incidents if incident.end is None)
+    if total := next((incident for incident in going_on if incident.type in TOTAL_LOSSES), None):
         return _of_an_incident(total, 1, LossBasis.STEPS, moment(int(now)))
     if not (step := job.timeline.step_seconds()) or job.is_idle(now):
         return None

@@ -28,6 +28,7 @@ from rankscope.watch.job_files import time_of
 from rankscope.watch.throughput import throughput_of
 from rankscope.watch.watcher import Watcher
 
+_MUTE_SECONDS, _FIRST_PULSE_SECONDS = 60.0, 8.0  # from a pod's start, and from the order that a pulse answers at once
 _BY_INCIDENT = {
     IncidentType.HANG: JobState.HUNG,
     IncidentType.SLOWDOWN: JobState.SLOW,
@@ -72,10 +73,11 @@ def state_of(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
         if job.has_trained:
             is_silent = any(pod.ranks and not pod.is_deleted and not pod.member.exits for pod in job.pods.values())
             return JobState.UNKNOWN if is_silent else JobState.ENDED
-        if unwatched.note(job, watcher.returning.since, now):
+        if unwatched.note(job, since := watcher.returning.since, now):
             return JobState.UNWATCHED
         is_mute = any(pod.is_connected and not pod.pulse and pod.seconds for pod in job.pods.values())
-        return JobState.UNKNOWN if is_mute and now - job.started > 60 else None
+        could_answer = now - job.started > _MUTE_SECONDS and now - max(since, job.seen_at) >= _FIRST_PULSE_SECONDS
+        return JobState.UNKNOWN if is_mute and could_answer else None
     kinds = {case.incident.type for case in cases if case.is_open}
     trouble = next((state for kind, state in _BY_INCIDENT.items() if kind in kinds), None)
     if not trouble and job.is_paused(now):
@@ -146,7 +148,7 @@ def _summary(job: JobStatus) -> str:
 
 def with_its_time(listed: JobStatus, watcher: Watcher, now: float) -> JobStatus:
     """As it is written. Its series and its ledger take too long to make for each look."""
-    if (job := watcher.jobs.get(listed.workload)) is None:
+    if (job := watcher.jobs.get(listed.workload)) is None or job.awaits_its_steps(now):
         return listed
     steps = job.timeline.series(min(now, job.timeline.end + 32) if listed.state in _OVER else now)
     job.books.shown = time_of(goodput.at_present(watcher.view(job), now))

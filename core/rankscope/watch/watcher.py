@@ -36,6 +36,7 @@ _REPLAYED_CRASH_SECONDS = 900.0
 _UNWRITTEN_SECONDS = 120.0  # before a status was last written, a crash may not have been in it yet
 _GONE_SECONDS = 90.0  # for which a pod that is no longer listed is remembered
 _KEPT_SECONDS = 600.0  # and a job that has none
+_OF_ITS_TIME = "time", "goodput", "gpu_hours", "time_since"  # a job's fields that its ledger fills
 
 
 class Watcher:
@@ -49,8 +50,7 @@ class Watcher:
         self.captures = list(stored.captures or ())
         self.without_pods: Mapping[JobName, str] = {}  # the jobs that a queue or a quota holds, and why
         self.readings: Mapping[str, loss.Reading] = {}  # of the namespace's ProfileSessions, by pod
-        self._stored_losses = {job.workload: job.loss for job in stored.jobs or () if job.loss and job.loss.session}
-        self._stored_times = {job.workload: job for job in stored.jobs or ()}
+        self._stored_jobs = {job.workload: job for job in stored.jobs or ()}
         self._uid = uid
         self._all_pods = 0  # of every watch
         self._created = created
@@ -111,13 +111,14 @@ class Watcher:
             job.books.note_the_starts(pod.member for pod in job.pods.values() if pod.is_listed)
 
     def _take_up(self, name: JobName, started: float, now: float) -> None:
-        listed, ledger = self._stored_times.pop(name, None), JobLedger(started)
+        listed, ledger = self._stored_jobs.pop(name, None), JobLedger(started)
         if listed and listed.time_since:
             ledger = JobLedger.of(listed.time_since.timestamp(), listed.time or {})
         min_growth = self.spec.triggers.slowdown.percent / 100
-        self.jobs[name] = WatchedJob(name, min_growth, self._past(name, now), ledger, now)
-        self.jobs[name].books.url = listed.url if listed else None
-        self.jobs[name].capture = self._stored_losses.pop(name, None)
+        job = self.jobs[name] = WatchedJob(name, min_growth, self._past(name, now), ledger, now)
+        if listed:
+            job.books.url, job.books.shown = listed.url, {field: getattr(listed, field) for field in _OF_ITS_TIME}
+            job.capture = listed.loss if listed.loss and listed.loss.session else None
         self._detectors[name] = [detector() for detector in DETECTORS]
 
     def _drop(self, name: JobName) -> None:
@@ -190,14 +191,15 @@ class Watcher:
             (self._suspected.add if suspected and job.is_small else self._suspected.discard)(job.name)
             of_others = periods.of_a_quiet_job if job.is_quiet else periods.of_others
             for uid, pod in job.pods.items():
-                is_lead = pod is job.lead and job.is_asked_for_steps
+                is_lead = pod is job.lead and job.asked_for_steps_at > 0
                 seconds = periods.of_leads if is_lead else of_others
                 wanted = min(seconds, periods.of_suspects) if uid in suspected else seconds, is_lead, pod.stored_until
-                if pod.is_connected and self._told.get(uid) != wanted:
+                if pod.is_connected and (told := self._told.get(uid)) != wanted:
                     self._told[uid] = wanted
+                    remembers = told is not None and told[1:] == wanted[1:] and pod.pulse is not None
                     pod.ask_every(wanted[0], now)
                     job.a_pod_has_changed()
-                    yield uid, Watch(pod.seconds, job.timeline.end if is_lead else None, pod.stored_until)
+                    yield uid, Watch(pod.seconds, job.timeline.end if is_lead else None, pod.stored_until, remembers)
 
     def look_at_the_suspected(self, now: float) -> list[tuple[str, Watch]]:
         """Between two looks at a large fleet. Returns their orders. A hang and a crash wait for fresh members."""
@@ -210,12 +212,12 @@ class Watcher:
 
     def _ask_for_steps(self, now: float) -> None:
         """In a large fleet the handshakes go first: a sidecar that has to wait gives up, and costs another."""
-        unasked = [job for job in self.jobs.values() if job.lead and not job.is_asked_for_steps]
+        unasked = [job for job in self.jobs.values() if job.lead and not job.asked_for_steps_at]
         if len(unasked) > _REPLAYS_AT_ONCE:
             unasked = [] if self.returning.is_in_a_rush(now) else unasked[:_REPLAYS_AT_ONCE]
             self.returning.goes_on(now)
         for job in unasked:
-            job.is_asked_for_steps = True
+            job.asked_for_steps_at = now
 
     def due_episodes(self, now: float) -> list[tuple[WatchedJob, Episode]]:
         """Fresh exit codes, and what has been deleted, tell a crash from a job that was stopped."""

@@ -232,7 +232,7 @@ class ClusterPorts:
         await self._post("Warning" if is_warning else "Normal", reason, message, f"{incident.id}.{stage.lower()}")
         if is_warning and not incident.announced:
             metrics.INCIDENTS.labels(incident.type).inc()
-        if incident.session:
+        if incident.session and incident.capture is not CaptureState.RUNNING:
             await self._prune(incident.session)
 
     async def announce_unwatched(self, job: JobName, note: Text, started: float) -> None:

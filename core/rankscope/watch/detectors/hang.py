@@ -50,6 +50,7 @@ def _name_the_holdouts(case: Case, job: WatchedJob, now: float) -> None:
     where = f", and {'sits' if is_alone else 'sit'} in {line.where}" if line else ""
     clause = f"of {ranks:,} ranks only {who} {'does' if is_alone else 'do'} not wait for the others{where}"
     case.narrow(line, clause)
+    case.is_urgent = not job.is_small
     if all(member is home for _, member in found):
         case.change(rank=first.rank if is_alone else None, pod=home.pod, node=home.node)
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from rankscope.api.watch import WatchStatus
+from rankscope.api.watch import CaptureState, WatchStatus
 from rankscope.client.faulty_nodes import faulty_nodes
 from rankscope.client.fleet import fleet_of
 from rankscope.records.analysis import FindingReason
@@ -29,19 +29,23 @@ SILENT = {"blocked_on": None, "sample": Sight(SEEN - 10, (STEP,))}
 
 
 def hang_with(odd, without=(), change=lambda pulse: pulse):
+    return case_with(odd, without, change).incident
+
+
+def case_with(odd, without=(), change=lambda pulse: pulse, pods=PODS):
     """`odd` has what differs in each rank's status from that of one which waits."""
-    with closing(Crowd([Job("train", PODS)], START)) as crowd:
+    with closing(Crowd([Job("train", pods)], START)) as crowd:
         stopped, now = crowd.run(60, every=2).now, crowd.now + 21
         waits = ProbeStatus(1, 1, has_optimizer=True, step_seconds=0.5, sign_at=stopped, blocked_on="peers")
-        for pod in range(PODS):
+        for pod in range(pods):
             ranks = [rank for rank in range(pod * RANKS, (pod + 1) * RANKS) if rank not in without]
-            own = ({"is_settled": True, "group_rank": (rank, PODS * RANKS), **odd.get(rank, {})} for rank in ranks)
+            own = ({"is_settled": True, "group_rank": (rank, pods * RANKS), **odd.get(rank, {})} for rank in ranks)
             alive = [replace(waits, **fields) for fields in own]
             pulse = replace(progress.pulse_of(alive, 0, 0), holdouts=progress.holdouts(alive, now))
             crowd.watcher.heard(f"train-{pod}", change(pulse), now)
         crowd.watcher.look(now)
         [case] = crowd.watcher.cases
-        return case.incident
+        return case
 
 
 def test_one_rank_is_named_with_its_line():
@@ -51,6 +55,16 @@ def test_one_rank_is_named_with_its_line():
         "no rank makes progress; of 32 ranks only rank 13 (pod train-1, node gpu-1) does not wait for the others, "
         "and sits in read_shard (data.py:54)"
     )
+
+
+@pytest.mark.parametrize(("pods", "odd", "stage"), [(65, [13], "Narrowed"), (65, [], None), (4, [13], None)])
+def test_only_a_large_job_s_rank_is_announced_while_its_capture_runs(pods, odd, stage):
+    case = case_with(dict.fromkeys(odd, READS), pods=pods)
+    case.change(capture=CaptureState.RUNNING)
+    case.is_stored = True
+    assert case.stage == stage
+    case.incident = case.incident.model_copy(update={"announced": stage})
+    assert case.stage is None and not case.is_told
 
 
 @pytest.mark.parametrize("call", ["broadcast", "recv", "scatter"])

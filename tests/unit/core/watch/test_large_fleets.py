@@ -276,9 +276,32 @@ def test_joined_steps_show_a_slowdown_and_no_false_one(noise):
 def test_many_jobs_tell_their_steps_in_turns_and_the_status_waits_for_the_last():
     with closing(Crowd([Job(f"job-{at}", 1, first_node=at) for at in range(260)], START)) as crowd:
         crowd.run(20, every=4).fail_over(back_within=0)
-        asked = [sum(job.is_asked_for_steps for job in crowd.run(4, every=4).watcher.jobs.values()) for _ in range(5)]
+        looks = (crowd.run(4, every=4).watcher.jobs.values() for _ in range(5))
+        asked = [sum(job.asked_for_steps_at > 0 for job in jobs) for jobs in looks]
         assert [count for count in dict.fromkeys(asked) if count] == [125, 250, 260]
         assert crowd.watcher.returning.since >= START + 20 + 4 * (asked.index(250) + 1)
+
+
+def test_a_new_watch_gives_no_goodput_until_a_job_s_steps_are_read():
+    with closing(Crowd([Job(f"job-{at}", 1, first_node=at) for at in range(260)], START)) as crowd:
+        crowd.run(200, every=20).bucket.clear()
+        crowd.status = WatchStatus()
+        assert not crowd.fail_over().status.jobs  # none is Unknown before it could answer
+        seen = []
+        for _ in range(7):
+            whole = json.loads(crowd.run(4, every=4).watch and crowd.bucket.get("ml/_watches/all/watch.json", "{}"))
+            seen.append([job.get("goodput") for job in whole.get("jobs", ())])
+        stored = [json.loads(body)["goodput"] for key, body in crowd.bucket.items() if key.endswith("/job.json")]
+        given = [share for shares in (*seen, stored) for share in shares if share is not None]
+        assert min(given) > 0.85 and any(None in shares for shares in seen) and None not in seen[-1]
+
+
+def test_a_new_period_alone_makes_no_pod_tell_all_again():
+    with closing(Crowd([Job("small", 2)], START)) as crowd:
+        watcher = crowd.run(30).watcher
+        assert [order.remembers for _, order in watcher.orders(crowd.now, 16384)] == [True, True]
+        watcher.set_connected("small-1", True)
+        assert [(uid, order.remembers) for uid, order in watcher.orders(crowd.now, 16384)] == [("small-1", False)]
 
 
 @pytest.mark.parametrize(("sent_after", "hangs"), [(0, False), (100, True)])

@@ -113,3 +113,34 @@ def test_a_capture_s_message_has_the_whole_loss_where_its_first_finding_is_only_
     late = {"type": "Straggler", "share": 0.4, "message": "rank 1 costs 40%", "evidence": "", "nextStep": ""}
     found = captured(World().run(60), 0.4, findings=[late, late | {"share": 0.2}], lostShare=0.6).run(10)
     assert found.status.jobs[0].loss.message == "rank 1 costs 40%; with the other findings, 60% is lost"
+
+
+@pytest.mark.parametrize("fails_over", [False, True])
+def test_each_finding_of_a_capture_is_a_loss_of_its_own_in_the_ledger(fails_over):
+    late = {"type": "Straggler", "share": 0.3, "rank": 1, "message": "late", "evidence": "", "nextStep": ""}
+    line = {"function": "log", "file": "train.py", "line": 7}
+    others = [{"type": "GarbageCollection", "share": 0.2}, {"type": "Synchronization", "share": 0.1, "where": line}]
+    findings = [late, *(late | {"rank": None, "message": other["type"]} | other for other in others)]
+    world = captured(World().run(60), 0.3, findings=findings, lostShare=0.65).run(10)
+    if fails_over:
+        readings = world.watcher.readings
+        world.restart()
+        world.watcher.readings = readings
+    [job] = world.run(300).watcher.jobs.values()
+    losses = job.books.ledger.step_losses
+    seconds = sum(one.seconds for one in losses) / 0.65
+    shares = {(one.message, one.rank): round(one.seconds / seconds, 2) for one in losses}
+    assert seconds > 250
+    assert shares == {
+        ("late", 1): 0.3,
+        ("GarbageCollection", None): 0.2,
+        ("Synchronization", None): 0.1,
+        ("a capture's smaller losses", None): 0.05,
+    }
+
+
+def test_findings_that_overlap_never_add_up_to_more_than_the_capture_s_loss():
+    late = {"type": "Straggler", "share": 0.4, "message": "late", "evidence": "", "nextStep": ""}
+    world = captured(World().run(60), 0.4, findings=[late | {"rank": rank} for rank in range(3)], lostShare=0.5)
+    [reading] = world.watcher.readings.values()
+    assert [(part.rank, round(part.share, 2)) for part in reading.parts] == [(0, 0.4), (1, 0.1)]
