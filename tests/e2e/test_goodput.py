@@ -24,6 +24,8 @@ def test_a_job_that_evaluates_saves_and_is_killed(tmp_path, thread):
     for part, seconds in map(str.split, run.stdout.splitlines()):
         own[part] += float(seconds)
     report = json.loads((run.out / "job.json").read_text())
+    # The steps since the probe's last report die with the rank, and count as Other.
+    assert own["Redone"] - 2.5 < report["time"].get("Redone", 0) < own.pop("Redone") + 1, report["time"]
     assert {part: report["time"].get(part) for part in own} == pytest.approx(own, abs=1.5), report["time"]
     assert [report["lines"][part]["function"] for part in ("Evaluating", "Checkpointing")] == ["first", "second"]
     assert report["restarts"][0]["incident"] == report["incidents"][0]["id"] and report["checkpoints"]["count"] == 1

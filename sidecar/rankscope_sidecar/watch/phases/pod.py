@@ -12,6 +12,8 @@ from rankscope_sidecar.watch.phases.rank import RankPhases
 from rankscope_sidecar.watch.roles.cast import Cast
 
 _TOLD_AGAIN_SECONDS = 1800.0  # the bucket has what is older
+_NOTICE_SECONDS = 2.0  # to see that a process has gone, at most
+_TICK_SECONDS = 0.01  # more than spans are rounded by
 _LINES_SECONDS = 4.0  # between two pulses that have them
 
 
@@ -23,10 +25,11 @@ class PodPhases:
         self._new = deque[Span](maxlen=8 * MAX_SPANS)
         self._unsent = 0  # of those that are kept
         self._lines_at = 0.0
+        self._lost = 0.0, 0.0  # when the latest rank to go had started, and when it was seen to have gone
 
     def heard(self, container: str, status: ProbeStatus, now: float, is_captured: bool) -> None:
         if (rank := self.ranks.get((container, status.pid))) is None:
-            rank = self.ranks[container, status.pid] = RankPhases(status)
+            rank = self.ranks[container, status.pid] = RankPhases(status, self._start_of(status))
         rank.heard(status, now, is_captured)
         self.cast.heard(container, status, rank.conduct, now)
         if self.cast.is_beside_the_trainers(container, status.pid):
@@ -35,11 +38,18 @@ class PodPhases:
             rank.spans = [span for span in rank.spans if span.part != SAVED]
         self._collect(rank)
 
+    def _start_of(self, status: ProbeStatus) -> float:
+        """A launcher may replace a rank before a busy sidecar has seen it go. The ledger needs them in order."""
+        start, (earlier, gone_at) = status.started or status.born, self._lost
+        is_its_successor = earlier + _NOTICE_SECONDS < start <= gone_at < start + _NOTICE_SECONDS
+        return gone_at + _TICK_SECONDS if is_its_successor else start
+
     def lost(self, container: str, pid: int, now: float) -> None:
         is_beside = self.cast.is_beside_the_trainers(container, pid)
         self.cast.lost(container, pid)
         if (rank := self.ranks.pop((container, pid), None)) and _is_a_rank(rank.status) and not is_beside:
             rank.lost(now)
+            self._lost = rank.started, now
             self._collect(rank)
 
     def _of_the_trainers(self) -> list[RankPhases]:

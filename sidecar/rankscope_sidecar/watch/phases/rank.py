@@ -21,7 +21,7 @@ _HEARD_IN_TIME_SECONDS = 5.0  # after its first step. Later than that, its first
 
 
 class RankPhases:
-    def __init__(self, first: ProbeStatus) -> None:
+    def __init__(self, first: ProbeStatus, started: float) -> None:
         self.status = first
         self.spans: list[Span] = []  # until they are taken
         self.lines = Lines()
@@ -29,7 +29,7 @@ class RankPhases:
         self._habits, self._short_pauses = Habits(), pauses.ShortPauses()
         self._states = TakenStates()
         self._samples: list[Seen] = []
-        self._since = self._started = first.started or first.born  # and then its last step
+        self._since = self.started = started  # and then its last step
         self._counter: object = None  # of its optimizer's steps, once there are any
         self._step, self._plain_seconds = 0, 0.0
         self._usage = (0.0, 0.0, 0)  # when it was last sampled, its CPU time and the bytes that it had written
@@ -122,8 +122,8 @@ class RankPhases:
         if not self._untold_start:
             return []
         first = self._untold_start[0].end
-        began = max(self._started, first - step_seconds)
-        starts = (max(self._started, span.start + began - first) for span in self._untold_start)
+        began = max(self.started, first - step_seconds)
+        starts = (max(self.started, span.start + began - first) for span in self._untold_start)
         spans = [replace(span, start=at, end=began) for span, at in zip(self._untold_start, starts, strict=True)]
         return [*spans, Span(phases.STEPPED, began, began), Span(TRAINING, began, first)]
 
@@ -213,7 +213,7 @@ class RankPhases:
         if self._counter:
             self._mark_the_saves(seen for at, seen in enumerate(samples) if _is_over(seen, samples[at + 1 :], ending))
         if not ending or ending.exception or ending.exit_code or ending.is_on_a_signal or ending.was_stopped:
-            self.spans.append(Span(phases.FAILED, self._started, end))
+            self.spans.append(Span(phases.FAILED, self.started, end))
         elif self._counter and not ending.caught:
             self._mark(phases.FINISHED, end)
 

@@ -104,10 +104,10 @@ class Life:
         self._new_sidecar()
         return self
 
-    def starts_a_rank(self):
+    def starts_a_rank(self, ago=0):
         self._pid += 1
         self._process = ProbeStatus(
-            1, self._pid, born=self.now, started=self.now, group_rank=(0, 1), has_optimizer=True
+            1, self._pid, born=self.now, started=self.now - ago, group_rank=(0, 1), has_optimizer=True
         )
         self._ends, self._told, self._points, self._cpu, self._written = deque(maxlen=33), 0, [], 0, 0
         self._states = {}

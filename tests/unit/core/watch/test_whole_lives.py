@@ -172,6 +172,15 @@ def test_a_crash_loop_is_charged_attempt_by_attempt(life):
     assert is_true(report, life) and report["restartCount"] == len(report["restarts"]) == 50
 
 
+@pytest.mark.parametrize("ago", [0, 0.004, 1.5])
+def test_a_rank_that_is_replaced_before_its_end_is_seen_has_still_been_restarted(life, ago):
+    life.runs()
+    for _ in range(2):
+        starts(life).trains(100).ends().starts_a_rank(ago)
+    report = starts(life).trains(100).finishes()
+    assert is_true(report, life) and report["restartCount"] == 2
+
+
 def is_killed_and_resumed(life):
     life.trains(100).ends().does("Restarting", 5).starts_a_rank()
     return starts(life).trains(100).finishes()
