@@ -41,6 +41,7 @@ MAX_MESSAGE_BYTES = 1 << 20
 PART_BYTES = 8 << 20  # of an upload: a multiple of 256 KiB, for GCS, and at least 5 MiB, for S3
 MAX_DATA_CHARACTERS = 64 << 10
 MAX_PROCESSES = 256  # of one pod
+MAX_SIGNED_ALSO = 64
 MAX_ARTIFACTS = 4096  # of one pod in one run
 MAX_STEPS = 4096  # that a sidecar remembers
 MAX_ENDINGS = 32
@@ -301,7 +302,7 @@ class Request(Envelope, frozen=True):
 
 
 class Sign(Request, frozen=True):
-    also: Annotated[list[Name], Meta(max_length=MAX_ARTIFACTS)] = []  # the Answer may leave some out
+    also: Annotated[list[Name], Meta(max_length=MAX_SIGNED_ALSO)] = []  # the Answer may leave some out
 
 
 class BeginParts(Request, frozen=True):

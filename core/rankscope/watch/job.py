@@ -70,7 +70,7 @@ class WatchedJob:
         self.capture_losses: Sequence[StepLoss] = ()  # its findings, if this controller has read them
         self.loss: JobLoss | None = None  # the latest that was known
         self.is_surveyed = False
-        self.asked_for_steps_at = 0.0
+        self.asked_for_steps_at = self._first_heard_at = 0.0
         self._past = past
         self._training: tuple[float, list[PodView]] | None = None
         self.seen_at, self._roles_at = now, 0.0
@@ -128,7 +128,7 @@ class WatchedJob:
     def awaits_its_steps(self, now: float) -> bool:
         """It takes some, and has not told them yet. Until it has, all its time would seem to be lost."""
         has_no_turn_yet = self.lead is not None and not self.asked_for_steps_at
-        may_answer = has_no_turn_yet or now - max(self.asked_for_steps_at, self.seen_at) < _ANSWER_SECONDS
+        may_answer = has_no_turn_yet or now - max(self.asked_for_steps_at, self._first_heard_at) < _ANSWER_SECONDS
         return may_answer and not self.timeline.end and self.is_stepping(now)
 
     def held_because(self, now: float) -> str | None:
@@ -225,7 +225,7 @@ class WatchedJob:
         lists: dict[str, list[object]] = {name: [] for name in _TAKEN}
         pod.pulse = replace(pulse, **lists, sign_at=min(pulse.sign_at, now))
         pod.devices = max(pod.devices, pulse.devices)
-        pod.heard_at = now
+        pod.heard_at, self._first_heard_at = now, self._first_heard_at or now
         self.a_pod_has_changed()
         if pulse.gpus is not None:
             pod.told_of(pulse.gpus)

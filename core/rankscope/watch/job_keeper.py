@@ -104,7 +104,7 @@ class JobKeeper:
                 kept.is_read = True
                 # After a failover all are read before any is written, since the status waits for that.
                 can_wait = self._turns.locked() and _goes_on(job, self._clock())
-                if can_wait or not self._has_its_turn(job, self._clock()):
+                if can_wait or job.awaits_its_steps(self._clock()) or not self._has_its_turn(job, self._clock()):
                     kept.not_before, kept.failures = 0, 0
                     return
             news = self._news(job, now := self._clock())

@@ -70,7 +70,7 @@ class StepLoss(Struct, rename="camel", frozen=True):
     share: float  # of the steps in which it was last seen
     since: float  # when the step last changed
     seconds: float = 0
-    finding: str = ""  # tells it from the others of a capture. The largest has none: it was known before.
+    finding: str = ""  # what tells it from a capture's others, and is the same in the next capture
 
 
 def _plus(first: Spent, second: Spent, times: float = 1) -> Spent:
@@ -227,11 +227,13 @@ class JobLedger(Struct, rename="camel"):
 
 
 def _is_the_same(known: StepLoss, loss: StepLoss) -> bool:
-    return (
-        known.line.where == loss.line.where
-        if known.line and loss.line
-        else not known.line and (known.since, known.finding) == (loss.since, loss.finding)
-    )
+    """What was known before a capture goes to the first of its findings that fits."""
+    if known.finding and loss.finding:
+        return known.finding == loss.finding
+    places = [(each.rank, each.line and each.line.where) for each in (known, loss)]
+    if known.finding:
+        return places[0] == places[1] != (None, None)
+    return places[0][1] == places[1][1] if known.line else known.since == loss.since
 
 
 def account(

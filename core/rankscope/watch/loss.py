@@ -64,12 +64,13 @@ def reading_of(session: str, status: Status) -> Reading | None:
 
 
 def _parts_of(lost: float, findings: Sequence[FindingEntry]) -> Iterator[StepLoss]:
-    """Two stragglers cost the job only as much as the later one, so each finding gets what the larger ones leave."""
-    for place, finding in enumerate(findings):
+    """The shares in an earlier release's status may overlap, so each finding gets what the larger ones leave."""
+    for finding in findings:
         if (share := min(finding.share or 0, lost)) > 0:
             lost -= share
-            name = f"{finding.type}/{finding.cause}/{finding.reason}/{finding.rank}" if place else ""
             line = finding.where.frame if finding.where else None
+            facts = finding.type, finding.cause, finding.reason, finding.role, finding.rank, line and line.where
+            name = "/".join(map(str, facts))
             yield StepLoss(clip(finding.message, 300), line, finding.rank, share, 0, finding=name)
     if findings and lost > 0:
         yield StepLoss("a capture's smaller losses", None, None, lost, 0, finding="Others")
@@ -112,8 +113,10 @@ def judge(job: WatchedJob, incidents: Sequence[Incident], now: float) -> None:
         losses = [
             StepLoss(line.describe(), line.place.frame, line.rank, line.place.share, changed_at) for line in lines
         ]
-    elif loss and loss.basis is LossBasis.CAPTURE and job.capture_losses:
-        losses = [replace(part, since=changed_at) for part in job.capture_losses]
+    elif loss and loss.share and loss.basis is LossBasis.CAPTURE:
+        # After a failover only the sum is known, if the ProfileSession has been deleted.
+        whole = StepLoss(f"all that a capture found: {loss.message}", None, None, loss.share, 0, finding="All")
+        losses = [replace(part, since=changed_at) for part in job.capture_losses or [whole]]
     elif loss and loss.share:
         where = loss.where.frame if loss.where else None
         losses = [StepLoss(_WHAT.get(loss.basis, loss.message), where, loss.rank, loss.share, changed_at)]

@@ -47,6 +47,7 @@ class Member:
 class PodView:
     member: Member
     seconds: float = 0  # between the pulses that it was asked for
+    first_asked_at: float = inf
     pulse: Pulse | None = None  # its latest, without the lists
     heard_at: float = 0
     is_connected: bool = False
@@ -80,7 +81,7 @@ class PodView:
         """A sidecar answers an order at once."""
         if seconds < self.seconds and now - self._hurried_at > _SLACK_SECONDS and self.is_fresh(now):
             self._hurried_at = now
-        self.seconds = seconds
+        self.seconds, self.first_asked_at = seconds, min(self.first_asked_at, now)
 
     @property
     def known_at(self) -> float:

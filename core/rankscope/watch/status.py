@@ -75,9 +75,9 @@ def state_of(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
             return JobState.UNKNOWN if is_silent else JobState.ENDED
         if unwatched.note(job, since := watcher.returning.since, now):
             return JobState.UNWATCHED
-        is_mute = any(pod.is_connected and not pod.pulse and pod.seconds for pod in job.pods.values())
-        could_answer = now - job.started > _MUTE_SECONDS and now - max(since, job.seen_at) >= _FIRST_PULSE_SECONDS
-        return JobState.UNKNOWN if is_mute and could_answer else None
+        asked = (pod.first_asked_at for pod in job.pods.values() if pod.is_connected and not pod.pulse)
+        is_mute = any(now - max(at, since) >= _FIRST_PULSE_SECONDS for at in asked)
+        return JobState.UNKNOWN if is_mute and now - job.started > _MUTE_SECONDS else None
     kinds = {case.incident.type for case in cases if case.is_open}
     trouble = next((state for kind, state in _BY_INCIDENT.items() if kind in kinds), None)
     if not trouble and job.is_paused(now):

@@ -66,8 +66,9 @@ class Signer:
                 self._finished(key)
                 return Answer(request.id)
             case _:
-                grants = {name: self.store.grant(other) for name, other in also.items()}
-                return Answer(request.id, grant=self.store.grant(key), also=grants)
+                grant = self.store.grant(key)  # a resumable one costs a request to the service, and needs no renewal
+                more = {} if grant.resumable else {name: self.store.grant(other) for name, other in also.items()}
+                return Answer(request.id, grant=grant, also=more)
 
     def _finished(self, key: str) -> None:
         """A key that was begun twice may have a second upload, whose answer never reached the pod."""

@@ -5,7 +5,7 @@ import random
 import time
 from contextlib import suppress
 
-from rankscope.records.protocol import MAX_ARTIFACTS, Plan, Sign
+from rankscope.records.protocol import MAX_SIGNED_ALSO, Plan, Sign
 from rankscope_sidecar.channel import ControllerAway
 from rankscope_sidecar.upload.transfer import Transfer
 
@@ -31,7 +31,7 @@ async def _sign(transfer: Transfer, name: str, also: set[str]) -> set[str]:
     if not transfer.may_expire(name):
         return {name}
     with suppress(ControllerAway):
-        more = sorted(filter(transfer.may_expire, also))[:MAX_ARTIFACTS]
+        more = sorted(filter(transfer.may_expire, also))[:MAX_SIGNED_ALSO]
         answer = await transfer.ask(Sign(0, transfer.run, name, more))
         grants = answer.also | ({name: answer.grant} if answer.grant else {})
         transfer.grants |= {signed: grant for signed, grant in grants.items() if transfer.may_expire(signed)}

@@ -29,6 +29,8 @@ def settled(view: JobView, now: float) -> JobLedger:
     job = view.job
     if now - job.books.ledger.until < 2 * _SETTLE_SECONDS or now - job.books.settled_at < _SETTLE_SECONDS:
         return job.books.ledger
+    if not job.timeline.end and job.is_running(now) and now - job.seen_at < _LONGEST_START_SECONDS:
+        return job.books.ledger  # its lead may yet tell of steps from before this watch, or before a restart
     job.books.settled_at, spans = now, view.spans(job.books.ledger.until)
     began = max((span.start for span in spans if span.part == STARTING), default=0)
     has_stepped = any(span.part == STEPPED and span.end >= began for span in spans)

@@ -296,6 +296,28 @@ def test_a_new_watch_gives_no_goodput_until_a_job_s_steps_are_read():
         assert min(given) > 0.85 and any(None in shares for shares in seen) and None not in seen[-1]
 
 
+def time_of(crowd, name):
+    return next(job["time"] for job in crowd.watch["status"]["jobs"] if job["workload"]["name"] == name)
+
+
+def test_a_failover_during_a_long_restart_loses_none_of_the_steps_before_it():
+    with closing(Crowd([job := Job("train", 2)], START)) as crowd:
+        crowd.run(400, every=2).now += 56
+        crowd._step(job)
+        crowd.crash("train", 3, back_after=120).now += 10
+        time = time_of(crowd.fail_over().run(400, every=2), "train")
+        assert time["Redone"] == pytest.approx(446, abs=5) and time.get("Other", 0) < 5
+
+
+def test_the_job_whose_steps_are_read_last_gets_the_same_ledger_as_the_first(monkeypatch):
+    monkeypatch.setattr("rankscope.watch.watcher._REPLAYS_AT_ONCE", 1)
+    with closing(Crowd([Job(f"job-{at}", 1, first_node=at) for at in range(16)], START)) as crowd:
+        crowd.run(400, every=4).crash("job-0", 3, 20).crash("job-15", 3, 20).run(100, every=4).bucket.clear()
+        crowd.status = WatchStatus()
+        crowd.fail_over().run(300, every=4)
+        assert time_of(crowd, "job-15")["Redone"] == pytest.approx(time_of(crowd, "job-0")["Redone"], abs=2)
+
+
 def test_a_new_period_alone_makes_no_pod_tell_all_again():
     with closing(Crowd([Job("small", 2)], START)) as crowd:
         watcher = crowd.run(30).watcher

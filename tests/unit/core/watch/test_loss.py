@@ -139,6 +139,39 @@ def test_each_finding_of_a_capture_is_a_loss_of_its_own_in_the_ledger(fails_over
     }
 
 
+def finding(kind, share, **fields):
+    return {"type": kind, "share": share, "message": kind, "evidence": "", "nextStep": ""} | fields
+
+
+def booked(world):
+    [job] = world.watcher.jobs.values()
+    return {(one.message, one.rank): one.seconds for one in job.books.ledger.step_losses}
+
+
+def test_a_finding_keeps_its_seconds_whatever_the_next_capture_finds():
+    first = [finding("InputBound", 0.3), finding("GarbageCollection", 0.2)]
+    world = captured(World().run(60), 0.3, findings=first, lostShare=0.5).run(300)
+    before = booked(world)
+    after = booked(captured(world, 0.2, name="next", findings=first[1:], lostShare=0.2).run(300))
+    assert after["InputBound", None] == before["InputBound", None] > 80 and len(after) == 2
+    assert after["GarbageCollection", None] == pytest.approx(before["GarbageCollection", None] + 60, abs=8)
+
+
+def test_two_ranks_that_are_slow_at_one_line_are_two_losses():
+    line = {"function": "load", "file": "train.py", "line": 7}
+    findings = [finding("Straggler", share, rank=rank, where=line) for rank, share in ((1, 0.3), (2, 0.05))]
+    found = booked(captured(World().run(60), 0.3, findings=findings, lostShare=0.35).run(300))
+    assert found["Straggler", 1] == pytest.approx(6 * found["Straggler", 2])
+
+
+def test_a_capture_of_which_only_the_sum_is_left_is_charged_to_no_rank():
+    findings = [finding("Straggler", 0.3, rank=1), finding("InputBound", 0.2)]
+    world = captured(World().run(60), 0.3, findings=findings, lostShare=0.5).run(10)
+    world.restart()
+    [(message, rank)] = booked(world.run(300))
+    assert rank is None and message == "all that a capture found: Straggler; with the other findings, 50% is lost"
+
+
 def test_findings_that_overlap_never_add_up_to_more_than_the_capture_s_loss():
     late = {"type": "Straggler", "share": 0.4, "message": "late", "evidence": "", "nextStep": ""}
     world = captured(World().run(60), 0.4, findings=[late | {"rank": rank} for rank in range(3)], lostShare=0.5)
