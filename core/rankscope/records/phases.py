@@ -40,6 +40,7 @@ class Sampled(Row, frozen=True):
     samples: Count
     lines: Annotated[list[Place], Meta(max_length=MAX_LINES)]
     waits: Count | None = None  # of the samples: for its peers. None where its host's waits say nothing.
+    in_pauses: Count = 0  # of the samples. They count as no wait: all wait for a rank that evaluates or hangs.
 
 
 def joined(spans: Iterable[Span]) -> list[Span]:

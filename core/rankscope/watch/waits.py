@@ -32,7 +32,7 @@ class Waits:
 
     def add(self, sampled: Iterable[Sampled], now: float) -> None:
         for told in sampled:
-            if told.waits is None or not (samples := told.samples):
+            if told.waits is None or (samples := told.samples - told.in_pauses) <= 0:
                 continue
             if (tally := self._ranks.get(told.rank)) is None:
                 tally = self._ranks[told.rank] = _Tally(now, now, 0, 0)

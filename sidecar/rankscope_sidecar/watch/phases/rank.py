@@ -173,7 +173,8 @@ class RankPhases:
             self.conduct.sampled(samples, parts, is_long)
             outside = {span.part for span in spans if is_long or span.part != HELD_UP}
             inside = (seen for seen, part in zip(samples, parts, strict=True) if part not in outside)
-            self.lines.add((seen for seen in inside if not seen.is_a_turning_point), self.status.gpu is not None)
+            has_a_device = self.status.gpu is not None
+            self.lines.add((seen for seen in inside if not seen.is_a_turning_point), has_a_device, is_long)
 
     def _part_of_a_plain_step(self, seen: Seen) -> str:
         if self._habits.waits_for_a_service(seen):

@@ -230,6 +230,16 @@ def test_the_rank_that_never_waits_is_late(waited, late):
     assert [rank for rank, _, _ in waits.late(0.4, 0.1, 60)] == late
 
 
+@pytest.mark.parametrize("does", [PUSHES, GENERATES])
+def test_a_rank_that_has_held_up_one_step_for_long_is_no_straggler(monkeypatch, does):
+    job = Job(monkeypatch, a="")
+    ranks = [job.starts("a", rank, 3, trains=True) for rank in range(3)]
+    job.steps(ranks, 120)
+    job.passes(55, (ranks[:1], does), (ranks[1:], BACKWARD))
+    job.steps(ranks, 120)
+    assert "Straggler" not in job.types and next(iter(job.watcher.jobs.values())).lateness.waits.are_compared
+
+
 def steps_of(job, ranks, count, *parts):
     """Each part has its seconds, and what the ranks do in them."""
     for _ in range(count):
