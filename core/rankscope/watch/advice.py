@@ -12,7 +12,7 @@ from rankscope.records import phases
 from rankscope.records.frame import Frame
 from rankscope.records.phases import CHECKPOINTING, REDONE, TRAINING
 from rankscope.run.decisions.status import moment
-from rankscope.watch.ledger import WASTED, JobLedger, Spent
+from rankscope.watch.ledger import WASTED, JobLedger, Spent, StepLoss
 
 _LEAST_SHARE = 0.001  # of the job's time
 _LEAST_SAVE_SECONDS = 0.1  # a quicker one is not timed
@@ -45,7 +45,7 @@ _PARTS = {
         "Check the data, the learning rate and the precision. Unless it has recovered, resume it from a checkpoint "
         "before its WastedSteps began.",
     ),
-    phases.HUNG: ("hung", "Fix the line that its Hang names, and give its collectives a shorter timeout."),
+    phases.HUNG: ("hung", "Fix the line at which it hung, and give its collectives a shorter timeout."),
     phases.RESTARTING: (
         "down, between a failure and the next start",
         "If new pods are made, restart the ranks in place, as torchrun's --max-restarts does. Keep a spare node.",
@@ -120,6 +120,8 @@ def _inside_the_step(ledger: JobLedger, price: Price | None) -> Iterator[Loss]:
     """Only of the steps that were kept, since the others are lost whole."""
     seconds, gpu_seconds = ledger.spent.get(TRAINING, (0, 0))
     for loss in ledger.step_losses if seconds > 0 else ():
+        if _is_a_pause(loss, ledger):
+            continue
         share = min(1, loss.seconds / ledger.stepped_seconds)
         yield Loss(
             part=TRAINING,
@@ -130,6 +132,13 @@ def _inside_the_step(ledger: JobLedger, price: Price | None) -> Iterator[Loss]:
             rank=loss.rank,
             **_cost((share * seconds, share * gpu_seconds), price),
         )
+
+
+def _is_a_pause(loss: StepLoss, ledger: JobLedger) -> bool:
+    """A capture takes a checkpoint for a loss in the step, and the ledger has that time already."""
+    pauses = (line for part, lines in ledger.lines.items() if part != phases.STARTING for line in lines)
+    outside = sum(seconds for line, seconds in pauses if loss.line and line.where == loss.line.where)
+    return bool(loss.finding) and outside > loss.seconds / 2
 
 
 def restarts_of(ledger: JobLedger, price: Price | None, incidents: Sequence[Incident]) -> list[Restart]:

@@ -48,15 +48,18 @@ class Books:
             self._join()
         return joined(span for span in (*self._spans, *going_on) if span.end >= since)
 
-    def loses(self, since: float, losses: Sequence[StepLoss]) -> None:
-        """The latest estimate is the best for all the steps since they last changed."""
+    def loses(self, since: float, losses: Sequence[StepLoss], now: float) -> None:
+        """The latest estimate is the best for all the steps since they last changed, unless a capture had seen them."""
+        captured = [at for at, known in self.step_losses.items() if at >= since and _are_findings(known)]
+        if captured and not _are_findings(losses):
+            since = min((at for at in self.step_losses if at > max(captured)), default=now)
         earlier = sorted(at for at in self.step_losses if at < since)[-_MAX_CHANGES:]
         self.step_losses = {**{at: self.step_losses[at] for at in earlier}, since: losses}
 
     def loses_nothing(self, now: float) -> None:
         """What it lost before has only gone out of sight, as when its ranks begin to leave."""
         if self.step_losses and self.step_losses[max(self.step_losses)]:
-            self.loses(now, [])
+            self.loses(now, [], now)
 
     def note_the_starts(self, members: Iterable[Member]) -> None:
         """Kubernetes keeps only a container's last two starts, so after an exit only the pod's own is sure."""
@@ -73,3 +76,7 @@ class Books:
     def gpus_at(self, moment: float) -> int:
         at = bisect_right(self._sizes, moment, key=lambda size: size[0])
         return self._sizes[at - 1][1] if at else 0
+
+
+def _are_findings(losses: Sequence[StepLoss]) -> bool:
+    return any(loss.finding for loss in losses)

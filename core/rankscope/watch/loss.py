@@ -125,7 +125,7 @@ def judge(job: WatchedJob, incidents: Sequence[Incident], now: float) -> None:
     if loss and loss.share == 1:  # that time is no step's
         return
     if losses or changed_at not in job.books.step_losses or _was_withdrawn(incidents, changed_at):
-        job.books.loses(changed_at, losses)
+        job.books.loses(changed_at, losses, now)
     else:
         job.books.loses_nothing(now)
 

@@ -157,6 +157,13 @@ def test_a_finding_keeps_its_seconds_whatever_the_next_capture_finds():
     assert after["GarbageCollection", None] == pytest.approx(before["GarbageCollection", None] + 60, abs=8)
 
 
+def test_a_capture_s_findings_keep_the_last_steps_of_a_slowdown():
+    findings = [finding("Straggler", 0.3, rank=1), finding("HostBound", 0.2)]
+    world = captured(World().run(60).run(30, step=1), 0.5, step=1, findings=findings, lostShare=0.5).answer()
+    found = booked(world.run(170, step=1).run(200))
+    assert found == {("Straggler", 1): pytest.approx(60, abs=2), ("HostBound", None): pytest.approx(40, abs=2)}
+
+
 def test_two_ranks_that_are_slow_at_one_line_are_two_losses():
     line = {"function": "load", "file": "train.py", "line": 7}
     findings = [finding("Straggler", share, rank=rank, where=line) for rank, share in ((1, 0.3), (2, 0.05))]

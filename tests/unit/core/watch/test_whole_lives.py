@@ -8,6 +8,8 @@ from rankscope.api.watch import JobName
 from rankscope.records.frame import Frame
 from rankscope.records.gpu import GpuId
 from rankscope.storage.store import ReadDenied
+from rankscope.watch.advice import losses_of
+from rankscope.watch.ledger import JobEvent, JobLedger, StepLoss, account
 from rankscope_sidecar.probes.status import Goodbye
 from tests.unit.core.watch.lives import (
     COMPILES,
@@ -407,6 +409,17 @@ def test_a_hang_that_the_job_comes_back_from_was_still_one(life):
     starts(life.runs()).trains(200).does("Hung", 100, of_the_loop(40, "push"), idle=True)
     report = life.trains(100).finishes()
     assert is_true(report, life) and report["incidents"][0]["resolution"] == "Withdrawn"
+
+
+def test_a_checkpoint_that_a_capture_finds_in_the_step_is_listed_once():
+    saves, logs = Frame("save", "/app/train.py", 23), Frame("log", "/app/train.py", 17)
+    events = [JobEvent("Checkpointing", 50, 53, saves), JobEvent("Other", 60, 62, logs), JobEvent("Training", 0, 100)]
+    found = [
+        StepLoss(line.function, line, 0, share, 0, finding=line.function)
+        for line, share in ((saves, 0.03), (logs, 0.2))
+    ]
+    losses = losses_of(account(JobLedger(0), events, 100, losses={0: found}), None, None)
+    assert [(loss.part, loss.where.line) for loss in losses] == [("Training", 17), ("Checkpointing", 23), ("Other", 17)]
 
 
 def test_to_import_the_compiler_is_not_to_compile(life):
