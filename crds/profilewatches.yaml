@@ -1132,7 +1132,7 @@ spec:
                       description: Of that GPU when it was blamed, if NVML showed any trouble.
                     share:
                       type: number
-                      description: As in a finding.
+                      description: As in a finding. Until its capture, a Straggler's is by the ranks' arrivals.
                     fault:
                       type: string
                       description: For a Crash or a Hang, whose fault it is. This release writes Code, Data, Limit, Hardware,

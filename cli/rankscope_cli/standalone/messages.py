@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from rankscope.api.status import ConditionType, PodResult, Status
-from rankscope.api.watch import Incident, Resolution
+from rankscope.api.watch import Incident
 from rankscope.errors import UserError
 from rankscope.messages.problems import without_advice, without_first_problem
 from rankscope.messages.text import join, render
@@ -73,7 +73,7 @@ def tell_crash(crash: Finding) -> None:
 
 def tell_watched(incidents: Sequence[Incident], folder: Path) -> None:
     """At the end, since the job's output has buried them."""
-    told = [incident for incident in incidents if incident.resolution is not Resolution.WITHDRAWN]
+    told = [incident for incident in incidents if not incident.was_a_false_alarm]
     if not told:
         withdrawn = f", apart from {len(incidents)} that it withdrew" if incidents else ""
         return say(f"The watch saw no incident{withdrawn}.")

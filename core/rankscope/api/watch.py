@@ -296,7 +296,7 @@ class Incident(Model):
     readings: GpuReadings | None = None
     """Of that GPU when it was blamed, if NVML showed any trouble."""
     share: float | None = None
-    """As in a finding."""
+    """As in a finding. Until its capture, a Straggler's is by the ranks' arrivals."""
     fault: Fault | None = None
     """For a Crash or a Hang, whose fault it is."""
     retry_may_help: bool | None = None
@@ -337,6 +337,12 @@ class Incident(Model):
     @property
     def note_text(self) -> Text:
         return read(self.note, self.note_parts)
+
+    @property
+    def was_a_false_alarm(self) -> bool:
+        """A job that goes on after a hang has still stood still, unless its capture found no hang."""
+        is_refuted = self.capture is CaptureState.DONE and not (self.explained_at or self.note)
+        return self.resolution is Resolution.WITHDRAWN and (self.type is not IncidentType.HANG or is_refuted)
 
 
 class CaptureRecord(Model):

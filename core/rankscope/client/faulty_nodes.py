@@ -8,13 +8,29 @@ from datetime import datetime
 
 from pydantic import ValidationError
 
-from rankscope.api.status import GpuName, Status
+from rankscope.api.status import FindingEntry, GpuName, Status
 from rankscope.api.watch import Incident, IncidentType, Resolution
 from rankscope.client.fleet import Fleet, reference
 from rankscope.cluster import Json
 from rankscope.records import analysis
+from rankscope.records.analysis import FindingReason
 
-_OF_THE_JOB = (analysis.Fault.CODE, analysis.Fault.DATA)  # they would come on any node
+# Faults, reasons and types that would come on any node.
+_OF_THE_JOB = {
+    analysis.Fault.CODE,
+    analysis.Fault.DATA,
+    FindingReason.GARBAGE_COLLECTION,
+    FindingReason.CHECKPOINT,
+    FindingReason.RECOMPILE,
+    FindingReason.SEQUENCE_LENGTH,
+    FindingReason.UNEVEN_WORK,
+    FindingReason.SYNCHRONIZATION,
+    FindingReason.PAGEABLE_COPY,
+    FindingReason.ALLOCATOR_CHURN,
+    FindingReason.GIL_CONTENTION,
+    FindingReason.SKIPPED_BACKWARD,
+    IncidentType.MEMORY_GROWTH,
+}
 
 
 @dataclass(frozen=True)
@@ -70,13 +86,18 @@ class FaultyNode:
         return [fault for fault in self.faults if not fault.gpu]
 
 
+def _is_the_jobs(found: Incident | FindingEntry) -> bool:
+    return not _OF_THE_JOB.isdisjoint((found.fault, found.reason, found.type))
+
+
 def _faults_in(session: Json) -> Iterator[tuple[str, Fault]]:
     metadata, status = session["metadata"], Status.read(session)
     workload = session["spec"]["target"].get("workload")
     job = f"{workload['kind'].lower()}/{workload['name']}" if workload else f"the pods of {metadata['name']}"
     if time := status.window.start if status.window else status.requested_at:
         # A node with several slow ranks is at fault once.
-        for node, finding in {other.node: other for other in reversed(status.findings or ()) if other.node}.items():
+        findings = (other for other in reversed(status.findings or ()) if not _is_the_jobs(other))
+        for node, finding in {other.node: other for other in findings if other.node}.items():
             about = finding.type, finding.rank, time, False, finding.message, f"ProfileSession {metadata['name']}"
             yield node, Fault(metadata["namespace"], job, *about, finding.gpu)
 
@@ -97,7 +118,7 @@ def faulty_nodes(fleet: Fleet, sessions: Sequence[Json]) -> list[FaultyNode]:
     for namespace, incident in fleet.incidents:
         # Only a capture tells whether the rank that holds up a hang does so by the job's own fault.
         is_open_to_doubt = incident.type is IncidentType.HANG and incident.reason is None
-        is_cleared = incident.resolution is Resolution.WITHDRAWN or incident.fault in _OF_THE_JOB
+        is_cleared = incident.resolution is Resolution.WITHDRAWN or _is_the_jobs(incident)
         if incident.node and not (is_cleared or is_open_to_doubt):
             about = (
                 incident.type,

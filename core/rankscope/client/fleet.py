@@ -26,6 +26,7 @@ from rankscope.cluster import Json
 from rankscope.messages import about_lookups
 from rankscope.messages.text import Text, join
 from rankscope.messages.wording import count
+from rankscope.records.phases import TRAINING
 
 STALE_SECONDS = 180.0  # a controller writes at least once a minute
 _A_WATCH = {"apiVersion": names.API_VERSION, "kind": "ProfileWatch", "metadata": {"name": "all"}, "spec": {}}
@@ -57,6 +58,12 @@ class FleetJob:
     def lost_gpu_hours_per_day(self) -> float | None:
         """At its present rate. None if no loss has been measured."""
         return 24 * self.gpus * self.status.loss.share if self.status.loss else None
+
+    @property
+    def goodput(self) -> float | None:
+        """The status's own is rounded, and rounded again it could differ from the share of Training beside it."""
+        time = self.status.time
+        return time.get(TRAINING, 0) / sum(time.values()) if time and any(time.values()) else self.status.goodput
 
     @property
     def crash(self) -> Incident | None:

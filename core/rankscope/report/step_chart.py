@@ -1,10 +1,12 @@
 """A job's step times before, during and after an incident."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from math import ceil, floor, log10
 from statistics import median
 
+from rankscope.messages import phrases
 from rankscope.messages.labels import in_a_sentence, label
 from rankscope.records.pulses import Steps
 from rankscope.report.units import duration
@@ -29,7 +31,7 @@ class StepChart:
     span: tuple[float, float]  # the incident's x and width
     times: list[tuple[float, str]]  # each x and its label
     levels: list[tuple[float, str]]  # each height and its label
-    means: list[tuple[str, str]]  # before, during and after, as far as there are steps
+    figures: list[tuple[str, str]]  # a step before, during and after, as far as there are steps
 
 
 def _clock(seconds: float) -> str:
@@ -37,8 +39,15 @@ def _clock(seconds: float) -> str:
 
 
 def step_chart(
-    steps: Sequence[Steps], kind: str, start: float, end: float | None, resolution: str | None, now: float
+    steps: Sequence[Steps],
+    kind: str,
+    start: float,
+    end: float | None,
+    resolution: str | None,
+    now: float,
+    known: Mapping[str, int | None],
 ) -> StepChart:
+    """`known` has the microseconds that the incident itself gives for "before" and "during"."""
     until = now if end is None else end
     first, last = (
         min([start, *(other.start for other in steps[:1])]),
@@ -49,7 +58,7 @@ def step_chart(
         middle = span.end - span.seconds / 2
         parts["before" if middle < start else "during" if middle <= until else "after"].append(span)
     # A pause must not flatten the rest, so it is cut off at the top.
-    usual = [median(steps.seconds / steps.count for steps in part) for part in parts.values() if len(part) > 2]
+    usual = [_usual(part) for part in parts.values() if len(part) > 2]
     top = min(max((other.seconds / other.count for other in steps), default=1), 3 * max(usual, default=1e9)) * 1.05
 
     def x_of(moment: float) -> float:
@@ -77,10 +86,17 @@ def step_chart(
         bars,
         (x_of(start), max(2, round(x_of(until) - x_of(start), 1))),
         [(x_of(at), _clock(at)) for tick in range(_TICKS) for at in [first + (last - first) * (tick + 0.5) / _TICKS]],
-        [(HEIGHT * share, duration(1e6 * top * share)) for share in (0.25, 0.5, 0.75)] if steps else [],
-        [
-            (name, duration(1e6 * sum(steps.seconds for steps in part) / sum(steps.count for steps in part)))
-            for name, part in plain.items()
-            if part
-        ],
+        [(HEIGHT * level / top, phrases.duration(1e6 * level)) for level in _round_levels(top)] if steps else [],
+        [(name, phrases.duration(known.get(name) or 1e6 * _usual(part))) for name, part in plain.items() if part],
     )
+
+
+def _usual(part: Sequence[Steps]) -> float:
+    """A mean would also hold the checkpoints."""
+    return median(steps.seconds / steps.count for steps in part)
+
+
+def _round_levels(top: float) -> list[float]:
+    unit = 10 ** floor(log10(top / 4))
+    gap = next(times * unit for times in (1, 2, 5, 10) if times * unit >= top / 4)
+    return [gap * place for place in range(1, ceil(top / gap))]

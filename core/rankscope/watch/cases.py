@@ -307,8 +307,8 @@ def slowdown_of(incident: Incident) -> Slowdown | None:
     return Slowdown(incident.start.timestamp(), *steps, recovery.blocks, recovery.with_pauses)
 
 
-def of_a_straggler(watch: str, job: JobName, late: Late, pod: str | None, node: str | None, verdict: str) -> Case:
-    about = {"rank": late.rank, "pod": pod, "node": node, "cause": late.cause, "gpu": GpuName.of(late.gpu)}
+def of_a_straggler(watch: str, job: JobName, late: Late, verdict: str, **fields: Any) -> Case:
+    about = {"rank": late.rank, "cause": late.cause, "gpu": GpuName.of(late.gpu), **fields}
     kind = IncidentType.STRAGGLER
     return new(watch, kind, job, late.since, verdict, seemed_late=late.rank, capture=CaptureState.WAITING, **about)
 

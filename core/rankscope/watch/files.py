@@ -58,12 +58,13 @@ def files_of(case: Case, title: str, timeline: Timeline | None, earlier: Stored 
         output=earlier.output or case.output,
     )
     notes = [incident.note, stored.capture_report and f"The capture's own report is {stored.capture_report}"]
+    known = {"before": incident.before_micros, "during": incident.during_micros}
     page = report.render(
         title,
         Analysis(incident.verdict, stored.findings, notes=list(filter(None, notes))),
         [],
         sections=[*_output(stored.output), *_endings(stored.ended)],
-        chart=step_chart(stored.steps, f"{incident.type}", case.start, end, incident.resolution, now),
+        chart=step_chart(stored.steps, f"{incident.type}", case.start, end, incident.resolution, now, known),
     )
     return {
         REPORT: (page.encode(), "text/html; charset=utf-8"),

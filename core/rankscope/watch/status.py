@@ -70,6 +70,8 @@ def state_of(watcher: Watcher, job: WatchedJob, now: float) -> JobState | None:
     if _held_because(watcher, job, now) and not any(case.is_open for case in cases):
         return JobState.QUEUED
     if not job.training(now):
+        if any(not (episode.is_judged or episode.is_clean) for episode in job.episodes) and job.is_running(now):
+            return JobState.PAUSED  # for some seconds, until it is known whether it has crashed
         if job.has_trained:
             is_silent = any(pod.ranks and not pod.is_deleted and not pod.member.exits for pod in job.pods.values())
             return JobState.UNKNOWN if is_silent else JobState.ENDED

@@ -11,13 +11,16 @@ from threading import Event
 import pytest
 
 from rankscope.api.watch import Incident, IncidentType, Resolution
+from rankscope.client.faulty_nodes import faulty_nodes
 from rankscope.client.fetch.places import IncidentName, latest_first
+from rankscope.client.fleet import fleet_of
 from rankscope.messages.labels import label
 from rankscope.records.analysis import Cause, FindingReason, FindingType
 from rankscope.records.job_history import JobHistory, LateRank, LateSpan, RankGroup
 from rankscope.storage.store import StorageRefused
 from rankscope_cli.ui.views.headlines import headline
 from rankscope_cli.ui.views.heat import Blame, heat_of
+from rankscope_cli.ui.views.incidents import incident_rows
 from tests.fakes.crowd import Crowd, Job
 from tests.unit.cli import fleets
 from tests.unit.cli.page import MARKUP, Cluster, pod
@@ -148,6 +151,36 @@ def test_a_ticket_has_the_facts_and_a_lasting_link_and_keeps_text_as_text(ui):
     assert ticket.endswith("    rankscope ui -n ml --incident llama-slow\n") and ui.token not in ticket
 
 
+@pytest.mark.parametrize(
+    ("fields", "cost"),
+    [
+        ({"beforeMicros": 100, "duringMicros": 150}, "About 20 min of the job's time, or 21.3 GPU-hours"),
+        ({"type": "Straggler", "share": 0.1}, "About 6.0 min of the job's time, or 6.4 GPU-hours"),
+        ({"type": "Hang", "resolution": "Withdrawn", "capture": None}, "About 60 min of the job's time, or 64.0 GPU"),
+        ({"type": "Straggler", "share": 0.1, "resolution": "Withdrawn"}, None),
+    ],
+)
+def test_an_incident_says_what_it_cost(ui, fields, cost):
+    ui.cluster.watches = [watch(watched("llama", 64), incidents=[incident(start=ago(3700), end=ago(100), **fields)])]
+    page = ui.text("/incidents/llama-slow")
+    assert f"Cost {cost}" in page if cost else "Cost" not in page
+
+
+def test_an_incident_that_a_new_watch_has_opened_again_is_listed_once():
+    old, new, other = (incident(id=name, start=ago(age)) for name, age in (("old", 600), ("new", 599), ("other", 900)))
+    stored = [("ml", Incident.model_validate(one)) for one in (old, other)]
+    found = incident_rows(fleet_of([watch(watched("llama"), incidents=[new])]), stored, datetime.now(UTC))
+    assert [(row.incident.id, row.mark.text) for row in found] == [("new", "Open"), ("other", "Stale, was open")]
+
+
+@pytest.mark.parametrize(
+    ("fields", "counts"),
+    [({"cause": "Host"}, True), ({"reason": "Checkpoint"}, False), ({"type": "MemoryGrowth"}, False)],
+)
+def test_what_would_come_on_any_node_counts_against_none(fields, counts):
+    assert bool(faulty_nodes(fleet_of([watch(watched("llama"), incidents=[incident(**fields)])]), [])) is counts
+
+
 def test_a_gpu_has_its_readings_and_its_history_across_jobs(night):
     page = night.text("/nodes?node=gpu-2")
     assert re.search(r"GPU 3 GPU-00000002\S* Copy at fault 2 times, in 2 jobs .* job/llama .* job/vision", page)
@@ -198,6 +231,9 @@ def test_a_large_jobs_heat_map_has_a_row_for_each_group_and_for_the_latest_ranks
     assert {cell[0]: cell[2] for cell in heat["spans"][0][2]} == {0: 3, 1: 9, 2: 3}
 
 
+WITHDRAWN = {"resolution": "Withdrawn", "where": None, "capture": None, "start": ago(66), "end": ago(10)}
+
+
 @pytest.mark.parametrize(
     ("fields", "said"),
     [
@@ -214,7 +250,9 @@ def test_a_large_jobs_heat_map_has_a_row_for_each_group_and_for_the_latest_ranks
             {"type": "Hang", "reason": "NeverArrives", "role": "rollout", "where": None},
             "Rollout rank 1 hangs (never arrives)",
         ),
-        ({"type": "Hang", "resolution": "Withdrawn", "where": None}, "Rank 1 hangs: it was a false alarm"),
+        (WITHDRAWN | {"type": "Hang"}, "Rank 1 stood still: it went on after 56 s"),
+        (WITHDRAWN | {"type": "Hang", "capture": "Done"}, "Rank 1 stood still: it was a false alarm"),
+        (WITHDRAWN | {"type": "Straggler"}, "Rank 1 is slow: it was a false alarm"),
         ({"type": "FromALaterRelease"}, "rank 1 decodes slowly"),
     ],
 )

@@ -55,18 +55,20 @@ async def incident(request: web.Request) -> web.Response:
     is_reading = bool(told.url) and stored is None and failure is None
     is_settled = told.end is not None and bool(told.url) and not (run and run.is_live)
     command = command_for(id, site.opened_by(scope.namespace))
+    job = next((job for job in known.fleet.jobs if job.status.workload == told.workload), None)
+    facts = facts_of(row, job.gpus if job else 0, datetime.now(UTC))
     return show(
         request,
         "incident",
         refresh=1 if is_reading else pages.RETRY_SECONDS if isinstance(failure, BucketAway) or not is_settled else 30,
         row=row,
         incident=row.incident,
-        facts=facts_of(row.incident),
+        facts=facts,
         run=run,
         stored=stored,
         findings=findings,
         command=command,
-        markdown=ticket(row, findings, command, scope.cluster is not None),
+        markdown=ticket(row, facts, findings, command, scope.cluster is not None),
         folder=site.auth.files_of(scope.namespace, INCIDENT_FILES + name.watch, id),
         no_files=failure and text_of(failure),
         is_reading=is_reading,

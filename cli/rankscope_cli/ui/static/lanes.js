@@ -3,6 +3,7 @@
 const PARTS = ["Queued", "Starting", "Compiling", "Training", "Evaluating", "Checkpointing", "Redone", "Hung", "Restarting", "Waiting", "Other"];
 const LATE = [0, 0.1, 0.2, 0.35, 0.5]; // of a step: where each shade begins
 const MAX_OVER_PLAIN = 1.5; // a pause must not flatten the rest
+const SHORT_SPAN_SECONDS = 5; // with a pause in it, beside some plain steps
 const LABEL_PIXELS = 12;
 const MAX_INCIDENT_ROWS = 3;
 
@@ -30,7 +31,7 @@ function levels(spans, ...columns) {
 }
 
 function steps(life) {
-  const isPause = ([start, end, mean], place) => end - start < 3 * mean && [place - 1, place + 1].every((other) => mean > 2 * (life.steps[other]?.[2] ?? 0));
+  const isPause = ([start, end, mean], place) => end - start < Math.max(3 * mean, SHORT_SPAN_SECONDS) && [place - 1, place + 1].every((other) => mean > 2 * (life.steps[other]?.[2] ?? 0));
   const plain = life.steps.filter((span, place) => !isPause(span, place));
   const highest = ({ min, max }) => Math.max(0, ...plain.filter(([start, end]) => start < max && min < end).map((span) => span[2]));
   return {
@@ -171,7 +172,7 @@ export function lanesOf(life) {
     life.phases.length && phases(life),
     events(life),
     life.heat && heat(life),
-    readings(life, "memory", "Memory", [2, "a rank's host, at most", gibibytes], [3, "a rank's GPU, at most", gibibytes]),
+    readings(life, "memory", "Memory", [2, "of the host, largest rank", gibibytes], [3, "of the GPU, largest rank", gibibytes]),
     readings(life, "gpus", "GPU health", [4, "hottest", (celsius) => `${digits(celsius)} °C`], [5, "slowest clock", (mhz) => `${Math.round(mhz)} MHz`]),
   ].filter((lane) => lane?.height);
 }

@@ -115,7 +115,8 @@ function tell(plot, own, lanes) {
   const [inner, outer] = [plot.over, figure].map((element) => element.getBoundingClientRect());
   const left = inner.left - outer.left + plot.cursor.left;
   readout.style.left = `${Math.max(0, left + 16 + readout.offsetWidth > outer.width ? left - 16 - readout.offsetWidth : left + 16)}px`;
-  readout.style.top = `${inner.top - outer.top + plot.cursor.top + 16}px`;
+  const fitsBelow = inner.top + plot.cursor.top + 16 + readout.offsetHeight < innerHeight;
+  readout.style.top = `${inner.top - outer.top + plot.cursor.top + (fitsBelow ? 16 : -16 - readout.offsetHeight)}px`;
 }
 
 function heading(lane) {

@@ -9,7 +9,7 @@ from rankscope.api.watch import StepSeries
 from rankscope.records.analysis import Change, Comparison
 from rankscope.records.phases import PARTS
 
-_MAX_OVER_USUAL = 5  # a pause must not flatten the rest
+_MAX_OVER_USUAL = 2.5  # a pause must not flatten the rest
 _HEADROOM = 1.15
 
 

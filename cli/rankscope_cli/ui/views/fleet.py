@@ -40,7 +40,7 @@ class Totals:
     gpus: int
     parts: dict[str, float]  # GPU-hours, or if no job has a GPU, seconds
     has_gpu_hours: bool
-    lost_gpu_hours_per_day: float
+    lost_gpu_hours_per_day: float | None  # None if no job has a measured loss
     open_incidents: int
 
     @property
@@ -57,7 +57,7 @@ def totals_of(fleet: Fleet, incidents: Iterable[IncidentRow], now: datetime) -> 
     has_gpu_hours, parts = any(job.status.gpu_hours for job in fleet.jobs), Counter[str]()
     for job in fleet.jobs:
         parts.update((job.status.gpu_hours if has_gpu_hours else job.status.time) or {})
-    lost = sum(job.lost_gpu_hours_per_day or 0 for job in live)
+    lost = sum(job.lost_gpu_hours_per_day or 0 for job in live) if any(job.status.loss for job in live) else None
     is_open = (row.is_open for row in incidents)
     return Totals(len(live), sum(job.gpus for job in live), dict(parts), has_gpu_hours, lost, sum(is_open))
 

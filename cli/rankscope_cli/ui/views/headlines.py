@@ -13,7 +13,7 @@ def headline(incident: Incident) -> str:
     if (what := _what(incident)) is None:
         return clip(incident.verdict, _LONGEST)
     where = f", at {incident.where.where}" if incident.where else ""
-    cost = _cost(incident) if incident.resolution is not Resolution.WITHDRAWN else "it was a false alarm"
+    cost = "it was a false alarm" if incident.was_a_false_alarm else _cost(incident)
     return f"{what[0].upper()}{what[1:]}{where}" + (f": {cost}" if cost else "")
 
 
@@ -25,6 +25,8 @@ def _what(incident: Incident) -> str | None:
     match incident.type:
         case IncidentType.SLOWDOWN | IncidentType.STRAGGLER:
             return f"{rank or 'the job'} is slow{because or phase}"
+        case IncidentType.HANG if incident.resolution is Resolution.WITHDRAWN:
+            return f"{rank or 'the job'} stood still"
         case IncidentType.HANG:
             return f"{rank or 'the job'} hangs{because}"
         case IncidentType.CRASH:
@@ -39,6 +41,8 @@ def _what(incident: Incident) -> str | None:
 
 
 def _cost(incident: Incident) -> str:
+    if incident.resolution is Resolution.WITHDRAWN and incident.end:
+        return f"it went on after {lasting((incident.end - incident.start).total_seconds())}"
     if incident.share:
         return f"costs {percent(incident.share)} of each step"
     if incident.before_micros and incident.during_micros:

@@ -1,6 +1,7 @@
 """Incidents as rows, whether the status or the bucket tells them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -8,7 +9,7 @@ from datetime import datetime, timedelta
 from pydantic import ValidationError
 
 from rankscope.api.status import CodePlace
-from rankscope.api.watch import Incident, WatchStatus
+from rankscope.api.watch import TOTAL_LOSSES, Incident, WatchStatus
 from rankscope.client.fleet import Fleet, reference
 from rankscope.cluster import Json
 from rankscope.messages.labels import label
@@ -18,6 +19,7 @@ from rankscope_cli.ui.views.badges import Badge, Tone
 from rankscope_cli.ui.views.headlines import headline
 from rankscope_cli.ui.views.listing import Choice, Listing
 
+_SAME_START = timedelta(seconds=10)
 _SPANS = {
     "Last hour": timedelta(hours=1),
     "Last 12 hours": timedelta(hours=12),
@@ -59,6 +61,12 @@ class IncidentRow:
         end = self.incident.end or (self.incident.start if self.is_stale else now)
         return (end - self.incident.start).total_seconds()
 
+    def lost_seconds(self, now: datetime) -> float:
+        """Of the job's time, if it cost as much throughout as when it was noticed."""
+        incident, before, during = self.incident, self.incident.before_micros, self.incident.during_micros
+        share = 1 if incident.type in TOTAL_LOSSES else 1 - before / during if before and during else incident.share
+        return 0 if incident.was_a_false_alarm else (share or 0) * self.seconds(now)
+
     def lasted(self, now: datetime) -> str:
         return lasting(seconds) if (seconds := self.seconds(now)) >= 1 else ""
 
@@ -71,7 +79,19 @@ def incident_rows(fleet: Fleet, stored: Iterable[tuple[str, Incident]], now: dat
         *(IncidentRow(namespace, incident, incident.id in stale) for namespace, incident in fleet.incidents),
     ]
     known = {(row.namespace, row.incident.id): row for row in rows}.values()
-    return sorted(known, key=lambda row: row.incident.start, reverse=True)
+    return sorted(_without_twins(known), key=lambda row: row.incident.start, reverse=True)
+
+
+def _without_twins(rows: Collection[IncidentRow]) -> Iterator[IncidentRow]:
+    """A watch that is created again opens an incident anew, and nothing ever ends the old watch's."""
+    starts = defaultdict[object, list[datetime]](list)
+    for row in rows:
+        if row.is_open or row.incident.end:
+            starts[row.namespace, row.job, row.incident.type].append(row.incident.start)
+    for row in rows:
+        others = () if row.is_open or row.incident.end else starts[row.namespace, row.job, row.incident.type]
+        if not any(abs(start - row.incident.start) < _SAME_START for start in others):
+            yield row
 
 
 def incident_listing(

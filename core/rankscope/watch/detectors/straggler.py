@@ -8,6 +8,7 @@ from rankscope.watch import captures, cases, causes
 from rankscope.watch.cases import Case
 from rankscope.watch.detectors.changes import Closed, Opened
 from rankscope.watch.job_view import JobView
+from rankscope.watch.sampled import MAX_SHARE
 
 
 class Stragglers:
@@ -31,7 +32,8 @@ class Stragglers:
         late = next((late for late in found if late.rank not in dealt_with), None)
         if late and now - last_incident_end >= thresholds.ARRIVALS_SETTLE_SECONDS:
             clause = causes.clause(job, [late], now, step_seconds)
-            yield Opened(cases.of_a_straggler(view.watch_uid, job.name, late, *job.place_of(late.rank), clause))
+            (pod, node), share = job.place_of(late.rank), round(min(late.seconds / step_seconds, MAX_SHARE), 3)
+            yield Opened(cases.of_a_straggler(view.watch_uid, job.name, late, clause, pod=pod, node=node, share=share))
 
 
 def _dealt_with(earlier: list[Case], now: float) -> set[int | None]:
