@@ -102,7 +102,8 @@ class Sidecar:
             return State([Process("trainer", 1, has_probe=True), *ranks], trainer_age=3600)
         if isinstance(message, Watch):
             born, self._order, self._steps_after = self.job.born, message, message.steps_after
-            self._spans = [Span(STARTING, born, born + 1, None, True), Span(STEPPED, born + 1, born + 1)]
+            if not message.remembers:
+                self._spans = [Span(STARTING, born, born + 1, None, True), Span(STEPPED, born + 1, born + 1)]
             self.orders += bool(message.seconds)
             self.news.set()
         elif message.run != self._run:

@@ -127,7 +127,7 @@ def _inside_the_step(ledger: JobLedger, price: Price | None) -> Iterator[Loss]:
             part=TRAINING,
             share=_share(share * seconds, ledger),
             message=loss.message,
-            advice=_OF_A_RANK if loss.rank is not None else _OF_A_LINE if loss.line else _OF_THE_STEP,
+            advice=loss.advice or (_OF_A_RANK if loss.rank is not None else _OF_A_LINE if loss.line else _OF_THE_STEP),
             where=_place(loss.line),
             rank=loss.rank,
             **_cost((share * seconds, share * gpu_seconds), price),

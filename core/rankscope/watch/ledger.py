@@ -71,6 +71,7 @@ class StepLoss(Struct, rename="camel", frozen=True):
     since: float  # when the step last changed
     seconds: float = 0
     finding: str = ""  # what tells it from a capture's others, and is the same in the next capture
+    advice: str = ""  # a finding's own
 
 
 def _plus(first: Spent, second: Spent, times: float = 1) -> Spent:

@@ -71,7 +71,8 @@ def _parts_of(lost: float, findings: Sequence[FindingEntry]) -> Iterator[StepLos
             line = finding.where.frame if finding.where else None
             facts = finding.type, finding.cause, finding.reason, finding.role, finding.rank, line and line.where
             name = "/".join(map(str, facts))
-            yield StepLoss(clip(finding.message, 300), line, finding.rank, share, 0, finding=name)
+            message, advice = clip(finding.message, 300), clip(finding.next_step, 300)
+            yield StepLoss(message, line, finding.rank, share, 0, finding=name, advice=advice)
     if findings and lost > 0:
         yield StepLoss("a capture's smaller losses", None, None, lost, 0, finding="Others")
 

@@ -25,7 +25,7 @@ from tests.fakes.crowd import Crowd, Job
 from tests.unit.cli import fleets
 from tests.unit.cli.page import MARKUP, Cluster, pod
 from tests.unit.cli.test_ui_faults import ago
-from tests.unit.cli.test_ui_fleet import RUN_ID, incident, store_incident, store_run, timeline, watch, watched
+from tests.unit.cli.test_ui_fleet import RUN_ID, incident, store_run, timeline, watch, watched
 from tests.waiting import eventually
 
 
@@ -140,11 +140,11 @@ def test_the_latest_incidents_are_found_across_the_turn_of_the_year():
 
 
 def test_a_ticket_has_the_facts_and_a_lasting_link_and_keeps_text_as_text(ui):
-    store_incident(ui)
     ui.cluster.watches = [watch(incidents=[incident(verdict=f"rank 1 | {MARKUP} @here", fault="Code")])]
     page = ui.ask(f"{ui.home}/incidents/llama-slow").text
     ticket = html.unescape(re.search('data-copy="([^"]*)">Copy as Markdown', page)[1])
-    assert ticket.startswith("# Slowdown in job/llama\n\n**rank 1 \\| \\<img") and "\\@here" in ticket
+    assert ticket.startswith("# Slowdown in job/llama\n\n**Rank 1 is slow")
+    assert "\n\nRank 1 \\| \\<img" in ticket and "\\@here" in ticket
     assert (
         "| Node | gpu-1 |" in ticket and "| Report | s3://profiles/ml/\\_watches/all/llama-slow/report.html |" in ticket
     )

@@ -42,6 +42,10 @@ def facts_of(row: IncidentRow, gpus: int, now: datetime) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
+def _as_a_sentence(text: str) -> str:
+    return sentence(text[:1].upper() + text[1:])
+
+
 def _clock(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
@@ -61,7 +65,8 @@ def ticket(
         "Report": incident.url and f"{incident.url}{REPORT}",
     }
     sections = [Section("Facts", "", ("", ""), [(name, text) for name, text in facts.items() if text])]
-    steps = {next_step(finding, PAGE): finding.type for finding in reversed(findings)}
-    advice = [f"{label(kind)}: {step}" for step, kind in reversed(steps.items())]
-    page = as_markdown(f"{label(incident.type)} in {row.job}", sentence(incident.verdict), advice, sections)
+    told = [f"{_as_a_sentence(finding.message)} {next_step(finding, PAGE)}" for finding in findings]
+    page = as_markdown(
+        f"{label(incident.type)} in {row.job}", row.headline, told or [_as_a_sentence(incident.verdict)], sections
+    )
     return f"{page}\n\nTo open it:\n\n    {' '.join(command.splitlines())}\n"

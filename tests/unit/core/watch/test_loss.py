@@ -4,6 +4,7 @@ import pytest
 
 from rankscope.api.status import Status
 from rankscope.run.decisions.status import moment
+from rankscope.watch.advice import losses_of
 from rankscope.watch.loss import reading_of
 from tests.unit.core.watch.test_watcher import SIZE, World
 
@@ -162,6 +163,12 @@ def test_a_capture_s_findings_keep_the_last_steps_of_a_slowdown():
     world = captured(World().run(60).run(30, step=1), 0.5, step=1, findings=findings, lostShare=0.5).answer()
     found = booked(world.run(170, step=1).run(200))
     assert found == {("Straggler", 1): pytest.approx(60, abs=2), ("HostBound", None): pytest.approx(40, abs=2)}
+
+
+def test_a_finding_s_loss_has_its_own_next_step():
+    world = captured(World().run(60), 0.3, findings=[finding("InputBound", 0.3, nextStep="Add workers.")]).run(200)
+    [job] = world.watcher.jobs.values()
+    assert losses_of(job.books.ledger, None, None)[0].advice == "Add workers."
 
 
 def test_two_ranks_that_are_slow_at_one_line_are_two_losses():
