@@ -111,6 +111,8 @@ async def idle(fleet: Fleet) -> dict:
         "requestsASecond": round((await fleet.own_requests() - requests) / seconds, 1),
         "statusWrites": await fleet.cluster.requests(*written) - writes,
         "statusKiB": len(json.dumps(status := await fleet.status(), separators=(",", ":"))) // 1024,
+        "jobs": status["jobCount"],
+        "incidents": [f"{one['id']}: {one['verdict']}" for one in status.get("incidents", ())][:4],
         "isRight": status["jobCount"] == len(fleet.jobs) and not status.get("incidents"),
     }
 

@@ -118,7 +118,8 @@ class WatchDriver:
         self._has_unlisted_jobs = lacks_room(written)  # whose ledgers are only in the bucket
         self._agents = agents
         self._ports = ports
-        self._keeper = JobKeeper(watcher, ports, bool(written.jobs), time.time)
+        self._is_resumed = bool(written.jobs)
+        self._keeper = JobKeeper(watcher, ports, self._is_resumed, time.time)
         self._held: set[str] = set()
         self._unwatched = {job.workload for job in written.jobs or () if job.state is JobState.UNWATCHED}  # and told
         self._lists_asked = self._lists_made = 0
@@ -306,7 +307,7 @@ class WatchDriver:
         status = status_of(self.watcher, written, self.generation, now)
         self._status_seconds = time.thread_time() - began
         self._incidents = [case.incident for case in self.watcher.cases]
-        if written.jobs and self._is_settling(now) and not at_once:
+        if self._is_resumed and self._is_settling(now) and not at_once:
             status = while_settling(status, written, self.watcher, now)
         self.status = status = status.model_copy(update={"url": self._url if lacks_room(status) else None})
         if at_once or now - self._written_at >= pause_before_writing(status, written):

@@ -200,7 +200,8 @@ def while_settling(status: WatchStatus, written: WatchStatus, watcher: Watcher, 
     jobs |= {one.workload: one for one in known if one and one.state is JobState.HEALTHY}
     jobs |= {one.workload: one for one in status.jobs or () if one.state in _TROUBLE}
     in_order = sorted(jobs.values(), key=lambda listed: listed.state not in _TROUBLE)
-    unwell, everyone = sum(one.state in _TROUBLE for one in in_order), max(written.job_count or 0, len(jobs))
+    unwell = sum(one.state in _TROUBLE for one in in_order)
+    everyone = max(written.job_count or 0, status.job_count or 0, len(jobs))
     status = status.model_copy(update={"conditions": written.conditions})
     return _with_jobs(status, in_order[:MAX_JOBS], everyone, unwell, status.observed_generation or 0, now)
 

@@ -2,7 +2,10 @@
 
 import asyncio
 import time
+from contextlib import closing
 from unittest.mock import AsyncMock
+
+import pytest
 
 from rankscope.api.status import Phase, Status
 from rankscope.api.watch import CaptureState, JobName, WatchSpec, WatchStatus
@@ -11,6 +14,7 @@ from rankscope.watch import cases
 from rankscope.watch.driver import WatchDriver
 from rankscope.watch.pace import Pace
 from rankscope.watch.watcher import Watcher
+from tests.fakes.crowd import Crowd, Job
 
 
 class Slowest(Pace):
@@ -36,3 +40,20 @@ def test_a_capture_is_begun_and_its_answer_published_without_another_look():
 
     asyncio.run(asyncio.wait_for(run(), 60))
     assert (ports.members.await_count, ports.start_capture.await_count) == (1, 1)
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_the_count_of_jobs_grows_while_their_pods_are_still_coming(is_resumed):
+    with closing(Crowd([Job(f"job-{at}", 1) for at in range(6)], time.time() - 20)) as crowd:
+        crowd.silent = {f"job-{at}-0" for at in range(2, 6)}
+        crowd.run(5)
+        earlier = crowd.status if is_resumed else WatchStatus()
+        driver = WatchDriver("all", crowd.watcher, earlier, AgentRegistry(), AsyncMock())
+        crowd.run(1).watcher.returning.goes_on(time.time())
+        asyncio.run(driver.publish())
+        assert driver.status.job_count == 2
+        crowd.silent = set()
+        crowd.run(14)
+        asyncio.run(driver.publish())
+        assert driver.status.job_count == 6
+        assert is_resumed or len(driver.status.jobs) == 6
