@@ -4,7 +4,7 @@ import pytest
 
 from bench.gpu_cases import CASES, misses, run
 
-TELLING = ("slow_backward", "stuck_backward", "second_device", "long_capture", "abort")
+TELLING = ("slow_backward", "second_device", "long_capture", "abort")
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,7 @@ def test_each_job_that_does_not_start_says_why_in_the_watch_and_to_the_doctor(te
     )
 
 
+@pytest.mark.long
 def test_an_eviction_and_a_deadline_are_crashes_that_say_whose_fault_they_are(tenant):
     tenant.watch("all", triggers=TRIGGERS)
     # Both ignore SIGTERM, as the first process of a container does, and are killed with their sidecars.

@@ -50,6 +50,7 @@ def test_the_controller_is_killed_in_each_phase(tenant, relay):
     tenant.assert_unharmed("pending", "capturing", "uploading")
 
 
+@pytest.mark.long
 def test_a_controller_is_frozen_in_each_phase_and_changes_nothing_when_it_wakes(tenant, relay):
     """It is frozen with a manifest on its way to the bucket, which arrives after its successor's."""
     sandbox, on_its_way, let_through = tenant.sandbox, threading.Event(), threading.Event()

@@ -68,6 +68,7 @@ def test_a_waiting_session_prepares_only_the_pods_of_its_rendezvous(tenant, rank
     assert not is_injected(tenant.pod("d", rank("other"), labels={}, dry_run="All"))
 
 
+@pytest.mark.long
 def test_slurm_jobs_that_share_nodes_are_apart(tenant, rankscope):
     def submit(pod, number, nodes=1, **variables):
         variables |= {"SLURM_JOB_ID": number, "SLURMD_NODENAME": pod, "SLURM_STEP_NUM_NODES": nodes, "STEP": 0.1}

@@ -115,6 +115,7 @@ def test_a_hang_outlasts_the_bucket_s_outage_moves_to_another_watch_and_a_profil
     assert status["findings"][0]["type"] == "Crash"
 
 
+@pytest.mark.long
 def test_crashes_while_no_controller_runs_are_reported_afterwards(tenant, cluster):
     tenant.watch("all", triggers=TRIGGERS)
     [pod] = tenant.job("train", pods=1, ranks=2, script="job.py")
@@ -174,6 +175,7 @@ def test_top_blames_the_rank_that_is_slow_now(tenant, rankscope):
     assert top(rankscope, tenant)["jobs"][0]["loss"]["share"] == pytest.approx(0.6, abs=0.12), shares
 
 
+@pytest.mark.long
 def test_a_hang_that_may_not_be_captured_still_names_the_rank_that_does_not_wait(tenant):
     tenant.watch("all", triggers=TRIGGERS, capturesPerDay=0)
     pods = tenant.job("train", pods=2, ranks=1, script="job.py")

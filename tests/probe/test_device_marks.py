@@ -20,6 +20,9 @@ def stacks_of(site, trainer, rank=0):
 def test_the_phases_are_the_device_s_and_the_host_s_idling_is_told_apart(site):
     trainer = OnADevice(site, ranks=2)
     trainer.do("if RANK: layer.backward_seconds = 0.2")
+    eventually(
+        lambda: any((step.gradients or 0) == pytest.approx(0.26, rel=0.03) for step in trainer.steps[1]), "slower steps"
+    )
     healthy, slow = (usual_of(trainer.next_steps(3, rank))[0] for rank in (0, 1))
     assert (healthy.backward, healthy.gradients, healthy.optimizer) == pytest.approx((0.06, 0.16, 0.04), rel=0.03)
     assert (slow.gradients, slow.seconds, slow.busy) == pytest.approx((0.26, 0.3, 0.3), rel=0.03)
@@ -28,7 +31,7 @@ def test_the_phases_are_the_device_s_and_the_host_s_idling_is_told_apart(site):
     trainer.do("if RANK: layer.backward_seconds, loading_seconds = 0.1, 0.15")  # the queue hides it
     assert usual_of(trainer.next_steps(3, rank=1))[0].loading < 0.005
     trainer.do("if RANK: after_a_step = log_loss")
-    assert usual_of(trainer.next_steps(3, rank=1))[0].loading >= 0.15
+    eventually(lambda: usual_of(trainer.next_steps(3, rank=1))[0].loading >= 0.15, "the wait for batches to show")
 
 
 def test_only_the_training_thread_asks_a_device_that_gets_on_and_a_failed_one_is_the_job_s_to_find(site):

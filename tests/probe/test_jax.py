@@ -82,8 +82,8 @@ def test_a_capture_takes_a_profile_and_names_the_line(site):
 def test_a_host_that_queues_its_steps_in_bursts_is_captured_for_whole_steps_of_the_device(site):
     site.start(JOBS / "jax_bursts.py")
     eventually(lambda: any((one.step_seconds or 0) > 0.005 and one.step > 60 for one in site.state.processes), "steps")
-    [summary] = site.capture(steps=5).summaries
-    assert len(summary.steps) >= 3
+    [summary] = site.capture(steps=16).summaries
+    assert len(summary.steps) >= 3  # its window is a time, and a busy machine's steps can become slower meanwhile
 
 
 @pytest.mark.parametrize("action", ["profiles", "forks", "exits", "raises"])
