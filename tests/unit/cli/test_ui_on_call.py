@@ -221,6 +221,15 @@ def test_a_hung_job_shows_its_hang_and_its_last_step(ui):
     assert re.search(r"Last step (1\.9\d|2\.00?) s .* Largest loss now The job hangs.* All its time since", page)
 
 
+def test_a_deleted_job_s_throughput_is_not_called_recent(night):
+    [key] = [key for key in dict(night.run.store) if "/bert." in key and key.endswith("/job.json")]
+    ended = {"state": "Ended", "ranks": 0, "throughput": {"samplesPerSecond": 64}}
+    night.run.store[key] = json.dumps(json.loads(night.run.store[key]) | ended).encode()
+    night.cluster.watches = [watch()]
+    page = eventually(lambda: "Last step" in (text := night.text("/workloads/job/bert")) and text, seconds=15)
+    assert "64 samples" in page and "of late" not in page
+
+
 def test_a_large_jobs_heat_map_has_a_row_for_each_group_and_for_the_latest_ranks():
     groups = [RankGroup("trainer", f"gpu-{at}", 512, [(8 * at, 8 * at + 4095)]) for at in (0, 512)]
     groups.append(RankGroup("rollout", "cpu-0", 1, [(0, 7)], is_compared=False))
