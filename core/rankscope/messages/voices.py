@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from rankscope.messages.wording import capitalised
+
 _DESTINATION_FLAGS = {
     "spec.destination": "--destination",
     "spec.destination.url": "--destination",
@@ -44,7 +46,7 @@ class Voice:
         if key.startswith("spec."):
             return self.setting(key)
         word = "" if key == self.name else self.words.get(key.lower())
-        return word[0].upper() + word[1:] if word and key[0].isupper() else word
+        return capitalised(word) if word and key[0].isupper() else word
 
 
 _WORDS = {

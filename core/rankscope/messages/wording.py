@@ -29,6 +29,11 @@ def excerpt(text: str, limit: int) -> str:
     return clip(redact(" ".join(text.split())), limit).rstrip(".")
 
 
+def capitalised(text: str) -> str:
+    """Unlike str.capitalize, it leaves names such as GPU as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def sentence(text: str) -> str:
     """With a full stop, which a verdict or another program's error may or may not have."""
     return f"{text.rstrip('.')}."

@@ -136,9 +136,10 @@ def _inside_the_step(ledger: JobLedger, price: Price | None) -> Iterator[Loss]:
 
 def _is_a_pause(loss: StepLoss, ledger: JobLedger) -> bool:
     """A capture takes a checkpoint for a loss in the step, and the ledger has that time already."""
+    if not (loss.finding and loss.line):
+        return False
     pauses = (line for part, lines in ledger.lines.items() if part != phases.STARTING for line in lines)
-    outside = sum(seconds for line, seconds in pauses if loss.line and line.where == loss.line.where)
-    return bool(loss.finding) and outside > loss.seconds / 2
+    return sum(seconds for line, seconds in pauses if line.where == loss.line.where) > loss.seconds / 2
 
 
 def restarts_of(ledger: JobLedger, price: Price | None, incidents: Sequence[Incident]) -> list[Restart]:

@@ -9,6 +9,7 @@ import msgspec
 from rankscope import report
 from rankscope.analysis.collected import File
 from rankscope.diagnosis.crashes import EndedRank, named, with_equal_stacks
+from rankscope.messages.wording import capitalised
 from rankscope.records.analysis import Analysis, Finding
 from rankscope.records.base import Record
 from rankscope.records.pulses import Steps
@@ -100,7 +101,7 @@ def _endings(ended: list[EndedRank]) -> list[Section]:
     def block(group: list[EndedRank]) -> tuple[str, str]:
         first, who = group[0], str(group[0]) if len(group) == 1 else named(group)
         error = ": ".join(filter(None, (first.how, first.ending.message)))
-        return who[0].upper() + who[1:], "\n".join([*map(str, first.ending.stack), error])
+        return capitalised(who), "\n".join([*map(str, first.ending.stack), error])
 
     if not ended:
         return []

@@ -3,7 +3,7 @@
 from rankscope.api.watch import Incident, IncidentType, Resolution
 from rankscope.messages.labels import in_a_sentence
 from rankscope.messages.phrases import IN_CAUSE, lasting, percent
-from rankscope.messages.wording import clip, count
+from rankscope.messages.wording import capitalised, clip, count
 from rankscope.records.analysis import Cause
 
 _LONGEST = 160
@@ -14,7 +14,7 @@ def headline(incident: Incident) -> str:
         return clip(incident.verdict, _LONGEST)
     where = f", at {incident.where.where}" if incident.where else ""
     cost = "it was a false alarm" if incident.was_a_false_alarm else _cost(incident)
-    return f"{what[0].upper()}{what[1:]}{where}" + (f": {cost}" if cost else "")
+    return f"{capitalised(what)}{where}" + (f": {cost}" if cost else "")
 
 
 def _what(incident: Incident) -> str | None:

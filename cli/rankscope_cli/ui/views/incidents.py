@@ -44,6 +44,10 @@ class IncidentRow:
         return self.incident.end is None and not self.is_stale
 
     @property
+    def was_left_open(self) -> bool:
+        return self.incident.end is None and self.is_stale
+
+    @property
     def headline(self) -> str:
         return headline(self.incident)
 
@@ -86,10 +90,10 @@ def _without_twins(rows: Collection[IncidentRow]) -> Iterator[IncidentRow]:
     """A watch that is created again opens an incident anew, and nothing ever ends the old watch's."""
     starts = defaultdict[object, list[datetime]](list)
     for row in rows:
-        if row.is_open or row.incident.end:
+        if not row.was_left_open:
             starts[row.namespace, row.job, row.incident.type].append(row.incident.start)
     for row in rows:
-        others = () if row.is_open or row.incident.end else starts[row.namespace, row.job, row.incident.type]
+        others = starts[row.namespace, row.job, row.incident.type] if row.was_left_open else ()
         if not any(abs(start - row.incident.start) < _SAME_START for start in others):
             yield row
 

@@ -10,7 +10,7 @@ from rankscope.messages.labels import label
 from rankscope.messages.phrases import duration, lasting
 from rankscope.messages.text import render
 from rankscope.messages.voices import PAGE
-from rankscope.messages.wording import sentence
+from rankscope.messages.wording import capitalised, sentence
 from rankscope.report import Section
 from rankscope.report.documents import as_markdown
 from rankscope.storage.location import REPORT
@@ -42,10 +42,6 @@ def facts_of(row: IncidentRow, gpus: int, now: datetime) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def _as_a_sentence(text: str) -> str:
-    return sentence(text[:1].upper() + text[1:])
-
-
 def _clock(time: datetime) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
 
@@ -65,8 +61,11 @@ def ticket(
         "Report": incident.url and f"{incident.url}{REPORT}",
     }
     sections = [Section("Facts", "", ("", ""), [(name, text) for name, text in facts.items() if text])]
-    told = [f"{_as_a_sentence(finding.message)} {next_step(finding, PAGE)}" for finding in findings]
+    told = [f"{sentence(capitalised(finding.message))} {next_step(finding, PAGE)}" for finding in findings]
     page = as_markdown(
-        f"{label(incident.type)} in {row.job}", row.headline, told or [_as_a_sentence(incident.verdict)], sections
+        f"{label(incident.type)} in {row.job}",
+        row.headline,
+        told or [sentence(capitalised(incident.verdict))],
+        sections,
     )
     return f"{page}\n\nTo open it:\n\n    {' '.join(command.splitlines())}\n"
